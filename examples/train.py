@@ -1,0 +1,1 @@
+../images/pytorch/train.py
