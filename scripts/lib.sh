@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What scripts/test and scripts/quickstart both need to prepare a Debian or Ubuntu machine.
+# What the project's scripts share to prepare a Debian or Ubuntu machine.
 
 # shellcheck disable=SC2034
 TORCH_CPU_INDEX=https://download.pytorch.org/whl/cpu
@@ -13,8 +13,24 @@ die() {
     exit 1
 }
 
+# Shows a command's output only if it fails.
+quietly() {
+    local output
+    output=$("$@" 2>&1) || { say "$output"; return 1; }
+}
+
 has_command() { command -v "$1" >/dev/null; }
-has_package() { [[ $(dpkg-query --show --showformat '${db:Status-Status}' "$1" 2>&1) == installed ]]; }
+has_package() { [[ $(dpkg-query -Wf '${db:Status-Status}' "$1" 2>&1) == installed ]]; }
+
+# A derivative, such as Mint, answers with the release that it is built on.
+distribution_codename() (
+    # shellcheck disable=SC1091
+    source /etc/os-release
+    [[ "${ID-} ${ID_LIKE-}" =~ debian|ubuntu ]] ||
+        die "a base image can be built only on Debian or Ubuntu." \
+            "Bring ubuntu:24.04 from another machine with \`docker save\` and \`docker load\`."
+    echo "${UBUNTU_CODENAME:-${DEBIAN_CODENAME:-$VERSION_CODENAME}}"
+)
 
 as_root() {
     if ((EUID == 0)); then

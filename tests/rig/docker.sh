@@ -36,7 +36,7 @@ has_image() { docker image inspect "$1" &>/dev/null; }
 # dockerd, containerd and every shim have this engine's containerd socket as an argument. A pid file
 # would not do: after a crash its number may belong to anything.
 engine_pids() {
-    { grep -lszxF -f - /proc/[0-9]*/cmdline <<<"$CONTAINERD" || true; } | cut -d/ -f3
+    { grep -lszxF --file=- /proc/[0-9]*/cmdline <<<"$CONTAINERD" || true; } | cut -d/ -f3
 }
 
 pid_of() {
