@@ -1,0 +1,65 @@
+"""The errors that the daemon reports and the client raises."""
+
+from __future__ import annotations
+
+ALREADY_RUNNING = 3
+"""The exit status of a daemon that found another one running."""
+
+
+class CosmicError(Exception):
+    """A failure with a message for people, which names the cause and the fix."""
+
+    code = "failed"
+    http_status = 500
+
+
+class Invalid(CosmicError):
+    """The request cannot be served as it is written."""
+
+    code = "invalid"
+    http_status = 422
+
+
+class NotFound(CosmicError):
+    code = "not_found"
+    http_status = 404
+
+
+class Conflict(CosmicError):
+    """The job's present state does not allow the request."""
+
+    code = "conflict"
+    http_status = 409
+
+
+class TooLarge(CosmicError):
+    code = "too_large"
+    http_status = 413
+
+
+class Unavailable(CosmicError):
+    """The daemon answers, but the engine or the disk behind it does not."""
+
+    code = "unavailable"
+    http_status = 503
+
+
+class Disconnected(CosmicError):
+    """The daemon could not be reached, or the link to it broke."""
+
+    code = "disconnected"
+
+
+def to_wire(error: CosmicError) -> dict[str, str]:
+    return {"code": error.code, "message": str(error)}
+
+
+def from_wire(body: dict[str, str]) -> CosmicError:
+    kinds = {kind.code: kind for kind in CosmicError.__subclasses__()}
+    return kinds.get(body["code"], CosmicError)(body["message"])
+
+
+def as_cosmic(error: Exception) -> CosmicError:
+    if isinstance(error, CosmicError):
+        return error
+    return CosmicError(f"The daemon failed: {error!r}. Its log has the details.")

@@ -1,0 +1,45 @@
+"""The frames of every websocket stream: one byte for the kind, then the payload.
+
+Both ends always keep reading, so a resize or a signal never waits behind data. Data is paced by
+credit instead: a sender stays within WINDOW bytes of the total that the receiver has acknowledged.
+docs/api.md describes the exchange.
+"""
+
+import json
+from enum import IntEnum
+from typing import Any
+
+WINDOW = 1 << 20
+CHUNK = 1 << 17
+ACK_EVERY = WINDOW // 8
+MAX_FRAME = CHUNK + 1
+PING_EVERY_S = 5.0
+SILENCE_S = 20.0
+
+
+class Kind(IntEnum):
+    STDIN = 0
+    STDOUT = 1
+    STDERR = 2
+    EOF = 3
+    ACK = 4
+    OPEN = 5
+    RESIZE = 6
+    SIGNAL = 7
+    EXIT = 8
+    ERROR = 9
+    PING = 10
+    GAP = 11
+
+
+def data(kind: Kind, payload: bytes | bytearray = b"") -> bytes:
+    return bytes((kind,)) + payload
+
+
+def message(kind: Kind, value: object) -> bytes:
+    """A control frame, whose payload is JSON."""
+    return data(kind, json.dumps(value).encode())
+
+
+def value_of(frame: bytes) -> Any:
+    return json.loads(frame[1:])

@@ -1,0 +1,19 @@
+"""Job names, which also serve as host names and appear in prompts."""
+
+import re
+
+MAX_NAME = 63
+
+
+def check_job_name(name: str) -> str:
+    name = name.strip()
+    if not re.fullmatch(rf"[A-Za-z0-9][A-Za-z0-9_.-]{{0,{MAX_NAME - 1}}}", name):
+        raise ValueError(
+            f"{name[:80]!r} cannot be a job's name. Use up to {MAX_NAME} letters, digits, dots, "
+            f"- and _, like {name_from(name)!r}."
+        )
+    return name
+
+
+def name_from(text: str) -> str:
+    return "-".join(re.findall("[a-z0-9]+", text.lower()))[:40].rstrip("-") or "my-job"

@@ -1,0 +1,41 @@
+"""Where config and state live."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+def _folder(kind: str) -> Path:
+    if home := os.environ.get("COSMIC_HOME"):
+        return Path(home).expanduser().absolute()
+    import platformdirs
+
+    return Path(getattr(platformdirs.PlatformDirs("cosmicac"), f"user_{kind}_dir"))
+
+
+def settings_file() -> Path:
+    return _folder("config") / "daemon.toml"
+
+
+def state_dir() -> Path:
+    """The daemon's own folder, which only its owner can enter."""
+    return _folder("data") / "state"
+
+
+def daemon_socket() -> Path:
+    return state_dir() / "daemon.sock"
+
+
+def daemon_log() -> Path:
+    return state_dir() / "daemon.log"
+
+
+@contextmanager
+def socket_address(path: Path) -> Iterator[str]:
+    """A name for `path` that fits a Unix socket's 108 bytes, however deep its folder is."""
+    folder = os.open(path.parent, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        yield f"/proc/self/fd/{folder}/{path.name}"
+    finally:
+        os.close(folder)

@@ -1,0 +1,45 @@
+"""What a job can be doing, and why."""
+
+from enum import Enum
+
+
+class Word(str, Enum):
+    """An enum whose members compare, print and serialise as their text."""
+
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+class JobType(Word):
+    GPU_CONTAINER = "GPU_CONTAINER"
+    BATCH = "BATCH"
+
+
+class Status(Word):
+    QUEUED = "QUEUED"
+    STARTING = "STARTING"
+    RUNNING = "RUNNING"
+    STOPPING = "STOPPING"
+    STOPPED = "STOPPED"
+    SUCCEEDED = "SUCCEEDED"
+    FAILED = "FAILED"
+
+
+ENDED = frozenset({Status.STOPPED, Status.SUCCEEDED, Status.FAILED})
+
+
+class Reason(Word):
+    RESOURCES = "resources"
+    PRIORITY = "priority"
+    DRIVER = "driver"
+    SAVING = "saving"
+    PREEMPTED = "preempted"
+    USER = "user"
+    TIME_LIMIT = "time_limit"
+    OUT_OF_MEMORY = "out_of_memory"
+    EXIT_CODE = "exit_code"
+    IMAGE_PULL = "image_pull"
+    IMAGE_BUILD = "image_build"
+    START_FAILED = "start_failed"
+    DISK_LOST = "disk_lost"
+    LOST = "lost"

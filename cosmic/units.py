@@ -1,0 +1,65 @@
+"""Sizes and durations, as people write and read them."""
+
+import re
+
+_SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?)\s*(?:([kmgt])(?:i?b|i)?|b)", re.IGNORECASE)
+_CLOCK = re.compile(r"(?:(\d{1,4})-)?(\d{1,6}):([0-5]\d):([0-5]\d)")
+_SPAN = re.compile(r"(\d{1,9}(?:\.\d+)?)\s*([a-z]+)\s*")
+_SECONDS_IN = {
+    word: seconds
+    for seconds, words in {
+        1: "s sec secs second seconds",
+        60: "m min mins minute minutes",
+        3600: "h hr hrs hour hours",
+        86400: "d day days",
+    }.items()
+    for word in words.split()
+}
+
+
+def parse_size(value: object) -> int:
+    """Bytes in "16GiB", "16 GB" or "512m". Every unit is a power of 1024."""
+    text = str(value).strip()
+    match = _SIZE.fullmatch(text)
+    if not match:
+        raise ValueError(_complaint(text, "a size", '"{}GiB" or "{}MiB"', '"16GiB" or "512m"'))
+    power = " kmgt".index((match[2] or " ").lower())
+    return int(float(match[1]) * 1024**power)
+
+
+def parse_duration(value: object) -> float:
+    """Seconds in "90s", "1h30m", "00:15:00" or "2-00:00:00"."""
+    text = str(value).strip().lower()
+    if clock := _CLOCK.fullmatch(text):
+        days, hours, minutes, seconds = (int(part or 0) for part in clock.groups())
+        return float(((days * 24 + hours) * 60 + minutes) * 60 + seconds)
+    spans = _SPAN.findall(text)
+    if not spans or _SPAN.sub("", text) or any(unit not in _SECONDS_IN for _, unit in spans):
+        examples = '"90s", "1h30m" or "00:15:00"'
+        raise ValueError(_complaint(text, "a duration", '"{}s", "{}m" or "{}h"', examples))
+    return sum(float(number) * _SECONDS_IN[unit] for number, unit in spans)
+
+
+def _complaint(text: str, kind: str, with_units: str, examples: str) -> str:
+    if re.fullmatch(r"\d+(\.\d+)?", text):
+        return f"{text} has no unit. Write {with_units.replace('{}', text)}."
+    return f"{text!r} is not {kind}. Write it like {examples}."
+
+
+def format_size(size: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if size < 1024:
+            return f"{round(size, 1):g} {unit}"
+        size /= 1024
+    return f"{round(size, 1):g} TiB"
+
+
+def format_duration(seconds: float) -> str:
+    """The two largest units: "45s", "1h30m", "3d4h"."""
+    left = max(0, round(seconds))
+    parts: list[str] = []
+    for unit, length in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)):
+        count, left = divmod(left, length)
+        if count or parts:
+            parts.append(f"{count}{unit}" if count else "")
+    return "".join(parts[:2]) or "0s"

@@ -1,0 +1,60 @@
+"""Small asyncio tools that the layers share."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Coroutine, Iterator
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_background: set[asyncio.Task[Any]] = set()
+
+
+def spawn(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    """Start a task that nobody waits for. The loop alone would let it be collected."""
+    task = asyncio.create_task(work)
+    _background.add(task)
+    task.add_done_callback(_background.discard)
+    return task
+
+
+@asynccontextmanager
+async def running(*work: Awaitable[Any]) -> AsyncIterator[list[asyncio.Task[Any]]]:
+    """Run the work beside the block, and cancel what is left of it at the end."""
+    tasks = [asyncio.ensure_future(each) for each in work]
+    try:
+        yield tasks
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def first(*work: Awaitable[Any]) -> Any:
+    """The result or error of whichever ends first. The rest are cancelled."""
+    async with running(*work) as tasks:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        return next(task for task in tasks if task in done).result()
+
+
+async def wait_at_most(seconds: float, event: asyncio.Event) -> None:
+    timer = asyncio.get_running_loop().call_later(seconds, event.set)
+    try:
+        await event.wait()
+    finally:
+        timer.cancel()
+
+
+async def iterate_in_thread(items: Iterator[T]) -> AsyncGenerator[T, None]:
+    while (item := await asyncio.to_thread(lambda: next(items, None))) is not None:
+        yield item
+
+
+def iterate_from_thread(items: AsyncIterator[T]) -> Iterator[T]:
+    """Call on the loop; consume in a thread."""
+    loop = asyncio.get_running_loop()
+
+    async def take() -> T | None:
+        return await anext(items, None)
+
+    return iter(lambda: asyncio.run_coroutine_threadsafe(take(), loop).result(), None)

@@ -1,0 +1,1 @@
+"""Routes. They parse, call `jobs` or `streams`, and reply."""

@@ -1,0 +1,41 @@
+"""The application: its routes, and one shape for every error."""
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+
+from cosmic import __version__, errors
+from cosmicd.api import jobs, machine, sockets
+from cosmicd.assembly import Daemon
+from cosmicd.jobs.fields import describe
+
+
+async def _error_reply(request: Request, error: Exception) -> JSONResponse:
+    if isinstance(error, RequestValidationError):
+        error = errors.Invalid(describe(error.errors()))
+    elif isinstance(error, HTTPException) and error.status_code == 400:
+        error = errors.Invalid(error.detail)
+    elif isinstance(error, HTTPException):
+        error = errors.NotFound(
+            f"This daemon ({__version__}) has no {request.method} {request.url.path}. "
+            "After an upgrade, run `cosmicac daemon stop`."
+        )
+    failure = errors.as_cosmic(error)
+    return JSONResponse({"error": errors.to_wire(failure)}, failure.http_status)
+
+
+def create_app(daemon: Daemon) -> FastAPI:
+    app = FastAPI(
+        title="cosmicac",
+        version=__version__,
+        openapi_url="/v1/openapi.json",
+        docs_url=None,
+        redoc_url=None,
+    )
+    app.state.daemon = daemon
+    for module in (jobs, machine, sockets):
+        app.include_router(module.router, prefix="/v1")
+    for kind in (errors.CosmicError, RequestValidationError, HTTPException, Exception):
+        app.add_exception_handler(kind, _error_reply)
+    return app

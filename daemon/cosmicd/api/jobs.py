@@ -1,0 +1,93 @@
+"""Creating, showing, stopping, starting and deleting jobs."""
+
+import asyncio
+from contextlib import suppress
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Header, Query
+
+from cosmic.errors import NotFound
+from cosmicd.api.access import Caller, CallersJob, TheDaemon
+from cosmicd.jobs.config import JobConfig, Resources
+from cosmicd.jobs.views import EventView, JobView, event_view, job_view
+from cosmicd.streams.shells import ShellView
+
+LISTED_FINISHED_BATCH_JOBS = 50
+LONG_POLL_S = 20
+
+router = APIRouter(tags=["jobs"])
+
+
+class JobDetail(JobView):
+    history: list[EventView]
+    shells: list[ShellView]
+
+
+@router.post("/jobs", status_code=201)
+async def create_job(
+    config: JobConfig,
+    daemon: TheDaemon,
+    caller: Caller,
+    idempotency_key: Annotated[str | None, Header(max_length=128)] = None,
+) -> JobView:
+    return job_view(await daemon.jobs.create(caller, config, idempotency_key), daemon.board)
+
+
+@router.post("/plans")
+async def plan_job(config: JobConfig, daemon: TheDaemon, caller: Caller) -> dict[str, Any]:
+    """What the back end would be asked for this config. Nothing is created."""
+    return await daemon.jobs.plan(caller, config)
+
+
+@router.get("/jobs")
+async def list_jobs(
+    daemon: TheDaemon, caller: Caller, everything: Annotated[bool, Query(alias="all")] = False
+) -> list[JobView]:
+    """Oldest first. Without `all`, only the latest 50 of the finished batch jobs."""
+    jobs = daemon.store.owned_by(caller, None if everything else LISTED_FINISHED_BATCH_JOBS)
+    return [job_view(job, daemon.board) for job in jobs]
+
+
+@router.get("/jobs/{job}")
+async def show_job(job: CallersJob, daemon: TheDaemon) -> JobDetail:
+    return JobDetail(
+        **dict(job_view(job, daemon.board)),
+        history=[event_view(event) for event in daemon.store.history(job.id)],
+        shells=await daemon.shells.of(job),
+    )
+
+
+@router.get("/jobs/{job}/next")
+async def next_state(job: CallersJob, revision: str, daemon: TheDaemon) -> JobView:
+    """The job, as soon as its revision is another, or after 20 seconds."""
+
+    def view() -> JobView:
+        if now := daemon.store.get(job.id):
+            return job_view(now, daemon.board)
+        raise NotFound(f"{job.name} has been deleted.")
+
+    with suppress(asyncio.TimeoutError):
+        changed = daemon.board.until(job.id, lambda: view().revision != revision)
+        await asyncio.wait_for(changed, LONG_POLL_S)
+    return view()
+
+
+@router.post("/jobs/{job}/stop")
+async def stop_job(job: CallersJob, daemon: TheDaemon) -> JobView:
+    return job_view(daemon.jobs.stop(job), daemon.board)
+
+
+@router.post("/jobs/{job}/start")
+async def start_job(job: str, resources: Resources, daemon: TheDaemon, caller: Caller) -> JobView:
+    return job_view(await daemon.jobs.start(caller, job, resources), daemon.board)
+
+
+@router.delete("/jobs/{job}", status_code=202)
+async def delete_job(job: CallersJob, daemon: TheDaemon) -> JobView:
+    """The job is gone once asking for it gives 404."""
+    return job_view(daemon.jobs.delete(job), daemon.board)
+
+
+@router.delete("/jobs/{job}/shells/{number}", status_code=204)
+async def kill_shell(job: CallersJob, number: int, daemon: TheDaemon) -> None:
+    await daemon.shells.kill(job, number)

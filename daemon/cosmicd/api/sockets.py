@@ -1,0 +1,111 @@
+"""The websocket routes. Each reads an OPEN frame, and ends with an EXIT or an ERROR frame."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from fastapi import APIRouter, WebSocket, WebSocketDisconnect
+
+from cosmic import errors, frames
+from cosmic.errors import CosmicError, Disconnected, Invalid
+from cosmic.frames import Kind
+from cosmic.states import Status
+from cosmicd import aio
+from cosmicd.api.access import Caller, TheDaemon
+from cosmicd.assembly import Daemon
+from cosmicd.jobs.service import running_target
+from cosmicd.store.records import Job
+from cosmicd.streams.commands import ExecRequest, serve_exec
+from cosmicd.streams.link import Link, Socket, parse
+from cosmicd.streams.shells import ShellRequest
+
+router = APIRouter()
+log = logging.getLogger(__name__)
+
+
+class _WebSocket:
+    def __init__(self, websocket: WebSocket) -> None:
+        self._websocket = websocket
+
+    async def send(self, frame: bytes) -> None:
+        try:
+            await self._websocket.send_bytes(frame)
+        except (WebSocketDisconnect, RuntimeError) as error:
+            raise Disconnected from error
+
+    async def receive(self) -> bytes:
+        try:
+            message = await self._websocket.receive()
+        except RuntimeError as error:
+            raise Disconnected from error
+        if message["type"] == "websocket.disconnect":
+            raise Disconnected
+        frame: bytes | None = message.get("bytes")
+        if not frame:
+            raise Invalid("Frames are binary, and start with their kind.")
+        return frame
+
+
+Handler = Callable[[Socket, Job, bytes], Awaitable[int]]
+
+
+async def _serve(
+    websocket: WebSocket, daemon: Daemon, caller: str, reference: str, handler: Handler
+) -> None:
+    await websocket.accept()
+    socket = _WebSocket(websocket)
+
+    async def last_frame() -> bytes:
+        try:
+            opening = await socket.receive()
+            job = daemon.jobs.find(caller, reference)
+            code = await handler(socket, job, opening)
+            return frames.message(Kind.EXIT, {"code": code, "note": _note(daemon, job, code)})
+        except Disconnected:
+            raise
+        except Exception as error:
+            if not isinstance(error, CosmicError):
+                log.exception("A stream failed")
+            return frames.message(Kind.ERROR, errors.to_wire(errors.as_cosmic(error)))
+
+    async def converse() -> None:
+        await socket.send(await last_frame())
+        # The client closes first: a close with its frames unread would reset the connection, and
+        # could lose output that it has yet to read.
+        while True:
+            await socket.receive()
+
+    async def ping() -> None:
+        while True:
+            await asyncio.sleep(frames.PING_EVERY_S)
+            await socket.send(frames.data(Kind.PING))
+
+    with suppress(Disconnected, Invalid):
+        await aio.first(converse(), ping())
+
+
+def _note(daemon: Daemon, before: Job, code: int) -> str | None:
+    """Why a command was killed, when that was the end of its job."""
+    now = daemon.store.get(before.id) or before
+    if code > 128 and before.status is Status.RUNNING and now.status is not Status.RUNNING:
+        return f"{now.name} is {now.status.lower()} ({now.reason})."
+    return None
+
+
+@router.websocket("/jobs/{job}/exec")
+async def exec_in_job(websocket: WebSocket, job: str, daemon: TheDaemon, caller: Caller) -> None:
+    async def handler(socket: Socket, job: Job, opening: bytes) -> int:
+        request = parse(opening, ExecRequest)
+        target = running_target(job, request.container)
+        return await serve_exec(Link(socket), daemon.backend, target, request)
+
+    await _serve(websocket, daemon, caller, job, handler)
+
+
+@router.websocket("/jobs/{job}/shell")
+async def shell_in_job(websocket: WebSocket, job: str, daemon: TheDaemon, caller: Caller) -> None:
+    async def handler(socket: Socket, job: Job, opening: bytes) -> int:
+        return await daemon.shells.serve(socket, job, parse(opening, ShellRequest))
+
+    await _serve(websocket, daemon, caller, job, handler)

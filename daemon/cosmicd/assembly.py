@@ -1,0 +1,72 @@
+"""The daemon's parts, put together."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from cosmic.errors import Invalid
+from cosmic.paths import settings_file
+from cosmicd.backends.docker.backend import DockerBackend
+from cosmicd.backends.docker.engine import Engine, configured_address
+from cosmicd.backends.docker.images import Images
+from cosmicd.backends.docker.layout import Layout
+from cosmicd.backends.interface import Backend
+from cosmicd.backends.templates import load_templates
+from cosmicd.jobs.admission import resolve_mounts
+from cosmicd.jobs.board import Board
+from cosmicd.jobs.fields import suggestion
+from cosmicd.jobs.launches import Site
+from cosmicd.jobs.reconciler import Reconciler
+from cosmicd.jobs.service import Jobs
+from cosmicd.settings import Settings
+from cosmicd.store.store import Store
+from cosmicd.streams.holding import Holding
+from cosmicd.streams.shells import Shells
+
+
+@dataclass(frozen=True)
+class Daemon:
+    settings: Settings
+    site: Site
+    store: Store
+    backend: Backend
+    board: Board
+    reconciler: Reconciler
+    jobs: Jobs
+    shells: Shells
+
+
+def assemble(state: Path, settings: Settings) -> Daemon:
+    try:
+        site = Site(settings.env, resolve_mounts(settings.mounts, settings))
+    except Invalid as error:
+        raise Invalid(f"{settings_file()}: {error}") from error
+    store, board = Store(state / "store.db"), Board()
+    store.on_change = board.changed
+    backend = _docker(state, store, settings, site)
+    reconciler = Reconciler(store, backend, board, site)
+    return Daemon(
+        settings=settings,
+        site=site,
+        store=store,
+        backend=backend,
+        board=board,
+        reconciler=reconciler,
+        jobs=Jobs(store, backend, reconciler, settings, site),
+        shells=Shells(backend, Holding(state / "holder.sock")),
+    )
+
+
+def _docker(state: Path, store: Store, settings: Settings, site: Site) -> Backend:
+    # A daemon started again from a shell with no DOCKER_HOST must still find its containers.
+    address = configured_address() or (store.setting("engine") if store.has_jobs() else None)
+    engine = Engine(store.installation, address or "unix:///var/run/docker.sock")
+    if engine.address != store.setting("engine"):
+        store.set_setting("engine", engine.address)
+    templates = load_templates({name: each.base for name, each in settings.templates.items()})
+    for name in settings.templates.keys() - templates.keys():
+        raise Invalid(
+            f"{settings_file()}: no template is named {name!r}. "
+            + suggestion(name, templates, "templates")
+        )
+    images = Images(engine, state / "builds", templates, site.env, site.mounts)
+    return DockerBackend(engine, Layout(state), images)

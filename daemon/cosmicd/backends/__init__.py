@@ -1,0 +1,1 @@
+"""The interface to what runs containers, and its implementations."""

@@ -1,0 +1,73 @@
+"""Files in and out through the engine, for containers that cannot run tar themselves."""
+
+import asyncio
+import os
+from collections.abc import AsyncGenerator, AsyncIterator
+
+from docker.errors import APIError, NotFound
+
+from cosmic import errors
+from cosmicd.aio import iterate_from_thread
+from cosmicd.backends.docker.disks import Disks
+from cosmicd.backends.docker.engine import READER_LABEL, SLOW_CALL_TIMEOUT_S, Engine, explain
+from cosmicd.backends.docker.helper import Helper
+from cosmicd.backends.docker.layout import Layout
+from cosmicd.backends.docker.request import data_mounts, image_volumes
+from cosmicd.backends.interface import Launch, Target
+
+
+class Archives:
+    def __init__(self, engine: Engine, layout: Layout, disks: Disks, helper: Helper) -> None:
+        self._engine = engine
+        self._layout = layout
+        self._disks = disks
+        self._helper = helper
+
+    async def read(self, launch: Launch, path: str) -> AsyncGenerator[bytes, None]:
+        source, temporary = await self._container_to_read(launch, path)
+        try:
+            async for chunk in self._engine.stream(
+                lambda api: api.get_archive(source, path, chunk_size=1 << 20)[0]
+            ):
+                yield chunk
+        except NotFound as error:
+            raise errors.NotFound(f"{launch.name} has no {path}.") from error
+        except APIError as error:
+            raise errors.CosmicError(f"Docker could not read {path}: {explain(error)}") from error
+        finally:
+            if temporary:
+                await asyncio.shield(self._engine.remove_container(source))
+
+    async def _container_to_read(self, launch: Launch, path: str) -> tuple[str, bool]:
+        """One that has `path`, and whether it was made for the purpose; that one never starts."""
+        self._layout.make_data_folders(launch)
+        mounts = [
+            each for each in data_mounts(self._layout, launch) if os.path.exists(each["Source"])
+        ]
+        image = None
+        if not any(f"{path}/".startswith(each["Target"] + "/") for each in mounts):
+            name = self._engine.container_name(launch.target)
+            if await self._engine.is_running(name):
+                return name, False
+            # An ended container is about to be removed, so the copy comes from its saved disk.
+            if launch.stays_up:
+                await self._disks.save(launch.target)
+            image = await self._disks.saved(launch.target.job_id)
+        if image:
+            mounts += image_volumes(self._engine, launch, image["Config"].get("Volumes") or ())
+        config = {
+            "Image": image["Id"] if image else await self._helper.empty_image(),
+            "Entrypoint": ["never-started"],
+            "Labels": {**self._engine.labels(launch.target.job_id), READER_LABEL: "1"},
+            "HostConfig": {"Mounts": mounts, "NetworkMode": "none"},
+        }
+        return await self._engine.create(config), True
+
+    async def write(self, target: Target, folder: str, tar: AsyncIterator[bytes]) -> None:
+        name, chunks = self._engine.container_name(target), iterate_from_thread(tar)
+        try:
+            await self._engine.call(
+                lambda api: api.put_archive(name, folder, chunks), SLOW_CALL_TIMEOUT_S
+            )
+        except APIError as error:
+            raise errors.CosmicError(f"Docker could not unpack it: {explain(error)}") from error

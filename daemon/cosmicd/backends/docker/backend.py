@@ -1,0 +1,240 @@
+"""The Docker back end: containers' lives, and the parts that serve the rest of the interface."""
+
+import asyncio
+import itertools
+import os
+import socket
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from docker.errors import APIError
+
+from cosmic import errors
+from cosmic.states import Reason
+from cosmicd.backends import nvidia
+from cosmicd.backends.docker import claims, terminal
+from cosmicd.backends.docker.archives import Archives
+from cosmicd.backends.docker.checks import NO_TOOLKIT, TOOLKIT_FIX, run_checks
+from cosmicd.backends.docker.disks import Disks
+from cosmicd.backends.docker.engine import (
+    INSTALLATION_LABEL,
+    READER_LABEL,
+    Engine,
+    explain,
+)
+from cosmicd.backends.docker.helper import Helper
+from cosmicd.backends.docker.images import Images
+from cosmicd.backends.docker.layout import Layout
+from cosmicd.backends.docker.ports import Ports
+from cosmicd.backends.docker.process import PipedProcess, exec_exit_code
+from cosmicd.backends.docker.request import (
+    container_request,
+    host_memory,
+)
+from cosmicd.backends.interface import (
+    Backend,
+    Check,
+    Image,
+    Launch,
+    LaunchFailed,
+    Node,
+    Observation,
+    Phase,
+    Process,
+    Progress,
+    Size,
+    Target,
+    Terminal,
+)
+from cosmicd.backends.logfile import LogFile
+
+
+class DockerBackend(Backend):
+    name = "docker"
+
+    def __init__(self, engine: Engine, layout: Layout, images: Images) -> None:
+        self._engine = engine
+        self._layout = layout
+        self._images = images
+        self._disks = Disks(engine, layout)
+        self._helper = Helper(engine)
+        self._ports = Ports(engine, layout, self._helper)
+        self._archives = Archives(engine, layout, self._disks, self._helper)
+        self._ours = {"label": f"{INSTALLATION_LABEL}={engine.installation}"}
+
+    async def info(self) -> Node:
+        held = await claims.held_by_others(self._engine)
+        node = Node(cpus=os.cpu_count() or 1, memory=host_memory())
+        try:
+            gpus = await asyncio.to_thread(nvidia.inventory)
+        except nvidia.NoDriver as error:
+            return replace(node, driver_problem=str(error))
+        gpus = [replace(gpu, outsider=held.get(gpu.uuid, gpu.outsider)) for gpu in gpus]
+        return replace(node, gpus=tuple(gpus))
+
+    async def checks(self) -> list[Check]:
+        return await run_checks(self._engine, self._helper, self._layout.root)
+
+    async def images(self) -> list[Image]:
+        return await self._images.offered()
+
+    def plan(self, launch: Launch) -> dict[str, Any]:
+        return container_request(self._engine, self._layout, launch, launch.image)
+
+    async def prepare(self, launch: Launch, progress: Progress) -> str | None:
+        await self._image_for(launch, progress)
+        return await self._disks.loss(launch.target) if launch.stays_up else None
+
+    async def _image_for(self, launch: Launch, progress: Progress) -> Any:
+        try:
+            if launch.stays_up and (disk := await self._disks.saved(launch.target.job_id)):
+                return disk
+            return await self._images.obtain(launch, progress)
+        except APIError as error:
+            message = f"Docker cannot use the image {launch.image}: {explain(error)}"
+            raise LaunchFailed(Reason.IMAGE_PULL, message) from error
+
+    async def start(self, launch: Launch) -> None:
+        name = self._engine.container_name(launch.target)
+        if self._layout.record(launch.target).started:
+            return
+        try:
+            async with claims.claimed(self._engine, launch.gpus):
+                if await self._engine.container(name) is None:
+                    await self._create(launch, name)
+                await self._engine.call(lambda api: api.start(name))
+        except APIError as error:
+            # A daemon that was killed a moment ago may have its own request still under way.
+            if error.status_code == 409 or explain(error).startswith("No such container"):
+                raise errors.Unavailable(f"Docker is busy: {explain(error)}") from error
+            raise _start_failed(explain(error)) from error
+        except (OSError, nvidia.NoDriver) as error:
+            raise _start_failed(str(error)) from error
+        await self._await_launcher(launch, name)
+
+    async def _await_launcher(self, launch: Launch, name: str) -> None:
+        for turn in itertools.count(1):
+            ended = turn % 50 == 0 and not await self._engine.is_running(name)
+            if self._layout.record(launch.target).started:
+                return
+            if ended:
+                raise LaunchFailed(
+                    Reason.START_FAILED,
+                    f"The image {launch.image} cannot run /bin/sh, which every job needs. "
+                    "Use an image that has one, built for this machine's processor.",
+                )
+            await asyncio.sleep(0.004)
+
+    async def _create(self, launch: Launch, name: str) -> None:
+        image = await self._image_for(launch, lambda news: None)
+        self._layout.make_data_folders(launch)
+        self._layout.make_control(launch)
+        nodes = await asyncio.to_thread(nvidia.device_nodes, launch.gpus) if launch.gpus else []
+        volumes = image["Config"].get("Volumes") or ()
+        request = container_request(self._engine, self._layout, launch, image["Id"], volumes, nodes)
+        await self._engine.create(request, name)
+
+    async def observe(self, targets: Sequence[Target]) -> dict[Target, Observation]:
+        listed = await self._engine.call(lambda api: api.containers(all=True, filters=self._ours))
+        states = {
+            name.lstrip("/"): each["State"] for each in listed for name in each["Names"] or ()
+        }
+        return {
+            target: await self._observe(target, states.get(self._engine.container_name(target)))
+            for target in targets
+        }
+
+    async def _observe(self, target: Target, listed_as: str | None) -> Observation:
+        if listed_as in ("running", "paused"):
+            return Observation(Phase.RUNNING)
+        # A list can lag behind a container's true state; a look at the container itself cannot.
+        container = await self._engine.container(self._engine.container_name(target))
+        state = container["State"] if container else {}
+        if state.get("Running"):
+            return Observation(Phase.RUNNING)
+        record = self._layout.record(target)
+        if not record.started and state.get("Status", "created") == "created":
+            return Observation(Phase.UNSTARTED)
+        return Observation(
+            Phase.ENDED,
+            exit_code=record.exit_code,
+            signalled=record.signalled,
+            out_of_memory=state.get("OOMKilled", False),
+            has_checkpoint=self._layout.has_checkpoint(target.job_id),
+        )
+
+    async def watch(self, changed: Callable[[], None]) -> None:
+        # Other installations' containers are watched too: when one ends, its GPUs come free.
+        filters = {"type": "container", "event": ["die"], "label": INSTALLATION_LABEL}
+        while True:
+            with suppress(errors.Unavailable, APIError):
+                async for _ in self._engine.stream(lambda api: api.events(filters=filters)):
+                    changed()
+            changed()
+            await asyncio.sleep(1)
+
+    async def stop(self, target: Target, grace_s: float) -> None:
+        name = self._engine.container_name(target)
+        await self._engine.find(lambda api: api.stop(name, timeout=round(grace_s)))
+
+    async def release(self, target: Target, keep_disk: bool) -> None:
+        try:
+            if keep_disk:
+                await self._disks.save(target)
+        except APIError as error:
+            raise errors.Unavailable(
+                f"Docker could not save the job's disk: {explain(error)}. "
+                "The disk is kept, and saving is tried again."
+            ) from error
+        await self._remove_containers(target.job_id, spare_readers=True)
+        if keep_disk:
+            await self._disks.remove_unused(target.job_id)
+
+    async def _remove_containers(self, job_id: str, spare_readers: bool = False) -> None:
+        ours = self._engine.filter_for(job_id)
+        for each in await self._engine.call(lambda api: api.containers(all=True, filters=ours)):
+            if not (spare_readers and READER_LABEL in each["Labels"]):
+                await self._engine.remove_container(each["Id"])
+
+    async def remove(self, job_id: str) -> None:
+        await self._remove_containers(job_id)
+        await self._disks.remove(job_id)
+        await self._helper.remove_folder(self._layout.job(job_id))
+
+    async def remove_workspace(self, workspace_id: str) -> None:
+        await self._helper.remove_folder(self._layout.workspace(workspace_id))
+
+    def log(self, target: Target) -> LogFile:
+        return LogFile(self._layout.control(target) / "log")
+
+    async def exec(self, target: Target, argv: Sequence[str], as_root: bool = False) -> Process:
+        name, control = self._engine.container_name(target), self._layout.control(target)
+        return await PipedProcess.start(self._engine, name, control, argv, as_root)
+
+    async def open_terminal(self, target: Target, argv: Sequence[str], size: Size) -> Terminal:
+        name = self._engine.container_name(target)
+        return await terminal.open_terminal(self._engine, name, argv, size)
+
+    async def resize_terminal(self, handle: str, size: Size) -> None:
+        await terminal.resize_terminal(self._engine, handle, size)
+
+    async def terminal_exit_code(self, handle: str) -> int | None:
+        return await exec_exit_code(self._engine, handle)
+
+    async def dial(self, target: Target, host: str, port: int) -> socket.socket:
+        return await self._ports.dial(target, host, port)
+
+    def read_archive(self, launch: Launch, path: str) -> AsyncGenerator[bytes, None]:
+        return self._archives.read(launch, path)
+
+    async def write_archive(self, target: Target, folder: str, tar: AsyncIterator[bytes]) -> None:
+        await self._archives.write(target, folder, tar)
+
+
+def _start_failed(cause: str) -> LaunchFailed:
+    fix = "Mend that, then run `cosmicac jobs start`."
+    if NO_TOOLKIT in cause:
+        cause, fix = "it cannot give a container a GPU", TOOLKIT_FIX
+    return LaunchFailed(Reason.START_FAILED, f"Docker could not start the job: {cause}.\n{fix}")

@@ -1,0 +1,155 @@
+"""The connection to dockerd, and the names and labels of what we make there."""
+
+import asyncio
+import os
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+import docker
+import requests
+import urllib3
+from docker.errors import APIError, DockerException, NotFound
+
+from cosmic.errors import Unavailable
+from cosmicd.aio import iterate_in_thread
+from cosmicd.backends.interface import Target
+
+T = TypeVar("T")
+
+INSTALLATION_LABEL = "cosmicac.installation"
+JOB_LABEL = "cosmicac.job"
+ATTEMPT_LABEL = "cosmicac.attempt"
+GPUS_LABEL = "cosmicac.gpus"
+READER_LABEL = "cosmicac.reader"
+
+SLOW_CALL_TIMEOUT_S = 6 * 3600
+_LINK_ERRORS = (
+    requests.ConnectionError,
+    requests.Timeout,
+    requests.exceptions.ChunkedEncodingError,
+    urllib3.exceptions.HTTPError,
+    ConnectionError,
+)
+
+
+def explain(error: APIError) -> str:
+    return str(error.explanation or error).strip()
+
+
+class Engine:
+    def __init__(self, installation: str, address: str) -> None:
+        self.installation = installation
+        self.address = address
+        self._clients: dict[int, Any] = {}
+
+    def container_name(self, target: Target) -> str:
+        return f"cosmicac-{self.installation}-{target.job_id}-{target.attempt}-{target.shard}"
+
+    def labels(self, job_id: str = "") -> dict[str, str]:
+        # All are always set, because a container inherits any label that its image has.
+        return {INSTALLATION_LABEL: self.installation, JOB_LABEL: job_id, GPUS_LABEL: ""}
+
+    def filter_for(self, job_id: str) -> dict[str, list[str]]:
+        return {"label": [f"{INSTALLATION_LABEL}={self.installation}", f"{JOB_LABEL}={job_id}"]}
+
+    @property
+    def socket_path(self) -> str:
+        return "/" + self.address.removeprefix("unix://").lstrip("/")
+
+    def problem(self) -> tuple[str, str]:
+        """The likely cause of a failed connection, and its fix."""
+        if not self.address.startswith("unix://"):
+            return (
+                f"DOCKER_HOST is {self.address}, but the engine must be on this machine.",
+                "Set it to a unix:// address, then run `cosmicac daemon stop`.",
+            )
+        if self.forbidden():
+            return (
+                f"You may not use the Docker engine at {self.socket_path}.",
+                "Run `sudo usermod -aG docker $USER`, log in again, then `cosmicac daemon stop`.",
+            )
+        return (
+            f"No Docker engine answers at {self.address}.",
+            "Start it (`sudo systemctl start docker`) or install it (`sudo apt install docker.io`)."
+            " For another engine, set DOCKER_HOST and run `cosmicac daemon stop`.",
+        )
+
+    def forbidden(self) -> bool:
+        return os.path.exists(self.socket_path) and not os.access(self.socket_path, os.W_OK)
+
+    @contextmanager
+    def reachable(self) -> Iterator[None]:
+        try:
+            yield
+        except _LINK_ERRORS as error:
+            raise Unavailable(" ".join(self.problem())) from error
+
+    def _client(self, timeout_s: int) -> Any:
+        if timeout_s not in self._clients:
+            try:
+                if not self.address.startswith("unix://"):
+                    raise DockerException(self.address)
+                self._clients[timeout_s] = docker.APIClient(self.address, timeout=timeout_s)
+            except DockerException as error:
+                raise Unavailable(" ".join(self.problem())) from error
+        return self._clients[timeout_s]
+
+    async def call(self, request: Callable[[Any], T], timeout_s: int = 60) -> T:
+        """Run `request` with docker-py's low-level client, in a thread."""
+
+        def run() -> T:
+            with self.reachable():
+                return request(self._client(timeout_s))
+
+        return await asyncio.to_thread(run)
+
+    async def find(self, request: Callable[[Any], T], timeout_s: int = 60) -> T | None:
+        """As `call`, with None when the engine says that there is no such thing."""
+        with suppress(NotFound):
+            return await self.call(request, timeout_s)
+        return None
+
+    async def stream(self, request: Callable[[Any], Iterator[T]]) -> AsyncGenerator[T, None]:
+        items = await self.call(request, SLOW_CALL_TIMEOUT_S)
+        with self.reachable():
+            async for item in iterate_in_thread(items):
+                yield item
+
+    async def image(self, name: str) -> Any:
+        return await self.find(lambda api: api.inspect_image(name))
+
+    async def container(self, name: str) -> Any:
+        return await self.find(lambda api: api.inspect_container(name))
+
+    async def is_running(self, name: str) -> bool:
+        container = await self.container(name)
+        return bool(container and container["State"]["Running"])
+
+    async def create(self, config: dict[str, Any], name: str | None = None) -> str:
+        created = await self.call(lambda api: api.create_container_from_config(config, name))
+        return str(created["Id"])
+
+    async def remove_container(self, name: str) -> None:
+        while True:
+            try:
+                await self.find(
+                    lambda api: api.remove_container(name, v=True, force=True), SLOW_CALL_TIMEOUT_S
+                )
+                return
+            except APIError as error:
+                if "already in progress" not in explain(error):
+                    raise
+                await asyncio.sleep(0.1)
+
+
+def bind(source: object, target: str, read_only: bool = False) -> dict[str, Any]:
+    return {"Type": "bind", "Source": str(source), "Target": target, "ReadOnly": read_only}
+
+
+def configured_address() -> str | None:
+    """The engine that this environment names, by DOCKER_HOST or by `docker context`."""
+    if address := os.environ.get("DOCKER_HOST"):
+        return address
+    context = docker.ContextAPI.get_current_context()
+    return context.Host if context and context.Name != "default" else None

@@ -1,0 +1,76 @@
+"""Short-lived containers that do for a daemon without root what only root can.
+
+They run this machine's own programs, mounted read-only into an empty image, so they need no
+registry and do not depend on any job's image.
+"""
+
+import asyncio
+import io
+import os
+import shutil
+import sys
+import tarfile
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from cosmic.errors import CosmicError
+from cosmicd.backends.docker.engine import SLOW_CALL_TIMEOUT_S, Engine, bind
+
+PYTHON = os.path.realpath(sys.executable)
+_HOST_PATHS = ("/usr", "/bin", "/lib", "/lib64", "/etc/ld.so.cache", "/nix", "/opt")
+
+
+class Helper:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._importing = asyncio.Lock()
+
+    async def empty_image(self) -> str:
+        async with self._importing:
+            if not await self._engine.image("cosmicac-helper:1"):
+                archive = io.BytesIO()
+                with tarfile.open(fileobj=archive, mode="w") as tar:
+                    tar.addfile(tarfile.TarInfo("empty"))
+                await self._engine.call(
+                    lambda api: api.import_image_from_data(
+                        archive.getvalue(), "cosmicac-helper", "1"
+                    )
+                )
+        return "cosmicac-helper:1"
+
+    async def create(self, argv: Sequence[str], job_id: str, **host_config: Any) -> str:
+        # Python may be installed anywhere: under a home folder, by pyenv, uv or conda.
+        paths = {*_HOST_PATHS, str(Path(PYTHON).parent.parent)} - {"/"}
+        programs = [bind(path, path, read_only=True) for path in paths if os.path.exists(path)]
+        config = {
+            "Image": await self.empty_image(),
+            "Entrypoint": list(argv),
+            "Labels": self._engine.labels(job_id),
+            "HostConfig": {
+                "NetworkMode": "none",
+                "AutoRemove": True,
+                **host_config,
+                "Mounts": [*programs, *host_config.get("Mounts", ())],
+            },
+        }
+        return await self._engine.create(config)
+
+    async def remove_folder(self, folder: Path) -> None:
+        """Remove a folder that a container has written in, as any user."""
+        with suppress(RecursionError):
+            await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+        if not folder.exists():
+            return
+        container = await self.create(
+            ["/bin/rm", "-rf", f"/parent/{folder.name}"],
+            "",
+            Mounts=[bind(folder.parent, "/parent")],
+        )
+        await self._engine.call(lambda api: api.start(container))
+        await self._engine.find(
+            lambda api: api.wait(container, condition="removed"), SLOW_CALL_TIMEOUT_S
+        )
+        if folder.exists():
+            raise CosmicError(f"Could not remove {folder}. Remove it as root.")

@@ -1,0 +1,84 @@
+"""Jobs' files on the host. The state folder is 0700, so these can be open to any uid inside."""
+
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from cosmicd.backends.environment import environment_script
+from cosmicd.backends.interface import Launch, Target
+
+LAUNCHER = Path(__file__).parent.parent / "launcher.sh"
+
+
+@dataclass(frozen=True)
+class Record:
+    """What the launcher wrote down."""
+
+    started: bool
+    signalled: bool
+    exit_code: int | None
+
+
+def make_folder(path: Path, mode: int) -> None:
+    if not path.exists():
+        path.mkdir(parents=True)
+        path.chmod(mode)
+
+
+def write_file(path: Path, content: bytes, mode: int) -> None:
+    path.write_bytes(content)
+    path.chmod(mode)
+
+
+class Layout:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def workspace(self, workspace_id: str) -> Path:
+        return self.root / "workspaces" / workspace_id
+
+    def job(self, job_id: str) -> Path:
+        return self.root / "jobs" / job_id
+
+    def output(self, job_id: str) -> Path:
+        return self.job(job_id) / "output"
+
+    def checkpoints(self, job_id: str) -> Path:
+        return self.job(job_id) / "checkpoints"
+
+    def control(self, target: Target) -> Path:
+        """Mounted read-only, so a container cannot put a link where the daemon will look."""
+        return self.job(target.job_id) / "attempts" / f"{target.attempt}.{target.shard}"
+
+    def make_data_folders(self, launch: Launch) -> None:
+        job_id = launch.target.job_id
+        make_folder(self.workspace(launch.workspace_id), 0o777)
+        make_folder(self.output(job_id), 0o777)
+        make_folder(self.checkpoints(job_id), 0o777)
+
+    def make_control(self, launch: Launch) -> None:
+        control = self.control(launch.target)
+        shutil.rmtree(control, ignore_errors=True)
+        make_folder(control, 0o755)
+        write_file(control / "launcher.sh", LAUNCHER.read_bytes(), 0o644)
+        write_file(control / "env", environment_script(launch.env).encode(), 0o644)
+        write_file(control / "log", b"", 0o666)
+        write_file(control / "record", b"", 0o666)
+        os.mkfifo(control / "idle")
+        (control / "idle").chmod(0o666)
+
+    def record(self, target: Target) -> Record:
+        try:
+            with (self.control(target) / "record").open("rb") as file:
+                words = file.read(256).split()
+        except (FileNotFoundError, PermissionError):
+            words = []
+        code = words[2] if words[1:2] == [b"exit"] and len(words) > 2 else b""
+        return Record(bool(words), b"signalled" in words, int(code) if code.isdigit() else None)
+
+    def has_checkpoint(self, job_id: str) -> bool:
+        try:
+            return any(not name.startswith(".") for name in os.listdir(self.checkpoints(job_id)))
+        except OSError:
+            return False

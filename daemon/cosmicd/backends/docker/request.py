@@ -1,0 +1,92 @@
+"""A launch, as the request that creates its container."""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from cosmicd.backends.docker.engine import ATTEMPT_LABEL, GPUS_LABEL, Engine, bind
+from cosmicd.backends.docker.layout import Layout
+from cosmicd.backends.interface import CHECKPOINT_DIR, CONTROL_DIR, OUTPUT_DIR, WORKSPACE, Launch
+
+
+def host_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def data_mounts(layout: Layout, launch: Launch) -> list[dict[str, Any]]:
+    job_id = launch.target.job_id
+    mounts = [
+        bind(layout.workspace(launch.workspace_id), WORKSPACE),
+        bind(layout.output(job_id), OUTPUT_DIR),
+        bind(layout.checkpoints(job_id), CHECKPOINT_DIR),
+        *(bind(mount.source, mount.target, mount.read_only) for mount in launch.mounts),
+    ]
+    return list({mount["Target"]: mount for mount in mounts}.values())
+
+
+def image_volumes(engine: Engine, launch: Launch, paths: Iterable[str]) -> list[dict[str, Any]]:
+    """A saved disk leaves out an image's VOLUME folders, so each gets a volume that stays."""
+    job_id = launch.target.job_id
+    taken = {WORKSPACE, *(mount.target for mount in launch.mounts)}
+    return [
+        {
+            "Type": "volume",
+            "Source": f"cosmicac-{job_id}-{hashlib.sha256(path.encode()).hexdigest()[:8]}",
+            "Target": path,
+            "VolumeOptions": {"Labels": engine.labels(job_id)},
+        }
+        for path in paths
+        if launch.stays_up and path.rstrip("/") not in taken
+    ]
+
+
+def container_request(
+    engine: Engine,
+    layout: Layout,
+    launch: Launch,
+    image: str,
+    volumes: Iterable[str] = (),
+    device_nodes: Iterable[str] = (),
+) -> dict[str, Any]:
+    target, gpus = launch.target, ",".join(launch.gpus)
+    control = layout.control(target)
+    gpu_request = {"Driver": "nvidia", "DeviceIDs": list(launch.gpus), "Capabilities": [["gpu"]]}
+    return {
+        "Image": image,
+        "Hostname": launch.name,
+        "WorkingDir": WORKSPACE,
+        "Entrypoint": ["/bin/sh", f"{CONTROL_DIR}/launcher.sh"],
+        "Cmd": ["stay" if launch.stays_up else "batch", *launch.command],
+        # Where nvidia is the default runtime, an image's own "all" would expose every GPU.
+        "Env": [f"NVIDIA_VISIBLE_DEVICES={gpus or 'void'}"],
+        "Labels": {
+            **engine.labels(target.job_id),
+            ATTEMPT_LABEL: str(target.attempt),
+            GPUS_LABEL: gpus,
+        },
+        "Healthcheck": {"Test": ["NONE"]},
+        "StopSignal": "SIGTERM",
+        "StopTimeout": round(launch.grace_s),
+        "HostConfig": {
+            "Init": True,
+            "LogConfig": {"Type": "none"},
+            "Mounts": [
+                bind(control, CONTROL_DIR, read_only=True),
+                bind(control / "log", f"{CONTROL_DIR}/log"),
+                bind(control / "record", f"{CONTROL_DIR}/record"),
+                *data_mounts(layout, launch),
+                *image_volumes(engine, launch, volumes),
+            ],
+            "DeviceRequests": [gpu_request] if gpus else [],
+            "Devices": [
+                {"PathOnHost": node, "PathInContainer": node, "CgroupPermissions": "rw"}
+                for node in device_nodes
+            ],
+            "NanoCpus": round(launch.cpus * 1e9),
+            "Memory": launch.memory,
+            "MemorySwap": launch.memory,
+            # DataLoader workers pass batches through /dev/shm, which is 64 MB unless set.
+            "ShmSize": launch.memory or host_memory() // 2,
+        },
+    }

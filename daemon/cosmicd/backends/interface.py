@@ -1,0 +1,235 @@
+"""What the daemon asks of whatever runs containers.
+
+Every change is safe to repeat. A back end that cannot reach its engine raises `Unavailable`: it
+never reports a container as absent because nobody answered.
+"""
+
+import socket
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any, Literal
+
+from cosmic.errors import CosmicError
+from cosmic.states import Reason
+from cosmicd.backends.logfile import LogFile
+from cosmicd.store.records import Mount
+
+WORKSPACE = "/workspace"
+OUTPUT_DIR = "/cosmic/output"
+CHECKPOINT_DIR = "/cosmic/checkpoints"
+CONTROL_DIR = "/.cosmic"
+
+Progress = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Gpu:
+    uuid: str
+    name: str
+    index: int
+    """The card's index; its slices share it."""
+    profile: str | None = None
+    """Set for a MIG slice."""
+    memory: int | None = None
+    memory_used: int | None = None
+    load_percent: int | None = None
+    outsider: str | None = None
+    """Who uses it, for all the back end can tell, if it is none of this installation's jobs."""
+
+
+@dataclass(frozen=True)
+class Node:
+    cpus: float
+    memory: int
+    gpus: tuple[Gpu, ...] = ()
+    driver_problem: str | None = None
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    status: Literal["ok", "warning", "failed"]
+    detail: str
+    fix: str | None = None
+
+
+@dataclass(frozen=True)
+class Image:
+    name: str
+    kind: Literal["default", "template", "local"]
+    description: str
+
+
+@dataclass(frozen=True)
+class Target:
+    """One container of one attempt."""
+
+    job_id: str
+    attempt: int
+    shard: int = 0
+
+
+@dataclass(frozen=True)
+class Launch:
+    target: Target
+    name: str
+    workspace_id: str
+    image: str
+    stays_up: bool
+    """An interactive container outlives its command, and its root disk outlives it."""
+    command: tuple[str, ...] = ()
+    env: dict[str, str] = field(default_factory=dict)
+    mounts: tuple[Mount, ...] = ()
+    gpus: tuple[str, ...] = ()
+    cpus: float = 0
+    memory: int = 0
+    grace_s: float = 30
+
+
+class Phase(Enum):
+    UNSTARTED = auto()
+    RUNNING = auto()
+    ENDED = auto()
+
+
+@dataclass(frozen=True)
+class Observation:
+    phase: Phase
+    exit_code: int | None = None
+    """The command's own, and None if the container ended without recording one."""
+    signalled: bool = False
+    """Whether the container was told to end before the command had ended."""
+    out_of_memory: bool = False
+    has_checkpoint: bool = False
+
+
+class LaunchFailed(CosmicError):
+    def __init__(self, reason: Reason, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class GpuTaken(CosmicError):
+    """Another installation started on a granted GPU first."""
+
+
+@dataclass(frozen=True)
+class Size:
+    rows: int
+    columns: int
+
+
+@dataclass(frozen=True)
+class Terminal:
+    """A command on a PTY. Both fields can be handed to another process, and outlive the daemon."""
+
+    stream: socket.socket
+    """Keys go in and output comes out, until the command ends. Never half-close it."""
+    handle: str
+    pid: int
+    """Inside the container. It also names the command's process group and session."""
+
+
+class Process(ABC):
+    """A command in a container, as three byte streams and a result."""
+
+    pid: int
+    """Inside the container. It also names the command's process group."""
+
+    @abstractmethod
+    async def read(self, stream: Literal[1, 2]) -> bytes:
+        """More of stdout or stderr, or b"" once the command has ended and all of it is read."""
+
+    @abstractmethod
+    async def write(self, data: bytes) -> None:
+        """Send to stdin, as fast as the command takes it. Dropped once the command has ended."""
+
+    @abstractmethod
+    def close_stdin(self) -> None: ...
+
+    @abstractmethod
+    async def wait(self) -> int: ...
+
+    @abstractmethod
+    def close(self) -> None:
+        """Let go of the streams. It does not end the command."""
+
+
+class Backend(ABC):
+    name: str
+
+    @abstractmethod
+    async def info(self) -> Node: ...
+
+    @abstractmethod
+    async def checks(self) -> list[Check]:
+        """What `doctor` shows. It answers with the engine down too."""
+
+    @abstractmethod
+    async def images(self) -> list[Image]: ...
+
+    @abstractmethod
+    def plan(self, launch: Launch) -> dict[str, Any]:
+        """The request that `start` would submit. It changes nothing."""
+
+    @abstractmethod
+    async def prepare(self, launch: Launch, progress: Progress) -> str | None:
+        """Pull or build the image; may be cancelled. Returns a notice if a saved disk is gone."""
+
+    @abstractmethod
+    async def start(self, launch: Launch) -> None:
+        """Start the container, unless this attempt has started already."""
+
+    @abstractmethod
+    async def observe(self, targets: Sequence[Target]) -> dict[Target, Observation]: ...
+
+    @abstractmethod
+    async def watch(self, changed: Callable[[], None]) -> None:
+        """Call `changed` whenever `observe` may have news, until cancelled."""
+
+    @abstractmethod
+    async def stop(self, target: Target, grace_s: float) -> None:
+        """Send every process SIGTERM, and kill what is left after the grace."""
+
+    @abstractmethod
+    async def release(self, target: Target, keep_disk: bool) -> None:
+        """Remove an ended attempt's container. A kept disk is what the next attempt starts from."""
+
+    @abstractmethod
+    async def remove(self, job_id: str) -> None:
+        """Remove all that belongs to a job, except its workspace."""
+
+    @abstractmethod
+    async def remove_workspace(self, workspace_id: str) -> None: ...
+
+    @abstractmethod
+    def log(self, target: Target) -> LogFile: ...
+
+    @abstractmethod
+    async def exec(self, target: Target, argv: Sequence[str], as_root: bool = False) -> Process:
+        """Run a command with the job's environment, in the workspace."""
+
+    @abstractmethod
+    async def open_terminal(self, target: Target, argv: Sequence[str], size: Size) -> Terminal:
+        """As `exec`, on a PTY that has its size before the command starts."""
+
+    @abstractmethod
+    async def resize_terminal(self, handle: str, size: Size) -> None: ...
+
+    @abstractmethod
+    async def terminal_exit_code(self, handle: str) -> int | None:
+        """Ask once its stream has ended. None if the back end cannot tell."""
+
+    @abstractmethod
+    async def dial(self, target: Target, host: str, port: int) -> socket.socket:
+        """A TCP connection made from inside the container."""
+
+    @abstractmethod
+    def read_archive(self, launch: Launch, path: str) -> AsyncGenerator[bytes, None]:
+        """A tar of `path` under its base name. It needs no running container, nor tar in it."""
+
+    @abstractmethod
+    async def write_archive(self, target: Target, folder: str, tar: AsyncIterator[bytes]) -> None:
+        """Unpack into a folder of a running container that has no tar."""

@@ -1,0 +1,65 @@
+#!/bin/sh
+# The first process under the container's init: `launcher.sh stay|batch [COMMAND...]`.
+# It must run in any image, so it keeps to POSIX sh and its built-ins.
+#
+# It appends to /.cosmic/record, which the daemon reads even when the container is gone:
+#   started          the attempt has begun, and must never begin again
+#   signalled        the container was told to end
+#   exit CODE        the command has ended
+mode=$1
+shift
+[ ! -s /.cosmic/record ] || exit 125
+echo started >>/.cosmic/record
+exec >>/.cosmic/log 2>&1 </dev/null
+. /.cosmic/env
+
+# Whether any process may still be acting on SIGTERM. A shell on a terminal ignores that signal,
+# so waiting for one would always use up the grace.
+others_remain() {
+    for stat in /proc/[0-9]*/stat; do
+        read -r line 2>/dev/null <"$stat" || continue
+        case ${line%% *} in 1 | $$) continue ;; esac
+        # After the name come the state, the parent, the group, the session and the terminal.
+        set -- ${line##*) }
+        [ "$1" != Z ] || continue
+        case $line in
+        *' ('[bd]ash') '* | *' ('sh') '* | *' ('[azk]sh') '* | *' ('fish') '* | *' ('tcsh') '*)
+            [ "$5" = 0 ] || continue
+            ;;
+        esac
+        return 0
+    done
+    return 1
+}
+
+# A wrapper such as `sh -c 'cd x && python t.py; echo after'` passes no signal on, so every
+# process gets its own.
+end_all() {
+    trap '' TERM
+    echo signalled >>/.cosmic/record
+    kill -s TERM -- -1 2>/dev/null
+    kill -s CONT -- -1 2>/dev/null
+    while others_remain; do sleep 0.05 2>/dev/null; done
+    exit 143
+}
+trap end_all TERM
+
+if [ $# -gt 0 ]; then
+    # sh starts background commands with SIGINT ignored, which GNU env can undo.
+    restore=
+    env --default-signal=INT,QUIT true 2>/dev/null && restore='env --default-signal=INT,QUIT'
+    $restore /bin/sh -c 'exec "$@"' cosmicac "$@" &
+    wait $! 2>/dev/null
+    code=$?
+    if [ "$mode" = batch ]; then
+        trap '' TERM
+        echo "exit $code" >>/.cosmic/record
+        exit $code
+    fi
+fi
+
+# Nobody writes to this pipe. Unlike `sleep`, a read from it needs no program in the image.
+while :; do
+    read -r _ <>/.cosmic/idle &
+    wait $! 2>/dev/null
+done

@@ -1,0 +1,38 @@
+"""A container's output: a file that only grows, of which the newest bytes are kept."""
+
+import mmap
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class LogFile:
+    """Offsets count from the first byte ever written, so they stay valid when it is trimmed."""
+
+    _path: Path
+
+    def size(self) -> int:
+        try:
+            return self._path.stat().st_size
+        except FileNotFoundError:
+            return 0
+
+    def read(self, offset: int, length: int) -> bytes:
+        with self._path.open("rb", buffering=0) as file:
+            return os.pread(file.fileno(), length, offset)
+
+    def open_to_append(self) -> int:
+        return os.open(self._path, os.O_WRONLY | os.O_APPEND)
+
+    def free_before(self, offset: int) -> None:
+        """Give the space of older bytes back, where the file system can make holes."""
+        length = offset - offset % mmap.PAGESIZE
+        if length > 0:
+            with (
+                suppress(OSError, ValueError),
+                self._path.open("r+b") as file,
+                mmap.mmap(file.fileno(), length) as old,
+            ):
+                old.madvise(mmap.MADV_REMOVE)

@@ -1,0 +1,1 @@
+"""What a job is, where it runs, and the reconciler that makes it so."""

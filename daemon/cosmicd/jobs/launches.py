@@ -1,0 +1,43 @@
+"""What a back end is told about a job."""
+
+from dataclasses import dataclass
+
+from cosmic.states import JobType
+from cosmicd.backends.interface import CHECKPOINT_DIR, OUTPUT_DIR, Launch, Target
+from cosmicd.store.records import Job, Mount
+
+
+def target_of(job: Job) -> Target:
+    return Target(job.id, job.attempt_number)
+
+
+@dataclass(frozen=True)
+class Site:
+    """What daemon.toml gives every job."""
+
+    env: dict[str, str]
+    mounts: tuple[Mount, ...]
+
+    def launch(self, job: Job) -> Launch:
+        spec = job.spec
+        identity = {
+            "COSMIC_JOB_ID": job.id,
+            "COSMIC_JOB_NAME": job.name,
+            "COSMIC_ATTEMPT": str(job.attempt_number),
+            "COSMIC_OUTPUT_DIR": OUTPUT_DIR,
+            "COSMIC_CHECKPOINT_DIR": CHECKPOINT_DIR,
+        }
+        return Launch(
+            target=target_of(job),
+            name=job.name,
+            workspace_id=job.workspace_id,
+            image=spec.image,
+            stays_up=spec.type is JobType.GPU_CONTAINER,
+            command=spec.command,
+            env={**self.env, **spec.env, **identity},
+            mounts=self.mounts + spec.mounts,
+            gpus=job.attempt.gpus if job.attempt else (),
+            cpus=spec.needs.cpus,
+            memory=spec.needs.memory,
+            grace_s=spec.grace_s,
+        )

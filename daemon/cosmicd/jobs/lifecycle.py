@@ -1,0 +1,150 @@
+"""Every change of a job's state, as a pure function from the job before to the job after."""
+
+import signal
+from collections.abc import Sequence
+from dataclasses import replace
+
+from cosmic.states import ENDED, JobType, Reason, Status
+from cosmic.units import format_duration, format_size
+from cosmicd.backends.interface import Gpu, Observation
+from cosmicd.jobs.gpu_types import short_type
+from cosmicd.store.records import Attempt, Job, Wish
+
+RETRIES_WITH_CHECKPOINT = 3
+
+
+def _attempt(job: Job) -> Attempt:
+    assert job.attempt is not None
+    return job.attempt
+
+
+def _as(job: Job, status: Status, reason: Reason | None = None, message: str | None = None) -> Job:
+    return replace(job, status=status, reason=reason, message=message)
+
+
+def _finish(
+    job: Job, now: float, status: Status, reason: Reason | None, message: str | None
+) -> Job:
+    wish = Wish.DELETE if job.wish is Wish.DELETE else Wish.STOP
+    code = job.exit_code if status is not Status.STOPPED else None
+    return replace(_as(job, status, reason, message), wish=wish, ended_at=now, exit_code=code)
+
+
+def _stopped_by_user(job: Job, now: float) -> Job:
+    message = f"Stopped on request. `cosmicac jobs start {job.name}` starts it again."
+    return _finish(job, now, Status.STOPPED, Reason.USER, message)
+
+
+def _requeue(job: Job, reason: Reason | None = None, message: str | None = None) -> Job:
+    return replace(_as(job, Status.QUEUED, reason, message), exit_code=None, ended_at=None)
+
+
+def ask_to_run(job: Job, now: float) -> Job:
+    if job.wish is Wish.RUN:
+        return job
+    job = replace(job, wish=Wish.RUN, queued_at=now, retries_used=0, evicted=False, overtaken=0)
+    return _requeue(job) if job.status in ENDED else job
+
+
+def ask_to_stop(job: Job, wish: Wish, now: float) -> Job:
+    job = job if job.wish is Wish.DELETE else replace(job, wish=wish)
+    if job.open_attempt:
+        return begin_ending(job, Reason.USER, None, now)
+    return job if job.status in ENDED else _stopped_by_user(job, now)
+
+
+def begin_attempt(job: Job, gpus: Sequence[Gpu], now: float) -> Job:
+    kinds = "+".join(dict.fromkeys(map(short_type, gpus)))
+    attempt = Attempt(job.attempt_number + 1, tuple(gpu.uuid for gpu in gpus), now, kinds or None)
+    return replace(_as(job, Status.STARTING), attempt=attempt, overtaken=0)
+
+
+def started(job: Job, now: float, disk_notice: str | None = None) -> Job:
+    job = replace(job, attempt=replace(_attempt(job), started_at=now))
+    if job.status is not Status.STARTING:
+        return job
+    return _as(job, Status.RUNNING, Reason.DISK_LOST if disk_notice else None, disk_notice)
+
+
+def begin_ending(job: Job, why: Reason, message: str | None, now: float) -> Job:
+    attempt = _attempt(job)
+    if attempt.ending:
+        return job
+    attempt = replace(attempt, ending=why, ending_at=now)
+    return replace(_as(job, Status.STOPPING, why, message), attempt=attempt)
+
+
+def deadline(job: Job) -> float | None:
+    """When the running attempt reaches its time limit."""
+    attempt, limit = job.open_attempt, job.spec.time_limit_s
+    if attempt and attempt.started_at and limit and not attempt.ending:
+        return attempt.started_at + limit
+    return None
+
+
+def released(job: Job) -> Job:
+    return replace(job, attempt=replace(_attempt(job), released=True))
+
+
+def _close(job: Job, now: float, exit_code: int | None = None) -> Job:
+    attempt = replace(_attempt(job), ended_at=now, exit_code=exit_code)
+    return replace(job, attempt=attempt, exit_code=exit_code)
+
+
+def failed_to_start(job: Job, reason: Reason, message: str, now: float) -> Job:
+    return _finish(_close(job, now), now, Status.FAILED, reason, message)
+
+
+def gave_way(job: Job, message: str, now: float) -> Job:
+    job = _close(job, now)
+    if job.wish is not Wish.RUN:
+        return _stopped_by_user(job, now)
+    return _requeue(job, Reason.RESOURCES, message)
+
+
+def ended(job: Job, seen: Observation, now: float) -> Job:
+    code = None if seen.signalled else seen.exit_code
+    job, ending = _close(job, now, code), _attempt(job).ending
+    if code == 0:
+        note = "It exited 0, but one of its processes was killed for lack of memory."
+        return _finish(job, now, Status.SUCCEEDED, None, note if seen.out_of_memory else None)
+    if job.wish is not Wish.RUN:
+        return _stopped_by_user(job, now)
+    if ending is Reason.TIME_LIMIT:
+        limit = format_duration(job.spec.time_limit_s or 0)
+        message = f"It reached its time limit of {limit}. `cosmicac jobs start {job.name}` goes on."
+        return _finish(job, now, Status.FAILED, ending, message)
+    if ending is Reason.USER:
+        return _requeue(job)
+    if ending and code is None:
+        return replace(_requeue(job, ending, job.message), evicted=True)
+    if seen.out_of_memory and not seen.signalled:
+        limit = format_size(job.spec.needs.memory)
+        cause = f"used more than its {limit}" if job.spec.needs.memory else "ran the machine out"
+        message = f"It {cause} of memory and was killed. Give it more `memory`, or use less."
+        return _crashed(job, seen, now, Reason.OUT_OF_MEMORY, message)
+    if code is not None:
+        return _crashed(job, seen, now, Reason.EXIT_CODE, _exit_message(job, code))
+    message = "Its container ended unasked: a reboot, a restart of the engine, or a kill."
+    if job.spec.type is JobType.BATCH and job.spec.preemptible:
+        return replace(_requeue(job, Reason.LOST, message), evicted=True)
+    message += f" `cosmicac jobs start {job.name}` starts it again, with its files."
+    return _crashed(job, seen, now, Reason.LOST, message)
+
+
+def _exit_message(job: Job, code: int) -> str:
+    names = {128 + each.value: f" ({each.name})" for each in signal.Signals}
+    meaning = {**names, 126: " (not executable)", 127: " (not found)"}.get(code, "")
+    return f"Its command exited with {code}{meaning}. See `cosmicac jobs logs {job.name}`."
+
+
+def _crashed(job: Job, seen: Observation, now: float, reason: Reason, message: str) -> Job:
+    if job.spec.type is JobType.GPU_CONTAINER:
+        return _finish(job, now, Status.STOPPED, reason, message)
+    allowed = job.spec.retries
+    if allowed is None:
+        allowed = RETRIES_WITH_CHECKPOINT if seen.has_checkpoint else 0
+    if job.retries_used >= allowed:
+        return _finish(job, now, Status.FAILED, reason, message)
+    job = replace(job, retries_used=job.retries_used + 1)
+    return _requeue(job, reason, f"{message} Retry {job.retries_used} of {allowed}.")

@@ -1,0 +1,184 @@
+"""The one place that acts: it compares the store with the back end, and closes the gap."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+
+from cosmic.errors import CosmicError
+from cosmic.states import JobType, Reason, Status
+from cosmicd import aio
+from cosmicd.backends.interface import Backend, GpuTaken, LaunchFailed, Observation, Phase
+from cosmicd.jobs import lifecycle
+from cosmicd.jobs.board import Board
+from cosmicd.jobs.launches import Site, target_of
+from cosmicd.jobs.placement import Evict, Start, Wait, place
+from cosmicd.store.records import Job, Wish
+from cosmicd.store.store import Store
+
+SWEEP_S = 10.0
+# No event says that an outside process has left a GPU, or that the driver has loaded.
+QUEUE_SWEEP_S = 2.0
+MAX_BACKOFF_S = 300.0
+
+log = logging.getLogger(__name__)
+
+
+class Reconciler:
+    def __init__(self, store: Store, backend: Backend, board: Board, site: Site) -> None:
+        self._store = store
+        self._backend = backend
+        self._board = board
+        self._site = site
+        self._woken = asyncio.Event()
+        self._busy: set[str] = set()
+        """Jobs with a slow step under way. A job has one at a time."""
+        self._backoff: dict[str, tuple[float, float]] = {}
+        """For a job whose step failed: when to try again, and how long that wait is."""
+        self._starts = asyncio.Semaphore(8)
+
+    def wake(self, job_id: str = "") -> None:
+        self._backoff.pop(job_id, None)
+        self._board.problems.pop(job_id, None)
+        self._woken.set()
+
+    async def run(self) -> None:
+        async with aio.running(self._backend.watch(self.wake)):
+            while True:
+                self._woken.clear()
+                try:
+                    await self._pass()
+                    self._board.set_engine_problem(None)
+                except Exception as error:
+                    if str(error) != self._board.engine_problem:
+                        _report("A pass", error)
+                    self._board.set_engine_problem(str(error))
+                await aio.wait_at_most(self._pause_s(), self._woken)
+
+    def _pause_s(self) -> float:
+        if self._board.engine_problem:
+            return QUEUE_SWEEP_S
+        now = time.time()
+        due = [now + (QUEUE_SWEEP_S if self._board.waits else SWEEP_S)]
+        due += filter(None, map(lifecycle.deadline, self._store.live.values()))
+        due += [retry_at for retry_at, _ in self._backoff.values() if retry_at > now]
+        return max(0.05, min(due) - now)
+
+    async def _pass(self) -> None:
+        # A job whose step is under way is left out: what is seen of it may be stale on arrival.
+        live = self._store.live
+        targets = [
+            target_of(job) for job in live.values() if job.open_attempt and job.id not in self._busy
+        ]
+        seen = await self._backend.observe(targets) if targets else {}
+        for target, observation in seen.items():
+            self._follow(live[target.job_id], observation)
+        for job in list(live.values()):
+            if job.open_attempt is None and job.wish is Wish.DELETE:
+                self._begin(job, self._remove)
+            elif job.open_attempt is None and not job.released:
+                self._begin(job, self._release)
+        await self._place()
+
+    def _follow(self, job: Job, seen: Observation) -> None:
+        attempt, now = job.open_attempt, time.time()
+        assert attempt is not None
+        if seen.phase is Phase.UNSTARTED and not (attempt.started_at or attempt.ending):
+            return self._begin(job, self._launch)
+        if seen.phase is not Phase.RUNNING:
+            return self._store.save(lifecycle.ended(job, seen, now))
+        if attempt.started_at is None:
+            self._store.save(job := lifecycle.started(job, now))
+        if (deadline := lifecycle.deadline(job)) and deadline <= now:
+            self._store.save(job := lifecycle.begin_ending(job, Reason.TIME_LIMIT, None, now))
+        return self._begin(job, self._stop) if job.status is Status.STOPPING else None
+
+    async def _place(self) -> None:
+        live, waits = self._store.live, []
+        if any(job.status is Status.QUEUED for job in live.values()):
+            node = await self._backend.info()
+            queue = [job for job in live.values() if job.status is Status.QUEUED and job.released]
+            running = [job for job in live.values() if job.open_attempt]
+            for decision in place(queue, node, running):
+                if isinstance(decision, Wait):
+                    waits.append(decision)
+                else:
+                    self._carry_out(decision)
+        self._board.set_waits(waits)
+
+    def _carry_out(self, decision: Start | Evict) -> None:
+        now = time.time()
+        if isinstance(decision, Evict):
+            winner = decision.in_favour_of
+            message = f"Evicted for {winner.name}, of priority {winner.spec.priority}."
+            self._store.save(lifecycle.begin_ending(decision.job, Reason.PREEMPTED, message, now))
+            return self.wake()
+        for passed in (self._store.live[job_id] for job_id in decision.overtakes):
+            self._store.save(replace(passed, overtaken=passed.overtaken + 1))
+        self._store.save(job := lifecycle.begin_attempt(decision.job, decision.gpus, now))
+        return self._begin(job, self._launch)
+
+    def _begin(self, job: Job, step: Callable[[Job], Awaitable[None]]) -> None:
+        retry_at, _ = self._backoff.get(job.id, (0, 0))
+        if job.id not in self._busy and retry_at <= time.time():
+            self._busy.add(job.id)
+            aio.spawn(self._take(job, step))
+
+    async def _take(self, job: Job, step: Callable[[Job], Awaitable[None]]) -> None:
+        try:
+            await step(job)
+            self.wake(job.id)
+        except Exception as error:
+            _report(f"A step for job {job.id}", error)
+            _, waited = self._backoff.get(job.id, (0, 0.25))
+            # Saving a disk is dear, so it backs off far. The other steps hold a GPU meanwhile.
+            wait = min(2 * waited, QUEUE_SWEEP_S if job.open_attempt else MAX_BACKOFF_S)
+            self._backoff[job.id] = time.time() + wait, wait
+            self._board.problems[job.id] = str(error)
+        finally:
+            self._busy.discard(job.id)
+            self._board.progress.pop(job.id, None)
+            self._board.changed(job.id)
+            self._woken.set()
+
+    async def _launch(self, job: Job) -> None:
+        live, launch = self._store.live, self._site.launch(job)
+
+        def called_off() -> bool:
+            return live[job.id].status is not Status.STARTING
+
+        try:
+            notice = await aio.first(
+                self._backend.prepare(launch, lambda text: self._board.set_progress(job.id, text)),
+                self._board.until(job.id, called_off),
+            )
+            async with self._starts:
+                if called_off():
+                    return
+                await self._backend.start(launch)
+            job = lifecycle.started(live[job.id], time.time(), notice)
+        except LaunchFailed as error:
+            job = lifecycle.failed_to_start(live[job.id], error.reason, str(error), time.time())
+        except GpuTaken as error:
+            job = lifecycle.gave_way(live[job.id], str(error), time.time())
+        self._store.save(job)
+
+    async def _stop(self, job: Job) -> None:
+        assert job.attempt and job.attempt.ending_at
+        left_s = job.attempt.ending_at + job.spec.grace_s - time.time()
+        await self._backend.stop(target_of(job), max(0, left_s))
+
+    async def _release(self, job: Job) -> None:
+        await self._backend.release(target_of(job), job.spec.type is JobType.GPU_CONTAINER)
+        self._store.save(lifecycle.released(self._store.live[job.id]))
+
+    async def _remove(self, job: Job) -> None:
+        await self._backend.remove(job.id)
+        if self._store.workspace_users(job.workspace_id) == 1:
+            await self._backend.remove_workspace(job.workspace_id)
+        self._store.forget(job)
+
+
+def _report(what: str, error: Exception) -> None:
+    log.warning("%s failed: %s", what, error, exc_info=not isinstance(error, CosmicError))

@@ -1,0 +1,135 @@
+"""What users ask of jobs. A request stores a wish and wakes the reconciler."""
+
+import itertools
+import secrets
+import time
+from dataclasses import replace
+from typing import Any
+
+from cosmic.errors import Conflict, Invalid, NotFound
+from cosmic.names import MAX_NAME
+from cosmic.states import Status
+from cosmicd.backends.interface import Backend, Target
+from cosmicd.jobs import admission, lifecycle
+from cosmicd.jobs.capacity import Capacity
+from cosmicd.jobs.config import JobConfig, Resources
+from cosmicd.jobs.launches import Site, target_of
+from cosmicd.jobs.reconciler import Reconciler
+from cosmicd.settings import Settings
+from cosmicd.store.records import Job, Wish
+from cosmicd.store.store import Store
+
+
+def new_id() -> str:
+    return secrets.token_hex(6)
+
+
+class Jobs:
+    def __init__(
+        self, store: Store, backend: Backend, reconciler: Reconciler, settings: Settings, site: Site
+    ) -> None:
+        self._store = store
+        self._backend = backend
+        self._reconciler = reconciler
+        self._settings = settings
+        self._site = site
+
+    def find(self, owner: str, reference: str) -> Job:
+        """By name, then by id or a unique prefix of one."""
+        if job := self._store.named(owner, reference):
+            return job
+        found = self._store.with_id_prefix(owner, reference) if reference else []
+        if len(found) > 1:
+            choices = ", ".join(f"{job.id} ({job.name})" for job in found)
+            raise Invalid(f"More than one job's id starts with {reference}: {choices}. Give more.")
+        if not found:
+            raise NotFound(
+                f"No job has the name or id {reference[:80]!r}. `cosmicac jobs list` shows yours."
+            )
+        return found[0]
+
+    async def _draft(self, owner: str, config: JobConfig) -> Job:
+        spec = admission.admit(config, self._settings, await self._backend.info())
+        job_id, now = new_id(), time.time()
+        return Job(
+            id=job_id,
+            owner=owner,
+            name=self._free_name(owner, config.name or f"job-{job_id[:6]}"),
+            workspace_id=new_id(),
+            spec=spec,
+            container_ids=(new_id(),),
+            created_at=now,
+            queued_at=now,
+        )
+
+    def _free_name(self, owner: str, wanted: str) -> str:
+        if not self._store.named(owner, wanted):
+            return wanted
+        stem = wanted[: MAX_NAME - 7]
+        taken = self._store.names_from(owner, f"{stem}-")
+        return next(name for n in itertools.count(2) if (name := f"{stem}-{n}") not in taken)
+
+    async def create(self, owner: str, config: JobConfig, request_key: str | None) -> Job:
+        """A request that is repeated with the same key makes no second job."""
+        job = replace(await self._draft(owner, config), request_key=request_key)
+        if request_key and (earlier := self._store.requested_as(owner, request_key)):
+            return earlier
+        return self._wish(job)
+
+    async def plan(self, owner: str, config: JobConfig) -> dict[str, Any]:
+        job, node = await self._draft(owner, config), await self._backend.info()
+        free = Capacity.free_on(
+            node, (job for job in self._store.live.values() if job.open_attempt)
+        )
+        share = (free if free.fits(job.spec.needs) else Capacity.of(node)).share_for(job.spec.needs)
+        job = lifecycle.begin_attempt(job, share.matching(job.spec.needs), 0)
+        return self._backend.plan(self._site.launch(job))
+
+    async def start(self, owner: str, reference: str, resources: Resources) -> Job:
+        node = await self._backend.info()
+        job = self.find(owner, reference)
+        if job.wish is Wish.DELETE:
+            raise Conflict(f"{job.name} is being deleted.")
+        needs = admission.resize(job.spec.needs, resources)
+        if needs != job.spec.needs:
+            if job.open_attempt:
+                raise Conflict(
+                    f"{job.name} is {job.status.lower()}, and is resized only when stopped. "
+                    f"Run `cosmicac jobs stop {job.name}` first."
+                )
+            admission.check_fits(needs, node)
+        elif job.wish is not Wish.RUN and not node.driver_problem:
+            admission.check_fits(needs, node)
+        job = replace(job, spec=replace(job.spec, needs=needs))
+        return self._wish(lifecycle.ask_to_run(job, time.time()))
+
+    def stop(self, job: Job) -> Job:
+        return self._wish(lifecycle.ask_to_stop(job, Wish.STOP, time.time()))
+
+    def delete(self, job: Job) -> Job:
+        return self._wish(lifecycle.ask_to_stop(job, Wish.DELETE, time.time()))
+
+    def _wish(self, job: Job) -> Job:
+        self._store.save(job)
+        self._reconciler.wake(job.id)
+        return job
+
+
+def check_container(job: Job, reference: str | None) -> None:
+    """`reference` is a shard's number, a container's id or a prefix of one."""
+    if reference and reference != "0" and not job.container_ids[0].startswith(reference):
+        raise NotFound(
+            f"{job.name} has no container {reference[:80]!r}. Its container is "
+            f"{job.container_ids[0]}, which you can also leave out."
+        )
+
+
+def running_target(job: Job, container: str | None = None) -> Target:
+    check_container(job, container)
+    if job.status is Status.RUNNING:
+        return target_of(job)
+    if job.wish is Wish.RUN:
+        advice = f"`cosmicac jobs show {job.name}` says why."
+    else:
+        advice = f"Run `cosmicac jobs start {job.name}` first."
+    raise Conflict(f"{job.name} is not running: it is {job.status.lower()}. {advice}")

@@ -1,0 +1,159 @@
+"""Jobs and GPUs as the API shows them."""
+
+import zlib
+from collections.abc import Iterable
+from datetime import datetime, timezone
+
+from pydantic import BaseModel, Field
+
+from cosmic.states import JobType, Reason, Status
+from cosmicd.backends.interface import Node
+from cosmicd.jobs import waiting
+from cosmicd.jobs.board import Board
+from cosmicd.jobs.gpu_types import short_type
+from cosmicd.store.records import Event, Job, Mount, Wish
+
+
+class ContainerView(BaseModel):
+    id: str
+    shard: int
+    gpus: list[str]
+
+
+class GpuRequestView(BaseModel):
+    type: str | None
+    count: int
+    held: str | None = Field(description="The type of the GPUs that it holds now.")
+
+
+class JobView(BaseModel):
+    id: str
+    name: str
+    type: JobType
+    status: Status
+    reason: Reason | None
+    message: str | None
+    exit_code: int | None
+    attempt: int
+    containers: list[ContainerView]
+    position: int | None = Field(description="In the queue, from 1.")
+    stalled: str | None = Field(description="What keeps the daemon from acting on the job.")
+    deleting: bool
+    revision: str = Field(description="Changes whenever the fields above do.")
+    image: str
+    gpu: GpuRequestView | None
+    cpus: float | None
+    memory: int | None = Field(description="Bytes.")
+    command: list[str]
+    mounts: list[Mount]
+    priority: int
+    preemptible: bool
+    time_limit: float | None = Field(description="Seconds.")
+    created_at: str
+    started_at: str | None
+    ended_at: str | None
+
+
+class EventView(BaseModel):
+    at: str
+    attempt: int
+    status: Status
+    reason: Reason | None
+    message: str | None
+
+
+class GpuView(BaseModel):
+    uuid: str
+    index: int
+    name: str
+    type: str
+    slice: bool
+    memory: int | None
+    memory_used: int | None
+    load_percent: int | None
+    free: bool
+    job_id: str | None
+    held_by: str | None = Field(description="The job's name, or words for an outside user.")
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, timezone.utc).isoformat(timespec="milliseconds")
+
+
+def _explanation(job: Job, board: Board) -> tuple[Reason | None, str | None, int | None]:
+    if job.status is Status.STARTING:
+        return None, board.progress.get(job.id), None
+    if job.status is not Status.QUEUED:
+        return job.reason, job.message, None
+    if not job.released and job.spec.type is JobType.GPU_CONTAINER:
+        return Reason.SAVING, waiting.SAVING, None
+    if (wait := board.waits.get(job.id)) is None or wait.job.attempt != job.attempt:
+        return job.reason, job.message, None
+    if job.reason is Reason.PREEMPTED:
+        return job.reason, f"{job.message} {wait.message}", wait.position
+    return wait.reason, wait.message, wait.position
+
+
+def job_view(job: Job, board: Board) -> JobView:
+    spec, needs, attempt = job.spec, job.spec.needs, job.open_attempt
+    reason, message, position = _explanation(job, board)
+    stalled = (board.problems.get(job.id) or board.engine_problem) if job.live else None
+    state = (job.status, reason, message, position, stalled, job.attempt_number, job.wish)
+    started_at = job.attempt.started_at if job.attempt else None
+    held = attempt.gpu_type if attempt else None
+    gpu = GpuRequestView(type=needs.gpu_type, count=needs.gpu_count, held=held)
+    return JobView(
+        id=job.id,
+        name=job.name,
+        type=spec.type,
+        status=job.status,
+        reason=reason,
+        message=message,
+        exit_code=job.exit_code,
+        attempt=job.attempt_number,
+        containers=[
+            ContainerView(id=container_id, shard=shard, gpus=list(attempt.gpus) if attempt else [])
+            for shard, container_id in enumerate(job.container_ids)
+        ],
+        position=position,
+        stalled=stalled,
+        deleting=job.wish is Wish.DELETE,
+        revision=f"{zlib.crc32(repr(state).encode()):08x}",
+        image=spec.image,
+        gpu=gpu if gpu.count else None,
+        cpus=needs.cpus or None,
+        memory=needs.memory or None,
+        command=list(spec.command),
+        mounts=list(spec.mounts),
+        priority=spec.priority,
+        preemptible=spec.preemptible,
+        time_limit=spec.time_limit_s,
+        created_at=timestamp(job.created_at),
+        started_at=timestamp(started_at) if started_at else None,
+        ended_at=timestamp(job.ended_at) if job.ended_at else None,
+    )
+
+
+def event_view(event: Event) -> EventView:
+    return EventView(**{**vars(event), "at": timestamp(event.at)})
+
+
+def gpu_views(node: Node, jobs: Iterable[Job]) -> list[GpuView]:
+    holders = {uuid: job for job in jobs if job.open_attempt for uuid in job.open_attempt.gpus}
+    return [
+        GpuView(
+            uuid=gpu.uuid,
+            index=gpu.index,
+            name=gpu.name,
+            type=short_type(gpu),
+            slice=gpu.profile is not None,
+            memory=gpu.memory,
+            memory_used=gpu.memory_used,
+            load_percent=gpu.load_percent,
+            free=not (holder or gpu.outsider),
+            job_id=holder.id if holder else None,
+            held_by=holder.name if holder else gpu.outsider,
+        )
+        for gpu in node.gpus
+        for holder in [holders.get(gpu.uuid)]
+    ]

@@ -1,0 +1,113 @@
+"""The values that the store keeps. Sizes are bytes, and times are seconds."""
+
+from dataclasses import dataclass, field
+
+from cosmic.states import ENDED, JobType, Reason, Status, Word
+
+
+class Wish(Word):
+    RUN = "run"
+    STOP = "stop"
+    DELETE = "delete"
+
+
+@dataclass(frozen=True)
+class Mount:
+    source: str
+    target: str
+    read_only: bool = False
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a job holds while it runs. With no `gpu_type`, any whole card serves."""
+
+    gpu_count: int = 0
+    gpu_type: str | None = None
+    cpus: float = 0
+    memory: int = 0
+
+
+@dataclass(frozen=True)
+class Spec:
+    """A job's config with every default filled in."""
+
+    type: JobType
+    image: str
+    needs: Needs = Needs()
+    command: tuple[str, ...] = ()
+    env: dict[str, str] = field(default_factory=dict)
+    mounts: tuple[Mount, ...] = ()
+    priority: int = 5
+    preemptible: bool = False
+    time_limit_s: float | None = None
+    grace_s: float = 30
+    retries: int | None = None
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One run of a job. It holds its GPUs from being stored until `ended_at`."""
+
+    number: int
+    gpus: tuple[str, ...]
+    created_at: float
+    gpu_type: str | None = None
+    started_at: float | None = None
+    ending: Reason | None = None
+    """Why we asked it to end, if we did."""
+    ending_at: float | None = None
+    ended_at: float | None = None
+    exit_code: int | None = None
+    released: bool = False
+    """Whether its disk is saved and its container removed."""
+
+
+@dataclass(frozen=True)
+class Job:
+    id: str
+    owner: str
+    name: str
+    workspace_id: str
+    spec: Spec
+    container_ids: tuple[str, ...]
+    created_at: float
+    queued_at: float
+    request_key: str | None = None
+    wish: Wish = Wish.RUN
+    status: Status = Status.QUEUED
+    reason: Reason | None = None
+    message: str | None = None
+    exit_code: int | None = None
+    ended_at: float | None = None
+    retries_used: int = 0
+    evicted: bool = False
+    overtaken: int = 0
+    attempt: Attempt | None = None
+    """The latest one. Every earlier attempt is released."""
+
+    @property
+    def attempt_number(self) -> int:
+        return self.attempt.number if self.attempt else 0
+
+    @property
+    def open_attempt(self) -> Attempt | None:
+        return self.attempt if self.attempt and self.attempt.ended_at is None else None
+
+    @property
+    def released(self) -> bool:
+        return self.attempt is None or self.attempt.released
+
+    @property
+    def live(self) -> bool:
+        """Whether the reconciler still has anything to do for it."""
+        return self.status not in ENDED or self.wish is Wish.DELETE or not self.released
+
+
+@dataclass(frozen=True)
+class Event:
+    at: float
+    attempt: int
+    status: Status
+    reason: Reason | None
+    message: str | None

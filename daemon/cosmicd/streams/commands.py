@@ -1,0 +1,67 @@
+"""`jobs exec`: a command's streams, relayed to a client."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Literal
+
+from pydantic import BaseModel
+
+from cosmic.frames import Kind
+from cosmicd import aio
+from cosmicd.backends.interface import Backend, Process, Target
+from cosmicd.jobs.fields import Text
+from cosmicd.streams import processes
+from cosmicd.streams.link import Link, Screen, SignalRequest, parse
+
+
+class ExecRequest(BaseModel):
+    container: str | None = None
+    command: list[Text] = []
+    """Empty for the job's shell, reading commands from stdin."""
+    screen: Screen | None = None
+
+
+async def pump(link: Link, process: Process) -> int:
+    """Relay until the command has ended and all its output is sent. Returns its exit code."""
+
+    async def feed() -> None:
+        while data := await link.read():
+            await process.write(data)
+        process.close_stdin()
+
+    async def drain(stream: Literal[1, 2]) -> None:
+        while data := await process.read(stream):
+            await link.write(Kind(stream), data)
+
+    async with aio.running(feed(), drain(1), drain(2)) as (_, *drains):
+        await asyncio.gather(*drains)
+    return await process.wait()
+
+
+def controls(
+    backend: Backend, target: Target, process: Process
+) -> Callable[[bytes], Awaitable[None]]:
+    async def on_control(frame: bytes) -> None:
+        if frame[0] == Kind.SIGNAL:
+            name = parse(frame, SignalRequest).name
+            await processes.signal_group(backend, target, process.pid, name)
+        elif isinstance(process, processes.TerminalProcess):
+            await process.resize(parse(frame, Screen).size)
+
+    return on_control
+
+
+async def serve_exec(link: Link, backend: Backend, target: Target, request: ExecRequest) -> int:
+    argv = request.command or processes.SHELL
+    process = await processes.start_process(backend, target, argv, request.screen)
+    try:
+        await link.tell(Kind.OPEN, {})
+        listening = link.listen(controls(backend, target, process))
+        code: int = await aio.first(pump(link, process), listening)
+    except Exception:
+        # The engine would leave it running, with nobody to see it.
+        aio.spawn(processes.signal_group(backend, target, process.pid, "HUP"))
+        raise
+    finally:
+        process.close()
+    return code

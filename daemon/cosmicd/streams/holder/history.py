@@ -1,0 +1,49 @@
+"""A shell's newest output, addressed by how many bytes came before."""
+
+import re
+
+from cosmic.modes import Modes
+
+KEPT_BYTES = 2 << 20
+REPLAYED_BYTES = 64 << 10
+_SLACK = 256 << 10
+
+# A terminal would answer these again, and the answer would be typed into the shell.
+_QUESTIONS = re.compile(
+    rb"\x1b\[[?>=]?[\d;]*(?:[cnt]|\$p)|\x1b\[>0?q|\x1b\[\?u|\x1b\][\d;]+\?(?:\x07|\x1b\\)"
+    rb"|\x1bP[+$]q[^\x1b]{0,200}\x1b\\"
+)
+
+
+class History:
+    def __init__(self) -> None:
+        self.start = self.end = 0
+        self._bytes = bytearray()
+        self._modes = Modes()
+        self._modes_end = 0
+
+    def add(self, output: bytes) -> None:
+        self._bytes += output
+        self.end += len(output)
+        if len(self._bytes) > KEPT_BYTES:
+            self._follow_modes_to(self.start + _SLACK)
+            del self._bytes[:_SLACK]
+            self.start += _SLACK
+
+    def _follow_modes_to(self, offset: int) -> None:
+        if offset > self._modes_end:
+            self._modes.feed(self.read(self._modes_end, offset - self._modes_end))
+            self._modes_end = offset
+
+    def read(self, offset: int, length: int) -> bytearray:
+        return self._bytes[offset - self.start : offset - self.start + length]
+
+    def replay(self) -> bytes:
+        """What brings a fresh terminal up to `end`."""
+        offset = max(0, self.end - REPLAYED_BYTES)
+        if offset:
+            # Begin between characters and between escape sequences.
+            boundary = re.search(rb"\n|(?=\x1b)|\r", self.read(offset, 4096))
+            offset += boundary.end() if boundary else 0
+        self._follow_modes_to(offset)
+        return self._modes.enter() + _QUESTIONS.sub(b"", self.read(offset, REPLAYED_BYTES))

@@ -1,0 +1,159 @@
+"""One held shell and its viewers: who has been sent what, and whose keys have been taken."""
+
+import os
+import socket
+import time
+from contextlib import suppress
+from typing import Any
+
+from cosmic import frames
+from cosmic.frames import Kind
+from cosmicd.streams.holder.history import History
+from cosmicd.streams.holder.wire import pack
+
+# Less than a stream's full window, so that little is still on its way when Ctrl-C is pressed.
+OUTPUT_WINDOW = frames.WINDOW // 2
+PATIENCE_S = 1.0
+"""How long a viewer that takes nothing may hold the shell's output up."""
+_REMEMBERED_CLIENTS = 64
+
+
+class Peer:
+    """A connection from the daemon."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self.connection = connection
+        self.incoming = bytearray()
+        self.outgoing = bytearray()
+        self.descriptors: list[int] = []
+        self.viewer: Viewer | None = None
+
+    def send(self, frame: bytes) -> None:
+        self.outgoing += pack(frame)
+
+
+class Viewer:
+    def __init__(self, peer: Peer, shell: "Shell", client: str, offset: int) -> None:
+        self.peer = peer
+        self.shell = shell
+        self.client = client
+        self.offset = offset
+        self.sent = self.acknowledged = 0
+        self.keys_taken = self.keys_told = 0
+        self.moved_at = time.monotonic()
+        self.told_end = False
+
+    def send_data(self, kind: Kind, data: bytes | bytearray) -> None:
+        self.peer.send(frames.data(kind, data))
+        self.sent += len(data)
+        self.moved_at = time.monotonic()
+
+    def catch_up(self) -> None:
+        history = self.shell.history
+        while self.offset < history.end and self.sent - self.acknowledged < OUTPUT_WINDOW:
+            if self.offset < history.start:
+                self._skip_ahead()
+                continue
+            data = history.read(self.offset, frames.CHUNK)
+            self.send_data(Kind.STDOUT, data)
+            self.offset += len(data)
+        if self.shell.ended_at and self.offset == history.end and not self.told_end:
+            self.peer.send(frames.message(Kind.EXIT, None))
+            self.told_end = True
+        if not self.shell.keys and self.keys_taken - self.keys_told >= frames.ACK_EVERY:
+            self.peer.send(frames.message(Kind.ACK, self.keys_taken))
+            self.keys_told = self.keys_taken
+
+    def _skip_ahead(self) -> None:
+        history = self.shell.history
+        notice = b"\r\n[cosmicac: older output was skipped]\r\n"
+        self.offset = history.end
+        self.peer.send(frames.message(Kind.GAP, {"offset": self.offset}))
+        self.send_data(Kind.STDERR, notice + history.replay())
+
+
+class Shell:
+    def __init__(
+        self, number: int, facts: dict[str, Any], stream: socket.socket, log: int | None
+    ) -> None:
+        self.number = number
+        self.facts = facts
+        """The daemon's own notes: the job, the container and the back end's handle."""
+        self.stream = stream
+        self.history = History()
+        self.keys = bytearray()
+        self.keys_from: dict[str, int] = {}
+        self.clients: set[str] = set()
+        """Those that have not said goodbye, and so may come back."""
+        self.viewers: list[Viewer] = []
+        self.opened_at = self.active_at = time.time()
+        self.ended_at: float | None = None
+        self._log = log
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            **self.facts,
+            "number": self.number,
+            "viewers": len(self.viewers),
+            "opened_at": self.opened_at,
+            "active_at": self.active_at,
+        }
+
+    def add_viewer(self, peer: Peer, client: str, offset: int | None) -> Viewer:
+        """With no offset, the viewer is new and gets the recent output."""
+        self.keys_from[client] = self.keys_from.pop(client, 0)
+        if len(self.keys_from) > _REMEMBERED_CLIENTS:
+            del self.keys_from[next(iter(self.keys_from))]
+        self.clients = {client, *self.clients} & self.keys_from.keys()
+        end = self.history.end
+        viewer = Viewer(peer, self, client, end if offset is None else min(offset, end))
+        self.viewers.append(viewer)
+        self.active_at = time.time()
+        opened = {**self.describe(), "offset": viewer.offset, "input": self.keys_from[client]}
+        peer.send(frames.message(Kind.OPEN, opened))
+        if offset is None and end:
+            viewer.send_data(Kind.STDERR, self.history.replay())
+        return viewer
+
+    def take_keys(self, viewer: Viewer, keys: bytes) -> None:
+        viewer.keys_taken += len(keys)
+        self.keys_from[viewer.client] = self.keys_from.get(viewer.client, 0) + len(keys)
+        if not self.ended_at:
+            self.keys += keys
+
+    def type_keys(self) -> None:
+        try:
+            del self.keys[: self.stream.send(self.keys)]
+        except BlockingIOError:
+            pass
+        except OSError:
+            self.keys.clear()
+
+    def read_output(self) -> int | None:
+        """How many bytes came, or None if the shell has ended."""
+        try:
+            output = self.stream.recv(frames.CHUNK)
+        except BlockingIOError:
+            return 0
+        except OSError:
+            output = b""
+        if not output:
+            return None
+        self.history.add(output)
+        self.active_at = time.time()
+        if self._log is not None:
+            with suppress(OSError):
+                os.write(self._log, output)
+        return len(output)
+
+    def held_up_until(self) -> float:
+        """A viewer that is slow sets the pace, as over ssh. One that has stalled is left behind."""
+        behind = (each for each in self.viewers if each.offset < self.history.end)
+        return max((viewer.moved_at + PATIENCE_S for viewer in behind), default=0)
+
+    def end(self) -> None:
+        self.ended_at = time.time()
+        self.keys.clear()
+        self.stream.close()
+        if self._log is not None:
+            os.close(self._log)

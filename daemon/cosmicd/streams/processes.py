@@ -1,0 +1,126 @@
+"""Commands in a job, whichever back end runs it."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal
+
+from cosmic.errors import Conflict, CosmicError
+from cosmic.frames import CHUNK
+from cosmicd.backends.interface import Backend, Process, Size, Target, Terminal
+from cosmicd.streams.link import Screen
+
+# Most images' bashrc shows the host name, which is the job's. PROMPT_COMMAND covers the rest.
+_SHELL = r"""
+if SHELL=$(command -v bash); then
+    export PROMPT_COMMAND='case $PS1 in *\\H* | *"$COSMIC_JOB_NAME"*) ;;
+        *\\h*) PS1=${PS1//\\h/\\H} ;; *) PS1="($COSMIC_JOB_NAME) $PS1" ;; esac'
+else
+    SHELL=/bin/sh
+    export PS1="$COSMIC_JOB_NAME"':$PWD\$ '
+fi
+export SHELL
+exec "$SHELL" "$@"
+"""
+SHELL = ("/bin/sh", "-c", _SHELL, "cosmicac")
+
+# Editors refuse to start under a terminal type that the image does not know, such as xterm-kitty.
+_WITH_TERM = r"""
+export TERM=xterm-256color
+for entry in /etc/terminfo/*/"$1" /lib/terminfo/*/"$1" /usr/share/terminfo/*/"$1"; do
+    [ ! -e "$entry" ] || TERM=$1
+done
+shift
+exec "$@"
+"""
+
+
+async def open_terminal(
+    backend: Backend, target: Target, argv: Sequence[str], screen: Screen
+) -> Terminal:
+    command = ["/bin/sh", "-c", _WITH_TERM, "cosmicac", screen.term, *argv]
+    return await backend.open_terminal(target, command, screen.size)
+
+
+class TerminalProcess(Process):
+    """A command on a PTY that ends with its connection. All its output is stdout."""
+
+    def __init__(self, backend: Backend, terminal: Terminal) -> None:
+        self.pid = terminal.pid
+        self._backend = backend
+        self._terminal = terminal
+        self._loop = asyncio.get_running_loop()
+
+    async def read(self, stream: Literal[1, 2]) -> bytes:
+        if stream == 1:
+            await asyncio.sleep(0)  # a flood must not keep the loop to itself
+            with suppress(ConnectionError):
+                return await self._loop.sock_recv(self._terminal.stream, CHUNK)
+        return b""
+
+    async def write(self, data: bytes) -> None:
+        with suppress(ConnectionError):
+            await self._loop.sock_sendall(self._terminal.stream, data)
+
+    def close_stdin(self) -> None:
+        with suppress(OSError):
+            self._terminal.stream.send(b"\x04")
+
+    async def resize(self, size: Size) -> None:
+        await self._backend.resize_terminal(self._terminal.handle, size)
+
+    async def wait(self) -> int:
+        code = await self._backend.terminal_exit_code(self._terminal.handle)
+        if code is None:
+            raise Conflict("The job's container ended while the command was running.")
+        return code
+
+    def close(self) -> None:
+        self._terminal.stream.close()
+
+
+async def start_process(
+    backend: Backend, target: Target, argv: Sequence[str], screen: Screen | None
+) -> Process:
+    if screen is None:
+        return await backend.exec(target, argv)
+    return TerminalProcess(backend, await open_terminal(backend, target, argv, screen))
+
+
+@dataclass(frozen=True)
+class Outcome:
+    code: int
+    output: bytes
+    complaint: str
+
+
+async def read_all(process: Process, stream: Literal[1, 2], keep: int = 1 << 16) -> bytes:
+    """Read a stream to its end, and return its last `keep` bytes."""
+    data = b""
+    while chunk := await process.read(stream):
+        data = (data + chunk)[-keep:]
+    return data
+
+
+def script(text: str, *arguments: object) -> list[str]:
+    """The argv for a script of ours. Users' text goes in as arguments, never into the script."""
+    return ["/bin/sh", "-c", text, "cosmicac", *map(str, arguments)]
+
+
+async def run(
+    backend: Backend, target: Target, argv: Sequence[str], as_root: bool = False
+) -> Outcome:
+    process = await backend.exec(target, argv, as_root)
+    try:
+        process.close_stdin()
+        output, complaint = await asyncio.gather(read_all(process, 1), read_all(process, 2))
+        return Outcome(await process.wait(), output, complaint.decode(errors="replace").strip())
+    finally:
+        process.close()
+
+
+async def signal_group(backend: Backend, target: Target, pid: int, name: str) -> None:
+    """Signal a command and its children, if they and their container are still there."""
+    with suppress(CosmicError):
+        await run(backend, target, script('kill -s "$1" -- "-$2" || kill -"$1" "-$2"', name, pid))

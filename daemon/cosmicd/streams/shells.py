@@ -1,0 +1,216 @@
+"""Shells: opened here, kept by the holder, and relayed to whoever looks at them."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from cosmic import frames
+from cosmic.errors import Conflict, Disconnected, NotFound
+from cosmic.frames import Kind
+from cosmicd import aio
+from cosmicd.backends.interface import Backend, Size, Target
+from cosmicd.jobs.service import running_target
+from cosmicd.jobs.views import timestamp
+from cosmicd.store.records import Job
+from cosmicd.streams import processes
+from cosmicd.streams.holding import Held, Holding
+from cosmicd.streams.link import Screen, Socket, acknowledged_total, parse
+
+MAX_SHELLS_PER_JOB = 64
+
+# A shell's jobs have process groups of their own, so they are found by their session.
+_END_SESSION = r"""
+session=$1
+signal_all() {
+    found=1
+    for stat in /proc/[0-9]*/stat; do
+        read -r line 2>/dev/null <"$stat" || continue
+        set -- "$1" ${line##*) }
+        [ "$5" = "$session" ] && [ "$2" != Z ] && kill -s "$1" "${line%% *}" && found=0
+    done
+    return $found
+}
+signal_all HUP
+for turn in 1 2 3 4 5 6 7 8 9 10; do signal_all CONT || exit 0; sleep 0.2; done
+signal_all KILL
+"""
+
+
+class ShellRequest(BaseModel):
+    container: str | None = None
+    screen: Screen
+    client: str = Field(max_length=64)
+    """Chosen by the client, and the same each time it comes back."""
+    offset: int | None = Field(None, ge=0)
+    """How much output it has had, if it is coming back."""
+    number: int | None = None
+    new: bool = False
+
+
+class ShellView(BaseModel):
+    number: int
+    attached: bool
+    opened_at: str
+    active_at: str
+
+
+class Shells:
+    def __init__(self, backend: Backend, holding: Holding) -> None:
+        self._backend = backend
+        self._holding = holding
+
+    async def _held_for(self, job: Job) -> list[dict[str, Any]]:
+        held = await self._holding.request_if_running({"do": "list", "job": job.id})
+        if held is None:
+            return []
+        with closing(held):
+            return list(held.answer)
+
+    async def of(self, job: Job) -> list[ShellView]:
+        return [
+            ShellView(
+                number=shell["number"],
+                attached=shell["viewers"] > 0,
+                opened_at=timestamp(shell["opened_at"]),
+                active_at=timestamp(shell["active_at"]),
+            )
+            for shell in await self._held_for(job)
+        ]
+
+    async def kill(self, job: Job, number: int) -> None:
+        """End a shell and whatever it started."""
+        shell = next((each for each in await self._held_for(job) if each["number"] == number), None)
+        if shell is None:
+            raise _no_such_shell(job, number)
+        argv = processes.script(_END_SESSION, shell["pid"])
+        await processes.run(self._backend, running_target(job), argv)
+        for _ in range(100):
+            if all(each["number"] != number for each in await self._held_for(job)):
+                return
+            await asyncio.sleep(0.05)
+
+    async def forget(self, job_id: str) -> None:
+        await self._holding.request_if_running({"do": "forget", "job": job_id})
+
+    async def serve(self, socket: Socket, job: Job, request: ShellRequest) -> int:
+        held = await self._find(job, request)
+        is_new = held is None
+        if held is None:
+            target = running_target(job, request.container)
+            if len(await self._held_for(job)) >= MAX_SHELLS_PER_JOB:
+                raise Conflict(
+                    f"{job.name} has {MAX_SHELLS_PER_JOB} shells, which is the most. "
+                    f"End one: `cosmicac jobs shell {job.name} --kill N`."
+                )
+            held = await self.open(target, processes.SHELL, request)
+        return await self.view(socket, held, request, is_new)
+
+    async def _find(self, job: Job, request: ShellRequest) -> Held | None:
+        if request.offset is None:
+            running_target(job, request.container)
+            if request.new:
+                return None
+        asked = request.model_dump(include={"client", "offset", "number"})
+        held = await self._holding.request_if_running({"do": "attach", "job": job.id, **asked})
+        if held is None and request.offset is not None:
+            raise NotFound(
+                f"The shell ended while you were away. {job.name} is {job.status.lower()}."
+            )
+        if held is None and request.number is not None:
+            raise _no_such_shell(job, request.number)
+        return held
+
+    async def open(
+        self, target: Target, argv: Sequence[str], request: ShellRequest, log: int | None = None
+    ) -> Held:
+        """Start a command on a terminal, and hand it to the holder."""
+        connection = self._holding.connect_or_start()
+        try:
+            terminal = await processes.open_terminal(self._backend, target, argv, request.screen)
+        except BaseException:
+            connection.close()
+            raise
+        facts = {"handle": terminal.handle, "pid": terminal.pid}
+        adopt = {"do": "adopt", "job": target.job_id, "facts": facts, "client": request.client}
+        with terminal.stream:
+            descriptors = [terminal.stream.fileno(), *([] if log is None else [log])]
+            return await self._holding.request(connection, adopt, descriptors)
+
+    async def view(self, socket: Socket, held: Held, request: ShellRequest, is_new: bool) -> int:
+        viewing = _Viewing(self._backend, socket, held, request.screen.size)
+        try:
+            opened = {key: held.answer[key] for key in ("job", "number", "offset", "input")}
+            await socket.send(frames.message(Kind.OPEN, {**opened, "new": is_new}))
+            if not is_new:
+                viewing.fit(redraw=request.offset is None)
+            return await viewing.relay()
+        finally:
+            held.close()
+
+
+def _no_such_shell(job: Job, number: int) -> NotFound:
+    return NotFound(
+        f"{job.name} has no shell {number}. `cosmicac jobs show {job.name}` lists them."
+    )
+
+
+class _Viewing:
+    """Frames pass through as they are: the holder paces them, and counts them for resuming."""
+
+    def __init__(self, backend: Backend, socket: Socket, held: Held, size: Size) -> None:
+        self._backend = backend
+        self._socket = socket
+        self._held = held
+        self._handle: str = held.answer["handle"]
+        self._size = size
+        self._resizing = asyncio.Lock()
+        self._heard_at = time.monotonic()
+
+    async def relay(self) -> int:
+        await aio.first(self._show(), self._listen(), self._notice_silence())
+        code = await self._backend.terminal_exit_code(self._handle)
+        self._held.send(frames.data(Kind.EOF))
+        if code is None:
+            raise Conflict("The shell has ended, and its exit status is not known.")
+        return code
+
+    async def _show(self) -> None:
+        while (frame := await self._held.receive())[0] != Kind.EXIT:
+            await self._socket.send(frame)
+            if frame[0] == Kind.GAP:
+                self.fit(redraw=True)
+
+    async def _listen(self) -> None:
+        while True:
+            frame = await self._socket.receive()
+            self._heard_at = time.monotonic()
+            if frame[0] in (Kind.STDIN, Kind.EOF):
+                self._held.send(frame)
+            elif frame[0] == Kind.ACK:
+                self._held.send(frames.message(Kind.ACK, acknowledged_total(frame)))
+            elif frame[0] == Kind.RESIZE:
+                # Keys that follow must meet the new size.
+                self._size = parse(frame, Screen).size
+                await self._fit(redraw=False)
+
+    async def _notice_silence(self) -> None:
+        """A sleeping laptop closes nothing, and its shell would seem attached for hours."""
+        while time.monotonic() - self._heard_at < frames.SILENCE_S:
+            await asyncio.sleep(frames.PING_EVERY_S)
+        raise Disconnected("The client fell silent.")
+
+    def fit(self, redraw: bool) -> None:
+        aio.spawn(self._fit(redraw))
+
+    async def _fit(self, redraw: bool) -> None:
+        async with self._resizing:
+            if redraw:
+                # Full-screen programs paint everything afresh only when the size really changes.
+                other = Size(self._size.rows + 1, self._size.columns)
+                await self._backend.resize_terminal(self._handle, other)
+                await asyncio.sleep(0.1)
+            await self._backend.resize_terminal(self._handle, self._size)
