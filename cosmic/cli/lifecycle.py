@@ -1,0 +1,117 @@
+"""`jobs create`, `start`, `stop` and `delete`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cosmic.cli import output
+from cosmic.cli.options import AsJson, Cpus, Gpu, JobArgument, JobArguments, Memory, Yes, given
+from cosmic.client.client import CosmicClient
+from cosmic.client.config_file import DEFAULT_FILE, read_config
+from cosmic.client.job import Job
+from cosmic.errors import CosmicError, Invalid
+from cosmic.states import JobType, Reason, Status
+
+NoWait = Annotated[bool, typer.Option("--no-wait", help="Return as soon as it is recorded.")]
+
+
+def create(
+    file: Annotated[Path, typer.Option("--file", "-f", help="The config.")] = DEFAULT_FILE,
+    no_wait: NoWait = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print what the back end would be asked.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Create a job from job.config.json. Returns once it runs or has to queue."""
+    client, config = CosmicClient(), read_config(file)
+    try:
+        if dry_run:
+            return output.print_json(client.plan(config))
+        job = client.create(config)
+    except Invalid as error:
+        raise Invalid(f"{file}: {error}") from error
+    mention_new_name(job, config.get("name"))
+    return _report_start(client, job, no_wait, as_json)
+
+
+def mention_new_name(job: Job, wanted: object) -> None:
+    if wanted is not None and str(wanted).strip() != job.name:
+        output.say(f"You have a job named {wanted}, so this one is {job.name}.")
+
+
+def start(
+    job: JobArgument,
+    gpu: Gpu = None,
+    cpus: Cpus = None,
+    memory: Memory = None,
+    no_wait: NoWait = False,
+    as_json: AsJson = False,
+) -> None:
+    """Start a stopped job again, on whichever GPUs are free, or resized."""
+    client = CosmicClient()
+    started = client.start(job, **given(gpu=gpu, cpus=cpus, memory=memory))
+    _report_start(client, started, no_wait, as_json)
+
+
+def _report_start(client: CosmicClient, job: Job, no_wait: bool, as_json: bool) -> None:
+    if not no_wait:
+        try:
+            with output.activity() as show:
+                job = client.wait_until_placed(job, lambda now: show(progress_of(now)))
+        except KeyboardInterrupt:
+            output.say(f"{job.name} goes on starting. `cosmicac jobs stop {job.name}` stops it.")
+            raise
+    if as_json:
+        output.print_json(job)
+    else:
+        print(job.id, flush=True)
+    if job.status == Status.FAILED:
+        raise CosmicError(f"{job.name} failed. {job.message}")
+    place = f", at position {job.position}" if job.position else ""
+    output.say(f"{job.name} is {job.status.lower()}{place}. {job.message or ''}".strip())
+    if job.status == Status.RUNNING:
+        shell = f"Open a shell: cosmicac jobs shell {job.id} {job.containers[0]['id']}"
+        logs = f"Follow it: cosmicac jobs logs -f {job.name}"
+        output.say(logs if job.type == JobType.BATCH else shell)
+
+
+def progress_of(job: Job) -> str | None:
+    under_way = job.status == Status.STARTING or job.reason == Reason.SAVING
+    return job.message if under_way else None
+
+
+def _find_all(client: CosmicClient, references: list[str]) -> list[Job]:
+    return list({job.id: job for job in map(client.get_job, references)}.values())
+
+
+def stop(jobs: JobArguments, yes: Yes = False, as_json: AsJson = False) -> None:
+    """Stop jobs. Their GPUs are freed, and their disks are kept."""
+    client = CosmicClient()
+    found = _find_all(client, jobs)
+    # All are asked before any is waited for, so that their graces run side by side.
+    for job in found:
+        client.stop(job, wait=False)
+    ended = [client.follow(job.id, lambda now: now.status != Status.STOPPING) for job in found]
+    for job in ended:
+        verb = "has" if job.status in (Status.SUCCEEDED, Status.FAILED) else "is"
+        output.say(f"{job.name} {verb} {job.status.lower()}.")
+    if as_json:
+        output.print_json(ended)
+
+
+def delete(jobs: JobArguments, yes: Yes = False) -> None:
+    """Delete jobs, with their disks, workspaces and logs."""
+    client = CosmicClient()
+    found = _find_all(client, jobs)
+    question = f"Delete {', '.join(job.name for job in found)}, with /workspace and all other files"
+    if not yes and not output.can_ask():
+        raise Invalid("Deleting a job removes its files for good. Add --yes to confirm.")
+    if not yes and not typer.confirm(f"{question}?", err=True):
+        raise CosmicError("Nothing was deleted.")
+    for job in found:
+        client.delete(job, wait=False)
+    for job in found:
+        client.delete(job)
+        output.say(f"{job.name} is deleted.")

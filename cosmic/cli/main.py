@@ -1,0 +1,101 @@
+"""The entry point. It imports only the command that was typed, since imports are most of a
+short command's time."""
+
+import os
+import sys
+from importlib import import_module
+from typing import Annotated, Any
+
+import typer
+
+from cosmic import __version__
+from cosmic.cli import output
+from cosmic.cli.options import RemoteExit
+from cosmic.errors import CosmicError
+
+GROUPS = {
+    "jobs": "Create, enter, stop and inspect jobs.",
+    "daemon": "The daemon, which otherwise starts by itself.",
+}
+COMMANDS = {
+    "jobs init": "wizard.init",
+    "jobs create": "lifecycle.create",
+    "jobs list": "listing.list_jobs",
+    "jobs show": "show.show",
+    "jobs shell": "shell.shell",
+    "jobs exec": "shell.exec_command",
+    "jobs stop": "lifecycle.stop",
+    "jobs start": "lifecycle.start",
+    "jobs delete": "lifecycle.delete",
+    "jobs schema": "machine.schema",
+    "gpus": "machine.gpus",
+    "doctor": "machine.doctor",
+    "daemon serve": "daemon.serve",
+    "daemon status": "daemon.status",
+    "daemon stop": "daemon.stop",
+}
+# These exit with the remote status, so their own failures need a code that is rarely one.
+RELAYING = {"jobs shell", "jobs exec", "jobs wait", "run"}
+TOOL_FAILED = 125
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"cosmicac {__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """GPU container jobs on machines you own. Begin with `cosmicac jobs init`."""
+
+
+def build_app(only: str | None = None) -> typer.Typer:
+    settings: dict[str, Any] = {"no_args_is_help": True, "rich_markup_mode": None}
+    app = typer.Typer(
+        add_completion=only is None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+        **settings,
+    )
+    app.callback()(_root)
+    groups = {"": app}
+    for words in [only] if only else COMMANDS:
+        group, _, name = words.rpartition(" ")
+        if group not in groups:
+            groups[group] = typer.Typer(help=GROUPS[group], **settings)
+            app.add_typer(groups[group], name=group)
+        module, _, function = COMMANDS[words].partition(".")
+        command = getattr(import_module(f"cosmic.cli.{module}"), function)
+        # What follows the first word of a remote command is that command's.
+        parsing = {"allow_interspersed_args": words not in ("run", "batch")}
+        groups[group].command(name, context_settings=parsing)(command)
+    return app
+
+
+def main() -> None:
+    typed = next(
+        (each for n in (2, 1) if (each := " ".join(sys.argv[1 : n + 1])) in COMMANDS), None
+    )
+    relaying = typed in RELAYING
+    try:
+        try:
+            build_app(typed)(prog_name="cosmicac")
+        finally:
+            sys.stdout.flush()
+    except RemoteExit as ended:
+        sys.exit(ended.code)
+    except SystemExit as ended:
+        sys.exit(TOOL_FAILED if relaying and ended.code in (1, 2) else ended.code)
+    except BrokenPipeError:
+        os._exit(141)
+    except (CosmicError, OSError) as error:
+        path = getattr(error, "filename", None)
+        output.error(
+            f"{path}: {error.strerror}." if isinstance(error, OSError) and path else str(error)
+        )
+        sys.exit(TOOL_FAILED if relaying else 1)

@@ -1,0 +1,48 @@
+"""Arguments that several commands share."""
+
+from typing import Annotated
+
+import typer
+
+
+class RemoteExit(Exception):
+    """Ends the program with a remote command's status."""
+
+    def __init__(self, code: int) -> None:
+        self.code = code
+
+
+def complete_job(incomplete: str) -> list[str]:
+    from cosmic.client.client import CosmicClient
+    from cosmic.errors import CosmicError
+
+    try:
+        jobs = CosmicClient().list_jobs()
+    except CosmicError:
+        return []
+    return [job.name for job in jobs if job.name.startswith(incomplete)]
+
+
+_JOB_HELP = "A name, an id, or the start of an id."
+JobArgument = Annotated[
+    str, typer.Argument(metavar="JOB", help=_JOB_HELP, autocompletion=complete_job)
+]
+JobArguments = Annotated[
+    list[str], typer.Argument(metavar="JOB...", help=_JOB_HELP, autocompletion=complete_job)
+]
+ContainerArgument = Annotated[
+    str | None, typer.Argument(metavar="[CONTAINER]", help="Not needed when the job has one.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
+Gpu = Annotated[
+    str | None, typer.Option("--gpu", metavar="TYPE[:N]", help="Like h100, h100:2, any or none.")
+]
+Cpus = Annotated[str | None, typer.Option("--cpus", metavar="N", help="Cores to reserve.")]
+Memory = Annotated[
+    str | None, typer.Option("--memory", metavar="SIZE", help="Memory to reserve, like 16GiB.")
+]
+
+
+def given(**values: object) -> dict[str, object]:
+    return {name: value for name, value in values.items() if value is not None}

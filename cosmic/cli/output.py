@@ -1,0 +1,91 @@
+"""Printing. Results go to stdout, and everything else to stderr."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TextIO
+
+_COLOURS = {"good": "32", "busy": "33", "bad": "31", "quiet": "2", "heading": "1"}
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_PAINT = re.compile("\x1b\\[\\d*m")
+
+
+class Painted(str):
+    """Text that holds our own escape codes, and nobody else's."""
+
+
+def plain(text: object) -> str:
+    """Text that cannot act on a terminal."""
+    if isinstance(text, Painted):
+        return text
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
+
+def is_terminal(stream: TextIO | None) -> bool:
+    return stream is not None and stream.isatty()
+
+
+def can_ask() -> bool:
+    return is_terminal(sys.stdin) and is_terminal(sys.stderr)
+
+
+def paint(text: object, meaning: str, stream: TextIO | None = None) -> Painted:
+    if is_terminal(stream or sys.stdout) and not os.environ.get("NO_COLOR"):
+        return Painted(f"\x1b[{_COLOURS[meaning]}m{plain(text)}\x1b[m")
+    return Painted(plain(text))
+
+
+def say(text: object) -> None:
+    print(plain(text), file=sys.stderr, flush=True)
+
+
+def error(text: object) -> None:
+    lines = plain(text).replace("\n", "\n       ")
+    print(paint("error:", "bad", sys.stderr), lines, file=sys.stderr)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def columns(rows: Sequence[Sequence[object]]) -> str:
+    """Aligned columns. Nothing is ever cut, so that whatever is shown can be pasted."""
+    cells = [[plain(cell).replace("\n", " ") for cell in row] for row in rows]
+    lengths = [[len(_PAINT.sub("", cell)) for cell in row] for row in cells]
+    widths = [max(column) for column in zip(*lengths, strict=True)]
+    return "\n".join(
+        "  ".join(
+            cell + " " * (width - length)
+            for cell, length, width in zip(row, row_lengths, widths, strict=True)
+        ).rstrip()
+        for row, row_lengths in zip(cells, lengths, strict=True)
+    )
+
+
+def table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    return columns([[paint(heading, "heading") for heading in headings], *rows])
+
+
+@contextmanager
+def activity() -> Iterator[Callable[[str | None], None]]:
+    """One line of progress that a terminal rewrites. Elsewhere, each new step gets a line."""
+    shown = ""
+
+    def show(text: str | None) -> None:
+        nonlocal shown
+        line = plain(text or "").replace("\n", " ")
+        if is_terminal(sys.stderr):
+            if line != shown:
+                width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
+                print(f"\r\x1b[K{line[: width - 1]}", end="", file=sys.stderr, flush=True)
+        elif (line := line.partition(": ")[0]) and line != shown:
+            say(line)
+        shown = line
+
+    try:
+        yield show
+    finally:
+        show(None)

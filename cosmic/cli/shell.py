@@ -1,0 +1,97 @@
+"""`jobs shell` and `jobs exec`."""
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Annotated, Any, NoReturn
+
+import typer
+
+from cosmic.cli import output, terminal
+from cosmic.cli.options import ContainerArgument, JobArgument
+from cosmic.cli.terminal import STDERR, STDIN, STDOUT
+from cosmic.client.channel import Channel
+from cosmic.client.client import CosmicClient
+from cosmic.client.relay import Relay
+from cosmic.client.shell import DETACH_HELP, Detached, ShellView, TerminalRelay
+
+Tty = Annotated[bool, typer.Option("--tty", "-t", help="Give the command a terminal.")]
+
+
+def shell(
+    job: JobArgument,
+    container: ContainerArgument = None,
+    new: Annotated[
+        bool, typer.Option("--new", help="Open another, even if one is detached.")
+    ] = False,
+    attach: Annotated[
+        int | None, typer.Option(metavar="N", help="Join shell N, as `jobs show` lists it.")
+    ] = None,
+    kill: Annotated[
+        int | None, typer.Option(metavar="N", help="End shell N and what runs in it.")
+    ] = None,
+) -> None:
+    """Open a shell in a job, or return to a detached one. Ctrl-^ then d detaches."""
+    if new + (attach is not None) + (kill is not None) > 1:
+        raise typer.BadParameter("give only one of --new, --attach and --kill.")
+    client = CosmicClient()
+    if kill is not None:
+        client.kill_shell(job, kill)
+        return output.say(f"Shell {kill} has ended.")
+    if not os.isatty(STDIN):
+        if attach is not None:
+            raise typer.BadParameter("--attach needs a terminal.")
+        _relay(client, job, {"container": container}, tty=False)
+    request = {"container": container, "number": attach, "new": new}
+    return attend(client, job, lambda ours: client.open_channel(job, "shell", request | ours))
+
+
+def attend(client: CosmicClient, job: str, open_first: Callable[[dict[str, Any]], Channel]) -> None:
+    """Show a held shell on this terminal until it ends or is detached."""
+    with ShellView(STDIN, STDOUT, terminal.say_while_raw) as view:
+        screen = terminal.screen()
+        channel = open_first({"client": view.client, "screen": screen})
+        number, job_id = channel.opened["number"], channel.opened["job"]
+        if not channel.opened["new"]:
+            output.say(f"Back in shell {number}. {DETACH_HELP} detaches; --new opens another.")
+
+        def reopen(resume: dict[str, Any]) -> Channel:
+            return client.open_channel(job_id, "shell", {**resume, "screen": terminal.screen()})
+
+        try:
+            with terminal.raw(view, screen):
+                ended = view.attend(channel, reopen)
+        except Detached:
+            return output.say(
+                f"\nShell {number} goes on. `cosmicac jobs shell {job}` returns to it."
+            )
+    terminal.exit_as(ended)
+
+
+def exec_command(
+    job: JobArgument,
+    words: Annotated[list[str] | None, typer.Argument(metavar="[CONTAINER] -- COMMAND...")] = None,
+    tty: Tty = False,
+) -> None:
+    """Run a command in a running job. It ends if this command does."""
+    # The parser drops the dashes, and only they tell a container from a command.
+    command = sys.argv[sys.argv.index("--") + 1 :] if "--" in sys.argv else []
+    before = (words or [])[: len(words or []) - len(command)]
+    if not command or len(before) > 1 or len(words or []) < len(command):
+        raise typer.BadParameter("put -- before the command: cosmicac jobs exec JOB -- nvidia-smi")
+    _relay(CosmicClient(), job, {"container": next(iter(before), None), "command": command}, tty)
+
+
+def _relay(client: CosmicClient, job: str, request: dict[str, Any], tty: bool) -> NoReturn:
+    if tty:
+        screen = terminal.screen()
+        channel = client.open_channel(job, "exec", {**request, "screen": screen})
+        with TerminalRelay(STDIN, STDOUT) as relay, terminal.raw(relay, screen):
+            ended = relay.run(channel)
+    else:
+        with (
+            Relay(terminal.readable_stdin(), STDOUT, STDERR) as piped,
+            terminal.passing_interrupts(piped),
+        ):
+            ended = piped.run(client.open_channel(job, "exec", request))
+    terminal.exit_as(ended)

@@ -1,0 +1,70 @@
+"""`jobs show`."""
+
+import re
+import shlex
+
+from cosmic.cli import output, words
+from cosmic.cli.options import AsJson, JobArgument
+from cosmic.client.client import CosmicClient
+from cosmic.client.job import Job
+from cosmic.units import format_duration, format_size
+
+
+def _facts(job: Job) -> list[tuple[str, object]]:
+    return [
+        ("Name", job.name),
+        ("Id", job.id),
+        ("Type", job.type),
+        ("Status", words.status(job)),
+        *(("", line) for line in f"{job.message or ''}\n{job.stalled or ''}".splitlines()),
+        ("Exit code", job.exit_code),
+        ("Image", job.image),
+        ("Command", shlex.join(job.command)),
+        ("GPU", job.gpu and words.gpu(job)),
+        ("CPUs", job.cpus and f"{job.cpus:g}"),
+        ("Memory", job.memory and format_size(job.memory)),
+        ("Priority", f"{job.priority}, {'' if job.preemptible else 'not '}preemptible"),
+        ("Time limit", job.time_limit and format_duration(job.time_limit)),
+        *(
+            ("Mount", f"{each['source']}:{each['target']}{':ro' * each['read_only']}")
+            for each in job.mounts
+        ),
+        *(("Container", " ".join([each["id"], *each["gpus"]])) for each in job.containers),
+    ]
+
+
+def _shells(job: Job) -> str:
+    rows = [
+        [
+            shell["number"],
+            "attached" if shell["attached"] else "detached",
+            f"{words.age(shell['opened_at'])} ago",
+            f"{words.age(shell['active_at'])} ago",
+        ]
+        for shell in job.shells
+    ]
+    return output.table(["SHELL", "STATE", "OPENED", "ACTIVE"], rows)
+
+
+def _history(job: Job) -> str:
+    rows = [
+        [
+            words.local_time(event["at"]),
+            event["attempt"] or "-",
+            event["status"].capitalize(),
+            re.split(r"\.(?:\s|$)|\n", event["message"] or event["reason"] or "")[0],
+        ]
+        for event in job.history
+    ]
+    return output.table(["TIME", "ATTEMPT", "STATUS", "WHY"], rows)
+
+
+def show(job: JobArgument, as_json: AsJson = False) -> None:
+    """Show a job, with its shells and its history."""
+    found = CosmicClient().get_job(job)
+    if as_json:
+        return output.print_json(found)
+    print(output.columns([fact for fact in _facts(found) if fact[1] not in (None, "")]))
+    if found.shells:
+        print(f"\n{_shells(found)}")
+    return print(f"\n{_history(found)}")

@@ -1,0 +1,161 @@
+"""`jobs init`."""
+
+import json
+import os
+import sys
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from cosmic.cli import output
+from cosmic.cli.options import AsJson, Gpu
+from cosmic.client.client import CosmicClient
+from cosmic.client.config_file import DEFAULT_FILE
+from cosmic.errors import CosmicError, Invalid
+from cosmic.names import check_job_name, name_from
+from cosmic.states import JobType
+from cosmic.units import format_size
+
+Choices = dict[str, str]
+"""Values by their titles. The first is the default."""
+
+_TYPES: Choices = {
+    "GPU container: stays up until you stop it": JobType.GPU_CONTAINER,
+    "Batch: runs one command to its end": JobType.BATCH,
+}
+_OTHER_IMAGE = "Another image (type its name)"
+
+
+class _Defaults:
+    """Answers every question without asking."""
+
+    def pick(self, question: str, choices: Choices) -> str:
+        return next(iter(choices.values()))
+
+    def type_in(self, question: str, default: str, check: Callable[[str], object]) -> str:
+        return default
+
+
+class _Prompts(_Defaults):
+    def __init__(self) -> None:
+        import questionary
+        from prompt_toolkit.output import create_output
+
+        self._questionary = questionary
+        self._output = create_output(sys.stderr)
+
+    def pick(self, question: str, choices: Choices) -> str:
+        titles = list(choices)
+        return choices[self._questionary.select(question, titles, output=self._output).unsafe_ask()]
+
+    def type_in(self, question: str, default: str, check: Callable[[str], object]) -> str:
+        def validate(text: str) -> bool | str:
+            try:
+                check(text.strip() or default)
+            except (ValueError, Invalid) as error:
+                return str(error)
+            return True
+
+        prompt = self._questionary.text(
+            question,
+            instruction=f"({default})" if default else None,
+            validate=validate,
+            validate_while_typing=False,
+            output=self._output,
+        )
+        return str(prompt.unsafe_ask()).strip() or default
+
+
+def _gpu_choices(gpus: list[dict[str, Any]]) -> Choices:
+    names = defaultdict(set)
+    for gpu in gpus:
+        names[gpu["type"]].add(gpu["name"])
+    # Where two models share a short name, such as the 40 GB and 80 GB A100, the full one is used.
+    kinds = defaultdict(list)
+    for gpu in sorted(gpus, key=lambda gpu: gpu["slice"]):
+        kinds[gpu["type"] if len(names[gpu["type"]]) == 1 else gpu["name"]].append(gpu)
+    choices = {}
+    for kind, alike in kinds.items():
+        memory = f"{format_size(alike[0]['memory'])}, " if alike[0]["memory"] else ""
+        free = sum(gpu["free"] for gpu in alike)
+        title = f"{kind}{' MIG slice' * alike[0]['slice']} ({memory}{free} of {len(alike)} free)"
+        choices[title] = kind
+    return {**choices, "No GPU": "none"}
+
+
+def _gpu_field(text: str) -> dict[str, object] | None:
+    kind, colon, count = (part.strip() for part in text.partition(":"))
+    if kind.isdigit() and len(kind) < 3 and not colon:
+        kind, colon, count = "any", ":", kind
+    if kind.lower() == "none":
+        return None
+    number: object = 1 if not colon else int(count) if count.isdecimal() else count
+    return {"count": number} if kind.lower() == "any" else {"type": kind, "count": number}
+
+
+def _required(text: str) -> None:
+    if not text:
+        raise ValueError("Type one.")
+
+
+def _ask_image(client: CosmicClient, answers: _Defaults) -> str:
+    images = {f"{each['name']}  ({each['description']})": each["name"] for each in client.images()}
+    first, rest = list(images.items())[:3], list(images.items())[3:]
+    picked = answers.pick("Image", dict([*first, (_OTHER_IMAGE, ""), *rest]))
+    return picked or answers.type_in("Image name", "", lambda name: client.plan({"image": name}))
+
+
+def init(
+    job_type: Annotated[
+        str | None, typer.Option("--type", metavar="TYPE", help="GPU_CONTAINER or BATCH.")
+    ] = None,
+    gpu: Gpu = None,
+    image: Annotated[str | None, typer.Option(help="An OCI image, or a template.")] = None,
+    name: Annotated[str | None, typer.Option(help="The job's name.")] = None,
+    command: Annotated[str | None, typer.Option(help="What a batch job runs.")] = None,
+    yes: Annotated[
+        bool, typer.Option("--yes", "-y", help="Take the defaults, and overwrite the file.")
+    ] = False,
+    file: Annotated[Path, typer.Option("--file", "-f", help="Where to write.")] = DEFAULT_FILE,
+    as_json: AsJson = False,
+) -> None:
+    """Write job.config.json from a few questions. A flag answers its question."""
+    client = CosmicClient()
+    asking = output.can_ask() and not yes
+    if file.exists() and not yes:
+        if not asking:
+            raise Invalid(f"{file} exists. Add --yes to overwrite it, or name another with -f.")
+        if not typer.confirm(f"{file} exists. Overwrite it?", err=True):
+            raise CosmicError(f"{file} is unchanged.")
+    gpus = _gpu_choices(client.gpus())
+    answers = _Prompts() if asking else _Defaults()
+    job_type = (job_type or answers.pick("Job type", _TYPES)).upper().replace("-", "_")
+    config: dict[str, Any] = {"name": name, "type": job_type}
+    gpu_field = _gpu_field(gpu or answers.pick("GPU type", gpus))
+    config |= {"image": image or _ask_image(client, answers), "gpu": gpu_field}
+    config["name"] = name or answers.type_in("Name", name_from(Path.cwd().name), check_job_name)
+    if command or job_type == JobType.BATCH:
+        config["command"] = command or answers.type_in("Command", "python3 train.py", _required)
+    client.plan(config)
+    _write(file, json.dumps(config, indent=2, ensure_ascii=False) + "\n")
+    if as_json:
+        output.print_json(config)
+    output.say(f"Wrote {file}. Next: cosmicac jobs create{f' -f {file}' * (file != DEFAULT_FILE)}")
+
+
+def _write(file: Path, text: str) -> None:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    final = file.resolve()
+    partial = final.with_name(f".{final.name}.{os.getpid()}")
+    try:
+        partial.write_text(text, "utf-8")
+        partial.replace(final)
+    except OSError as error:
+        raise CosmicError(
+            f"Cannot write {file}: {error.strerror}. Name another with -f."
+        ) from error
+    finally:
+        partial.unlink(missing_ok=True)
