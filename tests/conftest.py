@@ -1,0 +1,44 @@
+import os
+import secrets
+import shutil
+
+import pytest
+
+from harness import WORK, Engine, Machine
+
+
+@pytest.fixture(scope="session")
+def engine():
+    """One for each worker, so that a test may restart it. If it cannot start, the tests fail."""
+    started = Engine(WORK / f"e{os.environ.get('PYTEST_XDIST_WORKER', '0').removeprefix('gw')}")
+    yield started
+    started.rig("down")
+    shutil.rmtree(started.folder / "data")
+
+
+@pytest.fixture
+def machines(engine):
+    made = []
+
+    def make(**options):
+        made.append(Machine(engine, WORK / "machines" / secrets.token_hex(4), **options))
+        return made[-1]
+
+    yield make
+    engine.rig("up")
+    for machine in made:
+        machine.close()
+        log = machine.state / "daemon.log"
+        logged = log.read_text() if log.exists() else ""
+        shutil.rmtree(machine.root, ignore_errors=True)
+        assert "Traceback" not in logged, logged
+
+
+@pytest.fixture
+def machine(machines):
+    return machines()
+
+
+@pytest.fixture
+def job(machine):
+    return machine.create(name="box")

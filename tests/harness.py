@@ -1,0 +1,230 @@
+"""A user's machine, for end-to-end tests: a private engine, and the installed command."""
+
+import json
+import os
+import secrets
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import docker
+import pexpect
+import pyte
+
+ROOT = Path(__file__).parent.parent
+WORK = Path(os.environ.get("COSMIC_TEST_DIR", "/var/tmp/cosmicac-test"))
+COSMICAC = str(Path(sys.executable).with_name("cosmicac"))
+PYTHON_IMAGE, BUSYBOX_IMAGE = "rig/python:1", "rig/busybox:1"
+USER = 61000
+"""Commands, and so the daemon, run as this uid: nothing may need root."""
+
+
+def eventually(condition, timeout=30):
+    """Wait for a true value, and return it."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still false after {timeout} s"
+        time.sleep(0.05)
+    return value
+
+
+def is_alive(pid):
+    with suppress(FileNotFoundError, ProcessLookupError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    return False
+
+
+class Engine:
+    def __init__(self, folder):
+        self.folder = folder
+        self.socket = folder / "docker.sock"
+        self.rig("up")
+        self.api = docker.APIClient(f"unix://{self.socket}")
+
+    def rig(self, verb):
+        subprocess.run([ROOT / "tests/rig/docker.sh", verb, self.folder], check=True)
+
+    def in_network(self, *argv):
+        """The argv that runs a command where this engine's 127.0.0.1 is."""
+        pid = (self.folder / "dockerd.pid").read_text().strip()
+        return ["nsenter", f"--net=/proc/{pid}/ns/net", *map(str, argv)]
+
+    def containers(self, job, **options):
+        return self.api.containers(filters={"label": f"cosmicac.job={job['id']}"}, **options)
+
+    def derive(self, name, base=PYTHON_IMAGE, script="true", **config):
+        container = self.api.create_container(base, ["-c", script], entrypoint="/bin/sh", user="0")
+        self.api.start(container)
+        assert self.api.wait(container)["StatusCode"] == 0
+        self.api.commit(container, name, conf=config)
+        self.api.remove_container(container, v=True)
+        return name
+
+
+class Machine:
+    def __init__(self, engine, folder, gpus_of=None):
+        self.engine = engine
+        self.root = folder
+        self.cwd, self.home = folder / "project", folder / "home"
+        self.driver = gpus_of.driver if gpus_of else folder / "driver"
+        for each in (folder, self.cwd, self.home, folder / "driver"):
+            each.mkdir(parents=True, exist_ok=True)
+            os.chown(each, USER, USER)
+        (folder / "driver/seed").write_text(secrets.token_hex(4))
+        self.state = self.home / "state"
+        self.env = {
+            "PATH": f"{Path(COSMICAC).parent}:/usr/bin:/bin",
+            "HOME": str(self.home),
+            "LANG": "C.UTF-8",
+            "TERM": "xterm",
+            "COSMIC_HOME": str(self.home),
+            "DOCKER_HOST": f"unix://{engine.socket}",
+            "LD_LIBRARY_PATH": str(engine.folder / "nvml"),
+            "STANDIN_NVML_DIR": str(self.driver),
+        }
+        self.groups = [engine.socket.stat().st_gid]
+        self._children = []
+        self.settings("")
+
+    def settings(self, text):
+        images = f'default_image = "{PYTHON_IMAGE}"\npython_image = "{PYTHON_IMAGE}"\n'
+        (self.home / "daemon.toml").write_text(images + text)
+
+    def write(self, name, content, mode=0o644):
+        path = self.cwd / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        path.chmod(mode)
+        for each in (path, *path.parents[: len(Path(name).parts) - 1]):
+            os.chown(each, USER, USER)
+        return path
+
+    def spawn_program(self, *argv, **options):
+        pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+        identity = {"user": USER, "group": USER, "extra_groups": self.groups}
+        options = {"cwd": self.cwd, "env": self.env, **pipes, **identity, **options}
+        self._children.append(subprocess.Popen(list(map(str, argv)), **options))
+        return self._children[-1]
+
+    def spawn(self, *words, **options):
+        return self.spawn_program(COSMICAC, *words, **options)
+
+    def program(self, *argv, code=0, input=b"", text=True):
+        process = self.spawn_program(*argv)
+        out, err = process.communicate(input, timeout=200)
+        assert b"Traceback (most" not in err or code not in (1, 2, 125), err.decode()
+        assert code in (None, process.returncode), (process.returncode, out[-2000:], err[-2000:])
+        out, err = (out.decode(), err.decode()) if text else (out, err)
+        return subprocess.CompletedProcess(argv, process.returncode, out, err)
+
+    def run(self, *words, **options):
+        return self.program(COSMICAC, *words, **options)
+
+    def json(self, *words, **options):
+        return json.loads(self.run(*words, "--json", **options).stdout)
+
+    def create(self, *flags, code=0, **config):
+        file = self.write(f"{secrets.token_hex(4)}.json", json.dumps(config))
+        try:
+            return self.json("jobs", "create", "-f", file, *flags, code=code)
+        finally:
+            file.unlink()
+
+    def show(self, job):
+        return self.json("jobs", "show", job["id"])
+
+    def until(self, job, status, timeout=60, **fields):
+        wanted = {"status": status, **fields}.items()
+        return eventually(lambda: (now := self.show(job)).items() >= wanted and now, timeout)
+
+    def sh(self, job, script, **options):
+        return self.run("jobs", "exec", job["id"], "--", "sh", "-c", script, **options).stdout
+
+    def terminal(self, *words, rows=24, columns=80, program=COSMICAC):
+        self._children.append(Terminal(self, [program, *map(str, words)], rows, columns))
+        return self._children[-1]
+
+    def shell(self, job, *flags, **options):
+        terminal = self.terminal("jobs", "shell", job["id"], *flags, **options)
+        terminal.expect(rf"{job['name']}:/workspace[#$] ")
+        return terminal
+
+    def daemon_pid(self):
+        return self.json("daemon", "status", code=None)["pid"]
+
+    def kill_daemon(self):
+        if pid := self.daemon_pid():
+            os.kill(pid, signal.SIGKILL)
+            eventually(lambda: not is_alive(pid))
+
+    def close(self):
+        for child in self._children:
+            child.kill()
+            child.wait()
+        self.kill_daemon()
+        for container in self.engine.api.containers(all=True):
+            with suppress(docker.errors.APIError):
+                self.engine.api.remove_container(container["Id"], force=True, v=True)
+
+
+class Terminal:
+    """A real PTY, and a terminal emulator that shows what a person would see on it."""
+
+    def __init__(self, machine, argv, rows, columns):
+        def become_user():
+            os.setgroups(machine.groups)
+            os.setgid(USER)
+            os.setuid(USER)
+
+        self.child = pexpect.spawn(
+            argv[0],
+            argv[1:],
+            cwd=machine.cwd,
+            env=machine.env,
+            dimensions=(rows, columns),
+            preexec_fn=become_user,
+            timeout=60,
+            maxread=1 << 16,
+            use_poll=True,
+        )
+        self.child.delaybeforesend = None
+        self.child.logfile_read = self
+        self.output = bytearray()
+        self._size = columns, rows
+
+    def write(self, data):
+        self.output += data
+
+    def flush(self):
+        pass
+
+    def screen(self):
+        if not self.child.closed:
+            with suppress(pexpect.TIMEOUT, pexpect.EOF):
+                self.child.read_nonblocking(1 << 16, 0.05)
+        screen = pyte.Screen(*self._size)
+        pyte.ByteStream(screen).feed(bytes(self.output))
+        return "\n".join(screen.display)
+
+    def type(self, keys):
+        self.child.send(keys.encode() if isinstance(keys, str) else keys)
+
+    def expect(self, pattern, **options):
+        self.child.expect(pattern.encode(), **options)
+        return self.child.match
+
+    def ask(self, line, pattern, **options):
+        self.type(f"{line}\r")
+        return self.expect(pattern, **options)
+
+    def wait(self):
+        if self.child.isalive() or not self.child.closed:
+            self.child.expect(pexpect.EOF)
+            self.child.close()
+        return self.child.exitstatus
+
+    def kill(self):
+        self.child.kill(signal.SIGKILL)

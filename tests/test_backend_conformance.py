@@ -1,0 +1,131 @@
+"""What every back end must do, checked through the interface alone."""
+
+import asyncio
+import io
+import tarfile
+from dataclasses import replace
+
+import pytest
+
+from cosmic.errors import CosmicError, NotFound
+from cosmicd.assembly import assemble
+from cosmicd.backends.interface import Launch, Observation, Phase, Size, Target
+from cosmicd.settings import Settings
+from cosmicd.streams.processes import TerminalProcess, read_all, run
+from harness import BUSYBOX_IMAGE
+
+IDLE = Launch(Target("job", 1), "conformance", "workspace", BUSYBOX_IMAGE, stays_up=True)
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture(params=["docker"])
+async def backend(machine, monkeypatch):
+    monkeypatch.setenv("DOCKER_HOST", machine.env["DOCKER_HOST"])
+    made = assemble(machine.root, Settings()).backend
+    yield made
+    await made.remove("job")
+
+
+def batch(script):
+    return replace(IDLE, stays_up=False, command=("sh", "-c", script))
+
+
+async def start(backend, launch):
+    await backend.prepare(launch, print)
+    await backend.start(launch)
+    return launch.target
+
+
+async def seen(backend, target):
+    return (await backend.observe([target]))[target]
+
+
+async def end_of(backend, target):
+    while (observation := await seen(backend, target)).phase is not Phase.ENDED:
+        await asyncio.sleep(0.05)
+    return observation
+
+
+async def test_plan_starts_nothing(backend):
+    assert BUSYBOX_IMAGE in str(backend.plan(IDLE))
+    assert await seen(backend, IDLE.target) == Observation(Phase.UNSTARTED)
+
+
+async def test_an_attempt_runs_once_and_its_end_outlasts_its_container(backend):
+    launch = batch(r"printf 'a\r\377'; echo b >&2; exit 3")
+    target = await start(backend, launch)
+    for step in (backend.start(launch), backend.release(target, False), backend.start(launch)):
+        assert await end_of(backend, target) == Observation(Phase.ENDED, exit_code=3)
+        await step
+    assert backend.log(target).read(0, 100) == b"a\r\xffb\n"
+
+
+async def test_a_stop_is_never_a_success_and_is_safe_to_repeat(backend):
+    target = await start(backend, batch("trap 'exit 0' TERM; sleep 600 & wait"))
+    assert (await seen(backend, target)).phase is Phase.RUNNING
+    for _ in range(2):
+        await backend.stop(target, 600)
+    assert (await end_of(backend, target)).exit_code is None
+    with pytest.raises(CosmicError):
+        await backend.exec(target, ["true"])
+
+
+async def test_exec_is_three_streams_and_a_result(backend):
+    target = await start(backend, replace(IDLE, env={"WORD": "it's"}))
+    process = await backend.exec(target, ["sh", "-c", 'cat; echo "$WORD $PWD" >&2; exit 5'])
+    await process.write(b"\0in")
+    process.close_stdin()
+    assert await read_all(process, 1) == b"\0in"
+    assert await read_all(process, 2) == b"it's /workspace\n"
+    assert await process.wait() == 5
+    process.close()
+
+
+async def test_a_terminal_has_its_size(backend):
+    target = await start(backend, IDLE)
+    terminal = await backend.open_terminal(target, ["sh", "-c", "stty size; exit 2"], Size(9, 99))
+    process = TerminalProcess(backend, terminal)
+    assert (await read_all(process, 1), await process.wait()) == (b"9 99\r\n", 2)
+    process.close()
+
+
+async def test_a_kept_disk_is_where_the_next_attempt_starts(backend):
+    target = await start(backend, IDLE)
+    await run(backend, target, ["touch", "/tmp/installed"])
+    await backend.stop(target, 600)
+    for _ in range(2):
+        await backend.release(target, keep_disk=True)
+    later = await start(backend, replace(IDLE, target=Target("job", 2)))
+    assert (await run(backend, later, ["ls", "/tmp"])).output == b"installed\n"
+
+
+async def test_files_are_read_without_a_container_and_go_with_the_workspace(backend):
+    launch = batch("echo weights >best.pt")
+    await end_of(backend, await start(backend, launch))
+    await backend.remove("job")
+    data = b"".join([chunk async for chunk in backend.read_archive(launch, "/workspace/best.pt")])
+    with tarfile.open(fileobj=io.BytesIO(data)) as tar:
+        assert tar.extractfile("best.pt").read() == b"weights\n"
+    await backend.remove_workspace("workspace")
+    with pytest.raises(NotFound):
+        await anext(backend.read_archive(launch, "/workspace/best.pt"))
+
+
+async def test_dial_reaches_the_containers_loopback(backend):
+    serve = ("nc", "-ll", "-p", "8000", "-e", "echo", "hello")
+    target = await start(backend, replace(IDLE, command=serve))
+    await run(backend, target, ["sh", "-c", "until netstat -ltn | grep 8000; do sleep 0.1; done"])
+    reader, writer = await asyncio.open_connection(
+        sock=await backend.dial(target, "127.0.0.1", 8000)
+    )
+    assert await reader.read() == b"hello\n"
+    writer.close()
+    with pytest.raises(CosmicError, match="refused"):
+        await backend.dial(target, "127.0.0.1", 8001)

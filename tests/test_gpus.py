@@ -1,0 +1,80 @@
+"""Who gets which GPU."""
+
+import json
+
+from harness import eventually
+
+
+def grants(jobs):
+    return [uuid for job in jobs for uuid in job["containers"][0]["gpus"]]
+
+
+def test_eight_creates_at_once_book_no_gpu_twice(machine):
+    machine.write("job.config.json", json.dumps({"gpu": "h100"}))
+    racers = [machine.spawn("jobs", "create") for _ in range(8)]
+    assert [racer.wait() for racer in racers] == [0] * 8
+    assert (machine.state / "daemon.log").read_text().count("is serving") == 1
+    before = machine.json("jobs", "list")
+    assert sorted(job["status"] for job in before) == ["QUEUED"] * 6 + ["RUNNING"] * 2
+    assert len(set(grants(before))) == 2
+    machine.kill_daemon()
+    eventually(lambda: machine.json("jobs", "list") == before)
+
+
+def test_a_job_waits_says_why_and_starts_by_itself(machine, engine):
+    holder = machine.create(name="holder", gpu="RTX H100:2")
+    waiter = machine.create(gpu={"type": "NVIDIA H100 80GB HBM3"})
+    assert (waiter["status"], waiter["reason"], waiter["position"]) == ("QUEUED", "resources", 1)
+    assert "in use by holder" in waiter["message"]
+    (request,) = engine.api.inspect_container(engine.containers(holder)[0]["Id"])["HostConfig"][
+        "DeviceRequests"
+    ]
+    assert request["DeviceIDs"] == grants([holder])
+    assert [gpu["held_by"] for gpu in machine.json("gpus")] == ["holder", "holder", None, None]
+    machine.run("jobs", "stop", "holder")
+    machine.until(waiter, "RUNNING")
+
+
+def test_slices_go_by_profile_and_never_as_cards(machine):
+    assert grants([machine.create(gpu="1g.10gb")])[0].startswith("MIG-")
+    machine.create(gpu={"count": 2})
+    assert machine.create(gpu={})["status"] == "QUEUED"
+
+
+def test_a_job_with_no_gpu_sees_none_whatever_its_image_says(machine, engine):
+    image = engine.derive("greedy", Env=["NVIDIA_VISIBLE_DEVICES=all"])
+    job = machine.create(image=image)
+    assert machine.sh(job, "echo $NVIDIA_VISIBLE_DEVICES; ! command -v nvidia-smi") == "void\n"
+
+
+def test_two_installations_share_one_engine(machines):
+    mine = machines()
+    theirs = machines(gpus_of=mine)
+    for each in (mine, theirs):
+        each.write("job.config.json", json.dumps({"name": "both", "gpu": "h100:2"}))
+        each.run("gpus")
+    assert [racer.wait() for racer in [m.spawn("jobs", "create") for m in (mine, theirs)]] == [0, 0]
+    loser, winner = sorted((mine, theirs), key=lambda m: m.show({"id": "both"})["status"])
+    assert winner.show({"id": "both"})["status"] == "RUNNING"
+    eventually(lambda: "another cosmicac" in loser.show({"id": "both"})["message"])
+    winner.run("jobs", "stop", "both")
+    loser.until({"id": "both"}, "RUNNING")
+
+
+def test_a_card_that_an_outside_process_uses_is_not_handed_out(machine):
+    first, second = (gpu["uuid"] for gpu in machine.json("gpus")[:2])
+    (machine.driver / "busy").write_text(f"{first}\n")
+    assert grants([machine.create(gpu="h100")]) == [second]
+    waiter = machine.create(gpu="h100")
+    assert "process 4242" in waiter["message"]
+    assert "1 GiB / 79.6 GiB  87%   process 4242" in machine.run("gpus").stdout
+    (machine.driver / "busy").unlink()
+    assert grants([machine.until(waiter, "RUNNING")]) == [first]
+
+
+def test_no_driver_means_a_cpu_only_machine(machine):
+    (machine.driver / "no-driver").touch()
+    assert machine.json("gpus") == []
+    assert machine.json("jobs", "init", "--yes")["gpu"] is None
+    assert machine.json("jobs", "create")["status"] == "RUNNING"
+    assert "has no GPU" in machine.run("jobs", "init", "--yes", "--gpu", "any", code=1).stderr

@@ -1,0 +1,157 @@
+"""A shell outlives its client, its connection and the daemon."""
+
+import os
+import re
+import signal
+import threading
+import time
+from pathlib import Path
+
+import pytest
+
+from cosmicd.streams.holder.history import KEPT_BYTES, History
+from harness import eventually
+
+DETACH = "\x1ed"
+COUNTS = "python3 -c \"import time\nfor n in range({}): print(f'line{{n}}'); time.sleep({})\""
+FLOODS = "seq 8000000; touch flooded; echo $((7*7))done"
+
+
+def shells(machine, job):
+    return [(each["number"], each["attached"]) for each in machine.show(job)["shells"]]
+
+
+def holder_memory(machine):
+    (pid,) = [
+        process.name
+        for process in Path("/proc").glob("[0-9]*")
+        if b"streams.holder" in _read(process / "cmdline")
+        and str(machine.home).encode() in _read(process / "environ")
+    ]
+    return int(re.search(rb"VmHWM:\s+(\d+)", _read(Path("/proc", pid, "status")))[1]) << 10
+
+
+def _read(path):
+    try:
+        return path.read_bytes()
+    except OSError:
+        return b""
+
+
+def test_output_resumes_at_the_exact_byte_through_daemon_deaths(machine, job):
+    shell = machine.shell(job)
+    shell.type(COUNTS.format(3000, 0.002) + "\r")
+    for line, ending in ((100, signal.SIGKILL), (1200, signal.SIGTERM), (2400, signal.SIGKILL)):
+        shell.expect(f"line{line}\r")
+        os.kill(eventually(machine.daemon_pid), ending)
+    shell.expect("line2999\r")
+    assert re.findall(rb"line(\d+)\r\n", shell.output + b"\n") == [b"%d" % n for n in range(3000)]
+    shell.type("exit 9\r")
+    assert shell.wait() == 9
+
+
+def test_no_keystroke_is_lost_or_doubled(machine, job):
+    shell = machine.shell(job)
+    shell.ask("stty -echo; echo $((2*4))go; cat >typed; echo $((3*4))end", "8go")
+    typed = [f"key{n}\n" for n in range(1500)]
+
+    def type_all():
+        for keys in typed:
+            shell.type(keys)
+            time.sleep(0.004)
+
+    typist = threading.Thread(target=type_all)
+    typist.start()
+    while typist.is_alive():
+        machine.kill_daemon()
+        typist.join(1.5)
+    shell.type("\x04")
+    shell.expect("12end")
+    assert machine.sh(job, "cat typed") == "".join(typed)
+
+
+def test_a_killed_client_returns_to_its_shell_with_recent_output(machine, job):
+    first = machine.shell(job)
+    first.ask(r"MINE=yes; printf '\033[6n\033[c'; echo $((6*7))said", "42said")
+    first.kill()
+    eventually(lambda: shells(machine, job) == [(1, False)])
+    assert re.search(r"1 +detached", machine.run("jobs", "show", "box").stdout)
+
+    other = machine.shell(job, "--new")
+    other.ask("echo [$MINE]", r"\[\]")
+    again = machine.terminal("jobs", "shell", "box")
+    again.expect("Back in shell 1")
+    again.expect("42said")
+    again.ask("echo [$MINE]", r"\[yes\]")
+    assert b"\x1b[6n" not in again.output
+    assert shells(machine, job) == [(1, True), (2, True)]
+
+
+def test_a_full_screen_program_redraws(machine, job):
+    first = machine.shell(job)
+    first.ask("nano notes.txt", "GNU nano")
+    # Enough typing to push the first painting of the screen out of the replay.
+    first.type("kept text\r" + "x\x7f" * 3)
+    for _ in range(30):
+        first.type("\x07")
+        first.expect("help text")
+        first.type("\x18")
+        first.expect("kept text")
+    first.type(DETACH)
+    assert first.wait() == 0
+    assert b"\x1b[?1049l" in first.output.rpartition(b"kept text")[2]
+    again = machine.terminal("jobs", "shell", "box", rows=30, columns=100)
+    eventually(lambda: "Exit" in again.screen().splitlines()[29])
+    assert "notes.txt" in again.screen().splitlines()[0]
+    assert "kept text" in again.screen()
+    assert b"\x1b[?1049h" in again.output
+
+
+def test_shells_are_picked_and_killed(machine, job):
+    for name in ("one", "two"):
+        shell = machine.shell(job, "--new")
+        shell.ask(f"NAME={name}; (trap '' HUP; exec sleep 600) & echo $((1+2))set", "3set")
+        shell.type(DETACH)
+        shell.expect("goes on")
+    picked = machine.shell(job, "--attach", "1")
+    picked.ask("echo [$NAME]", r"\[one\]")
+    machine.run("jobs", "shell", "box", "--kill", "2")
+    assert shells(machine, job) == [(1, True)]
+    assert machine.sh(job, "pgrep -cx sleep") == "1\n"
+    assert "no shell 2" in machine.run("jobs", "shell", "box", "--kill", "2", code=125).stderr
+    machine.run("jobs", "stop", "box")
+    assert shells(machine, job) == []
+
+
+@pytest.mark.parametrize("stalled", ["client", "daemon"])
+def test_a_stalled_viewer_does_not_stall_training_or_cost_memory(machine, engine, job, stalled):
+    shell = machine.shell(job)
+    shell.ask(f"echo $((2*2))go; sleep 1; {FLOODS}", "4go")
+    pid = shell.child.pid if stalled == "client" else machine.daemon_pid()
+    os.kill(pid, signal.SIGSTOP)
+    eventually(lambda: list(machine.state.glob("workspaces/*/flooded")), timeout=90)
+    assert holder_memory(machine) < 30 << 20
+    os.kill(pid, signal.SIGCONT)
+    shell.expect("older output was skipped")
+    shell.expect("8000000\r\n49done")
+    shell.ask("echo $((8*8))live", "64live")
+
+
+def test_a_client_that_was_away_gets_the_end_of_its_shell(machine, job):
+    shell = machine.shell(job)
+    shell.ask("echo $((2*2))go; sleep 1; echo $((5*5))last; exit 6", "4go")
+    os.kill(shell.child.pid, signal.SIGSTOP)
+    machine.kill_daemon()
+    eventually(lambda: shells(machine, job) == [])
+    os.kill(shell.child.pid, signal.SIGCONT)
+    shell.expect("25last")
+    assert shell.wait() == 6
+
+
+def test_history_is_capped_in_bytes_and_remembers_modes():
+    history = History()
+    history.add(b"\x1b[?1049h\x1b[?25l\x1b[?1000h\x1b[?1000l")
+    for _ in range(100):
+        history.add("█\n".encode() * 30_000)
+        assert history.end - history.start <= KEPT_BYTES
+    assert history.replay().startswith("\x1b[?1049h\x1b[?25l█\n".encode())
