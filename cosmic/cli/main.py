@@ -24,6 +24,8 @@ COMMANDS = {
     "jobs show": "show.show",
     "jobs shell": "shell.shell",
     "jobs exec": "shell.exec_command",
+    "jobs cp": "transfer.copy",
+    "jobs forward": "transfer.forward",
     "jobs stop": "lifecycle.stop",
     "jobs start": "lifecycle.start",
     "jobs delete": "lifecycle.delete",

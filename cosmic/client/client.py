@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -9,11 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 from cosmic.client.job import Job, JobReference, reference
 from cosmic.client.transport import Transport, route
-from cosmic.errors import NotFound, Unavailable
+from cosmic.errors import Conflict, CosmicError, NotFound, Unavailable
 from cosmic.states import Reason, Status
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from cosmic.client.channel import Channel
+    from cosmic.client.files import OnProgress
+    from cosmic.client.forward import Forward
 
 OnChange = Callable[[Job], None]
 _STALL_PATIENCE_S = 5.0
@@ -120,6 +125,50 @@ class CosmicClient:
             return now.status not in (Status.STARTING, Status.STOPPING)
 
         return self.follow(job, placed, on_change)
+
+    def upload(
+        self,
+        job: JobReference,
+        source: str | os.PathLike[str],
+        destination: str = ".",
+        progress: OnProgress | None = None,
+    ) -> None:
+        """Copy a file or folder into a running job, as `cp -r` would."""
+        from cosmic.client import files
+
+        files.upload(self._transport, reference(job), os.fspath(source), destination, progress)
+
+    def download(
+        self,
+        job: JobReference,
+        source: str,
+        destination: str | os.PathLike[str] = ".",
+        progress: OnProgress | None = None,
+    ) -> Path:
+        """Copy a file or folder out of a job, running or not. Returns where it now is."""
+        from cosmic.client import files
+
+        return files.download(
+            self._transport, reference(job), source, os.fspath(destination), progress
+        )
+
+    def forward(
+        self,
+        job: JobReference,
+        port: int,
+        local_port: int = 0,
+        host: str = "127.0.0.1",
+        on_error: Callable[[CosmicError], None] | None = None,
+    ) -> Forward:
+        """Listen here for connections to a port in the job. The result has `port` and `close`."""
+        from cosmic.client.forward import Forward
+
+        found = self.get_job(job)
+        if found.ended:
+            raise Conflict(f"{found.name} is not running. Run `cosmicac jobs start {found.name}`.")
+        return Forward(
+            lambda: self.open_channel(found, "port", {"port": port}), host, local_port, on_error
+        )
 
     def open_channel(self, job: JobReference, stream: str, request: Mapping[str, Any]) -> Channel:
         """One of a job's websocket streams, as docs/api.md describes them."""

@@ -6,7 +6,7 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
 from cosmic import __version__, errors
-from cosmicd.api import jobs, machine, sockets
+from cosmicd.api import files, jobs, machine, sockets
 from cosmicd.assembly import Daemon
 from cosmicd.jobs.fields import describe
 
@@ -34,7 +34,7 @@ def create_app(daemon: Daemon) -> FastAPI:
         redoc_url=None,
     )
     app.state.daemon = daemon
-    for module in (jobs, machine, sockets):
+    for module in (jobs, files, machine, sockets):
         app.include_router(module.router, prefix="/v1")
     for kind in (errors.CosmicError, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(kind, _error_reply)

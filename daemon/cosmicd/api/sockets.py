@@ -18,6 +18,7 @@ from cosmicd.jobs.service import running_target
 from cosmicd.store.records import Job
 from cosmicd.streams.commands import ExecRequest, serve_exec
 from cosmicd.streams.link import Link, Socket, parse
+from cosmicd.streams.ports import PortRequest, serve_port
 from cosmicd.streams.shells import ShellRequest
 
 router = APIRouter()
@@ -107,5 +108,15 @@ async def exec_in_job(websocket: WebSocket, job: str, daemon: TheDaemon, caller:
 async def shell_in_job(websocket: WebSocket, job: str, daemon: TheDaemon, caller: Caller) -> None:
     async def handler(socket: Socket, job: Job, opening: bytes) -> int:
         return await daemon.shells.serve(socket, job, parse(opening, ShellRequest))
+
+    await _serve(websocket, daemon, caller, job, handler)
+
+
+@router.websocket("/jobs/{job}/port")
+async def port_in_job(websocket: WebSocket, job: str, daemon: TheDaemon, caller: Caller) -> None:
+    async def handler(socket: Socket, job: Job, opening: bytes) -> int:
+        request = parse(opening, PortRequest)
+        target = running_target(job, request.container)
+        return await serve_port(Link(socket), daemon.backend, target, request)
 
     await _serve(websocket, daemon, caller, job, handler)

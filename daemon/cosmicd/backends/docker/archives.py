@@ -2,7 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from typing import Any, cast
 
 from docker.errors import APIError, NotFound
 
@@ -26,9 +27,7 @@ class Archives:
     async def read(self, launch: Launch, path: str) -> AsyncGenerator[bytes, None]:
         source, temporary = await self._container_to_read(launch, path)
         try:
-            async for chunk in self._engine.stream(
-                lambda api: api.get_archive(source, path, chunk_size=1 << 20)[0]
-            ):
+            async for chunk in self._engine.stream(lambda api: _archive(api, source, path)):
                 yield chunk
         except NotFound as error:
             raise errors.NotFound(f"{launch.name} has no {path}.") from error
@@ -71,3 +70,13 @@ class Archives:
             )
         except APIError as error:
             raise errors.CosmicError(f"Docker could not unpack it: {explain(error)}") from error
+
+
+def _archive(api: Any, container: str, path: str) -> Iterator[bytes]:
+    """Follows `path` if it is a link. The engine does that inside the container's own files."""
+    chunks, found = api.get_archive(container, path, chunk_size=1 << 20)
+    if found["linkTarget"]:
+        for _ in chunks:
+            pass
+        chunks, _ = api.get_archive(container, found["linkTarget"], chunk_size=1 << 20)
+    return cast(Iterator[bytes], chunks)

@@ -1,0 +1,119 @@
+"""`jobs cp` and `jobs forward`."""
+
+import re
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Annotated, NoReturn
+
+import typer
+
+from cosmic.cli import output
+from cosmic.cli.options import AsJson, JobArgument, complete_job
+from cosmic.client.client import CosmicClient
+from cosmic.errors import CosmicError, Disconnected
+from cosmic.units import format_duration, format_size
+
+_BAR_WIDTH = 24
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[int, int | None], None] | None]:
+    """None where there is no terminal to draw on."""
+    started = drawn = time.monotonic()
+
+    def draw(done: int, total: int | None) -> None:
+        nonlocal drawn
+        if time.monotonic() - drawn < 0.1:
+            return
+        drawn = time.monotonic()
+        rate = max(done, 1) / (drawn - started)
+        line = f"{format_size(done)}, {format_size(rate)}/s"
+        if total:
+            bar = ("█" * (_BAR_WIDTH * done // total)).ljust(_BAR_WIDTH, "░")
+            line = (
+                f"{bar} {done / total:4.0%}  {line}, {format_duration((total - done) / rate)} left"
+            )
+        show(line)
+
+    with output.activity() as show:
+        yield draw if output.is_terminal(sys.stderr) else None
+
+
+def _in_job(text: str) -> tuple[str, str] | None:
+    match = re.fullmatch(r"([A-Za-z0-9][\w.-]*):(.*)", text, re.DOTALL)
+    return (match[1], match[2] or ".") if match else None
+
+
+def _complete_place(incomplete: str) -> list[str]:
+    return [f"{name}:" for name in complete_job(incomplete)] if incomplete else []
+
+
+Place = Annotated[
+    str, typer.Argument(help="A local path, or JOB:PATH.", autocompletion=_complete_place)
+]
+
+
+def copy(source: Place, destination: Place) -> None:
+    """Copy a file or folder to or from a job. JOB:PATH starts from /workspace."""
+    out_of, into = _in_job(source), _in_job(destination)
+    if bool(out_of) == bool(into):
+        raise typer.BadParameter(
+            "exactly one side must be JOB:PATH. Write a local name that has a colon as ./a:b."
+        )
+    # Ending by an exception removes the partial file.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with progress_bar() as progress:
+            if out_of:
+                CosmicClient().download(*out_of, destination, progress)
+            elif into:
+                CosmicClient().upload(into[0], source, into[1], progress)
+    except Disconnected as error:
+        raise Disconnected(
+            "The copy was cut off: the daemon or the job ended, or a file could not be read. "
+            "No short file is left. Run it again."
+        ) from error
+
+
+def forward(
+    job: JobArgument,
+    ports: Annotated[str, typer.Argument(metavar="[LOCAL:]PORT", help="LOCAL 0 takes a free one.")],
+    bind: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
+    as_json: AsJson = False,
+) -> None:
+    """Reach a port inside a job, even one bound to its 127.0.0.1, until Ctrl-C."""
+    match = re.fullmatch(r"(?:(\d{1,5}):)?(\d{1,5})", ports)
+    if not match or not 0 < int(match[2]) < 65536 or int(match[1] or 0) > 65535:
+        raise typer.BadParameter("write the ports like 8888 or 9000:8888, from 1 to 65535.")
+    port, local_port = int(match[2]), int(match[1] or match[2])
+    with CosmicClient().forward(job, port, local_port, bind, complain_once()) as forwarding:
+        if as_json:
+            output.print_json({"host": bind, "port": forwarding.port})
+        else:
+            print(f"{bind}:{forwarding.port}")
+        output.say(f"It leads to port {port} of {job}. Ctrl-C ends it.")
+        wait_for_interrupt()
+
+
+def complain_once() -> Callable[[CosmicError], None]:
+    """A browser retries many times a second, each time with the same failure."""
+    said: dict[str, float] = {}
+
+    def complain(error: CosmicError) -> None:
+        if time.monotonic() - said.get(str(error), float("-inf")) > 10:
+            said[str(error)] = time.monotonic()
+            output.say(error)
+
+    return complain
+
+
+def wait_for_interrupt() -> NoReturn:
+    sys.stdout.flush()
+    try:
+        while True:
+            signal.pause()
+    except KeyboardInterrupt:
+        raise typer.Exit from None

@@ -1,0 +1,90 @@
+"""Copying files into and out of a job."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import stat
+import tarfile
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from cosmic import archive
+from cosmic.client.transport import Transport, route
+from cosmic.errors import Invalid, NotFound
+
+OnProgress = Callable[[int, int | None], None]
+"""Called with the bytes done, and the total if it is known."""
+
+
+def _means_contents(path: str) -> bool:
+    return posixpath.basename(path.rstrip("/")) in ("", ".", "..")
+
+
+def in_blocks(chunks: Iterable[bytes], total: int, progress: OnProgress | None) -> Iterator[bytes]:
+    """Small chunks joined, since each costs a system call and a turn of the daemon's loop."""
+    gathered: list[bytes] = []
+    size = done = 0
+    for chunk in chunks:
+        gathered.append(chunk)
+        size += len(chunk)
+        if size >= archive.BLOCK:
+            yield b"".join(gathered)
+            gathered, size, done = [], 0, done + size
+            if progress:
+                progress(min(done, total), total)
+    yield b"".join(gathered)
+    if progress:
+        progress(total, total)
+
+
+def upload(
+    transport: Transport, job: str, source: str, destination: str, progress: OnProgress | None
+) -> None:
+    if not os.path.exists(source):
+        raise NotFound(f"There is no {source} here to copy.")
+    if not os.path.isfile(source) and not os.path.isdir(source):
+        raise Invalid(f"{source} is neither a file nor a folder.")
+
+    def chunks() -> Iterator[bytes]:
+        yield from archive.pack(archive.walk(Path(source), "item"))
+        yield archive.header(tarfile.TarInfo("complete")) + archive.END
+
+    found = (path.lstat() for path, _ in archive.walk(Path(source), "")) if progress else ()
+    total = sum(each.st_size for each in found if stat.S_ISREG(each.st_mode))
+    name = "." if _means_contents(source) else Path(source).name
+    path = route("jobs", job, "files", path=destination, name=name)
+    with transport.open("PUT", path, in_blocks(chunks(), total, progress)):
+        pass
+
+
+class Counted:
+    def __init__(self, stream: archive.Readable, total: int | None, progress: OnProgress | None):
+        self._stream, self._total, self._progress = stream, total, progress
+        self._done = 0
+
+    def read(self, size: int) -> bytes:
+        data = self._stream.read(size)
+        self._done += len(data)
+        if self._progress:
+            self._progress(min(self._done, self._total or self._done), self._total)
+        return data
+
+    def read_to_end(self) -> None:
+        """Only the end of the reply says that the far side had no trouble."""
+        while self.read(archive.BLOCK):
+            pass
+
+
+def download(
+    transport: Transport, job: str, source: str, destination: str, progress: OnProgress | None
+) -> Path:
+    target = Path(destination).expanduser()
+    if (target.is_dir() or destination.endswith("/")) and not _means_contents(source):
+        target /= posixpath.basename(source.rstrip("/"))
+    with transport.open("GET", route("jobs", job, "files", path=source)) as reply:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        stream = Counted(reply, int(reply.headers.get("Cosmic-Size", 0)) or None, progress)
+        archive.unpack_item(stream, target)
+        stream.read_to_end()
+    return target

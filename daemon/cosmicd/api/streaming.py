@@ -1,0 +1,50 @@
+"""Replies that are sent as they are made."""
+
+import logging
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
+
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from cosmic.errors import CosmicError
+from cosmicd import aio
+
+TAR = "application/x-tar"
+
+log = logging.getLogger(__name__)
+
+
+class Streamed(Response):
+    """Its source is closed when the client goes. If the source fails, the reply is cut off."""
+
+    _first: bytes
+    _rest: AsyncGenerator[bytes, None]
+
+    @classmethod
+    async def begun(
+        cls, chunks: AsyncGenerator[bytes, None], media_type: str, headers: Mapping[str, str] = {}
+    ) -> "Streamed":
+        """Takes the first chunk now, while a failure can still be an ordinary error reply."""
+        reply = cls(media_type=media_type, headers=headers)
+        del reply.headers["content-length"]
+        reply._first, reply._rest = await anext(chunks, b""), chunks
+        return reply
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_all() -> None:
+            await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+            await send({"type": "http.response.body", "body": self._first, "more_body": True})
+            async for chunk in self._rest:
+                await send({"type": "http.response.body", "body": chunk, "more_body": True})
+            await send({"type": "http.response.body"})
+
+        async def client_gone() -> None:
+            while (await receive())["type"] != "http.disconnect":
+                pass
+
+        async with aclosing(self._rest):
+            try:
+                await aio.first(send_all(), client_gone())
+            except CosmicError as error:
+                log.warning("%s was cut off: %s", scope["path"], error)

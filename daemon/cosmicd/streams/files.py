@@ -1,0 +1,138 @@
+"""Files into and out of a job, as tar streams.
+
+A running job's own tar does the work where it has one: it sees every mount, writes as the job's
+user, and unlike an engine's archive calls it does not hold up `stop` or a new shell meanwhile.
+"""
+
+import posixpath
+import secrets
+from collections.abc import AsyncGenerator, AsyncIterator
+
+from cosmic.errors import CosmicError, Invalid, NotFound
+from cosmicd import aio
+from cosmicd.backends.interface import WORKSPACE, Backend, Launch, Process, Target
+from cosmicd.streams import processes
+
+# The first line is "absent", "no-tar", or the size in KiB. A folder's size is given up on if
+# counting takes long.
+_SEND = r"""
+[ -e "$1" ] || { echo absent; exit; }
+command -v tar >/dev/null || { echo no-tar; exit; }
+size=$(timeout 1 du -skH --apparent-size "$1" 2>/dev/null || timeout 1 du -skH "$1" 2>/dev/null)
+echo "0${size%%[!0-9]*}"
+export LC_ALL=C
+blocks=; tar --version 2>/dev/null | grep -q GNU && blocks='-b 256'
+if [ -d "$1" ]; then cd "$1" && exec tar $blocks -cf - .; fi
+cd "${1%/*}/" && exec tar $blocks -chf - "./${1##*/}"
+"""
+
+# The archive is unpacked beside its destination, and moved there only if its last member came.
+# The script cleans up by itself, so that nothing depends on the daemon living to the end.
+_RECEIVE = r"""
+case $1 in */) mkdir -p "$1" || exit ;; esac
+if [ -d "$1" ]; then folder=$1 final=$1/$2; else folder=${1%/*}/ final=$1; fi
+stage=$folder/.cosmic-partial-$3
+mkdir -p "$stage" || exit
+trap 'chmod -R u+w "$stage" 2>/dev/null; rm -rf "$stage"' EXIT
+trap 'exit 1' HUP TERM PIPE
+if command -v tar >/dev/null; then
+    echo tar
+    blocks=; tar --version 2>/dev/null | grep -q GNU && blocks='-b 256 --warning=no-timestamp'
+    tar $blocks -xpf - -C "$stage" || exit
+else
+    echo "$(id -u):$(id -g) $stage"
+    read -r _ || exit
+fi
+[ -e "$stage/complete" ] || { echo 'the archive was cut short' >&2; exit 1; }
+merge() {
+    if [ -d "$1" ] && [ ! -L "$1" ] && [ -d "$2" ]; then
+        for entry in "$1"/* "$1"/.[!.]* "$1"/..?*; do
+            [ -e "$entry" ] || [ -L "$entry" ] || continue
+            merge "$entry" "$2/${entry##*/}" || return
+        done
+    elif [ -d "$2" ] && [ ! -L "$2" ]; then
+        echo "$2 is a folder, and what is copied is not" >&2
+        return 1
+    else
+        [ ! -d "$2" ] || rm "$2"
+        mv -f "$1" "$2"
+    fi
+}
+merge "$stage/item" "$final"
+"""
+
+# GNU tar exits 1 for these, which a running job's logs and sockets cause all the time.
+_HARMLESS = ("file changed as we read it", "socket ignored", "File removed before we read it")
+
+
+def absolute(path: str) -> str:
+    return posixpath.join(WORKSPACE, path)
+
+
+async def _first_line(process: Process) -> tuple[str, bytes]:
+    data = b""
+    while b"\n" not in data and len(data) < 8192 and (more := await process.read(1)):
+        data += more
+    line, _, rest = data.partition(b"\n")
+    return line.decode(errors="replace"), rest
+
+
+async def send(
+    backend: Backend, launch: Launch, running: bool, path: str
+) -> tuple[int, AsyncGenerator[bytes, None]]:
+    """About how many bytes `path` holds (0 if unknown), and a tar whose one top entry is it."""
+    path = "/" + posixpath.normpath(absolute(path)).lstrip("/")
+    if running:
+        process = await backend.exec(launch.target, processes.script(_SEND, path), as_root=True)
+        process.close_stdin()
+        answer, start = await _first_line(process)
+        if answer.isdecimal():
+            return int(answer) << 10, _tar_output(process, start)
+        process.close()
+        if answer == "absent":
+            raise NotFound(f"{launch.name} has no {path}.")
+    return 0, backend.read_archive(launch, path)
+
+
+async def _tar_output(process: Process, start: bytes) -> AsyncGenerator[bytes, None]:
+    try:
+        async with aio.running(processes.read_all(process, 2)) as (complaints,):
+            yield start
+            while chunk := await process.read(1):
+                yield chunk
+            lines = (await complaints).decode(errors="replace").splitlines()
+        serious = [line for line in lines if not line.endswith(_HARMLESS)]
+        if await process.wait() and (serious or not lines):
+            raise CosmicError(f"tar failed in the job: {' '.join(serious[:3])}")
+    finally:
+        process.close()
+
+
+async def receive(
+    backend: Backend, target: Target, path: str, name: str, tar: AsyncIterator[bytes]
+) -> None:
+    """Make the archive's `item` into `path`, or into `path/name` if `path` is a folder."""
+    if "/" in name or name in ("", ".."):
+        raise Invalid("name: should be the name of one file or folder.")
+    argv = processes.script(_RECEIVE, absolute(path), name, secrets.token_hex(6))
+    process = await backend.exec(target, argv)
+    try:
+        async with aio.running(processes.read_all(process, 2), process.wait()) as (complaints, end):
+            answer, _ = await _first_line(process)
+            if answer == "tar":
+                async for chunk in tar:
+                    if end.done():
+                        break
+                    await process.write(chunk)
+            elif answer:
+                owner, _, stage = answer.partition(" ")
+                await backend.write_archive(target, stage, tar)
+                await processes.run(backend, target, ["chown", "-Rh", owner, stage], as_root=True)
+                await process.write(b"\n")
+            process.close_stdin()
+            if await end:
+                lines = (await complaints).decode(errors="replace").splitlines()
+                cause = lines[0].rpartition(": ")[2] if lines else "the job ended"
+                raise CosmicError(f"Could not copy to {absolute(path)}: {cause}.")
+    finally:
+        process.close()
