@@ -1,10 +1,14 @@
 import os
 import secrets
 import shutil
+import signal
 
 import pytest
 
 from harness import WORK, Engine, Machine
+
+# A run started in the background ignores SIGINT, and so would every command that it starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

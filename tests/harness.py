@@ -155,6 +155,17 @@ class Machine:
     def daemon_pid(self):
         return self.json("daemon", "status", code=None)["pid"]
 
+    def daemon_processes(self):
+        """The ids of the daemon and the holder of its shells, by their modules' names."""
+        found = {}
+        for process in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                argv = (process / "cmdline").read_text(errors="replace").split("\0")
+                ours = f"COSMIC_HOME={self.home}\0".encode() in (process / "environ").read_bytes()
+                if ours and argv[1:2] == ["-m"]:
+                    found[argv[2]] = int(process.name)
+        return found
+
     def kill_daemon(self):
         if pid := self.daemon_pid():
             os.kill(pid, signal.SIGKILL)

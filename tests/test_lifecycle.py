@@ -1,5 +1,7 @@
 """Stopping, starting and deleting."""
 
+import hashlib
+import io
 import json
 import tarfile
 
@@ -112,26 +114,39 @@ def test_disk_survives_a_prune_and_its_loss_is_told(machine, engine, job):
 
 
 def test_a_disk_is_flattened_before_the_layer_limit(machine, engine):
-    container = engine.api.create_container(BUSYBOX_IMAGE, "x")
-    config = {"Env": ['GREETING=it\'s "x"'], "User": "1000"}
-    for layer in range(100):
-        engine.api.put_archive(container, "/tmp", tar_of(f"layer{layer}"))
-        image = engine.api.commit(container, "deep", conf=config)["Id"]
-        engine.api.remove_container(container)
-        container = engine.api.create_container(image, "x")
+    busybox = b"".join(engine.api.export(engine.api.create_container(BUSYBOX_IMAGE, "x")))
+    layers = [tar_of({f"layer{n}": b""}) for n in range(100)] + [busybox]
+    digests = [f"sha256:{hashlib.sha256(layer).hexdigest()}" for layer in layers]
+    config = {
+        "os": "linux",
+        "config": {"Env": ['GREETING=it\'s "x"'], "User": "1000"},
+        "rootfs": {"type": "layers", "diff_ids": digests},
+    }
+    manifest = [{"Config": "config", "RepoTags": ["deep:latest"], "Layers": digests}]
+    described = {
+        "config": json.dumps(config).encode(),
+        "manifest.json": json.dumps(manifest).encode(),
+    }
+    list(engine.api.load_image(tar_of({**described, **dict(zip(digests, layers, strict=True))})))
     job = machine.create(image="deep")
     for turn in range(2):
         machine.sh(job, f"touch /tmp/turn{turn}")
         machine.run("jobs", "stop", job["id"])
         assert machine.json("jobs", "start", job["id"])["reason"] is None
-    said = machine.sh(job, 'ls /tmp | wc -l; id -u; echo "$GREETING"')
+    said = machine.sh(job, 'ls /layer* /tmp/turn* | wc -l; id -u; echo "$GREETING"')
     assert said == '102\n1000\nit\'s "x"\n'
     (disk,) = engine.api.images(filters={"label": f"cosmicac.job={job['id']}"})
     assert len(engine.api.inspect_image(disk["Id"])["RootFS"]["Layers"]) <= 3
 
 
-def tar_of(name):
-    return tarfile.TarInfo(name).tobuf() + bytes(1024)
+def tar_of(files):
+    data = io.BytesIO()
+    with tarfile.open(fileobj=data, mode="w") as tar:
+        for name, content in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            tar.addfile(member, io.BytesIO(content))
+    return data.getvalue()
 
 
 def test_unusual_image_runs_with_a_writable_workspace(machine):

@@ -22,20 +22,8 @@ def shells(machine, job):
 
 
 def holder_memory(machine):
-    (pid,) = [
-        process.name
-        for process in Path("/proc").glob("[0-9]*")
-        if b"streams.holder" in _read(process / "cmdline")
-        and str(machine.home).encode() in _read(process / "environ")
-    ]
-    return int(re.search(rb"VmHWM:\s+(\d+)", _read(Path("/proc", pid, "status")))[1]) << 10
-
-
-def _read(path):
-    try:
-        return path.read_bytes()
-    except OSError:
-        return b""
+    status = Path(f"/proc/{machine.daemon_processes()['cosmicd.streams.holder']}/status")
+    return int(re.search(r"VmHWM:\s+(\d+)", status.read_text())[1]) << 10
 
 
 def test_output_resumes_at_the_exact_byte_through_daemon_deaths(machine, job):

@@ -12,38 +12,43 @@ from websockets.protocol import State
 from websockets.uri import parse_uri
 
 from cosmic import errors, frames
-from cosmic.client.transport import Transport, lost
+from cosmic.client.transport import Transport, lost, retrying
 from cosmic.frames import Kind
 
 
 class Channel:
     def __init__(self, transport: Transport, path: str, request: object) -> None:
         """Connect, send the request, and wait until the daemon has opened what it asks for."""
-        self._socket = transport.connect()
-        self._socket.settimeout(frames.SILENCE_S)
-        self._protocol = ClientProtocol(
-            parse_uri(f"ws://localhost{path}"), max_size=4 * frames.WINDOW
-        )
         self._pieces: list[bytes] = []
         self.received: deque[bytes] = deque()
+        # Until the request is sent, nothing has happened that a second try could repeat.
+        retrying(lambda: self._connect(transport, path))
         try:
-            self._shake_hands()
             self.send(frames.message(Kind.OPEN, request))
             self.opened: dict[str, Any] = self._await_open()
         except BaseException:
             self._socket.close()
             raise
 
-    def _shake_hands(self) -> None:
-        self._protocol.send_request(self._protocol.connect())
-        self._flush()
-        while self._protocol.state is State.CONNECTING:
-            self.receive()
-            if self._protocol.handshake_exc:
-                raise errors.CosmicError(
-                    f"The daemon refused the stream ({self._protocol.handshake_exc}). "
-                    "After an upgrade, run `cosmicac daemon stop`."
-                )
+    def _connect(self, transport: Transport, path: str) -> None:
+        self._socket = transport.connect()
+        self._socket.settimeout(frames.SILENCE_S)
+        self._protocol = ClientProtocol(
+            parse_uri(f"ws://localhost{path}"), max_size=4 * frames.WINDOW
+        )
+        try:
+            self._protocol.send_request(self._protocol.connect())
+            self._flush()
+            while self._protocol.state is State.CONNECTING:
+                self.receive()
+                if self._protocol.handshake_exc:
+                    raise errors.CosmicError(
+                        f"The daemon refused the stream ({self._protocol.handshake_exc}). "
+                        "After an upgrade, run `cosmicac daemon stop`."
+                    )
+        except BaseException:
+            self._socket.close()
+            raise
 
     def _await_open(self) -> Any:
         while True:

@@ -6,16 +6,18 @@ import json
 import os
 import socket
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from http.client import HTTPConnection, HTTPException, HTTPResponse
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
 from cosmic import errors
 from cosmic.client import private
 
 TRIES = 5
+
+T = TypeVar("T")
 
 
 def route(*parts: object, **query: object) -> str:
@@ -29,6 +31,14 @@ def route(*parts: object, **query: object) -> str:
 
 def lost(error: object) -> errors.Disconnected:
     return errors.Disconnected(f"The connection to the daemon was lost ({error}).")
+
+
+def retrying(attempt: Callable[[], T]) -> T:
+    for _ in range(TRIES - 1):
+        with suppress(errors.Disconnected):
+            return attempt()
+        time.sleep(0.1)
+    return attempt()
 
 
 class Transport:
@@ -74,12 +84,9 @@ class Transport:
         """A JSON request. Every one is safe to repeat, so a restart of the daemon goes unseen."""
         headers = {"Content-Type": "application/json", "Idempotency-Key": os.urandom(12).hex()}
         content = None if body is None else json.dumps(body).encode()
-        for tries_left in reversed(range(TRIES)):
-            try:
-                with self.open(method, path, content, headers) as reply:
-                    return json.loads(reply.read() or b"null")
-            except errors.Disconnected:
-                if not tries_left:
-                    raise
-                time.sleep(0.1)
-        raise AssertionError
+
+        def attempt() -> Any:
+            with self.open(method, path, content, headers) as reply:
+                return json.loads(reply.read() or b"null")
+
+        return retrying(attempt)
