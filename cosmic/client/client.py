@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +15,7 @@ from cosmic.states import Reason, Status
 
 if TYPE_CHECKING:
     from pathlib import Path
+    from subprocess import CompletedProcess
 
     from cosmic.client.channel import Channel
     from cosmic.client.files import OnProgress
@@ -125,6 +126,25 @@ class CosmicClient:
             return now.status not in (Status.STARTING, Status.STOPPING)
 
         return self.follow(job, placed, on_change)
+
+    def exec(
+        self, job: JobReference, command: str | Sequence[str], stdin: bytes = b""
+    ) -> CompletedProcess[bytes]:
+        """Run a command in a running job, and collect its output. A string is run by `sh -c`."""
+        from subprocess import CompletedProcess
+        from tempfile import TemporaryFile
+
+        from cosmic.client.relay import Relay
+
+        argv = ["/bin/sh", "-c", command] if isinstance(command, str) else list(command)
+        with TemporaryFile() as given, TemporaryFile() as out, TemporaryFile() as err:
+            given.write(stdin)
+            given.seek(0)
+            with Relay(given.fileno(), out.fileno(), err.fileno()) as relay:
+                ended = relay.run(self.open_channel(job, "exec", {"command": argv}))
+            out.seek(0)
+            err.seek(0)
+            return CompletedProcess(argv, ended.code, out.read(), err.read())
 
     def upload(
         self,

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from importlib import import_module
 
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 
@@ -118,5 +119,17 @@ async def port_in_job(websocket: WebSocket, job: str, daemon: TheDaemon, caller:
         request = parse(opening, PortRequest)
         target = running_target(job, request.container)
         return await serve_port(Link(socket), daemon.backend, target, request)
+
+    await _serve(websocket, daemon, caller, job, handler)
+
+
+@router.websocket("/jobs/{job}/ssh")
+async def ssh_to_job(websocket: WebSocket, job: str, daemon: TheDaemon, caller: Caller) -> None:
+    async def handler(socket: Socket, job: Job, opening: bytes) -> int:
+        target = running_target(job)
+        # asyncssh costs a fifth of the daemon's memory, and a slow import that must not stall it.
+        ssh = await asyncio.to_thread(import_module, "cosmicd.streams.ssh.server")
+        await ssh.serve_ssh(Link(socket), daemon.backend, target)
+        return 0
 
     await _serve(websocket, daemon, caller, job, handler)
