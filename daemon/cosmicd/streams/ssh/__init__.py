@@ -1,0 +1,1 @@
+"""An ssh server for a job, so that its image needs none."""

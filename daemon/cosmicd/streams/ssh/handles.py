@@ -1,0 +1,49 @@
+"""A file that an sftp client has open."""
+
+from cosmicd.streams.ssh.errands import Errands
+
+# Each errand starts programs, so small reads and writes are gathered into blocks.
+_BLOCK = 1 << 20
+
+
+class Handle:
+    """It follows a path, not an inode. A failed write is reported by a later call."""
+
+    def __init__(self, errands: Errands, path: bytes, appends: bool) -> None:
+        self.path = path
+        self.mode: int | None = None
+        """Set on closing, since a read-only file could not be opened for the next block."""
+        self._errands = errands
+        self._appends = appends
+        self._ahead, self._ahead_at = b"", 0
+        self._unwritten, self._unwritten_at = bytearray(), 0
+
+    async def read(self, offset: int, size: int) -> bytes:
+        await self.flush()
+        size, start = min(size, _BLOCK), offset - self._ahead_at
+        if start < 0 or start + size > len(self._ahead):
+            self._ahead = await self._errands.run("read", self.path, offset, _BLOCK)
+            self._ahead_at, start = offset, 0
+        return self._ahead[start : start + size]
+
+    async def write(self, offset: int, data: bytes) -> None:
+        if offset != self._unwritten_at + len(self._unwritten):
+            await self.flush()
+            self._unwritten_at = offset
+        self._unwritten += data
+        if len(self._unwritten) >= _BLOCK:
+            await self.flush()
+
+    async def flush(self) -> None:
+        if data := bytes(self._unwritten):
+            offset = "end" if self._appends else self._unwritten_at
+            self._ahead, self._unwritten = b"", bytearray()
+            self._unwritten_at += len(data)
+            await self._errands.run("write", self.path, offset, len(data), data=data)
+
+    async def close(self) -> None:
+        try:
+            await self.flush()
+        finally:
+            if self.mode is not None:
+                await self._errands.run("chmod", self.path, f"{self.mode & 0o7777:04o}")

@@ -1,0 +1,89 @@
+"""A shell or a command, on an ssh channel."""
+
+import asyncio
+from contextlib import suppress
+from typing import Literal
+
+import asyncssh
+from pydantic import ValidationError
+
+from cosmic.errors import CosmicError, Invalid
+from cosmic.frames import CHUNK
+from cosmicd import aio
+from cosmicd.backends.interface import Backend, Process, Target
+from cosmicd.streams import processes
+from cosmicd.streams.link import Screen
+
+Session = asyncssh.SSHServerProcess[bytes]
+_SSH_FAILED = 255
+
+
+def _screen(session: Session) -> Screen:
+    """A client with no terminal of its own gives no size, and perhaps no type."""
+    columns, rows = (min(each, 10_000) for each in session.term_size[:2])
+    size = {"rows": rows or 24, "columns": columns or 80}
+    try:
+        return Screen.model_validate({**size, "term": session.term_type})
+    except ValidationError:
+        return Screen.model_validate(size)
+
+
+async def serve_session(backend: Backend, target: Target, session: Session) -> None:
+    with suppress(asyncssh.Error, ConnectionError):  # the client has gone
+        try:
+            session.exit(await _run(backend, target, session))
+        except CosmicError as error:
+            session.stderr.write(f"error: {error}\r\n".encode())
+            session.exit(_SSH_FAILED)
+
+
+async def _run(backend: Backend, target: Target, session: Session) -> int:
+    if session.subsystem is not None:
+        raise Invalid("A job's only subsystem is sftp. Give a command instead.")
+    argv = [*processes.SHELL, *([] if session.command is None else ["-c", session.command])]
+    screen = None if session.term_type is None else _screen(session)
+    process = await processes.start_process(backend, target, argv, screen)
+    try:
+        async with aio.running(_feed(backend, target, session, process)):
+            code: int = await aio.first(_drain(session, process), _hang_up(session))
+    except BaseException:
+        # The engine would leave it running, with nobody to see it.
+        aio.spawn(processes.signal_group(backend, target, process.pid, "HUP"))
+        raise
+    finally:
+        process.close()
+    return code
+
+
+async def _hang_up(session: Session) -> None:
+    await session.channel.wait_closed()
+    raise BrokenPipeError
+
+
+async def _feed(backend: Backend, target: Target, session: Session, process: Process) -> None:
+    while True:
+        try:
+            data = await session.stdin.read(CHUNK)
+        except asyncssh.TerminalSizeChanged:
+            if isinstance(process, processes.TerminalProcess):
+                with suppress(CosmicError):
+                    await process.resize(_screen(session).size)
+        except asyncssh.SignalReceived as received:
+            await processes.signal_group(backend, target, process.pid, received.signal)
+        except asyncssh.BreakReceived:
+            pass
+        else:
+            if not data:
+                return process.close_stdin()
+            await process.write(data)
+
+
+async def _drain(session: Session, process: Process) -> int:
+    async def copy(stream: Literal[1, 2], writer: asyncssh.SSHWriter[bytes]) -> None:
+        while data := await process.read(stream):
+            writer.write(data)
+            await writer.drain()
+
+    async with aio.running(copy(1, session.stdout), copy(2, session.stderr)) as copies:
+        await asyncio.gather(*copies)
+    return await process.wait()
