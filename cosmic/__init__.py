@@ -1,3 +1,45 @@
-"""GPU container jobs on machines you own."""
+"""GPU container jobs on machines you own.
+
+This file is also imported inside jobs, on Python 3.8, with only `training` beside it. Its names
+load on first use, so that neither a job nor a short command pays for the others.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from cosmic.client.job import Job
+    from cosmic.client.results import Results
+    from cosmic.client.sdk import CosmicClient
+    from cosmic.errors import CosmicError
+    from cosmic.states import Status
+    from cosmic.training import CheckpointManager, CosmicJob, CosmicTrainer
 
 __version__ = "0.1.0"
+__all__ = [
+    "CheckpointManager",
+    "CosmicClient",
+    "CosmicError",
+    "CosmicJob",
+    "CosmicTrainer",
+    "Job",
+    "Results",
+    "Status",
+]
+
+_MODULES = {
+    "CheckpointManager": "training",
+    "CosmicClient": "client.sdk",
+    "CosmicError": "errors",
+    "CosmicJob": "training",
+    "CosmicTrainer": "training",
+    "Job": "client.job",
+    "Results": "client.results",
+    "Status": "states",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'cosmic' has no attribute {name!r}")
+    return getattr(import_module(f"cosmic.{_MODULES[name]}"), name)

@@ -18,6 +18,7 @@ END = bytes(2 * tarfile.BLOCKSIZE)
 
 Entry = tuple[Path, str]
 """A file, folder or link, and its name in the archive."""
+Member = tuple[tarfile.TarInfo, IO[bytes] | None]
 
 
 class Readable(Protocol):
@@ -67,7 +68,20 @@ def pack(entries: Iterable[Entry]) -> Iterator[bytes]:
                 yield from content(file, member.size, str(path))
 
 
-def members(stream: Readable) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
+def in_blocks(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Small chunks joined, since each costs a system call and a turn of the daemon's loop."""
+    gathered: list[bytes] = []
+    size = 0
+    for chunk in chunks:
+        gathered.append(chunk)
+        size += len(chunk)
+        if size >= BLOCK:
+            yield b"".join(gathered)
+            gathered, size = [], 0
+    yield b"".join(gathered)
+
+
+def members(stream: Readable) -> Iterator[Member]:
     """Each member, with its content if it is a file. That must be read before the next."""
     try:
         with tarfile.open(fileobj=_Forward(stream), mode="r:", encoding="utf-8") as tar:  # type: ignore[call-overload]
@@ -136,6 +150,8 @@ class Unpacker:
             for depth, part in enumerate(parts, 1):
                 with suppress(FileExistsError):
                     os.mkdir(part, dir_fd=folder)
+                    if self._open_to_all:
+                        os.chmod(part, 0o777, dir_fd=folder)
                 if not stat.S_ISDIR(os.lstat(part, dir_fd=folder).st_mode):
                     raise Invalid(
                         f"{self._root.joinpath(*parts[:depth])} is a file or a link, where the "
@@ -217,13 +233,16 @@ class Unpacker:
                 self._stamp(folder, member)
 
 
-def unpack(stream: Readable, root: Path, open_to_all: bool = False) -> None:
-    """Unpack every member under `root`."""
-    unpacker = Unpacker(root, open_to_all)
-    for member, data in members(stream):
+def unpack(found: Iterable[Member], root: Path, open_to_all: bool = False) -> list[str]:
+    """Unpack every member under `root`. Returns the names of those that are no folders."""
+    unpacker, names = Unpacker(root, open_to_all), []
+    for member, data in found:
         linked = parts_of(member.linkname) if member.islnk() else None
-        unpacker.add(parts_of(member.name), member, data, linked)
+        unpacker.add(parts := parts_of(member.name), member, data, linked)
+        if not member.isdir():
+            names.append("/".join(parts))
     unpacker.finish()
+    return names
 
 
 def unpack_item(stream: Readable, destination: Path) -> None:

@@ -50,6 +50,12 @@ class Disconnected(CosmicError):
     code = "disconnected"
 
 
+class TimedOut(CosmicError, TimeoutError):
+    """A wait ran out. The job goes on."""
+
+    code = "timed_out"
+
+
 def to_wire(error: CosmicError) -> dict[str, str]:
     return {"code": error.code, "message": str(error)}
 

@@ -8,7 +8,7 @@ import typer
 from cosmic.cli import output
 from cosmic.cli.options import AsJson
 from cosmic.client import private
-from cosmic.client.client import CosmicClient
+from cosmic.client.client import Client
 from cosmic.errors import CosmicError, NotFound
 
 
@@ -23,7 +23,7 @@ def serve() -> None:
 def status(as_json: AsJson = False) -> None:
     """Say whether the daemon runs, and where its files are. Exits 1 if it does not run."""
     try:
-        daemon = CosmicClient(start_daemon=False).daemon()
+        daemon = Client(start_daemon=False).daemon()
     except NotFound as error:
         if as_json:
             output.print_json({"running": False, "pid": None})
@@ -38,7 +38,7 @@ def status(as_json: AsJson = False) -> None:
 def stop() -> None:
     """End the daemon. Jobs and shells go on, and the next command starts it again."""
     try:
-        private.stop(CosmicClient(start_daemon=False).daemon()["pid"])
+        private.stop(Client(start_daemon=False).daemon()["pid"])
     except NotFound:
         return output.say("The daemon is not running.")
     return output.say("The daemon has ended. Jobs and shells go on.")

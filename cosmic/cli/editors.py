@@ -14,7 +14,7 @@ import typer
 from cosmic.cli import output
 from cosmic.cli.options import AsJson, JobArgument
 from cosmic.cli.transfer import complain_once
-from cosmic.client.client import CosmicClient
+from cosmic.client.client import Client
 from cosmic.client.editors import EDITORS, EditorServer
 
 
@@ -32,7 +32,7 @@ def open_editor(
     title = EDITORS[editor].title
     with output.activity() as show:
         show(f"Waiting for {title}")
-        server = EditorServer(CosmicClient(), job, EDITORS[editor])
+        server = EditorServer(Client(), job, EDITORS[editor])
     with server.forward(port, complain_once()) as forwarding, suppress(KeyboardInterrupt):
 
         def announce() -> None:

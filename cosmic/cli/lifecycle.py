@@ -1,44 +1,54 @@
 """`jobs create`, `start`, `stop` and `delete`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from cosmic.cli import output
 from cosmic.cli.options import AsJson, Cpus, Gpu, JobArgument, JobArguments, Memory, Yes, given
-from cosmic.client.client import CosmicClient
-from cosmic.client.config_file import DEFAULT_FILE, read_config
+from cosmic.client.client import Client
+from cosmic.client.config_file import DEFAULT_FILE, mounts_workspace, read_config
 from cosmic.client.job import Job
 from cosmic.errors import CosmicError, Invalid
 from cosmic.states import JobType, Reason, Status
 
 NoWait = Annotated[bool, typer.Option("--no-wait", help="Return as soon as it is recorded.")]
+NoUpload = Annotated[
+    bool, typer.Option("--no-upload", help="Start a batch job with an empty /workspace.")
+]
 
 
 def create(
     file: Annotated[Path, typer.Option("--file", "-f", help="The config.")] = DEFAULT_FILE,
     no_wait: NoWait = False,
+    no_upload: NoUpload = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print what the back end would be asked.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Create a job from job.config.json. Returns once it runs or has to queue."""
-    client, config = CosmicClient(), read_config(file)
+    client, config = Client(), read_config(file)
     try:
         if dry_run:
             return output.print_json(client.plan(config))
-        job = client.create(config)
+        batch = str(config.get("type")).strip().upper() == JobType.BATCH
+        job = create_from(client, config, upload=batch and not no_upload)
     except Invalid as error:
         raise Invalid(f"{file}: {error}") from error
-    mention_new_name(job, config.get("name"))
     return _report_start(client, job, no_wait, as_json)
 
 
-def mention_new_name(job: Job, wanted: object) -> None:
-    if wanted is not None and str(wanted).strip() != job.name:
+def create_from(
+    client: Client, config: dict[str, Any], upload: bool, attached: bool = False
+) -> Job:
+    folder = Path() if upload and not mounts_workspace(config) else None
+    with output.progress_bar() as progress:
+        job = client.create(config, folder, progress, attached)
+    if (wanted := config.get("name")) is not None and str(wanted).strip() != job.name:
         output.say(f"You have a job named {wanted}, so this one is {job.name}.")
+    return job
 
 
 def start(
@@ -50,12 +60,12 @@ def start(
     as_json: AsJson = False,
 ) -> None:
     """Start a stopped job again, on whichever GPUs are free, or resized."""
-    client = CosmicClient()
+    client = Client()
     started = client.start(job, **given(gpu=gpu, cpus=cpus, memory=memory))
     _report_start(client, started, no_wait, as_json)
 
 
-def _report_start(client: CosmicClient, job: Job, no_wait: bool, as_json: bool) -> None:
+def _report_start(client: Client, job: Job, no_wait: bool, as_json: bool) -> None:
     if not no_wait:
         try:
             with output.activity() as show:
@@ -82,13 +92,13 @@ def progress_of(job: Job) -> str | None:
     return job.message if under_way else None
 
 
-def _find_all(client: CosmicClient, references: list[str]) -> list[Job]:
+def _find_all(client: Client, references: list[str]) -> list[Job]:
     return list({job.id: job for job in map(client.get_job, references)}.values())
 
 
 def stop(jobs: JobArguments, yes: Yes = False, as_json: AsJson = False) -> None:
     """Stop jobs. Their GPUs are freed, and their disks are kept."""
-    client = CosmicClient()
+    client = Client()
     found = _find_all(client, jobs)
     # All are asked before any is waited for, so that their graces run side by side.
     for job in found:
@@ -103,7 +113,7 @@ def stop(jobs: JobArguments, yes: Yes = False, as_json: AsJson = False) -> None:
 
 def delete(jobs: JobArguments, yes: Yes = False) -> None:
     """Delete jobs, with their disks, workspaces and logs."""
-    client = CosmicClient()
+    client = Client()
     found = _find_all(client, jobs)
     question = f"Delete {', '.join(job.name for job in found)}, with /workspace and all other files"
     if not yes and not output.can_ask():

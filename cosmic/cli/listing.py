@@ -9,7 +9,7 @@ import typer
 
 from cosmic.cli import output, words
 from cosmic.cli.options import AsJson
-from cosmic.client.client import CosmicClient
+from cosmic.client.client import Client
 from cosmic.client.job import Job
 
 
@@ -37,7 +37,7 @@ def list_jobs(
     as_json: AsJson = False,
 ) -> None:
     """List your jobs."""
-    client = CosmicClient()
+    client = Client()
     show = output.print_json if as_json else lambda jobs: print(_table(jobs))
     if watch:
         _watch(lambda: client.list_jobs(everything), show, redraw=not as_json)

@@ -1,4 +1,4 @@
-"""`gpus`, `doctor` and `jobs schema`."""
+"""`gpus`, `pools`, `doctor` and `jobs schema`."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import typer
 
 from cosmic.cli import output
 from cosmic.cli.options import AsJson
-from cosmic.client.client import CosmicClient
+from cosmic.client.client import Client
 from cosmic.units import format_size
 
 
@@ -23,7 +23,7 @@ def _gpu_row(gpu: dict[str, Any]) -> list[object]:
 
 def gpus(as_json: AsJson = False) -> None:
     """Show each GPU and MIG slice, and who holds it."""
-    found = CosmicClient().gpus()
+    found = Client().gpus()
     if as_json:
         return output.print_json(found)
     if not found:
@@ -32,9 +32,27 @@ def gpus(as_json: AsJson = False) -> None:
     return print(output.table(["CARD", "TYPE", "MEMORY", "LOAD", "HELD BY"], rows))
 
 
+def pools(as_json: AsJson = False) -> None:
+    """Show the named sets of resources that -P takes, and how many of each are free."""
+    found = Client().pools()
+    if as_json:
+        return output.print_json(found)
+    rows = [
+        [
+            pool["name"],
+            f"{pool['gpu_count']} x {pool['gpu_type'] or 'any'}" if pool["gpu_count"] else "-",
+            f"{pool['cpus']:g}" if pool["cpus"] else "-",
+            format_size(pool["memory"]) if pool["memory"] else "-",
+            "always" if pool["free"] is None else f"{pool['free']} of {pool['total']}",
+        ]
+        for pool in found
+    ]
+    print(output.table(["POOL", "GPUS", "CPUS", "MEMORY", "FREE"], rows))
+
+
 def doctor(as_json: AsJson = False) -> None:
     """Check the engine, permissions, driver, container toolkit and disk."""
-    checks = CosmicClient().doctor()
+    checks = Client().doctor()
     if as_json:
         output.print_json(checks)
     else:
@@ -52,4 +70,4 @@ def doctor(as_json: AsJson = False) -> None:
 
 def schema(as_json: AsJson = False) -> None:
     """Print the JSON Schema of job.config.json."""
-    output.print_json(CosmicClient().config_schema())
+    output.print_json(Client().config_schema())

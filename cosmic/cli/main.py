@@ -10,7 +10,7 @@ import typer
 
 from cosmic import __version__
 from cosmic.cli import output
-from cosmic.cli.options import RemoteExit
+from cosmic.cli.options import TOOL_FAILED, RemoteExit
 from cosmic.errors import CosmicError
 
 GROUPS = {
@@ -24,6 +24,10 @@ COMMANDS = {
     "jobs show": "show.show",
     "jobs shell": "shell.shell",
     "jobs exec": "shell.exec_command",
+    "jobs logs": "batch.logs",
+    "jobs wait": "batch.wait",
+    "jobs results": "batch.results",
+    "jobs metrics": "metrics.metrics",
     "jobs cp": "transfer.copy",
     "jobs forward": "transfer.forward",
     "jobs open": "editors.open_editor",
@@ -33,6 +37,9 @@ COMMANDS = {
     "jobs start": "lifecycle.start",
     "jobs delete": "lifecycle.delete",
     "jobs schema": "machine.schema",
+    "run": "run.submit",
+    "batch": "run.submit",
+    "pools": "machine.pools",
     "gpus": "machine.gpus",
     "doctor": "machine.doctor",
     "daemon serve": "daemon.serve",
@@ -41,7 +48,6 @@ COMMANDS = {
 }
 # These exit with the remote status, so their own failures need a code that is rarely one.
 RELAYING = {"jobs shell", "jobs exec", "jobs wait", "run"}
-TOOL_FAILED = 125
 
 
 def _print_version(asked: bool) -> None:

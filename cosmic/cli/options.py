@@ -4,6 +4,8 @@ from typing import Annotated
 
 import typer
 
+TOOL_FAILED = 125
+
 
 class RemoteExit(Exception):
     """Ends the program with a remote command's status."""
@@ -13,11 +15,11 @@ class RemoteExit(Exception):
 
 
 def complete_job(incomplete: str) -> list[str]:
-    from cosmic.client.client import CosmicClient
+    from cosmic.client.client import Client
     from cosmic.errors import CosmicError
 
     try:
-        jobs = CosmicClient().list_jobs()
+        jobs = Client().list_jobs()
     except CosmicError:
         return []
     return [job.name for job in jobs if job.name.startswith(incomplete)]
@@ -34,6 +36,7 @@ ContainerArgument = Annotated[
     str | None, typer.Argument(metavar="[CONTAINER]", help="Not needed when the job has one.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Tty = Annotated[bool, typer.Option("--tty", "-t", help="Give the command a terminal.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 Gpu = Annotated[
     str | None, typer.Option("--gpu", metavar="TYPE[:N]", help="Like h100, h100:2, any or none.")

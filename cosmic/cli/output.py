@@ -4,10 +4,14 @@ import json
 import os
 import re
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TextIO
 
+from cosmic.units import format_duration, format_size
+
+_BAR_WIDTH = 24
 _COLOURS = {"good": "32", "busy": "33", "bad": "31", "quiet": "2", "heading": "1"}
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _PAINT = re.compile("\x1b\\[\\d*m")
@@ -89,3 +93,26 @@ def activity() -> Iterator[Callable[[str | None], None]]:
         yield show
     finally:
         show(None)
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[int, int | None], None] | None]:
+    """None where there is no terminal to draw on."""
+    started = drawn = time.monotonic()
+
+    def draw(done: int, total: int | None) -> None:
+        nonlocal drawn
+        if time.monotonic() - drawn < 0.1:
+            return
+        drawn = time.monotonic()
+        rate = max(done, 1) / (drawn - started)
+        line = f"{format_size(done)}, {format_size(rate)}/s"
+        if total:
+            bar = ("█" * (_BAR_WIDTH * done // total)).ljust(_BAR_WIDTH, "░")
+            line = (
+                f"{bar} {done / total:4.0%}  {line}, {format_duration((total - done) / rate)} left"
+            )
+        show(line)
+
+    with activity() as show:
+        yield draw if is_terminal(sys.stderr) else None

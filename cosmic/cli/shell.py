@@ -8,14 +8,12 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from cosmic.cli import output, terminal
-from cosmic.cli.options import ContainerArgument, JobArgument
+from cosmic.cli.options import ContainerArgument, JobArgument, Tty
 from cosmic.cli.terminal import STDERR, STDIN, STDOUT
 from cosmic.client.channel import Channel
-from cosmic.client.client import CosmicClient
-from cosmic.client.relay import Relay
+from cosmic.client.client import Client
+from cosmic.client.relay import Exit, Relay
 from cosmic.client.shell import DETACH_HELP, Detached, ShellView, TerminalRelay
-
-Tty = Annotated[bool, typer.Option("--tty", "-t", help="Give the command a terminal.")]
 
 
 def shell(
@@ -34,7 +32,7 @@ def shell(
     """Open a shell in a job, or return to a detached one. Ctrl-^ then d detaches."""
     if new + (attach is not None) + (kill is not None) > 1:
         raise typer.BadParameter("give only one of --new, --attach and --kill.")
-    client = CosmicClient()
+    client = Client()
     if kill is not None:
         client.kill_shell(job, kill)
         return output.say(f"Shell {kill} has ended.")
@@ -43,11 +41,14 @@ def shell(
             raise typer.BadParameter("--attach needs a terminal.")
         _relay(client, job, {"container": container}, tty=False)
     request = {"container": container, "number": attach, "new": new}
-    return attend(client, job, lambda ours: client.open_channel(job, "shell", request | ours))
+    if ended := attend(client, job, lambda ours: client.open_channel(job, "shell", request | ours)):
+        terminal.exit_as(ended)
 
 
-def attend(client: CosmicClient, job: str, open_first: Callable[[dict[str, Any]], Channel]) -> None:
-    """Show a held shell on this terminal until it ends or is detached."""
+def attend(
+    client: Client, job: str, open_first: Callable[[dict[str, Any]], Channel]
+) -> Exit | None:
+    """Show a held shell on this terminal until it ends. None if it is detached."""
     with ShellView(STDIN, STDOUT, terminal.say_while_raw) as view:
         screen = terminal.screen()
         channel = open_first({"client": view.client, "screen": screen})
@@ -60,12 +61,10 @@ def attend(client: CosmicClient, job: str, open_first: Callable[[dict[str, Any]]
 
         try:
             with terminal.raw(view, screen):
-                ended = view.attend(channel, reopen)
+                return view.attend(channel, reopen)
         except Detached:
-            return output.say(
-                f"\nShell {number} goes on. `cosmicac jobs shell {job}` returns to it."
-            )
-    terminal.exit_as(ended)
+            output.say(f"\nShell {number} goes on. `cosmicac jobs shell {job}` returns to it.")
+            return None
 
 
 def exec_command(
@@ -79,10 +78,10 @@ def exec_command(
     before = (words or [])[: len(words or []) - len(command)]
     if not command or len(before) > 1 or len(words or []) < len(command):
         raise typer.BadParameter("put -- before the command: cosmicac jobs exec JOB -- nvidia-smi")
-    _relay(CosmicClient(), job, {"container": next(iter(before), None), "command": command}, tty)
+    _relay(Client(), job, {"container": next(iter(before), None), "command": command}, tty)
 
 
-def _relay(client: CosmicClient, job: str, request: dict[str, Any], tty: bool) -> NoReturn:
+def _relay(client: Client, job: str, request: dict[str, Any], tty: bool) -> NoReturn:
     if tty:
         screen = terminal.screen()
         channel = client.open_channel(job, "exec", {**request, "screen": screen})

@@ -5,7 +5,7 @@ import shlex
 
 from cosmic.cli import output, words
 from cosmic.cli.options import AsJson, JobArgument
-from cosmic.client.client import CosmicClient
+from cosmic.client.client import Client
 from cosmic.client.job import Job
 from cosmic.units import format_duration, format_size
 
@@ -25,6 +25,8 @@ def _facts(job: Job) -> list[tuple[str, object]]:
         ("Memory", job.memory and format_size(job.memory)),
         ("Priority", f"{job.priority}, {'' if job.preemptible else 'not '}preemptible"),
         ("Time limit", job.time_limit and format_duration(job.time_limit)),
+        ("Requires", ", ".join(job.requirements)),
+        ("Expires", job.expires_at and f"deleted at {words.local_time(job.expires_at)}"),
         *(
             ("Mount", f"{each['source']}:{each['target']}{':ro' * each['read_only']}")
             for each in job.mounts
@@ -61,10 +63,12 @@ def _history(job: Job) -> str:
 
 def show(job: JobArgument, as_json: AsJson = False) -> None:
     """Show a job, with its shells and its history."""
-    found = CosmicClient().get_job(job)
+    found = Client().get_job(job)
     if as_json:
         return output.print_json(found)
     print(output.columns([fact for fact in _facts(found) if fact[1] not in (None, "")]))
     if found.shells:
         print(f"\n{_shells(found)}")
-    return print(f"\n{_history(found)}")
+    print(f"\n{_history(found)}")
+    if found.log_tail:
+        print(f"\n{output.paint('LAST OUTPUT', 'heading')}\n{output.plain(found.log_tail)}")

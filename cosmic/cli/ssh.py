@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from cosmic.cli import output
-from cosmic.client.client import CosmicClient
+from cosmic.client.client import Client
 from cosmic.client.relay import Relay
 from cosmic.errors import CosmicError
 
@@ -97,4 +97,4 @@ def ssh_proxy(host: Annotated[str, typer.Argument(metavar="JOB.cosmic")]) -> Non
     # Ctrl-C is for ssh, which ends this by closing its input.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     with Relay(sys.stdin.fileno(), sys.stdout.fileno(), sys.stderr.fileno()) as relay:
-        relay.run(CosmicClient().open_channel(host.removesuffix(_SUFFIX), "ssh", {}))
+        relay.run(Client().open_channel(host.removesuffix(_SUFFIX), "ssh", {}))

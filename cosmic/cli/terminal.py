@@ -67,7 +67,7 @@ def raw(relay: TerminalRelay, opened_with: dict[str, object]) -> Iterator[None]:
 
     with ExitStack() as undo:
         for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
-            undo.enter_context(handling(number, _exit_for(number)))
+            undo.enter_context(handling(number, exit_for(number)))
         undo.enter_context(handling(signal.SIGWINCH, resized))
         if screen() != opened_with:
             resized()
@@ -78,7 +78,7 @@ def raw(relay: TerminalRelay, opened_with: dict[str, object]) -> Iterator[None]:
         yield
 
 
-def _exit_for(number: int) -> Callable[[], NoReturn]:
+def exit_for(number: int) -> Callable[[], NoReturn]:
     def leave() -> NoReturn:
         raise RemoteExit(128 + number)
 

@@ -4,42 +4,15 @@ import re
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Annotated, NoReturn
 
 import typer
 
 from cosmic.cli import output
 from cosmic.cli.options import AsJson, JobArgument, complete_job
-from cosmic.client.client import CosmicClient
+from cosmic.client.client import Client
 from cosmic.errors import CosmicError, Disconnected
-from cosmic.units import format_duration, format_size
-
-_BAR_WIDTH = 24
-
-
-@contextmanager
-def progress_bar() -> Iterator[Callable[[int, int | None], None] | None]:
-    """None where there is no terminal to draw on."""
-    started = drawn = time.monotonic()
-
-    def draw(done: int, total: int | None) -> None:
-        nonlocal drawn
-        if time.monotonic() - drawn < 0.1:
-            return
-        drawn = time.monotonic()
-        rate = max(done, 1) / (drawn - started)
-        line = f"{format_size(done)}, {format_size(rate)}/s"
-        if total:
-            bar = ("█" * (_BAR_WIDTH * done // total)).ljust(_BAR_WIDTH, "░")
-            line = (
-                f"{bar} {done / total:4.0%}  {line}, {format_duration((total - done) / rate)} left"
-            )
-        show(line)
-
-    with output.activity() as show:
-        yield draw if output.is_terminal(sys.stderr) else None
 
 
 def _in_job(text: str) -> tuple[str, str] | None:
@@ -66,11 +39,11 @@ def copy(source: Place, destination: Place) -> None:
     # Ending by an exception removes the partial file.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with progress_bar() as progress:
+        with output.progress_bar() as progress:
             if out_of:
-                CosmicClient().download(*out_of, destination, progress)
+                Client().download(*out_of, destination, progress)
             elif into:
-                CosmicClient().upload(into[0], source, into[1], progress)
+                Client().upload(into[0], source, into[1], progress)
     except Disconnected as error:
         raise Disconnected(
             "The copy was cut off: the daemon or the job ended, or a file could not be read. "
@@ -89,7 +62,7 @@ def forward(
     if not match or not 0 < int(match[2]) < 65536 or int(match[1] or 0) > 65535:
         raise typer.BadParameter("write the ports like 8888 or 9000:8888, from 1 to 65535.")
     port, local_port = int(match[2]), int(match[1] or match[2])
-    with CosmicClient().forward(job, port, local_port, bind, complain_once()) as forwarding:
+    with Client().forward(job, port, local_port, bind, complain_once()) as forwarding:
         if as_json:
             output.print_json({"host": bind, "port": forwarding.port})
         else:

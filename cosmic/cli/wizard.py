@@ -12,7 +12,7 @@ import typer
 
 from cosmic.cli import output
 from cosmic.cli.options import AsJson, Gpu
-from cosmic.client.client import CosmicClient
+from cosmic.client.client import Client
 from cosmic.client.config_file import DEFAULT_FILE
 from cosmic.errors import CosmicError, Invalid
 from cosmic.names import check_job_name, name_from
@@ -101,7 +101,7 @@ def _required(text: str) -> None:
         raise ValueError("Type one.")
 
 
-def _ask_image(client: CosmicClient, answers: _Defaults) -> str:
+def _ask_image(client: Client, answers: _Defaults) -> str:
     images = {f"{each['name']}  ({each['description']})": each["name"] for each in client.images()}
     first, rest = list(images.items())[:3], list(images.items())[3:]
     picked = answers.pick("Image", dict([*first, (_OTHER_IMAGE, ""), *rest]))
@@ -123,7 +123,7 @@ def init(
     as_json: AsJson = False,
 ) -> None:
     """Write job.config.json from a few questions. A flag answers its question."""
-    client = CosmicClient()
+    client = Client()
     asking = output.can_ask() and not yes
     if file.exists() and not yes:
         if not asking:

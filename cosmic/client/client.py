@@ -1,7 +1,8 @@
-"""The SDK. The command line is built on it."""
+"""What the daemon can be asked, a method each. The command line is built on it."""
 
 from __future__ import annotations
 
+import math
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,23 +10,25 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from cosmic.client.job import Job, JobReference, reference
-from cosmic.client.transport import Transport, route
-from cosmic.errors import Conflict, CosmicError, NotFound, Unavailable
+from cosmic.client.transport import Transport, retrying, route
+from cosmic.errors import Conflict, CosmicError, NotFound, TimedOut, Unavailable
 from cosmic.states import Reason, Status
 
 if TYPE_CHECKING:
     from pathlib import Path
     from subprocess import CompletedProcess
 
+    from cosmic.archive import Entry
     from cosmic.client.channel import Channel
     from cosmic.client.files import OnProgress
     from cosmic.client.forward import Forward
 
 OnChange = Callable[[Job], None]
 _STALL_PATIENCE_S = 5.0
+_WORTH_CHECKING_FIRST = 1 << 20
 
 
-class CosmicClient:
+class Client:
     """Talks to the private daemon, which it starts if need be. Safe to share between threads.
 
     A job is given as a `Job`, a name, an id or a unique prefix of an id. Every failure is a
@@ -44,6 +47,9 @@ class CosmicClient:
     def gpus(self) -> list[dict[str, Any]]:
         return list(self._get("gpus"))
 
+    def pools(self) -> list[dict[str, Any]]:
+        return list(self._get("pools"))
+
     def images(self) -> list[dict[str, Any]]:
         return list(self._get("images"))
 
@@ -57,9 +63,41 @@ class CosmicClient:
         """Check a config, and return what the back end would be asked. Nothing is created."""
         return dict(self._transport.call("POST", route("plans"), config))
 
-    def create(self, config: Mapping[str, Any]) -> Job:
-        """Create a job from the fields of job.config.json. It returns without waiting."""
-        return Job(self._transport.call("POST", route("jobs"), config))
+    def create(
+        self,
+        config: Mapping[str, Any],
+        upload: Path | None = None,
+        progress: OnProgress | None = None,
+        attached: bool = False,
+    ) -> Job:
+        """Create a job from the fields of job.config.json. It returns without waiting.
+
+        The folder `upload` becomes its /workspace, less what .gitignore and .cosmicignore name.
+        """
+        if upload is None:
+            return self._create(config, [], 0, progress, attached)
+        from cosmic.client.folder import entries_of, within_limits
+
+        fix = "Name them in .cosmicignore, and mount them instead; or use --no-upload."
+        return self._create(config, *within_limits(entries_of(upload), fix), progress, attached)
+
+    def _create(
+        self,
+        config: Mapping[str, Any],
+        entries: list[Entry],
+        size: int,
+        progress: OnProgress | None = None,
+        attached: bool = False,
+    ) -> Job:
+        workspace = None
+        if size > _WORTH_CHECKING_FIRST:
+            self.plan(config)
+        if entries:
+            from cosmic.client.files import upload_workspace
+
+            workspace = retrying(lambda: upload_workspace(self._transport, entries, size, progress))
+        path = route("jobs", workspace=workspace, attached=attached or None)
+        return Job(self._transport.call("POST", path, config))
 
     def list_jobs(self, everything: bool = False) -> list[Job]:
         """Oldest first, with the latest 50 finished batch jobs unless `everything` is set."""
@@ -88,16 +126,52 @@ class CosmicClient:
     def kill_shell(self, job: JobReference, number: int) -> None:
         self._transport.call("DELETE", route("jobs", reference(job), "shells", number))
 
-    def changes(self, job: JobReference) -> Iterator[Job]:
+    def changes(self, job: JobReference, timeout: float | None = None) -> Iterator[Job]:
         """The job now, and again after each change, or after a while without one."""
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         now = job if isinstance(job, Job) else self.get_job(job)
-        while True:
-            yield now
-            if now.stalled:
-                time.sleep(0.5)
-            now = Job(
-                self._get("jobs", now.id, "next", revision="" if now.stalled else now.revision)
+        yield now
+        while (left_s := deadline - time.monotonic()) > 0:
+            wait_s = min(left_s, 1 if now.stalled else 20)
+            yield (
+                now := Job(self._get("jobs", now.id, "next", revision=now.revision, timeout=wait_s))
             )
+
+    def wait(self, job: JobReference, timeout: float | None = None) -> Job:
+        """The job once it has ended, through any preemption. Raises `TimedOut`."""
+        for now in self.changes(reference(job), timeout):
+            if now.ended:
+                return now
+        raise TimedOut(f"{now.name} is still {now.status.lower()} after {timeout:g} s. It goes on.")
+
+    def logs(
+        self,
+        job: JobReference,
+        follow: bool = False,
+        tail: int | None = None,
+        container: str | None = None,
+        on_skip: Callable[[int], None] | None = None,
+    ) -> Iterator[bytes]:
+        """The log's bytes. `on_skip` hears how many were past the size limit."""
+        from cosmic.client.logs import read_logs
+
+        return read_logs(self._transport, self._id(job), container, follow, tail, on_skip)
+
+    def _id(self, job: JobReference) -> str:
+        return (job if isinstance(job, Job) else self.get_job(job)).id
+
+    def metrics(self, job: JobReference) -> list[dict[str, Any]]:
+        """What the job has passed to `CosmicJob.log`, oldest first."""
+        from cosmic.client.results import read_metrics
+
+        return read_metrics(self._transport, self._id(job))
+
+    def download_results(
+        self, job: JobReference, folder: Path, progress: OnProgress | None = None
+    ) -> dict[str, Path]:
+        from cosmic.client.results import download_results
+
+        return download_results(self._transport, reference(job), folder, progress)
 
     def follow(
         self, job: JobReference, until: Callable[[Job], bool], on_change: OnChange | None = None

@@ -51,6 +51,17 @@ def anchor_mount(mount: Any, folder: Path) -> Any:
     return mount
 
 
+def mounts_workspace(config: dict[str, Any]) -> bool:
+    mounts = config.get("mounts")
+    return any(
+        "/workspace" in [str(target).rstrip("/") for target in targets]
+        for mount in (mounts if isinstance(mounts, list) else [])
+        for targets in [
+            [mount.get("target")] if isinstance(mount, dict) else str(mount).split(":")[1:]
+        ]
+    )
+
+
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     seen: dict[str, Any] = {}
     for key, value in pairs:

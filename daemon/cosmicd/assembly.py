@@ -5,6 +5,7 @@ from pathlib import Path
 
 from cosmic.errors import Invalid
 from cosmic.paths import settings_file
+from cosmicd import aio
 from cosmicd.backends.docker.backend import DockerBackend
 from cosmicd.backends.docker.engine import Engine, configured_address
 from cosmicd.backends.docker.images import Images
@@ -14,10 +15,14 @@ from cosmicd.backends.templates import load_templates
 from cosmicd.jobs.admission import resolve_mounts
 from cosmicd.jobs.board import Board
 from cosmicd.jobs.fields import suggestion
+from cosmicd.jobs.housekeeping import keep_house
 from cosmicd.jobs.launches import Site
+from cosmicd.jobs.logs import Logs
 from cosmicd.jobs.reconciler import Reconciler
 from cosmicd.jobs.service import Jobs
+from cosmicd.jobs.views import JobView, job_view
 from cosmicd.settings import Settings
+from cosmicd.store.records import Job
 from cosmicd.store.store import Store
 from cosmicd.streams.holding import Holding
 from cosmicd.streams.shells import Shells
@@ -32,7 +37,17 @@ class Daemon:
     board: Board
     reconciler: Reconciler
     jobs: Jobs
+    logs: Logs
     shells: Shells
+
+    def view(self, job: Job) -> JobView:
+        storage_path = self.backend.storage_path(job.id)
+        return job_view(job, self.board, storage_path, self.settings.batch_retention)
+
+    async def run(self) -> None:
+        retention_s = self.settings.batch_retention
+        housekeeping = keep_house(self.store, self.backend, self.jobs, self.logs, retention_s)
+        await aio.first(self.reconciler.run(), housekeeping)
 
 
 def assemble(state: Path, settings: Settings) -> Daemon:
@@ -52,6 +67,7 @@ def assemble(state: Path, settings: Settings) -> Daemon:
         board=board,
         reconciler=reconciler,
         jobs=Jobs(store, backend, reconciler, settings, site),
+        logs=Logs(store, backend, settings.log_limit),
         shells=Shells(backend, Holding(state / "holder.sock")),
     )
 

@@ -67,5 +67,5 @@ async def _serve(state: Path) -> None:
         gc.freeze()
         log.info("cosmicac %s is serving on %s", __version__, paths.daemon_socket())
         # There is no orderly shutdown to get wrong: ending is the same as crashing.
-        await aio.first(daemon.reconciler.run(), ending.wait())
+        await aio.first(daemon.run(), ending.wait())
     daemon.store.close()

@@ -2,12 +2,13 @@
 
 import sys
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from cosmic.errors import Invalid
-from cosmicd.jobs.config import ImageName
-from cosmicd.jobs.fields import AnyMount, Env, InsidePath, Section, Text, describe
+from cosmicd.jobs.config import ImageName, Resources
+from cosmicd.jobs.fields import AnyMount, Bytes, Env, InsidePath, Seconds, Section, Text, describe
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -31,6 +32,9 @@ class Settings(Section):
     env: Env = {}
     mounts: list[AnyMount] = []
     volumes: dict[str, Volume] = {}
+    pools: dict[str, Resources] = {}
+    log_limit: Annotated[Bytes, Field(ge=1 << 20)] = 256 << 20
+    batch_retention: Annotated[Seconds, Field(gt=0)] | None = None
     templates: dict[str, TemplateSettings] = {}
 
 

@@ -4,9 +4,10 @@ from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
 from cosmic import __version__, errors
-from cosmicd.api import files, jobs, machine, sockets
+from cosmicd.api import batch, files, jobs, machine, sockets
 from cosmicd.assembly import Daemon
 from cosmicd.jobs.fields import describe
 
@@ -14,6 +15,8 @@ from cosmicd.jobs.fields import describe
 async def _error_reply(request: Request, error: Exception) -> JSONResponse:
     if isinstance(error, RequestValidationError):
         error = errors.Invalid(describe(error.errors()))
+    elif isinstance(error, ClientDisconnect):
+        error = errors.Invalid("The request was cut off.")
     elif isinstance(error, HTTPException) and error.status_code == 400:
         error = errors.Invalid(error.detail)
     elif isinstance(error, HTTPException):
@@ -34,8 +37,14 @@ def create_app(daemon: Daemon) -> FastAPI:
         redoc_url=None,
     )
     app.state.daemon = daemon
-    for module in (jobs, files, machine, sockets):
+    for module in (jobs, batch, files, machine, sockets):
         app.include_router(module.router, prefix="/v1")
-    for kind in (errors.CosmicError, RequestValidationError, HTTPException, Exception):
+    for kind in (
+        errors.CosmicError,
+        RequestValidationError,
+        HTTPException,
+        ClientDisconnect,
+        Exception,
+    ):
         app.add_exception_handler(kind, _error_reply)
     return app

@@ -3,9 +3,7 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
-from starlette.requests import ClientDisconnect
 
-from cosmic.errors import Invalid
 from cosmic.states import Status
 from cosmicd.api.access import CallersJob, TheDaemon
 from cosmicd.api.streaming import TAR, Streamed
@@ -33,7 +31,4 @@ async def upload(
 
     `item` becomes `path`, or `path/name` if `path` is a folder.
     """
-    try:
-        await files.receive(daemon.backend, running_target(job), path, name, request.stream())
-    except ClientDisconnect as error:
-        raise Invalid("The upload was cut off.") from error
+    await files.receive(daemon.backend, running_target(job), path, name, request.stream())

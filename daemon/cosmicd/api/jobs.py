@@ -5,11 +5,13 @@ from contextlib import suppress
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Query
+from pydantic import Field
 
 from cosmic.errors import NotFound
+from cosmic.states import Status
 from cosmicd.api.access import Caller, CallersJob, TheDaemon
 from cosmicd.jobs.config import JobConfig, Resources
-from cosmicd.jobs.views import EventView, JobView, event_view, job_view
+from cosmicd.jobs.views import EventView, JobView, event_view
 from cosmicd.streams.shells import ShellView
 
 LISTED_FINISHED_BATCH_JOBS = 50
@@ -21,6 +23,7 @@ router = APIRouter(tags=["jobs"])
 class JobDetail(JobView):
     history: list[EventView]
     shells: list[ShellView]
+    log_tail: str | None = Field(description="The last lines of a failed job's log.")
 
 
 @router.post("/jobs", status_code=201)
@@ -29,8 +32,13 @@ async def create_job(
     daemon: TheDaemon,
     caller: Caller,
     idempotency_key: Annotated[str | None, Header(max_length=128)] = None,
+    workspace: str | None = None,
+    attached: bool = False,
 ) -> JobView:
-    return job_view(await daemon.jobs.create(caller, config, idempotency_key), daemon.board)
+    """`workspace` is an upload's id. An `attached` batch job waits for its `attach` stream."""
+    return daemon.view(
+        await daemon.jobs.create(caller, config, idempotency_key, workspace, attached)
+    )
 
 
 @router.post("/plans")
@@ -45,47 +53,53 @@ async def list_jobs(
 ) -> list[JobView]:
     """Oldest first. Without `all`, only the latest 50 of the finished batch jobs."""
     jobs = daemon.store.owned_by(caller, None if everything else LISTED_FINISHED_BATCH_JOBS)
-    return [job_view(job, daemon.board) for job in jobs]
+    return [daemon.view(job) for job in jobs]
 
 
 @router.get("/jobs/{job}")
 async def show_job(job: CallersJob, daemon: TheDaemon) -> JobDetail:
     return JobDetail(
-        **dict(job_view(job, daemon.board)),
+        **dict(daemon.view(job)),
         history=[event_view(event) for event in daemon.store.history(job.id)],
+        log_tail=daemon.logs.of(job).tail() if job.status is Status.FAILED else None,
         shells=await daemon.shells.of(job),
     )
 
 
 @router.get("/jobs/{job}/next")
-async def next_state(job: CallersJob, revision: str, daemon: TheDaemon) -> JobView:
-    """The job, as soon as its revision is another, or after 20 seconds."""
+async def next_state(
+    job: CallersJob,
+    revision: str,
+    daemon: TheDaemon,
+    timeout: Annotated[float, Query(ge=0, le=LONG_POLL_S)] = LONG_POLL_S,
+) -> JobView:
+    """The job, as soon as its revision is another, or after `timeout` seconds."""
 
     def view() -> JobView:
         if now := daemon.store.get(job.id):
-            return job_view(now, daemon.board)
+            return daemon.view(now)
         raise NotFound(f"{job.name} has been deleted.")
 
     with suppress(asyncio.TimeoutError):
         changed = daemon.board.until(job.id, lambda: view().revision != revision)
-        await asyncio.wait_for(changed, LONG_POLL_S)
+        await asyncio.wait_for(changed, timeout)
     return view()
 
 
 @router.post("/jobs/{job}/stop")
 async def stop_job(job: CallersJob, daemon: TheDaemon) -> JobView:
-    return job_view(daemon.jobs.stop(job), daemon.board)
+    return daemon.view(daemon.jobs.stop(job))
 
 
 @router.post("/jobs/{job}/start")
 async def start_job(job: str, resources: Resources, daemon: TheDaemon, caller: Caller) -> JobView:
-    return job_view(await daemon.jobs.start(caller, job, resources), daemon.board)
+    return daemon.view(await daemon.jobs.start(caller, job, resources))
 
 
 @router.delete("/jobs/{job}", status_code=202)
 async def delete_job(job: CallersJob, daemon: TheDaemon) -> JobView:
     """The job is gone once asking for it gives 404."""
-    return job_view(daemon.jobs.delete(job), daemon.board)
+    return daemon.view(daemon.jobs.delete(job))
 
 
 @router.delete("/jobs/{job}/shells/{number}", status_code=204)

@@ -10,6 +10,7 @@ from cosmic import __version__, paths
 from cosmicd.api.access import TheDaemon
 from cosmicd.backends.interface import Check, Image
 from cosmicd.jobs.config import json_schema
+from cosmicd.jobs.pools import PoolView, pool_views
 from cosmicd.jobs.views import GpuView, gpu_views
 
 router = APIRouter(tags=["machine"])
@@ -21,6 +22,7 @@ class DaemonView(BaseModel):
     backend: str
     settings: str
     state: str
+    python_image: str
 
 
 @router.get("/daemon")
@@ -31,12 +33,19 @@ async def show_daemon(daemon: TheDaemon) -> DaemonView:
         backend=daemon.backend.name,
         settings=str(paths.settings_file()),
         state=str(paths.state_dir()),
+        python_image=daemon.settings.python_image,
     )
 
 
 @router.get("/gpus")
 async def list_gpus(daemon: TheDaemon) -> list[GpuView]:
     return gpu_views(await daemon.backend.info(), daemon.store.live.values())
+
+
+@router.get("/pools")
+async def list_pools(daemon: TheDaemon) -> list[PoolView]:
+    node = await daemon.backend.info()
+    return pool_views(node, daemon.settings.pools, daemon.store.live.values())
 
 
 @router.get("/images")

@@ -17,6 +17,7 @@ from cosmicd.api.access import Caller, TheDaemon
 from cosmicd.assembly import Daemon
 from cosmicd.jobs.service import running_target
 from cosmicd.store.records import Job
+from cosmicd.streams.attach import attach_pipes, attach_terminal
 from cosmicd.streams.commands import ExecRequest, serve_exec
 from cosmicd.streams.link import Link, Socket, parse
 from cosmicd.streams.ports import PortRequest, serve_port
@@ -131,5 +132,17 @@ async def ssh_to_job(websocket: WebSocket, job: str, daemon: TheDaemon, caller: 
         ssh = await asyncio.to_thread(import_module, "cosmicd.streams.ssh.server")
         await ssh.serve_ssh(Link(socket), daemon.backend, target)
         return 0
+
+    await _serve(websocket, daemon, caller, job, handler)
+
+
+@router.websocket("/jobs/{job}/attach")
+async def attach_to_job(websocket: WebSocket, job: str, daemon: TheDaemon, caller: Caller) -> None:
+    async def handler(socket: Socket, job: Job, opening: bytes) -> int:
+        target = running_target(job)
+        if parse(opening, ExecRequest).screen is None:
+            return await attach_pipes(Link(socket), daemon.backend, job, target)
+        request = parse(opening, ShellRequest)
+        return await attach_terminal(socket, daemon.backend, daemon.shells, job, target, request)
 
     await _serve(websocket, daemon, caller, job, handler)

@@ -1,7 +1,22 @@
-"""The file that gives a job its variables, so that none enters container config or a saved disk."""
+"""What every back end puts in a job's control folder.
+
+Variables go in a file, so that none enters container config or a saved disk.
+"""
 
 import shlex
 from collections.abc import Mapping
+from pathlib import Path
+
+import cosmic
+from cosmicd.backends.interface import CONTROL_DIR
+
+# Read once, so that a daemon keeps to its own version while a newer one is being installed.
+LAUNCHER = (Path(__file__).parent / "launcher.sh").read_bytes()
+_PACKAGE = Path(cosmic.__file__).parent
+IN_JOB_PACKAGE = {
+    f"python/cosmic/{file.relative_to(_PACKAGE)}": file.read_bytes()
+    for file in [_PACKAGE / "__init__.py", *_PACKAGE.glob("training/*.py")]
+}
 
 _WHERE_UNSET = {
     # A container is its own virtual environment, so PEP 668's guard only gets in the way.
@@ -16,4 +31,5 @@ def environment_script(env: Mapping[str, str]) -> str:
     lines = ['[ -w "${HOME:-/}" ] || export HOME=/workspace']
     lines += [f'export {name}="${{{name}-{value}}}"' for name, value in _WHERE_UNSET.items()]
     lines += [f"export {name}={shlex.quote(value)}" for name, value in env.items()]
+    lines.append(f'export PYTHONPATH="${{PYTHONPATH:+$PYTHONPATH:}}{CONTROL_DIR}/python"')
     return "\n".join(lines) + "\n"

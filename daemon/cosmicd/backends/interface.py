@@ -6,11 +6,12 @@ never reports a container as absent because nobody answered.
 
 import socket
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, Literal
 
+from cosmic.archive import Member
 from cosmic.errors import CosmicError
 from cosmic.states import Reason
 from cosmicd.backends.logfile import LogFile
@@ -80,6 +81,9 @@ class Launch:
     stays_up: bool
     """An interactive container outlives its command, and its root disk outlives it."""
     command: tuple[str, ...] = ()
+    attached: bool = False
+    """The launcher leaves the command to attach.sh, unless that is not run soon."""
+    requirements: tuple[str, ...] = ()
     env: dict[str, str] = field(default_factory=dict)
     mounts: tuple[Mount, ...] = ()
     gpus: tuple[str, ...] = ()
@@ -200,6 +204,14 @@ class Backend(ABC):
     @abstractmethod
     async def remove(self, job_id: str) -> None:
         """Remove all that belongs to a job, except its workspace."""
+
+    @abstractmethod
+    async def fill_workspace(self, workspace_id: str, members: Iterator[Member]) -> None:
+        """Give a new workspace its files, open to any user. `members` blocks: use a thread."""
+
+    @abstractmethod
+    def storage_path(self, job_id: str) -> str:
+        """Where a job's output and checkpoints are kept, for people to read."""
 
     @abstractmethod
     async def remove_workspace(self, workspace_id: str) -> None: ...

@@ -1,5 +1,5 @@
 #!/bin/sh
-# The first process under the container's init: `launcher.sh stay|batch [COMMAND...]`.
+# The first process under the container's init: `launcher.sh stay|batch|attached [COMMAND...]`.
 # It must run in any image, so it keeps to POSIX sh and its built-ins.
 #
 # It appends to /.cosmic/record, which the daemon reads even when the container is gone:
@@ -43,6 +43,17 @@ end_all() {
     exit 143
 }
 trap end_all TERM
+
+# A client is expected to start the command, through attach.sh, which holds the pipe open until the
+# command has ended. If none comes, it is run here after all. The folder makes sure that one does.
+if [ "$mode" = attached ]; then
+    trap '' VTALRM
+    { sleep 15 && mkdir /dev/shm/.cosmic-claimed && echo unattached >/.cosmic/idle; } 2>/dev/null &
+    { read -r word </.cosmic/idle && [ "$word" = unattached ]; } &
+    wait $! || exit 0
+    trap - VTALRM
+    mode=batch
+fi
 
 if [ $# -gt 0 ]; then
     # sh starts background commands with SIGINT ignored, which GNU env can undo.

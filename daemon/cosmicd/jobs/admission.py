@@ -2,15 +2,15 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import replace
 
 from cosmic.errors import Invalid
 from cosmic.states import JobType
 from cosmic.units import format_size
 from cosmicd.backends.interface import Node
 from cosmicd.jobs import gpu_types
-from cosmicd.jobs.config import JobConfig, Resources
+from cosmicd.jobs.config import JobConfig
 from cosmicd.jobs.fields import MountConfig, suggestion
+from cosmicd.jobs.pools import pools
 from cosmicd.settings import Settings
 from cosmicd.store.records import Mount, Needs, Spec
 
@@ -20,11 +20,12 @@ def admit(config: JobConfig, settings: Settings, node: Node) -> Spec:
     batch = config.type is JobType.BATCH
     if batch and not config.command:
         raise Invalid('command: a BATCH job needs one, such as "python3 train.py".')
-    needs = resize(Needs(), config)
+    needs = config.applied_to(_pool(config.pool, settings, node) if config.pool else Needs())
     check_fits(needs, node)
+    default_image = settings.python_image if config.requirements else settings.default_image
     return Spec(
         type=config.type,
-        image=config.image or settings.default_image,
+        image=config.image or default_image,
         needs=needs,
         command=tuple(config.command),
         env=config.env,
@@ -34,12 +35,12 @@ def admit(config: JobConfig, settings: Settings, node: Node) -> Spec:
         time_limit_s=config.time_limit,
         grace_s=Spec.grace_s if config.grace is None else config.grace,
         retries=config.retries,
+        requirements=tuple(config.requirements),
     )
 
 
 def _refuse_unsupported(config: JobConfig) -> None:
     asked = {
-        "pool": config.pool,
         "secrets": config.secrets,
         "idle_timeout": config.idle_timeout,
         "shards": config.shards > 1,
@@ -49,13 +50,11 @@ def _refuse_unsupported(config: JobConfig) -> None:
             raise Invalid(f"{field}: this version of cosmicac does not support it. Leave it out.")
 
 
-def resize(needs: Needs, asked: Resources) -> Needs:
-    """`needs`, with whatever `asked` sets."""
-    if "gpu" in asked.model_fields_set:
-        count = asked.gpu.count if asked.gpu else 0
-        kind = asked.gpu.type if asked.gpu and count else None
-        needs = replace(needs, gpu_count=count, gpu_type=None if gpu_types.is_any(kind) else kind)
-    return replace(needs, cpus=asked.cpus or needs.cpus, memory=asked.memory or needs.memory)
+def _pool(name: str, settings: Settings, node: Node) -> Needs:
+    known = {each.lower(): needs for each, needs in pools(node, settings.pools).items()}
+    if name.lower() not in known:
+        raise Invalid(f"pool: none is named {name[:80]!r}. The pools are: {', '.join(known)}.")
+    return known[name.lower()]
 
 
 def check_fits(needs: Needs, node: Node) -> None:

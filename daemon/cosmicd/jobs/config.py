@@ -1,6 +1,7 @@
 """job.config.json, as it is written."""
 
 import re
+from dataclasses import replace
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
@@ -8,6 +9,8 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 from cosmic.names import check_job_name
 from cosmic.states import JobType
 from cosmicd.jobs.fields import AnyMount, Bytes, Env, Number, Scalar, Seconds, Section, Text
+from cosmicd.jobs.gpu_types import is_any
+from cosmicd.store.records import Needs
 
 MIN_MEMORY = 16 << 20
 
@@ -82,6 +85,14 @@ class Resources(Section):
         None, description="Reserved and enforced. Every unit is a power of 1024."
     )
 
+    def applied_to(self, needs: Needs) -> Needs:
+        """`needs`, with whatever is set here."""
+        if "gpu" in self.model_fields_set:
+            count = self.gpu.count if self.gpu else 0
+            kind = self.gpu.type if self.gpu and count else None
+            needs = replace(needs, gpu_count=count, gpu_type=None if is_any(kind) else kind)
+        return replace(needs, cpus=self.cpus or needs.cpus, memory=self.memory or needs.memory)
+
 
 class JobConfig(Resources):
     """A cosmicac job."""
@@ -100,6 +111,9 @@ class JobConfig(Resources):
     pool: Text | None = Field(None, description="Named resources, which other fields override.")
     mounts: list[AnyMount] = Field([], max_length=100, description='Like "/host:/inside:ro".')
     command: Command = Field([], description="A list is argv. A string is run by sh -c.")
+    requirements: list[Text] = Field(
+        [], max_length=2000, description="pip requirements, installed once for each image."
+    )
     env: Env = Field({}, description="Environment variables.")
     secrets: list[Text] = Field([], description="Not supported yet.")
     priority: Annotated[int, Field(ge=1, le=10), Number] = Field(5, description="10 goes first.")

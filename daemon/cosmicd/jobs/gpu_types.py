@@ -1,8 +1,8 @@
 """Which GPUs a type such as "h100" or "1g.10gb" means."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from cosmicd.backends.interface import Gpu
@@ -36,3 +36,16 @@ def short_type(gpu: Gpu) -> str:
 
 def census(gpus: Iterable[Gpu]) -> str:
     return ", ".join(f"{kind} ({count})" for kind, count in Counter(map(short_type, gpus)).items())
+
+
+def by_type(gpus: Sequence[Gpu]) -> dict[str, list[Gpu]]:
+    """Models that share a short name, like the 40 GB and 80 GB A100, go by their memory too."""
+    names = defaultdict(set)
+    for gpu in gpus:
+        names[short_type(gpu)].add(gpu.name)
+    groups = defaultdict(list)
+    for gpu in sorted(gpus, key=lambda gpu: gpu.profile is not None):
+        kind, size = short_type(gpu), re.search(r"\d+GB", gpu.name)
+        told_apart = size and not gpu.profile and len(names[kind]) > 1
+        groups[f"{kind} {size[0]}" if size and told_apart else kind].append(gpu)
+    return groups

@@ -27,6 +27,8 @@ class Site:
             "COSMIC_OUTPUT_DIR": OUTPUT_DIR,
             "COSMIC_CHECKPOINT_DIR": CHECKPOINT_DIR,
         }
+        if spec.type is JobType.BATCH and job.attempt_number > 1:
+            identity["RESUME_FROM_CHECKPOINT"] = "true"
         return Launch(
             target=target_of(job),
             name=job.name,
@@ -34,6 +36,8 @@ class Site:
             image=spec.image,
             stays_up=spec.type is JobType.GPU_CONTAINER,
             command=spec.command,
+            attached=spec.attached,
+            requirements=spec.requirements,
             env={**self.env, **spec.env, **identity},
             mounts=self.mounts + spec.mounts,
             gpus=job.attempt.gpus if job.attempt else (),

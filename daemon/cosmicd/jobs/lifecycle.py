@@ -11,6 +11,8 @@ from cosmicd.jobs.gpu_types import short_type
 from cosmicd.store.records import Attempt, Job, Wish
 
 RETRIES_WITH_CHECKPOINT = 3
+INTERRUPTED = 128 + signal.SIGINT
+"""Ctrl-C is no crash, and is not retried."""
 
 
 def _attempt(job: Job) -> Attempt:
@@ -144,7 +146,7 @@ def _crashed(job: Job, seen: Observation, now: float, reason: Reason, message: s
     allowed = job.spec.retries
     if allowed is None:
         allowed = RETRIES_WITH_CHECKPOINT if seen.has_checkpoint else 0
-    if job.retries_used >= allowed:
+    if job.retries_used >= allowed or job.exit_code == INTERRUPTED:
         return _finish(job, now, Status.FAILED, reason, message)
     job = replace(job, retries_used=job.retries_used + 1)
     return _requeue(job, reason, f"{message} Retry {job.retries_used} of {allowed}.")

@@ -8,7 +8,7 @@ from typing import Any
 
 from cosmic.errors import Conflict, Invalid, NotFound
 from cosmic.names import MAX_NAME
-from cosmic.states import Status
+from cosmic.states import JobType, Status
 from cosmicd.backends.interface import Backend, Target
 from cosmicd.jobs import admission, lifecycle
 from cosmicd.jobs.capacity import Capacity
@@ -69,12 +69,25 @@ class Jobs:
         taken = self._store.names_from(owner, f"{stem}-")
         return next(name for n in itertools.count(2) if (name := f"{stem}-{n}") not in taken)
 
-    async def create(self, owner: str, config: JobConfig, request_key: str | None) -> Job:
+    async def create(
+        self,
+        owner: str,
+        config: JobConfig,
+        request_key: str | None,
+        upload: str | None,
+        attached: bool,
+    ) -> Job:
         """A request that is repeated with the same key makes no second job."""
-        job = replace(await self._draft(owner, config), request_key=request_key)
+        job = await self._draft(owner, config)
         if request_key and (earlier := self._store.requested_as(owner, request_key)):
             return earlier
-        return self._wish(job)
+        if upload and not self._store.is_unclaimed_upload(owner, upload):
+            raise NotFound("That upload has expired, or another job has it. Upload again.")
+        spec = replace(job.spec, attached=attached and job.spec.type is JobType.BATCH)
+        workspace_id = upload or job.workspace_id
+        return self._wish(
+            replace(job, request_key=request_key, workspace_id=workspace_id, spec=spec)
+        )
 
     async def plan(self, owner: str, config: JobConfig) -> dict[str, Any]:
         job, node = await self._draft(owner, config), await self._backend.info()
@@ -90,7 +103,7 @@ class Jobs:
         job = self.find(owner, reference)
         if job.wish is Wish.DELETE:
             raise Conflict(f"{job.name} is being deleted.")
-        needs = admission.resize(job.spec.needs, resources)
+        needs = resources.applied_to(job.spec.needs)
         if needs != job.spec.needs:
             if job.open_attempt:
                 raise Conflict(
@@ -100,7 +113,9 @@ class Jobs:
             admission.check_fits(needs, node)
         elif job.wish is not Wish.RUN and not node.driver_problem:
             admission.check_fits(needs, node)
-        job = replace(job, spec=replace(job.spec, needs=needs))
+        # The client of a `run` has left by the time that its job is started again.
+        attached = job.spec.attached and job.wish is Wish.RUN
+        job = replace(job, spec=replace(job.spec, needs=needs, attached=attached))
         return self._wish(lifecycle.ask_to_run(job, time.time()))
 
     def stop(self, job: Job) -> Job:

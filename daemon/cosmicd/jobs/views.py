@@ -52,6 +52,9 @@ class JobView(BaseModel):
     created_at: str
     started_at: str | None
     ended_at: str | None
+    expires_at: str | None = Field(description="When a finished batch job will be deleted.")
+    requirements: list[str]
+    storage_path: str = Field(description="Where the daemon keeps its output and checkpoints.")
 
 
 class EventView(BaseModel):
@@ -94,7 +97,7 @@ def _explanation(job: Job, board: Board) -> tuple[Reason | None, str | None, int
     return wait.reason, wait.message, wait.position
 
 
-def job_view(job: Job, board: Board) -> JobView:
+def job_view(job: Job, board: Board, storage_path: str, retention_s: float | None) -> JobView:
     spec, needs, attempt = job.spec, job.spec.needs, job.open_attempt
     reason, message, position = _explanation(job, board)
     stalled = (board.problems.get(job.id) or board.engine_problem) if job.live else None
@@ -102,6 +105,9 @@ def job_view(job: Job, board: Board) -> JobView:
     started_at = job.attempt.started_at if job.attempt else None
     held = attempt.gpu_type if attempt else None
     gpu = GpuRequestView(type=needs.gpu_type, count=needs.gpu_count, held=held)
+    expires_at = (
+        spec.type is JobType.BATCH and retention_s and job.ended_at and job.ended_at + retention_s
+    )
     return JobView(
         id=job.id,
         name=job.name,
@@ -131,6 +137,9 @@ def job_view(job: Job, board: Board) -> JobView:
         created_at=timestamp(job.created_at),
         started_at=timestamp(started_at) if started_at else None,
         ended_at=timestamp(job.ended_at) if job.ended_at else None,
+        expires_at=timestamp(expires_at) if expires_at else None,
+        requirements=list(spec.requirements),
+        storage_path=storage_path,
     )
 
 

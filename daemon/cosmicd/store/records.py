@@ -4,6 +4,9 @@ from dataclasses import dataclass, field
 
 from cosmic.states import ENDED, JobType, Reason, Status, Word
 
+Uploaded = dict[str, str]
+"""A fingerprint of each file that a workspace began with, by name."""
+
 
 class Wish(Word):
     RUN = "run"
@@ -43,6 +46,9 @@ class Spec:
     time_limit_s: float | None = None
     grace_s: float = 30
     retries: int | None = None
+    requirements: tuple[str, ...] = ()
+    attached: bool = False
+    """Whether each attempt waits a little for a client to take its streams."""
 
 
 @dataclass(frozen=True)

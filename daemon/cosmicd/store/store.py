@@ -10,7 +10,7 @@ from typing import Any
 
 from cosmic.states import JobType, Reason, Status
 from cosmicd.store.database import Database, Parameters, Statement
-from cosmicd.store.records import Attempt, Event, Job, Mount, Needs, Spec, Wish
+from cosmicd.store.records import Attempt, Event, Job, Mount, Needs, Spec, Uploaded, Wish
 
 _JOBS = """
     SELECT jobs.*, gpus, gpu_type, started_at, ending, ending_at, released,
@@ -84,11 +84,9 @@ class Store:
     def save(self, job: Job) -> None:
         """Store the job and its latest attempt, and add to its history if its state changed."""
         before = self.get(job.id)
-        workspace = [job.workspace_id, job.owner, job.created_at]
-        statements: list[Statement] = [
-            ("INSERT OR IGNORE INTO workspaces VALUES (?, ?, ?)", workspace),
-            _upsert("jobs", "id", _job_row(job)),
-        ]
+        statements = [_upsert("jobs", "id", _job_row(job))]
+        if before is None:
+            statements.insert(0, _workspace(job.workspace_id, job.owner, claimed=True))
         if job.attempt:
             row = {**vars(job.attempt), "job_id": job.id, "gpus": json.dumps([job.attempt.gpus])}
             statements.append(_upsert("attempts", "job_id, number", row))
@@ -102,6 +100,33 @@ class Store:
         else:
             self.live.pop(job.id, None)
         self.on_change(job.id)
+
+    def batch_jobs_ended(self, after: float, before: float) -> list[Job]:
+        clause = "WHERE finished_batch = 1 AND jobs.ended_at BETWEEN ? AND ? LIMIT 100"
+        return self._jobs(clause, [after, before])
+
+    def add_workspace(self, workspace_id: str, owner: str) -> None:
+        self._database.write(_workspace(workspace_id, owner, claimed=False))
+
+    def set_uploaded(self, workspace_id: str, uploaded: Uploaded) -> None:
+        query = "UPDATE workspaces SET uploaded = ? WHERE id = ?"
+        self._database.write((query, [json.dumps(uploaded), workspace_id]))
+
+    def uploaded(self, workspace_id: str) -> Uploaded:
+        rows = self._database.read("SELECT uploaded FROM workspaces WHERE id = ?", [workspace_id])
+        return dict(json.loads(rows[0]["uploaded"] or "{}")) if rows else {}
+
+    def is_unclaimed_upload(self, owner: str, workspace_id: str) -> bool:
+        where = "id = ? AND owner = ? AND NOT claimed AND uploaded IS NOT NULL"
+        query = f"SELECT 1 FROM workspaces WHERE {where}"
+        return bool(self._database.read(query, [workspace_id, owner]))
+
+    def unused_workspaces(self, made_before: float) -> list[str]:
+        query = "SELECT id FROM workspaces WHERE NOT claimed AND created_at < ?"
+        return [row["id"] for row in self._database.read(query, [made_before])]
+
+    def forget_workspace(self, workspace_id: str) -> None:
+        self._database.write(_drop_if_unused(workspace_id))
 
     def workspace_users(self, workspace_id: str) -> int:
         query = "SELECT count(*) FROM jobs WHERE workspace_id = ?"
@@ -120,6 +145,11 @@ class Store:
 
     def _one(self, clause: str, parameters: Parameters) -> Job | None:
         return next(iter(self._jobs(clause, parameters)), None)
+
+
+def _workspace(workspace_id: str, owner: str, claimed: bool) -> Statement:
+    row = {"id": workspace_id, "owner": owner, "created_at": time.time(), "claimed": claimed}
+    return _upsert("workspaces", "id", row)
 
 
 def _drop_if_unused(workspace_id: str) -> Statement:

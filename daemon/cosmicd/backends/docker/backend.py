@@ -4,14 +4,14 @@ import asyncio
 import itertools
 import os
 import socket
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from docker.errors import APIError
 
-from cosmic import errors
+from cosmic import archive, errors
 from cosmic.states import Reason
 from cosmicd.backends import nvidia
 from cosmicd.backends.docker import claims, terminal
@@ -26,7 +26,7 @@ from cosmicd.backends.docker.engine import (
 )
 from cosmicd.backends.docker.helper import Helper
 from cosmicd.backends.docker.images import Images
-from cosmicd.backends.docker.layout import Layout
+from cosmicd.backends.docker.layout import Layout, make_folder
 from cosmicd.backends.docker.ports import Ports
 from cosmicd.backends.docker.process import PipedProcess, exec_exit_code
 from cosmicd.backends.docker.request import (
@@ -189,6 +189,7 @@ class DockerBackend(Backend):
                 "The disk is kept, and saving is tried again."
             ) from error
         await self._remove_containers(target.job_id, spare_readers=True)
+        self._layout.trim_control(target)
         if keep_disk:
             await self._disks.remove_unused(target.job_id)
 
@@ -202,6 +203,14 @@ class DockerBackend(Backend):
         await self._remove_containers(job_id)
         await self._disks.remove(job_id)
         await self._helper.remove_folder(self._layout.job(job_id))
+
+    async def fill_workspace(self, workspace_id: str, members: Iterator[archive.Member]) -> None:
+        folder = self._layout.workspace(workspace_id)
+        make_folder(folder, 0o777)
+        await asyncio.to_thread(archive.unpack, members, folder, open_to_all=True)
+
+    def storage_path(self, job_id: str) -> str:
+        return str(self._layout.job(job_id))
 
     async def remove_workspace(self, workspace_id: str) -> None:
         await self._helper.remove_folder(self._layout.workspace(workspace_id))

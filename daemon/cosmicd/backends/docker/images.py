@@ -20,6 +20,11 @@ from cosmicd.backends.templates import Template
 from cosmicd.store.records import Mount
 
 _RECIPE_DIR = "/tmp/template"
+_INSTALL = f"""
+python3 -m pip --version >/dev/null 2>&1 ||
+    {{ echo 'This image has no python3 with pip. Use one that has, or name none.'; exit 1; }}
+python3 -m pip install --no-cache-dir --progress-bar off -r {_RECIPE_DIR}/requirements.txt
+""".encode()
 _INTERNAL = re.compile(r"cosmicac-(disk|built|helper)\b|<none>")
 
 
@@ -60,6 +65,10 @@ class Images:
                 path.name: path.read_bytes() for path in template.folder.iterdir() if path.is_file()
             }
             image = await self._built(image, files, f"Building {launch.image}", progress)
+        if launch.requirements:
+            listed = "\n".join(sorted(set(launch.requirements))).encode()
+            files = {"setup.sh": _INSTALL, "requirements.txt": listed}
+            image = await self._built(image, files, "Installing requirements", progress)
         return image
 
     async def _pulled(self, name: str, progress: Progress) -> Any:

@@ -5,10 +5,8 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from cosmicd.backends.environment import environment_script
+from cosmicd.backends.environment import IN_JOB_PACKAGE, LAUNCHER, environment_script
 from cosmicd.backends.interface import Launch, Target
-
-LAUNCHER = Path(__file__).parent.parent / "launcher.sh"
 
 
 @dataclass(frozen=True)
@@ -61,12 +59,22 @@ class Layout:
         control = self.control(launch.target)
         shutil.rmtree(control, ignore_errors=True)
         make_folder(control, 0o755)
-        write_file(control / "launcher.sh", LAUNCHER.read_bytes(), 0o644)
+        write_file(control / "launcher.sh", LAUNCHER, 0o644)
         write_file(control / "env", environment_script(launch.env).encode(), 0o644)
         write_file(control / "log", b"", 0o666)
         write_file(control / "record", b"", 0o666)
+        for name, source in IN_JOB_PACKAGE.items():
+            for folder in reversed((control / name).parents[:3]):
+                make_folder(folder, 0o755)
+            write_file(control / name, source, 0o644)
         os.mkfifo(control / "idle")
         (control / "idle").chmod(0o666)
+
+    def trim_control(self, target: Target) -> None:
+        """An ended attempt needs only its log and its record."""
+        control = self.control(target)
+        shutil.rmtree(control / "python", ignore_errors=True)
+        (control / "env").unlink(missing_ok=True)
 
     def record(self, target: Target) -> Record:
         try:

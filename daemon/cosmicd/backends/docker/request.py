@@ -52,12 +52,13 @@ def container_request(
     target, gpus = launch.target, ",".join(launch.gpus)
     control = layout.control(target)
     gpu_request = {"Driver": "nvidia", "DeviceIDs": list(launch.gpus), "Capabilities": [["gpu"]]}
+    mode = "stay" if launch.stays_up else "attached" if launch.attached else "batch"
     return {
         "Image": image,
         "Hostname": launch.name,
         "WorkingDir": WORKSPACE,
         "Entrypoint": ["/bin/sh", f"{CONTROL_DIR}/launcher.sh"],
-        "Cmd": ["stay" if launch.stays_up else "batch", *launch.command],
+        "Cmd": [mode, *launch.command],
         # Where nvidia is the default runtime, an image's own "all" would expose every GPU.
         "Env": [f"NVIDIA_VISIBLE_DEVICES={gpus or 'void'}"],
         "Labels": {

@@ -1,0 +1,76 @@
+"""Staying with a `run` through its queue, its attempts and its end."""
+
+import json
+import signal
+from contextlib import suppress
+from typing import NoReturn
+
+from cosmic.cli import output, terminal
+from cosmic.cli.batch import exit_code_of
+from cosmic.cli.options import RemoteExit
+from cosmic.cli.shell import attend
+from cosmic.cli.terminal import STDERR, STDOUT
+from cosmic.client.client import Client
+from cosmic.client.job import Job
+from cosmic.client.relay import Relay
+from cosmic.errors import Conflict, Disconnected, NotFound
+from cosmic.states import Reason, Status
+
+
+def attend_run(client: Client, job: Job, tty: bool, as_json: bool) -> NoReturn:
+    try:
+        with terminal.handling(signal.SIGTERM, terminal.exit_for(signal.SIGTERM)):
+            job = _attend_attempts(client, job, tty)
+    except (KeyboardInterrupt, BrokenPipeError, RemoteExit) as ending:
+        # A closed terminal or a detach leaves the job running. Being told to end does not.
+        if not isinstance(ending, RemoteExit) or ending.code == 128 + signal.SIGTERM:
+            client.stop(job, wait=False)
+        raise
+    except Disconnected as error:
+        raise Disconnected(
+            f"{error} The job goes on: `cosmicac jobs logs -f {job.name}` follows it."
+        ) from error
+    if as_json:
+        # stdout is the command's.
+        output.say(json.dumps(job))
+    if job.message and job.reason != Reason.EXIT_CODE:
+        output.say(f"cosmicac: {job.name}: {job.message}")
+    raise RemoteExit(exit_code_of(job))
+
+
+def _attend_attempts(client: Client, job: Job, tty: bool) -> Job:
+    attended = 0
+    while not (job := _next_attempt_or_end(client, job, attended)).ended:
+        attended = job.attempt
+        # How an attempt ended is for the job's state to say, whatever became of its streams.
+        with suppress(Conflict, NotFound):
+            if not tty:
+                _relay_pipes(client, job)
+            elif not attend(
+                client, job.name, lambda ours: client.open_channel(job, "attach", ours)
+            ):
+                raise RemoteExit(0)
+    return job
+
+
+def _next_attempt_or_end(client: Client, job: Job, attended: int) -> Job:
+    told = None
+    with output.activity() as show:
+        for now in client.changes(job):
+            if now.ended or (now.status == Status.RUNNING and now.attempt > attended):
+                break
+            news = now.stalled or (now.message if now.status == Status.QUEUED else None)
+            if news and (now.stalled, now.reason) != told:
+                show(None)
+                output.say(f"cosmicac: {now.name}: {news}")
+                told = now.stalled, now.reason
+            show(now.message if now.status == Status.STARTING else None)
+    return now
+
+
+def _relay_pipes(client: Client, job: Job) -> None:
+    with (
+        Relay(terminal.readable_stdin(), STDOUT, STDERR) as relay,
+        terminal.passing_interrupts(relay),
+    ):
+        relay.run(client.open_channel(job, "attach", {}))

@@ -1,0 +1,93 @@
+"""`jobs logs`, `wait` and `results`."""
+
+import codecs
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cosmic.cli import output
+from cosmic.cli.options import TOOL_FAILED, AsJson, ContainerArgument, JobArgument, RemoteExit
+from cosmic.client.client import Client
+from cosmic.client.job import Job
+from cosmic.units import format_size, parse_duration
+
+
+def logs(
+    job: JobArgument,
+    container: ContainerArgument = None,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Go on until the job ends.")
+    ] = False,
+    tail: Annotated[
+        int | None, typer.Option(metavar="N", min=0, help="Begin N lines from the end.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help='Lines of {"output": TEXT}.')] = False,
+) -> None:
+    """Print the output of a job's command, over all its attempts."""
+
+    def skipped(count: int) -> None:
+        output.say(f"cosmicac: {format_size(count)} of older output is past the log's size limit.")
+
+    chunks = Client().logs(job, follow, tail, container, skipped)
+    if as_json:
+        for text in codecs.iterdecode(chunks, "utf-8", "replace"):
+            print(json.dumps({"output": text}), flush=True)
+    for chunk in chunks:
+        rest = memoryview(chunk)
+        while rest:
+            rest = rest[os.write(sys.stdout.fileno(), rest) :]
+
+
+def exit_code_of(job: Job) -> int:
+    return TOOL_FAILED if job.exit_code is None else job.exit_code
+
+
+def wait(
+    job: JobArgument,
+    timeout: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Give up after this long, like 10m.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Wait until a job has ended, through any preemption, and exit with its status."""
+    try:
+        timeout_s = parse_duration(timeout) if timeout else None
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--timeout") from error
+    ended = Client().wait(job, timeout_s)
+    if as_json:
+        output.print_json(ended)
+    if ended.message:
+        output.say(f"{ended.name}: {ended.message}")
+    raise RemoteExit(exit_code_of(ended))
+
+
+def results(
+    job: JobArgument,
+    folder: Annotated[
+        Path | None, typer.Argument(metavar="[FOLDER]", help="results/NAME by default.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Download COSMIC_OUTPUT_DIR, and what the job made or changed under /workspace."""
+    client = Client()
+    found = client.get_job(job)
+    destination = folder or Path("results", found.name)
+    with output.progress_bar() as progress:
+        files = client.download_results(found, destination, progress)
+    if folder is None:
+        # Or each later job would upload them again.
+        (destination / ".cosmicignore").unlink(missing_ok=True)
+        (destination / ".cosmicignore").write_text("*\n")
+    if as_json:
+        output.print_json({"path": str(destination.absolute()), "files": list(files)})
+    for path in [] if as_json else files.values():
+        print(output.plain(path))
+    if not files:
+        output.say(f"{found.name} has made no files.")
+    elif not found.ended:
+        output.say(f"{found.name} is still {found.status.lower()}, so these may change.")

@@ -1,0 +1,112 @@
+"""`run` and `batch`."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from cosmic.cli import output
+from cosmic.cli.lifecycle import NoUpload, create_from
+from cosmic.cli.options import AsJson, Cpus, Gpu, Memory, Tty, given
+from cosmic.client.client import Client
+from cosmic.client.config_file import anchor_mount
+from cosmic.errors import Invalid
+from cosmic.states import JobType
+
+Text = str | None
+Texts = list[str] | None
+
+
+def _option(*flags: str, metavar: str, help: str) -> Any:
+    return typer.Option(*flags, metavar=metavar, help=help)
+
+
+def _environment(assignments: list[str]) -> dict[str, str]:
+    env = {}
+    for name, equals, value in (each.partition("=") for each in assignments):
+        if not equals and name not in os.environ:
+            raise Invalid(
+                f"{name} is not set here, so -e {name} has no value. Write -e {name}=VALUE."
+            )
+        env[name] = value if equals else os.environ[name]
+    return env
+
+
+def submit(
+    context: typer.Context,
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
+    image: Annotated[Text, _option(metavar="IMAGE", help="An OCI image, or a template.")] = None,
+    gpu: Gpu = None,
+    pool: Annotated[
+        Text, _option("--pool", "-P", metavar="POOL", help="See `cosmicac pools`.")
+    ] = None,
+    cpus: Cpus = None,
+    memory: Memory = None,
+    name: Annotated[Text, _option("--name", metavar="NAME", help="The job's name.")] = None,
+    env: Annotated[
+        Texts, _option("--env", "-e", metavar="K=V", help="K alone passes yours on.")
+    ] = None,
+    mount: Annotated[
+        Texts, _option(metavar="SRC:DST[:ro]", help="A host path or a volume.")
+    ] = None,
+    requirements: Annotated[
+        Path | None,
+        _option("--requirements", "-r", metavar="FILE", help="Installed once with pip."),
+    ] = None,
+    priority: Annotated[Text, _option(metavar="N", help="1 to 10; 5 by default.")] = None,
+    preemptible: Annotated[
+        bool, typer.Option(help="Whether a higher priority may evict it.")
+    ] = True,
+    time_limit: Annotated[
+        Text, _option(metavar="TIME", help="For each attempt, like 1h30m.")
+    ] = None,
+    grace: Annotated[Text, _option(metavar="TIME", help="From SIGTERM to SIGKILL.")] = None,
+    retries: Annotated[Text, _option(metavar="N", help="New attempts after a crash.")] = None,
+    no_upload: NoUpload = False,
+    tty: Tty = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print the back end's request.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Run a command as a batch job, with this folder as its /workspace.
+
+    `run` stays attached, and exits with the command's status. `batch` prints the id and returns.
+    """
+    attached = context.command.name == "run"
+    if tty and not attached:
+        raise typer.BadParameter("a batch job has no terminal. Use `cosmicac run --tty`.")
+    config = given(
+        type=JobType.BATCH,
+        command=command,
+        image=image,
+        gpu=gpu,
+        pool=pool,
+        cpus=cpus,
+        memory=memory,
+        name=name,
+        env=_environment(env or []),
+        mounts=[anchor_mount(each, Path()) for each in mount or []],
+        requirements=requirements and _read_requirements(requirements),
+        priority=priority,
+        preemptible=preemptible,
+        time_limit=time_limit,
+        grace=grace,
+        retries=retries,
+    )
+    client = Client()
+    if dry_run:
+        return output.print_json(client.plan(config))
+    job = create_from(client, config, upload=not no_upload, attached=attached)
+    if attached:
+        from cosmic.cli.attach import attend_run
+
+        attend_run(client, job, tty, as_json)
+    return output.print_json(job) if as_json else print(job.id)
+
+
+def _read_requirements(file: Path) -> list[str]:
+    from cosmic.client.requirements import read_requirements
+
+    return read_requirements(file)

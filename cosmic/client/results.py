@@ -1,0 +1,63 @@
+"""What a job left behind."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cosmic import archive
+from cosmic.client.files import Counted, OnProgress
+from cosmic.client.transport import Transport, route
+from cosmic.errors import NotFound
+
+METRICS_FILE = "/cosmic/output/metrics.jsonl"
+
+
+@dataclass(frozen=True)
+class Results:
+    """Its fields can also be read by name, as from a dict."""
+
+    status: str
+    exit_code: int | None
+    output: str
+    """The log."""
+    metrics: list[dict[str, Any]]
+    files: dict[str, Path]
+    """Where each downloaded file now is, by its name among the results."""
+    path: Path
+
+    def __getitem__(self, name: str) -> Any:
+        return vars(self)[name]
+
+
+def download_results(
+    transport: Transport, job_id: str, folder: Path, progress: OnProgress | None
+) -> dict[str, Path]:
+    with transport.open("GET", route("jobs", job_id, "results")) as reply:
+        folder.mkdir(parents=True, exist_ok=True)
+        stream = Counted(reply, None, progress)
+        names = archive.unpack(archive.members(stream), folder)
+        stream.read_to_end()
+    return {name: folder / name for name in sorted(names)}
+
+
+def read_metrics(transport: Transport, job_id: str) -> list[dict[str, Any]]:
+    """A line that is no JSON object, as a kill in the middle of a write leaves, is passed over."""
+    records = []
+    try:
+        with transport.open("GET", route("jobs", job_id, "files", path=METRICS_FILE)) as reply:
+            for _, lines in archive.members(reply):
+                records += [record for line in lines or () if (record := _record(line))]
+    except NotFound:
+        return []
+    return records
+
+
+def _record(line: bytes) -> dict[str, Any] | None:
+    try:
+        record = json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+    return record if isinstance(record, dict) else None

@@ -1,0 +1,101 @@
+"""The SDK: the client, with a short way from a script to its results."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import tempfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from cosmic.client.client import Client
+from cosmic.client.discovery import discover
+from cosmic.client.folder import within_limits
+from cosmic.client.job import Job, JobReference
+from cosmic.client.requirements import read_requirements
+from cosmic.client.results import Results
+from cosmic.states import JobType, Status
+
+PathName = str | os.PathLike[str]
+
+
+def _listed(value: str | Iterable[object] | None) -> list[str]:
+    return [value] if isinstance(value, str) else [str(each) for each in value or ()]
+
+
+class CosmicClient(Client):
+    def submit(
+        self,
+        script: PathName,
+        requirements: Iterable[str] | None = None,
+        requirements_file: PathName | None = None,
+        include_patterns: Iterable[str] | None = None,
+        exclude_patterns: Iterable[str] | None = None,
+        env: Mapping[str, object] | None = None,
+        priority: int = 5,
+        gpu: str | int | Mapping[str, object] | None = "auto",
+        image: str | None = None,
+        pool: str | None = None,
+        args: str | Iterable[object] | None = None,
+        **fields: object,
+    ) -> Job:
+        """Run a Python script as a batch job, with the local files that it needs.
+
+        `gpu="auto"` is one GPU where the machine has any, or else the pool's. `fields` are any
+        others of job.config.json, such as `name` and `time_limit`.
+        """
+        arguments = shlex.split(args) if isinstance(args, str) else _listed(args)
+        found = discover(
+            Path(script), _listed(include_patterns), _listed(exclude_patterns), arguments
+        )
+        fix = "Leave them out with exclude_patterns, and mount them instead."
+        entries, size = within_limits(found.entries, fix)
+        wanted = _listed(requirements)
+        if requirements_file:
+            wanted += read_requirements(Path(requirements_file))
+        config: dict[str, Any] = {
+            "type": JobType.BATCH,
+            "command": ["python3", *found.python_arguments, *arguments],
+            "image": image or self.daemon()["python_image"],
+            "requirements": wanted,
+            "env": {
+                name: os.fspath(each) if isinstance(each, os.PathLike) else each
+                for name, each in (env or {}).items()
+            },
+            "priority": priority,
+            "pool": pool,
+            **fields,
+        }
+        if gpu != "auto":
+            config["gpu"] = {"count": int(gpu)} if isinstance(gpu, int) else gpu
+        elif pool is None:
+            config["gpu"] = self._one_gpu()
+        return self._create(config, entries, size)
+
+    def _one_gpu(self) -> str | None:
+        gpus = self.gpus()
+        if not gpus:
+            return None
+        return str(gpus[0]["type"]) if all(gpu["slice"] for gpu in gpus) else "any"
+
+    def get_status(self, job_id: JobReference) -> Status:
+        """It equals its name: `status == "SUCCEEDED"`."""
+        return Status(self.get_job(job_id).status)
+
+    def wait_for_completion(self, job_id: JobReference, timeout: float | None = None) -> Status:
+        """Raises `TimedOut`, which is a `TimeoutError`, after `timeout` seconds."""
+        return Status(self.wait(job_id, timeout).status)
+
+    def get_results(self, job_id: JobReference, path: PathName | None = None) -> Results:
+        """The job's output and metrics, with its files downloaded to `path` or a new folder."""
+        job = self.get_job(job_id)
+        folder = Path(path or tempfile.mkdtemp(prefix=f"cosmicac-{job.name}-"))
+        return Results(
+            status=Status(job.status),
+            exit_code=job.exit_code,
+            output=b"".join(self.logs(job)).decode(errors="replace"),
+            metrics=self.metrics(job),
+            files=self.download_results(job, folder),
+            path=folder,
+        )

@@ -1,0 +1,60 @@
+"""Uploads, logs and results."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request
+from pydantic import BaseModel
+
+from cosmic.states import ENDED
+from cosmicd.api.access import Caller, CallersJob, TheDaemon
+from cosmicd.api.streaming import TAR, Streamed
+from cosmicd.jobs.service import check_container
+from cosmicd.streams import workspaces
+
+router = APIRouter(tags=["batch"])
+
+Count = Annotated[int | None, Query(ge=0, lt=1 << 62)]
+
+
+class WorkspaceView(BaseModel):
+    id: str
+
+
+@router.post("/workspaces", status_code=201)
+async def upload_workspace(request: Request, daemon: TheDaemon, caller: Caller) -> WorkspaceView:
+    """Takes a tar. Give the id to `POST /jobs`; an upload that no job claims is removed."""
+    made = await workspaces.upload(daemon.store, daemon.backend, caller, request.stream())
+    return WorkspaceView(id=made)
+
+
+@router.get("/jobs/{job}/logs", response_class=Streamed)
+async def read_logs(
+    job: CallersJob,
+    daemon: TheDaemon,
+    container: str | None = None,
+    follow: bool = False,
+    tail: Count = None,
+    offset: Count = None,
+) -> Streamed:
+    """The bytes from `offset`, or the last `tail` lines.
+
+    Cosmic-Offset is where they begin, and Cosmic-Size where the log ended at the time.
+    Cosmic-Ended is 1 if the job had ended by then.
+    """
+    check_container(job, container)
+    log = daemon.logs.of(job)
+    start = log.last_lines_start(tail) if tail is not None else max(offset or 0, log.start)
+    headers = {
+        "Cosmic-Offset": str(start),
+        "Cosmic-Size": str(log.end),
+        "Cosmic-Ended": str(int(job.status in ENDED)),
+    }
+    chunks = daemon.logs.stream(job.id, start, follow)
+    return await Streamed.begun(chunks, "application/octet-stream", headers)
+
+
+@router.get("/jobs/{job}/results", response_class=Streamed)
+async def read_results(job: CallersJob, daemon: TheDaemon) -> Streamed:
+    """A tar of the output folder, and of what the job made or changed under /workspace."""
+    tar = workspaces.results(daemon.store, daemon.backend, job, daemon.site.launch(job))
+    return await Streamed.begun(tar, TAR)

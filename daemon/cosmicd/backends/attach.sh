@@ -1,0 +1,36 @@
+# Runs a batch job's command in the launcher's place: `attach.sh pipes|terminal COMMAND...`.
+streams=$1
+shift
+if ! mkdir /dev/shm/.cosmic-claimed 2>/dev/null; then
+    echo "cosmicac: the command has started unattached. See: cosmicac jobs logs $COSMIC_JOB_NAME" >&2
+    exit 125
+fi
+# The launcher ends the container once this is closed, so also if this script is killed.
+exec 4>/.cosmic/idle
+
+# Signals are for the command. Unlike ignoring them, catching them is not inherited.
+outlast() { trap : INT QUIT TERM VTALRM; }
+
+run() {
+    outlast
+    /bin/sh -c 'exec "$@"' cosmicac "$@" 3>&- 4>&-
+    echo "exit $?" >>/.cosmic/record
+    # What it left running would hold the pipes open. No program guards against this signal.
+    kill -s VTALRM -- -1 2>/dev/null
+}
+
+# When the client has gone, tee goes on with the log alone. It keeps its own stderr open as 5, so
+# the tee of stderr, which this script waits for, ends last.
+logged() {
+    trap '' INT QUIT TERM VTALRM PIPE
+    exec tee -a /.cosmic/log 4>&- 5>&2 2>/dev/null
+}
+
+outlast
+if [ "$streams" = terminal ]; then
+    run "$@"
+else
+    exec 3>&1
+    { outlast; run "$@" | logged >&3; } 2>&1 | logged >&2
+fi
+exit 0

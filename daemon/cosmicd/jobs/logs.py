@@ -1,0 +1,85 @@
+"""A job's log: its attempts' output end to end, of which the newest bytes are kept."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+
+from cosmic.states import ENDED
+from cosmicd.backends.interface import Backend, Target
+from cosmicd.store.records import Job
+from cosmicd.store.store import Store
+
+_BLOCK = 1 << 20
+_POLL_S = 0.05
+_TAIL_LINES = 15
+_TAIL_BYTES = 4096
+
+
+class JobLog:
+    """The log as it stood when this was made. Offsets count from the first byte ever written."""
+
+    def __init__(self, backend: Backend, job: Job, limit: int) -> None:
+        files = (backend.log(Target(job.id, n)) for n in range(1, job.attempt_number + 1))
+        self._files = [(file, file.size()) for file in files]
+        self.end = sum(size for _, size in self._files)
+        self.start = max(0, self.end - limit)
+
+    def read(self, offset: int, length: int) -> bytes:
+        data = b""
+        for file, size in self._files:
+            if offset < size and len(data) < length:
+                data += file.read(offset, min(length - len(data), size - offset))
+            offset = max(0, offset - size)
+        return data
+
+    def last_lines_start(self, count: int) -> int:
+        if not count:
+            return self.end
+        # A newline at the very end closes the last line, and begins none.
+        end = self.end - 1
+        while end > self.start:
+            start = max(self.start, end - _BLOCK)
+            block = self.read(start, end - start)
+            if block.count(b"\n") >= count:
+                return start + len(block.rsplit(b"\n", count)[0]) + 1
+            count, end = count - block.count(b"\n"), start
+        return self.start
+
+    def tail(self) -> str:
+        """The last lines as a terminal would have left them."""
+        data = self.read(max(self.start, self.end - _TAIL_BYTES), _TAIL_BYTES)
+        lines = data.decode(errors="replace").rstrip().split("\n")[-_TAIL_LINES:]
+        return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
+
+    def trim(self) -> None:
+        offset = self.start
+        for file, size in self._files:
+            file.free_before(min(offset, size))
+            offset -= size
+
+
+class Logs:
+    def __init__(self, store: Store, backend: Backend, limit: int) -> None:
+        self._store = store
+        self._backend = backend
+        self._limit = limit
+
+    def of(self, job: Job) -> JobLog:
+        return JobLog(self._backend, job, self._limit)
+
+    async def stream(self, job_id: str, offset: int, follow: bool) -> AsyncGenerator[bytes, None]:
+        """It also ends if the reader falls so far behind that its place is trimmed away."""
+        yield b""
+        stop_at = None
+        while job := self._store.get(job_id):
+            log = self.of(job)
+            if stop_at is None and (not follow or job.status in ENDED):
+                stop_at = log.end
+            if offset < log.start or (stop_at is not None and offset >= stop_at):
+                return
+            data = log.read(offset, _BLOCK)
+            if not data and stop_at is not None:
+                return
+            offset += len(data)
+            if data:
+                yield data
+            await asyncio.sleep(0 if data else _POLL_S)

@@ -1,0 +1,54 @@
+"""`cosmicac run`: a batch job's command, started with a client's streams attached.
+
+The launcher of such a job waits for this, and runs the command unattached if nobody comes.
+"""
+
+import os
+from pathlib import Path
+
+from cosmic.errors import Conflict
+from cosmic.frames import Kind
+from cosmicd import aio
+from cosmicd.backends.interface import Backend, Target
+from cosmicd.store.records import Job
+from cosmicd.streams import processes
+from cosmicd.streams.commands import controls, pump
+from cosmicd.streams.link import Link, Socket
+from cosmicd.streams.shells import ShellRequest, Shells
+
+_ATTACH = (Path(__file__).parent.parent / "backends" / "attach.sh").read_text()
+
+
+def _argv(job: Job, streams: str) -> list[str]:
+    if not job.spec.attached:
+        raise Conflict(f"{job.name} does not wait for a client. Use `cosmicac jobs logs -f`.")
+    return processes.script(_ATTACH, streams, *job.spec.command)
+
+
+async def attach_pipes(link: Link, backend: Backend, job: Job, target: Target) -> int:
+    """If the client goes, so does stdin. The command runs on, and its output is still logged."""
+    process = await backend.exec(target, _argv(job, "pipes"))
+    try:
+        await link.tell(Kind.OPEN, {})
+        listening = link.listen(controls(backend, target, process))
+        code: int = await aio.first(pump(link, process), listening)
+    finally:
+        process.close()
+    return code
+
+
+async def attach_terminal(
+    socket: Socket,
+    backend: Backend,
+    shells: Shells,
+    job: Job,
+    target: Target,
+    request: ShellRequest,
+) -> int:
+    """The command is held like any shell, and the holder writes its log."""
+    log = backend.log(target).open_to_append()
+    try:
+        held = await shells.open(target, _argv(job, "terminal"), request, log)
+    finally:
+        os.close(log)
+    return await shells.view(socket, held, request, is_new=True)

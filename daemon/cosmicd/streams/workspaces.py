@@ -1,0 +1,139 @@
+"""A batch job's files: the upload that it starts from, and the results that it leaves."""
+
+import tarfile
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import aclosing
+from typing import IO
+
+from cosmic import archive
+from cosmic.errors import TooLarge
+from cosmic.limits import MAX_UPLOAD_BYTES, MAX_UPLOAD_FILES
+from cosmic.states import Status
+from cosmic.units import format_size
+from cosmicd import aio
+from cosmicd.backends.interface import OUTPUT_DIR, WORKSPACE, Backend, Launch
+from cosmicd.jobs.service import new_id
+from cosmicd.store.records import Job, Uploaded
+from cosmicd.store.store import Store
+from cosmicd.streams import files
+
+
+class _Reader:
+    """Chunks from the loop, as a file for a thread."""
+
+    def __init__(self, chunks: AsyncIterator[bytes]) -> None:
+        self._chunks = aio.iterate_from_thread(chunks)
+        self._rest = memoryview(b"")
+
+    def read(self, size: int) -> bytes:
+        while not self._rest:
+            if (chunk := next(self._chunks, None)) is None:
+                return b""
+            self._rest = memoryview(chunk)
+        data, self._rest = self._rest[:size], self._rest[size:]
+        return bytes(data)
+
+    def read_to_end(self) -> None:
+        for _ in self._chunks:
+            pass
+
+
+def _fingerprint(member: tarfile.TarInfo) -> str:
+    return member.linkname if member.issym() else f"{member.size} {int(member.mtime)}"
+
+
+async def upload(store: Store, backend: Backend, owner: str, tar: AsyncIterator[bytes]) -> str:
+    """Make a workspace that holds the archive's files, for a job to claim."""
+    workspace_id, reader = new_id(), _Reader(tar)
+    uploaded: Uploaded = {}
+
+    def within_limits() -> Iterator[archive.Member]:
+        size = 0
+        for count, (member, data) in enumerate(archive.members(reader)):
+            size += member.size
+            if size > MAX_UPLOAD_BYTES or count >= MAX_UPLOAD_FILES:
+                limits = f"{format_size(MAX_UPLOAD_BYTES)} and {MAX_UPLOAD_FILES:,} files"
+                raise TooLarge(f"An upload can have up to {limits}. Mount large data instead.")
+            # Times are in whole seconds, and a change by the job must always show as a later one.
+            member.mtime = min(member.mtime, int(time.time()) - 2)
+            uploaded["/".join(archive.parts_of(member.name))] = _fingerprint(member)
+            yield member, data
+        reader.read_to_end()
+
+    store.add_workspace(workspace_id, owner)
+    try:
+        await backend.fill_workspace(workspace_id, within_limits())
+    except Exception:
+        await backend.remove_workspace(workspace_id)
+        store.forget_workspace(workspace_id)
+        raise
+    store.set_uploaded(workspace_id, uploaded)
+    return workspace_id
+
+
+async def results(
+    store: Store, backend: Backend, job: Job, launch: Launch
+) -> AsyncGenerator[bytes, None]:
+    """A tar of the output folder, and beside its files those that the job made in /workspace."""
+    selection = _Results(store.uploaded(job.workspace_id))
+    # A host folder that is mounted there has its results where the user wants them already.
+    mounted = any(mount.target == WORKSPACE for mount in launch.mounts)
+    for folder in [OUTPUT_DIR] if mounted else [OUTPUT_DIR, WORKSPACE]:
+        _, tar = await files.send(backend, launch, job.status is Status.RUNNING, folder)
+        async with aclosing(tar):
+            chosen = archive.in_blocks(selection.choose(folder, _Reader(tar)))
+            async for chunk in aio.iterate_in_thread(chosen):
+                yield chunk
+    yield archive.END
+
+
+class _Results:
+    def __init__(self, uploaded: Uploaded) -> None:
+        self._uploaded = uploaded
+        self._is_folder: dict[str, bool] = {}
+        """Of each name in the output folder."""
+
+    def choose(self, folder: str, reader: _Reader) -> Iterator[bytes]:
+        depth = None
+        sent: dict[str, str] = {}
+        for member, data in archive.members(reader):
+            parts = archive.parts_of(member.name)
+            depth = len(parts) if depth is None else depth
+            name = self._name_for(folder, parts[depth:], member)
+            if name and (not member.islnk() or member.linkname in sent):
+                sent[member.name] = name
+                yield from _renamed(member, data, name, sent)
+        reader.read_to_end()
+
+    def _name_for(self, folder: str, parts: list[str], member: tarfile.TarInfo) -> str | None:
+        name = "/".join(parts)
+        if folder == OUTPUT_DIR:
+            self._is_folder[name] = member.isdir()
+            return name
+        if (
+            member.isdir()
+            or "__pycache__" in parts
+            or self._uploaded.get(name) == _fingerprint(member)
+        ):
+            return None
+        folders = ("/".join(parts[:end]) for end in range(1, len(parts)))
+        clashes = name in self._is_folder or not all(
+            self._is_folder.get(each, True) for each in folders
+        )
+        return f"workspace/{name}" if clashes else name
+
+
+def _renamed(
+    member: tarfile.TarInfo, data: IO[bytes] | None, name: str, sent: dict[str, str]
+) -> Iterator[bytes]:
+    copy = tarfile.TarInfo(name)
+    copy.mode, copy.mtime = member.mode, max(0, int(member.mtime))
+    if data:
+        copy.size = member.size
+    else:
+        copy.type = member.type
+        copy.linkname = sent[member.linkname] if member.islnk() else member.linkname
+    yield archive.header(copy)
+    if data:
+        yield from archive.content(data, copy.size, name)
