@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from cosmic.client.channel import Channel
-from cosmic.client.client import CosmicClient
+from cosmic.client.client import Client
 from cosmic.client.forward import Forward
 from cosmic.client.job import JobReference
 from cosmic.errors import Conflict, CosmicError, Disconnected, Unavailable
@@ -114,7 +114,7 @@ echo "$port $secret"
 class EditorServer:
     """An editor that is running in a job. It outlives this object, and the daemon."""
 
-    def __init__(self, client: CosmicClient, job: JobReference, editor: Editor) -> None:
+    def __init__(self, client: Client, job: JobReference, editor: Editor) -> None:
         self._client = client
         self._editor = editor
         self._secret = secrets.token_hex(24)
