@@ -1,0 +1,87 @@
+"""Turns SIGTERM into SystemExit, at a moment when that loses nothing."""
+
+from __future__ import annotations
+
+import _thread
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+EXIT_CODE = 128 + signal.SIGTERM
+_LINGER_S = 0.5
+"""How long a script may go on after handing over an epoch's state, to log that epoch's metrics."""
+
+
+def _in_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
+def _default_in_child() -> None:
+    """A forked worker must simply die, and not act for its parent."""
+    if isinstance(getattr(signal.getsignal(signal.SIGTERM), "__self__", None), Termination):
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+os.register_at_fork(after_in_child=_default_in_child)
+
+
+class Termination:
+    def __init__(self, on_notice: Callable[[], None]) -> None:
+        """`on_notice` runs in the signal handler, so it must take no lock."""
+        self.noticed = False
+        self._on_notice = on_notice
+        self._holds = 0
+        self._not_before = 0.0
+        self._leaving = False
+        self._previous = signal.getsignal(signal.SIGTERM)
+        self.watching = _in_main_thread()
+        if self.watching:
+            signal.signal(signal.SIGTERM, self._handle)
+
+    def close(self) -> None:
+        self._leaving = True
+        # After a notice the handler stays, so that a second one cannot cut the clean-up short.
+        ours = signal.getsignal(signal.SIGTERM) == self._handle
+        if ours and not self.noticed and _in_main_thread():
+            signal.signal(signal.SIGTERM, self._previous or signal.SIG_DFL)
+
+    def leave_if_noticed(self) -> None:
+        """Also for a script whose bare `except` has swallowed the first SystemExit."""
+        if self.noticed:
+            self._leaving = True
+            raise SystemExit(EXIT_CODE)
+
+    @contextmanager
+    def held(self, linger: bool = False) -> Iterator[None]:
+        self._holds += 1
+        try:
+            yield
+        finally:
+            if linger:
+                self._not_before = time.monotonic() + _LINGER_S
+            self._holds -= 1
+
+    def _handle(self, number: int, frame: FrameType | None) -> None:
+        if not self.noticed:
+            self.noticed = True
+            # DataLoader workers have had the signal too, and torch raises when it sees them die.
+            if callable(signal.getsignal(signal.SIGCHLD)):
+                signal.signal(signal.SIGCHLD, lambda number, frame: None)
+            self._on_notice()
+            if callable(self._previous):
+                self._previous(number, frame)
+        if self._leaving:
+            return
+        if not self._holds and time.monotonic() >= self._not_before:
+            self.leave_if_noticed()
+        # threading.Thread takes locks that the interrupted code may hold.
+        _thread.start_new_thread(self._remind, (_thread.get_ident(),))
+
+    def _remind(self, main_thread: int) -> None:
+        time.sleep(0.05)
+        if not self._leaving:
+            signal.pthread_kill(main_thread, signal.SIGTERM)
