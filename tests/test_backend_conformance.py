@@ -91,7 +91,7 @@ async def test_exec_is_three_streams_and_a_result(backend):
 async def test_a_terminal_has_its_size(backend):
     target = await start(backend, IDLE)
     terminal = await backend.open_terminal(target, ["sh", "-c", "stty size; exit 2"], Size(9, 99))
-    process = TerminalProcess(backend, terminal)
+    process = TerminalProcess(backend, target, terminal)
     assert (await read_all(process, 1), await process.wait()) == (b"9 99\r\n", 2)
     process.close()
 

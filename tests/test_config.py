@@ -72,7 +72,7 @@ def test_the_same_job_results(tmp_path, saved):
         ('{"memory": 16}', 'memory: 16 has no unit. Write "16GiB"'),
         ('{"time_limit": 15}', "time_limit: 15 has no unit"),
         ('{"time_limit": "15:00"}', "is not a duration"),
-        ('{"name": "My job"}', "like 'my-job'"),
+        ('{"name": "My job"}', "Try 'my-job'"),
         ('{"priority": 11}', "priority: should be less than or equal to 10"),
         ('{"cpus": true}', "cpus: should be a number"),
         ('{"env": {"A B": "1"}}', "env.A B: a variable's name"),

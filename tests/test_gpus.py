@@ -78,3 +78,12 @@ def test_no_driver_means_a_cpu_only_machine(machine):
     assert machine.json("jobs", "init", "--yes")["gpu"] is None
     assert machine.json("jobs", "create")["status"] == "RUNNING"
     assert "has no GPU" in machine.run("jobs", "init", "--yes", "--gpu", "any", code=1).stderr
+
+
+def test_a_job_keeps_its_place_while_its_disk_is_saved(machine):
+    job = machine.create(gpu="h100")
+    machine.sh(job, "head -c 200M /dev/urandom >/installed")
+    machine.run("jobs", "stop", job["id"])
+    machine.run("jobs", "start", job["id"], "--gpu", "h100:2", "--no-wait")
+    assert machine.create(gpu="h100")["status"] == "QUEUED"
+    machine.until(job, "RUNNING")

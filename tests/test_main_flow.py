@@ -22,7 +22,7 @@ def test_init_create_list_shell_train_and_stop(machine):
     assert wizard.wait() == 0
     machine.run("jobs", "create")
     listed = machine.run("jobs", "list").stdout.splitlines()[1]
-    job_id, container_id, name, gpu, status, _ = listed.split()
+    job_id, container_id, gpu, status, _, name = listed.split()
     assert (name, gpu, status) == ("line-fit", "H100", "Running")
 
     shell = machine.terminal("jobs", "shell", job_id, container_id)

@@ -100,6 +100,19 @@ def test_a_dropped_link_never_exits_0(machine, job):
     machine.kill_daemon()
     assert command.wait() == 125
     assert b"connection to the daemon was lost" in command.stderr.read()
+    eventually(lambda: not machine.sh(job, "pgrep -x sleep", code=None))
+
+
+def test_what_a_command_leaves_in_the_background_lives_on(machine, job):
+    machine.sh(job, "sleep 600 >/dev/null 2>&1 &")
+    machine.kill_daemon()
+    assert machine.sh(job, "pgrep -cx sleep") == "1\n"
+
+
+def test_a_command_killed_under_a_memory_limit_is_told_so(machine):
+    machine.create(name="box", memory="128m")
+    greedy = ["jobs", "exec", "box", "--", "python3", "-c", "b'x' * 2**30"]
+    assert "memory limit of 128 MiB" in machine.run(*greedy, code=137).stderr
 
 
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGKILL])

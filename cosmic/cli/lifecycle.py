@@ -1,5 +1,7 @@
 """`jobs create`, `start`, `stop` and `delete`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -55,14 +57,20 @@ def start(
     _report_start(client, started, no_wait, as_json)
 
 
+@contextmanager
+def _if_interrupted(notice: str) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        output.say(notice)
+        raise
+
+
 def _report_start(client: CosmicClient, job: Job, no_wait: bool, as_json: bool) -> None:
     if not no_wait:
-        try:
-            with output.activity() as show:
-                job = client.wait_until_placed(job, lambda now: show(progress_of(now)))
-        except KeyboardInterrupt:
-            output.say(f"{job.name} goes on starting. `cosmicac jobs stop {job.name}` stops it.")
-            raise
+        going_on = f"{job.name} goes on starting. `cosmicac jobs stop {job.name}` stops it."
+        with _if_interrupted(going_on), output.activity() as show:
+            job = client.wait_until_placed(job, lambda now: show(progress_of(now)))
     if as_json:
         output.print_json(job)
     else:
@@ -86,14 +94,21 @@ def _find_all(client: CosmicClient, references: list[str]) -> list[Job]:
     return list({job.id: job for job in map(client.get_job, references)}.values())
 
 
-def stop(jobs: JobArguments, yes: Yes = False, as_json: AsJson = False) -> None:
+def stop(
+    jobs: JobArguments,
+    yes: Annotated[
+        bool, typer.Option("--yes", "-y", help="Accepted, though stop never asks.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
     """Stop jobs. Their GPUs are freed, and their disks are kept."""
     client = CosmicClient()
     found = _find_all(client, jobs)
     # All are asked before any is waited for, so that their graces run side by side.
     for job in found:
         client.stop(job, wait=False)
-    ended = [client.follow(job.id, lambda now: now.status != Status.STOPPING) for job in found]
+    with _if_interrupted("Stopping goes on."):
+        ended = [client.follow(job.id, lambda now: now.status != Status.STOPPING) for job in found]
     for job in ended:
         verb = "has" if job.status in (Status.SUCCEEDED, Status.FAILED) else "is"
         output.say(f"{job.name} {verb} {job.status.lower()}.")
@@ -113,5 +128,6 @@ def delete(jobs: JobArguments, yes: Yes = False) -> None:
     for job in found:
         client.delete(job, wait=False)
     for job in found:
-        client.delete(job)
+        with _if_interrupted("Deleting goes on."):
+            client.delete(job)
         output.say(f"{job.name} is deleted.")

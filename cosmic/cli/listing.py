@@ -18,15 +18,15 @@ def _table(jobs: list[Job]) -> str:
         [
             job.id,
             container["id"],
-            job.name,
             words.gpu(job),
             words.status(job),
             words.age(job.created_at),
+            job.name,
         ]
         for job in jobs
         for container in job.containers
     ]
-    return output.table(["JOB ID", "CONTAINER ID", "NAME", "GPU", "STATUS", "AGE"], rows)
+    return output.table(["JOB ID", "CONTAINER ID", "GPU", "STATUS", "AGE", "NAME"], rows)
 
 
 def list_jobs(

@@ -77,7 +77,10 @@ def build_app(only: str | None = None) -> typer.Typer:
         module, _, function = COMMANDS[words].partition(".")
         command = getattr(import_module(f"cosmic.cli.{module}"), function)
         # What follows the first word of a remote command is that command's.
-        parsing = {"allow_interspersed_args": words not in ("run", "batch")}
+        parsing = {
+            "allow_interspersed_args": words not in ("run", "batch"),
+            "ignore_unknown_options": words == "jobs exec",
+        }
         groups[group].command(name, context_settings=parsing)(command)
     return app
 

@@ -28,17 +28,17 @@ JobArgument = Annotated[
     str, typer.Argument(metavar="JOB", help=_JOB_HELP, autocompletion=complete_job)
 ]
 JobArguments = Annotated[
-    list[str], typer.Argument(metavar="JOB...", help=_JOB_HELP, autocompletion=complete_job)
+    list[str], typer.Argument(metavar="JOB", help=_JOB_HELP, autocompletion=complete_job)
 ]
 ContainerArgument = Annotated[
-    str | None, typer.Argument(metavar="[CONTAINER]", help="Not needed when the job has one.")
+    str | None, typer.Argument(metavar="CONTAINER", help="Not needed when the job has one.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 Gpu = Annotated[
     str | None, typer.Option("--gpu", metavar="TYPE[:N]", help="Like h100, h100:2, any or none.")
 ]
-Cpus = Annotated[str | None, typer.Option("--cpus", metavar="N", help="Cores to reserve.")]
+Cpus = Annotated[float | None, typer.Option("--cpus", metavar="N", help="Cores to reserve.")]
 Memory = Annotated[
     str | None, typer.Option("--memory", metavar="SIZE", help="Memory to reserve, like 16GiB.")
 ]

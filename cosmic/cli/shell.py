@@ -70,7 +70,7 @@ def attend(client: CosmicClient, job: str, open_first: Callable[[dict[str, Any]]
 
 def exec_command(
     job: JobArgument,
-    words: Annotated[list[str] | None, typer.Argument(metavar="[CONTAINER] -- COMMAND...")] = None,
+    words: Annotated[list[str] | None, typer.Argument(metavar="[CONTAINER] -- COMMAND")] = None,
     tty: Tty = False,
 ) -> None:
     """Run a command in a running job. It ends if this command does."""

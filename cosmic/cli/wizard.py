@@ -133,6 +133,8 @@ def init(
     gpus = _gpu_choices(client.gpus())
     answers = _Prompts() if asking else _Defaults()
     job_type = (job_type or answers.pick("Job type", _TYPES)).upper().replace("-", "_")
+    if job_type not in _TYPES.values():
+        raise typer.BadParameter("should be GPU_CONTAINER or BATCH.", param_hint="--type")
     config: dict[str, Any] = {"name": name, "type": job_type}
     gpu_field = _gpu_field(gpu or answers.pick("GPU type", gpus))
     config |= {"image": image or _ask_image(client, answers), "gpu": gpu_field}

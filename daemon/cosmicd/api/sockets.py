@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import signal
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from importlib import import_module
@@ -12,6 +13,7 @@ from cosmic import errors, frames
 from cosmic.errors import CosmicError, Disconnected, Invalid
 from cosmic.frames import Kind
 from cosmic.states import Status
+from cosmic.units import format_size
 from cosmicd import aio
 from cosmicd.api.access import Caller, TheDaemon
 from cosmicd.assembly import Daemon
@@ -88,10 +90,12 @@ async def _serve(
 
 
 def _note(daemon: Daemon, before: Job, code: int) -> str | None:
-    """Why a command was killed, when that was the end of its job."""
+    """Why a command was killed, as far as we can tell."""
     now = daemon.store.get(before.id) or before
     if code > 128 and before.status is Status.RUNNING and now.status is not Status.RUNNING:
         return f"{now.name} is {now.status.lower()} ({now.reason})."
+    if code == 128 + signal.SIGKILL and (limit := now.spec.needs.memory):
+        return f"It was killed. The usual cause is the job's memory limit of {format_size(limit)}."
     return None
 
 

@@ -153,8 +153,12 @@ class Process(ABC):
     async def wait(self) -> int: ...
 
     @abstractmethod
+    def let_run(self) -> None:
+        """From now on, do not hang up on the command."""
+
+    @abstractmethod
     def close(self) -> None:
-        """Let go of the streams. It does not end the command."""
+        """Let go of the streams. A command that still runs gets SIGHUP, as it does if we die."""
 
 
 class Backend(ABC):

@@ -56,6 +56,7 @@ if [ $# -gt 0 ]; then
         echo "exit $code" >>/.cosmic/record
         exit $code
     fi
+    echo "cosmicac: the job's command exited with $code"
 fi
 
 # Nobody writes to this pipe. Unlike `sleep`, a read from it needs no program in the image.

@@ -57,7 +57,8 @@ def describe(errors: Iterable[Mapping[str, Any]]) -> str:
         if error["type"] in ("model_type", "model_attributes_type", "dict_type"):
             text = 'should be an object: {"key": "value"}'
         elif error["type"] not in ("value_error", "missing", "json_invalid"):
-            text = f"{text.replace('Input should', 'should')}, not {str(error['input'])[:60]!r}."
+            should = text.replace("Input should", "should").partition(", unable")[0]
+            text = f"{should}, not {json.dumps(error['input'], default=str)[:60]}."
         lines.append(f"{path}: {text}" if path else text)
     return "\n".join(lines[:10])
 

@@ -98,14 +98,18 @@ class Reconciler:
         live, waits = self._store.live, []
         if any(job.status is Status.QUEUED for job in live.values()):
             node = await self._backend.info()
-            queue = [job for job in live.values() if job.status is Status.QUEUED and job.released]
+            queue = [job for job in live.values() if self._has_a_place(job)]
             running = [job for job in live.values() if job.open_attempt]
             for decision in place(queue, node, running):
                 if isinstance(decision, Wait):
                     waits.append(decision)
-                else:
+                elif isinstance(decision, Evict) or decision.job.released:
                     self._carry_out(decision)
         self._board.set_waits(waits)
+
+    def _has_a_place(self, job: Job) -> bool:
+        """What a job is given while its disk is being saved is kept for it, unless that fails."""
+        return job.status is Status.QUEUED and (job.released or job.id not in self._board.problems)
 
     def _carry_out(self, decision: Start | Evict) -> None:
         now = time.time()

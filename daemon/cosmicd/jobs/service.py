@@ -128,8 +128,11 @@ def running_target(job: Job, container: str | None = None) -> Target:
     check_container(job, container)
     if job.status is Status.RUNNING:
         return target_of(job)
+    if job.status is Status.FAILED:
+        raise Conflict(f"{job.name} is not running: it has failed. {job.message}")
     if job.wish is Wish.RUN:
         advice = f"`cosmicac jobs show {job.name}` says why."
     else:
         advice = f"Run `cosmicac jobs start {job.name}` first."
-    raise Conflict(f"{job.name} is not running: it is {job.status.lower()}. {advice}")
+    verb = "has" if job.status is Status.SUCCEEDED else "is"
+    raise Conflict(f"{job.name} is not running: it {verb} {job.status.lower()}. {advice}")

@@ -9,7 +9,7 @@ from cosmicd.jobs.capacity import Capacity
 from cosmicd.store.records import Job, Needs
 
 ROOM_IS_COMING = "Waiting for the jobs that are stopping to end. It starts by itself."
-SAVING = "Saving the disk of its last run first (about 10 s a GB)."
+SAVING = "Saving the disk of its last run first, which can take minutes after a large install."
 
 
 def behind(job: Job) -> str:

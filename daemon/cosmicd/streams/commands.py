@@ -58,10 +58,6 @@ async def serve_exec(link: Link, backend: Backend, target: Target, request: Exec
         await link.tell(Kind.OPEN, {})
         listening = link.listen(controls(backend, target, process))
         code: int = await aio.first(pump(link, process), listening)
-    except Exception:
-        # The engine would leave it running, with nobody to see it.
-        aio.spawn(processes.signal_group(backend, target, process.pid, "HUP"))
-        raise
     finally:
         process.close()
     return code

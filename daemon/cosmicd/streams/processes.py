@@ -8,6 +8,7 @@ from typing import Literal
 
 from cosmic.errors import Conflict, CosmicError
 from cosmic.frames import CHUNK
+from cosmicd import aio
 from cosmicd.backends.interface import Backend, Process, Size, Target, Terminal
 from cosmicd.streams.link import Screen
 
@@ -46,10 +47,12 @@ async def open_terminal(
 class TerminalProcess(Process):
     """A command on a PTY that ends with its connection. All its output is stdout."""
 
-    def __init__(self, backend: Backend, terminal: Terminal) -> None:
+    def __init__(self, backend: Backend, target: Target, terminal: Terminal) -> None:
         self.pid = terminal.pid
         self._backend = backend
+        self._target = target
         self._terminal = terminal
+        self._hang_up = True
         self._loop = asyncio.get_running_loop()
 
     async def read(self, stream: Literal[1, 2]) -> bytes:
@@ -72,12 +75,19 @@ class TerminalProcess(Process):
 
     async def wait(self) -> int:
         code = await self._backend.terminal_exit_code(self._terminal.handle)
+        self.let_run()
         if code is None:
             raise Conflict("The job's container ended while the command was running.")
         return code
 
+    def let_run(self) -> None:
+        self._hang_up = False
+
     def close(self) -> None:
         self._terminal.stream.close()
+        if self._hang_up:
+            self.let_run()
+            aio.spawn(signal_group(self._backend, self._target, self.pid, "HUP"))
 
 
 async def start_process(
@@ -85,7 +95,7 @@ async def start_process(
 ) -> Process:
     if screen is None:
         return await backend.exec(target, argv)
-    return TerminalProcess(backend, await open_terminal(backend, target, argv, screen))
+    return TerminalProcess(backend, target, await open_terminal(backend, target, argv, screen))
 
 
 @dataclass(frozen=True)

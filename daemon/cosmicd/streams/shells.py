@@ -3,13 +3,13 @@
 import asyncio
 import time
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 from pydantic import BaseModel, Field
 
 from cosmic import frames
-from cosmic.errors import Conflict, Disconnected, NotFound
+from cosmic.errors import Conflict, Disconnected, NotFound, Unavailable
 from cosmic.frames import Kind
 from cosmicd import aio
 from cosmicd.backends.interface import Backend, Size, Target
@@ -93,9 +93,6 @@ class Shells:
                 return
             await asyncio.sleep(0.05)
 
-    async def forget(self, job_id: str) -> None:
-        await self._holding.request_if_running({"do": "forget", "job": job_id})
-
     async def serve(self, socket: Socket, job: Job, request: ShellRequest) -> int:
         held = await self._find(job, request)
         is_new = held is None
@@ -172,10 +169,14 @@ class _Viewing:
 
     async def relay(self) -> int:
         await aio.first(self._show(), self._listen(), self._notice_silence())
-        code = await self._backend.terminal_exit_code(self._handle)
         self._held.send(frames.data(Kind.EOF))
+        code = None
+        with suppress(Unavailable):
+            code = await self._backend.terminal_exit_code(self._handle)
         if code is None:
-            raise Conflict("The shell has ended, and its exit status is not known.")
+            raise Conflict(
+                "The shell has ended with its container. `cosmicac jobs list` says more."
+            )
         return code
 
     async def _show(self) -> None:

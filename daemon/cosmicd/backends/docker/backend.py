@@ -81,7 +81,8 @@ class DockerBackend(Backend):
         return await self._images.offered()
 
     def plan(self, launch: Launch) -> dict[str, Any]:
-        return container_request(self._engine, self._layout, launch, launch.image)
+        request = container_request(self._engine, self._layout, launch, launch.image)
+        return {**request, "EnvironmentFile": launch.env}
 
     async def prepare(self, launch: Launch, progress: Progress) -> str | None:
         await self._image_for(launch, progress)

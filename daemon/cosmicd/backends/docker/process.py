@@ -22,12 +22,17 @@ from cosmicd.backends.docker.engine import SLOW_CALL_TIMEOUT_S, Engine, explain
 from cosmicd.backends.interface import CONTROL_DIR, Process
 
 _PIPE_BYTES = 1 << 20
+_STREAMS = range(3)
+_LIFELINE = 3
+# Closing the lifeline hangs up on the command, so that happens even if the daemon is killed. A
+# line on it dismisses the watcher.
 _ENTER = f"""
 pipes={CONTROL_DIR}/$1; shift
-exec <"$pipes.0" >"$pipes.1" 2>"$pipes.2"
+exec <"$pipes.0" >"$pipes.1" 2>"$pipes.2" 3<"$pipes.3"
+( {{ read -r _ <&3 || kill -s HUP 0; }} >/dev/null 2>&1 & )
 echo $$
 . {CONTROL_DIR}/env
-exec "$@"
+exec "$@" 3<&-
 """
 
 
@@ -64,7 +69,7 @@ class PipedProcess(Process):
         name = secrets.token_hex(8)
         command = ["/bin/sh", "-c", _ENTER, "cosmicac", name, *argv]
         exec_id = await create_exec(engine, container, command, user="0" if as_root else "")
-        process, paths = cls(), [control / f"{name}.{stream}" for stream in range(3)]
+        process, paths = cls(), [control / f"{name}.{stream}" for stream in (*_STREAMS, _LIFELINE)]
         try:
             for stream, path in enumerate(paths):
                 process._open(stream, path)
@@ -85,7 +90,8 @@ class PipedProcess(Process):
         # Opened both ways, so that neither side's open waits for the other.
         self._pipes[stream] = os.open(path, os.O_RDWR | os.O_NONBLOCK)
         with suppress(PermissionError):
-            fcntl.fcntl(self._pipes[stream], fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+            if stream in _STREAMS:
+                fcntl.fcntl(self._pipes[stream], fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
     async def _read_pid(self) -> None:
         line = b""
@@ -141,6 +147,7 @@ class PipedProcess(Process):
             wake()
 
     def _on_end(self, ended: asyncio.Task[tuple[int | None, bytes]]) -> None:
+        self.let_run()  # what it has left in the background
         if not ended.cancelled():
             ended.exception()  # `wait` reports it, if anybody still waits
         for wake in list(self._waiting.values()):
@@ -161,8 +168,13 @@ class PipedProcess(Process):
             raise Conflict("The job's container ended while the command was running.")
         return code
 
+    def let_run(self) -> None:
+        if _LIFELINE in self._pipes:
+            os.write(self._pipes[_LIFELINE], b"\n")
+            self._close(_LIFELINE)
+
     def close(self) -> None:
-        for stream in range(3):
+        for stream in list(self._pipes):
             self._close(stream)
 
 

@@ -162,8 +162,6 @@ class Holder:
             listed = [shell.describe() for shell in shells if not shell.ended_at]
             peer.send(frames.message(Kind.OPEN, listed))
         else:
-            if request["do"] == "forget":
-                self._forget([shell for shell in shells if shell.ended_at])
             peer.send(frames.message(Kind.OPEN, None))
 
     def _forget(self, shells: list[Shell]) -> None:
