@@ -180,6 +180,8 @@ def test_scp_and_sftp_need_nothing_in_the_image_and_no_root(machine, engine, bas
     assert b"directory: /workspace/made" in out and b"-rw-r-----" in out and b"lrwx" in out
     assert (machine.cwd / "fetched").read_text() == "0123456789"
     assert machine.sh(job, "echo * made/*") == "made tree made/b made/soft\n"
+    ssh("scp", "tree/deep/empty", "tree/deep/er/big", "box.cosmic:made")
+    assert machine.sh(job, "stat -c %a made/empty made/big") == "755\n400\n"
     assert b"Permission denied" in ssh("scp", "long", "box.cosmic:/bin/new", code=1)[1]
     assert b"No such file" in ssh("scp", f"box.cosmic:{source}/-rf", "x", code=1)[1]
     ssh("scp", "tree/deep/er/big", "box.cosmic:/dev/full", code=1)

@@ -21,7 +21,9 @@ class Handle:
     async def read(self, offset: int, size: int) -> bytes:
         await self.flush()
         size, start = min(size, _BLOCK), offset - self._ahead_at
-        if start < 0 or start + size > len(self._ahead):
+        # A short block ended with the file. Past its end, the file may have grown since.
+        needed = size if len(self._ahead) == _BLOCK else 1
+        if start < 0 or start + needed > len(self._ahead):
             self._ahead = await self._errands.run("read", self.path, offset, _BLOCK)
             self._ahead_at, start = offset, 0
         return self._ahead[start : start + size]

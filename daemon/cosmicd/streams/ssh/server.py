@@ -1,5 +1,6 @@
 """One ssh connection, carried by a stream."""
 
+import ctypes
 import logging
 import socket
 from collections.abc import Awaitable
@@ -27,6 +28,12 @@ asyncssh.set_log_level(logging.WARNING)
 def _host_key() -> asyncssh.SSHKey:
     """The protocol needs one. Nobody checks it, so it is not kept."""
     return asyncssh.generate_private_key("ssh-ed25519")
+
+
+def _return_memory() -> None:
+    """glibc keeps what a transfer's buffers took, which would swell an idle daemon by a quarter."""
+    with suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 class _Server(asyncssh.SSHServer):
@@ -69,5 +76,5 @@ async def serve_ssh(link: Link, backend: Backend, target: Target) -> None:
 
     # However the stream ends, asyncssh sees its socket close, and closes its channels in turn.
     with outer:
-        aio.spawn(converse())
+        aio.spawn(converse()).add_done_callback(lambda _: _return_memory())
         await relay_socket(link, outer, half_close=False)

@@ -78,13 +78,16 @@ class JobFiles(asyncssh.SFTPServer):
             raise asyncssh.SFTPFailure(f"{_MAX_OPEN} files are open already. Close some.")
         path = _absolute(path)
         file = Handle(self._errands, path, appends=bool(pflags & asyncssh.FXF_APPEND))
+        created = b""
         if not pflags & asyncssh.FXF_CREAT:
             await self._run("writable" if pflags & asyncssh.FXF_WRITE else "readable", path)
-        elif umask := await self._run(
-            "create", path, "new" if pflags & asyncssh.FXF_EXCL else "any"
-        ):
-            file.mode = (0o666 if attrs.permissions is None else attrs.permissions) & ~int(umask, 8)
-        if pflags & asyncssh.FXF_TRUNC and file.mode is None:
+        else:
+            which = "new" if pflags & asyncssh.FXF_EXCL else "any"
+            asked = 0o666 if attrs.permissions is None else attrs.permissions & 0o777
+            created = await self._run("create", path, which, f"{asked:o}")
+        if created and ~int(created) & 0o600:
+            file.mode = int(created)
+        if pflags & asyncssh.FXF_TRUNC and not created:
             await self._run("truncate", path, 0)
         self._open.add(file)
         return file
