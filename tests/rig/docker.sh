@@ -36,6 +36,8 @@ has_image() { docker image inspect "$1" &>/dev/null; }
 # dockerd, containerd and every shim have this engine's containerd socket as an argument. A pid file
 # would not do: after a crash its number may belong to anything.
 engine_pids() {
+    # The pattern comes by stdin, or grep would find itself.
+    # shellcheck disable=SC2062
     { grep -lszxF --file=- /proc/[0-9]*/cmdline <<<"$CONTAINERD" || true; } | cut -d/ -f3
 }
 
