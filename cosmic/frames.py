@@ -6,6 +6,9 @@ docs/api.md describes the exchange.
 """
 
 import json
+import mmap
+import os
+import socket
 from enum import IntEnum
 from typing import Any
 
@@ -30,6 +33,19 @@ class Kind(IntEnum):
     ERROR = 9
     PING = 10
     GAP = 11
+
+
+class ReadBuffer:
+    """Reads a descriptor. A plain large read maps and unmaps memory, even for one keystroke."""
+
+    def __init__(self, size: int = CHUNK) -> None:
+        self._space = memoryview(mmap.mmap(-1, size))
+
+    def read(self, descriptor: int) -> bytes:
+        return self._space[: os.readv(descriptor, [self._space])].tobytes()
+
+    def receive(self, stream: socket.socket) -> bytes:
+        return self._space[: stream.recv_into(self._space)].tobytes()
 
 
 def data(kind: Kind, payload: bytes | bytearray = b"") -> bytes:

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
-from harness import BUSYBOX_IMAGE, PYTHON_IMAGE, ROOT, eventually
+from harness import BUSYBOX_IMAGE, PYTHON_IMAGE, ROOT, WORK, eventually
 
 # bcrypt of "secret".
 HTPASSWD = "ada:$2b$04$YmkN8xwcJz2Jja3ylrAn8eVrT4j5NEE3sIH9EAedVUnUtcO1Haf7S\n"
@@ -57,7 +57,7 @@ def test_a_pull_uses_the_users_docker_login(machine, engine):
         "auth": {"htpasswd": {"realm": "lab", "path": str(machine.write("users", HTPASSWD))}},
     }
     file = machine.write("registry.yml", json.dumps(config).replace("0.1,", '"0.1",', 1))
-    with serving(engine, 5000, "docker-registry", "serve", file):
+    with serving(engine, 5000, WORK / "registry/usr/bin/docker-registry", "serve", file):
         engine.api.tag(engine.derive("private", BUSYBOX_IMAGE), name)
         engine.api.push(name, auth_config={"username": "ada", "password": "secret"})
         for tag in (name, "private"):

@@ -1,1 +1,8 @@
 """The command line: parse, call the client, print."""
+
+import atexit
+import gc
+
+# Importing makes many objects and no garbage, and what is left at exit needs no collecting.
+gc.set_threshold(100_000)
+atexit.register(gc.freeze)

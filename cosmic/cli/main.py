@@ -81,7 +81,7 @@ def build_app(only: str | None = None) -> typer.Typer:
             "allow_interspersed_args": words not in ("run", "batch"),
             "ignore_unknown_options": words == "jobs exec",
         }
-        groups[group].command(name, context_settings=parsing)(command)
+        groups[group].command(name, context_settings=parsing, hidden=name == "ssh-proxy")(command)
     return app
 
 

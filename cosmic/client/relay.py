@@ -29,8 +29,9 @@ class Relay:
 
     def __init__(self, stdin: int | None, stdout: int, stderr: int) -> None:
         self.stdin = stdin
-        self._outputs = {Kind.STDOUT: stdout, Kind.STDERR: stderr}
+        self._outputs: dict[int, int] = {Kind.STDOUT: stdout, Kind.STDERR: stderr}
         self._wake_reader, self._wake_writer = os.pipe()
+        self._buffer = frames.ReadBuffer()
         self._posted: deque[bytes] = deque()
         self._backlog: deque[tuple[int, memoryview]] = deque()
         self._sent = self._acknowledged = self._written = self._written_and_told = 0
@@ -63,7 +64,7 @@ class Relay:
             channel.close()
 
     def _wait(self, channel: Channel) -> None:
-        link = channel.fileno()
+        link = channel.descriptor
         readers = [link, self._wake_reader]
         if (
             self.stdin is not None
@@ -88,7 +89,7 @@ class Relay:
     def _read_input(self, channel: Channel) -> None:
         assert self.stdin is not None
         try:
-            data = os.read(self.stdin, frames.CHUNK)
+            data = self._buffer.read(self.stdin)
         except BlockingIOError:
             return
         except OSError:
@@ -102,9 +103,11 @@ class Relay:
     def _take(self, channel: Channel, frame: bytes) -> Exit | None:
         kind = frame[0]
         if kind in self._outputs:
-            self.on_output(frame)
-            self._backlog.append((self._outputs[Kind(kind)], memoryview(frame)[1:]))
-            self._write_backlog(channel)
+            self._backlog.append((self._outputs[kind], memoryview(frame)[1:]))
+            try:
+                self._write_backlog(channel)
+            finally:
+                self.on_output(frame)
         elif kind == Kind.ACK:
             self.on_acknowledged(int(frame[1:]) - self._acknowledged)
             self._acknowledged = int(frame[1:])

@@ -82,6 +82,8 @@ class ShellView(TerminalRelay):
 
     def _split_escape(self, typed: bytes) -> tuple[bytes, bool]:
         """The keys that are for the shell, and whether the user then asked to detach."""
+        if not self._escape_pending and ESCAPE not in typed:
+            return typed, False
         typed = ESCAPE * self._escape_pending + typed
         if found := [typed.index(keys) for keys in DETACH_KEYS if keys in typed]:
             return typed[: min(found)], True

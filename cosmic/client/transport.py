@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import base64
 import json
 import os
 import socket
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException, HTTPResponse
 from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
@@ -79,6 +81,30 @@ class Transport:
             raise lost(type(error).__name__) from error
         finally:
             connection.close()
+
+    def upgrade(self, path: str) -> socket.socket:
+        """A connection on which websocket frames follow. The daemon sends none before we do."""
+        headers = {
+            "Connection": "Upgrade",
+            "Upgrade": "websocket",
+            "Sec-WebSocket-Version": "13",
+            "Sec-WebSocket-Key": base64.b64encode(os.urandom(16)).decode(),
+        }
+        connection = HTTPConnection("localhost")
+        connection.sock = stream = self.connect()
+        try:
+            connection.request("GET", path, headers=headers)
+            with connection.getresponse() as reply:
+                if reply.status == HTTPStatus.SWITCHING_PROTOCOLS:
+                    return stream
+        except (OSError, HTTPException) as error:
+            connection.close()
+            raise lost(type(error).__name__) from error
+        connection.close()
+        raise errors.CosmicError(
+            f"The daemon refused the stream ({reply.status} {reply.reason}). "
+            "After an upgrade, run `cosmicac daemon stop`."
+        )
 
     def call(self, method: str, path: str, body: object = None) -> Any:
         """A JSON request. Every one is safe to repeat, so a restart of the daemon goes unseen."""

@@ -6,6 +6,7 @@ import logging
 import resource
 import signal
 import socket
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -23,6 +24,8 @@ log = logging.getLogger("cosmicd")
 
 def serve(state: Path) -> None:
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
+    # asyncssh still offers DSA, and cryptography says so at each import.
+    warnings.filterwarnings("ignore", module="asyncssh")
     log.setLevel(logging.INFO)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))

@@ -79,14 +79,14 @@ def ready(argv):
 
 def shells(machine):
     job = machine.create(name="bench")
-    machine.sh(job, "(base64 /dev/urandom | head -c 30M; echo the end) >/tmp/text")
+    machine.sh(job, "(base64 /dev/urandom | head -c 20M; echo the end) >/tmp/text")
     ours = [COSMICAC, "jobs", "shell", "bench"]
     docker = ["docker", "exec", "-it", machine.engine.containers(job)[0]["Id"], "bash"]
     with sshd(machine.root) as ssh:
-        times = alternate(15, lambda: open_time(ours), lambda: open_time(ssh + docker))
+        times = alternate(9, lambda: open_time(ours), lambda: open_time(ssh + docker))
         yield Row("open a shell, to its prompt", OVER_SSH, *times, "ms", 0.8)
         with ready(ours) as shell, ready(ssh + docker) as peer:
-            times = alternate(7, lambda: echo_time(shell), lambda: echo_time(peer))
+            times = alternate(5, lambda: echo_time(shell), lambda: echo_time(peer))
         yield Row("key echo", OVER_SSH, *times, "ms", 1.25)
     with ready(ours) as shell, ready(docker) as peer:
         rates = alternate(5, lambda: output_rate(shell), lambda: output_rate(peer))

@@ -4,6 +4,7 @@ from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
+from starlette.types import Receive, Scope, Send
 
 from cosmic import __version__, errors
 from cosmicd.api import files, jobs, machine, sockets
@@ -25,8 +26,14 @@ async def _error_reply(request: Request, error: Exception) -> JSONResponse:
     return JSONResponse({"error": errors.to_wire(failure)}, failure.http_status)
 
 
+class _App(FastAPI):
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        scope[sockets.SERVER_CHANNELS] = receive, send
+        await super().__call__(scope, receive, send)
+
+
 def create_app(daemon: Daemon) -> FastAPI:
-    app = FastAPI(
+    app = _App(
         title="cosmicac",
         version=__version__,
         openapi_url="/v1/openapi.json",

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from importlib import import_module
 
-from fastapi import APIRouter, WebSocket, WebSocketDisconnect
+from fastapi import APIRouter, WebSocket
 
 from cosmic import errors, frames
 from cosmic.errors import CosmicError, Disconnected, Invalid
@@ -24,25 +24,26 @@ from cosmicd.streams.link import Link, Socket, parse
 from cosmicd.streams.ports import PortRequest, serve_port
 from cosmicd.streams.shells import ShellRequest
 
+SERVER_CHANNELS = "cosmic.server_channels"
+
 router = APIRouter()
 log = logging.getLogger(__name__)
 
 
 class _WebSocket:
+    """Frames go straight to the server. The layers between add a tenth to each key's echo."""
+
     def __init__(self, websocket: WebSocket) -> None:
-        self._websocket = websocket
+        self._receive, self._send = websocket.scope[SERVER_CHANNELS]
 
     async def send(self, frame: bytes) -> None:
         try:
-            await self._websocket.send_bytes(frame)
-        except (WebSocketDisconnect, RuntimeError) as error:
+            await self._send({"type": "websocket.send", "bytes": frame})
+        except (OSError, RuntimeError) as error:
             raise Disconnected from error
 
     async def receive(self) -> bytes:
-        try:
-            message = await self._websocket.receive()
-        except RuntimeError as error:
-            raise Disconnected from error
+        message = await self._receive()
         if message["type"] == "websocket.disconnect":
             raise Disconnected
         frame: bytes | None = message.get("bytes")

@@ -7,6 +7,8 @@ _WHERE_UNSET = {
     # A container is its own virtual environment, so PEP 668's guard only gets in the way.
     "PIP_BREAK_SYSTEM_PACKAGES": "1",
     "PIP_ROOT_USER_ACTION": "ignore",
+    # On Ubuntu, installing Python would stop to ask for a time zone.
+    "DEBIAN_FRONTEND": "noninteractive",
     "PYTHONUNBUFFERED": "1",
     "LANG": "C.UTF-8",
 }

@@ -4,6 +4,7 @@ import asyncio
 import socket
 import subprocess
 import sys
+from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,30 +14,49 @@ from cosmic.errors import CosmicError
 from cosmic.frames import Kind
 from cosmic.paths import socket_address
 from cosmicd import aio
-from cosmicd.streams.holder.wire import HEADER_BYTES, pack
+from cosmicd.streams.holder.wire import pack, unpack
 
 
-class Held:
-    """A connection to the holder, with the answer to the request that opened it."""
+class Held(asyncio.Protocol):
+    """A connection to the holder, with the answer to the request that opened it.
 
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._reader = reader
-        self._writer = writer
+    It needs no back-pressure of its own: the holder sends no more than the client's window.
+    """
+
+    def __init__(self) -> None:
         self.answer: Any = None
+        self._incoming = bytearray()
+        self._frames: deque[bytes] = deque()
+        self._loop = asyncio.get_running_loop()
+        self._news = self._loop.create_future()
+        self._transport: asyncio.Transport
+
+    def connection_made(self, transport: Any) -> None:
+        self._transport = transport
+
+    def data_received(self, data: bytes) -> None:
+        self._incoming += data
+        self._frames += unpack(self._incoming)
+        if not self._news.done():
+            self._news.set_result(None)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self.data_received(b"")
 
     async def receive(self) -> bytes:
-        try:
-            length = int.from_bytes(await self._reader.readexactly(HEADER_BYTES), "big")
-            return await self._reader.readexactly(length)
-        except (asyncio.IncompleteReadError, ConnectionError) as error:
-            raise CosmicError("The process that holds the shells has ended.") from error
+        while not self._frames:
+            if self._transport.is_closing():
+                raise CosmicError("The process that holds the shells has ended.")
+            self._news = self._loop.create_future()
+            await self._news
+        return self._frames.popleft()
 
     def send(self, frame: bytes) -> None:
-        if not self._writer.is_closing():
-            self._writer.write(pack(frame))
+        if not self._transport.is_closing():
+            self._transport.write(pack(frame))
 
     def close(self) -> None:
-        self._writer.close()
+        self._transport.close()
 
 
 class Holding:
@@ -75,7 +95,7 @@ class Holding:
         self, connection: socket.socket, request: dict[str, Any], descriptors: Sequence[int] = ()
     ) -> Held:
         socket.send_fds(connection, [pack(frames.message(Kind.OPEN, request))], descriptors)
-        held = Held(*await asyncio.open_unix_connection(sock=connection, limit=frames.WINDOW))
+        _, held = await asyncio.get_running_loop().create_unix_connection(Held, sock=connection)
         try:
             held.answer = frames.value_of(await held.receive())
         except BaseException:

@@ -10,8 +10,8 @@ from typing import Any
 
 from cosmic import frames
 from cosmic.frames import Kind
-from cosmicd.streams.holder.shell import Peer, Shell
-from cosmicd.streams.holder.wire import unpack
+from cosmicd.streams.holder.shell import BUFFER, Peer, Shell
+from cosmicd.streams.holder.wire import HEADER_BYTES, is_few_keys, unpack
 
 IDLE_EXIT_S = 20.0
 ENDED_KEPT_S = 3600.0
@@ -30,14 +30,14 @@ class Holder:
 
     def run(self) -> None:
         while True:
-            wake_at = min(self._resting.values(), default=None)
+            wake_at = min(self._resting.values()) if self._resting else None
             timeout = IDLE_EXIT_S if wake_at is None else max(0, wake_at - time.monotonic())
-            events = self._poll.poll(timeout)
+            events = self._poll.poll(timeout, 32)
             for descriptor, ready in events:
                 self._handle(descriptor, ready)
-            for shell in [each for each, at in self._resting.items() if at <= time.monotonic()]:
-                del self._resting[shell]
-                self._settle(shell)
+            if wake_at is not None and wake_at <= time.monotonic():
+                for shell in list(self._resting):
+                    self._settle(shell)
             if not events:
                 self._forget([each for each in self._shells if _long_ended(each)])
                 if not self._shells and not self._watched:
@@ -57,17 +57,23 @@ class Holder:
 
     def _watch(self, stream: socket.socket, owner: Peer | Shell, events: int) -> None:
         descriptor = stream.fileno()
-        _, before = self._watched.pop(descriptor, (None, 0))
+        _, before = self._watched.get(descriptor, (None, 0))
+        if events == before:
+            return
         if events:
             self._watched[descriptor] = owner, events
-        if events != before and events:
             (self._poll.modify if before else self._poll.register)(descriptor, events)
-        elif events != before:
+        else:
+            del self._watched[descriptor]
             self._poll.unregister(descriptor)
 
     def _serve_shell(self, shell: Shell, ready: int) -> None:
-        if ready & ~select.EPOLLOUT and shell.read_output() is None:
-            self._end(shell)
+        if ready & ~select.EPOLLOUT:
+            output = shell.read_output()
+            if output is None:
+                self._end(shell)
+            elif shell.echo(output) and ready == select.EPOLLIN:
+                return
         self._settle(shell)
 
     def _end(self, shell: Shell) -> None:
@@ -109,9 +115,10 @@ class Holder:
 
     def _serve_peer(self, peer: Peer, ready: int) -> None:
         try:
-            if ready & ~select.EPOLLOUT:
-                self._read(peer)
-            self._flush(peer)
+            if ready & ~select.EPOLLOUT and self._read(peer) and ready == select.EPOLLIN:
+                return
+            if not peer.viewer:
+                self._flush(peer)
         except BlockingIOError:
             pass
         except Exception as error:
@@ -122,12 +129,18 @@ class Holder:
         if peer.viewer:
             self._settle(peer.viewer.shell)
 
-    def _read(self, peer: Peer) -> None:
-        data, descriptors, _, _ = socket.recv_fds(peer.connection, frames.CHUNK, 2)
+    def _read(self, peer: Peer) -> bool:
+        """Whether it was a keystroke that has gone straight on, and left nothing to settle."""
+        if peer.viewer:
+            data = BUFFER.receive(peer.connection)
+        else:
+            data, descriptors, _, _ = socket.recv_fds(peer.connection, 4096, 2)
+            peer.descriptors += descriptors
         if not data:
             raise ConnectionResetError
+        if peer.viewer and not peer.incoming and is_few_keys(data):
+            return peer.viewer.shell.type_at_once(peer.viewer, data[HEADER_BYTES + 1 :])
         peer.incoming += data
-        peer.descriptors += descriptors
         for frame in unpack(peer.incoming):
             viewer = peer.viewer
             if viewer is None:
@@ -142,6 +155,7 @@ class Holder:
                 viewer.shell.clients.discard(viewer.client)
                 if viewer.told_end:
                     self._forget([viewer.shell])
+        return False
 
     def _answer(self, peer: Peer, request: dict[str, Any]) -> None:
         shells = [shell for shell in self._shells if shell.facts["job"] == request["job"]]

@@ -15,7 +15,12 @@ from cosmicd.streams.holder.wire import pack
 OUTPUT_WINDOW = frames.WINDOW // 2
 PATIENCE_S = 1.0
 """How long a viewer that takes nothing may hold the shell's output up."""
+_STDOUT = frames.data(Kind.STDOUT)
+BUFFER = frames.ReadBuffer()
 _REMEMBERED_CLIENTS = 64
+# A flood comes in pieces of a few KiB. Letting it gather spares three processes a turn for each.
+_FLOOD_BYTES = 4096
+_GATHER_S = 0.008
 
 
 class Peer:
@@ -47,6 +52,19 @@ class Viewer:
         self.peer.send(frames.data(kind, data))
         self.sent += len(data)
         self.moved_at = time.monotonic()
+
+    def pass_on(self, output: bytes) -> bool:
+        in_step = self.offset == self.shell.history.end and not self.peer.outgoing
+        if not (in_step and 0 < len(output) < 16 and self.sent - self.acknowledged < OUTPUT_WINDOW):
+            return False
+        try:
+            # So short a write to a Unix socket is whole or nothing.
+            self.peer.connection.send(pack(_STDOUT + output))
+        except OSError:
+            return False
+        self.sent += len(output)
+        self.offset += len(output)
+        return True
 
     def catch_up(self) -> None:
         history = self.shell.history
@@ -89,6 +107,8 @@ class Shell:
         self.opened_at = self.active_at = time.time()
         self.ended_at: float | None = None
         self._log = log
+        self._burst_bytes = 0
+        self._read_at = self._gathering_until = 0.0
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -129,27 +149,53 @@ class Shell:
         except OSError:
             self.keys.clear()
 
-    def read_output(self) -> int | None:
-        """How many bytes came, or None if the shell has ended."""
+    def type_at_once(self, viewer: Viewer, keys: bytes) -> bool:
+        self.take_keys(viewer, keys)
+        if self.keys:
+            self.type_keys()
+        return not self.keys and viewer.keys_taken - viewer.keys_told < frames.ACK_EVERY
+
+    def read_output(self) -> bytes | None:
+        """None if the shell has ended."""
         try:
-            output = self.stream.recv(frames.CHUNK)
+            return BUFFER.receive(self.stream) or None
         except BlockingIOError:
-            return 0
+            return b""
         except OSError:
-            output = b""
-        if not output:
             return None
+
+    def echo(self, output: bytes) -> bool:
+        """Keep new output. Whether it was a little, and has gone straight to the one viewer.
+
+        That is each key's echo, and the general way costs it a tenth of its time.
+        """
+        passed = len(self.viewers) == 1 and self.viewers[0].pass_on(output)
         self.history.add(output)
         self.active_at = time.time()
         if self._log is not None:
             with suppress(OSError):
                 os.write(self._log, output)
-        return len(output)
+        if not passed:
+            self._notice_flood(len(output))
+        return passed
+
+    def _notice_flood(self, count: int) -> None:
+        now = time.monotonic()
+        self._burst_bytes = count + (
+            self._burst_bytes if now - self._read_at < 2 * _GATHER_S else 0
+        )
+        self._read_at = now
+        if self._burst_bytes > _FLOOD_BYTES and count < frames.CHUNK:
+            self._burst_bytes = _FLOOD_BYTES // 2
+            self._gathering_until = now + _GATHER_S
 
     def held_up_until(self) -> float:
         """A viewer that is slow sets the pace, as over ssh. One that has stalled is left behind."""
-        behind = (each for each in self.viewers if each.offset < self.history.end)
-        return max((viewer.moved_at + PATIENCE_S for viewer in behind), default=0)
+        until = self._gathering_until
+        for viewer in self.viewers:
+            if viewer.offset < self.history.end:
+                until = max(until, viewer.moved_at + PATIENCE_S)
+        return until
 
     def end(self) -> None:
         self.ended_at = time.time()

@@ -18,3 +18,10 @@ def unpack(buffer: bytearray) -> Iterator[bytes]:
         frame = bytes(buffer[HEADER_BYTES:end])
         del buffer[:end]
         yield frame
+
+
+def is_few_keys(data: bytes) -> bool:
+    """Whether this is exactly one short STDIN frame."""
+    return len(data) < 64 and data[: HEADER_BYTES + 1] == b"\0\0\0%c\0" % max(
+        0, len(data) - HEADER_BYTES
+    )

@@ -46,10 +46,6 @@ async def _run(backend: Backend, target: Target, session: Session) -> int:
     try:
         async with aio.running(_feed(backend, target, session, process)):
             code: int = await aio.first(_drain(session, process), _hang_up(session))
-    except BaseException:
-        # The engine would leave it running, with nobody to see it.
-        aio.spawn(processes.signal_group(backend, target, process.pid, "HUP"))
-        raise
     finally:
         process.close()
     return code

@@ -1,0 +1,80 @@
+# shellcheck shell=bash
+# What the tests and the benchmarks both run on. All of it lives in $COSMIC_TEST_DIR.
+set -euo pipefail
+# Tests run the installed command as an unprivileged uid, which must be able to read all of it.
+umask 022
+
+ROOT=$(dirname "$(dirname "$(realpath "$0")")")
+COSMIC_TEST_DIR=$(realpath -m "${COSMIC_TEST_DIR:-/var/tmp/cosmicac-test}")
+VENV=$COSMIC_TEST_DIR/venv
+WHEELS=$COSMIC_TEST_DIR/wheels
+TORCH=torch==2.13.0
+PATH=$PATH:/usr/sbin:/sbin
+# shellcheck source=scripts/lib.sh
+source "$ROOT/scripts/lib.sh"
+
+install_packages() {
+    local missing=() package
+    for package in iptables iproute2 procps mmdebstrap debian-archive-keyring busybox-static gcc \
+        libc6-dev ca-certificates python3-venv openssh-client rsync; do
+        has_package "$package" || missing+=("$package")
+    done
+    if ((${#missing[@]})); then apt_install "${missing[@]}"; fi
+    install_docker
+}
+
+prepare_folder() {
+    mkdir -p "$COSMIC_TEST_DIR"
+    # Root runs programs from here, and anyone could have made a folder in /var/tmp first.
+    [[ -O $COSMIC_TEST_DIR ]] ||
+        die "$COSMIC_TEST_DIR belongs to another user." "Set COSMIC_TEST_DIR to a new folder."
+    chmod 755 "$COSMIC_TEST_DIR"
+    # The system's Python, since one under a home folder may be closed to the tests' uid.
+    [[ -x $VENV/bin/pip ]] || /usr/bin/python3 -m venv --clear "$VENV"
+}
+
+pip() { quietly "$VENV/bin/pip" "$@" --quiet --disable-pip-version-check; }
+
+# The tests' engines have no network, so their containers install torch from this folder.
+download_wheels() {
+    if compgen -G "$WHEELS/${TORCH/==/-}*" >/dev/null; then return; fi
+    local download=(download --dest "$WHEELS.new" --python-version 3.11 --only-binary :all:)
+    say "Downloading $TORCH (CPU build) and numpy, once."
+    rm -rf "$WHEELS" "$WHEELS.new"
+    # PyPI's torch is a CUDA build of several GB. A copy that pip's find-links names comes first.
+    pip "${download[@]}" --no-deps --no-index "$TORCH" 2>/dev/null ||
+        pip "${download[@]}" --no-deps --index-url "$TORCH_CPU_INDEX" "$TORCH"
+    pip "${download[@]}" "$WHEELS.new"/torch-*.whl numpy
+    mv "$WHEELS.new" "$WHEELS"
+}
+
+# Unpacked, not installed: the package would start a registry that listens on every address.
+unpack_registry() {
+    local folder=$COSMIC_TEST_DIR/registry
+    if [[ -x $folder/usr/bin/docker-registry ]]; then return; fi
+    mkdir -p "$folder"
+    as_root apt-get update -qq >&2 || true
+    (cd "$folder" && quietly apt-get download docker-registry && dpkg-deb -x ./*.deb .)
+}
+
+install_project() {
+    # Those wheels suit the containers' Python 3.11, which the host may not have.
+    pip install --no-index --find-links "$WHEELS" "$TORCH" numpy 2>/dev/null ||
+        pip install --extra-index-url "$TORCH_CPU_INDEX" "$TORCH" numpy
+    # pip rebuilds and reinstalls a project given as a folder, even at an unchanged version.
+    pip install "${ROOT}[dev]"
+}
+
+prepare_testbed() {
+    install_packages
+    prepare_folder
+    download_wheels
+    unpack_registry
+    install_project
+    cd "$ROOT"
+}
+
+# No caches in the checkout: under sudo its owner could not remove them.
+in_testbed() {
+    as_root env COSMIC_TEST_DIR="$COSMIC_TEST_DIR" PATH="$VENV/bin:$PATH" PYTHONDONTWRITEBYTECODE=1 "$@"
+}
