@@ -2,16 +2,18 @@
 
 import asyncio
 import logging
+import signal
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from importlib import import_module
 
-from fastapi import APIRouter, WebSocket, WebSocketDisconnect
+from fastapi import APIRouter, WebSocket
 
 from cosmic import errors, frames
 from cosmic.errors import CosmicError, Disconnected, Invalid
 from cosmic.frames import Kind
 from cosmic.states import Status
+from cosmic.units import format_size
 from cosmicd import aio
 from cosmicd.api.access import Caller, TheDaemon
 from cosmicd.assembly import Daemon
@@ -23,25 +25,26 @@ from cosmicd.streams.link import Link, Socket, parse
 from cosmicd.streams.ports import PortRequest, serve_port
 from cosmicd.streams.shells import ShellRequest
 
+SERVER_CHANNELS = "cosmic.server_channels"
+
 router = APIRouter()
 log = logging.getLogger(__name__)
 
 
 class _WebSocket:
+    """Frames go straight to the server. The layers between add a tenth to each key's echo."""
+
     def __init__(self, websocket: WebSocket) -> None:
-        self._websocket = websocket
+        self._receive, self._send = websocket.scope[SERVER_CHANNELS]
 
     async def send(self, frame: bytes) -> None:
         try:
-            await self._websocket.send_bytes(frame)
-        except (WebSocketDisconnect, RuntimeError) as error:
+            await self._send({"type": "websocket.send", "bytes": frame})
+        except (OSError, RuntimeError) as error:
             raise Disconnected from error
 
     async def receive(self) -> bytes:
-        try:
-            message = await self._websocket.receive()
-        except RuntimeError as error:
-            raise Disconnected from error
+        message = await self._receive()
         if message["type"] == "websocket.disconnect":
             raise Disconnected
         frame: bytes | None = message.get("bytes")
@@ -89,10 +92,12 @@ async def _serve(
 
 
 def _note(daemon: Daemon, before: Job, code: int) -> str | None:
-    """Why a command was killed, when that was the end of its job."""
+    """Why a command was killed, as far as we can tell."""
     now = daemon.store.get(before.id) or before
     if code > 128 and before.status is Status.RUNNING and now.status is not Status.RUNNING:
         return f"{now.name} is {now.status.lower()} ({now.reason})."
+    if code == 128 + signal.SIGKILL and (limit := now.spec.needs.memory):
+        return f"It was killed. The usual cause is the job's memory limit of {format_size(limit)}."
     return None
 
 
