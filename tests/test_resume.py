@@ -1,0 +1,114 @@
+"""Real torch training, through the daemon."""
+
+import json
+import random
+import re
+import tempfile
+import time
+import zipfile
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from harness import ROOT, WORK, eventually
+
+PROGRAMS = ROOT / "tests/programs"
+INTERRUPTIONS = ["evict", "evict", "kill", "evict"]
+
+
+@pytest.fixture(scope="session")
+def libraries():
+    """torch and numpy for the image's Python, unpacked once, which is far quicker than pip."""
+    wheels = sorted((WORK / "wheels").glob("*.whl"))
+    folder = WORK / "cache" / next(each.stem for each in wheels if each.name.startswith("torch-"))
+    if not folder.exists():
+        partial = Path(tempfile.mkdtemp(dir=folder.parent))
+        for wheel in wheels:
+            with zipfile.ZipFile(wheel) as archive:
+                archive.extractall(partial)
+        # DataLoader workers may start this helper, and zipfile keeps no modes.
+        for each in (partial, partial / "torch/bin/torch_shm_manager"):
+            each.chmod(0o755)
+        with suppress(OSError):  # Another worker was first.
+            partial.rename(folder)
+    return folder
+
+
+@pytest.fixture
+def machine(machine, libraries):
+    # Writable, so that Python compiles torch once, and not in every attempt.
+    machine.settings(f'mounts = ["{libraries}:/libraries"]\n[env]\nPYTHONPATH = "/libraries"\n')
+    return machine
+
+
+def log_of(machine, job):
+    return machine.run("jobs", "logs", job["id"]).stdout
+
+
+def run_to_end(machine, job):
+    code = machine.run("jobs", "wait", job["id"], code=None).returncode
+    assert code == 0, log_of(machine, job)
+    return log_of(machine, job)
+
+
+def test_evicted_and_killed_training_ends_with_identical_weights(machine):
+    machine.write("train.py", (PROGRAMS / "exact.py").read_text())
+    command = ["--gpu", "h100:2", "--", "sh", "-c", "python3 train.py; exit $?"]
+
+    def submit(*words):
+        return json.loads(machine.run("batch", "--json", *words).stdout)
+
+    whole = submit(*command)
+    expected = re.search(r"weights \w+", run_to_end(machine, whole))[0]
+
+    job = submit("-e", f"LAST_ATTEMPT={len(INTERRUPTIONS) + 1}", *command)
+    moments = random.Random(7)
+    for attempt, how in enumerate(INTERRUPTIONS, 1):
+        eventually(lambda n=attempt: f"attempt {n} begins" in log_of(machine, job), 60)
+        time.sleep(moments.uniform(0, 0.5))
+        if how == "kill":
+            machine.engine.api.kill(machine.engine.containers(job)[0]["Id"])
+        else:
+            run_to_end(machine, submit("--priority", "9", "--gpu", "h100", "--", "true"))
+    log = run_to_end(machine, job)
+
+    assert expected in log
+    assert "Traceback" not in log
+    begun = [re.findall(rf"attempt {n} begins epoch (\d+)", log) for n in range(1, 6)]
+    for how, before, after in zip(INTERRUPTIONS, begun, begun[1:], strict=False):
+        assert how == "kill" or int(after[0]) >= int(before[-1]), log
+    assert int(begun[-1][0]) > 0, log
+    metrics = [machine.json("jobs", "metrics", each["id"]) for each in (whole, job)]
+    assert metrics[0] == metrics[1]
+
+
+def test_trainer_resumes_from_the_end_of_an_epoch_with_its_scheduler(machine):
+    machine.write("train.py", (PROGRAMS / "trainer.py").read_text())
+    ran = machine.run("run", "--name", "both", "--", "python3", "train.py")
+    whole, _, resumed = json.loads(ran.stdout)
+    assert resumed == {**whole, "start": 3}
+    records = machine.json("jobs", "metrics", "both")
+    assert records[:24] == records[24:]
+    assert records[3] == {"epoch": 0, "half": 0.5, "pair": [1, "NaN"]}
+
+
+def test_shapes_example_learns_on_a_mig_slice(machine):
+    example = ROOT / "examples/shapes"
+    for file in example.glob("*.py"):
+        machine.write(file.name, file.read_text())
+    config = json.loads((example / "job.config.json").read_text())
+    config["command"] += ["--epochs", "4", "--pictures", "1500"]
+    smaller = {"cpus": 1, "memory": "2GB", "requirements": [], "env": {"OMP_NUM_THREADS": "1"}}
+    job = machine.create(**{**config, **smaller})
+    run_to_end(machine, job)
+    assert "1g.10gb" in machine.run("jobs", "show", "shapes").stdout
+
+    files = machine.json("jobs", "results", "shapes")["files"]
+    assert sorted(Path(each).name for each in files) == ["best.pt", "metrics.jsonl"]
+    records = machine.json("jobs", "metrics", "shapes")
+    assert [each["epoch"] for each in records] == [0, 1, 2, 3]
+    assert max(each["accuracy"] for each in records) > 0.6
+    assert re.search(
+        r"(?s)^loss  last .*\naccuracy  last", machine.run("jobs", "metrics", "shapes").stdout
+    )
