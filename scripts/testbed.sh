@@ -16,7 +16,7 @@ source "$ROOT/scripts/lib.sh"
 install_packages() {
     local missing=() package
     for package in iptables iproute2 procps mmdebstrap debian-archive-keyring busybox-static gcc \
-        libc6-dev ca-certificates python3-venv openssh-client rsync; do
+        libc6-dev ca-certificates python3-venv openssh-client rsync git; do
         has_package "$package" || missing+=("$package")
     done
     if ((${#missing[@]})); then apt_install "${missing[@]}"; fi

@@ -133,6 +133,12 @@ class Machine:
         finally:
             file.unlink()
 
+    def batch(self, script, *flags):
+        return self.json("batch", *flags, "--", "sh", "-c", script)
+
+    def logs(self, job, *flags):
+        return self.run("jobs", "logs", job["id"], *flags, text=False).stdout
+
     def show(self, job):
         return self.json("jobs", "show", job["id"])
 

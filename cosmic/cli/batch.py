@@ -69,7 +69,7 @@ def wait(
 def results(
     job: JobArgument,
     folder: Annotated[
-        Path | None, typer.Argument(metavar="[FOLDER]", help="results/NAME by default.")
+        Path | None, typer.Argument(metavar="FOLDER", help="results/NAME by default.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:

@@ -35,7 +35,7 @@ def _environment(assignments: list[str]) -> dict[str, str]:
 
 def submit(
     context: typer.Context,
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND")],
     image: Annotated[Text, _option(metavar="IMAGE", help="An OCI image, or a template.")] = None,
     gpu: Gpu = None,
     pool: Annotated[
@@ -54,7 +54,7 @@ def submit(
         Path | None,
         _option("--requirements", "-r", metavar="FILE", help="Installed once with pip."),
     ] = None,
-    priority: Annotated[Text, _option(metavar="N", help="1 to 10; 5 by default.")] = None,
+    priority: Annotated[int | None, _option(metavar="N", help="1 to 10; 5 by default.")] = None,
     preemptible: Annotated[
         bool, typer.Option(help="Whether a higher priority may evict it.")
     ] = True,
@@ -62,7 +62,7 @@ def submit(
         Text, _option(metavar="TIME", help="For each attempt, like 1h30m.")
     ] = None,
     grace: Annotated[Text, _option(metavar="TIME", help="From SIGTERM to SIGKILL.")] = None,
-    retries: Annotated[Text, _option(metavar="N", help="New attempts after a crash.")] = None,
+    retries: Annotated[int | None, _option(metavar="N", help="New attempts after a crash.")] = None,
     no_upload: NoUpload = False,
     tty: Tty = False,
     dry_run: Annotated[

@@ -5,12 +5,21 @@ import secrets
 import shutil
 import sys
 
+import batch
 import interactive
 from harness import WORK, Engine, Machine
 
 BENCHMARKS = {
     each.__name__: each
-    for each in (interactive.shells, interactive.listing, interactive.copying, interactive.idle)
+    for each in (
+        interactive.shells,
+        interactive.listing,
+        interactive.copying,
+        interactive.idle,
+        batch.run,
+        batch.queue,
+        batch.handover,
+    )
 }
 
 

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Header, Query
 from pydantic import Field
 
 from cosmic.errors import NotFound
-from cosmic.states import Status
+from cosmic.states import JobType, Status
 from cosmicd.api.access import Caller, CallersJob, TheDaemon
 from cosmicd.jobs.config import JobConfig, Resources
 from cosmicd.jobs.views import EventView, JobView, event_view
@@ -23,7 +23,9 @@ router = APIRouter(tags=["jobs"])
 class JobDetail(JobView):
     history: list[EventView]
     shells: list[ShellView]
-    log_tail: str | None = Field(description="The last lines of a failed job's log.")
+    log_tail: str | None = Field(
+        description="The last lines of the log of a failed or interactive job."
+    )
 
 
 @router.post("/jobs", status_code=201)
@@ -58,10 +60,12 @@ async def list_jobs(
 
 @router.get("/jobs/{job}")
 async def show_job(job: CallersJob, daemon: TheDaemon) -> JobDetail:
+    # The command of an interactive job can fail without failing the job.
+    shows_log = job.status is Status.FAILED or job.spec.type is JobType.GPU_CONTAINER
     return JobDetail(
         **dict(daemon.view(job)),
         history=[event_view(event) for event in daemon.store.history(job.id)],
-        log_tail=daemon.logs.of(job).tail() if job.status is Status.FAILED else None,
+        log_tail=daemon.logs.of(job).tail() if shows_log else None,
         shells=await daemon.shells.of(job),
     )
 

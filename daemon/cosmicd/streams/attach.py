@@ -29,6 +29,7 @@ async def attach_pipes(link: Link, backend: Backend, job: Job, target: Target) -
     """If the client goes, so does stdin. The command runs on, and its output is still logged."""
     process = await backend.exec(target, _argv(job, "pipes"))
     try:
+        process.let_run()
         await link.tell(Kind.OPEN, {})
         listening = link.listen(controls(backend, target, process))
         code: int = await aio.first(pump(link, process), listening)

@@ -1,0 +1,71 @@
+"""Evictions, time limits and reboots, on the real engine."""
+
+from harness import eventually
+
+SAVES = """
+import os, signal, sys, time
+def save(*_):
+    time.sleep(1)
+    print("saved")
+    sys.exit(0)
+signal.signal(signal.SIGTERM, save)
+print("attempt", os.environ["COSMIC_ATTEMPT"])
+time.sleep(0 if os.environ.get("RESUME_FROM_CHECKPOINT") else 600)
+"""
+WRAPPED = "cd /tmp && python3 /workspace/t.py; echo after"
+
+
+def training(machine, *flags):
+    machine.write("t.py", SAVES)
+    job = machine.batch(WRAPPED, *flags)
+    eventually(lambda: machine.logs(job))
+    return job
+
+
+def test_a_wrapped_script_finishes_its_handler_on_stop(machine):
+    job = training(machine)
+    assert machine.json("jobs", "stop", job["id"])[0]["status"] == "STOPPED"
+    assert machine.logs(job) == b"attempt 1\nsaved\n"
+    machine.run("jobs", "wait", job["id"], code=125)
+
+
+def test_a_higher_priority_evicts_and_the_victim_comes_back(machine):
+    job = training(machine, "--gpu", "h100:2", "--retries", "0")
+    waiting, following = (
+        machine.spawn("jobs", *each, job["id"]) for each in (["wait"], ["logs", "-f"])
+    )
+    peer = machine.batch("true", "--gpu", "h100:2")
+    urgent = machine.create("--no-wait", name="urgent", gpu="h100", priority=6)
+    machine.until(urgent, "RUNNING")
+    evicted = machine.until(job, "QUEUED", reason="preempted", position=1)
+    assert "Evicted for urgent" in evicted["message"]
+    assert machine.show(peer)["position"] == 2
+    machine.kill_daemon()
+    machine.run("jobs", "stop", "urgent")
+    assert waiting.wait() == 0
+    assert following.stdout.read() == b"attempt 1\nsaved\nattempt 2\nafter\n"
+
+
+def test_run_stays_attached_through_an_eviction(machine):
+    machine.write("t.py", SAVES)
+    running = machine.spawn("run", "--gpu", "h100:2", "--", "sh", "-c", WRAPPED)
+    assert running.stdout.readline() == b"attempt 1\n"
+    machine.run("run", "--gpu", "h100", "--priority", "9", "--", "true")
+    assert (running.stdout.read(), running.wait()) == (b"saved\nattempt 2\nafter\n", 0)
+    assert b"Evicted" in running.stderr.read()
+
+
+def test_a_time_limit_gives_the_same_notice_and_fails(machine):
+    job = training(machine, "--time-limit", "4s", "--retries", "2")
+    ended = machine.json("jobs", "wait", job["id"], code=125)
+    assert (ended["status"], ended["reason"], ended["attempt"]) == ("FAILED", "time_limit", 1)
+    assert machine.logs(job) == b"attempt 1\nsaved\n"
+
+
+def test_a_reboot_requeues_only_what_is_preemptible(machine, engine):
+    again, fixed = training(machine, "--retries", "0"), training(machine, "--no-preemptible")
+    machine.kill_daemon()
+    engine.rig("kill")
+    engine.rig("up")
+    assert machine.json("jobs", "wait", again["id"])["attempt"] == 2
+    assert machine.json("jobs", "wait", fixed["id"], code=125)["reason"] == "lost"
