@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import ROOT, WORK, eventually
+from harness import ROOT, WORK
 
 PROGRAMS = ROOT / "tests/programs"
 INTERRUPTIONS = ["evict", "evict", "kill", "evict"]
@@ -63,10 +63,11 @@ def test_evicted_and_killed_training_ends_with_identical_weights(machine):
     expected = re.search(r"weights \w+", run_to_end(machine, whole))[0]
 
     job = submit("-e", f"LAST_ATTEMPT={len(INTERRUPTIONS) + 1}", *command)
+    lines = machine.spawn("jobs", "logs", "-f", job["id"]).stdout
     moments = random.Random(7)
     for attempt, how in enumerate(INTERRUPTIONS, 1):
-        eventually(lambda n=attempt: f"attempt {n} begins" in log_of(machine, job), 60)
-        time.sleep(moments.uniform(0, 0.5))
+        assert any(f"attempt {attempt} begins" in line.decode() for line in lines)
+        time.sleep(moments.uniform(0, 0.6))
         if how == "kill":
             machine.engine.api.kill(machine.engine.containers(job)[0]["Id"])
         else:
