@@ -54,7 +54,7 @@ def pack(entries: Iterable[Entry]) -> Iterator[bytes]:
     for path, name in entries:
         found = path.lstat()
         member = tarfile.TarInfo(name)
-        member.mode, member.mtime = stat.S_IMODE(found.st_mode), max(0, int(found.st_mtime))
+        member.mode, member.mtime = found.st_mode & 0o777, max(0, int(found.st_mtime))
         if stat.S_ISDIR(found.st_mode):
             member.type = tarfile.DIRTYPE
             yield header(member)

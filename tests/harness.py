@@ -134,7 +134,7 @@ class Machine:
             file.unlink()
 
     def batch(self, script, *flags):
-        return self.json("batch", *flags, "--", "sh", "-c", script)
+        return json.loads(self.run("batch", "--json", *flags, "--", "sh", "-c", script).stdout)
 
     def logs(self, job, *flags):
         return self.run("jobs", "logs", job["id"], *flags, text=False).stdout

@@ -42,6 +42,8 @@ def test_a_folder_makes_the_round_trip_with_its_modes(machine, engine, image):
     machine.sh(job, "touch src/.hidden/theirs; echo >>src/run.sh; test -O src/.hidden/deep/data")
     machine.run("jobs", "cp", "src", "box:/workspace")
     machine.sh(job, "rm src/.hidden/theirs; test $(ls -A | wc -l) = 1")
+    machine.write("src/fixed/set", "").parent.chmod(0o555)
+    machine.run("jobs", "cp", "src/fixed", "box:src/")
     machine.run("jobs", "cp", "box:src", "running")
     machine.run("jobs", "stop", "box")
     machine.run("jobs", "cp", "box:src", "stopped/")
@@ -64,6 +66,11 @@ def test_files_are_named_as_cp_names_them(machine, job):
     machine.run("jobs", "cp", "box:/dev/shm/a.txt", "dir")
     machine.run("jobs", "cp", "box:/opt/latest.pt", "running.pt")
     machine.run("jobs", "cp", "box:", "all")
+    machine.run("jobs", "cp", machine.write(r"back\nslash", "", 0o4755), "box:")
+    machine.sh(job, "test ! -u back*")
+    machine.run("jobs", "cp", r"box:back\nslash", "dir")
+    for refused in (["box:c", "/dev/null"], ["a.txt", "box:/dev/null"], ["a.txt", "box:~/"]):
+        machine.run("jobs", "cp", *refused, code=1)
     assert "has no /workspace/x" in machine.run("jobs", "cp", "box:x", ".", code=1).stderr
     machine.run("jobs", "stop", "box")
     machine.run("jobs", "cp", "box:/opt/latest.pt", ".")

@@ -55,6 +55,15 @@ def test_run_stays_attached_through_an_eviction(machine):
     assert b"Evicted" in running.stderr.read()
 
 
+def test_a_wrapped_script_on_a_terminal_finishes_its_handler_too(machine):
+    machine.write("t.py", SAVES)
+    running = machine.terminal("run", "--name", "fit", "--tty", "--", "sh", "-c", WRAPPED)
+    running.expect("attempt 1")
+    machine.run("jobs", "stop", "fit")
+    running.expect("saved")
+    assert running.wait() == 125
+
+
 def test_a_time_limit_gives_the_same_notice_and_fails(machine):
     job = training(machine, "--time-limit", "4s", "--retries", "2")
     ended = machine.json("jobs", "wait", job["id"], code=125)

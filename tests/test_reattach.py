@@ -130,10 +130,38 @@ def test_a_client_that_was_away_gets_the_end_of_its_shell(machine, job):
     shell.ask("echo $((2*2))go; sleep 1; echo $((5*5))last; exit 6", "4go")
     os.kill(shell.child.pid, signal.SIGSTOP)
     machine.kill_daemon()
-    eventually(lambda: shells(machine, job) == [])
+    eventually(lambda: machine.show(job)["shells"][0]["ended"])
     os.kill(shell.child.pid, signal.SIGCONT)
     shell.expect("25last")
     assert shell.wait() == 6
+
+
+def test_a_shell_that_ends_unseen_can_still_be_read(machine, job):
+    shell = machine.shell(job)
+    shell.ask(
+        "echo $((2*2))go; until test -e go; do sleep 0.1; done; echo $((5*5))last; exit 6", "4go"
+    )
+    shell.type(DETACH)
+    shell.wait()
+    machine.sh(job, "touch go")
+    eventually(lambda: machine.show(job)["shells"][0]["ended"])
+    assert b"Shell 1 has ended" in machine.shell(job).output
+    reading = machine.terminal("jobs", "shell", "box", "--attach", "1")
+    reading.expect("25last")
+    assert reading.wait() == 6
+    assert shells(machine, job) == [(2, True)]
+
+
+def test_a_suspended_client_takes_the_terminal_back(machine, job):
+    bash = machine.terminal("--norc", program="/bin/bash")
+    pid = int(bash.ask("sh -c 'echo pid=$$; exec cosmicac jobs shell box'", r"pid=(\d+)")[1])
+    bash.expect("box:/workspace# ")
+    os.kill(pid, signal.SIGTSTP)
+    bash.expect("Stopped")
+    bash.ask("fg", "cosmicac jobs shell")
+    eventually(lambda: not bash.child.getecho())
+    bash.type(DETACH)
+    bash.expect("goes on")
 
 
 def test_history_is_capped_in_bytes_and_remembers_modes():

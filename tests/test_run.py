@@ -36,7 +36,8 @@ def test_ctrl_c_reaches_the_command_and_is_not_retried(machine):
 
 
 def test_run_with_a_terminal(machine):
-    script = "stty size; read line; echo got $line; trap 'exit 4' INT; echo armed; sleep 600"
+    script = "stty size; read line; echo got $line; trap 'exit 4' INT; echo armed; "
+    script += "while sleep 0.1; do :; done"
     running = machine.terminal("run", "--tty", "--", "sh", "-c", script, rows=33, columns=99)
     running.expect("33 99")
     machine.kill_daemon()

@@ -2,7 +2,16 @@
 
 import atexit
 import gc
+import sys
 
-# Importing makes many objects and no garbage, and what is left at exit needs no collecting.
-gc.set_threshold(100_000)
-atexit.register(gc.freeze)
+
+def start() -> None:
+    # Importing makes many objects and no garbage, and what is left at exit needs no collecting.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    try:
+        from cosmic.cli.main import main
+
+        main()
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -55,6 +55,8 @@ def attend(
         number, job_id = channel.opened["number"], channel.opened["job"]
         if not channel.opened["new"]:
             output.say(f"Back in shell {number}. {DETACH_HELP} detaches; --new opens another.")
+        for ended in channel.opened["unseen"]:
+            output.say(f"Shell {ended} has ended. `--attach {ended}` shows its last output.")
 
         def reopen(resume: dict[str, Any]) -> Channel:
             return client.open_channel(job_id, "shell", {**resume, "screen": terminal.screen()})

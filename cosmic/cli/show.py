@@ -39,7 +39,7 @@ def _shells(job: Job) -> str:
     rows = [
         [
             shell["number"],
-            "attached" if shell["attached"] else "detached",
+            "ended" if shell["ended"] else "attached" if shell["attached"] else "detached",
             f"{words.age(shell['opened_at'])} ago",
             f"{words.age(shell['active_at'])} ago",
         ]

@@ -65,6 +65,11 @@ def raw(relay: TerminalRelay, opened_with: dict[str, object]) -> Iterator[None]:
     def resized() -> None:
         relay.post(Kind.RESIZE, screen())
 
+    def take_over() -> None:
+        """While we were suspended, the user's own shell put its modes back."""
+        tty.setraw(STDIN, termios.TCSANOW)
+        resized()
+
     with ExitStack() as undo:
         for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
             undo.enter_context(handling(number, exit_for(number)))
@@ -73,6 +78,7 @@ def raw(relay: TerminalRelay, opened_with: dict[str, object]) -> Iterator[None]:
             resized()
         if os.isatty(STDIN):
             undo.callback(_restore, relay, termios.tcgetattr(STDIN))
+            undo.enter_context(handling(signal.SIGCONT, take_over))
             # Keys typed ahead are kept.
             tty.setraw(STDIN, termios.TCSANOW)
         yield
@@ -98,5 +104,5 @@ def say_while_raw(text: str) -> None:
 
 def exit_as(ended: Exit) -> NoReturn:
     if ended.note:
-        output.say(ended.note)
+        output.say(f"\n{ended.note}" if output.is_terminal(sys.stderr) else ended.note)
     raise RemoteExit(ended.code)

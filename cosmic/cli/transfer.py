@@ -21,7 +21,13 @@ def _in_job(text: str) -> tuple[str, str] | None:
 
 
 def _complete_place(incomplete: str) -> list[str]:
-    return [f"{name}:" for name in complete_job(incomplete)] if incomplete else []
+    # With one answer alone, the shell would put a space after the colon.
+    return [
+        f"{name}:{rest}"
+        for name in complete_job(incomplete)
+        for rest in ("", "/workspace/")
+        if incomplete
+    ]
 
 
 Place = Annotated[
@@ -29,7 +35,11 @@ Place = Annotated[
 ]
 
 
-def copy(source: Place, destination: Place) -> None:
+def copy(
+    source: Place,
+    destination: Place,
+    recursive: Annotated[bool, typer.Option("-r", hidden=True)] = False,
+) -> None:
     """Copy a file or folder to or from a job. JOB:PATH starts from /workspace."""
     out_of, into = _in_job(source), _in_job(destination)
     if bool(out_of) == bool(into):
@@ -37,7 +47,8 @@ def copy(source: Place, destination: Place) -> None:
             "exactly one side must be JOB:PATH. Write a local name that has a colon as ./a:b."
         )
     # Ending by an exception removes the partial file.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
     try:
         with output.progress_bar() as progress:
             if out_of:
@@ -60,7 +71,7 @@ def forward(
     """Reach a port inside a job, even one bound to its 127.0.0.1, until Ctrl-C."""
     match = re.fullmatch(r"(?:(\d{1,5}):)?(\d{1,5})", ports)
     if not match or not 0 < int(match[2]) < 65536 or int(match[1] or 0) > 65535:
-        raise typer.BadParameter("write the ports like 8888 or 9000:8888, from 1 to 65535.")
+        raise typer.BadParameter("write the ports like 8888 or 9000:8888. Only the first may be 0.")
     port, local_port = int(match[2]), int(match[1] or match[2])
     with Client().forward(job, port, local_port, bind, complain_once()) as forwarding:
         if as_json:

@@ -12,6 +12,7 @@ from cosmic.client.channel import Channel
 from cosmic.client.client import Client
 from cosmic.client.forward import Forward
 from cosmic.client.job import JobReference
+from cosmic.client.transport import retrying
 from cosmic.errors import Conflict, CosmicError, Disconnected, Unavailable
 from cosmic.states import Status
 
@@ -125,9 +126,8 @@ class EditorServer:
         editor, name = self._editor, self.job.name
         script = f"launch() {{{editor.launch}}}\n{_FIND_OR_START}"
         arguments = map(str, (editor.program, editor.port, self.job.attempt))
-        ended = self._client.exec(
-            self.job, ["/bin/sh", "-c", script, "cosmicac", *arguments], self._secret.encode()
-        )
+        argv = ["/bin/sh", "-c", script, "cosmicac", *arguments]
+        ended = retrying(lambda: self._client.exec(self.job, argv, self._secret.encode()))
         if found := re.fullmatch(rb"(\d{1,5}) ([0-9a-f]+)\n", ended.stdout):
             self._port, self._secret = int(found[1]), found[2].decode()
             return
@@ -136,6 +136,8 @@ class EditorServer:
                 f"{editor.title} is not installed in {name}. Install it with:\n"
                 f"cosmicac jobs exec {name} -- {editor.install}"
             )
+        if (now := self._client.get_job(self.job)).status != "RUNNING":
+            raise Conflict(f"{name} is {now.status.lower()}, so {editor.title} could not start.")
         problem = {
             _DIED: "ended as it started. Mend what the end of its log says:",
             _SILENT: f"does not listen after {_PATIENCE_S} s. Try again later. Its log ends:",

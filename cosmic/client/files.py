@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import posixpath
+import re
 import stat
 import tarfile
 from collections.abc import Callable, Iterable, Iterator
@@ -84,6 +85,11 @@ def download(
     target = Path(destination).expanduser()
     if (target.is_dir() or destination.endswith("/")) and not _means_contents(source):
         target /= posixpath.basename(source.rstrip("/"))
+    special = target.exists() and not (target.is_file() or target.is_dir())
+    if special or destination == "-" or re.match("/dev/(std|fd/)", destination):
+        raise Invalid(
+            f"{destination} is no ordinary file. Use `cosmicac jobs exec JOB -- cat PATH`."
+        )
     with transport.open("GET", route("jobs", job, "files", path=source)) as reply:
         target.parent.mkdir(parents=True, exist_ok=True)
         stream = Counted(reply, int(reply.headers.get("Cosmic-Size", 0)) or None, progress)

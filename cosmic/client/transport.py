@@ -26,9 +26,12 @@ def route(*parts: object, **query: object) -> str:
     """A path under /v1. Its parts and values stay text, whatever is in them."""
     if any(part == "" or "/" in str(part) for part in parts):
         raise errors.NotFound(f"No job has the name or id {parts[1]!r}.")
-    path = "/".join(quote(str(part), safe="", errors="replace") for part in parts)
+    for text in map(str, (*parts, *query.values())):
+        if text.encode(errors="replace").decode() != text:
+            raise errors.Invalid(f"{text!a} is not valid UTF-8. Rename it, or name its folder.")
+    path = "/".join(quote(str(part), safe="") for part in parts)
     given = {name: value for name, value in query.items() if value is not None}
-    return f"/v1/{path}?{urlencode(given, errors='replace')}" if given else f"/v1/{path}"
+    return f"/v1/{path}?{urlencode(given)}" if given else f"/v1/{path}"
 
 
 def lost(error: object) -> errors.Disconnected:

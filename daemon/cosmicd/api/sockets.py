@@ -95,7 +95,7 @@ def _note(daemon: Daemon, before: Job, code: int) -> str | None:
     """Why a command was killed, as far as we can tell."""
     now = daemon.store.get(before.id) or before
     if code > 128 and before.status is Status.RUNNING and now.status is not Status.RUNNING:
-        return f"{now.name} is {now.status.lower()} ({now.reason})."
+        return f"{now.name} is {now.status.lower()}. `cosmicac jobs show {now.name}` says why."
     if code == 128 + signal.SIGKILL and (limit := now.spec.needs.memory):
         return f"It was killed. The usual cause is the job's memory limit of {format_size(limit)}."
     return None

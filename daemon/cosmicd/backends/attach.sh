@@ -15,8 +15,14 @@ run() {
     outlast
     /bin/sh -c 'exec "$@"' cosmicac "$@" 3>&- 4>&-
     echo "exit $?" >>/.cosmic/record
-    # What it left running would hold the pipes open. No program guards against this signal.
-    kill -s VTALRM -- -1 2>/dev/null
+    { read -r _ && read -r first; } </.cosmic/record
+    if [ "$first" != signalled ]; then
+        # What it left running would hold the pipes open. No program guards against this signal.
+        kill -s VTALRM -- -1 2>/dev/null
+    elif [ "$streams" = terminal ]; then
+        # Its children may still be saving, and our end would hang up on them.
+        read -r _ </.cosmic/idle
+    fi
 }
 
 # When the client has gone, tee goes on with the log alone. It keeps its own stderr open as 5, so

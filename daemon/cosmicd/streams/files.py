@@ -21,7 +21,7 @@ command -v tar >/dev/null || { echo no-tar; exit; }
 size=$(timeout 1 du -skH --apparent-size "$1" 2>/dev/null || timeout 1 du -skH "$1" 2>/dev/null)
 echo "0${size%%[!0-9]*}"
 export LC_ALL=C
-blocks=; tar --version 2>/dev/null | grep -q GNU && blocks='-b 256'
+blocks=; tar --version 2>/dev/null | grep -q GNU && blocks='-b 256 --no-unquote'
 if [ -d "$1" ]; then cd "$1" && exec tar $blocks -cf - .; fi
 cd "${1%/*}/" && exec tar $blocks -chf - "./${1##*/}"
 """
@@ -46,6 +46,7 @@ fi
 [ -e "$stage/complete" ] || { echo 'the archive was cut short' >&2; exit 1; }
 merge() {
     if [ -d "$1" ] && [ ! -L "$1" ] && [ -d "$2" ]; then
+        chmod u+rwx "$1"
         for entry in "$1"/* "$1"/.[!.]* "$1"/..?*; do
             [ -e "$entry" ] || [ -L "$entry" ] || continue
             merge "$entry" "$2/${entry##*/}" || return
@@ -53,6 +54,15 @@ merge() {
     elif [ -d "$2" ] && [ ! -L "$2" ]; then
         echo "$2 is a folder, and what is copied is not" >&2
         return 1
+    elif [ -d "$1" ] && [ ! -L "$1" ] && [ -e "$2" ]; then
+        echo "$2 is a file, and what is copied is a folder" >&2
+        return 1
+    elif [ -c "$2" ] || [ -b "$2" ] || [ -p "$2" ]; then
+        echo "$2 is a device or a pipe" >&2
+        return 1
+    elif [ -d "$1" ] && [ ! -L "$1" ] && [ ! -w "$1" ]; then
+        # Moving a folder writes in it.
+        chmod u+w "$1" && mv "$1" "$2" && chmod u-w "$2"
     else
         [ ! -d "$2" ] || rm "$2"
         mv -f "$1" "$2"
@@ -66,6 +76,8 @@ _HARMLESS = ("file changed as we read it", "socket ignored", "File removed befor
 
 
 def absolute(path: str) -> str:
+    if path.split("/")[0] == "~":
+        raise Invalid("~ is not expanded in a job's path. Write the folder out, like /root/.")
     return posixpath.join(WORKSPACE, path)
 
 
@@ -90,7 +102,8 @@ async def send(
             return int(answer) << 10, _tar_output(process, start)
         process.close()
         if answer == "absent":
-            raise NotFound(f"{launch.name} has no {path}.")
+            hint = " Patterns are not expanded: copy the folder." * ("*" in path)
+            raise NotFound(f"{launch.name} has no {path}, or it is a link to nothing.{hint}")
     return 0, backend.read_archive(launch, path)
 
 

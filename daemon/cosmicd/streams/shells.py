@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 from cosmic import frames
 from cosmic.errors import Conflict, Disconnected, NotFound, Unavailable
 from cosmic.frames import Kind
+from cosmic.states import Status
 from cosmicd import aio
 from cosmicd.backends.interface import Backend, Size, Target
 from cosmicd.jobs.service import running_target
@@ -54,6 +55,7 @@ class ShellRequest(BaseModel):
 class ShellView(BaseModel):
     number: int
     attached: bool
+    ended: bool = Field(description="It ended unseen, and its last output is kept for an hour.")
     opened_at: str
     active_at: str
 
@@ -68,13 +70,16 @@ class Shells:
         if held is None:
             return []
         with closing(held):
-            return list(held.answer)
+            # One that ended with its job tells nothing that the job's state does not.
+            running = job.attempt_number if job.status is Status.RUNNING else None
+            return [each for each in held.answer if each["attempt"] == running or not each["ended"]]
 
     async def of(self, job: Job) -> list[ShellView]:
         return [
             ShellView(
                 number=shell["number"],
                 attached=shell["viewers"] > 0,
+                ended=shell["ended"],
                 opened_at=timestamp(shell["opened_at"]),
                 active_at=timestamp(shell["active_at"]),
             )
@@ -86,25 +91,31 @@ class Shells:
         shell = next((each for each in await self._held_for(job) if each["number"] == number), None)
         if shell is None:
             raise _no_such_shell(job, number)
-        argv = processes.script(_END_SESSION, shell["pid"])
-        await processes.run(self._backend, running_target(job), argv)
+        if not shell["ended"]:
+            argv = processes.script(_END_SESSION, shell["pid"])
+            await processes.run(self._backend, running_target(job), argv)
         for _ in range(100):
+            await self._holding.request_if_running(
+                {"do": "forget", "job": job.id, "numbers": [number]}
+            )
             if all(each["number"] != number for each in await self._held_for(job)):
                 return
             await asyncio.sleep(0.05)
 
     async def serve(self, socket: Socket, job: Job, request: ShellRequest) -> int:
         held = await self._find(job, request)
-        is_new = held is None
+        is_new, unseen = held is None, []
         if held is None:
             target = running_target(job, request.container)
-            if len(await self._held_for(job)) >= MAX_SHELLS_PER_JOB:
+            others = await self._held_for(job)
+            unseen = [each["number"] for each in others if each["ended"] and not each["viewers"]]
+            if len(others) >= MAX_SHELLS_PER_JOB:
                 raise Conflict(
                     f"{job.name} has {MAX_SHELLS_PER_JOB} shells, which is the most. "
                     f"End one: `cosmicac jobs shell {job.name} --kill N`."
                 )
             held = await self.open(target, processes.SHELL, request)
-        return await self.view(socket, held, request, is_new)
+        return await self.view(socket, held, request, is_new, unseen)
 
     async def _find(self, job: Job, request: ShellRequest) -> Held | None:
         if request.offset is None:
@@ -131,17 +142,26 @@ class Shells:
         except BaseException:
             connection.close()
             raise
-        facts = {"handle": terminal.handle, "pid": terminal.pid}
+        facts = {"handle": terminal.handle, "pid": terminal.pid, "attempt": target.attempt}
         adopt = {"do": "adopt", "job": target.job_id, "facts": facts, "client": request.client}
         with terminal.stream:
             descriptors = [terminal.stream.fileno(), *([] if log is None else [log])]
             return await self._holding.request(connection, adopt, descriptors)
 
-    async def view(self, socket: Socket, held: Held, request: ShellRequest, is_new: bool) -> int:
+    async def view(
+        self,
+        socket: Socket,
+        held: Held,
+        request: ShellRequest,
+        is_new: bool,
+        unseen: Sequence[int] = (),
+    ) -> int:
         viewing = _Viewing(self._backend, socket, held, request.screen.size)
         try:
             opened = {key: held.answer[key] for key in ("job", "number", "offset", "input")}
-            await socket.send(frames.message(Kind.OPEN, {**opened, "new": is_new}))
+            await socket.send(
+                frames.message(Kind.OPEN, {**opened, "new": is_new, "unseen": unseen})
+            )
             if not is_new:
                 viewing.fit(redraw=request.offset is None)
             return await viewing.relay()
@@ -174,9 +194,7 @@ class _Viewing:
         with suppress(Unavailable):
             code = await self._backend.terminal_exit_code(self._handle)
         if code is None:
-            raise Conflict(
-                "The shell has ended with its container. `cosmicac jobs list` says more."
-            )
+            raise Conflict("The shell has ended, and its exit status is not known.")
         return code
 
     async def _show(self) -> None:

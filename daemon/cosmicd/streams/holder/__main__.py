@@ -79,8 +79,6 @@ class Holder:
     def _end(self, shell: Shell) -> None:
         self._watch(shell.stream, shell, 0)
         shell.end()
-        if not shell.clients:
-            self._forget([shell])
 
     def _settle(self, shell: Shell) -> None:
         """Move all that can move now, and say what to wait for."""
@@ -151,10 +149,8 @@ class Holder:
                 viewer.shell.take_keys(viewer, frame[1:])
             elif frame[0] == Kind.ACK:
                 viewer.acknowledged = int(frame[1:])
-            elif frame[0] == Kind.EOF:
-                viewer.shell.clients.discard(viewer.client)
-                if viewer.told_end:
-                    self._forget([viewer.shell])
+            elif frame[0] == Kind.EOF and viewer.told_end:
+                self._forget([viewer.shell])
         return False
 
     def _answer(self, peer: Peer, request: dict[str, Any]) -> None:
@@ -173,9 +169,13 @@ class Holder:
                 self._drop(viewer.peer)
             peer.viewer = chosen.add_viewer(peer, request["client"], request["offset"])
         elif request["do"] == "list":
-            listed = [shell.describe() for shell in shells if not shell.ended_at]
+            listed = [shell.describe() for shell in shells]
             peer.send(frames.message(Kind.OPEN, listed))
         else:
+            if request["do"] == "forget":
+                self._forget(
+                    [each for each in shells if each.number in request["numbers"] and each.ended_at]
+                )
             peer.send(frames.message(Kind.OPEN, None))
 
     def _forget(self, shells: list[Shell]) -> None:
@@ -190,9 +190,7 @@ def _choose(shells: list[Shell], request: dict[str, Any]) -> Shell | None:
     if request["offset"] is not None:
         fitting = [shell for shell in shells if request["client"] in shell.keys_from]
     elif request["number"] is not None:
-        fitting = [
-            each for each in shells if each.number == request["number"] and not each.ended_at
-        ]
+        fitting = [shell for shell in shells if shell.number == request["number"]]
     else:
         fitting = [shell for shell in shells if not shell.viewers and not shell.ended_at]
     return max(fitting, key=lambda shell: shell.active_at, default=None)

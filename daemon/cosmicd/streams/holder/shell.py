@@ -101,8 +101,6 @@ class Shell:
         self.history = History()
         self.keys = bytearray()
         self.keys_from: dict[str, int] = {}
-        self.clients: set[str] = set()
-        """Those that have not said goodbye, and so may come back."""
         self.viewers: list[Viewer] = []
         self.opened_at = self.active_at = time.time()
         self.ended_at: float | None = None
@@ -115,6 +113,7 @@ class Shell:
             **self.facts,
             "number": self.number,
             "viewers": len(self.viewers),
+            "ended": self.ended_at is not None,
             "opened_at": self.opened_at,
             "active_at": self.active_at,
         }
@@ -124,7 +123,6 @@ class Shell:
         self.keys_from[client] = self.keys_from.pop(client, 0)
         if len(self.keys_from) > _REMEMBERED_CLIENTS:
             del self.keys_from[next(iter(self.keys_from))]
-        self.clients = {client, *self.clients} & self.keys_from.keys()
         end = self.history.end
         viewer = Viewer(peer, self, client, end if offset is None else min(offset, end))
         self.viewers.append(viewer)
