@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from cosmic.training import CheckpointManager, CosmicJob, CosmicTrainer
 
 __version__ = "0.1.0"
+PROTOCOL = "1"
+"""Changes only if a client and a daemon of different versions could not work together."""
 __all__ = [
     "CheckpointManager",
     "CosmicClient",

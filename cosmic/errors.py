@@ -20,6 +20,21 @@ class Invalid(CosmicError):
     http_status = 422
 
 
+class Unauthorized(CosmicError):
+    code = "unauthorized"
+    http_status = 401
+
+
+class Forbidden(CosmicError):
+    code = "forbidden"
+    http_status = 403
+
+
+class Incompatible(CosmicError):
+    code = "incompatible"
+    http_status = 400
+
+
 class NotFound(CosmicError):
     code = "not_found"
     http_status = 404

@@ -18,6 +18,10 @@ def settings_file() -> Path:
     return _folder("config") / "daemon.toml"
 
 
+def logins_file() -> Path:
+    return _folder("config") / "logins.json"
+
+
 def state_dir() -> Path:
     """The daemon's own folder, which only its owner can enter."""
     return _folder("data") / "state"

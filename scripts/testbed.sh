@@ -16,7 +16,7 @@ source "$ROOT/scripts/lib.sh"
 install_packages() {
     local missing=() package
     for package in iptables iproute2 procps mmdebstrap debian-archive-keyring busybox-static gcc \
-        libc6-dev ca-certificates python3-venv openssh-client rsync git; do
+        libc6-dev ca-certificates python3-venv openssh-client rsync git openssl; do
         has_package "$package" || missing+=("$package")
     done
     if ((${#missing[@]})); then apt_install "${missing[@]}"; fi
@@ -48,13 +48,17 @@ download_wheels() {
     mv "$WHEELS.new" "$WHEELS"
 }
 
-# Unpacked, not installed: the package would start a registry that listens on every address.
-unpack_registry() {
-    local folder=$COSMIC_TEST_DIR/registry
-    if [[ -x $folder/usr/bin/docker-registry ]]; then return; fi
+# Unpacked, not installed: each package would start a server that listens on every address.
+unpack_servers() {
+    local folder=$COSMIC_TEST_DIR/unpacked
+    if [[ -x $folder/usr/sbin/nginx ]]; then return; fi
     mkdir -p "$folder"
     as_root apt-get update -qq >&2 || true
-    (cd "$folder" && quietly apt-get download docker-registry && dpkg-deb -x ./*.deb .)
+    (
+        cd "$folder"
+        quietly apt-get download docker-registry nginx
+        for package in ./*.deb; do dpkg-deb -x "$package" .; done
+    )
 }
 
 install_project() {
@@ -69,7 +73,7 @@ prepare_testbed() {
     install_packages
     prepare_folder
     download_wheels
-    unpack_registry
+    unpack_servers
     install_project
     cd "$ROOT"
 }

@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from harness import WORK, Engine, Machine
+from team import Team
 
 # A run started in the background ignores SIGINT, and so would every command that it starts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -46,3 +47,10 @@ def machine(machines):
 @pytest.fixture
 def job(machine):
     return machine.create(name="box")
+
+
+@pytest.fixture
+def team(machines):
+    made = Team(machines)
+    yield made
+    assert "Traceback" not in made.logged(), made.logged()

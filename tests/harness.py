@@ -185,6 +185,7 @@ class Machine:
         for container in self.engine.api.containers(all=True):
             with suppress(docker.errors.APIError):
                 self.engine.api.remove_container(container["Id"], force=True, v=True)
+        self.engine.api.prune_networks()
 
 
 class Terminal:

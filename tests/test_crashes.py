@@ -70,6 +70,7 @@ def test_a_daemon_started_without_docker_host_finds_its_engine(machine, job):
 
 
 def test_stop_and_delete_work_on_a_full_disk(machine):
+    machine.settings('min_free_disk = "1m"\n')
     machine.state.mkdir()
     options = f"size=64m,uid={USER}"
     subprocess.run(["mount", "-t", "tmpfs", "-o", options, "tmpfs", machine.state], check=True)

@@ -48,8 +48,12 @@ def serving(engine, port, *argv):
         server.wait()
 
 
-def test_a_pull_uses_the_users_docker_login(machine, engine):
-    name = "127.0.0.1:5000/private:1"
+PRIVATE = "127.0.0.1:5000/private:1"
+
+
+@contextmanager
+def private_registry(machine, engine):
+    name = PRIVATE
     config = {
         "version": 0.1,
         "storage": {"filesystem": {"rootdirectory": str(machine.root / "registry")}},
@@ -57,11 +61,17 @@ def test_a_pull_uses_the_users_docker_login(machine, engine):
         "auth": {"htpasswd": {"realm": "lab", "path": str(machine.write("users", HTPASSWD))}},
     }
     file = machine.write("registry.yml", json.dumps(config).replace("0.1,", '"0.1",', 1))
-    with serving(engine, 5000, WORK / "registry/usr/bin/docker-registry", "serve", file):
+    with serving(engine, 5000, WORK / "unpacked/usr/bin/docker-registry", "serve", file):
         engine.api.tag(engine.derive("private", BUSYBOX_IMAGE), name)
         engine.api.push(name, auth_config={"username": "ada", "password": "secret"})
         for tag in (name, "private"):
             engine.api.remove_image(tag)
+        yield
+
+
+def test_a_pull_uses_the_users_docker_login(machine, engine):
+    name = PRIVATE
+    with private_registry(machine, engine):
         job = machine.create(image=name, code=1)
         assert job["reason"] == "image_pull"
         assert "docker login" in job["message"]
@@ -71,6 +81,21 @@ def test_a_pull_uses_the_users_docker_login(machine, engine):
         (machine.home / ".docker/config.json").write_text(json.dumps(login))
         assert f"Pulling {name}" in machine.run("jobs", "start", job["id"]).stderr
         assert machine.show(job)["status"] == "RUNNING"
+    machine.run("jobs", "delete", "--yes", job["id"])
+    engine.api.remove_image(name)
+
+
+def test_one_users_password_fetches_nothing_for_another(team, engine):
+    ada, bob = team.serve().join("ada"), team.join("bob")
+    with private_registry(team.admin, engine):
+        ada.run("secrets", "set", "127.0.0.1:5000", "--username", "ada", input=b"secret")
+        ada.run("run", "--image", PRIVATE, "--", "true")
+        assert "no basic auth" in bob.create(image=PRIVATE, code=1)["message"]
+    eventually(lambda: not engine.api.containers(all=True))
+    removed = team.admin.json("disk", "prune", "--yes")["removed"]
+    assert [each["name"] for each in removed if each["kind"] == "image"] == [PRIVATE]
+    assert engine.api.images(PYTHON_IMAGE)
+    assert not engine.api.images(PRIVATE)
 
 
 def test_a_pull_shows_progress_and_an_error_inside_its_200_fails_the_job(machine, engine):

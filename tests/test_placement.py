@@ -144,6 +144,30 @@ def test_an_evicted_job_goes_ahead_of_its_peers_at_no_cost():
     assert machine.jobs["victim"].retries_used == 0
 
 
+def test_at_equal_priority_whoever_holds_fewer_gpus_goes_first():
+    machine = Machine()
+    for name in ("ada0", "ada1", "ada2", "bob0", "bob1"):
+        machine.submit(name, 1)
+        machine.jobs[name] = replace(machine.jobs[name], owner=name[:3])
+        if name == "ada0":
+            machine.decide()
+    assert [(type(each), each.job.id) for each in machine.decide()] == [
+        (Start, "bob0"),
+        (Start, "ada1"),
+        (Wait, "bob1"),
+        (Wait, "ada2"),
+    ]
+
+
+def test_nobody_is_evicted_from_a_drained_card():
+    machine = Machine()
+    machine.submit("low", 1, "l4", priority=1)
+    machine.decide()
+    machine.node = replace(NODE, gpus=tuple(replace(gpu, drained=True) for gpu in NODE.gpus))
+    machine.submit("urgent", 1, "l4", priority=9)
+    assert machine.names(Evict) == []
+
+
 def submit_at_random(machine, chance, name):
     kind, most = chance.choice([("h100", 3), ("l4", 1), (None, 4), ("1g.10gb", 1), (None, 0)])
     machine.submit(

@@ -1,29 +1,79 @@
-"""`daemon serve`, `status` and `stop`."""
+"""`daemon serve`, `install`, `status` and `stop`, which act on this machine."""
 
 import os
+import subprocess
 import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
 from cosmic.cli import output
 from cosmic.cli.options import AsJson
 from cosmic.client import private
-from cosmic.client.client import Client
-from cosmic.errors import CosmicError, NotFound
+from cosmic.client.transport import Transport, route
+from cosmic.errors import CosmicError, Disconnected, NotFound
+
+Listen = Annotated[
+    str | None, typer.Option(metavar="HOST:PORT", help="Also take remote users, over TLS.")
+]
+Certificate = Annotated[
+    Path | None, typer.Option("--certificate", help="PEM. By default, it makes its own.")
+]
+Key = Annotated[
+    Path | None, typer.Option("--key", help="The certificate's key, if not in its file.")
+]
+_START_PATIENCE_S = 30
 
 
-def serve() -> None:
-    """Run the daemon in the foreground."""
-    if running := private.connect_if_running():
-        running.close()
-        raise CosmicError("A daemon is running already. `cosmicac daemon stop` ends it.")
-    os.execv(sys.executable, [sys.executable, "-m", "cosmicd"])
+def _flags(listen: str | None, certificate: Path | None, key: Path | None) -> list[str]:
+    files = {"tls-certificate": certificate, "tls-key": key}
+    flags = [f"--{name}={file.absolute()}" for name, file in files.items() if file]
+    return flags + [f"--listen={listen}"] * bool(listen)
+
+
+def _this_machines() -> dict[str, Any]:
+    """Whatever login is in use, and without starting one."""
+    return dict(Transport(None, start_daemon=False).call("GET", route("daemon")))
+
+
+def serve(listen: Listen = None, certificate: Certificate = None, key: Key = None) -> None:
+    """Run the daemon in the foreground, in place of one that started by itself."""
+    os.execv(sys.executable, [sys.executable, "-m", "cosmicd", *_flags(listen, certificate, key)])
+
+
+def install(
+    listen: Listen = None,
+    certificate: Certificate = None,
+    key: Key = None,
+    only_print: Annotated[bool, typer.Option("--print", help="Only print the unit.")] = False,
+) -> None:
+    """Have systemd run the daemon as you, now and at each boot. It uses sudo."""
+    flags = ["--print"] * only_print + _flags(listen, certificate, key)
+    if code := subprocess.call([sys.executable, "-m", "cosmicd.install", *flags]):
+        raise typer.Exit(code)
+    if only_print:
+        return
+    shown = ["systemctl", "show", "--value", "--property=MainPID", "cosmicac"]
+    deadline = time.monotonic() + _START_PATIENCE_S
+    while time.monotonic() < deadline:
+        with suppress(NotFound, Disconnected):
+            daemon = _this_machines()
+            if daemon["pid"] == int(subprocess.check_output(shown)):
+                door = (
+                    f" at {daemon['url']}. Next: cosmicac users add NAME" if daemon["url"] else "."
+                )
+                return output.say(f"The daemon runs, and starts at boot{door}")
+        time.sleep(0.2)
+    raise CosmicError("The unit is installed, but does not start. See `journalctl -u cosmicac`.")
 
 
 def status(as_json: AsJson = False) -> None:
     """Say whether the daemon runs, and where its files are. Exits 1 if it does not run."""
     try:
-        daemon = Client(start_daemon=False).daemon()
+        daemon = _this_machines()
     except NotFound as error:
         if as_json:
             output.print_json({"running": False, "pid": None})
@@ -32,13 +82,21 @@ def status(as_json: AsJson = False) -> None:
     if as_json:
         output.print_json({"running": True, **daemon})
     else:
-        print(output.columns([[name.capitalize(), value] for name, value in daemon.items()]))
+        print(
+            output.columns(
+                [
+                    [name.capitalize().replace("_", " "), value]
+                    for name, value in daemon.items()
+                    if value
+                ]
+            )
+        )
 
 
 def stop() -> None:
     """End the daemon. Jobs and shells go on, and the next command starts it again."""
     try:
-        private.stop(Client(start_daemon=False).daemon()["pid"])
+        private.stop(_this_machines()["pid"])
     except NotFound:
         return output.say("The daemon is not running.")
     return output.say("The daemon has ended. Jobs and shells go on.")

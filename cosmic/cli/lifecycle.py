@@ -8,11 +8,11 @@ from typing import Annotated, Any
 import typer
 
 from cosmic.cli import output
-from cosmic.cli.options import AsJson, Cpus, Gpu, JobArgument, JobArguments, Memory, Yes, given
+from cosmic.cli.options import AsJson, Cpus, Gpu, JobArgument, JobArguments, Memory, Why, Yes, given
 from cosmic.client.client import Client
 from cosmic.client.config_file import DEFAULT_FILE, mounts_workspace, read_config
 from cosmic.client.job import Job
-from cosmic.errors import CosmicError, Invalid
+from cosmic.errors import CosmicError, Forbidden, Invalid
 from cosmic.states import JobType, Reason, Status
 
 NoWait = Annotated[bool, typer.Option("--no-wait", help="Return as soon as it is recorded.")]
@@ -37,8 +37,8 @@ def create(
             return output.print_json(client.plan(config))
         batch = str(config.get("type")).strip().upper() == JobType.BATCH
         job = create_from(client, config, upload=batch and not no_upload)
-    except Invalid as error:
-        raise Invalid(f"{file}: {error}") from error
+    except (Invalid, Forbidden) as error:
+        raise type(error)(f"{file}: {error}") from error
     return _report_start(client, job, no_wait, as_json)
 
 
@@ -109,6 +109,7 @@ def stop(
     yes: Annotated[
         bool, typer.Option("--yes", "-y", help="Accepted, though stop never asks.")
     ] = False,
+    reason: Why = None,
     as_json: AsJson = False,
 ) -> None:
     """Stop jobs. Their GPUs are freed, and their disks are kept."""
@@ -116,7 +117,7 @@ def stop(
     found = _find_all(client, jobs)
     # All are asked before any is waited for, so that their graces run side by side.
     for job in found:
-        client.stop(job, wait=False)
+        client.stop(job, wait=False, reason=reason)
     with _if_interrupted("Stopping goes on."):
         ended = [client.follow(job.id, lambda now: now.status != Status.STOPPING) for job in found]
     for job in ended:

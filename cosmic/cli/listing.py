@@ -1,19 +1,16 @@
 """`jobs list`."""
 
-import sys
-import time
-from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from cosmic.cli import output, words
-from cosmic.cli.options import AsJson
+from cosmic.cli.options import AsJson, Watch
 from cosmic.client.client import Client
 from cosmic.client.job import Job
 
 
-def _table(jobs: list[Job]) -> str:
+def _table(jobs: list[Job], everyone: bool) -> str:
     rows = [
         [
             job.id,
@@ -21,7 +18,7 @@ def _table(jobs: list[Job]) -> str:
             words.gpu(job),
             words.status(job),
             words.age(job.created_at),
-            job.name,
+            f"{job.name}@{job.owner}" if everyone else job.name,
         ]
         for job in jobs
         for container in job.containers
@@ -33,28 +30,19 @@ def list_jobs(
     everything: Annotated[
         bool, typer.Option("--all", "-a", help="All finished batch jobs, not the latest 50.")
     ] = False,
-    watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep the list current.")] = False,
+    everyone: Annotated[
+        bool, typer.Option("--everyone", help="All users' jobs. For admins.")
+    ] = False,
+    watch: Watch = False,
     as_json: AsJson = False,
 ) -> None:
     """List your jobs."""
     client = Client()
-    show = output.print_json if as_json else lambda jobs: print(_table(jobs))
+    show = output.print_json if as_json else lambda jobs: print(_table(jobs, everyone))
     if watch:
-        _watch(lambda: client.list_jobs(everything), show, redraw=not as_json)
-    show(jobs := client.list_jobs(everything))
+        output.watch(lambda: client.list_jobs(everything, everyone), show, redraw=not as_json)
+    show(jobs := client.list_jobs(everything, everyone))
     if not jobs and not as_json:
         output.say("No jobs yet. `cosmicac jobs init`, then `cosmicac jobs create`, starts one.")
     if stalled := next((job.stalled for job in jobs if job.stalled), None):
         output.say(f"These states may be out of date. {stalled}")
-
-
-def _watch(fetch: Callable[[], list[Job]], show: Callable[[list[Job]], None], redraw: bool) -> None:
-    redraw, shown = redraw and output.is_terminal(sys.stdout), None
-    while True:
-        jobs = fetch()
-        if redraw:
-            print("\x1b[H\x1b[J", end="")
-        if redraw or jobs != shown:
-            show(shown := jobs)
-            sys.stdout.flush()
-        time.sleep(1)

@@ -5,7 +5,7 @@ from typing import Any
 import typer
 
 from cosmic.cli import output
-from cosmic.cli.options import AsJson
+from cosmic.cli.options import AsJson, Watch
 from cosmic.client.client import Client
 from cosmic.units import format_size
 
@@ -17,19 +17,25 @@ def _gpu_row(gpu: dict[str, Any]) -> list[object]:
         gpu["type"] + " (MIG)" * gpu["slice"],
         f"{format_size(gpu['memory_used'])} / {format_size(gpu['memory'])}" if known else "-",
         "-" if gpu["load_percent"] is None else f"{gpu['load_percent']}%",
-        output.paint("free", "good") if gpu["free"] else gpu["held_by"],
+        output.paint("free", "good")
+        if gpu["free"]
+        else ", ".join(filter(None, [gpu["held_by"], "drained" * gpu["drained"]])),
     ]
 
 
-def gpus(as_json: AsJson = False) -> None:
-    """Show each GPU and MIG slice, and who holds it."""
-    found = Client().gpus()
-    if as_json:
-        return output.print_json(found)
+def _print_gpus(found: list[dict[str, Any]]) -> None:
     if not found:
         return output.say("This machine has no GPU that cosmicac can see. Try `cosmicac doctor`.")
     rows = [_gpu_row(gpu) for gpu in found]
-    return print(output.table(["CARD", "TYPE", "MEMORY", "LOAD", "HELD BY"], rows))
+    print(output.table(["CARD", "TYPE", "MEMORY", "LOAD", "HELD BY"], rows))
+
+
+def gpus(watch: Watch = False, as_json: AsJson = False) -> None:
+    """Show each GPU and MIG slice, and who holds it."""
+    client, show = Client(), output.print_json if as_json else _print_gpus
+    if watch:
+        output.watch(client.gpus, show, redraw=not as_json)
+    show(client.gpus())
 
 
 def pools(as_json: AsJson = False) -> None:

@@ -15,6 +15,10 @@ from cosmic.errors import CosmicError
 
 GROUPS = {
     "jobs": "Create, enter, stop and inspect jobs.",
+    "gpus": "Show the GPUs, or drain one.",
+    "secrets": "Values that only your jobs see.",
+    "users": "A shared machine's users, quotas and keys.",
+    "disk": "Show disk use, or free some.",
     "daemon": "The daemon, which otherwise starts by itself.",
 }
 COMMANDS = {
@@ -36,16 +40,35 @@ COMMANDS = {
     "jobs stop": "lifecycle.stop",
     "jobs start": "lifecycle.start",
     "jobs delete": "lifecycle.delete",
+    "jobs priority": "admin.priority",
     "jobs schema": "machine.schema",
     "run": "run.submit",
     "batch": "run.submit",
     "pools": "machine.pools",
-    "gpus": "machine.gpus",
+    "gpus list": "machine.gpus",
+    "gpus drain": "admin.drain",
+    "gpus resume": "admin.resume",
+    "usage": "accounting.usage",
+    "disk list": "accounting.disk",
+    "disk prune": "accounting.prune",
+    "secrets list": "secrets.list_secrets",
+    "secrets set": "secrets.set_secret",
+    "secrets delete": "secrets.delete_secret",
+    "users list": "admin.list_users",
+    "users add": "admin.add_user",
+    "users set": "admin.set_user",
+    "users key": "admin.add_key",
+    "users revoke": "admin.revoke",
+    "users remove": "admin.remove_user",
+    "login": "login.login",
+    "logout": "login.logout",
     "doctor": "machine.doctor",
     "daemon serve": "daemon.serve",
+    "daemon install": "daemon.install",
     "daemon status": "daemon.status",
     "daemon stop": "daemon.stop",
 }
+LISTING_BY_DEFAULT = {"gpus", "secrets", "users", "disk"}
 # These exit with the remote status, so their own failures need a code that is rarely one.
 RELAYING = {"jobs shell", "jobs exec", "jobs wait", "run"}
 
@@ -92,6 +115,13 @@ def build_app(only: str | None = None) -> typer.Typer:
 
 
 def main() -> None:
+    group, following = [*sys.argv[1:3], "", ""][:2]
+    if (
+        group in LISTING_BY_DEFAULT
+        and following[:1] in ("", "-")
+        and following not in ("-h", "--help")
+    ):
+        sys.argv.insert(2, "list")
     typed = next(
         (each for n in (2, 1) if (each := " ".join(sys.argv[1 : n + 1])) in COMMANDS), None
     )

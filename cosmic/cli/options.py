@@ -38,6 +38,10 @@ ContainerArgument = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Tty = Annotated[bool, typer.Option("--tty", "-t", help="Give the command a terminal.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
+Why = Annotated[
+    str | None, typer.Option("--reason", metavar="TEXT", help="What the job's owner is told.")
+]
+Watch = Annotated[bool, typer.Option("--watch", "-w", help="Keep it current.")]
 Gpu = Annotated[
     str | None, typer.Option("--gpu", metavar="TYPE[:N]", help="Like h100, h100:2, any or none.")
 ]

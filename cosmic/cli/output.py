@@ -7,9 +7,11 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TextIO
+from typing import TextIO, TypeVar
 
 from cosmic.units import format_duration, format_size
+
+T = TypeVar("T")
 
 _BAR_WIDTH = 24
 _COLOURS = {"good": "32", "busy": "33", "bad": "31", "quiet": "2", "heading": "1"}
@@ -116,3 +118,15 @@ def progress_bar() -> Iterator[Callable[[int, int | None], None] | None]:
 
     with activity() as show:
         yield draw if is_terminal(sys.stderr) else None
+
+
+def watch(fetch: Callable[[], T], show: Callable[[T], None], redraw: bool) -> None:
+    redraw, shown = redraw and is_terminal(sys.stdout), None
+    while True:
+        now = fetch()
+        if redraw:
+            print("\x1b[H\x1b[J", end="")
+        if redraw or now != shown:
+            show(shown := now)
+            sys.stdout.flush()
+        time.sleep(1)

@@ -47,6 +47,9 @@ def submit(
     env: Annotated[
         Texts, _option("--env", "-e", metavar="K=V", help="K alone passes yours on.")
     ] = None,
+    secret: Annotated[
+        Texts, _option(metavar="NAME", help="A stored secret, as a variable.")
+    ] = None,
     mount: Annotated[
         Texts, _option(metavar="SRC:DST[:ro]", help="A host path or a volume.")
     ] = None,
@@ -60,6 +63,9 @@ def submit(
     ] = True,
     time_limit: Annotated[
         Text, _option(metavar="TIME", help="For each attempt, like 1h30m.")
+    ] = None,
+    idle_timeout: Annotated[
+        Text, _option(metavar="TIME", help="Stop it when unused this long.")
     ] = None,
     grace: Annotated[Text, _option(metavar="TIME", help="From SIGTERM to SIGKILL.")] = None,
     retries: Annotated[int | None, _option(metavar="N", help="New attempts after a crash.")] = None,
@@ -93,6 +99,8 @@ def submit(
         preemptible=preemptible,
         time_limit=time_limit,
         grace=grace,
+        idle_timeout=idle_timeout,
+        secrets=secret,
         retries=retries,
     )
     client = Client()

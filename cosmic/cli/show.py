@@ -17,6 +17,8 @@ def _facts(job: Job) -> list[tuple[str, object]]:
         ("Type", job.type),
         ("Status", words.status(job)),
         *(("", line) for line in f"{job.message or ''}\n{job.stalled or ''}".splitlines()),
+        ("Remark", job.remark if job.reason != "admin" else None),
+        ("Owner", job.owner if job.owner != "local" else None),
         ("Exit code", job.exit_code),
         ("Image", job.image),
         ("Command", shlex.join(job.command)),
@@ -25,6 +27,8 @@ def _facts(job: Job) -> list[tuple[str, object]]:
         ("Memory", job.memory and format_size(job.memory)),
         ("Priority", f"{job.priority}, {'' if job.preemptible else 'not '}preemptible"),
         ("Time limit", job.time_limit and format_duration(job.time_limit)),
+        ("Idle timeout", job.idle_timeout and format_duration(job.idle_timeout)),
+        ("Secrets", ", ".join(job.secrets)),
         ("Requires", ", ".join(job.requirements)),
         ("Expires", job.expires_at and f"deleted at {words.local_time(job.expires_at)}"),
         *(

@@ -10,8 +10,10 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from cosmic.client.job import Job, JobReference, reference
+from cosmic.client.logins import Login, current_login
+from cosmic.client.team import Team
 from cosmic.client.transport import Transport, retrying, route
-from cosmic.errors import Conflict, CosmicError, NotFound, TimedOut, Unavailable
+from cosmic.errors import Conflict, CosmicError, Disconnected, NotFound, TimedOut, Unavailable
 from cosmic.states import Reason, Status
 
 if TYPE_CHECKING:
@@ -25,21 +27,22 @@ if TYPE_CHECKING:
 
 OnChange = Callable[[Job], None]
 _STALL_PATIENCE_S = 5.0
+_OUTAGE_PATIENCE_S = 600.0
 _WORTH_CHECKING_FIRST = 1 << 20
 
 
-class Client:
-    """Talks to the private daemon, which it starts if need be. Safe to share between threads.
+class Client(Team):
+    """Talks to `url`, or COSMIC_URL, or the saved login, or else the private daemon, which it
+    starts if need be. Safe to share between threads.
 
     A job is given as a `Job`, a name, an id or a unique prefix of an id. Every failure is a
     `CosmicError`.
     """
 
-    def __init__(self, *, start_daemon: bool = True) -> None:
-        self._transport = Transport(start_daemon)
-
-    def _get(self, *parts: object, **query: object) -> Any:
-        return self._transport.call("GET", route(*parts, **query))
+    def __init__(
+        self, url: str | None = None, api_key: str | None = None, *, login: Login | None = None
+    ) -> None:
+        self._transport = Transport(login or current_login(url, api_key))
 
     def daemon(self) -> dict[str, Any]:
         return dict(self._get("daemon"))
@@ -99,9 +102,12 @@ class Client:
         path = route("jobs", workspace=workspace, attached=attached or None)
         return Job(self._transport.call("POST", path, config))
 
-    def list_jobs(self, everything: bool = False) -> list[Job]:
+    def list_jobs(self, everything: bool = False, everyone: bool = False) -> list[Job]:
         """Oldest first, with the latest 50 finished batch jobs unless `everything` is set."""
-        return [Job(each) for each in self._get("jobs", all=everything or None)]
+        return [
+            Job(each)
+            for each in self._get("jobs", all=everything or None, everyone=everyone or None)
+        ]
 
     def get_job(self, job: JobReference) -> Job:
         """The job with its `history` and `shells`."""
@@ -111,9 +117,16 @@ class Client:
         """Queue a job again, with a new `gpu`, `cpus` or `memory` if given."""
         return Job(self._transport.call("POST", route("jobs", reference(job), "start"), resources))
 
-    def stop(self, job: JobReference, wait: bool = True) -> Job:
-        asked = Job(self._transport.call("POST", route("jobs", reference(job), "stop")))
+    def stop(self, job: JobReference, wait: bool = True, reason: str | None = None) -> Job:
+        """`reason` is for an admin who stops another's job."""
+        asked = Job(
+            self._transport.call("POST", route("jobs", reference(job), "stop", reason=reason))
+        )
         return self.follow(asked, lambda now: now.status != Status.STOPPING) if wait else asked
+
+    def set_priority(self, job: JobReference, priority: int, reason: str | None = None) -> Job:
+        path = route("jobs", reference(job), "priority", priority=priority, reason=reason)
+        return Job(self._transport.call("POST", path))
 
     def delete(self, job: JobReference, wait: bool = True) -> None:
         """Stop a job, and remove it with all its files."""
@@ -131,11 +144,18 @@ class Client:
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         now = job if isinstance(job, Job) else self.get_job(job)
         yield now
+        heard_at = time.monotonic()
         while (left_s := deadline - time.monotonic()) > 0:
             wait_s = min(left_s, 1 if now.stalled else 20)
-            yield (
-                now := Job(self._get("jobs", now.id, "next", revision=now.revision, timeout=wait_s))
-            )
+            try:
+                now = Job(self._get("jobs", now.id, "next", revision=now.revision, timeout=wait_s))
+            except Disconnected:
+                if time.monotonic() - heard_at > _OUTAGE_PATIENCE_S:
+                    raise
+                time.sleep(1)
+                continue
+            yield now
+            heard_at = time.monotonic()
 
     def wait(self, job: JobReference, timeout: float | None = None) -> Job:
         """The job once it has ended, through any preemption. Raises `TimedOut`."""

@@ -36,4 +36,6 @@ def read_logs(
                     offset += len(data)
                     yield data
         except Disconnected:
-            time.sleep(0.1)
+            if offset is None:
+                raise
+            time.sleep(0.5)

@@ -13,7 +13,9 @@ START_TIMEOUT_S = 60
 
 def connect_if_running() -> socket.socket | None:
     if sys.platform != "linux":
-        raise CosmicError("Jobs run on Linux. Log in to the GPU machine and use cosmicac there.")
+        raise CosmicError(
+            "Jobs run on Linux. Join a GPU machine with the `cosmicac login` line from its admin."
+        )
     connection = socket.socket(socket.AF_UNIX)
     try:
         with paths.socket_address(paths.daemon_socket()) as address:

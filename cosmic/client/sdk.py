@@ -33,7 +33,7 @@ class CosmicClient(Client):
         include_patterns: Iterable[str] | None = None,
         exclude_patterns: Iterable[str] | None = None,
         env: Mapping[str, object] | None = None,
-        priority: int = 5,
+        priority: int | None = None,
         gpu: str | int | Mapping[str, object] | None = "auto",
         image: str | None = None,
         pool: str | None = None,

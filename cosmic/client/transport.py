@@ -6,16 +6,18 @@ import base64
 import json
 import os
 import socket
+import ssl
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException, HTTPResponse
 from typing import Any, TypeVar
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, urlencode, urlsplit
 
-from cosmic import errors
+from cosmic import PROTOCOL, __version__, errors
 from cosmic.client import private
+from cosmic.client.logins import Login
 
 TRIES = 5
 
@@ -25,13 +27,14 @@ T = TypeVar("T")
 def route(*parts: object, **query: object) -> str:
     """A path under /v1. Its parts and values stay text, whatever is in them."""
     if any(part == "" or "/" in str(part) for part in parts):
-        raise errors.NotFound(f"No job has the name or id {parts[1]!r}.")
+        kind = str(parts[0]).removesuffix("s")
+        raise errors.NotFound(f"No {kind} has the name or id {parts[1]!r}.")
     for text in map(str, (*parts, *query.values())):
         if text.encode(errors="replace").decode() != text:
             raise errors.Invalid(f"{text!a} is not valid UTF-8. Rename it, or name its folder.")
     path = "/".join(quote(str(part), safe="") for part in parts)
     given = {name: value for name, value in query.items() if value is not None}
-    return f"/v1/{path}?{urlencode(given)}" if given else f"/v1/{path}"
+    return f"/v1/{path}?{urlencode(given, doseq=True)}" if given else f"/v1/{path}"
 
 
 def lost(error: object) -> errors.Disconnected:
@@ -46,15 +49,41 @@ def retrying(attempt: Callable[[], T]) -> T:
     return attempt()
 
 
-class Transport:
-    def __init__(self, start_daemon: bool = True) -> None:
-        if os.environ.get("COSMIC_URL"):
-            raise errors.Invalid(
-                "COSMIC_URL is set, but this version has no remote access. Unset it."
-            )
-        self._start_daemon = start_daemon
+_CUT_OFF = (ConnectionResetError, HTTPException, ssl.SSLError, TimeoutError)
 
-    def connect(self) -> socket.socket:
+
+def _refusal(reply: HTTPResponse) -> errors.CosmicError:
+    try:
+        error = errors.from_wire(json.load(reply)["error"])
+    except (ValueError, KeyError, TypeError):
+        said = f"{reply.status} {reply.reason}"
+        if reply.status in (502, 503, 504):
+            return lost(f"its proxy says {said}")
+        return errors.CosmicError(
+            f"The answer was {said}, and not from a cosmicac daemon. Check the address, and any "
+            "proxy's settings against docs/team.md."
+        )
+    version = reply.headers.get("Cosmic-Version", __version__)
+    if version != __version__:
+        return type(error)(f"{error} (The daemon is version {version}, and this is {__version__}.)")
+    return error
+
+
+class Transport:
+    def __init__(self, login: Login | None, start_daemon: bool = True) -> None:
+        """With no login, it talks to the private daemon."""
+        self._login = login
+        self._start_daemon = start_daemon
+        self._address = urlsplit(login.url if login else "http://localhost")
+        self._headers = {"Host": self._address.netloc, "Cosmic-Protocol": PROTOCOL}
+        if login:
+            self._headers["Authorization"] = f"Bearer {login.key}"
+
+    def _connect(self) -> socket.socket:
+        if self._login:
+            from cosmic.client import remote
+
+            return remote.connect(self._login)
         if self._start_daemon:
             return private.connect()
         if connection := private.connect_if_running():
@@ -71,16 +100,18 @@ class Transport:
     ) -> Iterator[HTTPResponse]:
         """One request, with its reply left to be read."""
         connection = HTTPConnection("localhost")
-        connection.sock = self.connect()
+        connection.sock = self._connect()
         try:
             # A refusal can come before the whole body is sent, and says more.
-            with suppress(ConnectionError):
-                connection.request(method, path, body, headers)
+            with suppress(ConnectionError, ssl.SSLError):
+                connection.request(
+                    method, self._address.path + path, body, {**self._headers, **headers}
+                )
             reply = connection.getresponse()
-            if reply.status >= 400:
-                raise errors.from_wire(json.load(reply)["error"])
+            if reply.status >= 300:
+                raise _refusal(reply)
             yield reply
-        except (ConnectionResetError, HTTPException) as error:
+        except _CUT_OFF as error:
             raise lost(type(error).__name__) from error
         finally:
             connection.close()
@@ -94,20 +125,18 @@ class Transport:
             "Sec-WebSocket-Key": base64.b64encode(os.urandom(16)).decode(),
         }
         connection = HTTPConnection("localhost")
-        connection.sock = stream = self.connect()
+        connection.sock = stream = self._connect()
         try:
-            connection.request("GET", path, headers=headers)
+            connection.request("GET", self._address.path + path, headers=self._headers | headers)
             with connection.getresponse() as reply:
                 if reply.status == HTTPStatus.SWITCHING_PROTOCOLS:
                     return stream
+                refusal = _refusal(reply)
         except (OSError, HTTPException) as error:
             connection.close()
             raise lost(type(error).__name__) from error
         connection.close()
-        raise errors.CosmicError(
-            f"The daemon refused the stream ({reply.status} {reply.reason}). "
-            "After an upgrade, run `cosmicac daemon stop`."
-        )
+        raise refusal
 
     def call(self, method: str, path: str, body: object = None) -> Any:
         """A JSON request. Every one is safe to repeat, so a restart of the daemon goes unseen."""

@@ -1,31 +1,56 @@
 """Run the daemon. With --on-demand it is a private one that a command has started."""
 
+import argparse
 import fcntl
 import os
+import signal
 import sys
+from contextlib import suppress
+from pathlib import Path
 
 from cosmic import paths
 from cosmic.errors import ALREADY_RUNNING, CosmicError
 
+_ON_DEMAND = b"on-demand"
+
+
+def _lock(state: Path, on_demand: bool) -> bool:
+    """A daemon that was started on purpose takes the place of one that a command started."""
+    lock = os.open(state / "daemon.lock", os.O_RDWR | os.O_CREAT)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        holder = os.pread(lock, 64, 0).split()
+        if on_demand or holder[1:] != [_ON_DEMAND]:
+            return False
+        with suppress(ProcessLookupError):
+            os.kill(int(holder[0]), signal.SIGTERM)
+        fcntl.flock(lock, fcntl.LOCK_EX)
+    # Always the same length, so that it needs no new space on a full disk.
+    os.pwrite(lock, (b"%d %s" % (os.getpid(), _ON_DEMAND * on_demand)).ljust(64), 0)
+    return True
+
 
 def main() -> int:
-    state = paths.state_dir()
+    parser = argparse.ArgumentParser("cosmicd")
+    parser.add_argument("--on-demand", action="store_true")
+    for setting in ("listen", "tls-certificate", "tls-key"):
+        parser.add_argument(f"--{setting}", default=argparse.SUPPRESS)
+    overrides = vars(parser.parse_args())
+    on_demand, state = overrides.pop("on_demand"), paths.state_dir()
     try:
         state.mkdir(parents=True, exist_ok=True)
         state.chmod(0o700)
         # Taken before the slow imports, so that the losers of a race to start cost nothing.
-        fcntl.flock(
-            os.open(state / "daemon.lock", os.O_RDWR | os.O_CREAT), fcntl.LOCK_EX | fcntl.LOCK_NB
-        )
+        if not _lock(state, on_demand):
+            if not on_demand:
+                print(
+                    "error: A daemon is running. `cosmicac daemon stop` ends it.", file=sys.stderr
+                )
+            return ALREADY_RUNNING if on_demand else 1
         from cosmicd.server import serve
 
-        serve(state)
-    except BlockingIOError:
-        if "--on-demand" not in sys.argv:
-            print(
-                "error: A daemon is running here. `cosmicac daemon stop` ends it.", file=sys.stderr
-            )
-        return ALREADY_RUNNING
+        serve(state, overrides)
     except (CosmicError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1

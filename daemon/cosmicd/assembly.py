@@ -7,25 +7,32 @@ from cosmic.errors import Invalid
 from cosmic.paths import settings_file
 from cosmicd import aio
 from cosmicd.backends.docker.backend import DockerBackend
+from cosmicd.backends.docker.builds import Builds
 from cosmicd.backends.docker.engine import Engine, configured_address
 from cosmicd.backends.docker.images import Images
 from cosmicd.backends.docker.layout import Layout
+from cosmicd.backends.docker.networks import Networks
+from cosmicd.backends.docker.pulled import Pulled
 from cosmicd.backends.interface import Backend
 from cosmicd.backends.templates import load_templates
-from cosmicd.jobs.admission import resolve_mounts
 from cosmicd.jobs.board import Board
 from cosmicd.jobs.fields import suggestion
 from cosmicd.jobs.housekeeping import keep_house
+from cosmicd.jobs.inventory import Inventory
 from cosmicd.jobs.launches import Site
 from cosmicd.jobs.logs import Logs
+from cosmicd.jobs.policy import Policy
 from cosmicd.jobs.reconciler import Reconciler
 from cosmicd.jobs.service import Jobs
 from cosmicd.jobs.views import JobView, job_view
 from cosmicd.settings import Settings
-from cosmicd.store.records import Job
+from cosmicd.store.records import LOCAL, Job
 from cosmicd.store.store import Store
 from cosmicd.streams.holding import Holding
 from cosmicd.streams.shells import Shells
+from cosmicd.team.idle import IdleReclaim
+from cosmicd.team.users import Users
+from cosmicd.team.webhook import Webhook
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,9 @@ class Daemon:
     jobs: Jobs
     logs: Logs
     shells: Shells
+    inventory: Inventory
+    users: Users
+    idle: IdleReclaim
 
     def view(self, job: Job) -> JobView:
         storage_path = self.backend.storage_path(job.id)
@@ -47,18 +57,22 @@ class Daemon:
     async def run(self) -> None:
         retention_s = self.settings.batch_retention
         housekeeping = keep_house(self.store, self.backend, self.jobs, self.logs, retention_s)
-        await aio.first(self.reconciler.run(), housekeeping)
+        await aio.first(self.reconciler.run(), housekeeping, self.idle.run())
 
 
 def assemble(state: Path, settings: Settings) -> Daemon:
+    store, board, webhook = Store(state / "store.db"), Board(), Webhook(settings.webhook)
+    store.on_change, store.on_end = board.changed, webhook.job_ended
+    policy = Policy(settings, store.accounts)
     try:
-        site = Site(settings.env, resolve_mounts(settings.mounts, settings))
+        mounts = policy.mounts(LOCAL, settings.mounts)
     except Invalid as error:
         raise Invalid(f"{settings_file()}: {error}") from error
-    store, board = Store(state / "store.db"), Board()
-    store.on_change = board.changed
+    site = Site(settings.env, mounts, settings.max_processes, store.accounts)
     backend = _docker(state, store, settings, site)
-    reconciler = Reconciler(store, backend, board, site)
+    inventory = Inventory(store, backend, settings.min_free_disk)
+    reconciler = Reconciler(store, backend, board, site, inventory, policy)
+    shells = Shells(backend, Holding(state / "holder.sock"))
     return Daemon(
         settings=settings,
         site=site,
@@ -66,9 +80,12 @@ def assemble(state: Path, settings: Settings) -> Daemon:
         backend=backend,
         board=board,
         reconciler=reconciler,
-        jobs=Jobs(store, backend, reconciler, settings, site),
+        jobs=Jobs(store, backend, reconciler, settings, site, inventory, policy),
         logs=Logs(store, backend, settings.log_limit),
-        shells=Shells(backend, Holding(state / "holder.sock")),
+        shells=shells,
+        inventory=inventory,
+        users=Users(store, policy),
+        idle=IdleReclaim(store, backend, board, shells, reconciler, webhook),
     )
 
 
@@ -84,5 +101,7 @@ def _docker(state: Path, store: Store, settings: Settings, site: Site) -> Backen
             f"{settings_file()}: no template is named {name!r}. "
             + suggestion(name, templates, "templates")
         )
-    images = Images(engine, state / "builds", templates, site.env, site.mounts)
-    return DockerBackend(engine, Layout(state), images)
+    networks, pulled = Networks(engine), Pulled(state / "pulled.json")
+    builds = Builds(engine, networks, state / "builds", site.env, site.mounts)
+    images = Images(engine, templates, builds, pulled)
+    return DockerBackend(engine, Layout(state), images, networks, pulled)

@@ -1,4 +1,4 @@
-"""Serving the API on the daemon's socket until a signal says to end."""
+"""Serving the API until a signal says to end."""
 
 import asyncio
 import gc
@@ -9,6 +9,7 @@ import socket
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import uvicorn
 import uvloop
@@ -16,13 +17,15 @@ import uvloop
 from cosmic import __version__, frames, paths
 from cosmicd import aio
 from cosmicd.api.app import create_app
+from cosmicd.api.gate import Gate
 from cosmicd.assembly import assemble
-from cosmicd.settings import load_settings
+from cosmicd.settings import Settings, load_settings
+from cosmicd.team import tls
 
 log = logging.getLogger("cosmicd")
 
 
-def serve(state: Path) -> None:
+def serve(state: Path, overrides: dict[str, str]) -> None:
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
     # asyncssh still offers DSA, and cryptography says so at each import.
     warnings.filterwarnings("ignore", module="asyncssh")
@@ -32,7 +35,9 @@ def serve(state: Path) -> None:
     loop = uvloop.new_event_loop()
     # Each running command and each wait on the engine has a thread, and none may queue.
     loop.set_default_executor(ThreadPoolExecutor(max_workers=4096))
-    loop.run_until_complete(_serve(state))
+    loop.run_until_complete(
+        _serve(state, load_settings(paths.settings_file()).model_copy(update=overrides))
+    )
 
 
 def _listen(path: Path) -> socket.socket:
@@ -44,10 +49,9 @@ def _listen(path: Path) -> socket.socket:
     return listener
 
 
-async def _serve(state: Path) -> None:
-    daemon = assemble(state, load_settings(paths.settings_file()))
+async def _accept(app: Gate, listener: socket.socket, **tls_files: Any) -> uvicorn.Server:
     config = uvicorn.Config(
-        create_app(daemon),
+        app,
         log_config=None,
         access_log=False,
         lifespan="off",
@@ -57,18 +61,34 @@ async def _serve(state: Path) -> None:
         ws_per_message_deflate=False,
         # A client that is blocked on its own output cannot answer; streams have PING frames.
         ws_ping_interval=None,
-        timeout_graceful_shutdown=0,
+        server_header=False,
+        **tls_files,
     )
+    config.load()
     server = uvicorn.Server(config)
+    server.lifespan = config.lifespan_class(config)
+    await server.startup([listener])
+    return server
+
+
+async def _serve(state: Path, settings: Settings) -> None:
+    daemon = assemble(state, settings)
+    app, servers = create_app(daemon), []
+    if settings.listen:
+        certificate, key = tls.certificate_files(settings, state)
+        listener = tls.listen_on(settings.listen)
+        daemon.users.door = tls.door(settings, listener, certificate)
+        remote = Gate(app, daemon.users, local=False)
+        servers.append(await _accept(remote, listener, ssl_certfile=certificate, ssl_keyfile=key))
+        log.info("Users come in at %s. Add one: cosmicac users add NAME", daemon.users.door.url)
+    servers.append(
+        await _accept(Gate(app, daemon.users, local=True), _listen(paths.daemon_socket()))
+    )
     ending = asyncio.Event()
-    with _listen(paths.daemon_socket()) as listener:
-        config.load()
-        server.lifespan = config.lifespan_class(config)
-        await server.startup([listener])
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, ending.set)
-        gc.freeze()
-        log.info("cosmicac %s is serving on %s", __version__, paths.daemon_socket())
-        # There is no orderly shutdown to get wrong: ending is the same as crashing.
-        await aio.first(daemon.run(), ending.wait())
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, ending.set)
+    gc.freeze()
+    log.info("cosmicac %s is serving on %s", __version__, paths.daemon_socket())
+    # There is no orderly shutdown to get wrong: ending is the same as crashing.
+    await aio.first(daemon.run(), ending.wait())
     daemon.store.close()

@@ -1,14 +1,27 @@
 """daemon.toml."""
 
 import sys
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field, ValidationError
 
 from cosmic.errors import Invalid
 from cosmicd.jobs.config import ImageName, Resources
-from cosmicd.jobs.fields import AnyMount, Bytes, Env, InsidePath, Seconds, Section, Text, describe
+from cosmicd.jobs.fields import (
+    AnyMount,
+    Bytes,
+    Env,
+    InsidePath,
+    Seconds,
+    Section,
+    Text,
+    describe,
+    suggestion,
+)
+from cosmicd.store.records import Quota
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -24,6 +37,34 @@ class Volume(Section):
     path: Text
     target: InsidePath | None = None
     read_only: bool = True
+    users: list[str] | None = None
+    """Who may mount it; by default, everyone."""
+    writers: list[str] = []
+
+
+class QuotaSettings(Section):
+    gpus: Annotated[int, Field(ge=0, le=1 << 20)] | None = None
+    reserved_gpus: Annotated[int, Field(ge=0, le=1 << 20)] | None = None
+    priority: Annotated[int, Field(ge=1, le=10)] | None = None
+    time: Annotated[Seconds, Field(gt=0)] | None = None
+
+    def applied_to(self, quota: Quota) -> Quota:
+        given = self.model_dump(exclude_none=True)
+        return replace(quota, **{_QUOTA_FIELDS[name]: value for name, value in given.items()})
+
+    @staticmethod
+    def without(quota: Quota, names: Iterable[str]) -> Quota:
+        unset: dict[str, Any] = {}
+        for name in (each.replace("-", "_") for each in names):
+            if name not in _QUOTA_FIELDS:
+                raise Invalid(
+                    f"No limit is named {name!r}. {suggestion(name, _QUOTA_FIELDS, 'limits')}"
+                )
+            unset[_QUOTA_FIELDS[name]] = None
+        return replace(quota, **unset)
+
+
+_QUOTA_FIELDS = {**{name: name for name in QuotaSettings.model_fields}, "time": "time_s"}
 
 
 class Settings(Section):
@@ -36,6 +77,17 @@ class Settings(Section):
     log_limit: Annotated[Bytes, Field(ge=1 << 20)] = 256 << 20
     batch_retention: Annotated[Seconds, Field(gt=0)] | None = None
     templates: dict[str, TemplateSettings] = {}
+    listen: str | None = None
+    tls_certificate: str | None = None
+    tls_key: str | None = None
+    public_url: Annotated[str, Field(pattern="^https://")] | None = None
+    pin_certificate: bool = True
+    quota: QuotaSettings = QuotaSettings()
+    max_processes: Annotated[int, Field(ge=32)] = 8192
+    min_free_disk: Bytes = 2 << 30
+    idle_timeout: Annotated[Seconds, Field(gt=0)] | None = None
+    prices: dict[str, Annotated[float, Field(ge=0, allow_inf_nan=False)]] = {}
+    webhook: Annotated[str, Field(pattern="^https?://")] | None = None
 
 
 def load_settings(path: Path) -> Settings:

@@ -1,14 +1,14 @@
-"""Who is asking, and what a route needs to serve them."""
+"""Who is asking, and what they may reach. The gate has authenticated them."""
 
 from typing import Annotated
 
 from fastapi import Depends
 from starlette.requests import HTTPConnection
 
+from cosmic.errors import Forbidden
+from cosmicd.api.gate import CALLER
 from cosmicd.assembly import Daemon
-from cosmicd.store.records import Job
-
-LOCAL_OWNER = "local"
+from cosmicd.store.records import Job, User
 
 
 async def _daemon(connection: HTTPConnection) -> Daemon:
@@ -16,17 +16,29 @@ async def _daemon(connection: HTTPConnection) -> Daemon:
     return daemon
 
 
-async def _caller() -> str:
-    # Only the daemon's own user can open its socket.
-    return LOCAL_OWNER
+async def _caller(connection: HTTPConnection) -> User:
+    user: User = connection.scope[CALLER]
+    return user
 
 
 TheDaemon = Annotated[Daemon, Depends(_daemon)]
-Caller = Annotated[str, Depends(_caller)]
+Caller = Annotated[User, Depends(_caller)]
 
 
-async def _job(job: str, daemon: TheDaemon, caller: Caller) -> Job:
-    return daemon.jobs.find(caller, job)
+async def require_admin(caller: Caller) -> None:
+    if not caller.admin:
+        raise Forbidden(f"Only an admin can do that, and {caller.name} is not one.")
 
 
-CallersJob = Annotated[Job, Depends(_job)]
+async def _own_job(job: str, daemon: TheDaemon, caller: Caller) -> Job:
+    return daemon.jobs.find(caller.name, job)
+
+
+async def _managed_job(job: str, daemon: TheDaemon, caller: Caller) -> Job:
+    return daemon.jobs.find(caller.name, job, anyones=caller.admin)
+
+
+AdminsOnly = [Depends(require_admin)]
+CallersJob = Annotated[Job, Depends(_own_job)]
+"""What is inside a job is its owner's alone, even from admins."""
+ManagedJob = Annotated[Job, Depends(_managed_job)]

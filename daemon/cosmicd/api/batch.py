@@ -23,7 +23,7 @@ class WorkspaceView(BaseModel):
 @router.post("/workspaces", status_code=201)
 async def upload_workspace(request: Request, daemon: TheDaemon, caller: Caller) -> WorkspaceView:
     """Takes a tar. Give the id to `POST /jobs`; an upload that no job claims is removed."""
-    made = await workspaces.upload(daemon.store, daemon.backend, caller, request.stream())
+    made = await workspaces.upload(daemon.store, daemon.backend, caller.name, request.stream())
     return WorkspaceView(id=made)
 
 

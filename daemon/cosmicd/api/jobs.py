@@ -9,7 +9,7 @@ from pydantic import Field
 
 from cosmic.errors import NotFound
 from cosmic.states import JobType, Status
-from cosmicd.api.access import Caller, CallersJob, TheDaemon
+from cosmicd.api.access import AdminsOnly, Caller, CallersJob, ManagedJob, TheDaemon, require_admin
 from cosmicd.jobs.config import JobConfig, Resources
 from cosmicd.jobs.views import EventView, JobView, event_view
 from cosmicd.streams.shells import ShellView
@@ -18,6 +18,8 @@ LISTED_FINISHED_BATCH_JOBS = 50
 LONG_POLL_S = 20
 
 router = APIRouter(tags=["jobs"])
+
+Why = Annotated[str | None, Query(max_length=500)]
 
 
 class JobDetail(JobView):
@@ -39,40 +41,47 @@ async def create_job(
 ) -> JobView:
     """`workspace` is an upload's id. An `attached` batch job waits for its `attach` stream."""
     return daemon.view(
-        await daemon.jobs.create(caller, config, idempotency_key, workspace, attached)
+        await daemon.jobs.create(caller.name, config, idempotency_key, workspace, attached)
     )
 
 
 @router.post("/plans")
 async def plan_job(config: JobConfig, daemon: TheDaemon, caller: Caller) -> dict[str, Any]:
     """What the back end would be asked for this config. Nothing is created."""
-    return await daemon.jobs.plan(caller, config)
+    return await daemon.jobs.plan(caller.name, config)
 
 
 @router.get("/jobs")
 async def list_jobs(
-    daemon: TheDaemon, caller: Caller, everything: Annotated[bool, Query(alias="all")] = False
+    daemon: TheDaemon,
+    caller: Caller,
+    everything: Annotated[bool, Query(alias="all")] = False,
+    everyone: bool = False,
 ) -> list[JobView]:
     """Oldest first. Without `all`, only the latest 50 of the finished batch jobs."""
-    jobs = daemon.store.owned_by(caller, None if everything else LISTED_FINISHED_BATCH_JOBS)
+    if everyone:
+        await require_admin(caller)
+    jobs = daemon.store.owned_by(
+        None if everyone else caller.name, None if everything else LISTED_FINISHED_BATCH_JOBS
+    )
     return [daemon.view(job) for job in jobs]
 
 
 @router.get("/jobs/{job}")
-async def show_job(job: CallersJob, daemon: TheDaemon) -> JobDetail:
+async def show_job(job: ManagedJob, daemon: TheDaemon, caller: Caller) -> JobDetail:
     # The command of an interactive job can fail without failing the job.
     shows_log = job.status is Status.FAILED or job.spec.type is JobType.GPU_CONTAINER
     return JobDetail(
         **dict(daemon.view(job)),
         history=[event_view(event) for event in daemon.store.history(job.id)],
-        log_tail=daemon.logs.of(job).tail() if shows_log else None,
+        log_tail=daemon.logs.of(job).tail() if shows_log and job.owner == caller.name else None,
         shells=await daemon.shells.of(job),
     )
 
 
 @router.get("/jobs/{job}/next")
 async def next_state(
-    job: CallersJob,
+    job: ManagedJob,
     revision: str,
     daemon: TheDaemon,
     timeout: Annotated[float, Query(ge=0, le=LONG_POLL_S)] = LONG_POLL_S,
@@ -91,17 +100,31 @@ async def next_state(
 
 
 @router.post("/jobs/{job}/stop")
-async def stop_job(job: CallersJob, daemon: TheDaemon) -> JobView:
-    return daemon.view(daemon.jobs.stop(job))
+async def stop_job(
+    job: ManagedJob, daemon: TheDaemon, caller: Caller, reason: Why = None
+) -> JobView:
+    """`reason` is for an admin who stops another's job. Its owner sees it."""
+    return daemon.view(daemon.jobs.stop(job, caller.name, reason))
+
+
+@router.post("/jobs/{job}/priority", dependencies=AdminsOnly)
+async def set_priority(
+    job: ManagedJob,
+    priority: Annotated[int, Query(ge=1, le=10)],
+    daemon: TheDaemon,
+    caller: Caller,
+    reason: Why = None,
+) -> JobView:
+    return daemon.view(daemon.jobs.reprioritise(job, priority, caller.name, reason))
 
 
 @router.post("/jobs/{job}/start")
 async def start_job(job: str, resources: Resources, daemon: TheDaemon, caller: Caller) -> JobView:
-    return daemon.view(await daemon.jobs.start(caller, job, resources))
+    return daemon.view(await daemon.jobs.start(caller.name, job, resources))
 
 
 @router.delete("/jobs/{job}", status_code=202)
-async def delete_job(job: CallersJob, daemon: TheDaemon) -> JobView:
+async def delete_job(job: ManagedJob, daemon: TheDaemon) -> JobView:
     """The job is gone once asking for it gives 404."""
     return daemon.view(daemon.jobs.delete(job))
 

@@ -1,13 +1,13 @@
 """The daemon and the machine behind it."""
 
 import os
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Body
 from pydantic import BaseModel
 
 from cosmic import __version__, paths
-from cosmicd.api.access import TheDaemon
+from cosmicd.api.access import AdminsOnly, Caller, TheDaemon
 from cosmicd.backends.interface import Check, Image
 from cosmicd.jobs.config import json_schema
 from cosmicd.jobs.pools import PoolView, pool_views
@@ -23,6 +23,7 @@ class DaemonView(BaseModel):
     settings: str
     state: str
     python_image: str
+    url: str | None
 
 
 @router.get("/daemon")
@@ -33,25 +34,36 @@ async def show_daemon(daemon: TheDaemon) -> DaemonView:
         backend=daemon.backend.name,
         settings=str(paths.settings_file()),
         state=str(paths.state_dir()),
+        url=daemon.users.door.url if daemon.users.door else None,
         python_image=daemon.settings.python_image,
     )
 
 
 @router.get("/gpus")
-async def list_gpus(daemon: TheDaemon) -> list[GpuView]:
-    return gpu_views(await daemon.backend.info(), daemon.store.live.values())
+async def list_gpus(daemon: TheDaemon, caller: Caller) -> list[GpuView]:
+    return gpu_views(await daemon.inventory.now(), daemon.store.live.values(), caller)
+
+
+@router.put("/gpus/{card}/drained", status_code=204, dependencies=AdminsOnly)
+async def drain_gpu(card: str, drained: Annotated[bool, Body()], daemon: TheDaemon) -> None:
+    """A drained card is given to no job. One that has it keeps it."""
+    await daemon.inventory.set_drained(card, drained)
+    daemon.reconciler.wake()
 
 
 @router.get("/pools")
 async def list_pools(daemon: TheDaemon) -> list[PoolView]:
-    node = await daemon.backend.info()
+    node = await daemon.inventory.now()
     return pool_views(node, daemon.settings.pools, daemon.store.live.values())
 
 
 @router.get("/images")
-async def list_images(daemon: TheDaemon) -> list[Image]:
+async def list_images(daemon: TheDaemon, caller: Caller) -> list[Image]:
     default = Image(daemon.settings.default_image, "default", "the default")
-    return [default, *(each for each in await daemon.backend.images() if each.name != default.name)]
+    return [
+        default,
+        *(each for each in await daemon.backend.images(caller.name) if each.name != default.name),
+    ]
 
 
 @router.get("/checks")

@@ -16,16 +16,15 @@ from cosmic.states import Status
 from cosmic.units import format_size
 from cosmicd import aio
 from cosmicd.api.access import Caller, TheDaemon
+from cosmicd.api.gate import SERVER_CHANNELS
 from cosmicd.assembly import Daemon
 from cosmicd.jobs.service import running_target
-from cosmicd.store.records import Job
+from cosmicd.store.records import Job, User
 from cosmicd.streams.attach import attach_pipes, attach_terminal
 from cosmicd.streams.commands import ExecRequest, serve_exec
 from cosmicd.streams.link import Link, Socket, parse
 from cosmicd.streams.ports import PortRequest, serve_port
 from cosmicd.streams.shells import ShellRequest
-
-SERVER_CHANNELS = "cosmic.server_channels"
 
 router = APIRouter()
 log = logging.getLogger(__name__)
@@ -57,7 +56,7 @@ Handler = Callable[[Socket, Job, bytes], Awaitable[int]]
 
 
 async def _serve(
-    websocket: WebSocket, daemon: Daemon, caller: str, reference: str, handler: Handler
+    websocket: WebSocket, daemon: Daemon, caller: User, reference: str, handler: Handler
 ) -> None:
     await websocket.accept()
     socket = _WebSocket(websocket)
@@ -65,7 +64,7 @@ async def _serve(
     async def last_frame() -> bytes:
         try:
             opening = await socket.receive()
-            job = daemon.jobs.find(caller, reference)
+            job = daemon.jobs.find(caller.name, reference)
             code = await handler(socket, job, opening)
             return frames.message(Kind.EXIT, {"code": code, "note": _note(daemon, job, code)})
         except Disconnected:
@@ -91,6 +90,10 @@ async def _serve(
         await aio.first(converse(), ping())
 
 
+def _link(socket: Socket, daemon: Daemon, job: Job) -> Link:
+    return Link(socket, lambda: daemon.board.touch(job.id))
+
+
 def _note(daemon: Daemon, before: Job, code: int) -> str | None:
     """Why a command was killed, as far as we can tell."""
     now = daemon.store.get(before.id) or before
@@ -106,7 +109,7 @@ async def exec_in_job(websocket: WebSocket, job: str, daemon: TheDaemon, caller:
     async def handler(socket: Socket, job: Job, opening: bytes) -> int:
         request = parse(opening, ExecRequest)
         target = running_target(job, request.container)
-        return await serve_exec(Link(socket), daemon.backend, target, request)
+        return await serve_exec(_link(socket, daemon, job), daemon.backend, target, request)
 
     await _serve(websocket, daemon, caller, job, handler)
 
@@ -124,7 +127,7 @@ async def port_in_job(websocket: WebSocket, job: str, daemon: TheDaemon, caller:
     async def handler(socket: Socket, job: Job, opening: bytes) -> int:
         request = parse(opening, PortRequest)
         target = running_target(job, request.container)
-        return await serve_port(Link(socket), daemon.backend, target, request)
+        return await serve_port(_link(socket, daemon, job), daemon.backend, target, request)
 
     await _serve(websocket, daemon, caller, job, handler)
 
@@ -135,7 +138,7 @@ async def ssh_to_job(websocket: WebSocket, job: str, daemon: TheDaemon, caller: 
         target = running_target(job)
         # asyncssh costs a fifth of the daemon's memory, and a slow import that must not stall it.
         ssh = await asyncio.to_thread(import_module, "cosmicd.streams.ssh.server")
-        await ssh.serve_ssh(Link(socket), daemon.backend, target)
+        await ssh.serve_ssh(_link(socket, daemon, job), daemon.backend, target)
         return 0
 
     await _serve(websocket, daemon, caller, job, handler)
@@ -146,7 +149,7 @@ async def attach_to_job(websocket: WebSocket, job: str, daemon: TheDaemon, calle
     async def handler(socket: Socket, job: Job, opening: bytes) -> int:
         target = running_target(job)
         if parse(opening, ExecRequest).screen is None:
-            return await attach_pipes(Link(socket), daemon.backend, job, target)
+            return await attach_pipes(_link(socket, daemon, job), daemon.backend, job, target)
         request = parse(opening, ShellRequest)
         return await attach_terminal(socket, daemon.backend, daemon.shells, job, target, request)
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import cosmic
-from cosmicd.backends.interface import CONTROL_DIR
+from cosmicd.backends.interface import CACHE_DIR, CONTROL_DIR
 
 # Read once, so that a daemon keeps to its own version while a newer one is being installed.
 LAUNCHER = (Path(__file__).parent / "launcher.sh").read_bytes()
@@ -30,7 +30,7 @@ _WHERE_UNSET = {
 
 
 def environment_script(env: Mapping[str, str]) -> str:
-    lines = ['[ -w "${HOME:-/}" ] || export HOME=/workspace']
+    lines = [f'[ -w "${{HOME:-/}}" ] || export HOME=/workspace XDG_CACHE_HOME={CACHE_DIR}/$(id -u)']
     lines += [f'export {name}="${{{name}-{value}}}"' for name, value in _WHERE_UNSET.items()]
     lines += [f"export {name}={shlex.quote(value)}" for name, value in env.items()]
     lines.append(f'export PYTHONPATH="${{PYTHONPATH:+$PYTHONPATH:}}{CONTROL_DIR}/python"')

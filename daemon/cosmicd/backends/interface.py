@@ -6,7 +6,7 @@ never reports a container as absent because nobody answered.
 
 import socket
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, Literal
@@ -15,11 +15,12 @@ from cosmic.archive import Member
 from cosmic.errors import CosmicError
 from cosmic.states import Reason
 from cosmicd.backends.logfile import LogFile
-from cosmicd.store.records import Mount
+from cosmicd.store.records import LOCAL, Mount
 
 WORKSPACE = "/workspace"
 OUTPUT_DIR = "/cosmic/output"
 CHECKPOINT_DIR = "/cosmic/checkpoints"
+CACHE_DIR = "/cosmic/cache"
 CONTROL_DIR = "/.cosmic"
 
 Progress = Callable[[str], None]
@@ -38,6 +39,7 @@ class Gpu:
     load_percent: int | None = None
     outsider: str | None = None
     """Who uses it, for all the back end can tell, if it is none of this installation's jobs."""
+    drained: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,8 @@ class Node:
     memory: int
     gpus: tuple[Gpu, ...] = ()
     driver_problem: str | None = None
+    free_disk: int | None = None
+    min_free_disk: int = 0
 
 
 @dataclass(frozen=True)
@@ -90,6 +94,13 @@ class Launch:
     cpus: float = 0
     memory: int = 0
     grace_s: float = 30
+    owner: str = LOCAL
+    """Owners' containers cannot reach each other, and each owner has a cache that lasts."""
+    max_processes: int = 0
+    secrets: dict[str, str] = field(default_factory=dict, repr=False)
+    """More variables, which must appear in no plan, log or saved disk."""
+    registries: dict[str, tuple[str, str]] = field(default_factory=dict, repr=False)
+    """The owner's username and password for each registry."""
 
 
 class Phase(Enum):
@@ -107,6 +118,33 @@ class Observation:
     """Whether the container was told to end before the command had ended."""
     out_of_memory: bool = False
     has_checkpoint: bool = False
+    ended_at: float | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class ImageUsage:
+    name: str
+    bytes: int
+    in_use: bool
+
+
+@dataclass(frozen=True)
+class DiskUsage:
+    """Bytes by job's id, by workspace's id and by owner; and the images that we pulled or built."""
+
+    jobs: Mapping[str, int]
+    workspaces: Mapping[str, int]
+    caches: Mapping[str, int]
+    images: Sequence[ImageUsage]
+
+
+@dataclass(frozen=True)
+class Spare:
+    """An image of ours, or an owner's cache."""
+
+    kind: Literal["image", "cache"]
+    name: str
+    bytes: int
 
 
 class LaunchFailed(CosmicError):
@@ -176,7 +214,18 @@ class Backend(ABC):
         """What `doctor` shows. It answers with the engine down too."""
 
     @abstractmethod
-    async def images(self) -> list[Image]: ...
+    async def images(self, owner: str) -> list[Image]: ...
+
+    @abstractmethod
+    async def disk_usage(self) -> DiskUsage: ...
+
+    @abstractmethod
+    async def remove_spare(self, spare: Spare) -> bool:
+        """False if it has come into use."""
+
+    @abstractmethod
+    async def cpu_seconds(self, target: Target) -> float | None:
+        """All that a running container has used; None if that cannot be read."""
 
     @abstractmethod
     def plan(self, launch: Launch) -> dict[str, Any]:

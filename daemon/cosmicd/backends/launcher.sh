@@ -9,9 +9,24 @@
 mode=$1
 shift
 [ ! -s /.cosmic/record ] || exit 125
-echo started >>/.cosmic/record
 exec >>/.cosmic/log 2>&1 </dev/null
 . /.cosmic/env
+
+# ~/.cache leads to the owner's lasting cache. pip uses only a cache that its own uid owns. What an
+# image has there stays, and then only the usual large caches are linked in beside it.
+link_cache() {
+    cache=/cosmic/cache/$(id -u)
+    mkdir -p "$cache" || return
+    [ "$HOME" != /workspace ] && [ ! -L "$HOME/.cache" ] || return
+    rmdir "$HOME/.cache"
+    [ -e "$HOME/.cache" ] || { ln -s "$cache" "$HOME/.cache"; return; }
+    for tool in pip uv huggingface torch; do
+        mkdir -p "$cache/$tool"
+        [ -e "$HOME/.cache/$tool" ] || ln -s "$cache/$tool" "$HOME/.cache/$tool"
+    done
+}
+link_cache 2>/dev/null
+echo started >>/.cosmic/record
 
 # Whether any process may still be acting on SIGTERM. A shell on a terminal ignores that signal,
 # so waiting for one would always use up the grace.

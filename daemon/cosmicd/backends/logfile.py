@@ -20,8 +20,10 @@ class LogFile:
             return 0
 
     def read(self, offset: int, length: int) -> bytes:
-        with self._path.open("rb", buffering=0) as file:
+        # Root in the container can close its own log to us.
+        with suppress(PermissionError), self._path.open("rb", buffering=0) as file:
             return os.pread(file.fileno(), length, offset)
+        return b""
 
     def open_to_append(self) -> int:
         return os.open(self._path, os.O_WRONLY | os.O_APPEND)

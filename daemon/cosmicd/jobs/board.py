@@ -1,6 +1,7 @@
 """What is known of jobs at this moment and is not worth storing, and a way to wait for news."""
 
 import asyncio
+import time
 from collections.abc import Callable, Iterable
 from weakref import WeakValueDictionary
 
@@ -11,6 +12,8 @@ class Board:
     def __init__(self) -> None:
         self.waits: dict[str, Wait] = {}
         self.progress: dict[str, str] = {}
+        self.touched_at: dict[str, float] = {}
+        """When data last passed through a command, an ssh connection or a port of the job."""
         self.problems: dict[str, str] = {}
         """Why the last step for a job failed. It is tried again."""
         self.engine_problem: str | None = None
@@ -29,6 +32,9 @@ class Board:
         for job_id in list(self._news):
             if before.get(job_id) != self.waits.get(job_id):
                 self.changed(job_id)
+
+    def touch(self, job_id: str) -> None:
+        self.touched_at[job_id] = time.time()
 
     def set_progress(self, job_id: str, text: str) -> None:
         self.progress[job_id] = text

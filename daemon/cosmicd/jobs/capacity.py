@@ -21,12 +21,14 @@ class Capacity:
     @staticmethod
     def held_by(job: Job, node: Node) -> "Capacity":
         uuids = job.attempt.gpus if job.attempt else ()
-        gpus = frozenset(gpu for gpu in node.gpus if gpu.uuid in uuids)
+        gpus = frozenset(gpu for gpu in node.gpus if gpu.uuid in uuids and not gpu.drained)
         return Capacity(gpus, round(job.spec.needs.cpus * 1000), job.spec.needs.memory)
 
     @staticmethod
     def free_on(node: Node, running: Iterable[Job]) -> "Capacity":
-        free = Capacity.of(node) - Capacity(frozenset(gpu for gpu in node.gpus if gpu.outsider))
+        free = Capacity.of(node) - Capacity(
+            frozenset(gpu for gpu in node.gpus if gpu.outsider or gpu.drained)
+        )
         for job in running:
             free -= Capacity.held_by(job, node)
         return free

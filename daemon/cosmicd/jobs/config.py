@@ -115,7 +115,7 @@ class JobConfig(Resources):
         [], max_length=2000, description="pip requirements, installed once for each image."
     )
     env: Env = Field({}, description="Environment variables.")
-    secrets: list[Text] = Field([], description="Not supported yet.")
+    secrets: list[Text] = Field([], description="Stored secrets, given as variables by name.")
     priority: Annotated[int, Field(ge=1, le=10), Number] = Field(5, description="10 goes first.")
     preemptible: bool | None = Field(
         None, description="Whether higher priority may evict it. By default, true for BATCH."
@@ -123,7 +123,9 @@ class JobConfig(Resources):
     time_limit: Annotated[Seconds, AfterValidator(_above_zero)] | None = Field(
         None, description="For each attempt."
     )
-    idle_timeout: Seconds | None = Field(None, description="Not supported yet.")
+    idle_timeout: Annotated[Seconds, AfterValidator(_above_zero)] | None = Field(
+        None, description="Stop it when it has been unused for this long."
+    )
     grace: Seconds | None = Field(None, description="From SIGTERM to SIGKILL; 30s by default.")
     retries: Annotated[int, Field(ge=0, le=1000), Number] | None = Field(
         None, description="New attempts after a crash: 0 by default, or 3 with a checkpoint."

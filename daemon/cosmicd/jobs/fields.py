@@ -81,7 +81,7 @@ def _no_boolean(value: object) -> object:
     return value
 
 
-def _variable_name(name: str) -> str:
+def variable_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,254}", name):
         raise ValueError("a variable's name is letters, digits and _, and starts with no digit.")
     if name == "NVIDIA_VISIBLE_DEVICES":
@@ -110,7 +110,7 @@ Scalar = Annotated[
 ]
 Number = BeforeValidator(_no_boolean)
 Env = Annotated[
-    dict[Annotated[str, AfterValidator(_variable_name)], Scalar], AfterValidator(_small_enough)
+    dict[Annotated[str, AfterValidator(variable_name)], Scalar], AfterValidator(_small_enough)
 ]
 Bytes = Annotated[
     int,

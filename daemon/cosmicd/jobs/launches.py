@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from cosmic.states import JobType
 from cosmicd.backends.interface import CHECKPOINT_DIR, OUTPUT_DIR, Launch, Target
+from cosmicd.store.accounts import Accounts
 from cosmicd.store.records import Job, Mount
 
 
@@ -13,10 +14,12 @@ def target_of(job: Job) -> Target:
 
 @dataclass(frozen=True)
 class Site:
-    """What daemon.toml gives every job."""
+    """What every job is given, beyond its own config."""
 
     env: dict[str, str]
     mounts: tuple[Mount, ...]
+    max_processes: int
+    accounts: Accounts
 
     def launch(self, job: Job) -> Launch:
         spec = job.spec
@@ -29,9 +32,18 @@ class Site:
         }
         if spec.type is JobType.BATCH and job.attempt_number > 1:
             identity["RESUME_FROM_CHECKPOINT"] = "true"
+        stored = self.accounts.secrets_of(job.owner).values()
         return Launch(
             target=target_of(job),
             name=job.name,
+            owner=job.owner,
+            max_processes=self.max_processes,
+            secrets={
+                each.name: each.value
+                for each in stored
+                if each.name in spec.secrets and not each.username
+            },
+            registries={each.name: (each.username, each.value) for each in stored if each.username},
             workspace_id=job.workspace_id,
             image=spec.image,
             stays_up=spec.type is JobType.GPU_CONTAINER,

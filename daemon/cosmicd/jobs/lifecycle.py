@@ -32,9 +32,15 @@ def _finish(
     return replace(_as(job, status, reason, message), wish=wish, ended_at=now, exit_code=code)
 
 
+def _stopped(job: Job, now: float, reason: Reason, cause: str) -> Job:
+    message = f"{cause} `cosmicac jobs start {job.name}` starts it again, with its files."
+    return _finish(job, now, Status.STOPPED, reason, message)
+
+
 def _stopped_by_user(job: Job, now: float) -> Job:
-    message = f"Stopped on request. `cosmicac jobs start {job.name}` starts it again."
-    return _finish(job, now, Status.STOPPED, Reason.USER, message)
+    if job.remark:
+        return _stopped(job, now, Reason.ADMIN, job.remark)
+    return _stopped(job, now, Reason.USER, "Stopped on request.")
 
 
 def _requeue(job: Job, reason: Reason | None = None, message: str | None = None) -> Job:
@@ -44,14 +50,18 @@ def _requeue(job: Job, reason: Reason | None = None, message: str | None = None)
 def ask_to_run(job: Job, now: float) -> Job:
     if job.wish is Wish.RUN:
         return job
-    job = replace(job, wish=Wish.RUN, queued_at=now, retries_used=0, evicted=False, overtaken=0)
+    job = replace(
+        job, wish=Wish.RUN, queued_at=now, retries_used=0, evicted=False, overtaken=0, remark=None
+    )
     return _requeue(job) if job.status in ENDED else job
 
 
-def ask_to_stop(job: Job, wish: Wish, now: float) -> Job:
+def ask_to_stop(job: Job, wish: Wish, now: float, remark: str | None = None) -> Job:
+    """`remark` is an admin's, for another's job."""
+    job = replace(job, remark=remark) if job.wish is Wish.RUN else job
     job = job if job.wish is Wish.DELETE else replace(job, wish=wish)
     if job.open_attempt:
-        return begin_ending(job, Reason.USER, None, now)
+        return begin_ending(job, Reason.ADMIN if remark else Reason.USER, remark, now)
     return job if job.status in ENDED else _stopped_by_user(job, now)
 
 
@@ -106,7 +116,7 @@ def gave_way(job: Job, message: str, now: float) -> Job:
 
 def ended(job: Job, seen: Observation, now: float) -> Job:
     code = None if seen.signalled else seen.exit_code
-    job, ending = _close(job, now, code), _attempt(job).ending
+    job, ending = _close(job, min(now, seen.ended_at or now), code), _attempt(job).ending
     if code == 0:
         note = "It exited 0, but one of its processes was killed for lack of memory."
         return _finish(job, now, Status.SUCCEEDED, None, note if seen.out_of_memory else None)
@@ -116,7 +126,10 @@ def ended(job: Job, seen: Observation, now: float) -> Job:
         limit = format_duration(job.spec.time_limit_s or 0)
         message = f"It reached its time limit of {limit}. `cosmicac jobs start {job.name}` goes on."
         return _finish(job, now, Status.FAILED, ending, message)
-    if ending is Reason.USER:
+    if ending is Reason.IDLE:
+        unused = format_duration(job.spec.idle_timeout_s or 0)
+        return _stopped(job, now, ending, f"Stopped after being idle for {unused}.")
+    if ending in (Reason.USER, Reason.ADMIN):
         return _requeue(job)
     if ending and code is None:
         return replace(_requeue(job, ending, job.message), evicted=True)

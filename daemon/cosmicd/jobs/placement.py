@@ -7,14 +7,15 @@ number of turns, when it has the same priority and is sure to end.
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from cosmic.states import JobType, Reason
 from cosmicd.backends.interface import Gpu, Node
 from cosmicd.jobs import waiting
 from cosmicd.jobs.capacity import Capacity
-from cosmicd.store.records import Job, Needs
+from cosmicd.store.records import Job, Needs, Quota
 
 MAX_OVERTAKES = 3
 _MAX_VICTIM_SETS = 500
@@ -48,11 +49,31 @@ def rank(job: Job) -> tuple[int, bool, float]:
     return -job.spec.priority, not job.evicted, job.queued_at
 
 
-def place(queue: Sequence[Job], node: Node, running: Sequence[Job]) -> list[Decision]:
-    plan = _Plan(node, running)
-    for job in sorted(queue, key=rank):
+def place(
+    queue: Sequence[Job], node: Node, running: Sequence[Job], quotas: Mapping[str, Quota] = {}
+) -> list[Decision]:
+    plan = _Plan(node, running, quotas)
+    for job in _in_turn(queue, running):
         plan.consider(job)
     return plan.decisions
+
+
+def _in_turn(queue: Sequence[Job], running: Sequence[Job]) -> Iterator[Job]:
+    """Within a priority, the next is of whoever would by then hold the fewest GPUs."""
+    held: Counter[str] = Counter()
+    for job in running:
+        held[job.owner] += job.spec.needs.gpu_count
+    for _, peers in itertools.groupby(sorted(queue, key=rank), lambda job: job.spec.priority):
+        lines: defaultdict[str, deque[Job]] = defaultdict(deque)
+        for job in peers:
+            lines[job.owner].append(job)
+        ahead = held.copy()
+        while lines:
+            owner = min(lines, key=lambda each: (ahead[each], rank(lines[each][0])))
+            yield (job := lines[owner].popleft())
+            ahead[owner] += job.spec.needs.gpu_count
+            if not lines[owner]:
+                del lines[owner]
 
 
 def _can_evict(job: Job, other: Job) -> bool:
@@ -81,18 +102,27 @@ class _Claim:
 
 
 class _Plan:
-    def __init__(self, node: Node, running: Sequence[Job]) -> None:
+    def __init__(self, node: Node, running: Sequence[Job], quotas: Mapping[str, Quota]) -> None:
         self.decisions: list[Decision] = []
         self._node = node
         self._free = Capacity.free_on(node, running)
         self._holds = {job.id: Capacity.held_by(job, node) for job in running}
-        self._holders = {gpu: job.name for job in running for gpu in self._holds[job.id].gpus}
+        self._holders = {gpu: job for job in running for gpu in self._holds[job.id].gpus}
+        self._quotas = quotas
+        self._gpus_of: Counter[str] = Counter()
+        self._reserved_gpus_of: Counter[str] = Counter()
+        for job in running:
+            self._count(job)
         self._staying = [job for job in running if job.attempt and not job.attempt.ending]
         self._leaving = self._held([job for job in running if job.attempt and job.attempt.ending])
         self._ours = self._free + self._held(running)
         self._claims: list[_Claim] = []
         self._position = 0
         self._blocked: dict[object, tuple[Reason, str]] = {}
+
+    def _count(self, job: Job) -> None:
+        self._gpus_of[job.owner] += job.spec.needs.gpu_count
+        self._reserved_gpus_of[job.owner] += 0 if job.spec.preemptible else job.spec.needs.gpu_count
 
     def _held(self, jobs: Sequence[Job]) -> Capacity:
         return sum((self._holds[job.id] for job in jobs), Capacity())
@@ -106,7 +136,14 @@ class _Plan:
 
     def consider(self, job: Job) -> None:
         spec = job.spec
-        shape = (spec.needs, spec.priority, spec.preemptible, _will_end(job))
+        if why := waiting.for_disk(self._node) or waiting.for_quota(
+            job,
+            self._quotas.get(job.owner, Quota()),
+            self._gpus_of[job.owner],
+            self._reserved_gpus_of[job.owner],
+        ):
+            return self._wait(job, *why)
+        shape = (job.owner, spec.needs, spec.priority, spec.preemptible, _will_end(job))
         if shape in self._blocked:
             return self._wait(job, *self._blocked[shape])
         if self._free.fits(spec.needs) and self._left_for(job, self._free).fits(spec.needs):
@@ -114,6 +151,7 @@ class _Plan:
         victims = self._victims(job)
         if victims is not None:
             self._evict(victims, job)
+            self._count(job)
             self._claims.append(_Claim(job, spec.needs, job.overtaken, room_is_coming=True))
             return self._wait(job, Reason.RESOURCES, waiting.ROOM_IS_COMING)
         self._blocked[shape] = self._why_blocked(job)
@@ -134,7 +172,8 @@ class _Plan:
             claim.overtaken += 1
         share = pool.share_for(needs)
         self._free -= share
-        self._holders.update(dict.fromkeys(share.gpus, job.name))
+        self._holders.update(dict.fromkeys(share.gpus, job))
+        self._count(job)
         gpus = tuple(share.matching(needs))
         self.decisions.append(Start(job, gpus, tuple(claim.job.id for claim in overtaken)))
 
@@ -193,8 +232,8 @@ class _Plan:
                 for claim in self._claims
                 if not claim.gives_way_to(job) and self._free.share_for(claim.needs) != Capacity()
             )
-            return Reason.PRIORITY, waiting.behind(ahead)
-        return waiting.lacking(needs, self._node, self._free, self._holders)
+            return Reason.PRIORITY, waiting.behind(ahead, job)
+        return waiting.lacking(job, self._node, self._free, self._holders)
 
     def _wait(self, job: Job, reason: Reason, message: str) -> None:
         self._position += 1

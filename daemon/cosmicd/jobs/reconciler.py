@@ -12,8 +12,11 @@ from cosmicd import aio
 from cosmicd.backends.interface import Backend, GpuTaken, LaunchFailed, Observation, Phase
 from cosmicd.jobs import lifecycle
 from cosmicd.jobs.board import Board
+from cosmicd.jobs.inventory import Inventory
 from cosmicd.jobs.launches import Site, target_of
 from cosmicd.jobs.placement import Evict, Start, Wait, place
+from cosmicd.jobs.policy import Policy
+from cosmicd.jobs.waiting import seen_by
 from cosmicd.store.records import Job, Wish
 from cosmicd.store.store import Store
 
@@ -26,11 +29,21 @@ log = logging.getLogger(__name__)
 
 
 class Reconciler:
-    def __init__(self, store: Store, backend: Backend, board: Board, site: Site) -> None:
+    def __init__(
+        self,
+        store: Store,
+        backend: Backend,
+        board: Board,
+        site: Site,
+        inventory: Inventory,
+        policy: Policy,
+    ) -> None:
         self._store = store
         self._backend = backend
         self._board = board
         self._site = site
+        self._inventory = inventory
+        self._policy = policy
         self._woken = asyncio.Event()
         self._busy: set[str] = set()
         """Jobs with a slow step under way. A job has one at a time."""
@@ -97,10 +110,11 @@ class Reconciler:
     async def _place(self) -> None:
         live, waits = self._store.live, []
         if any(job.status is Status.QUEUED for job in live.values()):
-            node = await self._backend.info()
+            node = await self._inventory.now()
             queue = [job for job in live.values() if self._has_a_place(job)]
             running = [job for job in live.values() if job.open_attempt]
-            for decision in place(queue, node, running):
+            quotas = {owner: self._policy.quota_of(owner) for owner in {job.owner for job in queue}}
+            for decision in place(queue, node, running, quotas):
                 if isinstance(decision, Wait):
                     waits.append(decision)
                 elif isinstance(decision, Evict) or decision.job.released:
@@ -115,7 +129,8 @@ class Reconciler:
         now = time.time()
         if isinstance(decision, Evict):
             winner = decision.in_favour_of
-            message = f"Evicted for {winner.name}, of priority {winner.spec.priority}."
+            name = seen_by(decision.job.owner, winner)
+            message = f"Evicted for {name}, of priority {winner.spec.priority}."
             self._store.save(lifecycle.begin_ending(decision.job, Reason.PREEMPTED, message, now))
             return self.wake()
         for passed in (self._store.live[job_id] for job_id in decision.overtakes):
@@ -143,6 +158,7 @@ class Reconciler:
         finally:
             self._busy.discard(job.id)
             self._board.progress.pop(job.id, None)
+            self._board.touched_at.pop(job.id, None)
             self._board.changed(job.id)
             self._woken.set()
 
@@ -153,6 +169,11 @@ class Reconciler:
             return live[job.id].status is not Status.STARTING
 
         try:
+            for name in set(job.spec.secrets) - launch.secrets.keys():
+                fix = f"Run `cosmicac secrets set {name}`, then `cosmicac jobs start {job.name}`."
+                raise LaunchFailed(
+                    Reason.START_FAILED, f"Its secret {name} has been deleted. {fix}"
+                )
             notice = await aio.first(
                 self._backend.prepare(launch, lambda text: self._board.set_progress(job.id, text)),
                 self._board.until(job.id, called_off),

@@ -13,7 +13,9 @@ from cosmicd.backends.interface import Backend, Target
 from cosmicd.jobs import admission, lifecycle
 from cosmicd.jobs.capacity import Capacity
 from cosmicd.jobs.config import JobConfig, Resources
+from cosmicd.jobs.inventory import Inventory
 from cosmicd.jobs.launches import Site, target_of
+from cosmicd.jobs.policy import Policy
 from cosmicd.jobs.reconciler import Reconciler
 from cosmicd.settings import Settings
 from cosmicd.store.records import Job, Wish
@@ -26,19 +28,33 @@ def new_id() -> str:
 
 class Jobs:
     def __init__(
-        self, store: Store, backend: Backend, reconciler: Reconciler, settings: Settings, site: Site
+        self,
+        store: Store,
+        backend: Backend,
+        reconciler: Reconciler,
+        settings: Settings,
+        site: Site,
+        inventory: Inventory,
+        policy: Policy,
     ) -> None:
         self._store = store
         self._backend = backend
         self._reconciler = reconciler
         self._settings = settings
         self._site = site
+        self._inventory = inventory
+        self._policy = policy
 
-    def find(self, owner: str, reference: str) -> Job:
-        """By name, then by id or a unique prefix of one."""
-        if job := self._store.named(owner, reference):
+    def find(self, owner: str, reference: str, anyones: bool = False) -> Job:
+        """By name, then by id or a unique prefix of one. Another's job can be NAME@USER too."""
+        name, _, user = reference.partition("@")
+        if job := self._store.named(
+            user if anyones and user else owner, name if anyones else reference
+        ):
             return job
-        found = self._store.with_id_prefix(owner, reference) if reference else []
+        found = (
+            self._store.with_id_prefix(None if anyones else owner, reference) if reference else []
+        )
         if len(found) > 1:
             choices = ", ".join(f"{job.id} ({job.name})" for job in found)
             raise Invalid(f"More than one job's id starts with {reference}: {choices}. Give more.")
@@ -49,7 +65,9 @@ class Jobs:
         return found[0]
 
     async def _draft(self, owner: str, config: JobConfig) -> Job:
-        spec = admission.admit(config, self._settings, await self._backend.info())
+        spec = admission.admit(
+            owner, config, self._settings, self._policy, await self._inventory.now()
+        )
         job_id, now = new_id(), time.time()
         return Job(
             id=job_id,
@@ -90,7 +108,7 @@ class Jobs:
         )
 
     async def plan(self, owner: str, config: JobConfig) -> dict[str, Any]:
-        job, node = await self._draft(owner, config), await self._backend.info()
+        job, node = await self._draft(owner, config), await self._inventory.now()
         free = Capacity.free_on(
             node, (job for job in self._store.live.values() if job.open_attempt)
         )
@@ -99,7 +117,7 @@ class Jobs:
         return self._backend.plan(self._site.launch(job))
 
     async def start(self, owner: str, reference: str, resources: Resources) -> Job:
-        node = await self._backend.info()
+        node = await self._inventory.now()
         job = self.find(owner, reference)
         if job.wish is Wish.DELETE:
             raise Conflict(f"{job.name} is being deleted.")
@@ -115,11 +133,22 @@ class Jobs:
             admission.check_fits(needs, node)
         # The client of a `run` has left by the time that its job is started again.
         attached = job.spec.attached and job.wish is Wish.RUN
-        job = replace(job, spec=replace(job.spec, needs=needs, attached=attached))
-        return self._wish(lifecycle.ask_to_run(job, time.time()))
+        spec = replace(job.spec, needs=needs, attached=attached)
+        if job.wish is not Wish.RUN or needs != job.spec.needs:
+            self._policy.check(owner, spec := self._policy.renewed(owner, spec))
+        return self._wish(lifecycle.ask_to_run(replace(job, spec=spec), time.time()))
 
-    def stop(self, job: Job) -> Job:
-        return self._wish(lifecycle.ask_to_stop(job, Wish.STOP, time.time()))
+    def stop(self, job: Job, by: str, why: str | None) -> Job:
+        remark = None if by == job.owner else _remark(f"Stopped by {by}", why)
+        return self._wish(lifecycle.ask_to_stop(job, Wish.STOP, time.time(), remark))
+
+    def reprioritise(self, job: Job, priority: int, by: str, why: str | None) -> Job:
+        remark = _remark(f"Given priority {priority} by {by}", why)
+        if job.wish is not Wish.RUN:
+            raise Conflict(
+                f"{job.name} has been stopped or has ended, so it has no place to change."
+            )
+        return self._wish(replace(job, spec=replace(job.spec, priority=priority), remark=remark))
 
     def delete(self, job: Job) -> Job:
         return self._wish(lifecycle.ask_to_stop(job, Wish.DELETE, time.time()))
@@ -128,6 +157,10 @@ class Jobs:
         self._store.save(job)
         self._reconciler.wake(job.id)
         return job
+
+
+def _remark(what: str, why: str | None) -> str:
+    return f"{what}: {why.rstrip('.')}." if why else f"{what}."
 
 
 def check_container(job: Job, reference: str | None) -> None:

@@ -11,7 +11,7 @@ from cosmicd.backends.interface import Node
 from cosmicd.jobs import waiting
 from cosmicd.jobs.board import Board
 from cosmicd.jobs.gpu_types import short_type
-from cosmicd.store.records import Event, Job, Mount, Wish
+from cosmicd.store.records import Event, Job, Mount, User, Wish
 
 
 class ContainerView(BaseModel):
@@ -29,6 +29,7 @@ class GpuRequestView(BaseModel):
 class JobView(BaseModel):
     id: str
     name: str
+    owner: str
     type: JobType
     status: Status
     reason: Reason | None
@@ -49,6 +50,9 @@ class JobView(BaseModel):
     priority: int
     preemptible: bool
     time_limit: float | None = Field(description="Seconds.")
+    idle_timeout: float | None = Field(description="Seconds.")
+    secrets: list[str]
+    remark: str | None = Field(description="What an admin last did to the job, and why.")
     created_at: str
     started_at: str | None
     ended_at: str | None
@@ -75,8 +79,10 @@ class GpuView(BaseModel):
     memory_used: int | None
     load_percent: int | None
     free: bool
+    drained: bool
+    user: str | None
     job_id: str | None
-    held_by: str | None = Field(description="The job's name, or words for an outside user.")
+    held_by: str | None = Field(description="The caller's job, another user, or an outsider.")
 
 
 def timestamp(seconds: float) -> str:
@@ -111,6 +117,7 @@ def job_view(job: Job, board: Board, storage_path: str, retention_s: float | Non
     return JobView(
         id=job.id,
         name=job.name,
+        owner=job.owner,
         type=spec.type,
         status=job.status,
         reason=reason,
@@ -134,6 +141,9 @@ def job_view(job: Job, board: Board, storage_path: str, retention_s: float | Non
         priority=spec.priority,
         preemptible=spec.preemptible,
         time_limit=spec.time_limit_s,
+        idle_timeout=spec.idle_timeout_s,
+        secrets=list(spec.secrets),
+        remark=job.remark,
         created_at=timestamp(job.created_at),
         started_at=timestamp(started_at) if started_at else None,
         ended_at=timestamp(job.ended_at) if job.ended_at else None,
@@ -147,7 +157,13 @@ def event_view(event: Event) -> EventView:
     return EventView(**{**vars(event), "at": timestamp(event.at)})
 
 
-def gpu_views(node: Node, jobs: Iterable[Job]) -> list[GpuView]:
+def _holder_words(job: Job, viewer: User) -> str:
+    if job.owner == viewer.name:
+        return job.name
+    return f"{job.name}@{job.owner}" if viewer.admin else job.owner
+
+
+def gpu_views(node: Node, jobs: Iterable[Job], viewer: User) -> list[GpuView]:
     holders = {uuid: job for job in jobs if job.open_attempt for uuid in job.open_attempt.gpus}
     return [
         GpuView(
@@ -159,9 +175,11 @@ def gpu_views(node: Node, jobs: Iterable[Job]) -> list[GpuView]:
             memory=gpu.memory,
             memory_used=gpu.memory_used,
             load_percent=gpu.load_percent,
-            free=not (holder or gpu.outsider),
-            job_id=holder.id if holder else None,
-            held_by=holder.name if holder else gpu.outsider,
+            free=not (holder or gpu.outsider or gpu.drained),
+            drained=gpu.drained,
+            user=holder.owner if holder else None,
+            job_id=holder.id if holder and (viewer.admin or holder.owner == viewer.name) else None,
+            held_by=_holder_words(holder, viewer) if holder else gpu.outsider,
         )
         for gpu in node.gpus
         for holder in [holders.get(gpu.uuid)]

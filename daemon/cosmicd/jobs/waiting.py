@@ -6,19 +6,55 @@ from cosmic.states import Reason
 from cosmic.units import format_size
 from cosmicd.backends.interface import Gpu, Node
 from cosmicd.jobs.capacity import Capacity
-from cosmicd.store.records import Job, Needs
+from cosmicd.store.records import Job, Needs, Quota
 
 ROOM_IS_COMING = "Waiting for the jobs that are stopping to end. It starts by itself."
 SAVING = "Saving the disk of its last run first, which can take minutes after a large install."
 
 
-def behind(job: Job) -> str:
-    return f"What is free is kept for {job.name}, which is ahead in the queue. It starts by itself."
+def seen_by(viewer: str, job: Job) -> str:
+    """Of another user's job, only its owner is told."""
+    return job.name if job.owner == viewer else f"a job of {job.owner}"
 
 
-def lacking(
-    needs: Needs, node: Node, free: Capacity, holders: Mapping[Gpu, str]
-) -> tuple[Reason, str]:
+def behind(ahead: Job, job: Job) -> str:
+    name = seen_by(job.owner, ahead)
+    return f"What is free is kept for {name}, which is ahead in the queue. It starts by itself."
+
+
+def for_disk(node: Node) -> tuple[Reason, str] | None:
+    if node.free_disk is None or node.free_disk >= node.min_free_disk:
+        return None
+    return Reason.DISK, (
+        f"Waiting for {format_size(node.min_free_disk)} of the machine's disk to be free. "
+        "`cosmicac disk` shows what uses it."
+    )
+
+
+def for_quota(job: Job, quota: Quota, held: int, reserved: int) -> tuple[Reason, str] | None:
+    count = job.spec.needs.gpu_count
+    if count and quota.gpus is not None and held + count > quota.gpus:
+        limit = f"{held} of your {quota.gpus} GPUs"
+    elif (
+        count
+        and not job.spec.preemptible
+        and quota.reserved_gpus is not None
+        and reserved + count > quota.reserved_gpus
+    ):
+        limit = f"{reserved} of your {quota.reserved_gpus} GPUs for jobs that cannot be evicted"
+    else:
+        return None
+    return Reason.QUOTA, f"You hold {limit}. It starts when enough of your other jobs have ended."
+
+
+def _user_of(gpu: Gpu, holders: Mapping[Gpu, Job], viewer: str) -> str | None:
+    if gpu in holders:
+        return seen_by(viewer, holders[gpu])
+    return "an admin, who drained it" if gpu.drained else gpu.outsider
+
+
+def lacking(job: Job, node: Node, free: Capacity, holders: Mapping[Gpu, Job]) -> tuple[Reason, str]:
+    needs = job.spec.needs
     if needs.gpu_count and node.driver_problem:
         return Reason.DRIVER, (
             f"Waiting for the NVIDIA driver ({node.driver_problem}). It starts once the driver "
@@ -26,7 +62,7 @@ def lacking(
         )
     short = []
     if len(free.matching(needs)) < needs.gpu_count:
-        users = (holders.get(gpu) or gpu.outsider for gpu in Capacity.of(node).matching(needs))
+        users = (_user_of(gpu, holders, job.owner) for gpu in Capacity.of(node).matching(needs))
         names = ", ".join(dict.fromkeys(filter(None, users)))
         short.append(
             f"{needs.gpu_count} x {needs.gpu_type or 'GPU'} ({len(free.matching(needs))} free"

@@ -4,6 +4,9 @@ from dataclasses import dataclass, field
 
 from cosmic.states import ENDED, JobType, Reason, Status, Word
 
+LOCAL = "local"
+"""The owner of what is made over the daemon's own socket."""
+
 Uploaded = dict[str, str]
 """A fingerprint of each file that a workspace began with, by name."""
 
@@ -19,6 +22,7 @@ class Mount:
     source: str
     target: str
     read_only: bool = False
+    volume: str | None = None
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,8 @@ class Spec:
     grace_s: float = 30
     retries: int | None = None
     requirements: tuple[str, ...] = ()
+    secrets: tuple[str, ...] = ()
+    idle_timeout_s: float | None = None
     attached: bool = False
     """Whether each attempt waits a little for a client to take its streams."""
 
@@ -89,6 +95,8 @@ class Job:
     retries_used: int = 0
     evicted: bool = False
     overtaken: int = 0
+    remark: str | None = None
+    """What an admin last did to it, and why."""
     attempt: Attempt | None = None
     """The latest one. Every earlier attempt is released."""
 
@@ -117,3 +125,49 @@ class Event:
     status: Status
     reason: Reason | None
     message: str | None
+
+
+@dataclass(frozen=True)
+class Quota:
+    gpus: int | None = None
+    reserved_gpus: int | None = None
+    """Those held by jobs that cannot be evicted."""
+    priority: int | None = None
+    time_s: float | None = None
+
+
+@dataclass(frozen=True)
+class User:
+    name: str
+    admin: bool = False
+    quota: Quota = Quota()
+
+
+@dataclass(frozen=True)
+class Key:
+    id: str
+    user: str
+    created_at: float
+
+
+@dataclass(frozen=True)
+class Secret:
+    name: str
+    value: str = field(repr=False)
+    username: str | None
+    updated_at: float
+
+
+@dataclass(frozen=True)
+class Run:
+    """An attempt that ran, as it is charged."""
+
+    job_id: str
+    attempt: int
+    owner: str
+    name: str
+    gpu_type: str | None
+    gpu_count: int
+    started_at: float
+    ended_at: float | None
+    exit_code: int | None

@@ -2,15 +2,14 @@
 
 import json
 import sqlite3
-import time
-from collections.abc import Callable, Mapping
-from dataclasses import asdict
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-from cosmic.states import JobType, Reason, Status
-from cosmicd.store.database import Database, Parameters, Statement
-from cosmicd.store.records import Attempt, Event, Job, Mount, Needs, Spec, Uploaded, Wish
+from cosmic.states import ENDED, Status
+from cosmicd.store import rows
+from cosmicd.store.accounts import Accounts
+from cosmicd.store.database import Database, Parameters
+from cosmicd.store.records import Event, Job, Run, Uploaded
 
 _JOBS = """
     SELECT jobs.*, gpus, gpu_type, started_at, ending, ending_at, released,
@@ -18,22 +17,26 @@ _JOBS = """
            attempts.exit_code AS attempt_exit_code
     FROM jobs LEFT JOIN attempts ON job_id = jobs.id AND number = jobs.attempt
 """
+_OWNED = "owner = coalesce(?, owner)"
+"""None stands for everyone."""
 
 
 class Store:
     def __init__(self, path: Path) -> None:
         self._database = Database(path)
+        self.accounts = Accounts(self._database)
         self.installation = str(self.setting("installation"))
         self.live = {job.id: job for job in self._jobs("WHERE live")}
         """The jobs that the reconciler works on, kept in step with the file."""
         self.on_change: Callable[[str], None] = lambda job_id: None
+        self.on_end: Callable[[Job], None] = lambda job: None
 
     def close(self) -> None:
         self._database.close()
 
     def setting(self, name: str) -> str | None:
-        rows = self._database.read("SELECT value FROM settings WHERE name = ?", [name])
-        return rows[0]["value"] if rows else None
+        found = self._database.read("SELECT value FROM settings WHERE name = ?", [name])
+        return found[0]["value"] if found else None
 
     def set_setting(self, name: str, value: str) -> None:
         self._database.write(("INSERT OR REPLACE INTO settings VALUES (?, ?)", [name, value]))
@@ -50,71 +53,88 @@ class Store:
     def requested_as(self, owner: str, request_key: str) -> Job | None:
         return self._one("WHERE owner = ? AND request_key = ?", [owner, request_key])
 
-    def with_id_prefix(self, owner: str, prefix: str) -> list[Job]:
-        # The unary plus keeps SQLite on the index of ids.
-        where = "WHERE +owner = ? AND id >= ? AND id < ? LIMIT 5"
+    def with_id_prefix(self, owner: str | None, prefix: str) -> list[Job]:
+        where = f"WHERE {_OWNED} AND id >= ? AND id < ? LIMIT 5"
         return self._jobs(where, [owner, prefix, prefix + "~"])
 
     def names_from(self, owner: str, prefix: str) -> set[str]:
         query = "SELECT name FROM jobs WHERE owner = ? AND name >= ? AND name < ?"
         return {row["name"] for row in self._database.read(query, [owner, prefix, prefix + "~"])}
 
-    def owned_by(self, owner: str, finished_batch_limit: int | None) -> list[Job]:
+    def owned_by(self, owner: str | None, finished_batch_limit: int | None) -> list[Job]:
         """The owner's jobs, oldest first, with only the latest of the finished batch jobs."""
-        jobs = self._jobs("WHERE finished_batch = 0 AND +owner = ?", [owner])
+        jobs = self._jobs(f"WHERE finished_batch = 0 AND {_OWNED}", [owner])
         jobs += self._jobs(
-            "WHERE finished_batch = 1 AND +owner = ? ORDER BY jobs.ended_at DESC LIMIT ?",
+            f"WHERE finished_batch = 1 AND {_OWNED} ORDER BY jobs.ended_at DESC LIMIT ?",
             [owner, -1 if finished_batch_limit is None else finished_batch_limit],
         )
         return sorted(jobs, key=lambda job: job.created_at)
 
     def history(self, job_id: str) -> list[Event]:
-        rows = self._database.read("SELECT * FROM events WHERE job_id = ? ORDER BY id", [job_id])
+        found = self._database.read("SELECT * FROM events WHERE job_id = ? ORDER BY id", [job_id])
         return [
             Event(
                 row["at"],
                 row["attempt"],
                 Status(row["status"]),
-                _reason(row["reason"]),
+                rows.reason_from(row["reason"]),
                 row["message"],
             )
-            for row in rows
+            for row in found
         ]
 
     def save(self, job: Job) -> None:
         """Store the job and its latest attempt, and add to its history if its state changed."""
         before = self.get(job.id)
-        statements = [_upsert("jobs", "id", _job_row(job))]
+        statements = [rows.upsert("jobs", "id", rows.job_row(job))]
         if before is None:
-            statements.insert(0, _workspace(job.workspace_id, job.owner, claimed=True))
+            statements.insert(0, rows.put_workspace(job.workspace_id, job.owner, claimed=True))
         if job.attempt:
             row = {**vars(job.attempt), "job_id": job.id, "gpus": json.dumps([job.attempt.gpus])}
-            statements.append(_upsert("attempts", "job_id, number", row))
+            statements.append(rows.upsert("attempts", "job_id, number", row))
+        if job.attempt and job.attempt.started_at:
+            statements.append(
+                rows.upsert("usage", "job_id, attempt", rows.usage_row(job, job.attempt))
+            )
         state = (job.status, job.reason, job.message)
-        if before is None or state != (before.status, before.reason, before.message):
-            event = [job.id, time.time(), job.attempt_number, *state]
-            statements.append(("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?)", event))
+        if before and job.remark and job.remark != before.remark:
+            statements.append(rows.add_event(job, job.remark))
+        elif before is None or state != (before.status, before.reason, before.message):
+            statements.append(rows.add_event(job, job.message))
         self._database.write(*statements)
         if job.live:
             self.live[job.id] = job
         else:
             self.live.pop(job.id, None)
         self.on_change(job.id)
+        if before and before.status not in ENDED and job.status in ENDED:
+            self.on_end(job)
+
+    def runs(self, owner: str | None, since: float, until: float) -> list[Run]:
+        during = "(ended_at IS NULL OR ended_at > ?) AND started_at < ?"
+        query = f"SELECT * FROM usage WHERE {_OWNED} AND {during}"
+        return [Run(*row) for row in self._database.read(query, [owner, since, until])]
+
+    def gpu_seconds(self, now: float) -> list[sqlite3.Row]:
+        """By owner and type of GPU, since the beginning."""
+        seconds = "sum(gpu_count * (coalesce(ended_at, ?) - started_at))"
+        query = f"SELECT owner, gpu_type, {seconds} FROM usage WHERE gpu_count GROUP BY 1, 2"
+        return self._database.read(query, [now])
 
     def batch_jobs_ended(self, after: float, before: float) -> list[Job]:
         clause = "WHERE finished_batch = 1 AND jobs.ended_at BETWEEN ? AND ? LIMIT 100"
         return self._jobs(clause, [after, before])
 
     def add_workspace(self, workspace_id: str, owner: str) -> None:
-        self._database.write(_workspace(workspace_id, owner, claimed=False))
+        self._database.write(rows.put_workspace(workspace_id, owner, claimed=False))
 
     def set_uploaded(self, workspace_id: str, uploaded: Uploaded) -> None:
         query = "UPDATE workspaces SET uploaded = ? WHERE id = ?"
         self._database.write((query, [json.dumps(uploaded), workspace_id]))
 
     def uploaded(self, workspace_id: str) -> Uploaded:
-        rows = self._database.read("SELECT uploaded FROM workspaces WHERE id = ?", [workspace_id])
-        return dict(json.loads(rows[0]["uploaded"] or "{}")) if rows else {}
+        found = self._database.read("SELECT uploaded FROM workspaces WHERE id = ?", [workspace_id])
+        return dict(json.loads(found[0]["uploaded"] or "{}")) if found else {}
 
     def is_unclaimed_upload(self, owner: str, workspace_id: str) -> bool:
         where = "id = ? AND owner = ? AND NOT claimed AND uploaded IS NOT NULL"
@@ -126,7 +146,7 @@ class Store:
         return [row["id"] for row in self._database.read(query, [made_before])]
 
     def forget_workspace(self, workspace_id: str) -> None:
-        self._database.write(_drop_if_unused(workspace_id))
+        self._database.write(rows.drop_if_unused(workspace_id))
 
     def workspace_users(self, workspace_id: str) -> int:
         query = "SELECT count(*) FROM jobs WHERE workspace_id = ?"
@@ -134,100 +154,14 @@ class Store:
 
     def forget(self, job: Job) -> None:
         self._database.write(
-            ("DELETE FROM jobs WHERE id = ?", [job.id]), _drop_if_unused(job.workspace_id)
+            ("DELETE FROM jobs WHERE id = ?", [job.id]), rows.drop_if_unused(job.workspace_id)
         )
         self.live.pop(job.id, None)
         self._database.refill_reserve()
         self.on_change(job.id)
 
     def _jobs(self, clause: str, parameters: Parameters = ()) -> list[Job]:
-        return [_job(row) for row in self._database.read(f"{_JOBS} {clause}", parameters)]
+        return [rows.job_from(row) for row in self._database.read(f"{_JOBS} {clause}", parameters)]
 
     def _one(self, clause: str, parameters: Parameters) -> Job | None:
         return next(iter(self._jobs(clause, parameters)), None)
-
-
-def _workspace(workspace_id: str, owner: str, claimed: bool) -> Statement:
-    row = {"id": workspace_id, "owner": owner, "created_at": time.time(), "claimed": claimed}
-    return _upsert("workspaces", "id", row)
-
-
-def _drop_if_unused(workspace_id: str) -> Statement:
-    unused = "NOT EXISTS (SELECT 1 FROM jobs WHERE workspace_id = :id)"
-    return f"DELETE FROM workspaces WHERE id = :id AND {unused}", {"id": workspace_id}
-
-
-def _upsert(table: str, key: str, row: Mapping[str, object]) -> Statement:
-    values = ", ".join(f":{column}" for column in row)
-    updates = ", ".join(f"{column} = :{column}" for column in row)
-    return (
-        f"INSERT INTO {table} ({', '.join(row)}) VALUES ({values}) "
-        f"ON CONFLICT ({key}) DO UPDATE SET {updates}",
-        row,
-    )
-
-
-def _job_row(job: Job) -> dict[str, object]:
-    return {
-        **vars(job),
-        "spec": json.dumps(asdict(job.spec)),
-        "container_ids": json.dumps(job.container_ids),
-        "attempt": job.attempt_number,
-        "live": job.live,
-        "finished_batch": job.spec.type is JobType.BATCH and job.ended_at is not None,
-    }
-
-
-def _reason(text: str | None) -> Reason | None:
-    return Reason(text) if text else None
-
-
-def _spec(stored: dict[str, Any]) -> Spec:
-    stored.update(
-        type=JobType(stored["type"]),
-        needs=Needs(**stored["needs"]),
-        mounts=tuple(Mount(**mount) for mount in stored["mounts"]),
-    )
-    for name, value in stored.items():
-        if isinstance(value, list):
-            stored[name] = tuple(value)
-    return Spec(**stored)
-
-
-def _attempt(row: sqlite3.Row) -> Attempt:
-    return Attempt(
-        number=row["attempt"],
-        gpus=tuple(uuid for shard in json.loads(row["gpus"]) for uuid in shard),
-        created_at=row["attempt_created_at"],
-        gpu_type=row["gpu_type"],
-        started_at=row["started_at"],
-        ending=_reason(row["ending"]),
-        ending_at=row["ending_at"],
-        ended_at=row["attempt_ended_at"],
-        exit_code=row["attempt_exit_code"],
-        released=bool(row["released"]),
-    )
-
-
-def _job(row: sqlite3.Row) -> Job:
-    return Job(
-        id=row["id"],
-        owner=row["owner"],
-        name=row["name"],
-        workspace_id=row["workspace_id"],
-        spec=_spec(json.loads(row["spec"])),
-        container_ids=tuple(json.loads(row["container_ids"])),
-        created_at=row["created_at"],
-        queued_at=row["queued_at"],
-        request_key=row["request_key"],
-        wish=Wish(row["wish"]),
-        status=Status(row["status"]),
-        reason=_reason(row["reason"]),
-        message=row["message"],
-        exit_code=row["exit_code"],
-        ended_at=row["ended_at"],
-        retries_used=row["retries_used"],
-        evicted=bool(row["evicted"]),
-        overtaken=row["overtaken"],
-        attempt=_attempt(row) if row["attempt"] else None,
-    )

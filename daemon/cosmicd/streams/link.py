@@ -61,8 +61,9 @@ def acknowledged_total(frame: bytes) -> int:
 class Link:
     """Paced input and output. `listen` must run beside whatever uses the other methods."""
 
-    def __init__(self, socket: Socket) -> None:
+    def __init__(self, socket: Socket, on_data: Callable[[], None]) -> None:
         self._socket = socket
+        self._on_data = on_data
         self._input: deque[bytes] = deque()
         self._input_ready = asyncio.Event()
         self._received = self._taken = self._taken_and_told = 0
@@ -101,6 +102,7 @@ class Link:
             await self._input_ready.wait()
         data = self._input.popleft()
         self._taken += len(data)
+        self._on_data()
         return data
 
     async def write(self, kind: Kind, data: bytes) -> None:
@@ -110,6 +112,7 @@ class Link:
                 self._credit.clear()
                 await self._credit.wait()
             self._sent += len(chunk)
+            self._on_data()
             await self._socket.send(frames.data(kind, chunk))
 
     async def tell(self, kind: Kind, value: Any = None) -> None:

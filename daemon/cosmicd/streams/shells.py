@@ -86,6 +86,10 @@ class Shells:
             for shell in await self._held_for(job)
         ]
 
+    async def active_at(self, job: Job) -> float:
+        """When a key or some output last passed through any of the job's shells."""
+        return max((shell["active_at"] for shell in await self._held_for(job)), default=0)
+
     async def kill(self, job: Job, number: int) -> None:
         """End a shell and whatever it started."""
         shell = next((each for each in await self._held_for(job) if each["number"] == number), None)

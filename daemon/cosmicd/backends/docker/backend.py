@@ -7,6 +7,7 @@ import socket
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
 from docker.errors import APIError
@@ -27,15 +28,19 @@ from cosmicd.backends.docker.engine import (
 from cosmicd.backends.docker.helper import Helper
 from cosmicd.backends.docker.images import Images
 from cosmicd.backends.docker.layout import Layout, make_folder
+from cosmicd.backends.docker.networks import Networks
 from cosmicd.backends.docker.ports import Ports
 from cosmicd.backends.docker.process import PipedProcess, exec_exit_code
+from cosmicd.backends.docker.pulled import Pulled
 from cosmicd.backends.docker.request import (
     container_request,
     host_memory,
 )
+from cosmicd.backends.docker.space import Space
 from cosmicd.backends.interface import (
     Backend,
     Check,
+    DiskUsage,
     Image,
     Launch,
     LaunchFailed,
@@ -45,6 +50,7 @@ from cosmicd.backends.interface import (
     Process,
     Progress,
     Size,
+    Spare,
     Target,
     Terminal,
 )
@@ -54,7 +60,9 @@ from cosmicd.backends.logfile import LogFile
 class DockerBackend(Backend):
     name = "docker"
 
-    def __init__(self, engine: Engine, layout: Layout, images: Images) -> None:
+    def __init__(
+        self, engine: Engine, layout: Layout, images: Images, networks: Networks, pulled: Pulled
+    ) -> None:
         self._engine = engine
         self._layout = layout
         self._images = images
@@ -62,11 +70,15 @@ class DockerBackend(Backend):
         self._helper = Helper(engine)
         self._ports = Ports(engine, layout, self._helper)
         self._archives = Archives(engine, layout, self._disks, self._helper)
+        self._networks = networks
+        self._space = Space(engine, layout, self._helper, pulled)
         self._ours = {"label": f"{INSTALLATION_LABEL}={engine.installation}"}
 
     async def info(self) -> Node:
         held = await claims.held_by_others(self._engine)
-        node = Node(cpus=os.cpu_count() or 1, memory=host_memory())
+        node = Node(
+            cpus=os.cpu_count() or 1, memory=host_memory(), free_disk=await self._space.free()
+        )
         try:
             gpus = await asyncio.to_thread(nvidia.inventory)
         except nvidia.NoDriver as error:
@@ -77,8 +89,27 @@ class DockerBackend(Backend):
     async def checks(self) -> list[Check]:
         return await run_checks(self._engine, self._helper, self._layout.root)
 
-    async def images(self) -> list[Image]:
-        return await self._images.offered()
+    async def images(self, owner: str) -> list[Image]:
+        return await self._images.offered(owner)
+
+    async def disk_usage(self) -> DiskUsage:
+        return await self._space.usage()
+
+    async def remove_spare(self, spare: Spare) -> bool:
+        if spare.kind == "image":
+            return await self._space.remove_image(spare.name)
+        await self._helper.remove_folder(self._layout.cache(spare.name))
+        await self._networks.remove(spare.name)
+        return True
+
+    async def cpu_seconds(self, target: Target) -> float | None:
+        name = self._engine.container_name(target)
+        with suppress(APIError, KeyError):
+            stats = await self._engine.call(
+                lambda api: api.stats(name, stream=False, one_shot=True)
+            )
+            return float(stats["cpu_stats"]["cpu_usage"]["total_usage"]) / 1e9 or None
+        return None
 
     def plan(self, launch: Launch) -> dict[str, Any]:
         request = container_request(self._engine, self._layout, launch, launch.image)
@@ -130,6 +161,7 @@ class DockerBackend(Backend):
 
     async def _create(self, launch: Launch, name: str) -> None:
         image = await self._image_for(launch, lambda news: None)
+        await self._networks.ensure(launch.owner)
         self._layout.make_data_folders(launch)
         self._layout.make_control(launch)
         nodes = await asyncio.to_thread(nvidia.device_nodes, launch.gpus) if launch.gpus else []
@@ -164,6 +196,7 @@ class DockerBackend(Backend):
             signalled=record.signalled,
             out_of_memory=state.get("OOMKilled", False),
             has_checkpoint=self._layout.has_checkpoint(target.job_id),
+            ended_at=_finish_time(state),
         )
 
     async def watch(self, changed: Callable[[], None]) -> None:
@@ -197,7 +230,7 @@ class DockerBackend(Backend):
     async def _remove_containers(self, job_id: str, spare_readers: bool = False) -> None:
         ours = self._engine.filter_for(job_id)
         for each in await self._engine.call(lambda api: api.containers(all=True, filters=ours)):
-            if not (spare_readers and READER_LABEL in each["Labels"]):
+            if not (spare_readers and each["Labels"].get(READER_LABEL)):
                 await self._engine.remove_container(each["Id"])
 
     async def remove(self, job_id: str) -> None:
@@ -241,6 +274,14 @@ class DockerBackend(Backend):
 
     async def write_archive(self, target: Target, folder: str, tar: AsyncIterator[bytes]) -> None:
         await self._archives.write(target, folder, tar)
+
+
+def _finish_time(state: dict[str, Any]) -> float | None:
+    """So that a job is not charged for the time that the daemon was away."""
+    seconds, _, fraction = state.get("FinishedAt", "0001").removesuffix("Z").partition(".")
+    if seconds.startswith("0001"):
+        return None
+    return datetime.fromisoformat(f"{seconds}+00:00").timestamp() + float(f"0.{fraction or 0}")
 
 
 def _start_failed(cause: str) -> LaunchFailed:

@@ -1,8 +1,6 @@
 """What `cosmicac doctor` looks at on a Docker machine."""
 
 import asyncio
-import os
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +11,7 @@ from cosmic.units import format_size
 from cosmicd.backends import nvidia
 from cosmicd.backends.docker.engine import Engine, explain
 from cosmicd.backends.docker.helper import Helper
+from cosmicd.backends.docker.space import free_bytes
 from cosmicd.backends.interface import Check
 
 TOOLKIT_FIX = (
@@ -99,11 +98,7 @@ _SYSTEMD_RISK = Check(
 
 
 def _disk(folders: list[Path]) -> Check:
-    free, folder = min(
-        (shutil.disk_usage(seen).free, each)
-        for each in folders
-        for seen in [next(path for path in (each, *each.parents) if os.path.exists(path))]
-    )
+    free, folder = min((free_bytes(each), each) for each in folders)
     detail = f"{format_size(free)} free for {folder}"
     if free >= _LOW_DISK:
         return Check("disk", "ok", detail)

@@ -48,7 +48,12 @@ class Engine:
 
     def labels(self, job_id: str = "") -> dict[str, str]:
         # All are always set, because a container inherits any label that its image has.
-        return {INSTALLATION_LABEL: self.installation, JOB_LABEL: job_id, GPUS_LABEL: ""}
+        return {
+            INSTALLATION_LABEL: self.installation,
+            JOB_LABEL: job_id,
+            GPUS_LABEL: "",
+            READER_LABEL: "",
+        }
 
     def filter_for(self, job_id: str) -> dict[str, list[str]]:
         return {"label": [f"{INSTALLATION_LABEL}={self.installation}", f"{JOB_LABEL}={job_id}"]}

@@ -57,6 +57,23 @@ class Helper:
         }
         return await self._engine.create(config)
 
+    async def read(self, script: str, folder: Path, seen_at: str) -> str:
+        """What a script prints, with a folder mounted read-only."""
+        container = await self.create(
+            ["/bin/sh", "-c", script],
+            "",
+            Mounts=[bind(folder, seen_at, read_only=True)],
+            AutoRemove=False,
+            LogConfig={"Type": "json-file"},
+        )
+        try:
+            await self._engine.call(lambda api: api.start(container))
+            await self._engine.call(lambda api: api.wait(container, SLOW_CALL_TIMEOUT_S))
+            printed: bytes = await self._engine.call(lambda api: api.logs(container, stderr=False))
+        finally:
+            await self._engine.remove_container(container)
+        return printed.decode(errors="replace")
+
     async def remove_folder(self, folder: Path) -> None:
         """Remove a folder that a container has written in, as any user."""
         with suppress(RecursionError):

@@ -1,50 +1,46 @@
 """Getting a job's image onto the engine: pulled, or built once from a recipe."""
 
 import asyncio
-import hashlib
 import re
-import shutil
-from collections import defaultdict, deque
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
+from docker.auth import resolve_repository_name
 from docker.errors import APIError, DockerException
 
 from cosmic.states import Reason
 from cosmic.units import format_size
-from cosmicd.backends.docker.engine import SLOW_CALL_TIMEOUT_S, Engine, bind, explain
-from cosmicd.backends.environment import environment_script
+from cosmicd.backends.docker.builds import RECIPE_DIR, Builds
+from cosmicd.backends.docker.engine import (
+    INSTALLATION_LABEL,
+    Engine,
+    explain,
+)
+from cosmicd.backends.docker.pulled import EVERYONE, Pulled
 from cosmicd.backends.interface import Image, Launch, LaunchFailed, Progress
 from cosmicd.backends.templates import Template
-from cosmicd.store.records import Mount
+from cosmicd.store.records import LOCAL
 
-_RECIPE_DIR = "/tmp/template"
 _INSTALL = f"""
 python3 -m pip --version >/dev/null 2>&1 ||
     {{ echo 'This image has no python3 with pip. Use one that has, or name none.'; exit 1; }}
-python3 -m pip install --no-cache-dir --progress-bar off -r {_RECIPE_DIR}/requirements.txt
+python3 -m pip install --no-cache-dir --progress-bar off -r {RECIPE_DIR}/requirements.txt
 """.encode()
 _INTERNAL = re.compile(r"cosmicac-(disk|built|helper)\b|<none>")
 
 
 class Images:
     def __init__(
-        self,
-        engine: Engine,
-        scratch: Path,
-        templates: Mapping[str, Template],
-        site_env: Mapping[str, str],
-        site_mounts: Sequence[Mount],
+        self, engine: Engine, templates: Mapping[str, Template], builds: Builds, pulled: Pulled
     ) -> None:
         self._engine = engine
-        self._scratch = scratch
         self._templates = templates
-        self._site_env = site_env
-        self._site_mounts = site_mounts
+        self._builds = builds
+        self._pulls = pulled
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def offered(self) -> list[Image]:
+    async def offered(self, owner: str) -> list[Image]:
         local = await self._engine.call(lambda api: api.images())
         return [
             *(Image(name, "template", each.description) for name, each in self._templates.items()),
@@ -52,38 +48,62 @@ class Images:
                 Image(tag, "local", f"on this machine, {format_size(image['Size'])}")
                 for image in local
                 for tag in image["RepoTags"] or ()
-                if not _INTERNAL.match(tag)
+                if not _INTERNAL.match(tag) and self._may_use(owner, image["Id"], image["Labels"])
             ),
         ]
 
     async def obtain(self, launch: Launch, progress: Progress) -> Any:
         """The engine's description of the image, once it is there."""
         template = self._templates.get(launch.image)
-        image = await self._pulled(template.base if template else launch.image, progress)
+        image = await self._pulled(template.base if template else launch.image, launch, progress)
         if template:
             files = {
                 path.name: path.read_bytes() for path in template.folder.iterdir() if path.is_file()
             }
-            image = await self._built(image, files, f"Building {launch.image}", progress)
+            image = await self._builds.built(
+                launch, image, files, f"Building {launch.image}", progress
+            )
         if launch.requirements:
             listed = "\n".join(sorted(set(launch.requirements))).encode()
             files = {"setup.sh": _INSTALL, "requirements.txt": listed}
-            image = await self._built(image, files, "Installing requirements", progress)
+            image = await self._builds.built(
+                launch, image, files, "Installing requirements", progress
+            )
         return image
 
-    async def _pulled(self, name: str, progress: Progress) -> Any:
-        if image := await self._engine.image(name):
+    def _may_use(self, owner: str, image_id: str, labels: dict[str, str] | None) -> bool:
+        """Saved disks, and what another user's password fetched, lie among the engine's images."""
+        is_a_jobs = INSTALLATION_LABEL in (labels or {})
+        return owner == LOCAL or (not is_a_jobs and self._pulls.allows(image_id, owner))
+
+    async def _usable(self, name: str, owner: str) -> Any:
+        image = await self._engine.image(name)
+        return (
+            image
+            if image and self._may_use(owner, image["Id"], image["Config"].get("Labels"))
+            else None
+        )
+
+    async def _pulled(self, name: str, launch: Launch, progress: Progress) -> Any:
+        if image := await self._usable(name, launch.owner):
             return image
         progress(f"Pulling {name}")
         async with self._turns[name]:
-            if not await self._engine.image(name):
-                await self._pull(name, progress)
-        return await self._engine.call(lambda api: api.inspect_image(name))
+            if not await self._usable(name, launch.owner):
+                login = _login_for(name, launch)
+                await self._pull(name, login, progress)
+                pulled = await self._engine.call(lambda api: api.inspect_image(name))
+                self._pulls.add(pulled["Id"], EVERYONE if login == {} else launch.owner)
+        if image := await self._usable(name, launch.owner):
+            return image
+        raise LaunchFailed(
+            Reason.IMAGE_PULL, f"{name} was made from a job's disk. Use another image."
+        )
 
-    async def _pull(self, name: str, progress: Progress) -> None:
+    async def _pull(self, name: str, login: dict[str, str] | None, progress: Progress) -> None:
         def request(api: Any) -> Any:
             api.reload_config()  # to see a `docker login` made since the daemon started
-            return api.pull(name, stream=True, decode=True)
+            return api.pull(name, stream=True, decode=True, auth_config=login)
 
         layers: dict[str, tuple[int, int]] = {}
         try:
@@ -105,75 +125,24 @@ class Images:
         except DockerException as error:
             raise _pull_failed(name, str(error)) from error
 
-    async def _built(
-        self, base: Any, files: Mapping[str, bytes], title: str, progress: Progress
-    ) -> Any:
-        """The image made by running the files' setup.sh on `base`."""
-        recipe = repr((self._engine.installation, base["Id"], sorted(files.items())))
-        key = hashlib.sha256(recipe.encode()).hexdigest()[:16]
-        tag, name, folder = f"cosmicac-built:{key}", f"cosmicac-build-{key}", self._scratch / key
-        if image := await self._engine.image(tag):
-            return image
-        progress(title)
-        async with self._turns[tag]:
-            if image := await self._engine.image(tag):
-                return image
-            await self._engine.remove_container(name)
-            folder.mkdir(parents=True, exist_ok=True)
-            for file, content in {
-                **files,
-                "env": environment_script(self._site_env).encode(),
-            }.items():
-                (folder / file).write_bytes(content)
-            try:
-                await self._run_setup(base, folder, name, title, progress)
-                progress(f"{title}: saving the image")
-                as_base = {"User": base["Config"].get("User") or "0"}
-                await self._engine.call(
-                    lambda api: api.commit(name, "cosmicac-built", key, conf=as_base),
-                    SLOW_CALL_TIMEOUT_S,
-                )
-            finally:
-                await self._engine.remove_container(name)
-                shutil.rmtree(folder)
-        return await self._engine.image(tag)
 
-    async def _run_setup(
-        self, base: Any, folder: Path, name: str, title: str, progress: Progress
-    ) -> None:
-        # Unlike `docker build`, a container can have daemon.toml's mounts: a CA bundle, a cache.
-        mounts = [bind(each.source, each.target, each.read_only) for each in self._site_mounts]
-        config = {
-            "Image": base["Id"],
-            "User": "0",
-            "Entrypoint": ["/bin/sh", "-c", f". {_RECIPE_DIR}/env; sh {_RECIPE_DIR}/setup.sh"],
-            "Cmd": [],
-            "Env": ["NVIDIA_VISIBLE_DEVICES=void"],
-            "Labels": self._engine.labels(),
-            "HostConfig": {
-                "LogConfig": {"Type": "json-file"},
-                "Mounts": [*mounts, bind(folder, _RECIPE_DIR, read_only=True)],
-            },
-        }
-        await self._engine.create(config, name)
-        await self._engine.call(lambda api: api.start(name))
-        tail: deque[str] = deque(maxlen=8)
-        async for chunk in self._engine.stream(lambda api: api.logs(name, stream=True)):
-            if line := chunk.decode(errors="replace").strip()[-300:]:
-                tail.append(line)
-                progress(f"{title}: {line}")
-        ended = await self._engine.call(lambda api: api.wait(name))
-        if ended["StatusCode"]:
-            raise LaunchFailed(
-                Reason.IMAGE_BUILD, f"{title} failed. Its output ends:\n" + "\n".join(tail)
-            )
+def _login_for(name: str, launch: Launch) -> dict[str, str] | None:
+    """None stands for the daemon's own `docker login`, which is not lent to other users."""
+    registry, _ = resolve_repository_name(name)
+    if registry in launch.registries:
+        username, password = launch.registries[registry]
+        return {"username": username, "password": password}
+    return None if launch.owner == LOCAL else {}
 
 
 def _pull_failed(name: str, cause: str) -> LaunchFailed:
     if "no space left" in cause:
         fix = "Free some space on Docker's disk (`docker system df` shows what uses it)."
     elif re.search(r"denied|unauthorized|no basic auth|not found|manifest unknown", cause):
-        fix = "Check the name and tag; for a private image, run `docker login` first."
+        fix = (
+            "Check the name and tag. A private image needs `docker login` on your own machine, "
+            "or `cosmicac secrets set REGISTRY --username NAME`."
+        )
     else:
         fix = "Check the name, and that this machine reaches the registry; or use a local image."
     return LaunchFailed(Reason.IMAGE_PULL, f"Could not pull {name}: {cause.rstrip('.')}.\n{fix}")

@@ -45,6 +45,9 @@ class Layout:
     def checkpoints(self, job_id: str) -> Path:
         return self.job(job_id) / "checkpoints"
 
+    def cache(self, owner: str) -> Path:
+        return self.root / "caches" / owner
+
     def control(self, target: Target) -> Path:
         """Mounted read-only, so a container cannot put a link where the daemon will look."""
         return self.job(target.job_id) / "attempts" / f"{target.attempt}.{target.shard}"
@@ -54,13 +57,14 @@ class Layout:
         make_folder(self.workspace(launch.workspace_id), 0o777)
         make_folder(self.output(job_id), 0o777)
         make_folder(self.checkpoints(job_id), 0o777)
+        make_folder(self.cache(launch.owner), 0o777)
 
     def make_control(self, launch: Launch) -> None:
         control = self.control(launch.target)
         shutil.rmtree(control, ignore_errors=True)
         make_folder(control, 0o755)
         write_file(control / "launcher.sh", LAUNCHER, 0o644)
-        write_file(control / "env", environment_script(launch.env).encode(), 0o644)
+        write_file(control / "env", environment_script(launch.env | launch.secrets).encode(), 0o644)
         write_file(control / "log", b"", 0o666)
         write_file(control / "record", b"", 0o666)
         for name, source in IN_JOB_PACKAGE.items():

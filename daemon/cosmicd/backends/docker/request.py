@@ -7,7 +7,24 @@ from typing import Any
 
 from cosmicd.backends.docker.engine import ATTEMPT_LABEL, GPUS_LABEL, Engine, bind
 from cosmicd.backends.docker.layout import Layout
-from cosmicd.backends.interface import CHECKPOINT_DIR, CONTROL_DIR, OUTPUT_DIR, WORKSPACE, Launch
+from cosmicd.backends.docker.networks import network_of
+from cosmicd.backends.interface import (
+    CACHE_DIR,
+    CHECKPOINT_DIR,
+    CONTROL_DIR,
+    OUTPUT_DIR,
+    WORKSPACE,
+    Launch,
+)
+
+# The container toolkit grants devices by these too, and an image can set any variable. A name
+# with no value makes Docker unset it.
+NO_OTHER_GPUS = [
+    "DOCKER_RESOURCE_GPU",
+    "NVIDIA_MIG_CONFIG_DEVICES",
+    "NVIDIA_MIG_MONITOR_DEVICES",
+    "NVIDIA_IMEX_CHANNELS",
+]
 
 
 def host_memory() -> int:
@@ -20,6 +37,7 @@ def data_mounts(layout: Layout, launch: Launch) -> list[dict[str, Any]]:
         bind(layout.workspace(launch.workspace_id), WORKSPACE),
         bind(layout.output(job_id), OUTPUT_DIR),
         bind(layout.checkpoints(job_id), CHECKPOINT_DIR),
+        bind(layout.cache(launch.owner), CACHE_DIR),
         *(bind(mount.source, mount.target, mount.read_only) for mount in launch.mounts),
     ]
     return list({mount["Target"]: mount for mount in mounts}.values())
@@ -60,7 +78,7 @@ def container_request(
         "Entrypoint": ["/bin/sh", f"{CONTROL_DIR}/launcher.sh"],
         "Cmd": [mode, *launch.command],
         # Where nvidia is the default runtime, an image's own "all" would expose every GPU.
-        "Env": [f"NVIDIA_VISIBLE_DEVICES={gpus or 'void'}"],
+        "Env": [f"NVIDIA_VISIBLE_DEVICES={gpus or 'void'}", *NO_OTHER_GPUS],
         "Labels": {
             **engine.labels(target.job_id),
             ATTEMPT_LABEL: str(target.attempt),
@@ -71,6 +89,8 @@ def container_request(
         "StopTimeout": round(launch.grace_s),
         "HostConfig": {
             "Init": True,
+            "NetworkMode": network_of(engine, launch.owner),
+            "PidsLimit": launch.max_processes,
             "LogConfig": {"Type": "none"},
             "Mounts": [
                 bind(control, CONTROL_DIR, read_only=True),

@@ -135,6 +135,7 @@ class Shell:
 
     def take_keys(self, viewer: Viewer, keys: bytes) -> None:
         viewer.keys_taken += len(keys)
+        self.active_at = time.time()
         self.keys_from[viewer.client] = self.keys_from.get(viewer.client, 0) + len(keys)
         if not self.ended_at:
             self.keys += keys

@@ -1,0 +1,130 @@
+"""`usage` and `disk`."""
+
+import csv
+import re
+import sys
+from datetime import datetime, timedelta
+from typing import Annotated, Any
+
+import typer
+
+from cosmic.cli import output
+from cosmic.cli.options import AsJson, Yes
+from cosmic.client.client import Client
+from cosmic.errors import CosmicError
+from cosmic.units import format_duration, format_size, parse_duration
+
+_GROUP_COLUMNS = {"user": ["user"], "job": ["user", "job", "job_id"], "gpu": ["gpu_type"]}
+_FIGURES = ["jobs", "gpu_hours", "elapsed_seconds", "exit_codes", "cost"]
+
+Moment = Annotated[
+    str | None, typer.Option(metavar="WHEN", help="Like 2026-03-01, or 7d for 7 days ago.")
+]
+
+
+def _moment(text: str | None) -> datetime | None:
+    try:
+        if text and text[-1].isalpha() and not text.endswith("Z"):
+            return datetime.now().astimezone() - timedelta(seconds=parse_duration(text))
+        return datetime.fromisoformat(text.replace("Z", "+00:00")).astimezone() if text else None
+    except (ValueError, OverflowError) as error:
+        raise typer.BadParameter(
+            f"write {text!r} like 2026-03-01, 2026-03-01T09:00 or 7d."
+        ) from error
+
+
+def _exit_codes(counts: dict[str, int]) -> str:
+    return ", ".join(f"{code} (x{counts[code]})" for code in sorted(counts, key=int))
+
+
+def csv_cell(value: object) -> object:
+    """A spreadsheet would run text that begins like a formula, and read 12e345 as a number."""
+    if isinstance(value, dict):
+        return _exit_codes(value)
+    if isinstance(value, str) and re.match(r"[=+\-@\t\r]|[\d.]+(e\d+)?$", value, re.IGNORECASE):
+        return f"'{value}"
+    return value
+
+
+def _table_row(row: dict[str, Any], groups: list[str]) -> list[object]:
+    return [
+        *(row[name] or "-" for name in groups),
+        row["jobs"],
+        f"{row['gpu_hours']:.2f}",
+        format_duration(row["elapsed_seconds"]),
+        _exit_codes(row["exit_codes"]) or "-",
+        "-" if row["cost"] is None else f"{row['cost']:.2f}",
+    ]
+
+
+def usage(
+    since: Moment = "30d",
+    until: Moment = None,
+    by: Annotated[
+        str, typer.Option(metavar="GROUPS", help="Any of user, job and gpu: user,gpu.")
+    ] = "user",
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show GPU-hours, time, exit codes and cost: your own, or everyone's for an admin."""
+    groupings = [each.strip().lower() for each in by.split(",")]
+    if not _GROUP_COLUMNS.keys() >= set(groupings):
+        raise typer.BadParameter("should be any of user, job and gpu.", param_hint="--by")
+    start, end = _moment(since), _moment(until)
+    if start and end and end <= start:
+        raise typer.BadParameter("--until should be after --since, which is 30d unless given.")
+    rows = Client().usage(start, end, groupings)
+    groups = list(dict.fromkeys(name for each in groupings for name in _GROUP_COLUMNS[each]))
+    if as_json:
+        output.print_json(rows)
+    elif as_csv:
+        cells = [[csv_cell(row[name]) for name in groups + _FIGURES] for row in rows]
+        csv.writer(sys.stdout).writerows([groups + _FIGURES, *cells])
+    else:
+        names = [*groups, "jobs", "gpu-hours", "elapsed", "exit codes", "cost"]
+        headings = [name.replace("_", " ").upper() for name in names]
+        print(output.table(headings, [_table_row(row, groups) for row in rows]))
+
+
+def disk(as_json: AsJson = False) -> None:
+    """Show disk use by user, job and image: your own, or everyone's for an admin."""
+    used = Client().disk()
+    if as_json:
+        return output.print_json(used)
+    tables = {
+        ("USER", "SIZE", "OF THAT, CACHE"): [
+            [each["user"], format_size(each["bytes"]), format_size(each["cache_bytes"])]
+            for each in used["users"]
+        ],
+        ("JOB ID", "SIZE", "USER", "NAME"): [
+            [each["id"], format_size(each["bytes"]), each["user"], each["name"]]
+            for each in used["jobs"]
+        ],
+        ("IMAGE", "SIZE", "IN USE"): [
+            [each["name"], format_size(each["bytes"]), "yes" if each["in_use"] else "no"]
+            for each in used["images"]
+        ],
+    }
+    for headings, rows in tables.items():
+        if rows:
+            print(output.table(headings, rows), end="\n\n")
+    print(f"{format_size(used['free'])} is free. New jobs wait below {format_size(used['floor'])}.")
+
+
+def prune(yes: Yes = False, as_json: AsJson = False) -> None:
+    """Preview, then remove, our unused images and the caches of users with no job under way."""
+    client = Client()
+    spare = client.spare()
+    if spare and not as_json:
+        rows = [[each["kind"], each["name"], format_size(each["bytes"])] for each in spare]
+        print(output.table(["KIND", "NAME", "SIZE"], rows), flush=True)
+    asking = bool(spare) and not yes and not as_json and output.can_ask()
+    if asking and not typer.confirm("Remove these?", err=True):
+        raise CosmicError("Nothing was removed.")
+    removed = client.prune(spare) if spare and (yes or asking) else []
+    if as_json:
+        output.print_json({"spare": spare, "removed": removed})
+    if spare and not (yes or asking):
+        output.say("This was a preview. Add --yes to remove them.")
+    else:
+        output.say(f"Freed {format_size(sum(each['bytes'] for each in removed))}.")

@@ -1,0 +1,96 @@
+"""Which daemon to talk to: the environment's, the saved login in use, or the private one."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from dataclasses import asdict, dataclass, field
+from urllib.parse import urlsplit
+
+from cosmic import paths
+from cosmic.errors import Invalid, NotFound
+
+PRIVATE = "local"
+
+
+@dataclass(frozen=True)
+class Login:
+    url: str
+    key: str = field(repr=False)
+    fingerprint: str | None = None
+    """The certificate's SHA-256. With none, the system's certificate authorities decide."""
+
+    @staticmethod
+    def of(url: str, key: str, fingerprint: str | None = None) -> Login:
+        url = (url if "://" in url else f"https://{url}").strip().rstrip("/")
+        try:
+            parts = urlsplit(url)
+            plain = parts.scheme == "https" and parts.hostname and parts.port != 0
+        except ValueError:
+            plain = False
+        if not plain or re.search(r"[@?#\s]", url):
+            raise Invalid("The daemon's address should be like https://gpu.example:7443.")
+        if not re.fullmatch(r"[\w.-]+", key.strip(), re.ASCII):
+            raise Invalid(
+                "A key is needed, as `cosmicac users add` printed it: --key, or COSMIC_API_KEY."
+            )
+        pin = (
+            (fingerprint or key.strip().partition(".")[2])
+            .lower()
+            .removeprefix("sha256:")
+            .replace(":", "")
+        )
+        if pin and pin != "none" and not re.fullmatch("[0-9a-f]{64}", pin):
+            raise Invalid("The key or the fingerprint is cut short. Copy the whole line again.")
+        return Login(url, key.strip(), None if pin in ("", "none") else pin)
+
+
+@dataclass
+class Saved:
+    logins: dict[str, Login]
+    current: str = PRIVATE
+
+    @staticmethod
+    def load() -> Saved:
+        file = paths.logins_file()
+        try:
+            stored = json.loads(file.read_bytes())
+            logins = {name: Login(**each) for name, each in stored["logins"].items()}
+            return Saved(logins, stored["current"] if stored["current"] in logins else PRIVATE)
+        except FileNotFoundError:
+            return Saved({})
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise Invalid(f"{file} is damaged. Remove it, and log in again.") from error
+
+    def store(self) -> None:
+        file = paths.logins_file()
+        file.parent.mkdir(parents=True, exist_ok=True)
+        partial = file.with_name(f".{file.name}.{os.getpid()}")
+        partial.touch(0o600)
+        partial.write_text(json.dumps({"version": 1, **asdict(self)}, indent=2))
+        partial.replace(file)
+
+    def known(self, name: str) -> str:
+        if name != PRIVATE and name not in self.logins:
+            raise NotFound(
+                f"No login is named {name!r}. There are: {', '.join([PRIVATE, *self.logins])}. "
+                "A new one needs --key."
+            )
+        return name
+
+
+def current_login(url: str | None = None, key: str | None = None) -> Login | None:
+    """None for the private daemon."""
+    url, key = url or os.environ.get("COSMIC_URL"), key or os.environ.get("COSMIC_API_KEY")
+    fingerprint = os.environ.get("COSMIC_FINGERPRINT")
+    # A saved key goes only to the address that it was saved for.
+    if url:
+        return Login.of(url, key or "", fingerprint)
+    saved = Saved.load()
+    login = saved.logins.get(saved.current)
+    if login and key:
+        return Login.of(login.url, key, fingerprint or login.fingerprint)
+    if key:
+        raise Invalid("COSMIC_API_KEY is set, but not COSMIC_URL. Set both, or neither.")
+    return login

@@ -1,0 +1,79 @@
+"""Users, secrets, usage and disk: the client's methods that are about no one job."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from cosmic.client.transport import Transport, route
+
+Record = dict[str, Any]
+
+
+class Team:
+    _transport: Transport
+
+    def _get(self, *parts: object, **query: object) -> Any:
+        return self._transport.call("GET", route(*parts, **query))
+
+    def me(self) -> Record:
+        return dict(self._get("me"))
+
+    def users(self) -> list[Record]:
+        return list(self._get("users"))
+
+    def add_user(self, name: str, admin: bool = False, **quota: object) -> Record:
+        """The user's `url`, `key` and `fingerprint`. `quota` is as in daemon.toml."""
+        body = {"admin": admin, "quota": quota}
+        return dict(self._transport.call("POST", route("users", name), body))
+
+    def change_user(
+        self, name: str, admin: bool | None = None, unset: Sequence[str] = (), **quota: object
+    ) -> Record:
+        body = {"admin": admin, "quota": quota, "unset": unset}
+        return dict(self._transport.call("PATCH", route("users", name), body))
+
+    def remove_user(self, name: str) -> None:
+        self._transport.call("DELETE", route("users", name))
+
+    def add_key(self, name: str) -> Record:
+        return dict(self._transport.call("POST", route("users", name, "keys")))
+
+    def revoke_keys(self, name: str, key_id: str | None = None) -> None:
+        self._transport.call("DELETE", route("users", name, "keys", key_id=key_id))
+
+    def drain(self, card: str | int, drained: bool = True) -> None:
+        self._transport.call("PUT", route("gpus", card, "drained"), drained)
+
+    def secrets(self) -> list[Record]:
+        return list(self._get("secrets"))
+
+    def set_secret(self, name: str, value: str | bytes, username: str | None = None) -> None:
+        """With a username, `name` is a registry and `value` its password."""
+        content = value.encode() if isinstance(value, str) else value
+        with self._transport.open("PUT", route("secrets", name, username=username), content):
+            pass
+
+    def delete_secret(self, name: str) -> None:
+        self._transport.call("DELETE", route("secrets", name))
+
+    def usage(
+        self,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        by: Sequence[str] = ("user",),
+    ) -> list[Record]:
+        """`by` is any of "user", "job" and "gpu". A time with no zone is local."""
+        start, end = (each and each.astimezone().isoformat() for each in (since, until))
+        return list(self._get("usage", since=start, until=end, by=list(by)))
+
+    def disk(self) -> Record:
+        return dict(self._get("disk"))
+
+    def spare(self) -> list[Record]:
+        """What `prune` could remove."""
+        return list(self._get("disk", "spare"))
+
+    def prune(self, spare: Sequence[Mapping[str, Any]]) -> list[Record]:
+        return list(self._transport.call("POST", route("disk", "prune"), spare))

@@ -1,0 +1,72 @@
+"""What every request passes before it reaches a route, so that no route can forget it."""
+
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from cosmic import PROTOCOL, __version__, errors
+from cosmicd import aio
+from cosmicd.store.records import LOCAL, User
+from cosmicd.team.users import Users
+
+CALLER = "cosmic.caller"
+SERVER_CHANNELS = "cosmic.server_channels"
+MAX_BODY_BYTES = 2 << 20
+_STREAMED = (("POST", "/v1/workspaces"), ("PUT", "/files"))
+
+
+def error_reply(error: errors.CosmicError) -> JSONResponse:
+    body = {"error": errors.to_wire(error)}
+    return JSONResponse(body, error.http_status, {"Cosmic-Version": __version__})
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, users: Users, local: bool) -> None:
+        """`local` is for the Unix socket, which only the daemon's own user can open."""
+        self._app = app
+        self._users = users
+        self._local = local
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = Headers(scope=scope)
+        scope[SERVER_CHANNELS] = receive, send
+        try:
+            _check_protocol(headers)
+            if self._local:
+                return await self._enter(User(LOCAL, admin=True), scope, receive, send)
+            scheme, _, key = headers.get("authorization", "").partition(" ")
+            with self._users.admitted(key if scheme.lower() == "bearer" else "") as (user, revoked):
+                await aio.first(self._enter(user, scope, receive, send), revoked.wait())
+        except (errors.Unauthorized, errors.Incompatible) as error:
+            await error_reply(error)(scope, receive, send)
+
+    async def _enter(self, user: User, scope: Scope, receive: Receive, send: Send) -> None:
+        scope[CALLER] = user
+        method, path = scope.get("method"), scope["path"]
+        streamed = any(method == verb and path.endswith(end) for verb, end in _STREAMED)
+        if scope["type"] == "http" and not streamed:
+            receive = _limited(receive)
+        await self._app(scope, receive, send)
+
+
+def _check_protocol(headers: Headers) -> None:
+    if (spoken := headers.get("cosmic-protocol", PROTOCOL)) != PROTOCOL:
+        raise errors.Incompatible(
+            f"The client speaks protocol {spoken[:20]}, and the daemon ({__version__}) speaks "
+            f"{PROTOCOL}. Upgrade the older of the two."
+        )
+
+
+def _limited(receive: Receive) -> Receive:
+    size = 0
+
+    async def counted() -> Message:
+        nonlocal size
+        message = await receive()
+        size += len(message.get("body", b""))
+        if size > MAX_BODY_BYTES:
+            raise HTTPException(413, f"A request can have up to {MAX_BODY_BYTES >> 20} MiB.")
+        return message
+
+    return counted

@@ -1,0 +1,112 @@
+"""Users, secrets, usage and disk."""
+
+import time
+from datetime import datetime
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+
+from cosmicd.api.access import AdminsOnly, Caller, TheDaemon
+from cosmicd.backends.interface import Spare
+from cosmicd.team import disk, secrets, usage
+from cosmicd.team.users import Invitation, UserChange, UserView
+
+router = APIRouter(tags=["team"])
+
+
+@router.get("/me")
+async def show_caller(daemon: TheDaemon, caller: Caller) -> UserView:
+    return daemon.users.view(caller)
+
+
+@router.get("/users", dependencies=AdminsOnly)
+async def list_users(daemon: TheDaemon) -> list[UserView]:
+    return daemon.users.all()
+
+
+@router.post("/users/{name}", status_code=201, dependencies=AdminsOnly)
+async def add_user(name: str, change: UserChange, daemon: TheDaemon) -> Invitation:
+    return daemon.users.add(name, change)
+
+
+@router.patch("/users/{name}", dependencies=AdminsOnly)
+async def change_user(name: str, change: UserChange, daemon: TheDaemon) -> UserView:
+    daemon.reconciler.wake()
+    return daemon.users.change(name, change)
+
+
+@router.delete("/users/{name}", status_code=204, dependencies=AdminsOnly)
+async def remove_user(name: str, daemon: TheDaemon) -> None:
+    daemon.users.remove(name)
+    await daemon.backend.remove_spare(Spare("cache", name, 0))
+
+
+@router.post("/users/{name}/keys", status_code=201, dependencies=AdminsOnly)
+async def add_key(name: str, daemon: TheDaemon) -> Invitation:
+    return daemon.users.invite(name)
+
+
+@router.delete("/users/{name}/keys", status_code=204, dependencies=AdminsOnly)
+async def revoke_keys(name: str, daemon: TheDaemon, key_id: str | None = None) -> None:
+    """All of them, without `key_id`."""
+    daemon.users.revoke(name, key_id)
+
+
+@router.get("/secrets")
+async def list_secrets(daemon: TheDaemon, caller: Caller) -> list[secrets.SecretView]:
+    return secrets.list_secrets(daemon.store.accounts, caller.name)
+
+
+@router.put("/secrets/{name}", status_code=204)
+async def set_secret(
+    name: str,
+    request: Request,
+    daemon: TheDaemon,
+    caller: Caller,
+    username: Annotated[str | None, Query(max_length=256)] = None,
+) -> None:
+    """The body is the value. With `username`, it is the password for the registry `name`."""
+    secrets.set_secret(daemon.store.accounts, caller.name, name, await request.body(), username)
+
+
+@router.delete("/secrets/{name}", status_code=204)
+async def delete_secret(name: str, daemon: TheDaemon, caller: Caller) -> None:
+    secrets.delete_secret(daemon.store.accounts, caller.name, name)
+
+
+@router.get("/usage")
+async def show_usage(
+    daemon: TheDaemon,
+    caller: Caller,
+    since: datetime | None = None,
+    until: datetime | None = None,
+    by: Annotated[list[usage.Grouping], Query()] = ["user"],  # noqa: B006
+) -> list[usage.UsageRow]:
+    """The caller's own, or everyone's for an admin."""
+    start, end = since.timestamp() if since else 0, until.timestamp() if until else time.time()
+    runs = daemon.store.runs(None if caller.admin else caller.name, start, end)
+    return usage.summarise(runs, start, end, by, daemon.settings.prices)
+
+
+@router.get("/disk")
+async def show_disk(daemon: TheDaemon, caller: Caller) -> disk.DiskView:
+    return await disk.disk_view(daemon.store, daemon.backend, caller, daemon.settings.min_free_disk)
+
+
+@router.get("/disk/spare")
+async def list_spare(daemon: TheDaemon, caller: Caller) -> list[Spare]:
+    return await disk.spare(daemon.store, daemon.backend, caller)
+
+
+@router.post("/disk/prune")
+async def prune_disk(previewed: list[Spare], daemon: TheDaemon, caller: Caller) -> list[Spare]:
+    """Takes entries of /disk/spare, and returns those that were removed."""
+    return await disk.prune(daemon.store, daemon.backend, caller, previewed)
+
+
+@router.get("/metrics", dependencies=AdminsOnly, response_class=Response)
+async def prometheus_metrics(daemon: TheDaemon) -> Response:
+    from cosmicd.team.prometheus import exposition
+
+    text = exposition(daemon.store, await daemon.inventory.now())
+    return Response(text, media_type="text/plain; version=0.0.4")

@@ -1,0 +1,101 @@
+"""How much disk our jobs, caches and images take."""
+
+import os
+import re
+import shutil
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from docker.errors import APIError
+
+from cosmicd.backends.docker.engine import (
+    INSTALLATION_LABEL,
+    JOB_LABEL,
+    SLOW_CALL_TIMEOUT_S,
+    Engine,
+)
+from cosmicd.backends.docker.helper import Helper
+from cosmicd.backends.docker.layout import Layout
+from cosmicd.backends.docker.pulled import Pulled
+from cosmicd.backends.interface import DiskUsage, ImageUsage
+
+# Run as root, since containers write as root. du follows no link.
+_MEASURE = "cd /state && for each in jobs workspaces caches; do du -k -d 1 $each 2>/dev/null; done"
+
+
+def free_bytes(folder: Path) -> int:
+    """The engine's folder is closed to us, but its parents are on the same disk as a rule."""
+    return shutil.disk_usage(
+        next(each for each in (folder, *folder.parents) if os.path.exists(each))
+    ).free
+
+
+class Space:
+    def __init__(self, engine: Engine, layout: Layout, helper: Helper, pulled: Pulled) -> None:
+        self._engine = engine
+        self._layout = layout
+        self._helper = helper
+        self._pulled = pulled
+        self._engine_folder: Path | None = None
+
+    async def free(self) -> int:
+        if self._engine_folder is None:
+            info = await self._engine.call(lambda api: api.info())
+            self._engine_folder = Path(info["DockerRootDir"])
+        return min(free_bytes(self._layout.root), free_bytes(self._engine_folder))
+
+    def _job_of(self, thing: dict[str, Any]) -> str:
+        labels = thing.get("Labels") or {}
+        ours = labels.get(INSTALLATION_LABEL) == self._engine.installation
+        return str(labels.get(JOB_LABEL, "")) if ours else ""
+
+    async def usage(self) -> DiskUsage:
+        folders: dict[str, Counter[str]] = {
+            name: Counter() for name in ("jobs", "workspaces", "caches")
+        }
+        measured = await self._helper.read(_MEASURE, self._layout.root, "/state")
+        for size, kind, name in re.findall(r"^(\d+)\t(\w+)/(\S+)$", measured, re.MULTILINE):
+            folders[kind][name] = int(size) << 10
+        report = await self._engine.call(lambda api: api.df(), SLOW_CALL_TIMEOUT_S)
+        images = await self._engine.call(lambda api: api.images(all=True))
+        sizes = {image["Id"]: image["Size"] for image in images}
+        jobs = folders["jobs"]
+        for container in report["Containers"] or ():
+            jobs[self._job_of(container)] += container.get("SizeRw", 0)
+        for volume in report["Volumes"] or ():
+            jobs[self._job_of(volume)] += max(0, volume["UsageData"]["Size"])
+        for image in images:
+            jobs[self._job_of(image)] += image["Size"] - sizes.get(image["ParentId"], 0)
+        needed = {each["ImageID"] for each in report["Containers"] or ()}
+        needed |= {image["ParentId"] for image in images}
+        ours = [
+            ImageUsage(name, image["Size"] - sizes.get(image["ParentId"], 0), image["Id"] in needed)
+            for image in images
+            if (name := self._our_name_for(image))
+        ]
+        return DiskUsage(jobs, folders["workspaces"], folders["caches"], ours)
+
+    def _our_name_for(self, image: dict[str, Any]) -> str | None:
+        tags = [tag for tag in image["RepoTags"] or () if tag != "<none>:<none>"]
+        labels = image["Labels"] or {}
+        built = labels.get(INSTALLATION_LABEL) == self._engine.installation and all(
+            tag.startswith("cosmicac-built:") for tag in tags
+        )
+        # A second tag is somebody's sign that they want to keep it.
+        if (
+            len(tags) <= 1
+            and not self._job_of(image)
+            and (built or image["Id"] in self._pulled.users)
+        ):
+            return str(tags[0] if tags else image["Id"])
+        return None
+
+    async def remove_image(self, name: str) -> bool:
+        image = await self._engine.image(name)
+        try:
+            await self._engine.call(lambda api: api.remove_image(name), SLOW_CALL_TIMEOUT_S)
+        except APIError:
+            return False  # a job has just begun to use it
+        self._pulled.remove(image["Id"])
+        return True

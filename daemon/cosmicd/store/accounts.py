@@ -1,0 +1,75 @@
+"""Users, their keys and their secrets."""
+
+import hashlib
+import json
+import secrets
+import sqlite3
+import time
+from dataclasses import asdict
+
+from cosmicd.store.database import Database
+from cosmicd.store.records import Key, Quota, Secret, User
+
+
+def _digest(key: str) -> str:
+    # A key is 192 random bits, so a slow hash would add nothing.
+    return hashlib.sha256(key.encode(errors="replace")).hexdigest()
+
+
+def _user(row: sqlite3.Row) -> User:
+    return User(row["name"], bool(row["admin"]), Quota(**json.loads(row["quota"])))
+
+
+class Accounts:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self.users = {row["name"]: _user(row) for row in database.read("SELECT * FROM users")}
+
+    def save_user(self, user: User) -> None:
+        query = (
+            "INSERT INTO users VALUES (:name, :admin, :quota, :now) "
+            "ON CONFLICT (name) DO UPDATE SET admin = :admin, quota = :quota"
+        )
+        row = {**vars(user), "quota": json.dumps(asdict(user.quota)), "now": time.time()}
+        self._database.write((query, row))
+        self.users[user.name] = user
+
+    def remove_user(self, name: str) -> None:
+        self._database.write(
+            ("DELETE FROM users WHERE name = ?", [name]),
+            ("DELETE FROM secrets WHERE owner = ?", [name]),
+        )
+        del self.users[name]
+
+    def add_key(self, user: str) -> tuple[str, str]:
+        """The new key's id, and the key, which is never available again."""
+        key_id, key = secrets.token_hex(4), f"cosmic_{secrets.token_urlsafe(24)}"
+        row = [key_id, user, _digest(key), time.time()]
+        self._database.write(("INSERT INTO keys VALUES (?, ?, ?, ?)", row))
+        return key_id, key
+
+    def find_key(self, key: str) -> Key | None:
+        return next(iter(self._keys("digest = ?", _digest(key))), None)
+
+    def keys_of(self, user: str) -> list[Key]:
+        return self._keys("user = ?", user)
+
+    def _keys(self, condition: str, value: str) -> list[Key]:
+        query = f"SELECT id, user, created_at FROM keys WHERE {condition} ORDER BY created_at"
+        return [Key(*row) for row in self._database.read(query, [value])]
+
+    def remove_key(self, key_id: str) -> None:
+        self._database.write(("DELETE FROM keys WHERE id = ?", [key_id]))
+
+    def secrets_of(self, owner: str) -> dict[str, Secret]:
+        query = (
+            "SELECT name, value, username, updated_at FROM secrets WHERE owner = ? ORDER BY name"
+        )
+        return {row["name"]: Secret(*row) for row in self._database.read(query, [owner])}
+
+    def set_secret(self, owner: str, secret: Secret) -> None:
+        row = [owner, secret.name, secret.username, secret.value, secret.updated_at]
+        self._database.write(("INSERT OR REPLACE INTO secrets VALUES (?, ?, ?, ?, ?)", row))
+
+    def remove_secret(self, owner: str, name: str) -> None:
+        self._database.write(("DELETE FROM secrets WHERE owner = ? AND name = ?", [owner, name]))

@@ -1,0 +1,112 @@
+"""Records as rows and statements, and back."""
+
+import json
+import sqlite3
+import time
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+from cosmic.states import JobType, Reason, Status
+from cosmicd.store.database import Statement
+from cosmicd.store.records import Attempt, Job, Mount, Needs, Spec, Wish
+
+
+def add_event(job: Job, message: str | None) -> Statement:
+    row = [job.id, time.time(), job.attempt_number, job.status, job.reason, message]
+    return "INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?)", row
+
+
+def usage_row(job: Job, attempt: Attempt) -> dict[str, object]:
+    copied = {
+        name: getattr(attempt, name) for name in ("gpu_type", "started_at", "ended_at", "exit_code")
+    }
+    identity = {"job_id": job.id, "attempt": attempt.number, "owner": job.owner, "name": job.name}
+    return {**identity, **copied, "gpu_count": len(attempt.gpus)}
+
+
+def put_workspace(workspace_id: str, owner: str, claimed: bool) -> Statement:
+    row = {"id": workspace_id, "owner": owner, "created_at": time.time(), "claimed": claimed}
+    return upsert("workspaces", "id", row)
+
+
+def drop_if_unused(workspace_id: str) -> Statement:
+    unused = "NOT EXISTS (SELECT 1 FROM jobs WHERE workspace_id = :id)"
+    return f"DELETE FROM workspaces WHERE id = :id AND {unused}", {"id": workspace_id}
+
+
+def upsert(table: str, key: str, row: Mapping[str, object]) -> Statement:
+    values = ", ".join(f":{column}" for column in row)
+    updates = ", ".join(f"{column} = :{column}" for column in row)
+    return (
+        f"INSERT INTO {table} ({', '.join(row)}) VALUES ({values}) "
+        f"ON CONFLICT ({key}) DO UPDATE SET {updates}",
+        row,
+    )
+
+
+def job_row(job: Job) -> dict[str, object]:
+    return {
+        **vars(job),
+        "spec": json.dumps(asdict(job.spec)),
+        "container_ids": json.dumps(job.container_ids),
+        "attempt": job.attempt_number,
+        "live": job.live,
+        "finished_batch": job.spec.type is JobType.BATCH and job.ended_at is not None,
+    }
+
+
+def reason_from(text: str | None) -> Reason | None:
+    return Reason(text) if text else None
+
+
+def _spec(stored: dict[str, Any]) -> Spec:
+    stored.update(
+        type=JobType(stored["type"]),
+        needs=Needs(**stored["needs"]),
+        mounts=tuple(Mount(**mount) for mount in stored["mounts"]),
+    )
+    for name, value in stored.items():
+        if isinstance(value, list):
+            stored[name] = tuple(value)
+    return Spec(**stored)
+
+
+def _attempt(row: sqlite3.Row) -> Attempt:
+    return Attempt(
+        number=row["attempt"],
+        gpus=tuple(uuid for shard in json.loads(row["gpus"]) for uuid in shard),
+        created_at=row["attempt_created_at"],
+        gpu_type=row["gpu_type"],
+        started_at=row["started_at"],
+        ending=reason_from(row["ending"]),
+        ending_at=row["ending_at"],
+        ended_at=row["attempt_ended_at"],
+        exit_code=row["attempt_exit_code"],
+        released=bool(row["released"]),
+    )
+
+
+def job_from(row: sqlite3.Row) -> Job:
+    return Job(
+        id=row["id"],
+        owner=row["owner"],
+        name=row["name"],
+        workspace_id=row["workspace_id"],
+        spec=_spec(json.loads(row["spec"])),
+        container_ids=tuple(json.loads(row["container_ids"])),
+        created_at=row["created_at"],
+        queued_at=row["queued_at"],
+        request_key=row["request_key"],
+        wish=Wish(row["wish"]),
+        status=Status(row["status"]),
+        reason=reason_from(row["reason"]),
+        message=row["message"],
+        exit_code=row["exit_code"],
+        ended_at=row["ended_at"],
+        retries_used=row["retries_used"],
+        evicted=bool(row["evicted"]),
+        overtaken=row["overtaken"],
+        remark=row["remark"],
+        attempt=_attempt(row) if row["attempt"] else None,
+    )

@@ -1,0 +1,100 @@
+"""What fills the disk, and freeing what nobody needs."""
+
+from collections import Counter
+
+from pydantic import BaseModel, Field
+
+from cosmicd.backends.interface import Backend, Spare
+from cosmicd.store.records import User
+from cosmicd.store.store import Store
+
+
+class JobDisk(BaseModel):
+    id: str
+    name: str
+    user: str
+    bytes: int
+
+
+class UserDisk(BaseModel):
+    user: str
+    bytes: int = Field(description="Their jobs and their cache.")
+    cache_bytes: int
+
+
+class ImageDisk(BaseModel):
+    name: str
+    bytes: int
+    in_use: bool
+
+
+class DiskView(BaseModel):
+    free: int | None
+    floor: int = Field(description="With less free than this, new jobs wait.")
+    users: list[UserDisk]
+    jobs: list[JobDisk]
+    images: list[ImageDisk] = Field(description="Those that cosmicac pulled or built. For admins.")
+
+
+async def disk_view(store: Store, backend: Backend, caller: User, floor: int) -> DiskView:
+    used, node = await backend.disk_usage(), await backend.info()
+    jobs = [
+        JobDisk(
+            id=job.id,
+            name=job.name,
+            user=job.owner,
+            bytes=used.jobs.get(job.id, 0) + used.workspaces.get(job.workspace_id, 0),
+        )
+        for job in store.owned_by(None if caller.admin else caller.name, None)
+    ]
+    totals = Counter({user: size for user, size in used.caches.items() if _may_see(caller, user)})
+    for job in jobs:
+        totals[job.user] += job.bytes
+    return DiskView(
+        free=node.free_disk,
+        floor=floor,
+        users=[
+            UserDisk(user=user, bytes=size, cache_bytes=used.caches.get(user, 0))
+            for user, size in totals.most_common()
+        ],
+        jobs=sorted(jobs, key=lambda job: -job.bytes),
+        images=[ImageDisk(**vars(image)) for image in used.images if caller.admin],
+    )
+
+
+def _may_see(caller: User, owner: str) -> bool:
+    return caller.admin or owner == caller.name
+
+
+def _busy_users(store: Store) -> set[str]:
+    return {job.owner for job in store.live.values()}
+
+
+async def spare(store: Store, backend: Backend, caller: User) -> list[Spare]:
+    """Our images that no job needs, and the caches of users who have nothing running or queued."""
+    used, busy = await backend.disk_usage(), _busy_users(store)
+    wanted = {job.spec.image for job in store.live.values()}
+    found = [
+        Spare("image", image.name, image.bytes)
+        for image in used.images
+        if caller.admin
+        and not image.in_use
+        and not wanted & {image.name, image.name.removesuffix(":latest")}
+    ]
+    return found + [
+        Spare("cache", user, size)
+        for user, size in used.caches.items()
+        if size and user not in busy and _may_see(caller, user)
+    ]
+
+
+async def prune(
+    store: Store, backend: Backend, caller: User, previewed: list[Spare]
+) -> list[Spare]:
+    """Remove what was previewed and is still spare."""
+    asked, removed = {(each.kind, each.name) for each in previewed}, []
+    for each in await spare(store, backend, caller):
+        just_begun = each.kind == "cache" and each.name in _busy_users(store)
+        if (each.kind, each.name) in asked and not just_begun and await backend.remove_spare(each):
+            removed.append(each)
+    return removed

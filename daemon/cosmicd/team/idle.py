@@ -1,0 +1,129 @@
+"""Stopping jobs that nobody uses, after a warning."""
+
+import asyncio
+import math
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+from cosmic.errors import CosmicError
+from cosmic.states import Reason, Status
+from cosmic.units import format_duration
+from cosmicd.backends.interface import Backend, Node, Target
+from cosmicd.jobs import lifecycle
+from cosmicd.jobs.board import Board
+from cosmicd.jobs.launches import target_of
+from cosmicd.jobs.reconciler import Reconciler
+from cosmicd.store.records import Job
+from cosmicd.store.store import Store
+from cosmicd.streams import processes
+from cosmicd.streams.shells import Shells
+from cosmicd.team.webhook import Webhook
+
+BUSY_CORES = 0.02
+MAX_WARNING_S = 600
+_ECHO_S = 0.5
+"""The warning is itself output in each shell, which is no sign of life."""
+_WARN = (
+    r'for tty in /dev/pts/[0-9]*; do printf "\r\n[cosmicac: %s]\r\n" "$1" >"$tty" & done; sleep 0.1'
+)
+
+
+@dataclass
+class _Watch:
+    active_at: float
+    looked_at: float
+    cpu_seconds: float | None = None
+    warned_at: float | None = None
+
+
+class IdleReclaim:
+    """The clock starts afresh with the daemon, so a job is never stopped early."""
+
+    def __init__(
+        self,
+        store: Store,
+        backend: Backend,
+        board: Board,
+        shells: Shells,
+        reconciler: Reconciler,
+        webhook: Webhook,
+    ) -> None:
+        self._store = store
+        self._backend = backend
+        self._board = board
+        self._shells = shells
+        self._reconciler = reconciler
+        self._webhook = webhook
+        self._watches: dict[Target, _Watch] = {}
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(1)
+            jobs = {
+                target_of(job): job
+                for job in self._store.live.values()
+                if job.status is Status.RUNNING and job.spec.idle_timeout_s
+            }
+            now = time.time()
+            self._watches = {each: self._watches.get(each) or _Watch(now, 0) for each in jobs}
+            due = [
+                job
+                for target, job in jobs.items()
+                if now - self._watches[target].looked_at >= min(30, _timeout(job) / 10)
+            ]
+            # What cannot be seen just now is not taken for idle.
+            with suppress(CosmicError):
+                if due:
+                    node = await self._backend.info()
+                    await asyncio.gather(
+                        *(self._look_at(job, node) for job in due), return_exceptions=True
+                    )
+
+    async def _look_at(self, job: Job, node: Node) -> None:
+        target = target_of(job)
+        watch = self._watches[target]
+        before, watch.cpu_seconds = watch.cpu_seconds, await self._backend.cpu_seconds(target)
+        now, since = time.time(), watch.looked_at
+        watch.looked_at = now
+        touched_at = max(self._board.touched_at.get(job.id, 0), await self._shells.active_at(job))
+        cores = (
+            math.inf
+            if before is None or watch.cpu_seconds is None
+            else (watch.cpu_seconds - before) / (now - since)
+        )
+        if cores > BUSY_CORES or _gpu_busy(job, node):
+            touched_at = now
+        if touched_at > (watch.warned_at + _ECHO_S if watch.warned_at else watch.active_at):
+            watch.active_at, watch.warned_at = touched_at, None
+        notice_s = min(MAX_WARNING_S, _timeout(job) / 3)
+        if watch.warned_at is None and now - watch.active_at >= _timeout(job) - notice_s:
+            await self._warn(job, watch, notice_s)
+        elif watch.warned_at and now - watch.warned_at >= notice_s:
+            self._stop(job)
+
+    async def _warn(self, job: Job, watch: _Watch, notice_s: float) -> None:
+        text = (
+            f"{job.name} is idle, and will be stopped in {format_duration(notice_s)}, with its "
+            "disk kept. Any key keeps it running."
+        )
+        await processes.run(self._backend, target_of(job), processes.script(_WARN, text), True)
+        self._webhook.send("idle_warning", job, text)
+        watch.cpu_seconds = await self._backend.cpu_seconds(target_of(job))
+        watch.warned_at = watch.looked_at = time.time()
+
+    def _stop(self, watched: Job) -> None:
+        job = self._store.live.get(watched.id)
+        if job and job.status is Status.RUNNING and job.attempt == watched.attempt:
+            self._store.save(lifecycle.begin_ending(job, Reason.IDLE, None, time.time()))
+            self._reconciler.wake(job.id)
+
+
+def _timeout(job: Job) -> float:
+    return job.spec.idle_timeout_s or 0
+
+
+def _gpu_busy(job: Job, node: Node) -> bool:
+    """A load that cannot be read, as on a MIG slice, counts as busy."""
+    loads = {gpu.uuid: gpu.load_percent for gpu in node.gpus}
+    return any(loads.get(uuid) != 0 for uuid in (job.attempt.gpus if job.attempt else ()))

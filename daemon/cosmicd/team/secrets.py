@@ -1,0 +1,53 @@
+"""Users' secrets. A value goes in, and comes out only inside its owner's jobs."""
+
+import re
+import time
+
+from pydantic import BaseModel, Field
+
+from cosmic.errors import Invalid, NotFound, TooLarge
+from cosmicd.jobs.fields import MAX_TEXT_BYTES, variable_name
+from cosmicd.jobs.views import timestamp
+from cosmicd.store.accounts import Accounts
+from cosmicd.store.records import Secret
+
+MAX_SECRETS = 200
+
+
+class SecretView(BaseModel):
+    name: str
+    username: str | None = Field(description="Set for a registry's password.")
+    updated_at: str
+
+
+def list_secrets(accounts: Accounts, owner: str) -> list[SecretView]:
+    return [
+        SecretView(name=each.name, username=each.username, updated_at=timestamp(each.updated_at))
+        for each in accounts.secrets_of(owner).values()
+    ]
+
+
+def set_secret(
+    accounts: Accounts, owner: str, name: str, value: bytes, username: str | None
+) -> None:
+    if username and not re.fullmatch(r"(?=.*[.:]|localhost$)[a-z0-9.-]{1,253}(:\d{1,5})?", name):
+        raise Invalid("With a username, the name is a registry's host, like ghcr.io or docker.io.")
+    try:
+        if not username:
+            variable_name(name)
+    except ValueError as error:
+        raise Invalid(f"A secret becomes a variable, and {error}") from None
+    if len(value) > MAX_TEXT_BYTES or len({name, *accounts.secrets_of(owner)}) > MAX_SECRETS:
+        raise TooLarge(
+            f"You can have {MAX_SECRETS} secrets, of up to {MAX_TEXT_BYTES:,} bytes each."
+        )
+    text = value.decode("utf-8-sig", "replace")
+    if not text or "\0" in text or "\ufffd" in text:
+        raise Invalid("A secret is UTF-8 text, and not empty. Encode other data with base64.")
+    accounts.set_secret(owner, Secret(name, text, username or None, time.time()))
+
+
+def delete_secret(accounts: Accounts, owner: str, name: str) -> None:
+    if name not in accounts.secrets_of(owner):
+        raise NotFound(f"You have no secret {name[:80]!r}. `cosmicac secrets` lists yours.")
+    accounts.remove_secret(owner, name)

@@ -1,0 +1,150 @@
+"""Adding and changing users, and the keys that they come in with."""
+
+import asyncio
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from pydantic import BaseModel, Field
+
+from cosmic.errors import Conflict, Invalid, NotFound, Unauthorized
+from cosmicd.jobs.policy import Policy
+from cosmicd.jobs.views import timestamp
+from cosmicd.settings import QuotaSettings
+from cosmicd.store.records import LOCAL, Quota, User
+from cosmicd.store.store import Store
+
+
+@dataclass(frozen=True)
+class Door:
+    """Where the daemon listens for remote users."""
+
+    url: str
+    fingerprint: str | None
+
+
+class UserChange(BaseModel):
+    admin: bool | None = None
+    quota: QuotaSettings = QuotaSettings()
+    unset: list[str] = Field([], description="Limits that go back to daemon.toml's.")
+
+
+class KeyView(BaseModel):
+    id: str
+    created_at: str
+
+
+class UserView(BaseModel):
+    name: str
+    admin: bool
+    quota: Quota = Field(description="With daemon.toml's defaults; null for no limit.")
+    keys: list[KeyView]
+
+
+class Invitation(BaseModel):
+    name: str
+    key_id: str
+    url: str
+    key: str = Field(description="It ends with the fingerprint, so it alone pins the daemon.")
+    fingerprint: str | None
+
+
+class Users:
+    def __init__(self, store: Store, policy: Policy) -> None:
+        self.door: Door | None = None
+        self._store = store
+        self._accounts = store.accounts
+        self._policy = policy
+        self._revocations: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
+
+    @contextmanager
+    def admitted(self, key: str) -> Iterator[tuple[User, asyncio.Event]]:
+        """The key's user, and an event that is set if the key is revoked meanwhile."""
+        found = self._accounts.find_key(key.partition(".")[0])
+        if found is None:
+            raise Unauthorized(
+                "The key is missing, wrong or revoked. Ask an admin for a new login line."
+            )
+        revoked = asyncio.Event()
+        self._revocations[found.id].add(revoked)
+        try:
+            yield self._accounts.users[found.user], revoked
+        finally:
+            self._revocations[found.id].discard(revoked)
+
+    def view(self, user: User) -> UserView:
+        keys = self._accounts.keys_of(user.name)
+        return UserView(
+            name=user.name,
+            admin=user.admin,
+            quota=self._policy.quota_of(user.name),
+            keys=[KeyView(id=key.id, created_at=timestamp(key.created_at)) for key in keys],
+        )
+
+    def all(self) -> list[UserView]:
+        return [self.view(user) for _, user in sorted(self._accounts.users.items())]
+
+    def _find(self, name: str) -> User:
+        if name not in self._accounts.users:
+            raise NotFound(f"No user is named {name[:80]!r}. `cosmicac users` lists them.")
+        return self._accounts.users[name]
+
+    def _open_door(self) -> Door:
+        if self.door is None:
+            raise Conflict(
+                "The daemon takes no remote users. Start it with `cosmicac daemon install --listen "
+                "HOST:PORT`, or `daemon serve` with the same flag."
+            )
+        return self.door
+
+    def add(self, name: str, change: UserChange) -> Invitation:
+        if name == LOCAL or not re.fullmatch("[a-z][a-z0-9_.-]{0,31}", name):
+            raise Invalid(
+                f"{name[:80]!r} cannot be a user's name. Use up to 32 lower-case letters, digits, "
+                f"dots, - and _, starting with a letter, and not {LOCAL!r}."
+            )
+        if name in self._accounts.users:
+            raise Conflict(f"{name} exists. `cosmicac users key {name}` makes them another key.")
+        self._open_door()
+        self._change(User(name), change)
+        return self.invite(name)
+
+    def invite(self, name: str) -> Invitation:
+        door = self._open_door()
+        key_id, key = self._accounts.add_key(self._find(name).name)
+        key = f"{key}.{door.fingerprint}" if door.fingerprint else key
+        return Invitation(
+            name=name, key_id=key_id, url=door.url, key=key, fingerprint=door.fingerprint
+        )
+
+    def change(self, name: str, change: UserChange) -> UserView:
+        return self.view(self._change(self._find(name), change))
+
+    def _change(self, user: User, change: UserChange) -> User:
+        quota = change.quota.applied_to(QuotaSettings.without(user.quota, change.unset))
+        user = replace(
+            user, admin=user.admin if change.admin is None else change.admin, quota=quota
+        )
+        self._accounts.save_user(user)
+        return user
+
+    def revoke(self, name: str, key_id: str | None) -> None:
+        """One of a user's keys, or all of them. What they have open ends."""
+        keys = [key.id for key in self._accounts.keys_of(self._find(name).name)]
+        if key_id is not None and key_id not in keys:
+            raise NotFound(f"{name} has no key {key_id[:80]!r}. `cosmicac users` lists the keys.")
+        for each in keys if key_id is None else [key_id]:
+            self._accounts.remove_key(each)
+            for revoked in self._revocations.pop(each, ()):
+                revoked.set()
+
+    def remove(self, name: str) -> None:
+        if jobs := self._store.owned_by(self._find(name).name, 1):
+            raise Conflict(
+                f"{name} still has jobs, such as {jobs[0].name}@{name}. Delete them first, or shut "
+                f"{name} out with `cosmicac users revoke {name}`."
+            )
+        self.revoke(name, None)
+        self._accounts.remove_user(name)

@@ -1,0 +1,43 @@
+"""A shared machine, and colleagues' laptops with no Docker on them."""
+
+import shlex
+import socket
+
+from harness import eventually
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+class Team:
+    def __init__(self, machines):
+        self._machines = machines
+        self.admin = machines()
+        self.port = free_port()
+
+    def serve(self, settings="", *flags):
+        self.admin.settings(settings)
+        log = (self.admin.root / "served.log").open("ab")
+        listen = f"127.0.0.1:{self.port}"
+        self.daemon = self.admin.spawn("daemon", "serve", "--listen", listen, *flags, stderr=log)
+        eventually(lambda: self.admin.daemon_pid() == self.daemon.pid)
+        return self
+
+    def logged(self):
+        file = self.admin.root / "served.log"
+        return file.read_text() if file.exists() else ""
+
+    def laptop(self):
+        laptop = self._machines()
+        laptop.groups = []
+        del laptop.env["DOCKER_HOST"], laptop.env["LD_LIBRARY_PATH"]
+        return laptop
+
+    def join(self, name, *flags):
+        line = self.admin.run("users", "add", name, *flags).stdout
+        laptop = self.laptop()
+        laptop.run(*shlex.split(line)[1:])
+        laptop.key = shlex.split(line)[4]
+        return laptop
