@@ -51,12 +51,17 @@ def content(file: Readable, size: int, name: str) -> Iterator[bytes]:
 
 def pack(entries: Iterable[Entry]) -> Iterator[bytes]:
     """The members, without END. Sockets, pipes and devices are left out."""
+    # Busybox's tar sets a folder's mode at once, so a read-only one gets its own only at the end.
+    read_only: list[bytes] = []
     for path, name in entries:
         found = path.lstat()
         member = tarfile.TarInfo(name)
         member.mode, member.mtime = found.st_mode & 0o777, max(0, int(found.st_mtime))
         if stat.S_ISDIR(found.st_mode):
             member.type = tarfile.DIRTYPE
+            if not member.mode & stat.S_IWUSR:
+                read_only.append(header(member))
+                member.mode |= stat.S_IWUSR
             yield header(member)
         elif stat.S_ISLNK(found.st_mode):
             member.type, member.linkname = tarfile.SYMTYPE, os.readlink(path)
@@ -66,6 +71,7 @@ def pack(entries: Iterable[Entry]) -> Iterator[bytes]:
             with path.open("rb", buffering=0) as file:
                 yield header(member)
                 yield from content(file, member.size, str(path))
+    yield from reversed(read_only)
 
 
 def in_blocks(chunks: Iterable[bytes]) -> Iterator[bytes]:
