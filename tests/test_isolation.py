@@ -6,6 +6,13 @@ from pathlib import Path
 from harness import BUSYBOX_IMAGE, eventually
 
 CONNECTS = "python3 -c \"import socket; socket.create_connection(('{}', 8000), 2)\""
+FORKS = """
+import contextlib, os
+with contextlib.suppress(OSError):
+    for count in range(99):
+        os.posix_spawn("/bin/sleep", ["sleep", "2"], {})
+print(count)
+"""
 
 
 def test_users_see_who_holds_a_gpu_and_their_containers_cannot_meet(team, engine):
@@ -35,7 +42,8 @@ def test_users_see_who_holds_a_gpu_and_their_containers_cannot_meet(team, engine
 def test_no_field_gives_host_paths_or_more_gpus(team, engine):
     data = team.admin.write("data/set", "samples").parent
     data.chmod(0o777)
-    volumes = f'[volumes.open]\npath = "{data}"\nwriters = ["ada"]\n[volumes.closed]\npath = "{data}"\nusers = ["ada"]\n'
+    volumes = f'[volumes.open]\npath = "{data}"\nwriters = ["ada"]\n'
+    volumes += f'[volumes.closed]\npath = "{data}"\nusers = ["ada"]\n'
     ada, bob = team.serve(f"max_processes = 40\n{volumes}").join("ada"), team.join("bob")
     for flags, cause in [
         (["--mount", f"{engine.socket}:/docker.sock"], "only the admin's volumes"),
@@ -61,13 +69,13 @@ def test_no_field_gives_host_paths_or_more_gpus(team, engine):
     job = bob.create(image=image, gpu="h100", mounts=["open:/data:rw"])
     assert bob.sh(job, "cat /data/set; ! touch /data/x") == "samples"
     assert bob.sh(job, "nvidia-smi | wc -l; echo ${DOCKER_RESOURCE_GPU-unset}") == "1\nunset\n"
-    forks = "import os\nfor n in range(99):\n try: os.posix_spawn('/bin/sleep', ['sleep', '2'], {})\n except OSError: break\nprint(n)"
-    assert int(bob.run("jobs", "exec", job["id"], "--", "python3", "-c", forks).stdout) < 40
+    assert int(bob.run("jobs", "exec", job["id"], "--", "python3", "-c", FORKS).stdout) < 40
 
 
 def test_the_daemon_follows_no_link_that_a_container_made(machine):
     target = machine.write("host/file", "the host's")
-    links = f"ln -s {target} /cosmic/output/metrics.jsonl; ln -s {target.parent} dir; ln -sf {target} /.cosmic/log"
+    links = f"ln -s {target} /cosmic/output/metrics.jsonl; ln -s {target.parent} dir; "
+    links += f"ln -sf {target} /.cosmic/log"
     machine.run("run", "--name", "sly", "--no-upload", "--", "sh", "-c", links, code=None)
     assert b"the host's" not in machine.logs({"id": "sly"})
     assert "the host's" not in machine.run("jobs", "metrics", "sly", "--json", code=None).stdout

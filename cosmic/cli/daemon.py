@@ -56,12 +56,11 @@ def install(
         raise typer.Exit(code)
     if only_print:
         return
-    shown = ["systemctl", "show", "--value", "--property=MainPID", "cosmicac"]
     deadline = time.monotonic() + _START_PATIENCE_S
     while time.monotonic() < deadline:
-        with suppress(NotFound, Disconnected):
+        with suppress(NotFound, Disconnected, FileNotFoundError):
             daemon = _this_machines()
-            if daemon["pid"] == int(subprocess.check_output(shown)):
+            if "cosmicac.service" in Path(f"/proc/{daemon['pid']}/cgroup").read_text():
                 door = (
                     f" at {daemon['url']}. Next: cosmicac users add NAME" if daemon["url"] else "."
                 )
