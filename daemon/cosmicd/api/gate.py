@@ -1,5 +1,7 @@
 """What every request passes before it reaches a route, so that no route can forget it."""
 
+import re
+
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
@@ -13,7 +15,7 @@ from cosmicd.team.users import Users
 CALLER = "cosmic.caller"
 SERVER_CHANNELS = "cosmic.server_channels"
 MAX_BODY_BYTES = 2 << 20
-_STREAMED = (("POST", "/v1/workspaces"), ("PUT", "/files"))
+_STREAMED = re.compile("POST /v1/workspaces|PUT /v1/jobs/[^/]+/files")
 
 
 def error_reply(error: errors.CosmicError) -> JSONResponse:
@@ -43,9 +45,9 @@ class Gate:
 
     async def _enter(self, user: User, scope: Scope, receive: Receive, send: Send) -> None:
         scope[CALLER] = user
-        method, path = scope.get("method"), scope["path"]
-        streamed = any(method == verb and path.endswith(end) for verb, end in _STREAMED)
-        if scope["type"] == "http" and not streamed:
+        if scope["type"] == "http" and not _STREAMED.fullmatch(
+            f"{scope['method']} {scope['path']}"
+        ):
             receive = _limited(receive)
         await self._app(scope, receive, send)
 
