@@ -91,7 +91,9 @@ def members(stream: Readable) -> Iterator[Member]:
     """Each member, with its content if it is a file. That must be read before the next."""
     try:
         with tarfile.open(fileobj=_Forward(stream), mode="r:", encoding="utf-8") as tar:  # type: ignore[call-overload]
-            while member := tar.next():
+            # In an empty archive, a second look would seek back to its start.
+            first = tar.firstmember
+            while first and (member := tar.next()):
                 yield member, tar.extractfile(member) if member.isreg() else None
                 tar.members.clear()
     except tarfile.TarError as error:

@@ -30,6 +30,8 @@ def parse_size(value: object) -> int:
 def parse_duration(value: object) -> float:
     """Seconds in "90s", "1h30m", "00:15:00" or "2-00:00:00"."""
     text = str(value).strip().lower()
+    if text == "0":
+        return 0
     if clock := _CLOCK.fullmatch(text):
         days, hours, minutes, seconds = (int(part or 0) for part in clock.groups())
         return float(((days * 24 + hours) * 60 + minutes) * 60 + seconds)

@@ -167,7 +167,7 @@ class Machine:
         for process in Path("/proc").glob("[0-9]*"):
             with suppress(OSError):
                 argv = (process / "cmdline").read_text(errors="replace").split("\0")
-                ours = f"COSMIC_HOME={self.home}\0".encode() in (process / "environ").read_bytes()
+                ours = f"\0HOME={self.home}\0".encode() in (process / "environ").read_bytes()
                 if ours and argv[1:2] == ["-m"]:
                     found[argv[2]] = int(process.name)
         return found
@@ -181,7 +181,9 @@ class Machine:
         for child in self._children:
             child.kill()
             child.wait()
-        self.kill_daemon()
+        for pid in self.daemon_processes().values():
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
         for container in self.engine.api.containers(all=True):
             with suppress(docker.errors.APIError):
                 self.engine.api.remove_container(container["Id"], force=True, v=True)

@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 
 from cosmic.errors import CosmicError, NotFound
+from cosmicd import aio
 from cosmicd.assembly import assemble
 from cosmicd.backends.interface import Launch, Observation, Phase, Size, Target
 from cosmicd.settings import Settings
@@ -65,6 +66,14 @@ async def test_an_attempt_runs_once_and_its_end_outlasts_its_container(backend):
         assert await end_of(backend, target) == Observation(Phase.ENDED, exit_code=3)
         await step
     assert backend.log(target).read(0, 100) == b"a\r\xffb\n"
+
+
+async def test_an_end_is_observable_as_soon_as_it_is_announced(backend):
+    announced = asyncio.Event()
+    async with aio.running(backend.watch(announced.set)):
+        target = await start(backend, batch("sleep 1"))
+        await announced.wait()
+        assert await seen(backend, target) == Observation(Phase.ENDED, exit_code=0)
 
 
 async def test_a_stop_is_never_a_success_and_is_safe_to_repeat(backend):

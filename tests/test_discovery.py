@@ -8,6 +8,8 @@ from cosmic.client.discovery import discover
 from cosmic.errors import CosmicError
 from test_workspace import make
 
+pytestmark = pytest.mark.filterwarnings("ignore:Not sent")
+
 TRAIN = """
 import importlib, json, os
 import numpy, helpers
@@ -18,6 +20,7 @@ HERE = Path(__file__).parent
 config = json.load(open("configs/base.json"))
 labels = HERE / "data" / "labels.csv"
 shards = [os.path.join("shards", f"part-{n}.bin") for n in range(2)]
+sizes = open("data/by_%d.bin" % 1), open("data/size_{}.bin".format(1)), os.makedirs("big")
 images = ImageFolder("images")
 def late():
     import lazy
@@ -40,6 +43,8 @@ NEEDED = {
     "configs/base.json": '{"vocabulary": "data/vocab.txt", "big": 1}',
     "data/labels.csv": "",
     "data/vocab.txt": "",
+    "data/by_1.bin": "",
+    "data/size_1.bin": "",
     "shards/part-0.bin": "",
     "images/cat/1.png": "",
 }
@@ -68,7 +73,8 @@ def found(script="train.py", include=(), exclude=(), arguments=()):
 
 
 def test_imports_and_named_files_are_found_and_secrets_are_not(project):
-    assert found() == NEEDED.keys()
+    with pytest.warns(match=r"secrets: \.env, deploy\.pem, images/id_rsa, notes\.txt\."):
+        assert found() == NEEDED.keys()
 
 
 def test_patterns_and_arguments_add_and_remove(project):

@@ -43,7 +43,9 @@ def test_an_upload_past_the_limit_names_the_largest_files(machine):
     assert "the limit is 1 GiB" in said
     assert said.index("2 GiB  weights.bin") < said.index("300 MiB  data/set.npy")
     assert machine.run("run", "--no-upload", "--", "ls", "-A").stdout == ""
-    assert "train.py" in machine.run("run", "--mount", ".:/workspace", "--", "ls").stdout
+    assert machine.json("jobs", "results", machine.json("jobs", "list")[0]["id"])["files"] == []
+    mounted = ["--mount", ".:/workspace", "--cpus", "0.5", "--", "ls *.py; echo $OMP_NUM_THREADS"]
+    assert machine.run("run", *mounted).stdout == "train.py\n1\n"
 
 
 def test_results_are_the_output_and_what_the_job_made_or_changed(machine):
@@ -66,6 +68,7 @@ def test_results_are_the_output_and_what_the_job_made_or_changed(machine):
         "src/changed.txt": "new",
         "workspace/report": "in\n",
     }
+    assert (machine.cwd / "results/fit/src/changed.txt").stat().st_mode & 0o777 == 0o644
     assert not any(name.startswith("results") for name in sent(machine.cwd))
     machine.run("jobs", "delete", "--yes", "fit")
     assert not list(machine.state.glob("workspaces/*"))

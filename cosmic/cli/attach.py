@@ -16,6 +16,8 @@ from cosmic.client.relay import Relay
 from cosmic.errors import Conflict, Disconnected, NotFound
 from cosmic.states import Reason, Status
 
+_CRASHES = {128 + each for each in signal.Signals if each != signal.SIGINT}
+
 
 def attend_run(client: Client, job: Job, tty: bool, as_json: bool) -> NoReturn:
     try:
@@ -33,7 +35,7 @@ def attend_run(client: Client, job: Job, tty: bool, as_json: bool) -> NoReturn:
     if as_json:
         # stdout is the command's.
         output.say(json.dumps(job))
-    if job.message and job.reason != Reason.EXIT_CODE:
+    if job.message and (job.reason != Reason.EXIT_CODE or job.exit_code in _CRASHES):
         output.say(f"cosmicac: {job.name}: {job.message}")
     raise RemoteExit(exit_code_of(job))
 

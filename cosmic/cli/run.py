@@ -1,6 +1,7 @@
 """`run` and `batch`."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -83,9 +84,13 @@ def submit(
     attached = context.command.name == "run"
     if tty and not attached:
         raise typer.BadParameter("a batch job has no terminal. Use `cosmicac run --tty`.")
+    is_script = (
+        len(command) == 1 and re.search(r"[\s;|&<>]", command[0]) and not os.path.exists(command[0])
+    )
     config = given(
         type=JobType.BATCH,
-        command=command,
+        # One quoted word with spaces or shell syntax in it is a script, as in the config.
+        command=command[0] if is_script else command,
         image=image,
         gpu=gpu,
         pool=pool,

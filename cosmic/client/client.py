@@ -69,7 +69,7 @@ class Client(Team):
     def create(
         self,
         config: Mapping[str, Any],
-        upload: Path | None = None,
+        upload: str | os.PathLike[str] | None = None,
         progress: OnProgress | None = None,
         attached: bool = False,
     ) -> Job:
@@ -222,7 +222,7 @@ class Client(Team):
         return self.follow(job, placed, on_change)
 
     def exec(
-        self, job: JobReference, command: str | Sequence[str], stdin: bytes = b""
+        self, job: JobReference, command: str | Sequence[str], stdin: bytes | str = b""
     ) -> CompletedProcess[bytes]:
         """Run a command in a running job, and collect its output. A string is run by `sh -c`."""
         from subprocess import CompletedProcess
@@ -232,7 +232,7 @@ class Client(Team):
 
         argv = ["/bin/sh", "-c", command] if isinstance(command, str) else list(command)
         with TemporaryFile() as given, TemporaryFile() as out, TemporaryFile() as err:
-            given.write(stdin)
+            given.write(stdin.encode() if isinstance(stdin, str) else stdin)
             given.seek(0)
             with Relay(given.fileno(), out.fileno(), err.fileno()) as relay:
                 ended = relay.run(self.open_channel(job, "exec", {"command": argv}))

@@ -44,7 +44,9 @@ def discover(
     that holds the script, or its top package.
     """
     if not script.is_file():
-        raise NotFound(f"There is no script {script}.")
+        raise NotFound(f"There is no script file {script}.")
+    if script.suffix == ".ipynb":
+        raise Invalid(f"{script} is a notebook. Convert it: jupyter nbconvert --to script {script}")
     script = script.absolute().parent.resolve() / script.name
     top = script.parent
     while (top / "__init__.py").exists() and top != top.parent:
@@ -61,6 +63,11 @@ def discover(
     for pattern in include:
         search.add_pattern(pattern)
     search.read_all()
+    if withheld := sorted(name for name in search.withheld if root / name not in search.found):
+        advice = "Name them in include_patterns to send them, or use secrets."
+        warnings.warn(
+            f"Not sent, as they may hold secrets: {', '.join(withheld)}. {advice}", stacklevel=3
+        )
     inside = script.relative_to(root)
     # A relative import works only in a module of a package.
     run = ["-m", ".".join(inside.with_suffix("").parts)] if as_module else [f"./{inside}"]
@@ -98,6 +105,7 @@ def _is_secret(path: Path, name: str) -> bool:
 class _Search:
     def __init__(self, root: Path, import_paths: list[Path], exclude: Sequence[str]) -> None:
         self.found: set[Path] = set()
+        self.withheld: set[str] = set()
         self._root = root
         self._import_paths = list(dict.fromkeys(import_paths))
         self._excluded = GitIgnoreSpec.from_lines(each.removeprefix("./") for each in exclude)
@@ -114,6 +122,8 @@ class _Search:
             self.found.add(path)
             if path.suffix == ".py" or (read and path.suffix in _CONFIGS) or len(self.found) == 1:
                 self._unread.append(path)
+        else:
+            self.withheld.add(name)
 
     def add_packages_of(self, module: Path) -> None:
         for folder in module.parents:

@@ -58,8 +58,8 @@ def _ignored(path: Path, is_folder: bool, rules: Rules) -> bool:
     return False
 
 
-def entries_of(top: Path) -> Iterator[Entry]:
-    top = top.resolve()
+def entries_of(start: str | os.PathLike[str]) -> Iterator[Entry]:
+    top = Path(start).resolve()
     pending: list[tuple[Path, Rules, Rules]] = [(top, _inherited_rules(top), [])]
     while pending:
         folder, gits, ours = pending.pop()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import posixpath
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -48,6 +49,14 @@ def _text(node: ast.AST, known: dict[str, str]) -> str | None:
         return "".join(_text(side, known) or "*" for side in (node.left, node.right))
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div):
         return _joined([node.left, node.right], known)
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod):
+        return re.sub(r"%[\d.]*[a-z]", "*", _text(node.left, known) or "") or None
+    if (
+        isinstance(node, ast.Call)
+        and isinstance(node.func, ast.Attribute)
+        and node.func.attr == "format"
+    ):
+        return re.sub(r"\{[^{}]*\}", "*", _text(node.func.value, known) or "") or None
     if isinstance(node, ast.Call) and _called(node) in ("join", "Path"):
         return _joined(node.args, known)
     return None
@@ -74,6 +83,8 @@ def names_in(tree: ast.AST) -> set[str]:
         text = _text(node, known)
         if text and not text.startswith("*"):
             names.add(text)
+        elif isinstance(node, ast.Call) and _called(node) in ("makedirs", "mkdir"):
+            continue  # a folder that is made is for output
         elif isinstance(node, ast.Dict):
             pending += node.values  # keys, as in {"data": ...}, name no files
         elif isinstance(node, ast.Subscript):

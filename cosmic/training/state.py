@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from copy import deepcopy
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -20,7 +21,8 @@ class State(Mapping):  # type: ignore[type-arg]  # Python 3.8 cannot subscript i
         return self._snapshot.state() if self._snapshot else {}
 
     def __getitem__(self, name: str) -> Any:
-        return self._values[name]
+        # A change inside an item is never saved, so it must not seem to have been made.
+        return deepcopy(self._values[name])
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._values)

@@ -37,6 +37,7 @@ def main(names):
             os.environ.update(machine.env)
             os.chdir(machine.cwd)
             try:
+                machine.run("jobs", "list")
                 for row in BENCHMARKS[name](machine):
                     print(row, flush=True)
                     held.append(row.holds)

@@ -22,7 +22,6 @@ def run(machine):
 def queue(machine):
     """Both sides run an empty Python script, with a GPU."""
     machine.write("empty.py", "")
-    machine.run("jobs", "list")
     client = CosmicClient()
 
     def ours():
@@ -44,7 +43,6 @@ def queue(machine):
 
 def handover(machine):
     """From the last instruction of one job to the first of the next, which waits for its GPUs."""
-    machine.run("jobs", "list")
     client = CosmicClient()
     config = {"type": "BATCH", "gpu": "h100:2", "command": "date +%s.%N; sleep 1; date +%s.%N"}
 

@@ -34,7 +34,7 @@ class Row:
     def __str__(self):
         scale = 1000 if self.unit == "ms" else 1
         ours, theirs = (
-            f"{round(each * scale, 2):,.4g} {self.unit}" for each in (self.ours, self.theirs)
+            f"{float(f'{each * scale:.3g}'):,g} {self.unit}" for each in (self.ours, self.theirs)
         )
         bound = f"{'at least' if self.unit == 'MB/s' else 'at most'} {self.must:g}x"
         verdict = f"{self.ratio:.2f}x" + ("" if self.holds else " MISSED")

@@ -8,12 +8,14 @@ fi
 # The launcher ends the container once this is closed, so also if this script is killed.
 exec 4>/.cosmic/idle
 
-# Signals are for the command. Unlike ignoring them, catching them is not inherited.
-outlast() { trap : INT QUIT TERM VTALRM; }
+# Signals are for the command. Every part of the pipeline is born ignoring them.
+trap '' INT QUIT TERM VTALRM
 
 run() {
-    outlast
-    /bin/sh -c 'exec "$@"' cosmicac "$@" 3>&- 4>&-
+    # Unlike ignoring them, catching them is not passed on to the command.
+    trap : INT QUIT TERM VTALRM
+    # This shell's own "Terminated" is no part of the command's output.
+    { (exec /bin/sh -c 'exec "$@"' cosmicac "$@" 2>&5 3>&- 4>&- 5>&-); } 5>&2 2>/dev/null
     echo "exit $?" >>/.cosmic/record
     { read -r _ && read -r first; } </.cosmic/record
     if [ "$first" != signalled ]; then
@@ -28,15 +30,14 @@ run() {
 # When the client has gone, tee goes on with the log alone. It keeps its own stderr open as 5, so
 # the tee of stderr, which this script waits for, ends last.
 logged() {
-    trap '' INT QUIT TERM VTALRM PIPE
+    trap '' PIPE
     exec tee -a /.cosmic/log 4>&- 5>&2 2>/dev/null
 }
 
-outlast
 if [ "$streams" = terminal ]; then
     run "$@"
 else
     exec 3>&1
-    { outlast; run "$@" | logged >&3; } 2>&1 | logged >&2
+    { run "$@" | logged >&3; } 2>&1 | logged >&2
 fi
 exit 0

@@ -52,7 +52,9 @@ def describe(errors: Iterable[Mapping[str, Any]]) -> str:
     """pydantic's errors, a line each, led by the field's path."""
     lines = []
     for error in errors:
-        path = ".".join(str(part) for part in error["loc"] if part not in ("body", "[key]"))
+        path = ".".join(
+            str(part) for part in error["loc"] if part not in ("body", "query", "[key]", "")
+        )
         text = error["msg"].removeprefix("Value error, ")
         if error["type"] in ("model_type", "model_attributes_type", "dict_type"):
             text = 'should be an object: {"key": "value"}'

@@ -1,5 +1,6 @@
 """What a back end is told about a job."""
 
+import math
 from dataclasses import dataclass
 
 from cosmic.states import JobType
@@ -32,6 +33,9 @@ class Site:
         }
         if spec.type is JobType.BATCH and job.attempt_number > 1:
             identity["RESUME_FROM_CHECKPOINT"] = "true"
+        # These size their pools by the machine's cores, and then crawl under a limit.
+        pools = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+        threads = dict.fromkeys(pools if spec.needs.cpus else (), str(math.ceil(spec.needs.cpus)))
         stored = self.accounts.secrets_of(job.owner).values()
         return Launch(
             target=target_of(job),
@@ -50,7 +54,7 @@ class Site:
             command=spec.command,
             attached=spec.attached,
             requirements=spec.requirements,
-            env={**self.env, **spec.env, **identity},
+            env={**threads, **self.env, **spec.env, **identity},
             mounts=self.mounts + spec.mounts,
             gpus=job.attempt.gpus if job.attempt else (),
             cpus=spec.needs.cpus,

@@ -124,7 +124,10 @@ def ended(job: Job, seen: Observation, now: float) -> Job:
         return _stopped_by_user(job, now)
     if ending is Reason.TIME_LIMIT:
         limit = format_duration(job.spec.time_limit_s or 0)
-        message = f"It reached its time limit of {limit}. `cosmicac jobs start {job.name}` goes on."
+        again = (
+            f"`cosmicac jobs start {job.name}` runs it again, from its checkpoint if it has one."
+        )
+        message = f"It reached its time limit of {limit}. {again}"
         return _finish(job, now, Status.FAILED, ending, message)
     if ending is Reason.IDLE:
         unused = format_duration(job.spec.idle_timeout_s or 0)

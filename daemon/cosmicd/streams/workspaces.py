@@ -128,7 +128,8 @@ def _renamed(
     member: tarfile.TarInfo, data: IO[bytes] | None, name: str, sent: dict[str, str]
 ) -> Iterator[bytes]:
     copy = tarfile.TarInfo(name)
-    copy.mode, copy.mtime = member.mode, max(0, int(member.mtime))
+    # Uploaded files were opened to every user in the job, which is no reason to at home.
+    copy.mode, copy.mtime = member.mode & ~0o022, max(0, int(member.mtime))
     if data:
         copy.size = member.size
     else:

@@ -7,7 +7,6 @@ import socket
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime
 from typing import Any
 
 from docker.errors import APIError
@@ -20,7 +19,6 @@ from cosmicd.backends.docker.archives import Archives
 from cosmicd.backends.docker.checks import NO_TOOLKIT, TOOLKIT_FIX, run_checks
 from cosmicd.backends.docker.disks import Disks
 from cosmicd.backends.docker.engine import (
-    INSTALLATION_LABEL,
     READER_LABEL,
     Engine,
     explain,
@@ -29,6 +27,7 @@ from cosmicd.backends.docker.helper import Helper
 from cosmicd.backends.docker.images import Images
 from cosmicd.backends.docker.layout import Layout, make_folder
 from cosmicd.backends.docker.networks import Networks
+from cosmicd.backends.docker.observer import Observer
 from cosmicd.backends.docker.ports import Ports
 from cosmicd.backends.docker.process import PipedProcess, exec_exit_code
 from cosmicd.backends.docker.pulled import Pulled
@@ -46,7 +45,6 @@ from cosmicd.backends.interface import (
     LaunchFailed,
     Node,
     Observation,
-    Phase,
     Process,
     Progress,
     Size,
@@ -72,7 +70,7 @@ class DockerBackend(Backend):
         self._archives = Archives(engine, layout, self._disks, self._helper)
         self._networks = networks
         self._space = Space(engine, layout, self._helper, pulled)
-        self._ours = {"label": f"{INSTALLATION_LABEL}={engine.installation}"}
+        self._observer = Observer(engine, layout)
 
     async def info(self) -> Node:
         held = await claims.held_by_others(self._engine)
@@ -170,44 +168,10 @@ class DockerBackend(Backend):
         await self._engine.create(request, name)
 
     async def observe(self, targets: Sequence[Target]) -> dict[Target, Observation]:
-        listed = await self._engine.call(lambda api: api.containers(all=True, filters=self._ours))
-        states = {
-            name.lstrip("/"): each["State"] for each in listed for name in each["Names"] or ()
-        }
-        return {
-            target: await self._observe(target, states.get(self._engine.container_name(target)))
-            for target in targets
-        }
-
-    async def _observe(self, target: Target, listed_as: str | None) -> Observation:
-        if listed_as in ("running", "paused"):
-            return Observation(Phase.RUNNING)
-        # A list can lag behind a container's true state; a look at the container itself cannot.
-        container = await self._engine.container(self._engine.container_name(target))
-        state = container["State"] if container else {}
-        if state.get("Running"):
-            return Observation(Phase.RUNNING)
-        record = self._layout.record(target)
-        if not record.started and state.get("Status", "created") == "created":
-            return Observation(Phase.UNSTARTED)
-        return Observation(
-            Phase.ENDED,
-            exit_code=record.exit_code,
-            signalled=record.signalled,
-            out_of_memory=state.get("OOMKilled", False),
-            has_checkpoint=self._layout.has_checkpoint(target.job_id),
-            ended_at=_finish_time(state),
-        )
+        return await self._observer.observe(targets)
 
     async def watch(self, changed: Callable[[], None]) -> None:
-        # Other installations' containers are watched too: when one ends, its GPUs come free.
-        filters = {"type": "container", "event": ["die"], "label": INSTALLATION_LABEL}
-        while True:
-            with suppress(errors.Unavailable, APIError):
-                async for _ in self._engine.stream(lambda api: api.events(filters=filters)):
-                    changed()
-            changed()
-            await asyncio.sleep(1)
+        await self._observer.watch(changed)
 
     async def stop(self, target: Target, grace_s: float) -> None:
         name = self._engine.container_name(target)
@@ -274,14 +238,6 @@ class DockerBackend(Backend):
 
     async def write_archive(self, target: Target, folder: str, tar: AsyncIterator[bytes]) -> None:
         await self._archives.write(target, folder, tar)
-
-
-def _finish_time(state: dict[str, Any]) -> float | None:
-    """So that a job is not charged for the time that the daemon was away."""
-    seconds, _, fraction = state.get("FinishedAt", "0001").removesuffix("Z").partition(".")
-    if seconds.startswith("0001"):
-        return None
-    return datetime.fromisoformat(f"{seconds}+00:00").timestamp() + float(f"0.{fraction or 0}")
 
 
 def _start_failed(cause: str) -> LaunchFailed:
