@@ -68,6 +68,10 @@ COMMANDS = {
     "daemon status": "daemon.status",
     "daemon stop": "daemon.stop",
 }
+SUMMARIES = {
+    "run": "Run a command as a batch job, and stay attached to it.",
+    "batch": "Queue a command as a batch job, and print its id.",
+}
 LISTING_BY_DEFAULT = {"gpus", "secrets", "users", "disk"}
 # These exit with the remote status, so their own failures need a code that is rarely one.
 RELAYING = {"jobs shell", "jobs exec", "jobs wait", "run"}
@@ -110,7 +114,11 @@ def build_app(only: str | None = None) -> typer.Typer:
             "allow_interspersed_args": words not in ("run", "batch"),
             "ignore_unknown_options": words == "jobs exec",
         }
-        groups[group].command(name, context_settings=parsing, hidden=name == "ssh-proxy")(command)
+        summary = SUMMARIES.get(words) or command.__doc__.splitlines()[0]
+        hidden = words == "jobs ssh-proxy"
+        groups[group].command(name, context_settings=parsing, short_help=summary, hidden=hidden)(
+            command
+        )
     return app
 
 

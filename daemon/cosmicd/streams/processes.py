@@ -36,6 +36,8 @@ shift
 exec "$@"
 """
 
+_HANG_UP_AT_END = 'read -r _ || kill -s HUP -- "-$1" || kill -HUP "-$1"'
+
 
 async def open_terminal(
     backend: Backend, target: Target, argv: Sequence[str], screen: Screen
@@ -50,10 +52,26 @@ class TerminalProcess(Process):
     def __init__(self, backend: Backend, target: Target, terminal: Terminal) -> None:
         self.pid = terminal.pid
         self._backend = backend
-        self._target = target
         self._terminal = terminal
         self._hang_up = True
+        self._closed = asyncio.Event()
         self._loop = asyncio.get_running_loop()
+        aio.spawn(self._watch(target))
+
+    async def _watch(self, target: Target) -> None:
+        """An engine leaves a terminal's command running when its stream is closed.
+
+        A second command hangs up on it once its own stdin ends, so also if the daemon is killed.
+        """
+        with suppress(CosmicError):
+            watcher = await self._backend.exec(target, script(_HANG_UP_AT_END, self.pid))
+            try:
+                watcher.let_run()
+                await self._closed.wait()
+                if not self._hang_up:
+                    await watcher.write(b"\n")
+            finally:
+                watcher.close()
 
     async def read(self, stream: Literal[1, 2]) -> bytes:
         if stream == 1:
@@ -85,9 +103,7 @@ class TerminalProcess(Process):
 
     def close(self) -> None:
         self._terminal.stream.close()
-        if self._hang_up:
-            self.let_run()
-            aio.spawn(signal_group(self._backend, self._target, self.pid, "HUP"))
+        self._closed.set()
 
 
 async def start_process(

@@ -1,0 +1,34 @@
+"""The store's migrations."""
+
+import json
+import sqlite3
+
+from cosmicd.store.database import MIGRATIONS
+from cosmicd.store.records import Needs, Run
+from cosmicd.store.store import Store
+
+SPEC = {"type": "BATCH", "image": "x", "needs": {"gpu_count": 2}, "mounts": [], "command": ["ls"]}
+
+
+def test_a_store_of_the_first_format_opens_whole_and_gains_its_usage(tmp_path):
+    old = sqlite3.connect(tmp_path / "store.db")
+    old.executescript(
+        f"""{MIGRATIONS[0].read_text()}
+        PRAGMA user_version = 1;
+        INSERT INTO workspaces VALUES ('w', 'local', 1);
+        INSERT INTO jobs VALUES ('j', 'local', 'fit', NULL, 'w', '{json.dumps(SPEC)}', '["c"]',
+            'stop', 'FAILED', 'exit_code', 'It failed.', 3, 1, 1, 70, 0, 0, 0, 1, 0, 1);
+        INSERT INTO attempts VALUES ('j', 1, '[["GPU-a", "GPU-b"]]', 'H100', 2, 10,
+            NULL, NULL, 70, 3, 1);
+        """
+    )
+    old.close()
+    store = Store(tmp_path / "store.db")
+    job = store.named("local", "fit")
+    assert (job.status, job.spec.needs, job.attempt.gpus) == (
+        "FAILED",
+        Needs(2),
+        ("GPU-a", "GPU-b"),
+    )
+    assert store.runs(None, 0, 100) == [Run("j", 1, "local", "fit", "H100", 2, 10, 70, 3)]
+    assert store.unused_workspaces(made_before=100) == []
