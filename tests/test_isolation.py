@@ -48,6 +48,7 @@ def test_no_field_gives_host_paths_or_more_gpus(team, engine):
     for flags, cause in [
         (["--mount", f"{engine.socket}:/docker.sock"], "only the admin's volumes"),
         (["--mount", "~/:/home"], "only the admin's volumes"),
+        (["--mount", "open:/data:rw"], "may only read"),
         (["--mount", "closed"], "no volume is named 'closed'"),
         (["--mount", "open:/.cosmic/env"], "absolute path in the container"),
         (["-e", "NVIDIA_VISIBLE_DEVICES=all"], "the job's own GPUs"),
@@ -66,7 +67,7 @@ def test_no_field_gives_host_paths_or_more_gpus(team, engine):
     )
 
     image = engine.derive("grasping", Env=["NVIDIA_VISIBLE_DEVICES=all", "DOCKER_RESOURCE_GPU=0,1"])
-    job = bob.create(image=image, gpu="h100", mounts=["open:/data:rw"])
+    job = bob.create(image=image, gpu="h100", mounts=["open:/data"])
     assert bob.sh(job, "cat /data/set; ! touch /data/x") == "samples"
     assert bob.sh(job, "nvidia-smi | wc -l; echo ${DOCKER_RESOURCE_GPU-unset}") == "1\nunset\n"
     assert int(bob.run("jobs", "exec", job["id"], "--", "python3", "-c", FORKS).stdout) < 40

@@ -10,7 +10,7 @@ from http.client import HTTPSConnection
 import pytest
 
 from cosmic import CosmicClient
-from cosmic.errors import NotFound
+from cosmic.errors import Forbidden, NotFound
 from cosmicd.api import batch, files, jobs, machine, sockets
 from cosmicd.api import team as team_routes
 from harness import COSMICAC, ROOT, USER, WORK, eventually
@@ -145,15 +145,19 @@ def test_revoking_a_key_ends_its_open_streams_and_not_its_jobs(team):
     ada = team.serve().join("ada")
     job = ada.create(name="box", command="echo up")
     shell, following = ada.shell(job), ada.spawn("jobs", "logs", "-f", "box")
+    waiting = ada.spawn("jobs", "wait", "box")
     command = ada.spawn("jobs", "exec", "box", "--", "sh", "-c", "echo up; sleep 600")
     assert following.stdout.readline() == command.stdout.readline() == b"up\n"
     team.admin.run("users", "revoke", "ada")
     shell.expect("revoked")
     assert (shell.wait(), command.wait(), following.wait()) == (125, 125, 1)
+    assert all(b"revoked" in each.stderr.read() for each in (command, following, waiting))
     assert team.admin.show(job)["status"] == "RUNNING"
     assert "still has jobs" in team.admin.run("users", "remove", "ada", code=1).stderr
     team.admin.run("jobs", "delete", "--yes", "box@ada")
     team.admin.run("users", "remove", "ada")
+    assert team.join("ada").json("usage") == []
+    assert [row["user"] for row in team.admin.json("usage")] == ["ada (removed)"]
 
 
 def test_every_route_needs_a_key_and_none_reaches_anothers_job(team):
@@ -173,15 +177,15 @@ def test_every_route_needs_a_key_and_none_reaches_anothers_job(team):
             assert status in (403, 404), route
             assert b"private-name" not in said
             if re.search("files|logs|results|shells|start", route):
-                assert ask(team, method, path, root, "{}")[0] == 404, route
+                assert ask(team, method, path, root, "{}")[0] == 403, route
         elif re.search("users|drained|metrics", route):
             assert ask(team, method, path, bob, "{}")[0] == 403, route
-    for key in (bob, root):
+    for key, refusal in ((bob, NotFound), (root, Forbidden)):
         client = CosmicClient(f"https://127.0.0.1:{team.port}", key)
         for stream in (
             route.rpartition("/")[2] for method, route in ROUTES if method == "WEBSOCKET"
         ):
-            with pytest.raises(NotFound):
+            with pytest.raises(refusal):
                 client.open_channel(job["id"], stream, {})
     assert ask(team, "GET", "/v1/jobs?everyone=true", bob)[0] == 403
     assert ask(team, "POST", "/v1/jobs", bob, " " * (3 << 20))[0] == 413

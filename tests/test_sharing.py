@@ -158,5 +158,5 @@ def test_csv_cells_stay_text():
         "'12e345",
         "'007",
         "fit",
-        1.5,
+        "1.5",
     ]

@@ -3,7 +3,7 @@
 import csv
 import re
 import sys
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Annotated, Any
 
 import typer
@@ -11,8 +11,9 @@ import typer
 from cosmic.cli import output
 from cosmic.cli.options import AsJson, Yes
 from cosmic.client.client import Client
-from cosmic.errors import CosmicError
-from cosmic.units import format_duration, format_size, parse_duration
+from cosmic.client.team import parse_moment
+from cosmic.errors import CosmicError, Invalid
+from cosmic.units import format_duration, format_size
 
 _GROUP_COLUMNS = {"user": ["user"], "job": ["user", "job", "job_id"], "gpu": ["gpu_type"]}
 _FIGURES = ["jobs", "gpu_hours", "elapsed_seconds", "exit_codes", "cost"]
@@ -24,13 +25,9 @@ Moment = Annotated[
 
 def _moment(text: str | None) -> datetime | None:
     try:
-        if text and text[-1].isalpha() and not text.endswith("Z"):
-            return datetime.now().astimezone() - timedelta(seconds=parse_duration(text))
-        return datetime.fromisoformat(text.replace("Z", "+00:00")).astimezone() if text else None
-    except (ValueError, OverflowError) as error:
-        raise typer.BadParameter(
-            f"write {text!r} like 2026-03-01, 2026-03-01T09:00 or 7d."
-        ) from error
+        return parse_moment(text) if text else None
+    except Invalid as error:
+        raise typer.BadParameter(str(error)) from error
 
 
 def _exit_codes(counts: dict[str, int]) -> str:
@@ -39,6 +36,8 @@ def _exit_codes(counts: dict[str, int]) -> str:
 
 def csv_cell(value: object) -> object:
     """A spreadsheet would run text that begins like a formula, and read 12e345 as a number."""
+    if isinstance(value, float):
+        return f"{value:f}".rstrip("0").rstrip(".")
     if isinstance(value, dict):
         return _exit_codes(value)
     if isinstance(value, str) and re.match(r"[=+\-@\t\r]|[\d.]+(e\d+)?$", value, re.IGNORECASE):
@@ -70,9 +69,13 @@ def usage(
     groupings = [each.strip().lower() for each in by.split(",")]
     if not _GROUP_COLUMNS.keys() >= set(groupings):
         raise typer.BadParameter("should be any of user, job and gpu.", param_hint="--by")
+    if as_csv and as_json:
+        raise typer.BadParameter("give --csv or --json, not both.")
     start, end = _moment(since), _moment(until)
     if start and end and end <= start:
-        raise typer.BadParameter("--until should be after --since, which is 30d unless given.")
+        raise typer.BadParameter(
+            "--until is the first moment left out, so it must be after --since (30d by default)."
+        )
     rows = Client().usage(start, end, groupings)
     groups = list(dict.fromkeys(name for each in groupings for name in _GROUP_COLUMNS[each]))
     if as_json:

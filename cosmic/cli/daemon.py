@@ -95,7 +95,13 @@ def status(as_json: AsJson = False) -> None:
 def stop() -> None:
     """End the daemon. Jobs and shells go on, and the next command starts it again."""
     try:
-        private.stop(_this_machines()["pid"])
+        daemon = _this_machines()
     except NotFound:
         return output.say("The daemon is not running.")
-    return output.say("The daemon has ended. Jobs and shells go on.")
+    private.stop(daemon["pid"])
+    output.say("The daemon has ended. Jobs and shells go on.")
+    if daemon["url"]:
+        output.say(
+            f"Users of {daemon['url']} are cut off until it listens again: by systemd, by `daemon "
+            "serve --listen`, or at the next command if daemon.toml has `listen`."
+        )

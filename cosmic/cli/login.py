@@ -38,6 +38,10 @@ def login(
                 f"The daemon is version {version}, and this is {__version__}. Both can be used."
             )
     elif where:
+        if "://" in where:
+            raise typer.BadParameter(
+                "a new login needs --key. Paste the whole line from your admin."
+            )
         saved.current = saved.known(where)
     if where:
         saved.store()
@@ -64,7 +68,8 @@ def logout(
     """Forget a saved login. Its key stays valid until an admin revokes it."""
     saved = Saved.load()
     name = saved.known(name or saved.current)
-    saved.logins.pop(name, None)
+    if saved.logins.pop(name, None):
+        output.say(f"Forgot {name}. Your jobs there go on.")
     saved.current = PRIVATE if saved.current == name else saved.current
     saved.store()
-    output.say(f"Now using {saved.current}.")
+    output.say(f"Now using {saved.current}{', your private daemon' * (saved.current == PRIVATE)}.")

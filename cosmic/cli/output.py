@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TextIO, TypeVar
 
+from cosmic.errors import Disconnected, Unavailable
 from cosmic.units import format_duration, format_size
 
 T = TypeVar("T")
@@ -123,7 +124,14 @@ def progress_bar() -> Iterator[Callable[[int, int | None], None] | None]:
 def watch(fetch: Callable[[], T], show: Callable[[T], None], redraw: bool) -> None:
     redraw, shown = redraw and is_terminal(sys.stdout), None
     while True:
-        now = fetch()
+        try:
+            now = fetch()
+        except (Disconnected, Unavailable) as outage:
+            if shown is None:
+                raise
+            say(outage)
+            time.sleep(3)
+            continue
         if redraw:
             print("\x1b[H\x1b[J", end="")
         if redraw or now != shown:

@@ -14,6 +14,7 @@ from cosmic.client.channel import Channel
 from cosmic.client.client import Client
 from cosmic.client.relay import Exit, Relay
 from cosmic.client.shell import DETACH_HELP, Detached, ShellView, TerminalRelay
+from cosmic.errors import CosmicError
 
 
 def shell(
@@ -67,6 +68,9 @@ def attend(
         except Detached:
             output.say(f"\nShell {number} goes on. `cosmicac jobs shell {job}` returns to it.")
             return None
+        except CosmicError:
+            output.say("")  # off the prompt's line
+            raise
 
 
 def exec_command(

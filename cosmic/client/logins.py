@@ -23,7 +23,7 @@ class Login:
 
     @staticmethod
     def of(url: str, key: str, fingerprint: str | None = None) -> Login:
-        url = (url if "://" in url else f"https://{url}").strip().rstrip("/")
+        url = (url if "://" in url else f"https://{url}").strip().rstrip("/").removesuffix("/v1")
         try:
             parts = urlsplit(url)
             plain = parts.scheme == "https" and parts.hostname and parts.port != 0
@@ -33,7 +33,7 @@ class Login:
             raise Invalid("The daemon's address should be like https://gpu.example:7443.")
         if not re.fullmatch(r"[\w.-]+", key.strip(), re.ASCII):
             raise Invalid(
-                "A key is needed, as `cosmicac users add` printed it: --key, or COSMIC_API_KEY."
+                "Give the key just as `cosmicac users add` printed it, in --key or COSMIC_API_KEY."
             )
         pin = (
             (fingerprint or key.strip().partition(".")[2])
@@ -74,8 +74,7 @@ class Saved:
     def known(self, name: str) -> str:
         if name != PRIVATE and name not in self.logins:
             raise NotFound(
-                f"No login is named {name!r}. There are: {', '.join([PRIVATE, *self.logins])}. "
-                "A new one needs --key."
+                f"No login is named {name!r}. There are: {', '.join([PRIVATE, *self.logins])}."
             )
         return name
 

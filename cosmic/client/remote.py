@@ -32,8 +32,9 @@ def connect(login: Login) -> socket.socket:
             "Log in with the --fingerprint that your admin gives you."
         ) from error
     except OSError as error:
+        cause = "it does not speak TLS" if isinstance(error, ssl.SSLError) else error.strerror
         raise Disconnected(
-            f"Cannot reach {login.url}: {error.strerror or error}. Check the network and that its "
+            f"Cannot reach {login.url}: {cause or error}. Check the network and that its "
             "daemon runs. `cosmicac login` lists your logins."
         ) from error
     shown = hashlib.sha256(secure.getpeercert(binary_form=True) or b"").hexdigest()

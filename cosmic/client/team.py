@@ -3,12 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from cosmic.client.transport import Transport, route
+from cosmic.errors import Invalid
+from cosmic.units import parse_duration
 
 Record = dict[str, Any]
+
+
+def parse_moment(moment: datetime | str) -> datetime:
+    """A date, a date and time, or how long ago. One with no zone is local."""
+    try:
+        if isinstance(moment, datetime):
+            return moment.astimezone()
+        if moment[-1].isalpha() and not moment.endswith("Z"):
+            return datetime.now().astimezone() - timedelta(seconds=parse_duration(moment))
+        return datetime.fromisoformat(moment.replace("Z", "+00:00")).astimezone()
+    except (ValueError, OverflowError) as error:
+        raise Invalid(f"Write {moment!r} like 2026-03-01, 2026-03-01T09:00 or 7d.") from error
 
 
 class Team:
@@ -60,13 +74,20 @@ class Team:
 
     def usage(
         self,
-        since: datetime | None = None,
-        until: datetime | None = None,
+        since: datetime | str | None = None,
+        until: datetime | str | None = None,
         by: Sequence[str] = ("user",),
     ) -> list[Record]:
         """`by` is any of "user", "job" and "gpu". A time with no zone is local."""
-        start, end = (each and each.astimezone().isoformat() for each in (since, until))
-        return list(self._get("usage", since=start, until=end, by=list(by)))
+        start, end = (each and parse_moment(each).isoformat() for each in (since, until))
+        return list(
+            self._get(
+                "usage",
+                since=start,
+                until=end,
+                by=by.split(",") if isinstance(by, str) else list(by),
+            )
+        )
 
     def disk(self) -> Record:
         return dict(self._get("disk"))

@@ -30,6 +30,10 @@ def serve(state: Path, overrides: dict[str, str]) -> None:
     # asyncssh still offers DSA, and cryptography says so at each import.
     warnings.filterwarnings("ignore", module="asyncssh")
     log.setLevel(logging.INFO)
+    # Cutting a reply off is how a stream that has failed, or lost its key, is ended.
+    logging.getLogger("uvicorn.error").addFilter(
+        lambda line: "without completing" not in str(line.msg)
+    )
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     loop = uvloop.new_event_loop()

@@ -30,8 +30,15 @@ async def require_admin(caller: Caller) -> None:
         raise Forbidden(f"Only an admin can do that, and {caller.name} is not one.")
 
 
+def own_job(daemon: Daemon, caller: User, reference: str) -> Job:
+    job = daemon.jobs.find(caller.name, reference, anyones=caller.admin)
+    if job.owner != caller.name:
+        raise Forbidden(f"Only its owner, {job.owner}, can do that with {job.name}.")
+    return job
+
+
 async def _own_job(job: str, daemon: TheDaemon, caller: Caller) -> Job:
-    return daemon.jobs.find(caller.name, job)
+    return own_job(daemon, caller, job)
 
 
 async def _managed_job(job: str, daemon: TheDaemon, caller: Caller) -> Job:

@@ -1,13 +1,16 @@
 """What every request passes before it reaches a route, so that no route can forget it."""
 
+import asyncio
 import re
+from contextlib import suppress
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from cosmic import PROTOCOL, __version__, errors
+from cosmic import PROTOCOL, __version__, errors, frames
+from cosmic.frames import Kind
 from cosmicd import aio
 from cosmicd.store.records import LOCAL, User
 from cosmicd.team.users import Users
@@ -39,9 +42,28 @@ class Gate:
                 return await self._enter(User(LOCAL, admin=True), scope, receive, send)
             scheme, _, key = headers.get("authorization", "").partition(" ")
             with self._users.admitted(key if scheme.lower() == "bearer" else "") as (user, revoked):
-                await aio.first(self._enter(user, scope, receive, send), revoked.wait())
+                await self._until_revoked(revoked, user, scope, receive, send)
         except (errors.Unauthorized, errors.Incompatible) as error:
             await error_reply(error)(scope, receive, send)
+
+    async def _until_revoked(
+        self, revoked: asyncio.Event, user: User, scope: Scope, receive: Receive, send: Send
+    ) -> None:
+        last_sent = None
+
+        async def noting(message: Message) -> None:
+            nonlocal last_sent
+            last_sent = message["type"]
+            await send(message)
+
+        if await aio.first(self._enter(user, scope, receive, noting), revoked.wait()):
+            refusal = errors.Unauthorized("The key has been revoked. Ask an admin for a new one.")
+            if last_sent is None:
+                raise refusal
+            if last_sent == "websocket.accept":
+                last = frames.message(Kind.ERROR, errors.to_wire(refusal))
+                with suppress(OSError, RuntimeError, asyncio.TimeoutError):
+                    await asyncio.wait_for(send({"type": "websocket.send", "bytes": last}), 1)
 
     async def _enter(self, user: User, scope: Scope, receive: Receive, send: Send) -> None:
         scope[CALLER] = user

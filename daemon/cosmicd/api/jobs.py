@@ -119,8 +119,10 @@ async def set_priority(
 
 
 @router.post("/jobs/{job}/start")
-async def start_job(job: str, resources: Resources, daemon: TheDaemon, caller: Caller) -> JobView:
-    return daemon.view(await daemon.jobs.start(caller.name, job, resources))
+async def start_job(
+    job: CallersJob, resources: Resources, daemon: TheDaemon, caller: Caller
+) -> JobView:
+    return daemon.view(await daemon.jobs.start(caller.name, job.id, resources))
 
 
 @router.delete("/jobs/{job}", status_code=202)

@@ -1,17 +1,20 @@
 """The daemon and the machine behind it."""
 
 import os
+from contextlib import suppress
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Body
 from pydantic import BaseModel
 
 from cosmic import __version__, paths
+from cosmic.errors import Unavailable
 from cosmicd.api.access import AdminsOnly, Caller, TheDaemon
 from cosmicd.backends.interface import Check, Image
 from cosmicd.jobs.config import json_schema
 from cosmicd.jobs.pools import PoolView, pool_views
 from cosmicd.jobs.views import GpuView, gpu_views
+from cosmicd.jobs.waiting import for_disk
 
 router = APIRouter(tags=["machine"])
 
@@ -68,7 +71,14 @@ async def list_images(daemon: TheDaemon, caller: Caller) -> list[Image]:
 
 @router.get("/checks")
 async def run_checks(daemon: TheDaemon) -> list[Check]:
-    return await daemon.backend.checks()
+    checks = await daemon.backend.checks()
+    with suppress(Unavailable):
+        if held_up := for_disk(await daemon.inventory.now()):
+            floor = Check(
+                "disk", "failed", "It is below min_free_disk, so new jobs wait.", held_up[1]
+            )
+            return [floor if check.name == "disk" else check for check in checks]
+    return checks
 
 
 @router.get("/schema")

@@ -15,7 +15,7 @@ from cosmic.frames import Kind
 from cosmic.states import Status
 from cosmic.units import format_size
 from cosmicd import aio
-from cosmicd.api.access import Caller, TheDaemon
+from cosmicd.api.access import Caller, TheDaemon, own_job
 from cosmicd.api.gate import SERVER_CHANNELS
 from cosmicd.assembly import Daemon
 from cosmicd.jobs.service import running_target
@@ -64,7 +64,7 @@ async def _serve(
     async def last_frame() -> bytes:
         try:
             opening = await socket.receive()
-            job = daemon.jobs.find(caller.name, reference)
+            job = own_job(daemon, caller, reference)
             code = await handler(socket, job, opening)
             return frames.message(Kind.EXIT, {"code": code, "note": _note(daemon, job, code)})
         except Disconnected:
@@ -98,7 +98,8 @@ def _note(daemon: Daemon, before: Job, code: int) -> str | None:
     """Why a command was killed, as far as we can tell."""
     now = daemon.store.get(before.id) or before
     if code > 128 and before.status is Status.RUNNING and now.status is not Status.RUNNING:
-        return f"{now.name} is {now.status.lower()}. `cosmicac jobs show {now.name}` says why."
+        why = now.message or f"`cosmicac jobs show {now.name}` says why."
+        return f"{now.name} is {now.status.lower()}. {why}"
     if code == 128 + signal.SIGKILL and (limit := now.spec.needs.memory):
         return f"It was killed. The usual cause is the job's memory limit of {format_size(limit)}."
     return None

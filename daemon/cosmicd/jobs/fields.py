@@ -130,7 +130,7 @@ InsidePath = Annotated[Text, AfterValidator(_inside_path)]
 class MountConfig(Section):
     source: Text = Field(description="A path on the host, or a volume that daemon.toml names.")
     target: InsidePath | None = Field(None, description="Where it appears in the container.")
-    read_only: bool = False
+    read_only: bool | None = Field(None, description="By default, writable where that is allowed.")
 
 
 def _mount_from_text(value: object) -> object:
@@ -139,7 +139,7 @@ def _mount_from_text(value: object) -> object:
     match = re.fullmatch(r"([^:]+)(?::(/[^:]*))?(?::(ro|rw))?", value)
     if not match:
         raise ValueError(f'{value!r} should be "SOURCE:/TARGET" or "SOURCE:/TARGET:ro".')
-    return {"source": match[1], "target": match[2], "read_only": match[3] == "ro"}
+    return {"source": match[1], "target": match[2], "read_only": match[3] and match[3] == "ro"}
 
 
 AnyMount = Annotated[

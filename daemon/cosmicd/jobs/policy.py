@@ -58,7 +58,9 @@ class Policy:
         """An ended job's spec, under the present quota and the volumes' present rules."""
         mounts = (
             MountConfig(
-                source=each.volume or each.source, target=each.target, read_only=each.read_only
+                source=each.volume or each.source,
+                target=each.target,
+                read_only=each.read_only or None,
             )
             for each in spec.mounts
         )
@@ -79,6 +81,8 @@ class Policy:
         volumes = self._volumes_for(owner)
         if volume := volumes.get(asked.source):
             writable = not volume.read_only or owner in volume.writers
+            if asked.read_only is False and not writable:
+                raise Forbidden(f"mounts: you may only read the volume {asked.source}. Use :ro.")
             target = asked.target or volume.target or f"/volumes/{asked.source}"
             source = os.path.expanduser(volume.path)
             mount = Mount(source, target, asked.read_only or not writable, asked.source)
@@ -92,8 +96,8 @@ class Policy:
             )
         else:
             source = os.path.abspath(os.path.expanduser(asked.source))
-            mount = Mount(source, asked.target or source, asked.read_only)
-        _check_exists(mount.source)
+            mount = Mount(source, asked.target or source, bool(asked.read_only))
+        _check_exists(mount)
         return mount
 
 
@@ -101,12 +105,12 @@ def _over(field: str, most: str, fix: str = "Ask for less") -> Forbidden:
     return Forbidden(f"{field}: your quota allows up to {most}. {fix}, or ask an admin for more.")
 
 
-def _check_exists(source: str) -> None:
+def _check_exists(mount: Mount) -> None:
     try:
-        os.stat(source)
+        os.stat(mount.source)
     except PermissionError:
         pass  # the engine is root, and may reach what we cannot
     except OSError as error:
-        raise Invalid(
-            f"mounts: {source}: {error.strerror}. Create it, or mend the path."
-        ) from error
+        whose = f"An admin must mend the volume {mount.volume} in daemon.toml."
+        fix = whose if mount.volume else "Create it, or mend the path."
+        raise Invalid(f"mounts: {mount.source}: {error.strerror}. {fix}") from error

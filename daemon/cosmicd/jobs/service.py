@@ -18,7 +18,7 @@ from cosmicd.jobs.launches import Site, target_of
 from cosmicd.jobs.policy import Policy
 from cosmicd.jobs.reconciler import Reconciler
 from cosmicd.settings import Settings
-from cosmicd.store.records import Job, Wish
+from cosmicd.store.records import LOCAL, Job, Wish
 from cosmicd.store.store import Store
 
 
@@ -139,11 +139,11 @@ class Jobs:
         return self._wish(lifecycle.ask_to_run(replace(job, spec=spec), time.time()))
 
     def stop(self, job: Job, by: str, why: str | None) -> Job:
-        remark = None if by == job.owner else _remark(f"Stopped by {by}", why)
+        remark = None if by == job.owner else _remark("Stopped", by, why)
         return self._wish(lifecycle.ask_to_stop(job, Wish.STOP, time.time(), remark))
 
     def reprioritise(self, job: Job, priority: int, by: str, why: str | None) -> Job:
-        remark = _remark(f"Given priority {priority} by {by}", why)
+        remark = _remark(f"Given priority {priority}", by, why)
         if job.wish is not Wish.RUN:
             raise Conflict(
                 f"{job.name} has been stopped or has ended, so it has no place to change."
@@ -159,7 +159,8 @@ class Jobs:
         return job
 
 
-def _remark(what: str, why: str | None) -> str:
+def _remark(deed: str, by: str, why: str | None) -> str:
+    what = f"{deed} by the admin" if by == LOCAL else f"{deed} by {by}"
     return f"{what}: {why.rstrip('.')}." if why else f"{what}."
 
 

@@ -44,13 +44,14 @@ def for_quota(job: Job, quota: Quota, held: int, reserved: int) -> tuple[Reason,
         limit = f"{reserved} of your {quota.reserved_gpus} GPUs for jobs that cannot be evicted"
     else:
         return None
-    return Reason.QUOTA, f"You hold {limit}. It starts when enough of your other jobs have ended."
+    return (
+        Reason.QUOTA,
+        f"You hold {limit}, and it needs {count}. It starts once your quota allows.",
+    )
 
 
 def _user_of(gpu: Gpu, holders: Mapping[Gpu, Job], viewer: str) -> str | None:
-    if gpu in holders:
-        return seen_by(viewer, holders[gpu])
-    return "an admin, who drained it" if gpu.drained else gpu.outsider
+    return seen_by(viewer, holders[gpu]) if gpu in holders else gpu.outsider
 
 
 def lacking(job: Job, node: Node, free: Capacity, holders: Mapping[Gpu, Job]) -> tuple[Reason, str]:
@@ -62,12 +63,12 @@ def lacking(job: Job, node: Node, free: Capacity, holders: Mapping[Gpu, Job]) ->
         )
     short = []
     if len(free.matching(needs)) < needs.gpu_count:
-        users = (_user_of(gpu, holders, job.owner) for gpu in Capacity.of(node).matching(needs))
-        names = ", ".join(dict.fromkeys(filter(None, users)))
-        short.append(
-            f"{needs.gpu_count} x {needs.gpu_type or 'GPU'} ({len(free.matching(needs))} free"
-            + (f"; in use by {names})" if names else ")")
-        )
+        alike = Capacity.of(node).matching(needs)
+        users = dict.fromkeys(filter(None, (_user_of(gpu, holders, job.owner) for gpu in alike)))
+        facts = [f"{len(free.matching(needs))} free"]
+        facts += [f"in use by {', '.join(users)}"] if users else []
+        facts += [f"{count} drained"] if (count := sum(gpu.drained for gpu in alike)) else []
+        short.append(f"{needs.gpu_count} x {needs.gpu_type or 'GPU'} ({'; '.join(facts)})")
     if not free.fits(Needs(cpus=needs.cpus)):
         short.append(f"{needs.cpus:g} CPUs ({max(0, free.millicores) / 1000:g} free)")
     if not free.fits(Needs(memory=needs.memory)):

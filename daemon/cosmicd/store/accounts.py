@@ -38,6 +38,8 @@ class Accounts:
         self._database.write(
             ("DELETE FROM users WHERE name = ?", [name]),
             ("DELETE FROM secrets WHERE owner = ?", [name]),
+            # Whoever is given the name next must not inherit it.
+            ("UPDATE usage SET owner = owner || ' (removed)' WHERE owner = ?", [name]),
         )
         del self.users[name]
 

@@ -115,7 +115,9 @@ class IdleReclaim:
     def _stop(self, watched: Job) -> None:
         job = self._store.live.get(watched.id)
         if job and job.status is Status.RUNNING and job.attempt == watched.attempt:
-            self._store.save(lifecycle.begin_ending(job, Reason.IDLE, None, time.time()))
+            self._store.save(
+                lifecycle.begin_ending(job, Reason.IDLE, "It has been idle too long.", time.time())
+            )
             self._reconciler.wake(job.id)
 
 
