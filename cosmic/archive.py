@@ -51,7 +51,7 @@ def content(file: Readable, size: int, name: str) -> Iterator[bytes]:
 
 def pack(entries: Iterable[Entry]) -> Iterator[bytes]:
     """The members, without END. Sockets, pipes and devices are left out."""
-    # Busybox's tar sets a folder's mode at once, so a read-only one gets its own only at the end.
+    # Busybox's tar could not fill a read-only folder, so one gets its own mode only at the end.
     read_only: list[bytes] = []
     for path, name in entries:
         found = path.lstat()

@@ -32,9 +32,11 @@ def tree(folder):
 @pytest.mark.parametrize("image", [PYTHON_IMAGE, BUSYBOX_IMAGE, "no-tar"])
 def test_a_folder_makes_the_round_trip_with_its_modes(machine, engine, image):
     if image == "no-tar":
-        engine.derive(image, BUSYBOX_IMAGE, "rm /bin/tar", User="1000")
+        engine.derive(
+            image, PYTHON_IMAGE, "rm $(command -v tar) && hash -r && ! command -v tar", User="1000"
+        )
     job = machine.create(name="box", image=image)
-    machine.write("src/run.sh", "#!/bin/sh\n", 0o751)
+    machine.write("src/run.sh", "#!/bin/sh\n", 0o775)
     machine.write("src/.hidden/deep/data", random.Random(1).randbytes(3_000_001), 0o600)
     machine.write(f"src/{ODD_NAME}", "")
     (machine.cwd / "src/link").symlink_to("run.sh")
@@ -44,6 +46,8 @@ def test_a_folder_makes_the_round_trip_with_its_modes(machine, engine, image):
     machine.sh(job, "rm src/.hidden/theirs; test $(ls -A | wc -l) = 1")
     machine.write("src/fixed/set", "").parent.chmod(0o555)
     machine.run("jobs", "cp", "src/fixed", "box:src/")
+    if image == BUSYBOX_IMAGE:
+        (machine.cwd / "src/fixed").chmod(0o755)
     machine.run("jobs", "cp", "box:src", "running")
     machine.run("jobs", "stop", "box")
     machine.run("jobs", "cp", "box:src", "stopped/")

@@ -15,12 +15,13 @@ run() {
     # Unlike ignoring them, catching them is not passed on to the command.
     trap : INT QUIT TERM VTALRM
     # This shell's own "Terminated" is no part of the command's output.
-    { (exec /bin/sh -c 'exec "$@"' cosmicac "$@" 2>&5 3>&- 4>&- 5>&-); } 5>&2 2>/dev/null
+    exec 5>&2 2>/dev/null
+    (exec /bin/sh -c 'exec "$@"' cosmicac "$@" 2>&5 3>&- 4>&- 5>&-)
     echo "exit $?" >>/.cosmic/record
     { read -r _ && read -r first; } </.cosmic/record
     if [ "$first" != signalled ]; then
         # What it left running would hold the pipes open. No program guards against this signal.
-        kill -s VTALRM -- -1 2>/dev/null
+        kill -s VTALRM -- -1
     elif [ "$streams" = terminal ]; then
         # Its children may still be saving, and our end would hang up on them.
         read -r _ </.cosmic/idle

@@ -38,7 +38,8 @@ trap 'exit 1' HUP TERM PIPE
 if command -v tar >/dev/null; then
     echo tar
     blocks=; tar --version 2>/dev/null | grep -q GNU && blocks='-b 256 --warning=no-timestamp'
-    tar $blocks -xpf - -C "$stage" || exit
+    # Without root, busybox applies the umask in spite of -p.
+    (umask 0 && tar $blocks -xpf - -C "$stage") || exit
 else
     echo "$(id -u):$(id -g) $stage"
     read -r _ || exit

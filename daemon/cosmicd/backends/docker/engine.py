@@ -10,6 +10,7 @@ import docker
 import requests
 import urllib3
 from docker.errors import APIError, DockerException, NotFound
+from docker.types import CancellableStream
 
 from cosmic.errors import Unavailable
 from cosmicd.aio import iterate_in_thread
@@ -117,9 +118,15 @@ class Engine:
 
     async def stream(self, request: Callable[[Any], Iterator[T]]) -> AsyncGenerator[T, None]:
         items = await self.call(request, SLOW_CALL_TIMEOUT_S)
-        with self.reachable():
-            async for item in iterate_in_thread(items):
-                yield item
+        try:
+            with self.reachable():
+                async for item in iterate_in_thread(items):
+                    yield item
+        finally:
+            # Events and logs can be quiet for ever, and would keep their thread as long.
+            if isinstance(items, CancellableStream):
+                with suppress(OSError, AttributeError):
+                    items.close()
 
     async def image(self, name: str) -> Any:
         return await self.find(lambda api: api.inspect_image(name))
