@@ -100,7 +100,7 @@ def stop() -> None:
         return output.say("The daemon is not running.")
     private.stop(daemon["pid"])
     output.say("The daemon has ended. Jobs and shells go on.")
-    if daemon["url"]:
+    if daemon.get("url"):
         output.say(
             f"Users of {daemon['url']} are cut off until it listens again: by systemd, by `daemon "
             "serve --listen`, or at the next command if daemon.toml has `listen`."

@@ -2,7 +2,6 @@
 
 import os
 import socket
-import statistics
 import subprocess
 import sys
 import time
@@ -51,17 +50,16 @@ def open_time(argv):
         return time.perf_counter() - shell.started
 
 
-def echo_time(shell):
-    samples = []
-    for _ in range(100):
-        time.sleep(0.005)
-        started = time.perf_counter()
-        shell.type(b"x")
-        shell.until(b"x")
-        samples.append(time.perf_counter() - started)
-    shell.type(b"\x15\r")
-    shell.until(PROMPT)
-    return statistics.median(samples)
+def echo_times(shell):
+    while True:
+        for _ in range(50):
+            time.sleep(0.005)
+            started = time.perf_counter()
+            shell.type(b"x")
+            shell.until(b"x")
+            yield time.perf_counter() - started
+        shell.type(b"\x15\r")
+        shell.until(PROMPT)
 
 
 def output_rate(shell):
@@ -86,10 +84,10 @@ def shells(machine):
         times = alternate(9, lambda: open_time(ours), lambda: open_time(ssh + docker))
         yield Row("open a shell, to its prompt", OVER_SSH, *times, "ms", 0.8)
         with ready(ours) as shell, ready(ssh + docker) as peer:
-            times = alternate(5, lambda: echo_time(shell), lambda: echo_time(peer))
+            times = alternate(1000, echo_times(shell).__next__, echo_times(peer).__next__)
         yield Row("key echo", OVER_SSH, *times, "ms", 1.25)
     with ready(ours) as shell, ready(docker) as peer:
-        rates = alternate(5, lambda: output_rate(shell), lambda: output_rate(peer))
+        rates = alternate(9, lambda: output_rate(shell), lambda: output_rate(peer))
     yield Row("terminal output", "`docker exec -it`", *rates, "MB/s", 0.85)
 
 
