@@ -33,8 +33,9 @@ case $1 in */) mkdir -p "$1" || exit ;; esac
 if [ -d "$1" ]; then folder=$1 final=$1/$2; else folder=${1%/*}/ final=$1; fi
 stage=$folder/.cosmic-partial-$3
 mkdir -p "$stage" || exit
-trap 'chmod -R u+w "$stage" 2>/dev/null; rm -rf "$stage"' EXIT
-trap 'exit 1' HUP TERM PIPE
+trap 'trap "" HUP TERM; chmod -R u+w "$stage" 2>/dev/null; rm -rf "$stage"' EXIT
+trap 'exit 1' HUP TERM
+trap '' PIPE
 if command -v tar >/dev/null; then
     echo tar
     blocks=; tar --version 2>/dev/null | grep -q GNU && blocks='-b 256 --warning=no-timestamp'
@@ -131,6 +132,8 @@ async def receive(
     argv = processes.script(_RECEIVE, absolute(path), name, secrets.token_hex(6))
     process = await backend.exec(target, argv)
     try:
+        # The end of its stdin tells it to clean up, and a hang-up could cut that short.
+        process.let_run()
         async with aio.running(processes.read_all(process, 2), process.wait()) as (complaints, end):
             answer, _ = await _first_line(process)
             if answer == "tar":
