@@ -5,6 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+JOBS_SOCKET = Path("/.cosmic/door/daemon.sock")
+JOB_KEY = Path("/.cosmic/key")
+"""Inside a job, these lead to the daemon."""
+
 
 def _folder(kind: str) -> Path:
     if home := os.environ.get("COSMIC_HOME"):
@@ -29,6 +33,11 @@ def state_dir() -> Path:
 
 def daemon_socket() -> Path:
     return state_dir() / "daemon.sock"
+
+
+def jobs_socket() -> Path:
+    """JOBS_SOCKET, from outside."""
+    return state_dir() / JOBS_SOCKET.parent.name / JOBS_SOCKET.name
 
 
 def daemon_log() -> Path:

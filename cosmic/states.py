@@ -35,6 +35,8 @@ class Reason(Word):
     DISK = "disk"
     DRIVER = "driver"
     SAVING = "saving"
+    SNAPSHOT = "snapshot"
+    SHARD = "shard"
     PREEMPTED = "preempted"
     USER = "user"
     ADMIN = "admin"

@@ -7,6 +7,7 @@ import pytest
 
 from harness import WORK, Engine, Machine
 from team import Team
+from training import unpacked_libraries
 
 # A run started in the background ignores SIGINT, and so would every command that it starts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -54,3 +55,8 @@ def team(machines):
     made = Team(machines)
     yield made
     assert "Traceback" not in made.logged(), made.logged()
+
+
+@pytest.fixture(scope="session")
+def libraries():
+    return unpacked_libraries()

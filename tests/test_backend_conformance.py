@@ -40,7 +40,7 @@ def batch(script):
 
 async def start(backend, launch):
     await backend.prepare(launch, print)
-    await backend.start(launch)
+    await backend.start([launch])
     return launch.target
 
 
@@ -62,7 +62,11 @@ async def test_plan_starts_nothing(backend):
 async def test_an_attempt_runs_once_and_its_end_outlasts_its_container(backend):
     launch = batch(r"printf 'a\r\377'; echo b >&2; exit 3")
     target = await start(backend, launch)
-    for step in (backend.start(launch), backend.release(target, False), backend.start(launch)):
+    for step in (
+        backend.start([launch]),
+        backend.release([target], False),
+        backend.start([launch]),
+    ):
         assert await end_of(backend, target) == Observation(Phase.ENDED, exit_code=3)
         await step
     assert backend.log(target).read(0, 100) == b"a\r\xffb\n"
@@ -110,7 +114,7 @@ async def test_a_kept_disk_is_where_the_next_attempt_starts(backend):
     await run(backend, target, ["touch", "/tmp/installed"])
     await backend.stop(target, 600)
     for _ in range(2):
-        await backend.release(target, keep_disk=True)
+        await backend.release([target], keep_disk=True)
     later = await start(backend, replace(IDLE, target=Target("job", 2)))
     assert (await run(backend, later, ["ls", "/tmp"])).output == b"installed\n"
 

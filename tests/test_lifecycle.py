@@ -113,7 +113,7 @@ def test_disk_survives_a_prune_and_its_loss_is_told(machine, engine, job):
     machine.sh(job, "test -e kept && ! test -e /installed")
 
 
-def test_a_disk_is_flattened_before_the_layer_limit(machine, engine):
+def test_a_disk_or_snapshot_is_flattened_before_the_layer_limit(machine, engine):
     busybox = b"".join(engine.api.export(engine.api.create_container(BUSYBOX_IMAGE, "x")))
     layers = [tar_of({f"layer{n}": b""}) for n in range(100)] + [busybox]
     digests = [f"sha256:{hashlib.sha256(layer).hexdigest()}" for layer in layers]
@@ -129,6 +129,10 @@ def test_a_disk_is_flattened_before_the_layer_limit(machine, engine):
     }
     list(engine.api.load_image(tar_of({**described, **dict(zip(digests, layers, strict=True))})))
     job = machine.create(image="deep")
+    machine.run("run", "--name", "copy", "--from", job["id"], "--", "test", "-e", "/layer99")
+    (snapshot,) = engine.api.images(filters={"label": f"cosmicac.job={job['id']}"})
+    assert len(engine.api.inspect_image(snapshot["Id"])["RootFS"]["Layers"]) <= 2
+    machine.run("jobs", "delete", "copy", "--yes")
     for turn in range(2):
         machine.sh(job, f"touch /tmp/turn{turn}")
         machine.run("jobs", "stop", job["id"])

@@ -11,14 +11,14 @@ import pytest
 
 from cosmic import CosmicClient
 from cosmic.errors import Forbidden, NotFound
-from cosmicd.api import batch, files, jobs, machine, sockets
+from cosmicd.api import batch, files, jobs, machine, sockets, templates
 from cosmicd.api import team as team_routes
 from harness import COSMICAC, ROOT, USER, WORK, eventually
 from team import free_port
 
 ROUTES = [
     (next(iter(getattr(route, "methods", ["WEBSOCKET"]))), f"/v1{route.path}")
-    for module in (batch, files, jobs, machine, sockets, team_routes)
+    for module in (batch, files, jobs, machine, sockets, team_routes, templates)
     for route in module.router.routes
 ]
 NGINX = """

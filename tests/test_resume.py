@@ -3,36 +3,16 @@
 import json
 import random
 import re
-import tempfile
 import time
-import zipfile
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
-from harness import ROOT, WORK
+from harness import ROOT
+from training import TORCHRUN, assert_ddp_resumed
 
 PROGRAMS = ROOT / "tests/programs"
 INTERRUPTIONS = ["evict", "evict", "kill", "evict"]
-
-
-@pytest.fixture(scope="session")
-def libraries():
-    """torch and numpy for the image's Python, unpacked once, which is far quicker than pip."""
-    wheels = sorted((WORK / "wheels").glob("*.whl"))
-    folder = WORK / "cache" / next(each.stem for each in wheels if each.name.startswith("torch-"))
-    if not folder.exists():
-        partial = Path(tempfile.mkdtemp(dir=folder.parent))
-        for wheel in wheels:
-            with zipfile.ZipFile(wheel) as archive:
-                archive.extractall(partial)
-        # DataLoader workers may start this helper, and zipfile keeps no modes.
-        for each in (partial, partial / "torch/bin/torch_shm_manager"):
-            each.chmod(0o755)
-        with suppress(OSError):  # Another worker was first.
-            partial.rename(folder)
-    return folder
 
 
 @pytest.fixture
@@ -113,3 +93,14 @@ def test_shapes_example_learns_on_a_mig_slice(machine):
     assert re.search(
         r"(?s)^loss  last .*\naccuracy  last", machine.run("jobs", "metrics", "shapes").stdout
     )
+
+
+def test_two_shards_of_ddp_are_evicted_and_end_with_the_weights_of_a_whole_run(machine):
+    machine.write("train.py", (PROGRAMS / "ddp.py").read_text())
+    flags = ["-N", "2", "-s", "train-", "--gpu", "h100"]
+    job = machine.batch(TORCHRUN, *flags)
+    lines = machine.spawn("jobs", "logs", "-f", job["id"]).stdout
+    assert any(b"attempt 1 waits" in line for line in lines), log_of(machine, job)
+    run_to_end(machine, machine.batch("true", "--priority", "9", "--gpu", "h100"))
+    assert_ddp_resumed(run_to_end(machine, job))
+    assert [each["epoch"] for each in machine.json("jobs", "metrics", job["id"])] == [*range(6)]

@@ -6,7 +6,8 @@ from contextlib import suppress
 from typing import NoReturn
 
 from cosmic.cli import output, terminal
-from cosmic.cli.batch import exit_code_of
+from cosmic.cli.batch import exit_code_of, write_out
+from cosmic.cli.lifecycle import progress_of
 from cosmic.cli.options import RemoteExit
 from cosmic.cli.shell import attend
 from cosmic.cli.terminal import STDERR, STDOUT
@@ -22,7 +23,8 @@ _CRASHES = {128 + each for each in signal.Signals if each != signal.SIGINT}
 def attend_run(client: Client, job: Job, tty: bool, as_json: bool) -> NoReturn:
     try:
         with terminal.handling(signal.SIGTERM, terminal.exit_for(signal.SIGTERM)):
-            job = _attend_attempts(client, job, tty)
+            sharded = len(job.containers) > 1
+            job = _follow_shards(client, job) if sharded else _attend_attempts(client, job, tty)
     except (KeyboardInterrupt, BrokenPipeError, RemoteExit) as ending:
         # A closed terminal or a detach leaves the job running. Being told to end does not.
         if not isinstance(ending, RemoteExit) or ending.code == 128 + signal.SIGTERM:
@@ -35,9 +37,15 @@ def attend_run(client: Client, job: Job, tty: bool, as_json: bool) -> NoReturn:
     if as_json:
         # stdout is the command's.
         output.say(json.dumps(job))
-    if job.message and (job.reason != Reason.EXIT_CODE or job.exit_code in _CRASHES):
+    if job.message and (job.reason != Reason.EXIT_CODE or sharded or job.exit_code in _CRASHES):
         output.say(f"cosmicac: {job.name}: {job.message}")
     raise RemoteExit(exit_code_of(job))
+
+
+def _follow_shards(client: Client, job: Job) -> Job:
+    _next_attempt_or_end(client, job, 0)
+    write_out(client.logs(job, follow=True))
+    return client.wait(job)
 
 
 def _attend_attempts(client: Client, job: Job, tty: bool) -> Job:
@@ -61,12 +69,13 @@ def _next_attempt_or_end(client: Client, job: Job, attended: int) -> Job:
         for now in client.changes(job):
             if now.ended or (now.status == Status.RUNNING and now.attempt > attended):
                 break
-            news = now.stalled or (now.message if now.status == Status.QUEUED else None)
+            queued = now.status == Status.QUEUED and not progress_of(now)
+            news = now.stalled or (now.message if queued else None)
             if news and (now.stalled, now.reason) != told:
                 show(None)
                 output.say(f"cosmicac: {now.name}: {news}")
                 told = now.stalled, now.reason
-            show(now.message if now.status == Status.STARTING else None)
+            show(progress_of(now))
     return now
 
 

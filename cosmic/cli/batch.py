@@ -4,6 +4,7 @@ import codecs
 import json
 import os
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -36,6 +37,10 @@ def logs(
     if as_json:
         for text in codecs.iterdecode(chunks, "utf-8", "replace"):
             print(json.dumps({"output": text}), flush=True)
+    write_out(chunks)
+
+
+def write_out(chunks: Iterable[bytes]) -> None:
     for chunk in chunks:
         rest = memoryview(chunk)
         while rest:
@@ -87,7 +92,9 @@ def results(
         output.print_json({"path": str(destination.absolute()), "files": list(files)})
     for path in [] if as_json else files.values():
         print(output.plain(path))
-    if not files:
+    if found.source:
+        output.say("These are the files in COSMIC_OUTPUT_DIR. Its /workspace is its --from job's.")
+    elif not files:
         output.say(f"{found.name} has made no files.")
     elif not found.ended:
         output.say(f"{found.name} is still {found.status.lower()}, so these may change.")

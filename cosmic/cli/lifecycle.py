@@ -45,7 +45,7 @@ def create(
 def create_from(
     client: Client, config: dict[str, Any], upload: bool, attached: bool = False
 ) -> Job:
-    folder = Path() if upload and not mounts_workspace(config) else None
+    folder = Path() if upload and not (config.get("from") or mounts_workspace(config)) else None
     with output.progress_bar() as progress:
         job = client.create(config, folder, progress, attached)
     if (wanted := config.get("name")) is not None and str(wanted).strip() != job.name:
@@ -96,7 +96,7 @@ def _report_start(client: Client, job: Job, no_wait: bool, as_json: bool) -> Non
 
 
 def progress_of(job: Job) -> str | None:
-    under_way = job.status == Status.STARTING or job.reason == Reason.SAVING
+    under_way = job.status == Status.STARTING or job.reason in (Reason.SAVING, Reason.SNAPSHOT)
     return job.message if under_way else None
 
 
@@ -131,7 +131,10 @@ def delete(jobs: JobArguments, yes: Yes = False) -> None:
     """Delete jobs, with their disks, workspaces and logs."""
     client = Client()
     found = _find_all(client, jobs)
-    question = f"Delete {', '.join(job.name for job in found)}, with /workspace and all other files"
+    files = (
+        "its own files" if all(job.source for job in found) else "/workspace and all other files"
+    )
+    question = f"Delete {', '.join(job.name for job in found)}, with {files}"
     if not yes and not output.can_ask():
         raise Invalid("Deleting a job removes its files for good. Add --yes to confirm.")
     if not yes and not typer.confirm(f"{question}?", err=True):

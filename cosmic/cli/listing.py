@@ -18,7 +18,9 @@ def _table(jobs: list[Job], everyone: bool) -> str:
             words.gpu(job),
             words.status(job),
             words.age(job.created_at),
-            f"{job.name}@{job.owner}" if everyone else job.name,
+            job.name
+            + f"@{job.owner}" * everyone
+            + (f" ({container['name']})" if container["name"] else ""),
         ]
         for job in jobs
         for container in job.containers

@@ -16,6 +16,7 @@ from cosmic.errors import CosmicError
 GROUPS = {
     "jobs": "Create, enter, stop and inspect jobs.",
     "gpus": "Show the GPUs, or drain one.",
+    "templates": "Ready-made environments, and those that you have saved.",
     "secrets": "Values that only your jobs see.",
     "users": "A shared machine's users, quotas and keys.",
     "disk": "Show disk use, or free some.",
@@ -40,11 +41,14 @@ COMMANDS = {
     "jobs stop": "lifecycle.stop",
     "jobs start": "lifecycle.start",
     "jobs delete": "lifecycle.delete",
+    "jobs save": "templates.save",
     "jobs priority": "admin.priority",
     "jobs schema": "machine.schema",
     "run": "run.submit",
     "batch": "run.submit",
     "pools": "machine.pools",
+    "templates list": "templates.list_templates",
+    "templates delete": "templates.delete",
     "gpus list": "machine.gpus",
     "gpus drain": "admin.drain",
     "gpus resume": "admin.resume",
@@ -72,7 +76,7 @@ SUMMARIES = {
     "run": "Run a command as a batch job, and stay attached to it.",
     "batch": "Queue a command as a batch job, and print its id.",
 }
-LISTING_BY_DEFAULT = {"gpus", "secrets", "users", "disk"}
+LISTING_BY_DEFAULT = {"gpus", "templates", "secrets", "users", "disk"}
 # These exit with the remote status, so their own failures need a code that is rarely one.
 RELAYING = {"jobs shell", "jobs exec", "jobs wait", "run"}
 

@@ -8,12 +8,13 @@ from typing import Annotated, Any
 import typer
 
 from cosmic.cli import output
-from cosmic.cli.lifecycle import NoUpload, create_from
+from cosmic.cli.lifecycle import NoUpload, create_from, progress_of
 from cosmic.cli.options import AsJson, Cpus, Gpu, Memory, Tty, given
 from cosmic.client.client import Client
 from cosmic.client.config_file import anchor_mount
-from cosmic.errors import Invalid
-from cosmic.states import JobType
+from cosmic.client.job import Job
+from cosmic.errors import CosmicError, Invalid
+from cosmic.states import JobType, Reason
 
 Text = str | None
 Texts = list[str] | None
@@ -38,6 +39,16 @@ def submit(
     context: typer.Context,
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND")],
     image: Annotated[Text, _option(metavar="IMAGE", help="An OCI image, or a template.")] = None,
+    source: Annotated[
+        Text, _option("--from", metavar="JOB", help="Use its environment and its /workspace.")
+    ] = None,
+    shards: Annotated[
+        int | None, _option("--shards", "-N", metavar="N", help="Containers to run it in.")
+    ] = None,
+    shard_prefix: Annotated[
+        Text, _option("--shard-prefix", "-s", metavar="PREFIX", help="Of their DNS names.")
+    ] = None,
+    workdir: Annotated[Text, _option(metavar="FOLDER", help="Where the command starts.")] = None,
     gpu: Gpu = None,
     pool: Annotated[
         Text, _option("--pool", "-P", metavar="POOL", help="See `cosmicac pools`.")
@@ -84,6 +95,8 @@ def submit(
     attached = context.command.name == "run"
     if tty and not attached:
         raise typer.BadParameter("a batch job has no terminal. Use `cosmicac run --tty`.")
+    if tty and (shards or 1) > 1:
+        raise typer.BadParameter("shards share no terminal. Leave --tty out.")
     is_script = (
         len(command) == 1 and re.search(r"[\s;|&<>]", command[0]) and not os.path.exists(command[0])
     )
@@ -107,8 +120,14 @@ def submit(
         idle_timeout=idle_timeout,
         secrets=secret,
         retries=retries,
+        shards=shards,
+        shard_prefix=shard_prefix,
+        workdir=workdir,
+        **{"from": source},
     )
     client = Client()
+    if (here := client.this_job()) and source in (None, here.name, here.id):
+        config = _like_this_shell(here, config)
     if dry_run:
         return output.print_json(client.plan(config))
     job = create_from(client, config, upload=not no_upload, attached=attached)
@@ -116,7 +135,26 @@ def submit(
         from cosmic.cli.attach import attend_run
 
         attend_run(client, job, tty, as_json)
-    return output.print_json(job) if as_json else print(job.id)
+    if job.source:
+        # What is installed after this command has returned must not reach the job.
+        with output.activity() as show:
+            job = client.follow(
+                job,
+                lambda now: now.reason != Reason.SNAPSHOT or now.ended,
+                lambda now: show(progress_of(now)),
+            )
+    output.print_json(job) if as_json else print(job.id)
+    if job.reason == Reason.SNAPSHOT:
+        raise CosmicError(f"{job.name} failed. {job.message}")
+
+
+def _like_this_shell(here: Job, config: dict[str, Any]) -> dict[str, Any]:
+    from cosmic.client.inside import carried_over
+
+    shell, withheld = carried_over(here, os.environ)
+    if unasked := sorted(set(withheld) - {*config["env"], *config.get("secrets", ())}):
+        output.say(f"cosmicac: left behind, unless you add --secret or -e: {', '.join(unasked)}")
+    return shell | config | {"env": shell["env"] | config["env"]}
 
 
 def _read_requirements(file: Path) -> list[str]:

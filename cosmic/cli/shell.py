@@ -42,12 +42,17 @@ def shell(
             raise typer.BadParameter("--attach needs a terminal.")
         _relay(client, job, {"container": container}, tty=False)
     request = {"container": container, "number": attach, "new": new}
-    if ended := attend(client, job, lambda ours: client.open_channel(job, "shell", request | ours)):
+    if ended := attend(
+        client, job, lambda ours: client.open_channel(job, "shell", request | ours), container
+    ):
         terminal.exit_as(ended)
 
 
 def attend(
-    client: Client, job: str, open_first: Callable[[dict[str, Any]], Channel]
+    client: Client,
+    job: str,
+    open_first: Callable[[dict[str, Any]], Channel],
+    container: str | None = None,
 ) -> Exit | None:
     """Show a held shell on this terminal until it ends. None if it is detached."""
     with ShellView(STDIN, STDOUT, terminal.say_while_raw) as view:
@@ -66,7 +71,8 @@ def attend(
             with terminal.raw(view, screen):
                 return view.attend(channel, reopen)
         except Detached:
-            output.say(f"\nShell {number} goes on. `cosmicac jobs shell {job}` returns to it.")
+            back = f"cosmicac jobs shell {job}" + f" {container}" * bool(container)
+            output.say(f"\nShell {number} goes on. `{back}` returns to it.")
             return None
         except CosmicError:
             output.say("")  # off the prompt's line

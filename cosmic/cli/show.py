@@ -21,6 +21,7 @@ def _facts(job: Job) -> list[tuple[str, object]]:
         ("Owner", job.owner if job.owner != "local" else None),
         ("Exit code", job.exit_code),
         ("Image", job.image),
+        ("From", job.source),
         ("Command", shlex.join(job.command)),
         ("GPU", job.gpu and words.gpu(job)),
         ("CPUs", job.cpus and f"{job.cpus:g}"),
@@ -35,14 +36,17 @@ def _facts(job: Job) -> list[tuple[str, object]]:
             ("Mount", f"{each['source']}:{each['target']}{':ro' * each['read_only']}")
             for each in job.mounts
         ),
-        *(("Container", " ".join([each["id"], *each["gpus"]])) for each in job.containers),
+        *(
+            ("Container", " ".join(filter(None, [each["id"], each["name"], *each["gpus"]])))
+            for each in job.containers
+        ),
     ]
 
 
 def _shells(job: Job) -> str:
     rows = [
         [
-            shell["number"],
+            f"{shell['number']}" + f" (shard {shell['shard']})" * (len(job.containers) > 1),
             "ended" if shell["ended"] else "attached" if shell["attached"] else "detached",
             f"{words.age(shell['opened_at'])} ago",
             f"{words.age(shell['active_at'])} ago",

@@ -102,9 +102,12 @@ def _required(text: str) -> None:
 
 
 def _ask_image(client: Client, answers: _Defaults) -> str:
-    images = {f"{each['name']}  ({each['description']})": each["name"] for each in client.images()}
-    first, rest = list(images.items())[:3], list(images.items())[3:]
-    picked = answers.pick("Image", dict([*first, (_OTHER_IMAGE, ""), *rest]))
+    first: Choices = {}
+    rest: Choices = {}
+    for each in client.images():
+        title = f"{each['name']}  ({each['description']})"
+        (rest if each["kind"] == "local" else first)[title] = each["name"]
+    picked = answers.pick("Image", {**first, _OTHER_IMAGE: "", **rest})
     return picked or answers.type_in("Image name", "", lambda name: client.plan({"image": name}))
 
 

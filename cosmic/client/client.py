@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import os
 import time
@@ -12,8 +13,16 @@ from typing import TYPE_CHECKING, Any
 from cosmic.client.job import Job, JobReference, reference
 from cosmic.client.logins import Login, current_login
 from cosmic.client.team import Team
-from cosmic.client.transport import Transport, retrying, route
-from cosmic.errors import Conflict, CosmicError, Disconnected, NotFound, TimedOut, Unavailable
+from cosmic.client.transport import Transport, lost, retrying, route
+from cosmic.errors import (
+    Conflict,
+    CosmicError,
+    Disconnected,
+    NotFound,
+    TimedOut,
+    Unavailable,
+    from_wire,
+)
 from cosmic.states import Reason, Status
 
 if TYPE_CHECKING:
@@ -55,6 +64,30 @@ class Client(Team):
 
     def images(self) -> list[dict[str, Any]]:
         return list(self._get("images"))
+
+    def this_job(self) -> Job | None:
+        """The job that this code runs in, if that job's daemon is the one in use."""
+        key = self._transport.job_key
+        return self.get_job(key.partition("-")[0]) if key else None
+
+    def save_template(
+        self, job: JobReference, name: str, on_progress: Callable[[str], None] | None = None
+    ) -> dict[str, Any]:
+        """Keep what is installed in a job, for `image`. It replaces your template of that name."""
+        with self._transport.open(
+            "POST", route("jobs", reference(job), "template", name=name)
+        ) as r:
+            for news in map(json.loads, r):
+                if "error" in news:
+                    raise from_wire(news["error"])
+                if "saved" in news:
+                    return dict(news["saved"])
+                if on_progress:
+                    on_progress(news["progress"])
+        raise lost("closed")
+
+    def delete_template(self, name: str) -> None:
+        self._transport.call("DELETE", route("templates", name))
 
     def doctor(self) -> list[dict[str, Any]]:
         return list(self._get("checks"))

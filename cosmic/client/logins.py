@@ -1,4 +1,4 @@
-"""Which daemon to talk to: the environment's, the saved login in use, or the private one."""
+"""Which daemon to talk to: the environment's, the saved login's, this job's, or the private one."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from cosmic import paths
 from cosmic.errors import Invalid, NotFound
 
 PRIVATE = "local"
+FROM_INSIDE = "http://job"
+"""The address of the daemon for code in one of its jobs."""
 
 
 @dataclass(frozen=True)
@@ -92,4 +94,6 @@ def current_login(url: str | None = None, key: str | None = None) -> Login | Non
         return Login.of(login.url, key, fingerprint or login.fingerprint)
     if key:
         raise Invalid("COSMIC_API_KEY is set, but not COSMIC_URL. Set both, or neither.")
+    if login is None and paths.JOB_KEY.exists():
+        return Login(FROM_INSIDE, paths.JOB_KEY.read_text())
     return login

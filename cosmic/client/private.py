@@ -31,6 +31,16 @@ def connect_if_running() -> socket.socket | None:
     return connection
 
 
+def connect_from_inside() -> socket.socket:
+    connection = socket.socket(socket.AF_UNIX)
+    if connection.connect_ex(str(paths.JOBS_SOCKET)):
+        connection.close()
+        raise Disconnected(
+            "The daemon is not running, and a job cannot start it. Any command outside does."
+        )
+    return connection
+
+
 def connect() -> socket.socket:
     deadline = time.monotonic() + START_TIMEOUT_S
     while time.monotonic() < deadline:

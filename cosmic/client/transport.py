@@ -17,7 +17,7 @@ from urllib.parse import quote, urlencode, urlsplit
 
 from cosmic import PROTOCOL, __version__, errors
 from cosmic.client import private
-from cosmic.client.logins import Login
+from cosmic.client.logins import FROM_INSIDE, Login
 
 TRIES = 5
 
@@ -74,12 +74,15 @@ class Transport:
         """With no login, it talks to the private daemon."""
         self._login = login
         self._start_daemon = start_daemon
+        self.job_key = login.key if login and login.url == FROM_INSIDE else None
         self._address = urlsplit(login.url if login else "http://localhost")
         self._headers = {"Host": self._address.netloc, "Cosmic-Protocol": PROTOCOL}
         if login:
             self._headers["Authorization"] = f"Bearer {login.key}"
 
     def _connect(self) -> socket.socket:
+        if self.job_key:
+            return private.connect_from_inside()
         if self._login:
             from cosmic.client import remote
 

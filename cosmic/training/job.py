@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import math
 import os
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,6 +12,7 @@ from typing import Any
 from cosmic.training import generators, places
 from cosmic.training.metrics import MetricsFile
 from cosmic.training.notices import say
+from cosmic.training.ranks import RankStore
 from cosmic.training.saver import Saver
 from cosmic.training.snapshot import Snapshot
 from cosmic.training.state import State
@@ -38,7 +40,15 @@ class CosmicJob:
         self.checkpoint_dir = places.folder("COSMIC_CHECKPOINT_DIR", "checkpoints")
         self._attempt = os.environ.get("COSMIC_ATTEMPT", "")
         self._pid = os.getpid()
-        self._store = Store(self.checkpoint_dir, self.name, keep)
+        self._rank, ranks = places.rank_and_size()
+        self._store: Store
+        if ranks > 1:
+            self._store = RankStore(
+                self.checkpoint_dir, self.name, keep, self._rank, ranks, save_interval_s
+            )
+            save_interval_s = math.inf  # by the clock, each rank would save another state
+        else:
+            self._store = Store(self.checkpoint_dir, self.name, keep)
         self._closed = self._completed = self._uses_start_epoch = False
 
         told = _ANSWERS.get(os.environ.get("RESUME_FROM_CHECKPOINT", "").lower())
@@ -127,12 +137,27 @@ class CosmicJob:
         with self._termination.held(linger=True):
             snapshot = Snapshot.take(state, self._uses_start_epoch, self._metrics.offset())
             self._state = State(snapshot, self._assign)
+            due = self._store.is_due(snapshot)
             self._saver.offer(snapshot)
+            if due:
+                self._flush_or_warn()
+
+    def _flush_or_warn(self) -> bool:
+        try:
+            self._saver.flush()
+        except OSError as error:
+            say(f"warning: {error}")
+            return False
+        return True
 
     def log(self, values: Mapping[str, Any] | None = None, /, **more: Any) -> None:
-        """Append a line to metrics.jsonl. A dict can carry names such as "val/loss"."""
+        """Append a line to metrics.jsonl. A dict can carry names such as "val/loss".
+
+        Of several ranks, only rank 0 writes.
+        """
         with self._termination.held():
-            self._metrics.append({**(values or {}), **more})
+            if self._rank == 0:
+                self._metrics.append({**(values or {}), **more})
 
     def save_checkpoint(self, state: Mapping[str, Any] | None = None) -> None:
         """Write `state`, or else the one last assigned, and wait for the disk. Raises OSError."""
@@ -174,13 +199,8 @@ class CosmicJob:
         if self._closed or os.getpid() != self._pid:
             return
         with self._termination.held():
-            try:
-                self._saver.flush()
-            except OSError as error:
-                say(f"warning: {error}")
-            else:
-                if self._termination.noticed and self._saver.latest:
-                    say("told to stop; the latest state is saved.")
+            if self._flush_or_warn() and self._termination.noticed and self._saver.latest:
+                say("told to stop; the latest state is saved.")
             self._closed = True
             self._saver.stop()
             self._store.unlock()

@@ -28,7 +28,13 @@ def _command() -> list[str]:
     script, *arguments = sys.argv or [""]
     # The module's path is absolute, where argv's depends on the directory at this moment.
     script = getattr(sys.modules.get("__main__"), "__file__", script)
-    return [os.path.abspath(script), *arguments, os.environ.get("RANK", "0")]
+    same_in_all_ranks = (each for each in arguments if not re.match("--local[-_]rank=", each))
+    return [os.path.abspath(script), *same_in_all_ranks]
+
+
+def rank_and_size() -> tuple[int, int]:
+    """As torchrun sets them."""
+    return int(os.environ.get("RANK") or 0), int(os.environ.get("WORLD_SIZE") or 1)
 
 
 def script_name() -> str:

@@ -96,9 +96,9 @@ class Store:
                     raise
                 self._prune(1)
                 self._write(snapshot, temporary)
-            number = max((number for number, _ in self._files()), default=0) + 1
+            number = self._number_for(snapshot)
             self._drop_superseded()
-            self._marker.unlink(missing_ok=True)
+            self._unmark()
             temporary.replace(self.folder / f"{self.name}.{number:06}.ckpt")
         finally:
             temporary.unlink(missing_ok=True)
@@ -106,6 +106,16 @@ class Store:
         with suppress(OSError):
             sync(self.folder)
         self._prune(self._keep)
+
+    def is_due(self, snapshot: Snapshot) -> bool:
+        """Told of each new state: whether this very one must be saved, whatever the time."""
+        return False
+
+    def _number_for(self, snapshot: Snapshot) -> int:
+        return max((number for number, _ in self._files()), default=0) + 1
+
+    def _unmark(self) -> None:
+        self._marker.unlink(missing_ok=True)
 
     def _write(self, snapshot: Snapshot, path: Path) -> None:
         with path.open("wb") as file:

@@ -1,7 +1,7 @@
 """Small asyncio tools that the layers share."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Coroutine, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Coroutine, Iterable, Iterator
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
@@ -35,6 +35,13 @@ async def first(*work: Awaitable[Any]) -> Any:
     async with running(*work) as tasks:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         return next(task for task in tasks if task in done).result()
+
+
+async def each(work: Iterable[Awaitable[Any]]) -> None:
+    """Let all of the work end, side by side, and only then raise the first error."""
+    for result in await asyncio.gather(*work, return_exceptions=True):
+        if isinstance(result, BaseException):
+            raise result
 
 
 async def wait_at_most(seconds: float, event: asyncio.Event) -> None:

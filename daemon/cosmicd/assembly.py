@@ -19,11 +19,14 @@ from cosmicd.jobs.board import Board
 from cosmicd.jobs.fields import suggestion
 from cosmicd.jobs.housekeeping import keep_house
 from cosmicd.jobs.inventory import Inventory
+from cosmicd.jobs.keys import JobKeys
 from cosmicd.jobs.launches import Site
 from cosmicd.jobs.logs import Logs
 from cosmicd.jobs.policy import Policy
 from cosmicd.jobs.reconciler import Reconciler
+from cosmicd.jobs.saving import Templates
 from cosmicd.jobs.service import Jobs
+from cosmicd.jobs.steps import Steps
 from cosmicd.jobs.views import JobView, job_view
 from cosmicd.settings import Settings
 from cosmicd.store.records import LOCAL, Job
@@ -45,6 +48,7 @@ class Daemon:
     reconciler: Reconciler
     jobs: Jobs
     logs: Logs
+    templates: Templates
     shells: Shells
     inventory: Inventory
     users: Users
@@ -68,10 +72,12 @@ def assemble(state: Path, settings: Settings) -> Daemon:
         mounts = policy.mounts(LOCAL, settings.mounts)
     except Invalid as error:
         raise Invalid(f"{settings_file()}: {error}") from error
-    site = Site(settings.env, mounts, settings.max_processes, store.accounts)
+    site = Site(settings.env, mounts, settings.max_processes, store.accounts, JobKeys(store))
     backend = _docker(state, store, settings, site)
     inventory = Inventory(store, backend, settings.min_free_disk)
-    reconciler = Reconciler(store, backend, board, site, inventory, policy)
+    logs = Logs(store, backend, settings.log_limit, state / "merged")
+    steps = Steps(store, backend, board, site, logs)
+    reconciler = Reconciler(store, backend, board, steps, inventory, policy)
     shells = Shells(backend, Holding(state / "holder.sock"))
     return Daemon(
         settings=settings,
@@ -81,7 +87,8 @@ def assemble(state: Path, settings: Settings) -> Daemon:
         board=board,
         reconciler=reconciler,
         jobs=Jobs(store, backend, reconciler, settings, site, inventory, policy),
-        logs=Logs(store, backend, settings.log_limit),
+        logs=logs,
+        templates=Templates(backend, site),
         shells=shells,
         inventory=inventory,
         users=Users(store, policy),

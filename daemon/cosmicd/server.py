@@ -44,12 +44,12 @@ def serve(state: Path, overrides: dict[str, str]) -> None:
     )
 
 
-def _listen(path: Path) -> socket.socket:
+def _listen(path: Path, mode: int) -> socket.socket:
     path.unlink(missing_ok=True)
     listener = socket.socket(socket.AF_UNIX)
     with paths.socket_address(path) as address:
         listener.bind(address)
-    path.chmod(0o600)
+    path.chmod(mode)
     return listener
 
 
@@ -82,12 +82,13 @@ async def _serve(state: Path, settings: Settings) -> None:
         certificate, key = tls.certificate_files(settings, state)
         listener = tls.listen_on(settings.listen)
         daemon.users.door = tls.door(settings, listener, certificate)
-        remote = Gate(app, daemon.users, local=False)
+        remote = Gate(app, daemon, "network")
         servers.append(await _accept(remote, listener, ssl_certfile=certificate, ssl_keyfile=key))
         log.info("Users come in at %s. Add one: cosmicac users add NAME", daemon.users.door.url)
-    servers.append(
-        await _accept(Gate(app, daemon.users, local=True), _listen(paths.daemon_socket()))
-    )
+    paths.jobs_socket().parent.mkdir(exist_ok=True)
+    paths.jobs_socket().parent.chmod(0o755)
+    servers.append(await _accept(Gate(app, daemon, "jobs"), _listen(paths.jobs_socket(), 0o666)))
+    servers.append(await _accept(Gate(app, daemon, "owner"), _listen(paths.daemon_socket(), 0o600)))
     ending = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, ending.set)

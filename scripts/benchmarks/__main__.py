@@ -19,6 +19,7 @@ BENCHMARKS = {
         batch.run,
         batch.queue,
         batch.handover,
+        batch.snapshot,
     )
 }
 

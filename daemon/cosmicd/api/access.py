@@ -6,7 +6,7 @@ from fastapi import Depends
 from starlette.requests import HTTPConnection
 
 from cosmic.errors import Forbidden
-from cosmicd.api.gate import CALLER
+from cosmicd.api.gate import ASKER, CALLER
 from cosmicd.assembly import Daemon
 from cosmicd.store.records import Job, User
 
@@ -21,6 +21,13 @@ async def _caller(connection: HTTPConnection) -> User:
     return user
 
 
+async def _asker(connection: HTTPConnection) -> Job | None:
+    job: Job | None = connection.scope[ASKER]
+    return job
+
+
+Asker = Annotated[Job | None, Depends(_asker)]
+"""The job from inside which the request comes, if it does."""
 TheDaemon = Annotated[Daemon, Depends(_daemon)]
 Caller = Annotated[User, Depends(_caller)]
 
@@ -30,19 +37,19 @@ async def require_admin(caller: Caller) -> None:
         raise Forbidden(f"Only an admin can do that, and {caller.name} is not one.")
 
 
-def own_job(daemon: Daemon, caller: User, reference: str) -> Job:
-    job = daemon.jobs.find(caller.name, reference, anyones=caller.admin)
+def own_job(daemon: Daemon, caller: User, reference: str, asker: Job | None) -> Job:
+    job = daemon.jobs.find(caller.name, reference, caller.admin, asker)
     if job.owner != caller.name:
         raise Forbidden(f"Only its owner, {job.owner}, can do that with {job.name}.")
     return job
 
 
-async def _own_job(job: str, daemon: TheDaemon, caller: Caller) -> Job:
-    return own_job(daemon, caller, job)
+async def _own_job(job: str, daemon: TheDaemon, caller: Caller, asker: Asker) -> Job:
+    return own_job(daemon, caller, job, asker)
 
 
-async def _managed_job(job: str, daemon: TheDaemon, caller: Caller) -> Job:
-    return daemon.jobs.find(caller.name, job, anyones=caller.admin)
+async def _managed_job(job: str, daemon: TheDaemon, caller: Caller, asker: Asker) -> Job:
+    return daemon.jobs.find(caller.name, job, caller.admin, asker)
 
 
 AdminsOnly = [Depends(require_admin)]

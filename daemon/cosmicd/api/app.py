@@ -7,7 +7,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from cosmic import __version__, errors
-from cosmicd.api import batch, files, jobs, machine, sockets, team
+from cosmicd.api import batch, files, jobs, machine, sockets, team, templates
 from cosmicd.api.gate import error_reply
 from cosmicd.assembly import Daemon
 from cosmicd.jobs.fields import describe
@@ -39,7 +39,7 @@ def create_app(daemon: Daemon) -> FastAPI:
         redoc_url=None,
     )
     app.state.daemon = daemon
-    for module in (jobs, batch, files, machine, team, sockets):
+    for module in (jobs, batch, files, machine, team, templates, sockets):
         app.include_router(module.router, prefix="/v1")
     for kind in (
         errors.CosmicError,

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from cosmic.states import ENDED
 from cosmicd.api.access import Caller, CallersJob, TheDaemon
 from cosmicd.api.streaming import TAR, Streamed
-from cosmicd.jobs.service import check_container
+from cosmicd.jobs.shards import shard_of
 from cosmicd.streams import workspaces
 
 router = APIRouter(tags=["batch"])
@@ -41,15 +41,15 @@ async def read_logs(
     Cosmic-Offset is where they begin, and Cosmic-Size where the log ended at the time.
     Cosmic-Ended is 1 if the job had ended by then.
     """
-    check_container(job, container)
-    log = daemon.logs.of(job)
+    shard = shard_of(job, container) if container else None
+    log = await daemon.logs.of(job, shard)
     start = log.last_lines_start(tail) if tail is not None else max(offset or 0, log.start)
     headers = {
         "Cosmic-Offset": str(start),
         "Cosmic-Size": str(log.end),
         "Cosmic-Ended": str(int(job.status in ENDED)),
     }
-    chunks = daemon.logs.stream(job.id, start, follow)
+    chunks = daemon.logs.stream(job.id, shard, start, follow)
     return await Streamed.begun(chunks, "application/octet-stream", headers)
 
 

@@ -31,4 +31,4 @@ async def upload(
 
     `item` becomes `path`, or `path/name` if `path` is a folder.
     """
-    await files.receive(daemon.backend, running_target(job), path, name, request.stream())
+    await files.receive(daemon.backend, running_target(job, "0"), path, name, request.stream())

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from contextlib import suppress
+from typing import Literal
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
@@ -12,13 +13,17 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from cosmic import PROTOCOL, __version__, errors, frames
 from cosmic.frames import Kind
 from cosmicd import aio
+from cosmicd.assembly import Daemon
 from cosmicd.store.records import LOCAL, User
-from cosmicd.team.users import Users
 
 CALLER = "cosmic.caller"
+ASKER = "cosmic.asker"
 SERVER_CHANNELS = "cosmic.server_channels"
 MAX_BODY_BYTES = 2 << 20
 _STREAMED = re.compile("POST /v1/workspaces|PUT /v1/jobs/[^/]+/files")
+_OPEN_TO_JOBS = re.compile(r"\w+ /v1/(?:jobs|plans)(?:/.*)?|GET /v1/(?:gpus|pools|images|schema)")
+
+Entrance = Literal["owner", "network", "jobs"]
 
 
 def error_reply(error: errors.CosmicError) -> JSONResponse:
@@ -27,24 +32,35 @@ def error_reply(error: errors.CosmicError) -> JSONResponse:
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, users: Users, local: bool) -> None:
-        """`local` is for the Unix socket, which only the daemon's own user can open."""
+    def __init__(self, app: ASGIApp, daemon: Daemon, entrance: Entrance) -> None:
+        """The "owner" is the Unix socket that only the daemon's own user can open."""
         self._app = app
-        self._users = users
-        self._local = local
+        self._users = daemon.users
+        self._job_keys = daemon.site.keys
+        self._entrance = entrance
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
-        scope[SERVER_CHANNELS] = receive, send
+        scope[SERVER_CHANNELS], scope[ASKER] = (receive, send), None
         try:
             _check_protocol(headers)
-            if self._local:
+            if self._entrance == "owner":
                 return await self._enter(User(LOCAL, admin=True), scope, receive, send)
             scheme, _, key = headers.get("authorization", "").partition(" ")
+            if self._entrance == "jobs":
+                return await self._enter_from_job(key, scope, receive, send)
             with self._users.admitted(key if scheme.lower() == "bearer" else "") as (user, revoked):
                 await self._until_revoked(revoked, user, scope, receive, send)
-        except (errors.Unauthorized, errors.Incompatible) as error:
+        except (errors.Unauthorized, errors.Forbidden, errors.Incompatible) as error:
             await error_reply(error)(scope, receive, send)
+
+    async def _enter_from_job(self, key: str, scope: Scope, receive: Receive, send: Send) -> None:
+        scope[ASKER] = job = self._job_keys.holder(key)
+        if not _OPEN_TO_JOBS.fullmatch(f"{scope.get('method', 'GET')} {scope['path']}"):
+            raise errors.Forbidden(
+                "Inside a job, cosmicac acts only on that job and those it starts. Run it outside."
+            )
+        await self._enter(User(job.owner), scope, receive, send)
 
     async def _until_revoked(
         self, revoked: asyncio.Event, user: User, scope: Scope, receive: Receive, send: Send

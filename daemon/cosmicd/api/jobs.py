@@ -9,8 +9,17 @@ from pydantic import Field
 
 from cosmic.errors import NotFound
 from cosmic.states import JobType, Status
-from cosmicd.api.access import AdminsOnly, Caller, CallersJob, ManagedJob, TheDaemon, require_admin
+from cosmicd.api.access import (
+    AdminsOnly,
+    Asker,
+    Caller,
+    CallersJob,
+    ManagedJob,
+    TheDaemon,
+    require_admin,
+)
 from cosmicd.jobs.config import JobConfig, Resources
+from cosmicd.jobs.sources import in_reach
 from cosmicd.jobs.views import EventView, JobView, event_view
 from cosmicd.streams.shells import ShellView
 
@@ -35,26 +44,30 @@ async def create_job(
     config: JobConfig,
     daemon: TheDaemon,
     caller: Caller,
+    asker: Asker,
     idempotency_key: Annotated[str | None, Header(max_length=128)] = None,
     workspace: str | None = None,
     attached: bool = False,
 ) -> JobView:
     """`workspace` is an upload's id. An `attached` batch job waits for its `attach` stream."""
     return daemon.view(
-        await daemon.jobs.create(caller.name, config, idempotency_key, workspace, attached)
+        await daemon.jobs.create(caller.name, config, idempotency_key, workspace, attached, asker)
     )
 
 
 @router.post("/plans")
-async def plan_job(config: JobConfig, daemon: TheDaemon, caller: Caller) -> dict[str, Any]:
+async def plan_job(
+    config: JobConfig, daemon: TheDaemon, caller: Caller, asker: Asker
+) -> dict[str, Any]:
     """What the back end would be asked for this config. Nothing is created."""
-    return await daemon.jobs.plan(caller.name, config)
+    return await daemon.jobs.plan(caller.name, config, asker)
 
 
 @router.get("/jobs")
 async def list_jobs(
     daemon: TheDaemon,
     caller: Caller,
+    asker: Asker,
     everything: Annotated[bool, Query(alias="all")] = False,
     everyone: bool = False,
 ) -> list[JobView]:
@@ -64,7 +77,7 @@ async def list_jobs(
     jobs = daemon.store.owned_by(
         None if everyone else caller.name, None if everything else LISTED_FINISHED_BATCH_JOBS
     )
-    return [daemon.view(job) for job in jobs]
+    return [daemon.view(job) for job in jobs if in_reach(job, asker)]
 
 
 @router.get("/jobs/{job}")
@@ -74,7 +87,9 @@ async def show_job(job: ManagedJob, daemon: TheDaemon, caller: Caller) -> JobDet
     return JobDetail(
         **dict(daemon.view(job)),
         history=[event_view(event) for event in daemon.store.history(job.id)],
-        log_tail=daemon.logs.of(job).tail() if shows_log and job.owner == caller.name else None,
+        log_tail=(await daemon.logs.of(job)).tail()
+        if shows_log and job.owner == caller.name
+        else None,
         shells=await daemon.shells.of(job),
     )
 

@@ -16,7 +16,7 @@ from cosmic.states import Status
 from cosmic.units import format_size
 from cosmicd import aio
 from cosmicd.api.access import Caller, TheDaemon, own_job
-from cosmicd.api.gate import SERVER_CHANNELS
+from cosmicd.api.gate import ASKER, SERVER_CHANNELS
 from cosmicd.assembly import Daemon
 from cosmicd.jobs.service import running_target
 from cosmicd.store.records import Job, User
@@ -64,7 +64,7 @@ async def _serve(
     async def last_frame() -> bytes:
         try:
             opening = await socket.receive()
-            job = own_job(daemon, caller, reference)
+            job = own_job(daemon, caller, reference, websocket.scope[ASKER])
             code = await handler(socket, job, opening)
             return frames.message(Kind.EXIT, {"code": code, "note": _note(daemon, job, code)})
         except Disconnected:
@@ -127,7 +127,7 @@ async def shell_in_job(websocket: WebSocket, job: str, daemon: TheDaemon, caller
 async def port_in_job(websocket: WebSocket, job: str, daemon: TheDaemon, caller: Caller) -> None:
     async def handler(socket: Socket, job: Job, opening: bytes) -> int:
         request = parse(opening, PortRequest)
-        target = running_target(job, request.container)
+        target = running_target(job, request.container or "0")
         return await serve_port(_link(socket, daemon, job), daemon.backend, target, request)
 
     await _serve(websocket, daemon, caller, job, handler)
@@ -136,7 +136,7 @@ async def port_in_job(websocket: WebSocket, job: str, daemon: TheDaemon, caller:
 @router.websocket("/jobs/{job}/ssh")
 async def ssh_to_job(websocket: WebSocket, job: str, daemon: TheDaemon, caller: Caller) -> None:
     async def handler(socket: Socket, job: Job, opening: bytes) -> int:
-        target = running_target(job)
+        target = running_target(job, "0")
         # asyncssh costs a fifth of the daemon's memory, and a slow import that must not stall it.
         ssh = await asyncio.to_thread(import_module, "cosmicd.streams.ssh.server")
         await ssh.serve_ssh(_link(socket, daemon, job), daemon.backend, target)

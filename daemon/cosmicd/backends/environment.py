@@ -34,4 +34,5 @@ def environment_script(env: Mapping[str, str]) -> str:
     lines += [f'export {name}="${{{name}-{value}}}"' for name, value in _WHERE_UNSET.items()]
     lines += [f"export {name}={shlex.quote(value)}" for name, value in env.items()]
     lines.append(f'export PYTHONPATH="${{PYTHONPATH:+$PYTHONPATH:}}{CONTROL_DIR}/python"')
+    lines.append(f'export PATH="$PATH:{CONTROL_DIR}/bin"')
     return "\n".join(lines) + "\n"

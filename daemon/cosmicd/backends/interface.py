@@ -63,7 +63,7 @@ class Check:
 @dataclass(frozen=True)
 class Image:
     name: str
-    kind: Literal["default", "template", "local"]
+    kind: Literal["default", "saved", "template", "local"]
     description: str
 
 
@@ -101,6 +101,12 @@ class Launch:
     """More variables, which must appear in no plan, log or saved disk."""
     registries: dict[str, tuple[str, str]] = field(default_factory=dict, repr=False)
     """The owner's username and password for each registry."""
+    peers: tuple[str, ...] = ()
+    """The DNS name of each shard, if the job has several."""
+    has_snapshot: bool = False
+    """It starts from the snapshot that it was given, and not from `image`."""
+    key: str = field(default="", repr=False)
+    """For the client inside the job."""
 
 
 class Phase(Enum):
@@ -203,8 +209,29 @@ class Process(ABC):
         """Let go of the streams. A command that still runs gets SIGHUP, as it does if we die."""
 
 
+class Snapshots(ABC):
+    """A job's root disk as it is now, running or not. Its processes are not paused."""
+
+    @abstractmethod
+    async def give(self, source: Launch, job_id: str, progress: Progress) -> str:
+        """Make it what another job starts from. The name returned is the same while it is."""
+
+    @abstractmethod
+    async def forget(self, job_id: str) -> None:
+        """Let go of what a job was given."""
+
+    @abstractmethod
+    async def save_template(self, source: Launch, name: str, progress: Progress) -> None: ...
+
+    @abstractmethod
+    async def remove_template(self, owner: str, name: str) -> None: ...
+
+
 class Backend(ABC):
     name: str
+
+    @abstractmethod
+    def snapshots(self) -> Snapshots: ...
 
     @abstractmethod
     async def info(self) -> Node: ...
@@ -236,8 +263,8 @@ class Backend(ABC):
         """Pull or build the image; may be cancelled. Returns a notice if a saved disk is gone."""
 
     @abstractmethod
-    async def start(self, launch: Launch) -> None:
-        """Start the container, unless this attempt has started already."""
+    async def start(self, launches: Sequence[Launch]) -> None:
+        """Start all of an attempt's shards or none, unless it has started already."""
 
     @abstractmethod
     async def observe(self, targets: Sequence[Target]) -> dict[Target, Observation]: ...
@@ -251,8 +278,8 @@ class Backend(ABC):
         """Send every process SIGTERM, and kill what is left after the grace."""
 
     @abstractmethod
-    async def release(self, target: Target, keep_disk: bool) -> None:
-        """Remove an ended attempt's container. A kept disk is what the next attempt starts from."""
+    async def release(self, targets: Sequence[Target], keep_disk: bool) -> None:
+        """Remove an ended attempt's containers. A kept disk is what the next one starts from."""
 
     @abstractmethod
     async def remove(self, job_id: str) -> None:

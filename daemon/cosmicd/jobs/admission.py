@@ -13,15 +13,10 @@ from cosmicd.store.records import Needs, Spec
 
 
 def admit(owner: str, config: JobConfig, settings: Settings, policy: Policy, node: Node) -> Spec:
-    if config.shards > 1:
-        raise Invalid(
-            "shards: this version of cosmicac runs one container for each job. Leave it out."
-        )
     batch = config.type is JobType.BATCH
     if batch and not config.command:
         raise Invalid('command: a BATCH job needs one, such as "python3 train.py".')
     needs = config.applied_to(_pool(config.pool, settings, node) if config.pool else Needs())
-    check_fits(needs, node)
     default_image = settings.python_image if config.requirements else settings.default_image
     spec = Spec(
         type=config.type,
@@ -38,7 +33,11 @@ def admit(owner: str, config: JobConfig, settings: Settings, policy: Policy, nod
         requirements=tuple(config.requirements),
         secrets=tuple(config.secrets),
         idle_timeout_s=config.idle_timeout or (None if batch else settings.idle_timeout),
+        shards=config.shards,
+        shard_prefix=config.shard_prefix,
+        workdir=config.workdir,
     )
+    check_fits(spec, node)
     spec = policy.with_defaults(owner, spec, "priority" in config.model_fields_set)
     policy.check(owner, spec)
     return spec
@@ -51,10 +50,12 @@ def _pool(name: str, settings: Settings, node: Node) -> Needs:
     return known[name.lower()]
 
 
-def check_fits(needs: Needs, node: Node) -> None:
+def check_fits(spec: Spec, node: Node) -> None:
+    needs = spec.total
+    asks = "the job asks" if spec.shards == 1 else f"its {spec.shards} shards together ask"
     matching = sum(gpu_types.matches(needs.gpu_type, gpu) for gpu in node.gpus)
     if needs.gpu_count > matching:
-        asked = f"gpu: the job asks for {needs.gpu_count} x {needs.gpu_type or 'any whole GPU'}"
+        asked = f"gpu: {asks} for {needs.gpu_count} x {needs.gpu_type or 'any whole GPU'}"
         if not node.gpus:
             cause = f" (no NVIDIA driver: {node.driver_problem})" if node.driver_problem else ""
             raise Invalid(
@@ -67,11 +68,10 @@ def check_fits(needs: Needs, node: Node) -> None:
         )
     if needs.cpus > node.cpus:
         raise Invalid(
-            f"cpus: the job asks for {needs.cpus:g}, and this machine has {node.cpus:g}. "
-            "Ask for fewer."
+            f"cpus: {asks} for {needs.cpus:g}, and this machine has {node.cpus:g}. Ask for fewer."
         )
     if needs.memory > node.memory:
         raise Invalid(
-            f"memory: the job asks for {format_size(needs.memory)}, and this machine has "
+            f"memory: {asks} for {format_size(needs.memory)}, and this machine has "
             f"{format_size(node.memory)}. Ask for less."
         )

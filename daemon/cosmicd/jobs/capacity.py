@@ -22,7 +22,7 @@ class Capacity:
     def held_by(job: Job, node: Node) -> "Capacity":
         uuids = job.attempt.gpus if job.attempt else ()
         gpus = frozenset(gpu for gpu in node.gpus if gpu.uuid in uuids and not gpu.drained)
-        return Capacity(gpus, round(job.spec.needs.cpus * 1000), job.spec.needs.memory)
+        return Capacity(gpus, round(job.spec.total.cpus * 1000), job.spec.total.memory)
 
     @staticmethod
     def free_on(node: Node, running: Iterable[Job]) -> "Capacity":

@@ -10,7 +10,7 @@ from cosmic.names import check_job_name
 from cosmic.states import JobType
 from cosmicd.jobs.fields import AnyMount, Bytes, Env, Number, Scalar, Seconds, Section, Text
 from cosmicd.jobs.gpu_types import is_any
-from cosmicd.store.records import Needs
+from cosmicd.store.records import Needs, Spec
 
 MIN_MEMORY = 16 << 20
 
@@ -47,6 +47,12 @@ def _image_name(name: str) -> str:
             f"{name[:80]!r} is not an image's name. Write it in lower case, like ubuntu:24.04."
         )
     return name
+
+
+def _shard_prefix(prefix: str) -> str:
+    if not re.fullmatch("[a-z][a-z0-9-]{0,39}", prefix := prefix.strip().lower()):
+        raise ValueError("should be like train-: up to 40 letters, digits and -, a letter first.")
+    return prefix
 
 
 def _command_from_text(value: object) -> object:
@@ -130,7 +136,18 @@ class JobConfig(Resources):
     retries: Annotated[int, Field(ge=0, le=1000), Number] | None = Field(
         None, description="New attempts after a crash: 0 by default, or 3 with a checkpoint."
     )
-    shards: Annotated[int, Field(ge=1, le=1024), Number] = Field(1, description="Only 1 so far.")
+    shards: Annotated[int, Field(ge=1, le=1024), Number] = Field(
+        1, description="Containers, each with the job's resources."
+    )
+    shard_prefix: Annotated[str, AfterValidator(_shard_prefix)] = Field(
+        Spec.shard_prefix, description="A shard's DNS name is this and its number."
+    )
+    source: Annotated[Scalar, Field(min_length=1)] | None = Field(
+        None, alias="from", description="A job whose environment and /workspace this one uses."
+    )
+    workdir: Text | None = Field(
+        None, description="Where the command starts; /workspace by default."
+    )
 
 
 def json_schema() -> dict[str, Any]:

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 async def keep_house(
     store: Store, backend: Backend, jobs: Jobs, logs: Logs, retention_s: float | None
 ) -> None:
-    trimmed: dict[str, int] = {}
+    trimmed: dict[tuple[str, int], int] = {}
     last_round = 0.0
     while True:
         now = time.time()
@@ -27,10 +27,10 @@ async def keep_house(
             running = [job for job in store.live.values() if job.open_attempt]
             before, trimmed = trimmed, {}
             for job in running + store.batch_jobs_ended(last_round, now):
-                job_log = logs.of(job)
-                trimmed[job.id] = job_log.start
-                if job_log.start > before.get(job.id, 0):
-                    await asyncio.to_thread(job_log.trim)
+                for part, job_log in enumerate(await logs.all_of(job)):
+                    trimmed[job.id, part] = job_log.start
+                    if job_log.start > before.get((job.id, part), 0):
+                        await asyncio.to_thread(job_log.trim)
             for job in store.batch_jobs_ended(0, now - retention_s) if retention_s else ():
                 if not job.live:
                     jobs.delete(job)

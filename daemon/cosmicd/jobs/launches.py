@@ -5,12 +5,20 @@ from dataclasses import dataclass
 
 from cosmic.states import JobType
 from cosmicd.backends.interface import CHECKPOINT_DIR, OUTPUT_DIR, Launch, Target
+from cosmicd.jobs.keys import JobKeys
 from cosmicd.store.accounts import Accounts
-from cosmicd.store.records import Job, Mount
+from cosmicd.store.records import Job, Mount, Spec
+
+MASTER_PORT = 29500
+
+_IN_FOLDER = '''cd -- "$1" 2>/dev/null || { echo "cosmicac: there is no folder $1" >&2; exit 126; }
+shift; exec "$@"'''
 
 
-def target_of(job: Job) -> Target:
-    return Target(job.id, job.attempt_number)
+def command_of(spec: Spec) -> tuple[str, ...]:
+    if spec.workdir and spec.command:
+        return ("/bin/sh", "-c", _IN_FOLDER, "cosmicac", spec.workdir, *spec.command)
+    return spec.command
 
 
 @dataclass(frozen=True)
@@ -21,8 +29,12 @@ class Site:
     mounts: tuple[Mount, ...]
     max_processes: int
     accounts: Accounts
+    keys: JobKeys
 
-    def launch(self, job: Job) -> Launch:
+    def launches(self, job: Job) -> list[Launch]:
+        return [self.launch(job, shard) for shard in range(job.spec.shards)]
+
+    def launch(self, job: Job, shard: int = 0) -> Launch:
         spec = job.spec
         identity = {
             "COSMIC_JOB_ID": job.id,
@@ -30,6 +42,14 @@ class Site:
             "COSMIC_ATTEMPT": str(job.attempt_number),
             "COSMIC_OUTPUT_DIR": OUTPUT_DIR,
             "COSMIC_CHECKPOINT_DIR": CHECKPOINT_DIR,
+            "COSMIC_SHARD_ID": str(shard),
+            "COSMIC_TOTAL_SHARDS": str(spec.shards),
+        }
+        peers = tuple(map(spec.shard_name, range(spec.shards))) if spec.shards > 1 else ()
+        meeting = {
+            "MASTER_ADDR": peers[0] if peers else "localhost",
+            "MASTER_PORT": str(MASTER_PORT),
+            "NODE_RANK": str(shard),
         }
         if spec.type is JobType.BATCH and job.attempt_number > 1:
             identity["RESUME_FROM_CHECKPOINT"] = "true"
@@ -38,7 +58,10 @@ class Site:
         threads = dict.fromkeys(pools if spec.needs.cpus else (), str(math.ceil(spec.needs.cpus)))
         stored = self.accounts.secrets_of(job.owner).values()
         return Launch(
-            target=target_of(job),
+            target=Target(job.id, job.attempt_number, shard),
+            peers=peers,
+            has_snapshot=spec.snapshot is not None,
+            key=self.keys.of(job),
             name=job.name,
             owner=job.owner,
             max_processes=self.max_processes,
@@ -51,12 +74,12 @@ class Site:
             workspace_id=job.workspace_id,
             image=spec.image,
             stays_up=spec.type is JobType.GPU_CONTAINER,
-            command=spec.command,
+            command=command_of(spec),
             attached=spec.attached,
             requirements=spec.requirements,
-            env={**threads, **self.env, **spec.env, **identity},
+            env={**threads, **meeting, **self.env, **spec.env, **identity},
             mounts=self.mounts + spec.mounts,
-            gpus=job.attempt.gpus if job.attempt else (),
+            gpus=job.gpus_of(shard),
             cpus=spec.needs.cpus,
             memory=spec.needs.memory,
             grace_s=spec.grace_s,

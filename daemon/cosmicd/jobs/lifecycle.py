@@ -11,6 +11,7 @@ from cosmicd.jobs.gpu_types import short_type
 from cosmicd.store.records import Attempt, Job, Wish
 
 RETRIES_WITH_CHECKPOINT = 3
+SHARD_GRACE_S = 5
 INTERRUPTED = 128 + signal.SIGINT
 """Ctrl-C is no crash, and is not retried."""
 
@@ -114,7 +115,28 @@ def gave_way(job: Job, message: str, now: float) -> Job:
     return _requeue(job, Reason.RESOURCES, message)
 
 
-def ended(job: Job, seen: Observation, now: float) -> Job:
+def never_started(job: Job, reason: Reason, message: str, now: float) -> Job:
+    return _finish(job, now, Status.FAILED, reason, message) if job.wish is Wish.RUN else job
+
+
+def shard_failed(job: Job, shard: int, now: float) -> Job:
+    message = f"{_subject(job, shard)} has ended, so the others are being stopped."
+    return begin_ending(job, Reason.SHARD, message, now)
+
+
+def grace_s(job: Job) -> float:
+    """Shards that have lost a peer only need to save, and may be stuck waiting for it."""
+    short = _attempt(job).ending is Reason.SHARD
+    return min(job.spec.grace_s, SHARD_GRACE_S) if short else job.spec.grace_s
+
+
+def _subject(job: Job, shard: int) -> str:
+    return f"Shard {shard} ({job.spec.shard_name(shard)})"
+
+
+def ended(job: Job, seen: Observation, now: float, shard: int = 0) -> Job:
+    """`shard` is the one whose end was the cause."""
+    who = _subject(job, shard) if job.spec.shards > 1 else None
     code = None if seen.signalled else seen.exit_code
     job, ending = _close(job, min(now, seen.ended_at or now), code), _attempt(job).ending
     if code == 0:
@@ -134,26 +156,30 @@ def ended(job: Job, seen: Observation, now: float) -> Job:
         return _stopped(job, now, ending, f"Stopped after being idle for {unused}.")
     if ending in (Reason.USER, Reason.ADMIN):
         return _requeue(job)
-    if ending and code is None:
+    if ending not in (None, Reason.SHARD) and code is None:
         return replace(_requeue(job, ending, job.message), evicted=True)
     if seen.out_of_memory and not seen.signalled:
         limit = format_size(job.spec.needs.memory)
         cause = f"used more than its {limit}" if job.spec.needs.memory else "ran the machine out"
-        message = f"It {cause} of memory and was killed. Give it more `memory`, or use less."
+        message = (
+            f"{who or 'It'} {cause} of memory and was killed. Give it more `memory`, or use less."
+        )
         return _crashed(job, seen, now, Reason.OUT_OF_MEMORY, message)
     if code is not None:
-        return _crashed(job, seen, now, Reason.EXIT_CODE, _exit_message(job, code))
-    message = "Its container ended unasked: a reboot, a restart of the engine, or a kill."
+        log = f"See `cosmicac jobs logs {job.name}{f' {shard}' if who else ''}`."
+        message = f"{who or 'Its command'} exited with {code}{_meaning(code)}. {log}"
+        return _crashed(job, seen, now, Reason.EXIT_CODE, message)
+    causes = "a reboot, a restart of the engine, or a kill"
+    message = f"{who or 'Its container'} ended unasked: {causes}."
     if job.spec.type is JobType.BATCH and job.spec.preemptible:
         return replace(_requeue(job, Reason.LOST, message), evicted=True)
     message += f" `cosmicac jobs start {job.name}` starts it again, with its files."
     return _crashed(job, seen, now, Reason.LOST, message)
 
 
-def _exit_message(job: Job, code: int) -> str:
+def _meaning(code: int) -> str:
     names = {128 + each.value: f" ({each.name})" for each in signal.Signals}
-    meaning = {**names, 126: " (not executable)", 127: " (not found)"}.get(code, "")
-    return f"Its command exited with {code}{meaning}. See `cosmicac jobs logs {job.name}`."
+    return {**names, 126: " (not executable)", 127: " (not found)"}.get(code, "")
 
 
 def _crashed(job: Job, seen: Observation, now: float, reason: Reason, message: str) -> Job:

@@ -1,10 +1,13 @@
 """A job's log: its attempts' output end to end, of which the newest bytes are kept."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterable
+from pathlib import Path
 
 from cosmic.states import ENDED
 from cosmicd.backends.interface import Backend, Target
+from cosmicd.backends.logfile import LogFile
+from cosmicd.jobs.merging import MergedLog
 from cosmicd.store.records import Job
 from cosmicd.store.store import Store
 
@@ -17,8 +20,7 @@ _TAIL_BYTES = 4096
 class JobLog:
     """The log as it stood when this was made. Offsets count from the first byte ever written."""
 
-    def __init__(self, backend: Backend, job: Job, limit: int) -> None:
-        files = (backend.log(Target(job.id, n)) for n in range(1, job.attempt_number + 1))
+    def __init__(self, files: Iterable[LogFile], limit: int) -> None:
         self._files = [(file, file.size()) for file in files]
         self.end = sum(size for _, size in self._files)
         self.start = max(0, self.end - limit)
@@ -58,20 +60,36 @@ class JobLog:
 
 
 class Logs:
-    def __init__(self, store: Store, backend: Backend, limit: int) -> None:
+    def __init__(self, store: Store, backend: Backend, limit: int, merged: Path) -> None:
+        self._merged = merged
         self._store = store
         self._backend = backend
         self._limit = limit
 
-    def of(self, job: Job) -> JobLog:
-        return JobLog(self._backend, job, self._limit)
+    async def of(self, job: Job, shard: int | None = None) -> JobLog:
+        """With no shard, that of all of them."""
+        if shard is None and job.spec.shards > 1:
+            merged = MergedLog(self._merged, job.id)
+            await asyncio.to_thread(merged.catch_up, self._backend, job, self._limit)
+            return JobLog([merged.file], self._limit)
+        targets = (Target(job.id, n, shard or 0) for n in range(1, job.attempt_number + 1))
+        return JobLog(map(self._backend.log, targets), self._limit)
 
-    async def stream(self, job_id: str, offset: int, follow: bool) -> AsyncGenerator[bytes, None]:
+    async def all_of(self, job: Job) -> list[JobLog]:
+        parts = range(job.spec.shards) if job.spec.shards > 1 else ()
+        return [await self.of(job, shard) for shard in (None, *parts)]
+
+    def remove(self, job: Job) -> None:
+        MergedLog(self._merged, job.id).remove()
+
+    async def stream(
+        self, job_id: str, shard: int | None, offset: int, follow: bool
+    ) -> AsyncGenerator[bytes, None]:
         """It also ends if the reader falls so far behind that its place is trimmed away."""
         yield b""
         stop_at = None
         while job := self._store.get(job_id):
-            log = self.of(job)
+            log = await self.of(job, shard)
             if stop_at is None and (not follow or job.status in ENDED):
                 stop_at = log.end
             if offset < log.start or (stop_at is not None and offset >= stop_at):

@@ -62,7 +62,7 @@ def _in_turn(queue: Sequence[Job], running: Sequence[Job]) -> Iterator[Job]:
     """Within a priority, the next is of whoever would by then hold the fewest GPUs."""
     held: Counter[str] = Counter()
     for job in running:
-        held[job.owner] += job.spec.needs.gpu_count
+        held[job.owner] += job.spec.total.gpu_count
     for _, peers in itertools.groupby(sorted(queue, key=rank), lambda job: job.spec.priority):
         lines: defaultdict[str, deque[Job]] = defaultdict(deque)
         for job in peers:
@@ -71,7 +71,7 @@ def _in_turn(queue: Sequence[Job], running: Sequence[Job]) -> Iterator[Job]:
         while lines:
             owner = min(lines, key=lambda each: (ahead[each], rank(lines[each][0])))
             yield (job := lines[owner].popleft())
-            ahead[owner] += job.spec.needs.gpu_count
+            ahead[owner] += job.spec.total.gpu_count
             if not lines[owner]:
                 del lines[owner]
 
@@ -121,8 +121,8 @@ class _Plan:
         self._blocked: dict[object, tuple[Reason, str]] = {}
 
     def _count(self, job: Job) -> None:
-        self._gpus_of[job.owner] += job.spec.needs.gpu_count
-        self._reserved_gpus_of[job.owner] += 0 if job.spec.preemptible else job.spec.needs.gpu_count
+        self._gpus_of[job.owner] += job.spec.total.gpu_count
+        self._reserved_gpus_of[job.owner] += 0 if job.spec.preemptible else job.spec.total.gpu_count
 
     def _held(self, jobs: Sequence[Job]) -> Capacity:
         return sum((self._holds[job.id] for job in jobs), Capacity())
@@ -143,23 +143,23 @@ class _Plan:
             self._reserved_gpus_of[job.owner],
         ):
             return self._wait(job, *why)
-        shape = (job.owner, spec.needs, spec.priority, spec.preemptible, _will_end(job))
+        shape = (job.owner, spec.total, spec.priority, spec.preemptible, _will_end(job))
         if shape in self._blocked:
             return self._wait(job, *self._blocked[shape])
-        if self._free.fits(spec.needs) and self._left_for(job, self._free).fits(spec.needs):
+        if self._free.fits(spec.total) and self._left_for(job, self._free).fits(spec.total):
             return self._start(job)
         victims = self._victims(job)
         if victims is not None:
             self._evict(victims, job)
             self._count(job)
-            self._claims.append(_Claim(job, spec.needs, job.overtaken, room_is_coming=True))
+            self._claims.append(_Claim(job, spec.total, job.overtaken, room_is_coming=True))
             return self._wait(job, Reason.RESOURCES, waiting.ROOM_IS_COMING)
         self._blocked[shape] = self._why_blocked(job)
         self._claim(job)
         return self._wait(job, *self._blocked[shape])
 
     def _start(self, job: Job) -> None:
-        needs, overtaken = job.spec.needs, []
+        needs, overtaken = job.spec.total, []
         pool = self._left_for(job, self._free, by_right=True)
         if not pool.fits(needs):
             pool = self._left_for(job, self._free)
@@ -182,7 +182,7 @@ class _Plan:
 
         def enough(victims: Sequence[Job]) -> bool:
             pool = self._free + self._leaving + self._held(victims)
-            needs = job.spec.needs
+            needs = job.spec.total
             return pool.fits(needs) and self._left_for(job, pool, by_right=True).fits(needs)
 
         candidates = [
@@ -210,7 +210,7 @@ class _Plan:
         self._staying = [other for other in self._staying if other not in victims]
 
     def _claim(self, job: Job) -> None:
-        needs = job.spec.needs
+        needs = job.spec.total
         # What outsiders or a missing driver withhold may never come; keeping the rest wastes it.
         if not self._ours.fits(needs):
             return
@@ -221,11 +221,11 @@ class _Plan:
             for claim in self._claims
         ):
             needs = replace(needs, cpus=0, memory=0)
-        if self._free.share_for(needs) != Capacity() or needs is job.spec.needs:
+        if self._free.share_for(needs) != Capacity() or needs is job.spec.total:
             self._claims.append(_Claim(job, needs, job.overtaken, room_is_coming=False))
 
     def _why_blocked(self, job: Job) -> tuple[Reason, str]:
-        needs = job.spec.needs
+        needs = job.spec.total
         if self._free.fits(needs):
             ahead = next(
                 claim.job

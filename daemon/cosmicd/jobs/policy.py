@@ -33,7 +33,7 @@ class Policy:
         return replace(spec, priority=priority, time_limit_s=spec.time_limit_s or quota.time_s)
 
     def check(self, owner: str, spec: Spec) -> None:
-        quota, count = self.quota_of(owner), spec.needs.gpu_count
+        quota, count = self.quota_of(owner), spec.total.gpu_count
         if quota.gpus is not None and count > quota.gpus:
             raise _over("gpu", f"{quota.gpus} GPUs at once")
         if not spec.preemptible and quota.reserved_gpus is not None and count > quota.reserved_gpus:

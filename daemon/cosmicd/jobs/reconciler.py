@@ -7,15 +7,15 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from cosmic.errors import CosmicError
-from cosmic.states import JobType, Reason, Status
+from cosmic.states import Reason, Status
 from cosmicd import aio
-from cosmicd.backends.interface import Backend, GpuTaken, LaunchFailed, Observation, Phase
-from cosmicd.jobs import lifecycle
+from cosmicd.backends.interface import Backend, Observation, Phase
+from cosmicd.jobs import lifecycle, shards, sources
 from cosmicd.jobs.board import Board
 from cosmicd.jobs.inventory import Inventory
-from cosmicd.jobs.launches import Site, target_of
 from cosmicd.jobs.placement import Evict, Start, Wait, place
 from cosmicd.jobs.policy import Policy
+from cosmicd.jobs.steps import Steps
 from cosmicd.jobs.waiting import seen_by
 from cosmicd.store.records import Job, Wish
 from cosmicd.store.store import Store
@@ -34,14 +34,14 @@ class Reconciler:
         store: Store,
         backend: Backend,
         board: Board,
-        site: Site,
+        steps: Steps,
         inventory: Inventory,
         policy: Policy,
     ) -> None:
         self._store = store
         self._backend = backend
         self._board = board
-        self._site = site
+        self._steps = steps
         self._inventory = inventory
         self._policy = policy
         self._woken = asyncio.Event()
@@ -49,7 +49,6 @@ class Reconciler:
         """Jobs with a slow step under way. A job has one at a time."""
         self._backoff: dict[str, tuple[float, float]] = {}
         """For a job whose step failed: when to try again, and how long that wait is."""
-        self._starts = asyncio.Semaphore(8)
 
     def wake(self, job_id: str = "") -> None:
         self._backoff.pop(job_id, None)
@@ -81,31 +80,41 @@ class Reconciler:
     async def _pass(self) -> None:
         # A job whose step is under way is left out: what is seen of it may be stale on arrival.
         live = self._store.live
-        targets = [
-            target_of(job) for job in live.values() if job.open_attempt and job.id not in self._busy
-        ]
+        shards_of = {
+            job.id: shards.targets_of(job)
+            for job in live.values()
+            if job.open_attempt and job.id not in self._busy
+        }
+        targets = [target for each in shards_of.values() for target in each]
         seen = await self._backend.observe(targets) if targets else {}
-        for target, observation in seen.items():
-            self._follow(live[target.job_id], observation)
-        for job in list(live.values()):
-            if job.open_attempt is None and job.wish is Wish.DELETE:
-                self._begin(job, self._remove)
-            elif job.open_attempt is None and not job.released:
-                self._begin(job, self._release)
+        for job_id, each in shards_of.items():
+            self._follow(live[job_id], [seen[target] for target in each])
+        being_copied = {job.spec.source for job in live.values() if sources.needs_snapshot(job)}
+        for job in [job for job in live.values() if job.open_attempt is None]:
+            if job.wish is Wish.DELETE and job.id not in being_copied:
+                self._begin(job, self._steps.remove)
+            elif not job.released:
+                self._begin(job, self._steps.release)
+            elif sources.needs_snapshot(job):
+                self._begin(job, self._steps.capture)
         await self._place()
 
-    def _follow(self, job: Job, seen: Observation) -> None:
-        attempt, now = job.open_attempt, time.time()
+    def _follow(self, job: Job, seen: list[Observation]) -> None:
+        attempt, now, phases = job.open_attempt, time.time(), {each.phase for each in seen}
         assert attempt is not None
-        if seen.phase is Phase.UNSTARTED and not (attempt.started_at or attempt.ending):
-            return self._begin(job, self._launch)
-        if seen.phase is not Phase.RUNNING:
-            return self._store.save(lifecycle.ended(job, seen, now))
+        if Phase.UNSTARTED in phases and not (attempt.started_at or attempt.ending):
+            return self._begin(job, self._steps.launch)
+        failed = shards.first_to_fail(seen)
+        if Phase.RUNNING not in phases:
+            whole = shards.as_one(seen, attempt.ending)
+            return self._store.save(lifecycle.ended(job, whole, now, failed or 0))
         if attempt.started_at is None:
             self._store.save(job := lifecycle.started(job, now))
+        if failed is not None and not attempt.ending:
+            self._store.save(job := lifecycle.shard_failed(job, failed, now))
         if (deadline := lifecycle.deadline(job)) and deadline <= now:
             self._store.save(job := lifecycle.begin_ending(job, Reason.TIME_LIMIT, None, now))
-        return self._begin(job, self._stop) if job.status is Status.STOPPING else None
+        return self._begin(job, self._steps.stop) if job.status is Status.STOPPING else None
 
     async def _place(self) -> None:
         live, waits = self._store.live, []
@@ -123,7 +132,8 @@ class Reconciler:
 
     def _has_a_place(self, job: Job) -> bool:
         """What a job is given while its disk is being saved is kept for it, unless that fails."""
-        return job.status is Status.QUEUED and (job.released or job.id not in self._board.problems)
+        ready = job.status is Status.QUEUED and not sources.needs_snapshot(job)
+        return ready and (job.released or job.id not in self._board.problems)
 
     def _carry_out(self, decision: Start | Evict) -> None:
         now = time.time()
@@ -136,7 +146,7 @@ class Reconciler:
         for passed in (self._store.live[job_id] for job_id in decision.overtakes):
             self._store.save(replace(passed, overtaken=passed.overtaken + 1))
         self._store.save(job := lifecycle.begin_attempt(decision.job, decision.gpus, now))
-        return self._begin(job, self._launch)
+        return self._begin(job, self._steps.launch)
 
     def _begin(self, job: Job, step: Callable[[Job], Awaitable[None]]) -> None:
         retry_at, _ = self._backoff.get(job.id, (0, 0))
@@ -161,48 +171,6 @@ class Reconciler:
             self._board.touched_at.pop(job.id, None)
             self._board.changed(job.id)
             self._woken.set()
-
-    async def _launch(self, job: Job) -> None:
-        live, launch = self._store.live, self._site.launch(job)
-
-        def called_off() -> bool:
-            return live[job.id].status is not Status.STARTING
-
-        try:
-            for name in set(job.spec.secrets) - launch.secrets.keys():
-                fix = f"Run `cosmicac secrets set {name}`, then `cosmicac jobs start {job.name}`."
-                raise LaunchFailed(
-                    Reason.START_FAILED, f"Its secret {name} has been deleted. {fix}"
-                )
-            notice = await aio.first(
-                self._backend.prepare(launch, lambda text: self._board.set_progress(job.id, text)),
-                self._board.until(job.id, called_off),
-            )
-            async with self._starts:
-                if called_off():
-                    return
-                await self._backend.start(launch)
-            job = lifecycle.started(live[job.id], time.time(), notice)
-        except LaunchFailed as error:
-            job = lifecycle.failed_to_start(live[job.id], error.reason, str(error), time.time())
-        except GpuTaken as error:
-            job = lifecycle.gave_way(live[job.id], str(error), time.time())
-        self._store.save(job)
-
-    async def _stop(self, job: Job) -> None:
-        assert job.attempt and job.attempt.ending_at
-        left_s = job.attempt.ending_at + job.spec.grace_s - time.time()
-        await self._backend.stop(target_of(job), max(0, left_s))
-
-    async def _release(self, job: Job) -> None:
-        await self._backend.release(target_of(job), job.spec.type is JobType.GPU_CONTAINER)
-        self._store.save(lifecycle.released(self._store.live[job.id]))
-
-    async def _remove(self, job: Job) -> None:
-        await self._backend.remove(job.id)
-        if self._store.workspace_users(job.workspace_id) == 1:
-            await self._backend.remove_workspace(job.workspace_id)
-        self._store.forget(job)
 
 
 def _report(what: str, error: Exception) -> None:

@@ -10,13 +10,14 @@ from cosmic.errors import Conflict, Invalid, NotFound
 from cosmic.names import MAX_NAME
 from cosmic.states import JobType, Status
 from cosmicd.backends.interface import Backend, Target
-from cosmicd.jobs import admission, lifecycle
+from cosmicd.jobs import admission, lifecycle, sources
 from cosmicd.jobs.capacity import Capacity
 from cosmicd.jobs.config import JobConfig, Resources
 from cosmicd.jobs.inventory import Inventory
-from cosmicd.jobs.launches import Site, target_of
+from cosmicd.jobs.launches import Site
 from cosmicd.jobs.policy import Policy
 from cosmicd.jobs.reconciler import Reconciler
+from cosmicd.jobs.shards import shard_of
 from cosmicd.settings import Settings
 from cosmicd.store.records import LOCAL, Job, Wish
 from cosmicd.store.store import Store
@@ -45,16 +46,21 @@ class Jobs:
         self._inventory = inventory
         self._policy = policy
 
-    def find(self, owner: str, reference: str, anyones: bool = False) -> Job:
-        """By name, then by id or a unique prefix of one. Another's job can be NAME@USER too."""
+    def find(
+        self, owner: str, reference: str, anyones: bool = False, asker: Job | None = None
+    ) -> Job:
+        """By name, then by id or a unique prefix of one. Another's job can be NAME@USER too.
+
+        Code in the job `asker` finds only that job, and those that it has started.
+        """
         name, _, user = reference.partition("@")
-        if job := self._store.named(
-            user if anyones and user else owner, name if anyones else reference
-        ):
+        job = self._store.named(user if anyones and user else owner, name if anyones else reference)
+        if job and sources.in_reach(job, asker):
             return job
         found = (
             self._store.with_id_prefix(None if anyones else owner, reference) if reference else []
         )
+        found = [job for job in found if sources.in_reach(job, asker)]
         if len(found) > 1:
             choices = ", ".join(f"{job.id} ({job.name})" for job in found)
             raise Invalid(f"More than one job's id starts with {reference}: {choices}. Give more.")
@@ -64,18 +70,25 @@ class Jobs:
             )
         return found[0]
 
-    async def _draft(self, owner: str, config: JobConfig) -> Job:
+    async def _draft(self, owner: str, config: JobConfig, asker: Job | None) -> Job:
+        if asker:
+            sources.check_asked_from_inside(config, asker)
         spec = admission.admit(
             owner, config, self._settings, self._policy, await self._inventory.now()
         )
+        source = self.find(owner, config.source, asker=asker) if config.source else None
+        if source:
+            spec = sources.derived(spec, config, source, self._policy)
+        if asker:
+            spec = replace(spec, started_by=(*asker.spec.started_by, asker.id))
         job_id, now = new_id(), time.time()
         return Job(
             id=job_id,
             owner=owner,
             name=self._free_name(owner, config.name or f"job-{job_id[:6]}"),
-            workspace_id=new_id(),
+            workspace_id=source.workspace_id if source else new_id(),
             spec=spec,
-            container_ids=(new_id(),),
+            container_ids=tuple(new_id() for _ in range(spec.shards)),
             created_at=now,
             queued_at=now,
         )
@@ -94,26 +107,30 @@ class Jobs:
         request_key: str | None,
         upload: str | None,
         attached: bool,
+        asker: Job | None,
     ) -> Job:
         """A request that is repeated with the same key makes no second job."""
-        job = await self._draft(owner, config)
+        job = await self._draft(owner, config, asker)
         if request_key and (earlier := self._store.requested_as(owner, request_key)):
             return earlier
+        if upload and config.source:
+            raise Invalid("from: the job uses that job's /workspace, so it takes no upload.")
         if upload and not self._store.is_unclaimed_upload(owner, upload):
             raise NotFound("That upload has expired, or another job has it. Upload again.")
-        spec = replace(job.spec, attached=attached and job.spec.type is JobType.BATCH)
+        attached = attached and job.spec.type is JobType.BATCH and job.spec.shards == 1
+        spec = replace(job.spec, attached=attached)
         workspace_id = upload or job.workspace_id
         return self._wish(
             replace(job, request_key=request_key, workspace_id=workspace_id, spec=spec)
         )
 
-    async def plan(self, owner: str, config: JobConfig) -> dict[str, Any]:
-        job, node = await self._draft(owner, config), await self._inventory.now()
+    async def plan(self, owner: str, config: JobConfig, asker: Job | None) -> dict[str, Any]:
+        job, node = await self._draft(owner, config, asker), await self._inventory.now()
         free = Capacity.free_on(
             node, (job for job in self._store.live.values() if job.open_attempt)
         )
-        share = (free if free.fits(job.spec.needs) else Capacity.of(node)).share_for(job.spec.needs)
-        job = lifecycle.begin_attempt(job, share.matching(job.spec.needs), 0)
+        share = (free if free.fits(job.spec.total) else Capacity.of(node)).share_for(job.spec.total)
+        job = lifecycle.begin_attempt(job, share.matching(job.spec.total), 0)
         return self._backend.plan(self._site.launch(job))
 
     async def start(self, owner: str, reference: str, resources: Resources) -> Job:
@@ -128,9 +145,9 @@ class Jobs:
                     f"{job.name} is {job.status.lower()}, and is resized only when stopped. "
                     f"Run `cosmicac jobs stop {job.name}` first."
                 )
-            admission.check_fits(needs, node)
+            admission.check_fits(replace(job.spec, needs=needs), node)
         elif job.wish is not Wish.RUN and not node.driver_problem:
-            admission.check_fits(needs, node)
+            admission.check_fits(job.spec, node)
         # The client of a `run` has left by the time that its job is started again.
         attached = job.spec.attached and job.wish is Wish.RUN
         spec = replace(job.spec, needs=needs, attached=attached)
@@ -164,19 +181,10 @@ def _remark(deed: str, by: str, why: str | None) -> str:
     return f"{what}: {why.rstrip('.')}." if why else f"{what}."
 
 
-def check_container(job: Job, reference: str | None) -> None:
-    """`reference` is a shard's number, a container's id or a prefix of one."""
-    if reference and reference != "0" and not job.container_ids[0].startswith(reference):
-        raise NotFound(
-            f"{job.name} has no container {reference[:80]!r}. Its container is "
-            f"{job.container_ids[0]}, which you can also leave out."
-        )
-
-
 def running_target(job: Job, container: str | None = None) -> Target:
-    check_container(job, container)
+    shard = shard_of(job, container)
     if job.status is Status.RUNNING:
-        return target_of(job)
+        return Target(job.id, job.attempt_number, shard)
     if job.status is Status.FAILED:
         raise Conflict(f"{job.name} is not running: it has failed. {job.message}")
     if job.wish is Wish.RUN:

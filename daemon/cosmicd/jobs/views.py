@@ -11,12 +11,14 @@ from cosmicd.backends.interface import Node
 from cosmicd.jobs import waiting
 from cosmicd.jobs.board import Board
 from cosmicd.jobs.gpu_types import short_type
+from cosmicd.jobs.sources import needs_snapshot
 from cosmicd.store.records import Event, Job, Mount, User, Wish
 
 
 class ContainerView(BaseModel):
     id: str
     shard: int
+    name: str | None = Field(description="Its DNS name, in a job with several shards.")
     gpus: list[str]
 
 
@@ -42,6 +44,7 @@ class JobView(BaseModel):
     deleting: bool
     revision: str = Field(description="Changes whenever the fields above do.")
     image: str
+    source: str | None = Field(description="The id of the job that it runs `from`.")
     gpu: GpuRequestView | None
     cpus: float | None
     memory: int | None = Field(description="Bytes.")
@@ -94,6 +97,8 @@ def _explanation(job: Job, board: Board) -> tuple[Reason | None, str | None, int
         return None, board.progress.get(job.id), None
     if job.status is not Status.QUEUED:
         return job.reason, job.message, None
+    if needs_snapshot(job):
+        return Reason.SNAPSHOT, board.progress.get(job.id), None
     if not job.released and job.spec.type is JobType.GPU_CONTAINER:
         return Reason.SAVING, waiting.SAVING, None
     if (wait := board.waits.get(job.id)) is None or wait.job.attempt != job.attempt:
@@ -125,7 +130,12 @@ def job_view(job: Job, board: Board, storage_path: str, retention_s: float | Non
         exit_code=job.exit_code,
         attempt=job.attempt_number,
         containers=[
-            ContainerView(id=container_id, shard=shard, gpus=list(attempt.gpus) if attempt else [])
+            ContainerView(
+                id=container_id,
+                shard=shard,
+                name=spec.shard_name(shard) if spec.shards > 1 else None,
+                gpus=list(job.gpus_of(shard)) if attempt else [],
+            )
             for shard, container_id in enumerate(job.container_ids)
         ],
         position=position,
@@ -133,6 +143,7 @@ def job_view(job: Job, board: Board, storage_path: str, retention_s: float | Non
         deleting=job.wish is Wish.DELETE,
         revision=f"{zlib.crc32(repr(state).encode()):08x}",
         image=spec.image,
+        source=spec.source,
         gpu=gpu if gpu.count else None,
         cpus=needs.cpus or None,
         memory=needs.memory or None,

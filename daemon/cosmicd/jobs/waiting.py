@@ -32,7 +32,7 @@ def for_disk(node: Node) -> tuple[Reason, str] | None:
 
 
 def for_quota(job: Job, quota: Quota, held: int, reserved: int) -> tuple[Reason, str] | None:
-    count = job.spec.needs.gpu_count
+    count = job.spec.total.gpu_count
     if count and quota.gpus is not None and held + count > quota.gpus:
         limit = f"{held} of your {quota.gpus} GPUs"
     elif (
@@ -55,7 +55,7 @@ def _user_of(gpu: Gpu, holders: Mapping[Gpu, Job], viewer: str) -> str | None:
 
 
 def lacking(job: Job, node: Node, free: Capacity, holders: Mapping[Gpu, Job]) -> tuple[Reason, str]:
-    needs = job.spec.needs
+    needs = job.spec.total
     if needs.gpu_count and node.driver_problem:
         return Reason.DRIVER, (
             f"Waiting for the NVIDIA driver ({node.driver_problem}). It starts once the driver "

@@ -1,6 +1,7 @@
 """The values that the store keeps. Sizes are bytes, and times are seconds."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from cosmic.states import ENDED, JobType, Reason, Status, Word
 
@@ -55,6 +56,24 @@ class Spec:
     idle_timeout_s: float | None = None
     attached: bool = False
     """Whether each attempt waits a little for a client to take its streams."""
+    shards: int = 1
+    shard_prefix: str = "shard-"
+    workdir: str | None = None
+    source: str | None = None
+    """The id of the job whose environment and workspace it uses."""
+    snapshot: str | None = None
+    """Names that environment, once it has been captured."""
+    started_by: tuple[str, ...] = ()
+    """The jobs from inside which it was started, the outermost first."""
+
+    @cached_property
+    def total(self) -> Needs:
+        """What all its shards hold together."""
+        each, count = self.needs, self.shards
+        return Needs(each.gpu_count * count, each.gpu_type, each.cpus * count, each.memory * count)
+
+    def shard_name(self, shard: int) -> str:
+        return f"{self.shard_prefix}{shard}"
 
 
 @dataclass(frozen=True)
@@ -107,6 +126,10 @@ class Job:
     @property
     def open_attempt(self) -> Attempt | None:
         return self.attempt if self.attempt and self.attempt.ended_at is None else None
+
+    def gpus_of(self, shard: int) -> tuple[str, ...]:
+        count = self.spec.needs.gpu_count
+        return self.attempt.gpus[shard * count : (shard + 1) * count] if self.attempt else ()
 
     @property
     def released(self) -> bool:

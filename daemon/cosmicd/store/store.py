@@ -90,7 +90,8 @@ class Store:
         if before is None:
             statements.insert(0, rows.put_workspace(job.workspace_id, job.owner, claimed=True))
         if job.attempt:
-            row = {**vars(job.attempt), "job_id": job.id, "gpus": json.dumps([job.attempt.gpus])}
+            gpus = json.dumps([job.gpus_of(shard) for shard in range(job.spec.shards)])
+            row = {**vars(job.attempt), "job_id": job.id, "gpus": gpus}
             statements.append(rows.upsert("attempts", "job_id, number", row))
         if job.attempt and job.attempt.started_at:
             statements.append(
@@ -147,6 +148,10 @@ class Store:
 
     def forget_workspace(self, workspace_id: str) -> None:
         self._database.write(rows.drop_if_unused(workspace_id))
+
+    def derived_from(self, source: Job) -> list[Job]:
+        fields = "json_extract(spec, '$.source') = ? AND json_extract(spec, '$.snapshot') NOT NULL"
+        return self._jobs(f"WHERE workspace_id = ? AND {fields}", [source.workspace_id, source.id])
 
     def workspace_users(self, workspace_id: str) -> int:
         query = "SELECT count(*) FROM jobs WHERE workspace_id = ?"

@@ -10,6 +10,7 @@ from cosmic.errors import Conflict
 from cosmic.frames import Kind
 from cosmicd import aio
 from cosmicd.backends.interface import Backend, Target
+from cosmicd.jobs.launches import command_of
 from cosmicd.store.records import Job
 from cosmicd.streams import processes
 from cosmicd.streams.commands import controls, pump
@@ -22,7 +23,7 @@ _ATTACH = (Path(__file__).parent.parent / "backends" / "attach.sh").read_text()
 def _argv(job: Job, streams: str) -> list[str]:
     if not job.spec.attached:
         raise Conflict(f"{job.name} does not wait for a client. Use `cosmicac jobs logs -f`.")
-    return processes.script(_ATTACH, streams, *job.spec.command)
+    return processes.script(_ATTACH, streams, *command_of(job.spec))
 
 
 async def attach_pipes(link: Link, backend: Backend, job: Job, target: Target) -> int:

@@ -54,6 +54,7 @@ class ShellRequest(BaseModel):
 
 class ShellView(BaseModel):
     number: int
+    shard: int
     attached: bool
     ended: bool = Field(description="It ended unseen, and its last output is kept for an hour.")
     opened_at: str
@@ -78,6 +79,7 @@ class Shells:
         return [
             ShellView(
                 number=shell["number"],
+                shard=shell["shard"],
                 attached=shell["viewers"] > 0,
                 ended=shell["ended"],
                 opened_at=timestamp(shell["opened_at"]),
@@ -97,7 +99,7 @@ class Shells:
             raise _no_such_shell(job, number)
         if not shell["ended"]:
             argv = processes.script(_END_SESSION, shell["pid"])
-            await processes.run(self._backend, running_target(job), argv)
+            await processes.run(self._backend, running_target(job, str(shell["shard"])), argv)
         for _ in range(100):
             await self._holding.request_if_running(
                 {"do": "forget", "job": job.id, "numbers": [number]}
@@ -122,11 +124,12 @@ class Shells:
         return await self.view(socket, held, request, is_new, unseen)
 
     async def _find(self, job: Job, request: ShellRequest) -> Held | None:
+        asked = request.model_dump(include={"client", "offset", "number"})
         if request.offset is None:
-            running_target(job, request.container)
+            container = request.container or (None if request.number is None else "0")
+            asked["shard"] = running_target(job, container).shard
             if request.new:
                 return None
-        asked = request.model_dump(include={"client", "offset", "number"})
         held = await self._holding.request_if_running({"do": "attach", "job": job.id, **asked})
         if held is None and request.offset is not None:
             raise NotFound(
@@ -146,7 +149,12 @@ class Shells:
         except BaseException:
             connection.close()
             raise
-        facts = {"handle": terminal.handle, "pid": terminal.pid, "attempt": target.attempt}
+        facts = {
+            "handle": terminal.handle,
+            "pid": terminal.pid,
+            "attempt": target.attempt,
+            "shard": target.shard,
+        }
         adopt = {"do": "adopt", "job": target.job_id, "facts": facts, "client": request.client}
         with terminal.stream:
             descriptors = [terminal.stream.fileno(), *([] if log is None else [log])]

@@ -77,9 +77,9 @@ async def results(
 ) -> AsyncGenerator[bytes, None]:
     """A tar of the output folder, and beside its files those that the job made in /workspace."""
     selection = _Results(store.uploaded(job.workspace_id))
-    # A host folder that is mounted there has its results where the user wants them already.
-    mounted = any(mount.target == WORKSPACE for mount in launch.mounts)
-    for folder in [OUTPUT_DIR] if mounted else [OUTPUT_DIR, WORKSPACE]:
+    # A host folder or another job's workspace has its results where the user wants them already.
+    borrowed = job.spec.source or any(mount.target == WORKSPACE for mount in launch.mounts)
+    for folder in [OUTPUT_DIR] if borrowed else [OUTPUT_DIR, WORKSPACE]:
         _, tar = await files.send(backend, launch, job.status is Status.RUNNING, folder)
         async with aclosing(tar):
             chosen = archive.in_blocks(selection.choose(folder, _Reader(tar)))

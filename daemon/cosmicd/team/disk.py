@@ -38,12 +38,14 @@ class DiskView(BaseModel):
 
 async def disk_view(store: Store, backend: Backend, caller: User, floor: int) -> DiskView:
     used, node = await backend.disk_usage(), await backend.info()
+    # A shared workspace counts once, for the oldest of its jobs.
+    workspaces = dict(used.workspaces)
     jobs = [
         JobDisk(
             id=job.id,
             name=job.name,
             user=job.owner,
-            bytes=used.jobs.get(job.id, 0) + used.workspaces.get(job.workspace_id, 0),
+            bytes=used.jobs.get(job.id, 0) + workspaces.pop(job.workspace_id, 0),
         )
         for job in store.owned_by(None if caller.admin else caller.name, None)
     ]

@@ -12,8 +12,8 @@ from cosmic.units import format_duration
 from cosmicd.backends.interface import Backend, Node, Target
 from cosmicd.jobs import lifecycle
 from cosmicd.jobs.board import Board
-from cosmicd.jobs.launches import target_of
 from cosmicd.jobs.reconciler import Reconciler
+from cosmicd.jobs.shards import targets_of
 from cosmicd.store.records import Job
 from cosmicd.store.store import Store
 from cosmicd.streams import processes
@@ -61,7 +61,7 @@ class IdleReclaim:
         while True:
             await asyncio.sleep(1)
             jobs = {
-                target_of(job): job
+                targets_of(job)[0]: job
                 for job in self._store.live.values()
                 if job.status is Status.RUNNING and job.spec.idle_timeout_s
             }
@@ -81,9 +81,8 @@ class IdleReclaim:
                     )
 
     async def _look_at(self, job: Job, node: Node) -> None:
-        target = target_of(job)
-        watch = self._watches[target]
-        before, watch.cpu_seconds = watch.cpu_seconds, await self._backend.cpu_seconds(target)
+        watch = self._watches[targets_of(job)[0]]
+        before, watch.cpu_seconds = watch.cpu_seconds, await self._cpu_seconds(job)
         now, since = time.time(), watch.looked_at
         watch.looked_at = now
         touched_at = max(self._board.touched_at.get(job.id, 0), await self._shells.active_at(job))
@@ -102,14 +101,19 @@ class IdleReclaim:
         elif watch.warned_at and now - watch.warned_at >= notice_s:
             self._stop(job)
 
+    async def _cpu_seconds(self, job: Job) -> float | None:
+        used = await asyncio.gather(*map(self._backend.cpu_seconds, targets_of(job)))
+        return None if None in used else sum(filter(None, used))
+
     async def _warn(self, job: Job, watch: _Watch, notice_s: float) -> None:
         text = (
             f"{job.name} is idle, and will be stopped in {format_duration(notice_s)}, with its "
             "disk kept. Any key keeps it running."
         )
-        await processes.run(self._backend, target_of(job), processes.script(_WARN, text), True)
+        for target in targets_of(job):
+            await processes.run(self._backend, target, processes.script(_WARN, text), True)
         self._webhook.send("idle_warning", job, text)
-        watch.cpu_seconds = await self._backend.cpu_seconds(target_of(job))
+        watch.cpu_seconds = await self._cpu_seconds(job)
         watch.warned_at = watch.looked_at = time.time()
 
     def _stop(self, watched: Job) -> None:

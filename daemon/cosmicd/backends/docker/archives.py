@@ -51,7 +51,7 @@ class Archives:
             # An ended container is about to be removed, so the copy comes from its saved disk.
             if launch.stays_up:
                 await self._disks.save(launch.target)
-            image = await self._disks.saved(launch.target.job_id)
+            image = await self._disks.saved(launch.target)
         if image:
             mounts += image_volumes(self._engine, launch, image["Config"].get("Volumes") or ())
         config = {

@@ -7,13 +7,15 @@ import socket
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from operator import methodcaller
 from typing import Any
 
 from docker.errors import APIError
 
 from cosmic import archive, errors
 from cosmic.states import Reason
-from cosmicd.backends import nvidia
+from cosmicd import aio
+from cosmicd.backends import client_bundle, nvidia
 from cosmicd.backends.docker import claims, terminal
 from cosmicd.backends.docker.archives import Archives
 from cosmicd.backends.docker.checks import NO_TOOLKIT, TOOLKIT_FIX, run_checks
@@ -26,7 +28,7 @@ from cosmicd.backends.docker.engine import (
 from cosmicd.backends.docker.helper import Helper
 from cosmicd.backends.docker.images import Images
 from cosmicd.backends.docker.layout import Layout, make_folder
-from cosmicd.backends.docker.networks import Networks
+from cosmicd.backends.docker.networks import Networks, network_for
 from cosmicd.backends.docker.observer import Observer
 from cosmicd.backends.docker.ports import Ports
 from cosmicd.backends.docker.process import PipedProcess, exec_exit_code
@@ -35,11 +37,13 @@ from cosmicd.backends.docker.request import (
     container_request,
     host_memory,
 )
+from cosmicd.backends.docker.snapshots import DockerSnapshots
 from cosmicd.backends.docker.space import Space
 from cosmicd.backends.interface import (
     Backend,
     Check,
     DiskUsage,
+    GpuTaken,
     Image,
     Launch,
     LaunchFailed,
@@ -48,6 +52,7 @@ from cosmicd.backends.interface import (
     Process,
     Progress,
     Size,
+    Snapshots,
     Spare,
     Target,
     Terminal,
@@ -71,6 +76,10 @@ class DockerBackend(Backend):
         self._networks = networks
         self._space = Space(engine, layout, self._helper, pulled)
         self._observer = Observer(engine, layout)
+        self._snapshots = DockerSnapshots(engine, layout, self._disks, images)
+
+    def snapshots(self) -> Snapshots:
+        return self._snapshots
 
     async def info(self) -> Node:
         held = await claims.held_by_others(self._engine)
@@ -119,22 +128,31 @@ class DockerBackend(Backend):
 
     async def _image_for(self, launch: Launch, progress: Progress) -> Any:
         try:
-            if launch.stays_up and (disk := await self._disks.saved(launch.target.job_id)):
-                return disk
-            return await self._images.obtain(launch, progress)
+            root = await self._snapshots.root_of(launch)
+            return root or await self._images.obtain(launch, progress)
         except APIError as error:
             message = f"Docker cannot use the image {launch.image}: {explain(error)}"
             raise LaunchFailed(Reason.IMAGE_PULL, message) from error
 
-    async def start(self, launch: Launch) -> None:
-        name = self._engine.container_name(launch.target)
-        if self._layout.record(launch.target).started:
-            return
+    async def start(self, launches: Sequence[Launch]) -> None:
+        unstarted = [each for each in launches if not self._layout.record(each.target).started]
         try:
-            async with claims.claimed(self._engine, launch.gpus):
-                if await self._engine.container(name) is None:
-                    await self._create(launch, name)
-                await self._engine.call(lambda api: api.start(name))
+            if unstarted:
+                await self._start(unstarted)
+        except (LaunchFailed, GpuTaken):
+            await self._remove_containers(launches[0].target.job_id, spare_readers=True)
+            raise
+
+    async def _start(self, launches: Sequence[Launch]) -> None:
+        names = [self._engine.container_name(each.target) for each in launches]
+        try:
+            async with claims.claimed(
+                self._engine, [gpu for each in launches for gpu in each.gpus]
+            ):
+                for launch, name in zip(launches, names, strict=True):
+                    if await self._engine.container(name) is None:
+                        await self._create(launch, name)
+                await aio.each(self._engine.call(methodcaller("start", name)) for name in names)
         except APIError as error:
             # A daemon that was killed a moment ago may have its own request still under way.
             if error.status_code == 409 or explain(error).startswith("No such container"):
@@ -142,7 +160,7 @@ class DockerBackend(Backend):
             raise _start_failed(explain(error)) from error
         except (OSError, nvidia.NoDriver) as error:
             raise _start_failed(str(error)) from error
-        await self._await_launcher(launch, name)
+        await aio.each(map(self._await_launcher, launches, names))
 
     async def _await_launcher(self, launch: Launch, name: str) -> None:
         for turn in itertools.count(1):
@@ -159,7 +177,8 @@ class DockerBackend(Backend):
 
     async def _create(self, launch: Launch, name: str) -> None:
         image = await self._image_for(launch, lambda news: None)
-        await self._networks.ensure(launch.owner)
+        await self._networks.ensure(network_for(self._engine, launch))
+        await asyncio.to_thread(client_bundle.refresh_once, self._layout.client())
         self._layout.make_data_folders(launch)
         self._layout.make_control(launch)
         nodes = await asyncio.to_thread(nvidia.device_nodes, launch.gpus) if launch.gpus else []
@@ -177,19 +196,24 @@ class DockerBackend(Backend):
         name = self._engine.container_name(target)
         await self._engine.find(lambda api: api.stop(name, timeout=round(grace_s)))
 
-    async def release(self, target: Target, keep_disk: bool) -> None:
+    async def release(self, targets: Sequence[Target], keep_disk: bool) -> None:
+        job_id = targets[0].job_id
         try:
-            if keep_disk:
+            for target in targets if keep_disk else ():
                 await self._disks.save(target)
         except APIError as error:
             raise errors.Unavailable(
                 f"Docker could not save the job's disk: {explain(error)}. "
                 "The disk is kept, and saving is tried again."
             ) from error
-        await self._remove_containers(target.job_id, spare_readers=True)
-        self._layout.trim_control(target)
+        await self._remove_containers(job_id, spare_readers=True)
+        for target in targets:
+            self._layout.trim_control(target)
+        if len(targets) > 1:
+            await self._networks.remove_for_shards(job_id)
+        await self._snapshots.forget_taken(job_id)
         if keep_disk:
-            await self._disks.remove_unused(target.job_id)
+            await self._disks.remove_unused()
 
     async def _remove_containers(self, job_id: str, spare_readers: bool = False) -> None:
         ours = self._engine.filter_for(job_id)
@@ -199,6 +223,7 @@ class DockerBackend(Backend):
 
     async def remove(self, job_id: str) -> None:
         await self._remove_containers(job_id)
+        await self._networks.remove_for_shards(job_id)
         await self._disks.remove(job_id)
         await self._helper.remove_folder(self._layout.job(job_id))
 

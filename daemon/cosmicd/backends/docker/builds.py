@@ -87,7 +87,7 @@ class Builds:
                 "Mounts": [*mounts, bind(folder, RECIPE_DIR, read_only=True)],
             },
         }
-        await self._networks.ensure(launch.owner)
+        await self._networks.ensure(network_of(self._engine, launch.owner))
         await self._engine.create(config, name)
         await self._engine.call(lambda api: api.start(name))
         tail: deque[str] = deque(maxlen=8)

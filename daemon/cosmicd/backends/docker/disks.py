@@ -5,32 +5,40 @@ container's GPUs at creation, so other GPUs would mean another container anyway.
 """
 
 import asyncio
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 from weakref import WeakValueDictionary
 
-from docker.errors import APIError
-
-from cosmicd.backends.docker.engine import ATTEMPT_LABEL, GPUS_LABEL, SLOW_CALL_TIMEOUT_S, Engine
+from cosmicd.backends.docker import commits
+from cosmicd.backends.docker.engine import (
+    ATTEMPT_LABEL,
+    INSTALLATION_LABEL,
+    SLOW_CALL_TIMEOUT_S,
+    Engine,
+)
 from cosmicd.backends.docker.layout import Layout
 from cosmicd.backends.interface import Target
-
-# Each save adds a layer, and Docker refuses the 126th.
-MAX_LAYERS = 100
 
 
 class Disks:
     def __init__(self, engine: Engine, layout: Layout) -> None:
         self._engine = engine
         self._layout = layout
-        self._saving: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
-    def _repository(self, job_id: str) -> str:
+    def repository(self, job_id: str) -> str:
+        """Every tag in it goes with the job."""
         return f"cosmicac-disk-{self._engine.installation}-{job_id}"
 
-    async def saved(self, job_id: str) -> Any:
-        return await self._engine.image(self._repository(job_id))
+    def _name(self, target: Target) -> str:
+        return f"{self.repository(target.job_id)}:{target.shard or 'latest'}"
+
+    def turn(self, job_id: str) -> asyncio.Lock:
+        """Held while a job's container is committed, or its images are tidied."""
+        return self._turns.setdefault(job_id, asyncio.Lock())
+
+    async def saved(self, target: Target) -> Any:
+        return await self._engine.image(self._name(target))
 
     async def loss(self, target: Target) -> str | None:
         """What `target` will lack of the disk that the job last ran with, if anything."""
@@ -38,7 +46,7 @@ class Disks:
         last = next((each for each in earlier if self._layout.record(each).started), None)
         if last is None:
             return None
-        image = await self.saved(target.job_id)
+        image = await self.saved(target)
         if image and image["Config"]["Labels"][ATTEMPT_LABEL] == str(last.attempt):
             return None
         lost = "installed in its last run" if image else "installed in it"
@@ -48,67 +56,31 @@ class Disks:
         )
 
     async def save(self, target: Target) -> None:
-        async with self._saving.setdefault(target.job_id, asyncio.Lock()):
-            await self._save(target)
+        async with self.turn(target.job_id):
+            container = await self._engine.container(self._engine.container_name(target))
+            if container is None or not self._layout.record(target).started:
+                return
+            before = await self.saved(target)
+            if not before or before["Config"]["Labels"][ATTEMPT_LABEL] != str(target.attempt):
+                await commits.commit(self._engine, container, self._name(target))
 
-    async def _save(self, target: Target) -> None:
-        name = self._engine.container_name(target)
-        container = await self._engine.container(name)
-        if container is None or not self._layout.record(target).started:
-            return
-        before = await self.saved(target.job_id)
-        if before and before["Config"]["Labels"][ATTEMPT_LABEL] == str(target.attempt):
-            return
-        parent = await self._engine.image(container["Image"])
-        config = container["Config"]
-        env = [each for each in config["Env"] if not each.startswith("NVIDIA_VISIBLE_DEVICES=")]
-        config["Env"] = [*env, "NVIDIA_VISIBLE_DEVICES=void"]
-        config["Labels"][GPUS_LABEL] = ""
-        if len(parent["RootFS"]["Layers"]) < MAX_LAYERS:
-            await self._commit(name, target.job_id, config)
-        else:
-            await self._flatten(name, target.job_id, config)
-
-    async def _commit(self, container: str, job_id: str, config: dict[str, Any]) -> None:
-        await self._engine.call(
-            lambda api: api.commit(container, self._repository(job_id), conf=config),
-            SLOW_CALL_TIMEOUT_S,
-        )
-
-    async def _flatten(self, container: str, job_id: str, config: dict[str, Any]) -> None:
-        # An import has one layer and no config, so it is committed once more to get that back.
-        flat = f"{self._repository(job_id)}:flat"
-        labels = [f'LABEL {name}="{value}"' for name, value in self._engine.labels(job_id).items()]
-        await self._engine.call(
-            lambda api: api.import_image_from_stream(
-                api.export(container), self._repository(job_id), "flat", changes=labels
-            ),
-            SLOW_CALL_TIMEOUT_S,
-        )
-        carrier = await self._engine.create({**config, "Image": flat})
-        await self._commit(carrier, job_id, config)
-        await self._engine.remove_container(carrier)
-        await self._engine.call(lambda api: api.remove_image(flat))
-
-    async def remove_unused(self, job_id: str) -> None:
-        """Drop the layers that a flattened disk has left behind."""
-        unused = {**self._engine.filter_for(job_id), "dangling": True}
+    async def remove_unused(self) -> None:
+        """Drop the layers that have lost their name, whichever of our jobs made them."""
+        unused = {"label": f"{INSTALLATION_LABEL}={self._engine.installation}", "dangling": True}
         for image in await self._engine.call(lambda api: api.images(quiet=True, filters=unused)):
-            await self._remove_image(image)
+            await commits.untag(self._engine, image)
 
     async def remove(self, job_id: str) -> None:
-        ours = self._engine.filter_for(job_id)
-        for tag in ("latest", "flat"):
-            await self._remove_image(f"{self._repository(job_id)}:{tag}")
-        await self.remove_unused(job_id)
+        repository, ours = self.repository(job_id), self._engine.filter_for(job_id)
+        async with self.turn(job_id):
+            for image in await self._engine.call(lambda api: api.images(repository)):
+                for name in image["RepoTags"]:
+                    if name.startswith(f"{repository}:"):
+                        await commits.untag(self._engine, name)
+        await self.remove_unused()
         volumes = await self._engine.call(lambda api: api.volumes(filters=ours))
         for volume in volumes["Volumes"] or ():
             await self._remove_volume(volume["Name"])
-
-    async def _remove_image(self, name: str) -> None:
-        # It is refused only while something that the user made from it still needs it.
-        with suppress(APIError):
-            await self._engine.call(lambda api: api.remove_image(name), SLOW_CALL_TIMEOUT_S)
 
     async def _remove_volume(self, name: str) -> None:
         await self._engine.find(lambda api: api.remove_volume(name), SLOW_CALL_TIMEOUT_S)

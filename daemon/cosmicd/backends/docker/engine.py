@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from typing import Any, TypeVar
 
 import docker
@@ -153,6 +154,14 @@ class Engine:
                 if "already in progress" not in explain(error):
                     raise
                 await asyncio.sleep(0.1)
+
+
+def moment(text: str) -> float | None:
+    """One of the engine's times, whose year 1 means never."""
+    seconds, _, fraction = text.removesuffix("Z").partition(".")
+    if seconds.startswith("0001"):
+        return None
+    return datetime.fromisoformat(f"{seconds}+00:00").timestamp() + float(f"0.{fraction or 0}")
 
 
 def bind(source: object, target: str, read_only: bool = False) -> dict[str, Any]:

@@ -27,7 +27,7 @@ python3 -m pip --version >/dev/null 2>&1 ||
     {{ echo 'This image has no python3 with pip. Use one that has, or name none.'; exit 1; }}
 python3 -m pip install --no-cache-dir --progress-bar off -r {RECIPE_DIR}/requirements.txt
 """.encode()
-_INTERNAL = re.compile(r"cosmicac-(disk|built|helper)\b|<none>")
+_INTERNAL = re.compile(r"cosmicac-(disk|built|helper|saved)\b|<none>")
 
 
 class Images:
@@ -40,9 +40,19 @@ class Images:
         self._pulls = pulled
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
+    def saved_by(self, owner: str) -> str:
+        """The repository of a user's templates. Not every user's name is valid in one."""
+        return f"cosmicac-saved-{self._engine.installation}-{owner.encode().hex()}"
+
     async def offered(self, owner: str) -> list[Image]:
         local = await self._engine.call(lambda api: api.images())
         return [
+            *(
+                Image(tag.partition(":")[2], "saved", f"saved by you, {format_size(image['Size'])}")
+                for image in local
+                for tag in image["RepoTags"] or ()
+                if tag.startswith(f"{self.saved_by(owner)}:")
+            ),
             *(Image(name, "template", each.description) for name, each in self._templates.items()),
             *(
                 Image(tag, "local", f"on this machine, {format_size(image['Size'])}")
@@ -55,7 +65,11 @@ class Images:
     async def obtain(self, launch: Launch, progress: Progress) -> Any:
         """The engine's description of the image, once it is there."""
         template = self._templates.get(launch.image)
-        image = await self._pulled(template.base if template else launch.image, launch, progress)
+        may_be_saved = re.fullmatch(r"[\w.-]{1,63}", launch.image)
+        image = (
+            may_be_saved
+            and await self._engine.image(f"{self.saved_by(launch.owner)}:{launch.image}")
+        ) or await self._pulled(template.base if template else launch.image, launch, progress)
         if template:
             files = {
                 path.name: path.read_bytes() for path in template.folder.iterdir() if path.is_file()

@@ -5,6 +5,8 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from cosmic import paths
+from cosmicd.backends import client_bundle
 from cosmicd.backends.environment import IN_JOB_PACKAGE, LAUNCHER, environment_script
 from cosmicd.backends.interface import Launch, Target
 
@@ -45,6 +47,13 @@ class Layout:
     def checkpoints(self, job_id: str) -> Path:
         return self.job(job_id) / "checkpoints"
 
+    def client(self) -> Path:
+        return self.root / "client"
+
+    def door(self) -> Path:
+        """Holds the socket for the clients inside jobs."""
+        return self.root / paths.JOBS_SOCKET.parent.name
+
     def cache(self, owner: str) -> Path:
         return self.root / "caches" / owner
 
@@ -58,6 +67,7 @@ class Layout:
         make_folder(self.output(job_id), 0o777)
         make_folder(self.checkpoints(job_id), 0o777)
         make_folder(self.cache(launch.owner), 0o777)
+        make_folder(self.door(), 0o755)
 
     def make_control(self, launch: Launch) -> None:
         control = self.control(launch.target)
@@ -71,6 +81,10 @@ class Layout:
             for folder in reversed((control / name).parents[:3]):
                 make_folder(folder, 0o755)
             write_file(control / name, source, 0o644)
+        for name in ("bin", self.client().name, self.door().name):
+            make_folder(control / name, 0o755)
+        write_file(control / "bin/cosmicac", client_bundle.COMMAND, 0o755)
+        write_file(control / paths.JOB_KEY.name, launch.key.encode(), 0o644)
         os.mkfifo(control / "idle")
         (control / "idle").chmod(0o666)
 
@@ -78,7 +92,8 @@ class Layout:
         """An ended attempt needs only its log and its record."""
         control = self.control(target)
         shutil.rmtree(control / "python", ignore_errors=True)
-        (control / "env").unlink(missing_ok=True)
+        for name in ("env", paths.JOB_KEY.name):
+            (control / name).unlink(missing_ok=True)
 
     def record(self, target: Target) -> Record:
         try:

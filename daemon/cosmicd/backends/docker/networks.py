@@ -1,4 +1,4 @@
-"""A bridge for each user. Docker passes nothing from one bridge to another."""
+"""A bridge for each user, and for each job with shards. Docker passes nothing between bridges."""
 
 import asyncio
 import ipaddress
@@ -8,6 +8,7 @@ from typing import Any
 from docker.errors import APIError
 
 from cosmicd.backends.docker.engine import Engine, explain
+from cosmicd.backends.interface import Launch
 from cosmicd.store.records import LOCAL
 
 # Docker's own pools last for about 30 networks.
@@ -19,15 +20,24 @@ def network_of(engine: Engine, owner: str) -> str:
     return "bridge" if owner == LOCAL else f"cosmicac-{engine.installation}-{owner}"
 
 
+def network_for(engine: Engine, launch: Launch) -> str:
+    if launch.peers:
+        return _shards_network(engine, launch.target.job_id)
+    return network_of(engine, launch.owner)
+
+
+def _shards_network(engine: Engine, job_id: str) -> str:
+    return f"cosmicac-shards-{engine.installation}-{job_id}"
+
+
 class Networks:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._creating = asyncio.Lock()
 
-    async def ensure(self, owner: str) -> None:
+    async def ensure(self, name: str) -> None:
         """Each time, since `docker system prune` removes those that are not in use."""
-        name = network_of(self._engine, owner)
-        if owner != LOCAL:
+        if name != "bridge":
             async with self._creating:
                 await self._engine.call(lambda api: self._ensure(api, name))
 
@@ -50,7 +60,11 @@ class Networks:
 
     async def remove(self, owner: str) -> None:
         if owner != LOCAL:
-            with suppress(APIError):
-                await self._engine.call(
-                    lambda api: api.remove_network(network_of(self._engine, owner))
-                )
+            await self._remove(network_of(self._engine, owner))
+
+    async def remove_for_shards(self, job_id: str) -> None:
+        await self._remove(_shards_network(self._engine, job_id))
+
+    async def _remove(self, name: str) -> None:
+        with suppress(APIError):
+            await self._engine.call(lambda api: api.remove_network(name))

@@ -3,13 +3,11 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from datetime import datetime
-from typing import Any
 
 from docker.errors import APIError
 
 from cosmic.errors import Unavailable
-from cosmicd.backends.docker.engine import INSTALLATION_LABEL, Engine
+from cosmicd.backends.docker.engine import INSTALLATION_LABEL, Engine, moment
 from cosmicd.backends.docker.layout import Layout
 from cosmicd.backends.interface import Observation, Phase, Target
 
@@ -64,7 +62,8 @@ class Observer:
                 and not self._layout.record(target).started
             ):
                 return Observation(Phase.UNSTARTED)
-            died_at = _finish_time(state)
+            # So that a job is not charged for the time that the daemon was away.
+            died_at = moment(state.get("FinishedAt", "0001"))
             out_of_memory = state.get("OOMKilled") or ("oom", name) in self._events
         record = self._layout.record(target)
         return Observation(
@@ -75,11 +74,3 @@ class Observer:
             has_checkpoint=self._layout.has_checkpoint(target.job_id),
             ended_at=died_at,
         )
-
-
-def _finish_time(state: dict[str, Any]) -> float | None:
-    """So that a job is not charged for the time that the daemon was away."""
-    seconds, _, fraction = state.get("FinishedAt", "0001").removesuffix("Z").partition(".")
-    if seconds.startswith("0001"):
-        return None
-    return datetime.fromisoformat(f"{seconds}+00:00").timestamp() + float(f"0.{fraction or 0}")

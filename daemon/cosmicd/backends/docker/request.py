@@ -7,7 +7,7 @@ from typing import Any
 
 from cosmicd.backends.docker.engine import ATTEMPT_LABEL, GPUS_LABEL, Engine, bind
 from cosmicd.backends.docker.layout import Layout
-from cosmicd.backends.docker.networks import network_of
+from cosmicd.backends.docker.networks import network_for
 from cosmicd.backends.interface import (
     CACHE_DIR,
     CHECKPOINT_DIR,
@@ -46,11 +46,12 @@ def data_mounts(layout: Layout, launch: Launch) -> list[dict[str, Any]]:
 def image_volumes(engine: Engine, launch: Launch, paths: Iterable[str]) -> list[dict[str, Any]]:
     """A saved disk leaves out an image's VOLUME folders, so each gets a volume that stays."""
     job_id = launch.target.job_id
+    shard = f"-{launch.target.shard}" if launch.target.shard else ""
     taken = {WORKSPACE, *(mount.target for mount in launch.mounts)}
     return [
         {
             "Type": "volume",
-            "Source": f"cosmicac-{job_id}-{hashlib.sha256(path.encode()).hexdigest()[:8]}",
+            "Source": f"cosmicac-{job_id}-{hashlib.sha256(path.encode()).hexdigest()[:8]}{shard}",
             "Target": path,
             "VolumeOptions": {"Labels": engine.labels(job_id)},
         }
@@ -71,9 +72,15 @@ def container_request(
     control = layout.control(target)
     gpu_request = {"Driver": "nvidia", "DeviceIDs": list(launch.gpus), "Capabilities": [["gpu"]]}
     mode = "stay" if launch.stays_up else "attached" if launch.attached else "batch"
+    network = network_for(engine, launch)
+    # torchrun finds out which shard holds the rendezvous by comparing host names.
+    hostname = launch.peers[target.shard] if launch.peers else launch.name
     return {
         "Image": image,
-        "Hostname": launch.name,
+        "Hostname": hostname,
+        "NetworkingConfig": {"EndpointsConfig": {network: {"Aliases": [hostname]}}}
+        if launch.peers
+        else {},
         "WorkingDir": WORKSPACE,
         "Entrypoint": ["/bin/sh", f"{CONTROL_DIR}/launcher.sh"],
         "Cmd": [mode, *launch.command],
@@ -89,13 +96,15 @@ def container_request(
         "StopTimeout": round(launch.grace_s),
         "HostConfig": {
             "Init": True,
-            "NetworkMode": network_of(engine, launch.owner),
+            "NetworkMode": network,
             "PidsLimit": launch.max_processes,
             "LogConfig": {"Type": "none"},
             "Mounts": [
                 bind(control, CONTROL_DIR, read_only=True),
                 bind(control / "log", f"{CONTROL_DIR}/log"),
                 bind(control / "record", f"{CONTROL_DIR}/record"),
+                bind(layout.client(), f"{CONTROL_DIR}/{layout.client().name}", read_only=True),
+                bind(layout.door(), f"{CONTROL_DIR}/{layout.door().name}", read_only=True),
                 *data_mounts(layout, launch),
                 *image_volumes(engine, launch, volumes),
             ],

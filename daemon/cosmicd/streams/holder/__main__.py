@@ -192,7 +192,8 @@ def _choose(shells: list[Shell], request: dict[str, Any]) -> Shell | None:
     elif request["number"] is not None:
         fitting = [shell for shell in shells if shell.number == request["number"]]
     else:
-        fitting = [shell for shell in shells if not shell.viewers and not shell.ended_at]
+        here = [shell for shell in shells if shell.facts["shard"] == request["shard"]]
+        fitting = [shell for shell in here if not shell.viewers and not shell.ended_at]
     return max(fitting, key=lambda shell: shell.active_at, default=None)
 
 

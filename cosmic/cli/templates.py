@@ -1,0 +1,35 @@
+"""`jobs save` and `templates`."""
+
+from typing import Annotated
+
+import typer
+
+from cosmic.cli import output
+from cosmic.cli.options import AsJson, JobArgument
+from cosmic.client.client import Client
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The template's name.")]
+
+
+def save(job: JobArgument, name: Name, as_json: AsJson = False) -> None:
+    """Keep what is installed in a job as a template. /workspace is not part of it."""
+    with output.activity() as show:
+        saved = Client().save_template(job, name, show)
+    if as_json:
+        output.print_json(saved)
+    done = "replaced" if saved["replaced"] else "saved"
+    output.say(f"The template {name} is {done}. `jobs init` offers it, and --image takes it.")
+
+
+def list_templates(as_json: AsJson = False) -> None:
+    """List cosmicac's templates, and those that you have saved."""
+    found = [each for each in Client().images() if each["kind"] in ("template", "saved")]
+    if as_json:
+        return output.print_json(found)
+    print(output.table(["NAME", "CONTENTS"], [[t["name"], t["description"]] for t in found]))
+
+
+def delete(name: Name) -> None:
+    """Delete a template that you saved. Jobs that have their own disk keep it."""
+    Client().delete_template(name)
+    output.say(f"{name} is deleted.")

@@ -1,0 +1,48 @@
+"""The client inside a job: its way to the daemon, and what a job started there takes along."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from cosmic.client.job import Job
+
+_PARTICULAR = re.compile(
+    # The GPUs of this job.
+    r"CUDA_VISIBLE_DEVICES|CUDA_MPS_\w+|NVIDIA_(?:VISIBLE_DEVICES|MIG_\w+|IMEX_\w+)|GPU_DEVICE_\w+"
+    # Which job, shard and process this is.
+    r"|COSMIC_\w+|RESUME_FROM_CHECKPOINT|HOSTNAME|MASTER_(?:ADDR|PORT)|TORCHELASTIC_\w+"
+    r"|(?:NODE_|LOCAL_|GROUP_|ROLE_)?(?:RANK|WORLD_SIZE)|SSH_\w+"
+    # This shell and its terminal.
+    r"|_|PWD|OLDPWD|SHLVL|PS1|PROMPT_COMMAND|TERM|LINES|COLUMNS|TMUX\w*|STY"
+)
+_CREDENTIAL = re.compile(
+    r"(?:^|_)(?:\w*TOKEN|SECRET|\w*PASSWORD|PASSWD|PASSPHRASE|(?:API|ACCESS)?KEY|CREDENTIALS?|AUTH)"
+    r"(?:_|$)",
+    re.IGNORECASE,
+)
+_THREAD_POOLS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+_TELLING_LENGTH = 8
+
+
+def carried_over(here: Job, env: Mapping[str, str]) -> tuple[dict[str, Any], list[str]]:
+    """The config that repeats this shell in another job, and the credentials that stay behind."""
+    values = [value for name in here.secrets if len(value := env.get(name, "")) >= _TELLING_LENGTH]
+    carried, withheld = {}, []
+    for name, value in env.items():
+        # The new job sets these by its own cores.
+        sized_for_here = name in _THREAD_POOLS and value == str(math.ceil(here.cpus or 0))
+        if sized_for_here or _PARTICULAR.fullmatch(name) or not re.fullmatch(r"\w+", name):
+            continue
+        if (
+            name in here.secrets
+            or _CREDENTIAL.search(name)
+            or any(each in value for each in values)
+        ):
+            withheld.append(name)
+        else:
+            carried[name] = value
+    return {"from": here.id, "workdir": os.getcwd(), "env": carried}, withheld

@@ -1,0 +1,111 @@
+"""The processes of one distributed run, which must all resume from the same point.
+
+Each numbers its states as they are assigned, and saves its own. They agree through the folder that
+they share, so no process group is needed, and none can hang: rank 0 announces the next number to
+save, and a run resumes from the newest number that every rank has.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+from weakref import WeakKeyDictionary
+
+from cosmic.training.snapshot import Damaged, Snapshot
+from cosmic.training.store import Store
+
+
+class RankStore(Store):
+    def __init__(
+        self, folder: Path, run: str, keep: int, rank: int, size: int, interval_s: float
+    ) -> None:
+        super().__init__(folder, f"{run}.rank{rank}of{size}", keep)
+        self._pattern = re.compile(rf"{re.escape(run)}\.rank(\d+)of{size}\.(\d+)\.ckpt")
+        self._marker = folder / f".{run}.complete"
+        self._announcement = folder / f".{run}.next"
+        self._rank, self._size, self._interval_s = rank, size, interval_s
+        self._numbers: WeakKeyDictionary[Snapshot, int] = WeakKeyDictionary()
+        self._number = self._resumed_at = self._announced = 0
+        self._assigned_at = self._due_at = time.monotonic()
+
+    def _by_rank(self) -> dict[int, dict[int, Path]]:
+        found: dict[int, dict[int, Path]] = defaultdict(dict)
+        for match in filter(None, map(self._pattern.fullmatch, os.listdir(self.folder))):
+            found[int(match[1])][int(match[2])] = self.folder / match[0]
+        return found
+
+    def _agreed(self, files: dict[int, dict[int, Path]]) -> int:
+        """Every rank saves its first state. So after that, one with no file assigns none."""
+        leader = files.get(0, {})
+        if len(files) < self._size and max(leader, default=0) < 2:
+            return 0
+        return max(set(leader).intersection(*files.values()), default=0)
+
+    def newest(self) -> tuple[Path, Snapshot] | None:
+        files = self._by_rank()
+        if not (number := self._agreed(files)):
+            return None
+        path = files.get(self._rank, files[0])[number]
+        try:
+            snapshot = Snapshot.read(path)
+        except Damaged:
+            with suppress(FileNotFoundError):
+                path.replace(path.with_name(f".{path.name}.damaged"))
+            raise RuntimeError(
+                f"{path} is damaged, and is set aside. The other ranks cannot know, so run again: "
+                "all will then resume from the checkpoint before it."
+            ) from None
+        self._number = self._resumed_at = number
+        self._drop_after(number)
+        return path, snapshot
+
+    def _drop_after(self, agreed: int) -> None:
+        """Such a file could later pair with another rank's from another attempt."""
+        for number, path in self._files():
+            if number > agreed:
+                path.unlink(missing_ok=True)
+
+    def begin_again(self) -> None:
+        self._drop_after(0)
+
+    def is_due(self, snapshot: Snapshot) -> bool:
+        self._number += 1
+        self._numbers[snapshot] = self._number
+        due = self._number == self._resumed_at + 1 or not self._interval_s
+        with suppress(OSError):
+            due = due or str(self._number) in self._announcement.read_text().split()
+        now = time.monotonic()
+        pace, self._assigned_at = now - self._assigned_at, now
+        self._due_at = now if due else self._due_at
+        if self._rank == 0 and now + pace - self._due_at >= self._interval_s:
+            self._announce(self._number + 1)
+        return due
+
+    def _announce(self, number: int) -> None:
+        """In place, which NFS shows at once. A slower rank may still need the one before."""
+        with suppress(OSError):
+            descriptor = os.open(self._announcement, os.O_WRONLY | os.O_CREAT, 0o666)
+            with open(descriptor, "wb") as file:
+                file.write(f"{self._announced:20} {number:20}".encode())
+        self._announced = number
+
+    def _number_for(self, snapshot: Snapshot) -> int:
+        return self._numbers[snapshot]
+
+    def mark_complete(self, attempt: str) -> None:
+        if self._rank == 0:
+            super().mark_complete(attempt)
+
+    def _unmark(self) -> None:
+        if self._rank == 0:
+            super()._unmark()
+
+    def _prune(self, keep: int) -> None:
+        agreed = self._agreed(self._by_rank())
+        for number, path in self._files()[keep:]:
+            if number < agreed or not agreed:
+                path.unlink(missing_ok=True)

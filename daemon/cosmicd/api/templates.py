@@ -1,0 +1,32 @@
+"""Environments that users keep as templates."""
+
+import json
+from collections.abc import AsyncGenerator
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Query
+
+from cosmicd.api.access import Asker, Caller, CallersJob, TheDaemon
+from cosmicd.api.streaming import Streamed
+
+router = APIRouter(tags=["templates"])
+
+
+@router.post("/jobs/{job}/template", response_class=Streamed)
+async def save_template(
+    job: CallersJob, name: Annotated[str, Query(max_length=200)], daemon: TheDaemon, asker: Asker
+) -> Streamed:
+    """Lines of JSON: any number with `progress`, then one with `saved` or `error`."""
+
+    async def lines() -> AsyncGenerator[bytes, None]:
+        async for news in daemon.templates.save(job, name, may_replace=asker is None):
+            yield json.dumps(news).encode() + b"\n"
+
+    return await Streamed.begun(lines(), "application/jsonl")
+
+
+@router.delete("/templates/{name}", status_code=204)
+async def delete_template(
+    name: Annotated[str, Path(max_length=200)], daemon: TheDaemon, caller: Caller
+) -> None:
+    await daemon.templates.delete(caller.name, name)

@@ -1,0 +1,157 @@
+"""A job's environment as an image, for other jobs and for templates.
+
+Whoever needs a snapshot has a tag on it, so Docker itself removes it with the last one.
+"""
+
+import asyncio
+import time
+from typing import Any
+
+from docker.errors import APIError
+
+from cosmic.errors import Conflict, CosmicError, NotFound
+from cosmic.states import Reason
+from cosmic.units import format_duration, format_size
+from cosmicd import aio
+from cosmicd.backends.docker import commits, survey
+from cosmicd.backends.docker.disks import Disks
+from cosmicd.backends.docker.engine import Engine, explain, moment
+from cosmicd.backends.docker.images import Images
+from cosmicd.backends.docker.layout import Layout
+from cosmicd.backends.docker.process import PipedProcess
+from cosmicd.backends.interface import Launch, LaunchFailed, Progress, Snapshots
+
+_DIGEST_LABEL = "cosmicac.digest"
+_TRIES = 5
+
+
+class DockerSnapshots(Snapshots):
+    def __init__(self, engine: Engine, layout: Layout, disks: Disks, images: Images) -> None:
+        self._engine = engine
+        self._layout = layout
+        self._disks = disks
+        self._images = images
+
+    def _given(self, job_id: str) -> str:
+        return f"{self._disks.repository(job_id)}:given"
+
+    def _taken(self, job_id: str) -> str:
+        return f"{self._disks.repository(job_id)}:taken"
+
+    async def root_of(self, launch: Launch) -> Any:
+        """What a job starts from in place of its image: its saved disk, or else its snapshot."""
+        if launch.stays_up and (disk := await self._disks.saved(launch.target)):
+            return disk
+        if not launch.has_snapshot:
+            return None
+        if given := await self._engine.image(self._given(launch.target.job_id)):
+            return given
+        message = "Its snapshot was removed from Docker. Create the job again with --from."
+        raise LaunchFailed(Reason.START_FAILED, message)
+
+    async def give(self, source: Launch, job_id: str, progress: Progress) -> str:
+        return await self._keep(source, self._given(job_id), progress)
+
+    async def forget(self, job_id: str) -> None:
+        await commits.untag(self._engine, self._given(job_id))
+
+    async def forget_taken(self, job_id: str) -> None:
+        """It can be reused only while the container that it came from runs."""
+        await commits.untag(self._engine, self._taken(job_id))
+
+    async def save_template(self, source: Launch, name: str, progress: Progress) -> None:
+        await self._keep(source, f"{self._images.saved_by(source.owner)}:{name}", progress)
+
+    async def remove_template(self, owner: str, name: str) -> None:
+        tag = f"{self._images.saved_by(owner)}:{name}"
+        if not await self._engine.image(tag):
+            raise NotFound(f"You have saved no template {name!r}. `cosmicac templates` lists them.")
+        # Forced, the name goes even while a job runs on the image.
+        await self._engine.call(lambda api: api.remove_image(tag, force=True))
+
+    async def _keep(self, source: Launch, name: str, progress: Progress) -> str:
+        replaced = await self._engine.image(name)
+        try:
+            async with self._disks.turn(source.target.job_id):
+                if image := await self._of_running(source, progress):
+                    await commits.tag(self._engine, image, name)
+            if not image:
+                if source.stays_up:
+                    progress(f"Saving the disk of {source.name}")
+                    await self._disks.save(source.target)
+                image = await self.root_of(source) or await self._images.obtain(source, progress)
+                await commits.tag(self._engine, image, name)
+        except APIError as error:
+            message = f"Docker could not take a snapshot of {source.name}: {explain(error)}"
+            raise LaunchFailed(Reason.SNAPSHOT, message) from error
+        if replaced:
+            await self._disks.remove_unused()
+        return str(image["Id"])
+
+    async def _of_running(self, source: Launch, progress: Progress) -> Any:
+        """None if the container is not running, or ends meanwhile."""
+        name = self._engine.container_name(source.target)
+        container = await self._engine.container(name)
+        if not (container and container["State"]["Running"]):
+            return None
+        taken = await self._engine.image(self._taken(source.target.job_id))
+        try:
+            digest = taken and (await self._survey(source, container, False)).digest
+            if digest and taken["Config"]["Labels"][_DIGEST_LABEL] == f"{container['Id']} {digest}":
+                return taken
+            return await self._capture(source, container, progress)
+        except (CosmicError, APIError):
+            if await self._engine.is_running(name):
+                raise
+            return None
+
+    async def _survey(self, source: Launch, container: Any, closely: bool) -> survey.Survey:
+        argv = survey.command([each["Destination"] for each in container["Mounts"]])
+        control = self._layout.control(source.target)
+        listing = await PipedProcess.start(self._engine, container["Id"], control, argv, True)
+        return await survey.read(listing, moment(container["Created"]) if closely else None)
+
+    async def _capture(self, source: Launch, container: Any, progress: Progress) -> Any:
+        title, name = f"Taking a snapshot of {source.name}", self._taken(source.target.job_id)
+        progress(title)
+        try:
+            before = await self._survey(source, container, True)
+            for tries_left in reversed(range(_TRIES)):
+                # The digest is from before the commit, so whatever changes during it shows later.
+                labels = {_DIGEST_LABEL: f"{container['Id']} {before.digest}"}
+                try:
+                    await aio.first(
+                        commits.commit(self._engine, container, name, labels),
+                        _tell_time(f"{title}: {format_size(before.new_bytes)}", progress),
+                    )
+                    whole = True
+                except APIError as error:
+                    # A file that shrinks while it is read breaks the archive.
+                    if not tries_left or "no space" in explain(error):
+                        raise
+                    whole = False
+                after = await self._survey(source, container, True)
+                if whole and after.installed == before.installed:
+                    return await self._engine.image(name)
+                await commits.untag(self._engine, name)
+                progress(f"Waiting for the install in {source.name} to end")
+                before = await self._once_still(source, container, after)
+        finally:
+            await self._disks.remove_unused()
+        raise Conflict(f"Installed files in {source.name} keep changing. Let that end, and retry.")
+
+    async def _once_still(self, source: Launch, container: Any, last: survey.Survey) -> Any:
+        for _ in range(30):
+            await asyncio.sleep(1)
+            before, last = last, await self._survey(source, container, True)
+            if before.installed == last.installed:
+                break
+        return last
+
+
+async def _tell_time(title: str, progress: Progress) -> None:
+    """Docker reports nothing during a commit."""
+    began = time.monotonic()
+    while True:
+        progress(f"{title}, {format_duration(time.monotonic() - began)} so far")
+        await asyncio.sleep(1)

@@ -1,0 +1,61 @@
+"""Jobs that run in another job's environment: `--from`."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from cosmic.errors import Conflict, Forbidden, Invalid
+from cosmic.states import ENDED, JobType
+from cosmicd.jobs.config import JobConfig
+from cosmicd.jobs.policy import Policy
+from cosmicd.store.records import Job, Spec, Wish
+
+
+def derived(spec: Spec, config: JobConfig, source: Job, policy: Policy) -> Spec:
+    """`spec`, with the source's image, variables and mounts. Secrets have to be asked for."""
+    if source.wish is Wish.DELETE:
+        raise Conflict(f"{source.name} is being deleted.")
+    if config.image or config.requirements:
+        raise Invalid(
+            f"from: the job runs in the environment of {source.name}, so it takes no image or "
+            "requirements. Install what it needs there."
+        )
+    return replace(
+        spec,
+        source=source.id,
+        image=source.spec.image,
+        requirements=source.spec.requirements,
+        env=source.spec.env | spec.env,
+        mounts=policy.renewed(source.owner, source.spec).mounts + spec.mounts,
+    )
+
+
+def check_asked_from_inside(config: JobConfig, asker: Job) -> None:
+    """Code in a job gets no more for the jobs that it starts than it has itself."""
+    if config.source is None:
+        raise Forbidden(
+            "from: a job that is started inside a job runs in its environment. Leave out the "
+            "image, or ask from outside."
+        )
+    if config.mounts:
+        raise Forbidden(f"mounts: a job started inside {asker.name} has its mounts, and no others.")
+    for name in sorted(set(config.secrets) - set(asker.spec.secrets)):
+        raise Forbidden(f"secrets: {asker.name} has no {name}, so it cannot pass that on.")
+
+
+def in_reach(job: Job, asker: Job | None) -> bool:
+    return asker is None or asker.id in (job.id, *job.spec.started_by)
+
+
+def needs_snapshot(job: Job) -> bool:
+    return job.spec.source is not None and job.spec.snapshot is None and job.status not in ENDED
+
+
+def superseded(siblings: Iterable[Job], snapshot: str) -> list[Job]:
+    """Ended batch jobs with an older snapshot. Each would hold gigabytes until deleted."""
+    return [
+        job
+        for job in siblings
+        if job.spec.type is JobType.BATCH
+        and not job.live
+        and job.spec.snapshot not in (None, snapshot)
+    ]

@@ -1,0 +1,102 @@
+"""The reconciler's slow steps. Each is safe to repeat, and stores what it has done at its end."""
+
+import asyncio
+import time
+from dataclasses import replace
+
+from cosmic.errors import Conflict
+from cosmic.states import JobType, Reason, Status
+from cosmicd import aio
+from cosmicd.backends.interface import Backend, GpuTaken, LaunchFailed
+from cosmicd.jobs import lifecycle, shards, sources
+from cosmicd.jobs.board import Board
+from cosmicd.jobs.launches import Site
+from cosmicd.jobs.logs import Logs
+from cosmicd.store.records import Job
+from cosmicd.store.store import Store
+
+
+class Steps:
+    def __init__(
+        self, store: Store, backend: Backend, board: Board, site: Site, logs: Logs
+    ) -> None:
+        self._store = store
+        self._backend = backend
+        self._board = board
+        self._site = site
+        self._logs = logs
+        self._starts = asyncio.Semaphore(8)
+
+    async def capture(self, job: Job) -> None:
+        """It comes before the queue, so the job holds no GPU meanwhile."""
+        source = self._store.get(str(job.spec.source))
+        try:
+            if source is None:
+                raise Conflict("The job that it ran --from has been deleted. Create it again.")
+            snapshot = await self._backend.snapshots().give(
+                self._site.launch(source),
+                job.id,
+                lambda text: self._board.set_progress(job.id, text),
+            )
+        except (Conflict, LaunchFailed) as error:
+            job = self._now(job)
+            return self._store.save(
+                lifecycle.never_started(job, Reason.SNAPSHOT, str(error), time.time())
+            )
+        self._set_snapshot(job, snapshot)
+        for older in sources.superseded(self._store.derived_from(source), snapshot):
+            if (still := self._store.get(older.id)) and not still.live:
+                self._set_snapshot(still, None)
+                await self._backend.snapshots().forget(older.id)
+
+    def _now(self, job: Job) -> Job:
+        return self._store.get(job.id) or job
+
+    def _set_snapshot(self, job: Job, snapshot: str | None) -> None:
+        job = self._now(job)
+        self._store.save(replace(job, spec=replace(job.spec, snapshot=snapshot)))
+
+    async def launch(self, job: Job) -> None:
+        live, launches = self._store.live, self._site.launches(job)
+
+        def called_off() -> bool:
+            return live[job.id].status is not Status.STARTING
+
+        try:
+            for name in set(job.spec.secrets) - launches[0].secrets.keys():
+                fix = f"Run `cosmicac secrets set {name}`, then `cosmicac jobs start {job.name}`."
+                raise LaunchFailed(
+                    Reason.START_FAILED, f"Its secret {name} has been deleted. {fix}"
+                )
+            notice = await aio.first(
+                self._backend.prepare(
+                    launches[0], lambda text: self._board.set_progress(job.id, text)
+                ),
+                self._board.until(job.id, called_off),
+            )
+            async with self._starts:
+                if called_off():
+                    return
+                await self._backend.start(launches)
+            job = lifecycle.started(live[job.id], time.time(), notice)
+        except LaunchFailed as error:
+            job = lifecycle.failed_to_start(live[job.id], error.reason, str(error), time.time())
+        except GpuTaken as error:
+            job = lifecycle.gave_way(live[job.id], str(error), time.time())
+        self._store.save(job)
+
+    async def stop(self, job: Job) -> None:
+        assert job.attempt and job.attempt.ending_at
+        left_s = max(0, job.attempt.ending_at + lifecycle.grace_s(job) - time.time())
+        await aio.each(self._backend.stop(target, left_s) for target in shards.targets_of(job))
+
+    async def release(self, job: Job) -> None:
+        await self._backend.release(shards.targets_of(job), job.spec.type is JobType.GPU_CONTAINER)
+        self._store.save(lifecycle.released(self._store.live[job.id]))
+
+    async def remove(self, job: Job) -> None:
+        await self._backend.remove(job.id)
+        self._logs.remove(job)
+        if self._store.workspace_users(job.workspace_id) == 1:
+            await self._backend.remove_workspace(job.workspace_id)
+        self._store.forget(job)
