@@ -12,8 +12,10 @@ from cosmicd.backends.interface import Process
 
 _ALWAYS_MOUNTED = ("/proc", "/sys", "/dev", "/etc/hosts", "/etc/hostname", "/etc/resolv.conf")
 
+# Matching paths in a UTF-8 locale would double the time.
 # Busybox gives whole seconds, so a file that changes later must land in another one.
 _LIST = r"""
+export LC_ALL=C
 if find / -maxdepth 0 -printf '' 2>/dev/null; then
     exec find / -xdev "$@" -printf '%C@ %s %p\n' 2>/dev/null
 fi
