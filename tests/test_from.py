@@ -75,20 +75,21 @@ def test_inside_a_job_the_shell_carries_over_and_only_its_own_jobs_are_in_reach(
     machine.run("secrets", "set", "MINE", input=b"hunter2-hunter2")
     machine.run("secrets", "set", "OTHER", input=b"private")
     machine.create(name="other")
-    dev = machine.create(name="dev", secrets=["MINE"], cpus=1)
+    dev = machine.create(name="dev", secrets=["MINE"], cpus=1, env={"GONE": "x"})
     script = r"""
         python3 -m venv --without-pip /opt/env && . /opt/env/bin/activate
         mkdir 'a b' && cd 'a b'
         printf '#!/usr/bin/env python\nimport json, os, sys
 print(json.dumps([sys.prefix, os.getcwd(), dict(os.environ)]))' >s.py && chmod +x s.py
         export PLAIN="it's" HF_TOKEN=t HEADER="Bearer $MINE" CUDA_VISIBLE_DEVICES=3
-        export TOKENIZERS_PARALLELISM=0
-        cosmicac run --name child -P h100-1 -- ./s.py
+        export TOKENIZERS_PARALLELISM=0 DB=pg://u:pw@host/x; unset GONE
+        cosmicac run --name child -P h100-1 --workdir . -- ./s.py
     """
     prefix, folder, env = json.loads(machine.sh(dev, script))
     assert (prefix, folder) == ("/opt/env", "/workspace/a b")
     assert (env["PLAIN"], env["TOKENIZERS_PARALLELISM"]) == ("it's", "0")
-    assert env["COSMIC_JOB_NAME"] == "child"
+    assert env["COSMIC_JOB_NAME"] == "child" and not {"DB", "GONE"} & set(env)
+    assert env["PATH"].count("/.cosmic/bin") == 1
     assert not {"MINE", "HF_TOKEN", "HEADER", "CUDA_VISIBLE_DEVICES", "OMP_NUM_THREADS"} & set(env)
 
     machine.kill_daemon()
@@ -100,6 +101,7 @@ print(json.dumps([sys.prefix, os.getcwd(), dict(os.environ)]))' >s.py && chmod +
         "batch --from other true": "No job",
         "batch --mount /etc:/host true": "no others",
         "batch --secret OTHER true": "cannot pass",
+        "daemon stop": "Run it outside",
         "secrets list": "Run it outside",
     }.items():
         assert refusal in machine.sh(dev, f"! cosmicac {words} 2>&1")

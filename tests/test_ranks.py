@@ -57,3 +57,10 @@ def test_a_damaged_file_fails_the_attempt_and_the_next_agrees_on_the_one_before(
     with pytest.raises(RuntimeError, match="damaged"):
         both(tmp_path)
     assert {each.resumed["epoch"] for each in both(tmp_path)} == {0}
+
+
+def test_ranks_that_are_stopped_one_state_apart_lose_only_that_one(tmp_path):
+    for rank, epochs in zip(both(tmp_path, interval_s=3600), (11, 12), strict=True):
+        rank.assign(*range(epochs))
+        rank.store.save_for_others()
+    assert {each.resumed["epoch"] for each in both(tmp_path)} == {10}

@@ -12,6 +12,7 @@ from cosmic import __version__
 from cosmic.cli import output
 from cosmic.cli.options import TOOL_FAILED, RemoteExit
 from cosmic.errors import CosmicError
+from cosmic.paths import JOB_KEY
 
 GROUPS = {
     "jobs": "Create, enter, stop and inspect jobs.",
@@ -140,6 +141,8 @@ def main() -> None:
     relaying = typed in RELAYING
     try:
         try:
+            if group == "daemon" and JOB_KEY.exists():
+                raise CosmicError("A job cannot manage the daemon. Run it outside.")
             build_app(typed)(prog_name="cosmicac")
         finally:
             sys.stdout.flush()

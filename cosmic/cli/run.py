@@ -97,6 +97,8 @@ def submit(
         raise typer.BadParameter("a batch job has no terminal. Use `cosmicac run --tty`.")
     if tty and (shards or 1) > 1:
         raise typer.BadParameter("shards share no terminal. Leave --tty out.")
+    if shard_prefix and (shards or 1) == 1:
+        raise typer.BadParameter("a prefix names shards. Add -N with 2 or more.")
     is_script = (
         len(command) == 1 and re.search(r"[\s;|&<>]", command[0]) and not os.path.exists(command[0])
     )
@@ -136,16 +138,25 @@ def submit(
 
         attend_run(client, job, tty, as_json)
     if job.source:
-        # What is installed after this command has returned must not reach the job.
+        job = _once_captured(client, job)
+    output.print_json(job) if as_json else print(job.id)
+    if job.reason == Reason.SNAPSHOT:
+        raise CosmicError(f"{job.name} failed. {job.message}")
+
+
+def _once_captured(client: Client, job: Job) -> Job:
+    """What is installed after the command has returned must not reach the job."""
+    try:
         with output.activity() as show:
-            job = client.follow(
+            return client.follow(
                 job,
                 lambda now: now.reason != Reason.SNAPSHOT or now.ended,
                 lambda now: show(progress_of(now)),
             )
-    output.print_json(job) if as_json else print(job.id)
-    if job.reason == Reason.SNAPSHOT:
-        raise CosmicError(f"{job.name} failed. {job.message}")
+    except KeyboardInterrupt:
+        client.stop(job, wait=False)
+        output.say(f"{job.name} is stopped.")
+        raise
 
 
 def _like_this_shell(here: Job, config: dict[str, Any]) -> dict[str, Any]:
@@ -154,7 +165,8 @@ def _like_this_shell(here: Job, config: dict[str, Any]) -> dict[str, Any]:
     shell, withheld = carried_over(here, os.environ)
     if unasked := sorted(set(withheld) - {*config["env"], *config.get("secrets", ())}):
         output.say(f"cosmicac: left behind, unless you add --secret or -e: {', '.join(unasked)}")
-    return shell | config | {"env": shell["env"] | config["env"]}
+    workdir = os.path.join(shell["workdir"], config.get("workdir", ""))
+    return shell | config | {"env": shell["env"] | config["env"], "workdir": workdir}
 
 
 def _read_requirements(file: Path) -> list[str]:

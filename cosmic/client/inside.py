@@ -24,6 +24,7 @@ _CREDENTIAL = re.compile(
     r"(?:_|$)",
     re.IGNORECASE,
 )
+_LOGIN_IN_URL = re.compile(r"://[^/@\s:]*:[^/@\s]+@")
 _THREAD_POOLS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _TELLING_LENGTH = 8
 
@@ -40,6 +41,7 @@ def carried_over(here: Job, env: Mapping[str, str]) -> tuple[dict[str, Any], lis
         if (
             name in here.secrets
             or _CREDENTIAL.search(name)
+            or _LOGIN_IN_URL.search(value)
             or any(each in value for each in values)
         ):
             withheld.append(name)

@@ -201,6 +201,9 @@ class CosmicJob:
         with self._termination.held():
             if self._flush_or_warn() and self._termination.noticed and self._saver.latest:
                 say("told to stop; the latest state is saved.")
+            with suppress(OSError):
+                if not self._completed:
+                    self._store.save_for_others()
             self._closed = True
             self._saver.stop()
             self._store.unlock()

@@ -10,7 +10,7 @@ from __future__ import annotations
 import os
 import re
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from contextlib import suppress
 from pathlib import Path
 from weakref import WeakKeyDictionary
@@ -29,6 +29,7 @@ class RankStore(Store):
         self._announcement = folder / f".{run}.next"
         self._rank, self._size, self._interval_s = rank, size, interval_s
         self._numbers: WeakKeyDictionary[Snapshot, int] = WeakKeyDictionary()
+        self._last_two: deque[Snapshot] = deque(maxlen=2)
         self._number = self._resumed_at = self._announced = 0
         self._assigned_at = self._due_at = time.monotonic()
 
@@ -75,6 +76,7 @@ class RankStore(Store):
     def is_due(self, snapshot: Snapshot) -> bool:
         self._number += 1
         self._numbers[snapshot] = self._number
+        self._last_two.append(snapshot)
         due = self._number == self._resumed_at + 1 or not self._interval_s
         with suppress(OSError):
             due = due or str(self._number) in self._announcement.read_text().split()
@@ -84,6 +86,13 @@ class RankStore(Store):
         if self._rank == 0 and now + pace - self._due_at >= self._interval_s:
             self._announce(self._number + 1)
         return due
+
+    def save_for_others(self) -> None:
+        """Another rank may have been stopped one state short of this one."""
+        saved = {number for number, _ in self._files()}
+        for snapshot in self._last_two:
+            if self._numbers[snapshot] not in saved:
+                self.save(snapshot)
 
     def _announce(self, number: int) -> None:
         """In place, which NFS shows at once. A slower rank may still need the one before."""

@@ -111,6 +111,9 @@ class Store:
         """Told of each new state: whether this very one must be saved, whatever the time."""
         return False
 
+    def save_for_others(self) -> None:
+        """At an early end, after the latest state: whatever else resuming may need."""
+
     def _number_for(self, snapshot: Snapshot) -> int:
         return max((number for number, _ in self._files()), default=0) + 1
 

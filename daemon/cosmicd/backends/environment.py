@@ -33,6 +33,7 @@ def environment_script(env: Mapping[str, str]) -> str:
     lines = [f'[ -w "${{HOME:-/}}" ] || export HOME=/workspace XDG_CACHE_HOME={CACHE_DIR}/$(id -u)']
     lines += [f'export {name}="${{{name}-{value}}}"' for name, value in _WHERE_UNSET.items()]
     lines += [f"export {name}={shlex.quote(value)}" for name, value in env.items()]
-    lines.append(f'export PYTHONPATH="${{PYTHONPATH:+$PYTHONPATH:}}{CONTROL_DIR}/python"')
-    lines.append(f'export PATH="$PATH:{CONTROL_DIR}/bin"')
+    for name, folder in (("PYTHONPATH", f"{CONTROL_DIR}/python"), ("PATH", f"{CONTROL_DIR}/bin")):
+        add = f'export {name}="${{{name}:+${name}:}}{folder}"'
+        lines.append(f'case ":${name}:" in *:{folder}:*) ;; *) {add} ;; esac')
     return "\n".join(lines) + "\n"

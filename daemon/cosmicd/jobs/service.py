@@ -78,7 +78,8 @@ class Jobs:
         )
         source = self.find(owner, config.source, asker=asker) if config.source else None
         if source:
-            spec = sources.derived(spec, config, source, self._policy)
+            inside = asker is not None and asker.id == source.id
+            spec = sources.derived(spec, config, source, self._policy, inside)
         if asker:
             spec = replace(spec, started_by=(*asker.spec.started_by, asker.id))
         job_id, now = new_id(), time.time()

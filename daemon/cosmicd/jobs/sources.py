@@ -10,8 +10,11 @@ from cosmicd.jobs.policy import Policy
 from cosmicd.store.records import Job, Spec, Wish
 
 
-def derived(spec: Spec, config: JobConfig, source: Job, policy: Policy) -> Spec:
-    """`spec`, with the source's image, variables and mounts. Secrets have to be asked for."""
+def derived(spec: Spec, config: JobConfig, source: Job, policy: Policy, inside: bool) -> Spec:
+    """`spec`, with the source's image, variables and mounts. Secrets have to be asked for.
+
+    A request from `inside` the source brings those of its variables that are to carry over.
+    """
     if source.wish is Wish.DELETE:
         raise Conflict(f"{source.name} is being deleted.")
     if config.image or config.requirements:
@@ -24,7 +27,7 @@ def derived(spec: Spec, config: JobConfig, source: Job, policy: Policy) -> Spec:
         source=source.id,
         image=source.spec.image,
         requirements=source.spec.requirements,
-        env=source.spec.env | spec.env,
+        env=spec.env if inside else source.spec.env | spec.env,
         mounts=policy.renewed(source.owner, source.spec).mounts + spec.mounts,
     )
 
@@ -33,8 +36,8 @@ def check_asked_from_inside(config: JobConfig, asker: Job) -> None:
     """Code in a job gets no more for the jobs that it starts than it has itself."""
     if config.source is None:
         raise Forbidden(
-            "from: a job that is started inside a job runs in its environment. Leave out the "
-            "image, or ask from outside."
+            "Inside a job, new jobs run in its environment: use `cosmicac run` or `batch`, or set "
+            "`from`. For another image, ask from outside."
         )
     if config.mounts:
         raise Forbidden(f"mounts: a job started inside {asker.name} has its mounts, and no others.")
