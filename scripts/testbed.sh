@@ -82,3 +82,11 @@ prepare_testbed() {
 in_testbed() {
     as_root env COSMIC_TEST_DIR="$COSMIC_TEST_DIR" PATH="$VENV/bin:$PATH" PYTHONDONTWRITEBYTECODE=1 "$@"
 }
+
+# in_rig NAME COMMAND...: starts tests/rig/NAME.sh, runs the command inside it, and stops it.
+in_rig() (
+    rig=$ROOT/tests/rig/$1.sh folder=$COSMIC_TEST_DIR/$1
+    trap 'in_testbed "$rig" down "$folder"' EXIT
+    in_testbed "$rig" up "$folder"
+    in_testbed "$rig" run "$folder" "${@:2}"
+)

@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from clusters import Kubernetes
 from harness import WORK, Engine, Machine
 from team import Team
 from training import unpacked_libraries
@@ -14,12 +15,20 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
-def engine():
+def docker_engine():
     """One for each worker, so that a test may restart it. If it cannot start, the tests fail."""
     started = Engine(WORK / f"e{os.environ.get('PYTEST_XDIST_WORKER', '0').removeprefix('gw')}")
     yield started
     started.rig("down")
     shutil.rmtree(started.folder / "data")
+
+
+@pytest.fixture
+def engine(request):
+    """What the test's mark names. scripts/test starts the clusters, and runs the tests in them."""
+    if request.node.get_closest_marker("kubernetes"):
+        return Kubernetes()
+    return request.getfixturevalue("docker_engine")
 
 
 @pytest.fixture
@@ -31,7 +40,8 @@ def machines(engine):
         return made[-1]
 
     yield make
-    engine.rig("up")
+    if isinstance(engine, Engine):
+        engine.rig("up")
     for machine in made:
         machine.close()
         log = machine.state / "daemon.log"
@@ -60,3 +70,8 @@ def team(machines):
 @pytest.fixture(scope="session")
 def libraries():
     return unpacked_libraries()
+
+
+@pytest.fixture(scope="session")
+def wheels():
+    return WORK / "wheels"

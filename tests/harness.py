@@ -38,11 +38,24 @@ def is_alive(pid):
 
 
 class Engine:
+    image, small_image = PYTHON_IMAGE, BUSYBOX_IMAGE
+
     def __init__(self, folder):
         self.folder = folder
         self.socket = folder / "docker.sock"
         self.rig("up")
         self.api = docker.APIClient(f"unix://{self.socket}")
+        self.env = {"DOCKER_HOST": f"unix://{self.socket}", "LD_LIBRARY_PATH": f"{folder}/nvml"}
+        self.groups = [self.socket.stat().st_gid]
+
+    def settings(self, text):
+        return text
+
+    def clean_up_after(self, machine):
+        for container in self.api.containers(all=True):
+            with suppress(docker.errors.APIError):
+                self.api.remove_container(container["Id"], force=True, v=True)
+        self.api.prune_networks()
 
     def rig(self, verb):
         subprocess.run([ROOT / "tests/rig/docker.sh", verb, self.folder], check=True)
@@ -65,6 +78,8 @@ class Engine:
 
 
 class Machine:
+    """`engine` is an Engine, or one of the clusters that stand in its place."""
+
     def __init__(self, engine, folder, gpus_of=None):
         self.engine = engine
         self.root = folder
@@ -81,17 +96,16 @@ class Machine:
             "LANG": "C.UTF-8",
             "TERM": "xterm",
             "COSMIC_HOME": str(self.home),
-            "DOCKER_HOST": f"unix://{engine.socket}",
-            "LD_LIBRARY_PATH": str(engine.folder / "nvml"),
+            **engine.env,
             "STANDIN_NVML_DIR": str(self.driver),
         }
-        self.groups = [engine.socket.stat().st_gid]
+        self.groups = engine.groups
         self._children = []
         self.settings("")
 
     def settings(self, text):
-        images = f'default_image = "{PYTHON_IMAGE}"\npython_image = "{PYTHON_IMAGE}"\n'
-        (self.home / "daemon.toml").write_text(images + text)
+        images = f'default_image = "{self.engine.image}"\npython_image = "{self.engine.image}"\n'
+        (self.home / "daemon.toml").write_text(images + self.engine.settings(text))
 
     def write(self, name, content, mode=0o644):
         path = self.cwd / name
@@ -184,10 +198,7 @@ class Machine:
         for pid in self.daemon_processes().values():
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
-        for container in self.engine.api.containers(all=True):
-            with suppress(docker.errors.APIError):
-                self.engine.api.remove_container(container["Id"], force=True, v=True)
-        self.engine.api.prune_networks()
+        self.engine.clean_up_after(self)
 
 
 class Terminal:

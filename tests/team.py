@@ -32,7 +32,8 @@ class Team:
     def laptop(self):
         laptop = self._machines()
         laptop.groups = []
-        del laptop.env["DOCKER_HOST"], laptop.env["LD_LIBRARY_PATH"]
+        for name in laptop.engine.env:
+            del laptop.env[name]
         return laptop
 
     def join(self, name, *flags):

@@ -10,8 +10,8 @@ import pytest
 from cosmic.errors import CosmicError, NotFound
 from cosmicd import aio
 from cosmicd.assembly import assemble
-from cosmicd.backends.interface import Launch, Observation, Phase, Size, Target
-from cosmicd.settings import Settings
+from cosmicd.backends.interface import Feature, Launch, Observation, Phase, Size, Target
+from cosmicd.settings import load_settings
 from cosmicd.streams.processes import TerminalProcess, read_all, run
 from harness import BUSYBOX_IMAGE
 
@@ -26,10 +26,11 @@ def anyio_backend():
 pytestmark = pytest.mark.anyio
 
 
-@pytest.fixture(params=["docker"])
+@pytest.fixture(params=["docker", pytest.param("kubernetes", marks=pytest.mark.kubernetes)])
 async def backend(machine, monkeypatch):
-    monkeypatch.setenv("DOCKER_HOST", machine.env["DOCKER_HOST"])
-    made = assemble(machine.root, Settings()).backend
+    for name, value in machine.engine.env.items():
+        monkeypatch.setenv(name, value)
+    made = assemble(machine.root, load_settings(machine.home / "daemon.toml")).backend
     yield made
     await made.remove("job")
 
@@ -41,6 +42,8 @@ def batch(script):
 async def start(backend, launch):
     await backend.prepare(launch, print)
     await backend.start([launch])
+    while (await seen(backend, launch.target)).phase is Phase.PENDING:
+        await asyncio.sleep(0.05)
     return launch.target
 
 
@@ -55,7 +58,7 @@ async def end_of(backend, target):
 
 
 async def test_plan_starts_nothing(backend):
-    assert BUSYBOX_IMAGE in str(backend.plan(IDLE))
+    assert BUSYBOX_IMAGE in str(await backend.plan([IDLE]))
     assert await seen(backend, IDLE.target) == Observation(Phase.UNSTARTED)
 
 
@@ -72,12 +75,14 @@ async def test_an_attempt_runs_once_and_its_end_outlasts_its_container(backend):
     assert backend.log(target).read(0, 100) == b"a\r\xffb\n"
 
 
-async def test_an_end_is_observable_as_soon_as_it_is_announced(backend):
+async def test_an_end_is_announced(backend):
     announced = asyncio.Event()
     async with aio.running(backend.watch(announced.set)):
         target = await start(backend, batch("sleep 1"))
-        await announced.wait()
-        assert await seen(backend, target) == Observation(Phase.ENDED, exit_code=0)
+        while (observation := await seen(backend, target)).phase is not Phase.ENDED:
+            await announced.wait()
+            announced.clear()
+        assert observation == Observation(Phase.ENDED, exit_code=0)
 
 
 async def test_a_stop_is_never_a_success_and_is_safe_to_repeat(backend):
@@ -109,19 +114,21 @@ async def test_a_terminal_has_its_size(backend):
     process.close()
 
 
-async def test_a_kept_disk_is_where_the_next_attempt_starts(backend):
+async def test_the_next_attempt_has_the_kept_disk_or_else_what_pip_installed(backend):
     target = await start(backend, IDLE)
-    await run(backend, target, ["touch", "/tmp/installed"])
+    kept = "$PYTHONUSERBASE" if Feature.SNAPSHOTS in backend.lacks else "/tmp"
+    await run(backend, target, ["sh", "-c", f"touch {kept}/installed"])
     await backend.stop(target, 600)
     for _ in range(2):
         await backend.release([target], keep_disk=True)
     later = await start(backend, replace(IDLE, target=Target("job", 2)))
-    assert (await run(backend, later, ["ls", "/tmp"])).output == b"installed\n"
+    assert (await run(backend, later, ["sh", "-c", f"ls {kept}"])).output == b"installed\n"
 
 
 async def test_files_are_read_without_a_container_and_go_with_the_workspace(backend):
     launch = batch("echo weights >best.pt")
     await end_of(backend, await start(backend, launch))
+    await backend.release([launch.target], keep_disk=False)
     await backend.remove("job")
     data = b"".join([chunk async for chunk in backend.read_archive(launch, "/workspace/best.pt")])
     with tarfile.open(fileobj=io.BytesIO(data)) as tar:

@@ -11,10 +11,10 @@ from pydantic import ValidationError
 from cosmic.client.config_file import read_config
 from cosmic.errors import CosmicError, Invalid
 from cosmic.units import format_duration, parse_duration, parse_size
+from cosmicd.backends.gpu_types import matches, short_type
 from cosmicd.backends.interface import Gpu
+from cosmicd.fields import describe
 from cosmicd.jobs.config import JobConfig, json_schema
-from cosmicd.jobs.fields import describe
-from cosmicd.jobs.gpu_types import matches, short_type
 from harness import ROOT
 
 CLEAN = {

@@ -7,10 +7,10 @@ from dataclasses import replace
 import pytest
 
 from cosmic.states import JobType, Status
+from cosmicd.backends.gpu_types import matches
 from cosmicd.backends.interface import Gpu, Node, Observation, Phase
 from cosmicd.jobs import lifecycle
 from cosmicd.jobs.capacity import Capacity
-from cosmicd.jobs.gpu_types import matches
 from cosmicd.jobs.placement import MAX_OVERTAKES, Evict, Start, Wait, place, rank
 from cosmicd.store.records import Job, Needs, Spec
 

@@ -15,6 +15,7 @@ import pytest
 
 from cosmicd.streams.ssh.sftp import JobFiles
 from harness import BUSYBOX_IMAGE, COSMICAC, PYTHON_IMAGE, USER, Terminal
+from ssh import Ssh
 
 DIGESTS = """
 import hashlib, socketserver
@@ -27,24 +28,6 @@ open("listening", "w")
 server.serve_forever()
 """
 ODD_NAMES = ["-rf", "a b", "$(touch pwned)", 'it\'s "so"', "back\\n", "*", ".dot", "é\udcff", "-"]
-
-
-class Ssh:
-    """OpenSSH refuses a uid with no passwd entry, so it runs as root once the daemon is up."""
-
-    def __init__(self, machine):
-        self.machine = machine
-        self.config = machine.write("config", machine.run("jobs", "ssh-config").stdout)
-
-    def spawn(self, program, *words):
-        options = ["-e", f"ssh -F {self.config}"] if program == "rsync" else ["-F", self.config]
-        return self.machine.spawn_program(program, *options, *words, user=0)
-
-    def __call__(self, *words, code=0, input=b""):
-        process = self.spawn(*words)
-        out, err = process.communicate(input, timeout=100)
-        assert process.returncode == code, (process.returncode, out[-2000:], err[-2000:])
-        return out, err
 
 
 def tree(folder):

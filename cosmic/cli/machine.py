@@ -13,9 +13,13 @@ from cosmic.units import format_size
 def _gpu_row(gpu: dict[str, Any]) -> list[object]:
     known = gpu["memory"] is not None and gpu["memory_used"] is not None
     return [
-        gpu["index"],
+        f"{gpu['host']}/{gpu['index']}" if gpu["host"] else gpu["index"],
         gpu["type"] + " (MIG)" * gpu["slice"],
-        f"{format_size(gpu['memory_used'])} / {format_size(gpu['memory'])}" if known else "-",
+        f"{format_size(gpu['memory_used'])} / {format_size(gpu['memory'])}"
+        if known
+        else format_size(gpu["memory"])
+        if gpu["memory"]
+        else "-",
         "-" if gpu["load_percent"] is None else f"{gpu['load_percent']}%",
         output.paint("free", "good")
         if gpu["free"]
@@ -25,7 +29,7 @@ def _gpu_row(gpu: dict[str, Any]) -> list[object]:
 
 def _print_gpus(found: list[dict[str, Any]]) -> None:
     if not found:
-        return output.say("This machine has no GPU that cosmicac can see. Try `cosmicac doctor`.")
+        return output.say("There is no GPU that cosmicac can see. Try `cosmicac doctor`.")
     rows = [_gpu_row(gpu) for gpu in found]
     print(output.table(["CARD", "TYPE", "MEMORY", "LOAD", "HELD BY"], rows))
 
@@ -49,7 +53,7 @@ def pools(as_json: AsJson = False) -> None:
             f"{pool['gpu_count']} x {pool['gpu_type'] or 'any'}" if pool["gpu_count"] else "-",
             f"{pool['cpus']:g}" if pool["cpus"] else "-",
             format_size(pool["memory"]) if pool["memory"] else "-",
-            "always" if pool["free"] is None else f"{pool['free']} of {pool['total']}",
+            "any number" if pool["free"] is None else f"{pool['free']} of {pool['total']}",
         ]
         for pool in found
     ]
@@ -57,7 +61,7 @@ def pools(as_json: AsJson = False) -> None:
 
 
 def doctor(as_json: AsJson = False) -> None:
-    """Check the engine, permissions, driver, container toolkit and disk."""
+    """Check the engine or cluster, permissions, GPUs and disk."""
     checks = Client().doctor()
     if as_json:
         output.print_json(checks)

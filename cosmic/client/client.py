@@ -249,7 +249,7 @@ class Client(Team):
 
         def placed(now: Job) -> bool:
             if now.status == Status.QUEUED:
-                return now.position is not None and now.reason != Reason.SAVING
+                return (now.submitted or now.position is not None) and now.reason != Reason.SAVING
             return now.status not in (Status.STARTING, Status.STOPPING)
 
         return self.follow(job, placed, on_change)

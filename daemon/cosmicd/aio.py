@@ -44,6 +44,15 @@ async def each(work: Iterable[Awaitable[Any]]) -> None:
             raise result
 
 
+async def ready(descriptor: int, to_write: bool = False) -> None:
+    loop, event = asyncio.get_running_loop(), asyncio.Event()
+    (loop.add_writer if to_write else loop.add_reader)(descriptor, event.set)
+    try:
+        await event.wait()
+    finally:
+        (loop.remove_writer if to_write else loop.remove_reader)(descriptor)
+
+
 async def wait_at_most(seconds: float, event: asyncio.Event) -> None:
     timer = asyncio.get_running_loop().call_later(seconds, event.set)
     try:

@@ -4,13 +4,13 @@ import sys
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError
 
 from cosmic.errors import Invalid
-from cosmicd.jobs.config import ImageName, Resources
-from cosmicd.jobs.fields import (
+from cosmicd.backends.kubernetes.options import KubernetesOptions, PodOptions
+from cosmicd.fields import (
     AnyMount,
     Bytes,
     Env,
@@ -21,6 +21,7 @@ from cosmicd.jobs.fields import (
     describe,
     suggestion,
 )
+from cosmicd.jobs.config import ImageName, Resources
 from cosmicd.store.records import Quota
 
 if sys.version_info >= (3, 11):
@@ -67,13 +68,19 @@ class QuotaSettings(Section):
 _QUOTA_FIELDS = {**{name: name for name in QuotaSettings.model_fields}, "time": "time_s"}
 
 
+class Pool(Resources):
+    kubernetes: PodOptions = PodOptions()
+
+
 class Settings(Section):
+    backend: Literal["docker", "kubernetes"] = "docker"
+    kubernetes: KubernetesOptions = KubernetesOptions()
     default_image: ImageName = "ubuntu:24.04"
     python_image: ImageName = "python:3.12-slim"
     env: Env = {}
     mounts: list[AnyMount] = []
     volumes: dict[str, Volume] = {}
-    pools: dict[str, Resources] = {}
+    pools: dict[str, Pool] = {}
     log_limit: Annotated[Bytes, Field(ge=1 << 20)] = 256 << 20
     batch_retention: Annotated[Seconds, Field(gt=0)] | None = None
     templates: dict[str, TemplateSettings] = {}

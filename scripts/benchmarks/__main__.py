@@ -7,6 +7,8 @@ import sys
 
 import batch
 import interactive
+import kubernetes
+from clusters import Kubernetes
 from harness import WORK, Engine, Machine
 
 BENCHMARKS = {
@@ -22,24 +24,27 @@ BENCHMARKS = {
         batch.snapshot,
     )
 }
+ON_KUBERNETES = {each.__name__: each for each in (kubernetes.pod_start, kubernetes.request_rate)}
 
 
-def main(names):
-    if not BENCHMARKS.keys() >= set(names):
-        sys.exit(f"The benchmarks are: {', '.join(BENCHMARKS)}.")
-    engine, held = Engine(WORK / "bench"), []
+def main(words):
+    on_kubernetes = words[:1] == ["--kubernetes"]
+    names, known = (words[1:], ON_KUBERNETES) if on_kubernetes else (words, BENCHMARKS)
+    if not known.keys() >= set(names):
+        sys.exit(f"The benchmarks are: {', '.join(known)}.")
+    engine, held = Kubernetes() if on_kubernetes else Engine(WORK / "bench"), []
     print(
         "| Work | cosmicac | Peer | Peer's figure | Ratio | Must be |", "|---" * 6 + "|", sep="\n"
     )
     try:
-        for name in names or BENCHMARKS:
+        for name in names or known:
             machine = Machine(engine, WORK / "machines" / secrets.token_hex(4))
             os.environ.clear()
             os.environ.update(machine.env)
             os.chdir(machine.cwd)
             try:
                 machine.run("jobs", "list")
-                for row in BENCHMARKS[name](machine):
+                for row in known[name](machine):
                     print(row, flush=True)
                     held.append(row.holds)
             finally:
@@ -48,7 +53,8 @@ def main(names):
                 shutil.rmtree(machine.root)
     finally:
         os.environ["PATH"] += ":/usr/sbin:/sbin"
-        engine.rig("down")
+        if not on_kubernetes:
+            engine.rig("down")
     sys.exit(not all(held))
 
 

@@ -25,7 +25,7 @@ class Row:
 
     @property
     def ratio(self):
-        return self.ours / self.theirs
+        return 1 if self.ours == self.theirs else self.ours / (self.theirs or 1e-9)
 
     @property
     def holds(self):

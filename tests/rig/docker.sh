@@ -10,9 +10,6 @@
 # folders can run side by side, and share DIR/../cache. Any uid in the group of DIR/docker.sock can
 # use the engine. It has a network namespace of its own, with no route out, because a second dockerd
 # in the host's would rewrite the first one's firewall rules.
-#
-# Images: rig/python:1   Debian with python3, pip, procps, rsync, nano and less
-#         rig/busybox:1  user 1000, no bash, and an ENTRYPOINT that fails
 set -euo pipefail
 umask 022
 
@@ -25,6 +22,8 @@ die() { echo "docker.sh: $*" >&2; exit 1; }
 HERE=$(dirname "$(realpath "$0")")
 DIR=$(realpath -m "$2")
 CACHE=$(dirname "$DIR")/cache
+# shellcheck source=tests/rig/images.sh
+source "$HERE/images.sh"
 CONTAINERD=$DIR/exec/containerd.sock
 export DOCKER_HOST=unix://$DIR/docker.sock
 # Each of these could point the client at the user's own engine, or at its keys.
@@ -140,36 +139,14 @@ build_driver() {
     mv "$library.new" "$library"
 }
 
-import_python() {
-    local rootfs=$CACHE/python-1.tar
-    mkdir -p "$CACHE"
-    (
-        flock 9
-        if [[ -f $rootfs ]]; then exit; fi
-        mmdebstrap --quiet --variant=minbase --format=tar \
-            --include=python3,python3-pip,procps,rsync,nano,less bookworm "$rootfs.new"
-        mv "$rootfs.new" "$rootfs"
-    ) 9>"$rootfs.lock"
-    docker import "$rootfs" rig/python:1 >/dev/null
-}
-
-import_busybox() {
-    local root=$DIR/busybox applet
-    mkdir -p "$root/bin" "$root/usr/bin"
-    install -d -m 1777 "$root/tmp"
-    cp /bin/busybox "$root/bin/"
-    for applet in $(busybox --list | grep -vx busybox); do ln -sf busybox "$root/bin/$applet"; done
-    tar -C "$root" -c . |
-        docker import --change 'USER 1000' --change 'ENTRYPOINT ["/bin/false"]' - rig/busybox:1 \
-            >/dev/null
-}
-
 case $1 in
 up)
     build_driver
     is_up || start_engine
-    has_image rig/python:1 || import_python
-    has_image rig/busybox:1 || import_busybox
+    has_image rig/python:1 || docker import "$(rootfs python)" rig/python:1 >/dev/null
+    has_image rig/busybox:1 ||
+        docker import --change 'USER 1000' --change 'ENTRYPOINT ["/bin/false"]' \
+            "$(rootfs busybox)" rig/busybox:1 >/dev/null
     printf 'export DOCKER_HOST=%q LD_LIBRARY_PATH=%q\n' "$DOCKER_HOST" "$DIR/nvml" >"$DIR/env"
     ;;
 down)

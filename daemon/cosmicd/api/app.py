@@ -10,7 +10,7 @@ from cosmic import __version__, errors
 from cosmicd.api import batch, files, jobs, machine, sockets, team, templates
 from cosmicd.api.gate import error_reply
 from cosmicd.assembly import Daemon
-from cosmicd.jobs.fields import describe
+from cosmicd.fields import describe
 
 
 async def _error_reply(request: Request, error: Exception) -> JSONResponse:

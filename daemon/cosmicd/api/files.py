@@ -31,4 +31,5 @@ async def upload(
 
     `item` becomes `path`, or `path/name` if `path` is a folder.
     """
-    await files.receive(daemon.backend, running_target(job, "0"), path, name, request.stream())
+    running_target(job, "0")
+    await files.receive(daemon.backend, daemon.site.launch(job), path, name, request.stream())

@@ -3,21 +3,31 @@
 Variables go in a file, so that none enters container config or a saved disk.
 """
 
+import hashlib
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
 import cosmic
-from cosmicd.backends.interface import CACHE_DIR, CONTROL_DIR
+from cosmicd.backends.interface import CACHE_DIR, CONTROL_DIR, Launch
 
+USER_BASE = "/cosmic/pip"
 # Read once, so that a daemon keeps to its own version while a newer one is being installed.
-LAUNCHER = (Path(__file__).parent / "launcher.sh").read_bytes()
+_LAUNCHER = (Path(__file__).parent / "launcher.sh").read_bytes()
 _PACKAGE = Path(cosmic.__file__).parent
 IN_JOB_PACKAGE = {
     f"python/cosmic/{file.relative_to(_PACKAGE)}": file.read_bytes()
     for file in [_PACKAGE / "__init__.py", *_PACKAGE.glob("training/*.py")]
 }
 
+_USER_PIP = (Path(__file__).parent / "usercustomize.py").read_bytes()
+_INSTALL = """
+done={base}/.installed-{digest}
+# The shards share the folder, so only the first installs.
+[ "$COSMIC_SHARD_ID" = 0 ] || until [ -e "$done" ]; do sleep 1; done
+[ -e "$done" ] || python3 -m pip install --progress-bar off -r /.cosmic/requirements.txt || exit
+: >"$done"
+"""
 _WHERE_UNSET = {
     # A container is its own virtual environment, so PEP 668's guard only gets in the way.
     "PIP_BREAK_SYSTEM_PACKAGES": "1",
@@ -37,3 +47,17 @@ def environment_script(env: Mapping[str, str]) -> str:
         add = f'export {name}="${{{name}:+${name}:}}{folder}"'
         lines.append(f'case ":${name}:" in *:{folder}:*) ;; *) {add} ;; esac')
     return "\n".join(lines) + "\n"
+
+
+def control_files(launch: Launch, user_pip: bool, install: bool) -> dict[str, bytes]:
+    """With `user_pip`, pip installs into USER_BASE. With `install`, the launcher runs it first."""
+    env = environment_script(launch.env | launch.secrets)
+    files = {"launcher.sh": _LAUNCHER, **IN_JOB_PACKAGE}
+    if user_pip:
+        env += f'export PYTHONUSERBASE={USER_BASE} PATH="{USER_BASE}/bin:$PATH"\n'
+        files["python/usercustomize.py"] = _USER_PIP
+    if install and launch.requirements:
+        files["requirements.txt"] = listed = "\n".join(launch.requirements).encode()
+        digest = hashlib.sha256(listed).hexdigest()[:12]
+        files["install.sh"] = _INSTALL.format(base=USER_BASE, digest=digest).encode()
+    return {**files, "env": env.encode()}

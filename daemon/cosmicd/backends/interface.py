@@ -4,6 +4,7 @@ Every change is safe to repeat. A back end that cannot reach its engine raises `
 never reports a container as absent because nobody answered.
 """
 
+import io
 import socket
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping, Sequence
@@ -40,16 +41,36 @@ class Gpu:
     outsider: str | None = None
     """Who uses it, for all the back end can tell, if it is none of this installation's jobs."""
     drained: bool = False
+    host: str | None = None
+    """Which of a cluster's machines has it."""
+    job_id: str | None = None
+    """The job that a cluster's scheduler has given it to."""
 
 
 @dataclass(frozen=True)
 class Node:
+    """The machine; or a cluster, with the cores and memory of its largest machine."""
+
     cpus: float
     memory: int
     gpus: tuple[Gpu, ...] = ()
     driver_problem: str | None = None
     free_disk: int | None = None
     min_free_disk: int = 0
+    is_cluster: bool = False
+    """Its own scheduler places jobs, each shard on one of its machines."""
+    pools: tuple[str, ...] = ()
+    """Its own names for groups of machines."""
+
+
+class Feature(Enum):
+    SNAPSHOTS = auto()
+    TEMPLATES = auto()
+    LOCAL_PATHS = auto()
+    """Jobs can mount the daemon's own files."""
+    IMAGE_FILES = auto()
+    DRAINING = auto()
+    DISK_REPORT = auto()
 
 
 @dataclass(frozen=True)
@@ -107,10 +128,24 @@ class Launch:
     """It starts from the snapshot that it was given, and not from `image`."""
     key: str = field(default="", repr=False)
     """For the client inside the job."""
+    gpu_count: int = 0
+    gpu_type: str | None = None
+    pool: str | None = None
+    priority: int = 5
+    preemptible: bool = False
+    time_limit_s: float | None = None
+    """These six are for a cluster's scheduler, which is given no `gpus`."""
+
+    @property
+    def mode(self) -> str:
+        """The launcher's first argument."""
+        return "stay" if self.stays_up else "attached" if self.attached else "batch"
 
 
 class Phase(Enum):
     UNSTARTED = auto()
+    PENDING = auto()
+    """A cluster has it, and it does not run yet."""
     RUNNING = auto()
     ENDED = auto()
 
@@ -124,7 +159,21 @@ class Observation:
     """Whether the container was told to end before the command had ended."""
     out_of_memory: bool = False
     has_checkpoint: bool = False
+    reason: Reason | None = None
+    """Why a cluster keeps it waiting, or is ending it, or has. None while it is only starting."""
+    message: str | None = None
+    started_at: float | None = field(default=None, compare=False)
     ended_at: float | None = field(default=None, compare=False)
+    gpu_type: str | None = field(default=None, compare=False)
+    """The type that a cluster gave it."""
+
+
+@dataclass(frozen=True)
+class Activity:
+    cpu_seconds: float
+    """A count that moves as the container uses the CPU."""
+    gpu_busy: bool
+    """A load that cannot be read, as on a MIG slice, counts as busy."""
 
 
 @dataclass(frozen=True)
@@ -173,11 +222,11 @@ class Size:
 class Terminal:
     """A command on a PTY. Both fields can be handed to another process, and outlive the daemon."""
 
-    stream: socket.socket
-    """Keys go in and output comes out, until the command ends. Never half-close it."""
+    stream: io.FileIO
+    """Keys go in and output comes out, until the command ends. It does not block."""
     handle: str
     pid: int
-    """Inside the container. It also names the command's process group and session."""
+    """Inside the container. It also names the command's process group."""
 
 
 class Process(ABC):
@@ -206,7 +255,7 @@ class Process(ABC):
 
     @abstractmethod
     def close(self) -> None:
-        """Let go of the streams. A command that still runs gets SIGHUP, as it does if we die."""
+        """Let go of the streams. A command that still runs gets SIGHUP."""
 
 
 class Snapshots(ABC):
@@ -229,6 +278,8 @@ class Snapshots(ABC):
 
 class Backend(ABC):
     name: str
+    lacks: Mapping[Feature, str]
+    """What it cannot do, each with a sentence that gives the alternative."""
 
     @abstractmethod
     def snapshots(self) -> Snapshots: ...
@@ -251,20 +302,20 @@ class Backend(ABC):
         """False if it has come into use."""
 
     @abstractmethod
-    async def cpu_seconds(self, target: Target) -> float | None:
-        """All that a running container has used; None if that cannot be read."""
+    async def activity(self, launch: Launch) -> Activity | None:
+        """Of a running container; None if that cannot be read."""
 
     @abstractmethod
-    def plan(self, launch: Launch) -> dict[str, Any]:
-        """The request that `start` would submit. It changes nothing."""
+    async def plan(self, launches: Sequence[Launch]) -> dict[str, Any]:
+        """What `start` would submit. It changes nothing. A "script" in it is shown as text."""
 
     @abstractmethod
     async def prepare(self, launch: Launch, progress: Progress) -> str | None:
         """Pull or build the image; may be cancelled. Returns a notice if a saved disk is gone."""
 
     @abstractmethod
-    async def start(self, launches: Sequence[Launch]) -> None:
-        """Start all of an attempt's shards or none, unless it has started already."""
+    async def start(self, launches: Sequence[Launch]) -> bool:
+        """Start all of an attempt's shards or none, once. False if they do not run yet."""
 
     @abstractmethod
     async def observe(self, targets: Sequence[Target]) -> dict[Target, Observation]: ...
@@ -275,7 +326,7 @@ class Backend(ABC):
 
     @abstractmethod
     async def stop(self, target: Target, grace_s: float) -> None:
-        """Send every process SIGTERM, and kill what is left after the grace."""
+        """Send every process SIGTERM, kill what is left after the grace, and wait for the end."""
 
     @abstractmethod
     async def release(self, targets: Sequence[Target], keep_disk: bool) -> None:
@@ -301,7 +352,7 @@ class Backend(ABC):
 
     @abstractmethod
     async def exec(self, target: Target, argv: Sequence[str], as_root: bool = False) -> Process:
-        """Run a command with the job's environment, in the workspace."""
+        """Run a command with the job's environment, in the workspace; as root where that can be."""
 
     @abstractmethod
     async def open_terminal(self, target: Target, argv: Sequence[str], size: Size) -> Terminal:
@@ -316,12 +367,12 @@ class Backend(ABC):
 
     @abstractmethod
     async def dial(self, target: Target, host: str, port: int) -> socket.socket:
-        """A TCP connection made from inside the container."""
+        """A socket that leads to a TCP connection made from inside the container."""
 
     @abstractmethod
     def read_archive(self, launch: Launch, path: str) -> AsyncGenerator[bytes, None]:
         """A tar of `path` under its base name. It needs no running container, nor tar in it."""
 
     @abstractmethod
-    async def write_archive(self, target: Target, folder: str, tar: AsyncIterator[bytes]) -> None:
+    async def write_archive(self, launch: Launch, folder: str, tar: AsyncIterator[bytes]) -> None:
         """Unpack into a folder of a running container that has no tar."""

@@ -4,6 +4,7 @@
 #
 # It appends to /.cosmic/record, which the daemon reads even when the container is gone:
 #   started          the attempt has begun, and must never begin again
+#   unready          its requirements could not be installed
 #   signalled        the container was told to end
 #   exit CODE        the command has ended
 mode=$1
@@ -26,17 +27,23 @@ link_cache() {
     done
 }
 link_cache 2>/dev/null
+if [ -e /.cosmic/install.sh ] && ! sh /.cosmic/install.sh; then
+    echo unready >>/.cosmic/record
+    exit 125
+fi
 echo started >>/.cosmic/record
 
 # Whether any process may still be acting on SIGTERM. A shell on a terminal ignores that signal,
 # so waiting for one would always use up the grace.
 others_remain() {
+    # The session that carries the log out of a pod stays to the end.
+    read -r follower 2>/dev/null </.cosmic/follower || follower=
     for stat in /proc/[0-9]*/stat; do
         read -r line 2>/dev/null <"$stat" || continue
         case ${line%% *} in 1 | $$) continue ;; esac
         # After the name come the state, the parent, the group, the session and the terminal.
         set -- ${line##*) }
-        [ "$1" != Z ] || continue
+        [ "$1" != Z ] && [ "$4" != "$follower" ] || continue
         case $line in
         *' ('[bd]ash') '* | *' ('sh') '* | *' ('[azk]sh') '* | *' ('fish') '* | *' ('tcsh') '*)
             [ "$5" = 0 ] || continue

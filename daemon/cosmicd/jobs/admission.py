@@ -1,11 +1,14 @@
 """From a config to a spec: defaults, and the refusal of what could never run."""
 
+from collections import Counter
+
 from cosmic.errors import Invalid
 from cosmic.states import JobType
 from cosmic.units import format_size
-from cosmicd.backends.interface import Node
-from cosmicd.jobs import gpu_types
-from cosmicd.jobs.config import JobConfig
+from cosmicd.backends import gpu_types
+from cosmicd.backends.interface import Feature, Node
+from cosmicd.backends.templates import load_templates
+from cosmicd.jobs.config import JobConfig, is_image_file
 from cosmicd.jobs.policy import Policy
 from cosmicd.jobs.pools import pools
 from cosmicd.settings import Settings
@@ -16,12 +19,13 @@ def admit(owner: str, config: JobConfig, settings: Settings, policy: Policy, nod
     batch = config.type is JobType.BATCH
     if batch and not config.command:
         raise Invalid('command: a BATCH job needs one, such as "python3 train.py".')
-    needs = config.applied_to(_pool(config.pool, settings, node) if config.pool else Needs())
+    pool, needs = _pool(config.pool, settings, node) if config.pool else (None, Needs())
     default_image = settings.python_image if config.requirements else settings.default_image
     spec = Spec(
         type=config.type,
         image=config.image or default_image,
-        needs=needs,
+        needs=config.applied_to(needs),
+        pool=pool,
         command=tuple(config.command),
         env=config.env,
         mounts=policy.mounts(owner, config.mounts),
@@ -37,41 +41,63 @@ def admit(owner: str, config: JobConfig, settings: Settings, policy: Policy, nod
         shard_prefix=config.shard_prefix,
         workdir=config.workdir,
     )
+    if config.source:
+        policy.require(Feature.SNAPSHOTS, "from")
+    elif spec.image in load_templates({}):
+        policy.require(Feature.TEMPLATES, "image")
+    elif is_image_file(spec.image):
+        policy.require(Feature.IMAGE_FILES, "image")
     check_fits(spec, node)
     spec = policy.with_defaults(owner, spec, "priority" in config.model_fields_set)
     policy.check(owner, spec)
     return spec
 
 
-def _pool(name: str, settings: Settings, node: Node) -> Needs:
-    known = {each.lower(): needs for each, needs in pools(node, settings.pools).items()}
-    if name.lower() not in known:
-        raise Invalid(f"pool: none is named {name[:80]!r}. The pools are: {', '.join(known)}.")
-    return known[name.lower()]
+def _pool(name: str, settings: Settings, node: Node) -> tuple[str, Needs]:
+    known = pools(node, settings.pools)
+    for each, needs in known.items():
+        if each.lower() == name.lower():
+            return each, needs
+    raise Invalid(f"pool: none is named {name[:80]!r}. The pools are: {', '.join(known)}.")
 
 
 def check_fits(spec: Spec, node: Node) -> None:
-    needs = spec.total
-    asks = "the job asks" if spec.shards == 1 else f"its {spec.shards} shards together ask"
-    matching = sum(gpu_types.matches(needs.gpu_type, gpu) for gpu in node.gpus)
-    if needs.gpu_count > matching:
-        asked = f"gpu: {asks} for {needs.gpu_count} x {needs.gpu_type or 'any whole GPU'}"
-        if not node.gpus:
-            cause = f" (no NVIDIA driver: {node.driver_problem})" if node.driver_problem else ""
-            raise Invalid(
-                f"{asked}, and this machine has no GPU{cause}.\n"
-                'Run `cosmicac doctor`, or use the CPU: "gpu": null, or --gpu none.'
-            )
-        raise Invalid(
-            f"{asked}, and this machine has {matching or 'none'}.\n"
-            f"It has: {gpu_types.census(node.gpus)}. Ask for some of those."
-        )
+    together = spec.shards > 1 and not node.is_cluster
+    needs = spec.total if together else spec.needs
+    asks = f"its {spec.shards} shards together ask" if together else "the job asks"
+    place = "the cluster's largest machine" if node.is_cluster else "this machine"
+    _check_gpus(spec, node)
     if needs.cpus > node.cpus:
         raise Invalid(
-            f"cpus: {asks} for {needs.cpus:g}, and this machine has {node.cpus:g}. Ask for fewer."
+            f"cpus: {asks} for {needs.cpus:g}, and {place} has {node.cpus:g}. Ask for fewer."
         )
     if needs.memory > node.memory:
         raise Invalid(
-            f"memory: {asks} for {format_size(needs.memory)}, and this machine has "
+            f"memory: {asks} for {format_size(needs.memory)}, and {place} has "
             f"{format_size(node.memory)}. Ask for less."
+        )
+
+
+def _check_gpus(spec: Spec, node: Node) -> None:
+    needs, place = spec.total, "the cluster" if node.is_cluster else "this machine"
+    if not needs.gpu_count:
+        return
+    by_host = Counter(gpu.host for gpu in node.gpus if gpu_types.matches(needs.gpu_type, gpu))
+    asks = f"its {spec.shards} shards together ask" if spec.shards > 1 else "the job asks"
+    asked = f"gpu: {asks} for {needs.gpu_count} x {needs.gpu_type or 'any whole GPU'}"
+    if not node.gpus:
+        cause = f" (no NVIDIA driver: {node.driver_problem})" if node.driver_problem else ""
+        raise Invalid(
+            f"{asked}, and {place} has no GPU{cause}.\n"
+            'Run `cosmicac doctor`, or use the CPU: "gpu": null, or --gpu none.'
+        )
+    if needs.gpu_count > by_host.total():
+        raise Invalid(
+            f"{asked}, and {place} has {by_host.total() or 'none'}.\n"
+            f"It has: {gpu_types.census(node.gpus)}. Ask for some of those."
+        )
+    if sum(count // spec.needs.gpu_count for count in by_host.values()) < spec.shards:
+        raise Invalid(
+            f"{asked}, and one machine has at most {max(by_host.values())}. "
+            "Ask for fewer in each shard, and for more shards."
         )

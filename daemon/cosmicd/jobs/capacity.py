@@ -3,9 +3,18 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from cosmicd.backends.gpu_types import matches
 from cosmicd.backends.interface import Gpu, Node
-from cosmicd.jobs.gpu_types import matches
 from cosmicd.store.records import Job, Needs
+
+
+def holders(node: Node, jobs: Iterable[Job]) -> dict[str, Job]:
+    """By UUID."""
+    running = {job.id: job for job in jobs if job.open_attempt}
+    given = {gpu.uuid: running[gpu.job_id] for gpu in node.gpus if gpu.job_id in running}
+    return given | {
+        uuid: job for job in running.values() if job.attempt for uuid in job.attempt.gpus
+    }
 
 
 @dataclass(frozen=True)
@@ -27,7 +36,7 @@ class Capacity:
     @staticmethod
     def free_on(node: Node, running: Iterable[Job]) -> "Capacity":
         free = Capacity.of(node) - Capacity(
-            frozenset(gpu for gpu in node.gpus if gpu.outsider or gpu.drained)
+            frozenset(gpu for gpu in node.gpus if gpu.outsider or gpu.drained or gpu.job_id)
         )
         for job in running:
             free -= Capacity.held_by(job, node)

@@ -8,8 +8,8 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
 from cosmic.names import check_job_name
 from cosmic.states import JobType
-from cosmicd.jobs.fields import AnyMount, Bytes, Env, Number, Scalar, Seconds, Section, Text
-from cosmicd.jobs.gpu_types import is_any
+from cosmicd.backends.gpu_types import is_any
+from cosmicd.fields import AnyMount, Bytes, Env, Number, Scalar, Seconds, Section, Text
 from cosmicd.store.records import Needs, Spec
 
 MIN_MEMORY = 16 << 20
@@ -37,8 +37,14 @@ def _job_type(value: object) -> object:
     return re.sub("[- ]", "_", value.strip().upper()) if isinstance(value, str) else value
 
 
+def is_image_file(name: str) -> bool:
+    return name.endswith(".sif") and name.startswith(("/", "~/"))
+
+
 def _image_name(name: str) -> str:
     name = name.strip()
+    if is_image_file(name) and len(name) < 4096 and name.isprintable():
+        return name
     part = r"[a-z0-9]+(?:[._-]+[a-z0-9]+)*"
     host = r"(?:[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)*(?::\d+)?/)?"
     tail = r"(?::\w[\w.-]{0,127})?(?:@sha256:[0-9a-f]{64})?"

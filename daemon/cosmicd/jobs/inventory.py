@@ -3,8 +3,8 @@
 import json
 from dataclasses import replace
 
-from cosmic.errors import NotFound
-from cosmicd.backends.interface import Backend, Node
+from cosmic.errors import Invalid, NotFound
+from cosmicd.backends.interface import Backend, Feature, Node
 from cosmicd.store.store import Store
 
 
@@ -17,11 +17,15 @@ class Inventory:
 
     async def now(self) -> Node:
         node = await self._backend.info()
-        gpus = tuple(replace(gpu, drained=gpu.uuid in self._drained) for gpu in node.gpus)
+        gpus = tuple(
+            replace(gpu, drained=True) if gpu.uuid in self._drained else gpu for gpu in node.gpus
+        )
         return replace(node, gpus=gpus, min_free_disk=self._min_free_disk)
 
     async def set_drained(self, card: str, drained: bool) -> None:
         """`card` is an index, which takes in all the card's slices, or a UUID."""
+        if alternative := self._backend.lacks.get(Feature.DRAINING):
+            raise Invalid(alternative)
         gpus = (await self._backend.info()).gpus
         uuids = {gpu.uuid for gpu in gpus if card in (str(gpu.index), gpu.uuid)}
         if not uuids:

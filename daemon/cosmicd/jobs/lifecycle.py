@@ -6,12 +6,13 @@ from dataclasses import replace
 
 from cosmic.states import ENDED, JobType, Reason, Status
 from cosmic.units import format_duration, format_size
+from cosmicd.backends.gpu_types import short_type
 from cosmicd.backends.interface import Gpu, Observation
-from cosmicd.jobs.gpu_types import short_type
 from cosmicd.store.records import Attempt, Job, Wish
 
 RETRIES_WITH_CHECKPOINT = 3
 SHARD_GRACE_S = 5
+_NEVER_RAN = (Reason.IMAGE_PULL, Reason.IMAGE_BUILD, Reason.START_FAILED)
 INTERRUPTED = 128 + signal.SIGINT
 """Ctrl-C is no crash, and is not retried."""
 
@@ -72,9 +73,24 @@ def begin_attempt(job: Job, gpus: Sequence[Gpu], now: float) -> Job:
     return replace(_as(job, Status.STARTING), attempt=attempt, overtaken=0)
 
 
-def started(job: Job, now: float, disk_notice: str | None = None) -> Job:
-    job = replace(job, attempt=replace(_attempt(job), started_at=now))
-    if job.status is not Status.STARTING:
+def waiting(job: Job, pending: Sequence[Observation]) -> Job:
+    """A cluster has the attempt, and says why some of it does not run yet."""
+    seen = next((each for each in pending if each.reason), pending[0])
+    if job.status not in (Status.QUEUED, Status.STARTING):
+        return job
+    if seen.reason is None:
+        return _as(job, Status.STARTING, None, seen.message)
+    if job.evicted:
+        return _as(job, Status.QUEUED, Reason.PREEMPTED, f"It is to resume. {seen.message}")
+    return _as(job, Status.QUEUED, seen.reason, seen.message)
+
+
+def started(
+    job: Job, now: float, disk_notice: str | None = None, gpu_type: str | None = None
+) -> Job:
+    attempt = replace(_attempt(job), started_at=now, gpu_type=gpu_type or _attempt(job).gpu_type)
+    job = replace(job, attempt=attempt, evicted=False)
+    if job.status not in (Status.STARTING, Status.QUEUED):
         return job
     return _as(job, Status.RUNNING, Reason.DISK_LOST if disk_notice else None, disk_notice)
 
@@ -139,30 +155,41 @@ def ended(job: Job, seen: Observation, now: float, shard: int = 0) -> Job:
     who = _subject(job, shard) if job.spec.shards > 1 else None
     code = None if seen.signalled else seen.exit_code
     job, ending = _close(job, min(now, seen.ended_at or now), code), _attempt(job).ending
+    cause = job.message
+    if ending in (None, Reason.SHARD):
+        ending, cause = seen.reason, seen.message
     if code == 0:
         note = "It exited 0, but one of its processes was killed for lack of memory."
         return _finish(job, now, Status.SUCCEEDED, None, note if seen.out_of_memory else None)
     if job.wish is not Wish.RUN:
         return _stopped_by_user(job, now)
     if ending is Reason.TIME_LIMIT:
-        limit = format_duration(job.spec.time_limit_s or 0)
+        own = job.spec.time_limit_s
+        limit = f"its time limit of {format_duration(own)}" if own else "the cluster's time limit"
         again = (
             f"`cosmicac jobs start {job.name}` runs it again, from its checkpoint if it has one."
         )
-        message = f"It reached its time limit of {limit}. {again}"
+        message = f"It reached {limit}. {again}"
         return _finish(job, now, Status.FAILED, ending, message)
     if ending is Reason.IDLE:
         unused = format_duration(job.spec.idle_timeout_s or 0)
         return _stopped(job, now, ending, f"Stopped after being idle for {unused}.")
     if ending in (Reason.USER, Reason.ADMIN):
         return _requeue(job)
-    if ending not in (None, Reason.SHARD) and code is None:
-        return replace(_requeue(job, ending, job.message), evicted=True)
+    if ending in _NEVER_RAN:
+        return _finish(job, now, Status.FAILED, ending, cause)
+    if ending is Reason.RESOURCES:
+        return _requeue(job, ending, cause)
+    if ending in (Reason.PREEMPTED, Reason.DRAINED) and code is None and job.spec.preemptible:
+        return replace(_requeue(job, ending, cause), evicted=True)
+    again = f"`cosmicac jobs start {job.name}` starts it again, with its files."
+    if ending not in (None, Reason.LOST) and code is None:
+        return _crashed(job, seen, now, ending, f"{cause} {again}")
     if seen.out_of_memory and not seen.signalled:
         limit = format_size(job.spec.needs.memory)
-        cause = f"used more than its {limit}" if job.spec.needs.memory else "ran the machine out"
+        fault = f"used more than its {limit}" if job.spec.needs.memory else "ran the machine out"
         message = (
-            f"{who or 'It'} {cause} of memory and was killed. Give it more `memory`, or use less."
+            f"{who or 'It'} {fault} of memory and was killed. Give it more `memory`, or use less."
         )
         return _crashed(job, seen, now, Reason.OUT_OF_MEMORY, message)
     if code is not None:
@@ -170,11 +197,10 @@ def ended(job: Job, seen: Observation, now: float, shard: int = 0) -> Job:
         message = f"{who or 'Its command'} exited with {code}{_meaning(code)}. {log}"
         return _crashed(job, seen, now, Reason.EXIT_CODE, message)
     causes = "a reboot, a restart of the engine, or a kill"
-    message = f"{who or 'Its container'} ended unasked: {causes}."
+    message = (ending and cause) or f"{who or 'Its container'} ended unasked: {causes}."
     if job.spec.type is JobType.BATCH and job.spec.preemptible:
         return replace(_requeue(job, Reason.LOST, message), evicted=True)
-    message += f" `cosmicac jobs start {job.name}` starts it again, with its files."
-    return _crashed(job, seen, now, Reason.LOST, message)
+    return _crashed(job, seen, now, Reason.LOST, f"{message} {again}")
 
 
 def _meaning(code: int) -> str:

@@ -1,12 +1,14 @@
 """What each user may have: quotas, volumes and secrets."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
 
 from cosmic.errors import Forbidden, Invalid
+from cosmic.paths import settings_file
 from cosmic.units import format_duration
-from cosmicd.jobs.fields import MountConfig, suggestion
+from cosmicd.backends.interface import Feature
+from cosmicd.fields import MountConfig, suggestion
 from cosmicd.settings import Settings, Volume
 from cosmicd.store.accounts import Accounts
 from cosmicd.store.records import LOCAL, Mount, Quota, Spec
@@ -15,9 +17,16 @@ from cosmicd.store.records import LOCAL, Mount, Quota, Spec
 class Policy:
     """The daemon's own user has the machine anyway, and so has no limits."""
 
-    def __init__(self, settings: Settings, accounts: Accounts) -> None:
+    def __init__(
+        self, settings: Settings, accounts: Accounts, lacks: Mapping[Feature, str]
+    ) -> None:
+        self._lacks = lacks
         self._settings = settings
         self._accounts = accounts
+
+    def require(self, feature: Feature, field: str = "") -> None:
+        if feature in self._lacks:
+            raise Invalid(f"{field}: " * bool(field) + self._lacks[feature])
 
     def quota_of(self, owner: str) -> Quota:
         user = self._accounts.users.get(owner)
@@ -52,7 +61,17 @@ class Policy:
             )
 
     def mounts(self, owner: str, mounts: Iterable[MountConfig]) -> tuple[Mount, ...]:
-        return tuple(self._mount(owner, mount) for mount in mounts)
+        found = tuple(self._mount(owner, mount) for mount in mounts)
+        if not all(mount.volume for mount in found):
+            self.require(Feature.LOCAL_PATHS, "mounts")
+        return found
+
+    def site_mounts(self) -> tuple[Mount, ...]:
+        """daemon.toml's, for every job."""
+        try:
+            return tuple(self._mount(LOCAL, mount) for mount in self._settings.mounts)
+        except Invalid as error:
+            raise Invalid(f"{settings_file()}: {error}") from error
 
     def renewed(self, owner: str, spec: Spec) -> Spec:
         """An ended job's spec, under the present quota and the volumes' present rules."""
@@ -97,7 +116,8 @@ class Policy:
         else:
             source = os.path.abspath(os.path.expanduser(asked.source))
             mount = Mount(source, asked.target or source, bool(asked.read_only))
-        _check_exists(mount)
+        if Feature.LOCAL_PATHS not in self._lacks:
+            _check_exists(mount)
         return mount
 
 

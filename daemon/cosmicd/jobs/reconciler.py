@@ -16,6 +16,7 @@ from cosmicd.jobs.inventory import Inventory
 from cosmicd.jobs.placement import Evict, Start, Wait, place
 from cosmicd.jobs.policy import Policy
 from cosmicd.jobs.steps import Steps
+from cosmicd.jobs.submission import submit
 from cosmicd.jobs.waiting import seen_by
 from cosmicd.store.records import Job, Wish
 from cosmicd.store.store import Store
@@ -105,11 +106,19 @@ class Reconciler:
         if Phase.UNSTARTED in phases and not (attempt.started_at or attempt.ending):
             return self._begin(job, self._steps.launch)
         failed = shards.first_to_fail(seen)
-        if Phase.RUNNING not in phases:
+        pending = [each for each in seen if each.phase is Phase.PENDING]
+        ran = Phase.RUNNING in phases or seen[0].started_at
+        if attempt.started_at is None and ran and not pending:
+            began = min(now, seen[0].started_at or now)
+            self._store.save(job := lifecycle.started(job, began, gpu_type=seen[0].gpu_type))
+        if Phase.RUNNING not in phases and not pending:
             whole = shards.as_one(seen, attempt.ending)
             return self._store.save(lifecycle.ended(job, whole, now, failed or 0))
-        if attempt.started_at is None:
-            self._store.save(job := lifecycle.started(job, now))
+        told = next((each for each in seen if each.reason and each.phase is Phase.RUNNING), None)
+        if told and told.reason and not attempt.ending:
+            self._store.save(job := lifecycle.begin_ending(job, told.reason, told.message, now))
+        elif pending and failed is None and (waiting := lifecycle.waiting(job, pending)) != job:
+            self._store.save(job := waiting)
         if failed is not None and not attempt.ending:
             self._store.save(job := lifecycle.shard_failed(job, failed, now))
         if (deadline := lifecycle.deadline(job)) and deadline <= now:
@@ -118,12 +127,16 @@ class Reconciler:
 
     async def _place(self) -> None:
         live, waits = self._store.live, []
-        if any(job.status is Status.QUEUED for job in live.values()):
+        if any(map(self._has_a_place, live.values())):
             node = await self._inventory.now()
             queue = [job for job in live.values() if self._has_a_place(job)]
             running = [job for job in live.values() if job.open_attempt]
             quotas = {owner: self._policy.quota_of(owner) for owner in {job.owner for job in queue}}
-            for decision in place(queue, node, running, quotas):
+            for decision in (
+                submit(queue, running, quotas)
+                if node.is_cluster
+                else place(queue, node, running, quotas)
+            ):
                 if isinstance(decision, Wait):
                     waits.append(decision)
                 elif isinstance(decision, Evict) or decision.job.released:
@@ -132,7 +145,9 @@ class Reconciler:
 
     def _has_a_place(self, job: Job) -> bool:
         """What a job is given while its disk is being saved is kept for it, unless that fails."""
-        ready = job.status is Status.QUEUED and not sources.needs_snapshot(job)
+        ready = job.status is Status.QUEUED and not (
+            job.open_attempt or sources.needs_snapshot(job)
+        )
         return ready and (job.released or job.id not in self._board.problems)
 
     def _carry_out(self, decision: Start | Evict) -> None:

@@ -132,7 +132,7 @@ class Jobs:
         )
         share = (free if free.fits(job.spec.total) else Capacity.of(node)).share_for(job.spec.total)
         job = lifecycle.begin_attempt(job, share.matching(job.spec.total), 0)
-        return self._backend.plan(self._site.launch(job))
+        return await self._backend.plan(self._site.launches(job))
 
     async def start(self, owner: str, reference: str, resources: Resources) -> Job:
         node = await self._inventory.now()

@@ -32,13 +32,15 @@ def shard_of(job: Job, reference: str | None) -> int:
 
 
 def first_to_fail(seen: Sequence[Observation]) -> int | None:
-    """The others usually crash for want of it, so the earliest end is the cause."""
+    """The others usually crash for want of it, so a known cause counts, or else the earliest."""
     failed = [
         shard
         for shard, each in enumerate(seen)
         if each.phase is Phase.ENDED and (each.signalled or each.exit_code != 0)
     ]
-    return min(failed, key=lambda shard: seen[shard].ended_at or math.inf, default=None)
+    return min(
+        failed, key=lambda n: (not seen[n].reason, seen[n].ended_at or math.inf), default=None
+    )
 
 
 def as_one(seen: Sequence[Observation], ending: Reason | None) -> Observation:

@@ -60,7 +60,7 @@ class Steps:
         live, launches = self._store.live, self._site.launches(job)
 
         def called_off() -> bool:
-            return live[job.id].status is not Status.STARTING
+            return live[job.id].status not in (Status.STARTING, Status.QUEUED)
 
         try:
             for name in set(job.spec.secrets) - launches[0].secrets.keys():
@@ -77,7 +77,8 @@ class Steps:
             async with self._starts:
                 if called_off():
                     return
-                await self._backend.start(launches)
+                if not await self._backend.start(launches):
+                    return
             job = lifecycle.started(live[job.id], time.time(), notice)
         except LaunchFailed as error:
             job = lifecycle.failed_to_start(live[job.id], error.reason, str(error), time.time())
@@ -95,6 +96,8 @@ class Steps:
         self._store.save(lifecycle.released(self._store.live[job.id]))
 
     async def remove(self, job: Job) -> None:
+        if not job.released:
+            await self._backend.release(shards.targets_of(job), keep_disk=False)
         await self._backend.remove(job.id)
         self._logs.remove(job)
         if self._store.workspace_users(job.workspace_id) == 1:

@@ -7,10 +7,10 @@ from datetime import datetime, timezone
 from pydantic import BaseModel, Field
 
 from cosmic.states import JobType, Reason, Status
+from cosmicd.backends.gpu_types import short_type
 from cosmicd.backends.interface import Node
-from cosmicd.jobs import waiting
+from cosmicd.jobs import capacity, waiting
 from cosmicd.jobs.board import Board
-from cosmicd.jobs.gpu_types import short_type
 from cosmicd.jobs.sources import needs_snapshot
 from cosmicd.store.records import Event, Job, Mount, User, Wish
 
@@ -40,6 +40,7 @@ class JobView(BaseModel):
     attempt: int
     containers: list[ContainerView]
     position: int | None = Field(description="In the queue, from 1.")
+    submitted: bool = Field(description="Whether it waits in the queue of a cluster's scheduler.")
     stalled: str | None = Field(description="What keeps the daemon from acting on the job.")
     deleting: bool
     revision: str = Field(description="Changes whenever the fields above do.")
@@ -75,6 +76,7 @@ class EventView(BaseModel):
 class GpuView(BaseModel):
     uuid: str
     index: int
+    host: str | None = Field(description="On a cluster, the machine that has it.")
     name: str
     type: str
     slice: bool
@@ -94,8 +96,8 @@ def timestamp(seconds: float) -> str:
 
 def _explanation(job: Job, board: Board) -> tuple[Reason | None, str | None, int | None]:
     if job.status is Status.STARTING:
-        return None, board.progress.get(job.id), None
-    if job.status is not Status.QUEUED:
+        return None, board.progress.get(job.id, job.message), None
+    if job.status is not Status.QUEUED or job.open_attempt:
         return job.reason, job.message, None
     if needs_snapshot(job):
         return Reason.SNAPSHOT, board.progress.get(job.id), None
@@ -139,6 +141,7 @@ def job_view(job: Job, board: Board, storage_path: str, retention_s: float | Non
             for shard, container_id in enumerate(job.container_ids)
         ],
         position=position,
+        submitted=job.status is Status.QUEUED and attempt is not None,
         stalled=stalled,
         deleting=job.wish is Wish.DELETE,
         revision=f"{zlib.crc32(repr(state).encode()):08x}",
@@ -175,11 +178,12 @@ def _holder_words(job: Job, viewer: User) -> str:
 
 
 def gpu_views(node: Node, jobs: Iterable[Job], viewer: User) -> list[GpuView]:
-    holders = {uuid: job for job in jobs if job.open_attempt for uuid in job.open_attempt.gpus}
+    holders = capacity.holders(node, jobs)
     return [
         GpuView(
             uuid=gpu.uuid,
             index=gpu.index,
+            host=gpu.host,
             name=gpu.name,
             type=short_type(gpu),
             slice=gpu.profile is not None,

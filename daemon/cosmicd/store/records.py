@@ -58,6 +58,7 @@ class Spec:
     """Whether each attempt waits a little for a client to take its streams."""
     shards: int = 1
     shard_prefix: str = "shard-"
+    pool: str | None = None
     workdir: str | None = None
     source: str | None = None
     """The id of the job whose environment and workspace it uses."""

@@ -22,7 +22,7 @@ def usage_row(job: Job, attempt: Attempt) -> dict[str, object]:
         name: getattr(attempt, name) for name in ("gpu_type", "started_at", "ended_at", "exit_code")
     }
     identity = {"job_id": job.id, "attempt": attempt.number, "owner": job.owner, "name": job.name}
-    return {**identity, **copied, "gpu_count": len(attempt.gpus)}
+    return {**identity, **copied, "gpu_count": job.spec.total.gpu_count}
 
 
 def put_workspace(workspace_id: str, owner: str, claimed: bool) -> Statement:

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from cosmic.frames import Kind
 from cosmicd import aio
 from cosmicd.backends.interface import Backend, Process, Target
-from cosmicd.jobs.fields import Text
+from cosmicd.fields import Text
 from cosmicd.streams import processes
 from cosmicd.streams.link import Link, Screen, SignalRequest, parse
 

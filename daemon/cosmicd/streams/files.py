@@ -10,7 +10,7 @@ from collections.abc import AsyncGenerator, AsyncIterator
 
 from cosmic.errors import CosmicError, Invalid, NotFound
 from cosmicd import aio
-from cosmicd.backends.interface import WORKSPACE, Backend, Launch, Process, Target
+from cosmicd.backends.interface import WORKSPACE, Backend, Launch, Process
 from cosmicd.streams import processes
 
 # The first line is "absent", "no-tar", or the size in KiB. A folder's size is given up on if
@@ -124,11 +124,12 @@ async def _tar_output(process: Process, start: bytes) -> AsyncGenerator[bytes, N
 
 
 async def receive(
-    backend: Backend, target: Target, path: str, name: str, tar: AsyncIterator[bytes]
+    backend: Backend, launch: Launch, path: str, name: str, tar: AsyncIterator[bytes]
 ) -> None:
     """Make the archive's `item` into `path`, or into `path/name` if `path` is a folder."""
     if "/" in name or name in ("", ".."):
         raise Invalid("name: should be the name of one file or folder.")
+    target = launch.target
     argv = processes.script(_RECEIVE, absolute(path), name, secrets.token_hex(6))
     process = await backend.exec(target, argv)
     try:
@@ -143,7 +144,7 @@ async def receive(
                     await process.write(chunk)
             elif answer:
                 owner, _, stage = answer.partition(" ")
-                await backend.write_archive(target, stage, tar)
+                await backend.write_archive(launch, stage, tar)
                 await processes.run(backend, target, ["chown", "-Rh", owner, stage], as_root=True)
                 await process.write(b"\n")
             process.close_stdin()

@@ -12,7 +12,7 @@ from cosmic import frames
 from cosmic.errors import Invalid
 from cosmic.frames import Kind
 from cosmicd.backends.interface import Size
-from cosmicd.jobs.fields import describe
+from cosmicd.fields import describe
 
 Model = TypeVar("Model", bound=BaseModel)
 

@@ -21,7 +21,6 @@ class PortRequest(BaseModel):
 async def serve_port(link: Link, backend: Backend, target: Target, request: PortRequest) -> int:
     # "localhost" covers a server that is bound to ::1 alone.
     with await backend.dial(target, "localhost", request.port) as connection:
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         await relay_socket(link, connection)
     return 0
 

@@ -9,6 +9,7 @@ from typing import Literal
 from cosmic.errors import Conflict, CosmicError
 from cosmic.frames import CHUNK
 from cosmicd import aio
+from cosmicd.backends import terminals
 from cosmicd.backends.interface import Backend, Process, Size, Target, Terminal
 from cosmicd.streams.link import Screen
 
@@ -55,7 +56,6 @@ class TerminalProcess(Process):
         self._terminal = terminal
         self._hang_up = True
         self._closed = asyncio.Event()
-        self._loop = asyncio.get_running_loop()
         aio.spawn(self._watch(target))
 
     async def _watch(self, target: Target) -> None:
@@ -76,17 +76,15 @@ class TerminalProcess(Process):
     async def read(self, stream: Literal[1, 2]) -> bytes:
         if stream == 1:
             await asyncio.sleep(0)  # a flood must not keep the loop to itself
-            with suppress(ConnectionError):
-                return await self._loop.sock_recv(self._terminal.stream, CHUNK)
+            return await terminals.read(self._terminal.stream, CHUNK)
         return b""
 
     async def write(self, data: bytes) -> None:
-        with suppress(ConnectionError):
-            await self._loop.sock_sendall(self._terminal.stream, data)
+        await terminals.write(self._terminal.stream, data)
 
     def close_stdin(self) -> None:
         with suppress(OSError):
-            self._terminal.stream.send(b"\x04")
+            self._terminal.stream.write(b"\x04")
 
     async def resize(self, size: Size) -> None:
         await self._backend.resize_terminal(self._terminal.handle, size)

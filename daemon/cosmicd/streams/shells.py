@@ -23,15 +23,24 @@ from cosmicd.streams.link import Screen, Socket, acknowledged_total, parse
 
 MAX_SHELLS_PER_JOB = 64
 
-# A shell's jobs have process groups of their own, so they are found by their session.
+# A shell's jobs have process groups of their own, so they are found by their terminal.
 _END_SESSION = r"""
-session=$1
+read -r line <"/proc/$1/stat" || exit
+set -- ${line##*) }
+terminal=$5
+# Once the shell has gone, what it started has no terminal any more.
+members=
+for stat in /proc/[0-9]*/stat; do
+    read -r line 2>/dev/null <"$stat" || continue
+    set -- ${line##*) }
+    [ "$5" != "$terminal" ] || [ "$5" = 0 ] || members="$members $stat"
+done
 signal_all() {
     found=1
-    for stat in /proc/[0-9]*/stat; do
+    for stat in $members; do
         read -r line 2>/dev/null <"$stat" || continue
         set -- "$1" ${line##*) }
-        [ "$5" = "$session" ] && [ "$2" != Z ] && kill -s "$1" "${line%% *}" && found=0
+        [ "$2" != Z ] && kill -s "$1" "${line%% *}" && found=0
     done
     return $found
 }

@@ -3,15 +3,14 @@
 import asyncio
 import math
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 
-from cosmic.errors import CosmicError
 from cosmic.states import Reason, Status
 from cosmic.units import format_duration
-from cosmicd.backends.interface import Backend, Node, Target
+from cosmicd.backends.interface import Backend, Target
 from cosmicd.jobs import lifecycle
 from cosmicd.jobs.board import Board
+from cosmicd.jobs.launches import Site
 from cosmicd.jobs.reconciler import Reconciler
 from cosmicd.jobs.shards import targets_of
 from cosmicd.store.records import Job
@@ -44,6 +43,7 @@ class IdleReclaim:
         self,
         store: Store,
         backend: Backend,
+        site: Site,
         board: Board,
         shells: Shells,
         reconciler: Reconciler,
@@ -51,6 +51,7 @@ class IdleReclaim:
     ) -> None:
         self._store = store
         self._backend = backend
+        self._site = site
         self._board = board
         self._shells = shells
         self._reconciler = reconciler
@@ -73,14 +74,9 @@ class IdleReclaim:
                 if now - self._watches[target].looked_at >= min(30, _timeout(job) / 10)
             ]
             # What cannot be seen just now is not taken for idle.
-            with suppress(CosmicError):
-                if due:
-                    node = await self._backend.info()
-                    await asyncio.gather(
-                        *(self._look_at(job, node) for job in due), return_exceptions=True
-                    )
+            await asyncio.gather(*map(self._look_at, due), return_exceptions=True)
 
-    async def _look_at(self, job: Job, node: Node) -> None:
+    async def _look_at(self, job: Job) -> None:
         watch = self._watches[targets_of(job)[0]]
         before, watch.cpu_seconds = watch.cpu_seconds, await self._cpu_seconds(job)
         now, since = time.time(), watch.looked_at
@@ -89,9 +85,9 @@ class IdleReclaim:
         cores = (
             math.inf
             if before is None or watch.cpu_seconds is None
-            else (watch.cpu_seconds - before) / (now - since)
+            else abs(watch.cpu_seconds - before) / (now - since)
         )
-        if cores > BUSY_CORES or _gpu_busy(job, node):
+        if cores > BUSY_CORES:
             touched_at = now
         if touched_at > (watch.warned_at + _ECHO_S if watch.warned_at else watch.active_at):
             watch.active_at, watch.warned_at = touched_at, None
@@ -102,13 +98,15 @@ class IdleReclaim:
             self._stop(job)
 
     async def _cpu_seconds(self, job: Job) -> float | None:
-        used = await asyncio.gather(*map(self._backend.cpu_seconds, targets_of(job)))
-        return None if None in used else sum(filter(None, used))
+        """None if a GPU is busy, or the job cannot be seen."""
+        seen = await asyncio.gather(*map(self._backend.activity, self._site.launches(job)))
+        quiet = [each.cpu_seconds for each in seen if each and not each.gpu_busy]
+        return sum(quiet) if len(quiet) == len(seen) else None
 
     async def _warn(self, job: Job, watch: _Watch, notice_s: float) -> None:
         text = (
             f"{job.name} is idle, and will be stopped in {format_duration(notice_s)}, with its "
-            "disk kept. Any key keeps it running."
+            "files kept. Any key keeps it running."
         )
         for target in targets_of(job):
             await processes.run(self._backend, target, processes.script(_WARN, text), True)
@@ -127,9 +125,3 @@ class IdleReclaim:
 
 def _timeout(job: Job) -> float:
     return job.spec.idle_timeout_s or 0
-
-
-def _gpu_busy(job: Job, node: Node) -> bool:
-    """A load that cannot be read, as on a MIG slice, counts as busy."""
-    loads = {gpu.uuid: gpu.load_percent for gpu in node.gpus}
-    return any(loads.get(uuid) != 0 for uuid in (job.attempt.gpus if job.attempt else ()))

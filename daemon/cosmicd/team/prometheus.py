@@ -9,8 +9,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from cosmic.states import Status
+from cosmicd.backends.gpu_types import short_type
 from cosmicd.backends.interface import Node
-from cosmicd.jobs.gpu_types import short_type
+from cosmicd.jobs.capacity import holders
 from cosmicd.store.store import Store
 
 
@@ -39,8 +40,7 @@ class _Snapshot(Collector):
             )
 
     def _gpus(self) -> Iterator[Metric]:
-        running = [job.open_attempt for job in self._store.live.values() if job.open_attempt]
-        held = {uuid for attempt in running for uuid in attempt.gpus}
+        held = holders(self._node, self._store.live.values())
         gpus = self._node.gpus
         series: list[tuple[str, str, list[int | None]]] = [
             ("held", "1 while a job holds it.", [gpu.uuid in held for gpu in gpus]),

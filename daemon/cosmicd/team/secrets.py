@@ -6,7 +6,7 @@ import time
 from pydantic import BaseModel, Field
 
 from cosmic.errors import Invalid, NotFound, TooLarge
-from cosmicd.jobs.fields import MAX_TEXT_BYTES, variable_name
+from cosmicd.fields import MAX_TEXT_BYTES, variable_name
 from cosmicd.jobs.views import timestamp
 from cosmicd.store.accounts import Accounts
 from cosmicd.store.records import Secret

@@ -40,9 +40,11 @@ from cosmicd.backends.docker.request import (
 from cosmicd.backends.docker.snapshots import DockerSnapshots
 from cosmicd.backends.docker.space import Space
 from cosmicd.backends.interface import (
+    Activity,
     Backend,
     Check,
     DiskUsage,
+    Feature,
     GpuTaken,
     Image,
     Launch,
@@ -62,6 +64,7 @@ from cosmicd.backends.logfile import LogFile
 
 class DockerBackend(Backend):
     name = "docker"
+    lacks = {Feature.IMAGE_FILES: "Docker takes no image file. Use a name, like ubuntu:24.04."}
 
     def __init__(
         self, engine: Engine, layout: Layout, images: Images, networks: Networks, pulled: Pulled
@@ -109,16 +112,20 @@ class DockerBackend(Backend):
         await self._networks.remove(spare.name)
         return True
 
-    async def cpu_seconds(self, target: Target) -> float | None:
-        name = self._engine.container_name(target)
-        with suppress(APIError, KeyError):
+    async def activity(self, launch: Launch) -> Activity | None:
+        name = self._engine.container_name(launch.target)
+        with suppress(APIError, KeyError, nvidia.NoDriver):
             stats = await self._engine.call(
                 lambda api: api.stats(name, stream=False, one_shot=True)
             )
-            return float(stats["cpu_stats"]["cpu_usage"]["total_usage"]) / 1e9 or None
+            gpus = await asyncio.to_thread(nvidia.inventory) if launch.gpus else []
+            idle = {gpu.uuid for gpu in gpus if gpu.load_percent == 0}
+            if used := stats["cpu_stats"]["cpu_usage"]["total_usage"]:
+                return Activity(used / 1e9, not idle.issuperset(launch.gpus))
         return None
 
-    def plan(self, launch: Launch) -> dict[str, Any]:
+    async def plan(self, launches: Sequence[Launch]) -> dict[str, Any]:
+        launch = launches[0]
         request = container_request(self._engine, self._layout, launch, launch.image)
         return {**request, "EnvironmentFile": launch.env}
 
@@ -134,7 +141,7 @@ class DockerBackend(Backend):
             message = f"Docker cannot use the image {launch.image}: {explain(error)}"
             raise LaunchFailed(Reason.IMAGE_PULL, message) from error
 
-    async def start(self, launches: Sequence[Launch]) -> None:
+    async def start(self, launches: Sequence[Launch]) -> bool:
         unstarted = [each for each in launches if not self._layout.record(each.target).started]
         try:
             if unstarted:
@@ -142,6 +149,7 @@ class DockerBackend(Backend):
         except (LaunchFailed, GpuTaken):
             await self._remove_containers(launches[0].target.job_id, spare_readers=True)
             raise
+        return True
 
     async def _start(self, launches: Sequence[Launch]) -> None:
         names = [self._engine.container_name(each.target) for each in launches]
@@ -261,8 +269,8 @@ class DockerBackend(Backend):
     def read_archive(self, launch: Launch, path: str) -> AsyncGenerator[bytes, None]:
         return self._archives.read(launch, path)
 
-    async def write_archive(self, target: Target, folder: str, tar: AsyncIterator[bytes]) -> None:
-        await self._archives.write(target, folder, tar)
+    async def write_archive(self, launch: Launch, folder: str, tar: AsyncIterator[bytes]) -> None:
+        await self._archives.write(launch.target, folder, tar)
 
 
 def _start_failed(cause: str) -> LaunchFailed:

@@ -2,22 +2,13 @@
 
 import os
 import shutil
-from dataclasses import dataclass
 from pathlib import Path
 
 from cosmic import paths
 from cosmicd.backends import client_bundle
-from cosmicd.backends.environment import IN_JOB_PACKAGE, LAUNCHER, environment_script
+from cosmicd.backends.environment import control_files
 from cosmicd.backends.interface import Launch, Target
-
-
-@dataclass(frozen=True)
-class Record:
-    """What the launcher wrote down."""
-
-    started: bool
-    signalled: bool
-    exit_code: int | None
+from cosmicd.backends.record import Record
 
 
 def make_folder(path: Path, mode: int) -> None:
@@ -73,11 +64,9 @@ class Layout:
         control = self.control(launch.target)
         shutil.rmtree(control, ignore_errors=True)
         make_folder(control, 0o755)
-        write_file(control / "launcher.sh", LAUNCHER, 0o644)
-        write_file(control / "env", environment_script(launch.env | launch.secrets).encode(), 0o644)
         write_file(control / "log", b"", 0o666)
         write_file(control / "record", b"", 0o666)
-        for name, source in IN_JOB_PACKAGE.items():
+        for name, source in control_files(launch, user_pip=False, install=False).items():
             for folder in reversed((control / name).parents[:3]):
                 make_folder(folder, 0o755)
             write_file(control / name, source, 0o644)
@@ -98,11 +87,9 @@ class Layout:
     def record(self, target: Target) -> Record:
         try:
             with (self.control(target) / "record").open("rb") as file:
-                words = file.read(256).split()
+                return Record.read(file.read(256))
         except (FileNotFoundError, PermissionError):
-            words = []
-        code = words[2] if words[1:2] == [b"exit"] and len(words) > 2 else b""
-        return Record(bool(words), b"signalled" in words, int(code) if code.isdigit() else None)
+            return Record.read(b"")
 
     def has_checkpoint(self, job_id: str) -> bool:
         try:

@@ -74,7 +74,9 @@ def _ask(dialer: socket.socket, host: str, port: int) -> socket.socket | None:
         except ConnectionError:
             return None
     if descriptors:
-        return socket.socket(fileno=descriptors[0])
+        connection = socket.socket(fileno=descriptors[0])
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return connection
     if answer:
         raise Conflict(f"Could not connect to {host}:{port} in the job: {answer.decode()}.")
     return None

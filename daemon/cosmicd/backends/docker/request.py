@@ -71,7 +71,6 @@ def container_request(
     target, gpus = launch.target, ",".join(launch.gpus)
     control = layout.control(target)
     gpu_request = {"Driver": "nvidia", "DeviceIDs": list(launch.gpus), "Capabilities": [["gpu"]]}
-    mode = "stay" if launch.stays_up else "attached" if launch.attached else "batch"
     network = network_for(engine, launch)
     # torchrun finds out which shard holds the rendezvous by comparing host names.
     hostname = launch.peers[target.shard] if launch.peers else launch.name
@@ -83,7 +82,7 @@ def container_request(
         else {},
         "WorkingDir": WORKSPACE,
         "Entrypoint": ["/bin/sh", f"{CONTROL_DIR}/launcher.sh"],
-        "Cmd": [mode, *launch.command],
+        "Cmd": [launch.mode, *launch.command],
         # Where nvidia is the default runtime, an image's own "all" would expose every GPU.
         "Env": [f"NVIDIA_VISIBLE_DEVICES={gpus or 'void'}", *NO_OTHER_GPUS],
         "Labels": {

@@ -1,5 +1,6 @@
 """The holder's loop. Its one argument is the descriptor of its listening socket."""
 
+import io
 import os
 import select
 import socket
@@ -55,7 +56,7 @@ class Holder:
             else:
                 self._serve_peer(owner, ready)
 
-    def _watch(self, stream: socket.socket, owner: Peer | Shell, events: int) -> None:
+    def _watch(self, stream: socket.socket | io.FileIO, owner: Peer | Shell, events: int) -> None:
         descriptor = stream.fileno()
         _, before = self._watched.get(descriptor, (None, 0))
         if events == before:
@@ -159,8 +160,7 @@ class Holder:
             stream, *log = peer.descriptors
             number = max((shell.number for shell in shells), default=0) + 1
             facts = {**request["facts"], "job": request["job"]}
-            shell = Shell(number, facts, socket.socket(fileno=stream), log[0] if log else None)
-            shell.stream.setblocking(False)
+            shell = Shell(number, facts, io.FileIO(stream, "r+"), log[0] if log else None)
             self._shells.append(shell)
             peer.viewer = shell.add_viewer(peer, request["client"], 0)
         elif request["do"] == "attach" and (chosen := _choose(shells, request)):

@@ -1,5 +1,6 @@
 """One held shell and its viewers: who has been sent what, and whose keys have been taken."""
 
+import io
 import os
 import socket
 import time
@@ -92,7 +93,7 @@ class Viewer:
 
 class Shell:
     def __init__(
-        self, number: int, facts: dict[str, Any], stream: socket.socket, log: int | None
+        self, number: int, facts: dict[str, Any], stream: io.FileIO, log: int | None
     ) -> None:
         self.number = number
         self.facts = facts
@@ -142,7 +143,7 @@ class Shell:
 
     def type_keys(self) -> None:
         try:
-            del self.keys[: self.stream.send(self.keys)]
+            del self.keys[: os.write(self.stream.fileno(), self.keys)]
         except BlockingIOError:
             pass
         except OSError:
@@ -157,7 +158,7 @@ class Shell:
     def read_output(self) -> bytes | None:
         """None if the shell has ended."""
         try:
-            return BUFFER.receive(self.stream) or None
+            return BUFFER.read(self.stream.fileno()) or None
         except BlockingIOError:
             return b""
         except OSError:

@@ -25,7 +25,6 @@ async def open_tunnel(
     except CosmicError as error:
         raise asyncssh.ChannelOpenError(asyncssh.OPEN_CONNECT_FAILED, str(error)) from error
     connection.setblocking(False)
-    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return SSHTCPStreamSession(partial(_relay, connection))
 
 

@@ -1,0 +1,75 @@
+"""The back end that daemon.toml names, put together. The others are never imported."""
+
+from pathlib import Path
+
+from cosmic.errors import Invalid
+from cosmic.paths import settings_file
+from cosmicd.backends.interface import Backend
+from cosmicd.backends.templates import load_templates
+from cosmicd.fields import suggestion
+from cosmicd.jobs.policy import Policy
+from cosmicd.settings import Settings
+from cosmicd.store.store import Store
+
+
+def make_backend(state: Path, store: Store, settings: Settings) -> Backend:
+    before = store.setting("backend") or settings.backend
+    if before != settings.backend and store.has_jobs():
+        raise Invalid(
+            f'{settings_file()}: the jobs in {state} belong to backend = "{before}". '
+            "Go back and delete them, or give this back end a COSMIC_HOME of its own."
+        )
+    if store.setting("backend") != settings.backend:
+        store.set_setting("backend", settings.backend)
+    return {"docker": _docker, "kubernetes": _kubernetes}[settings.backend](state, store, settings)
+
+
+def _docker(state: Path, store: Store, settings: Settings) -> Backend:
+    from cosmicd.backends.docker.backend import DockerBackend
+    from cosmicd.backends.docker.builds import Builds
+    from cosmicd.backends.docker.engine import Engine, configured_address
+    from cosmicd.backends.docker.images import Images
+    from cosmicd.backends.docker.layout import Layout
+    from cosmicd.backends.docker.networks import Networks
+    from cosmicd.backends.docker.pulled import Pulled
+
+    # A daemon started again from a shell with no DOCKER_HOST must still find its containers.
+    address = configured_address() or (store.setting("engine") if store.has_jobs() else None)
+    engine = Engine(store.installation, address or "unix:///var/run/docker.sock")
+    if engine.address != store.setting("engine"):
+        store.set_setting("engine", engine.address)
+    templates = load_templates({name: each.base for name, each in settings.templates.items()})
+    for name in settings.templates.keys() - templates.keys():
+        raise Invalid(
+            f"{settings_file()}: no template is named {name!r}. "
+            + suggestion(name, templates, "templates")
+        )
+    mounts = Policy(settings, store.accounts, DockerBackend.lacks).site_mounts()
+    networks, pulled = Networks(engine), Pulled(state / "pulled.json")
+    builds = Builds(engine, networks, state / "builds", settings.env, mounts)
+    images = Images(engine, templates, builds, pulled)
+    return DockerBackend(engine, Layout(state), images, networks, pulled)
+
+
+def _kubernetes(state: Path, store: Store, settings: Settings) -> Backend:
+    try:
+        from cosmicd.backends.kubernetes.api import Api
+    except ModuleNotFoundError as error:
+        raise Invalid(
+            f'backend = "kubernetes" needs {error.name}. In a clone: pip install ".[kubernetes]"'
+        ) from error
+    from cosmicd.backends.kubernetes.backend import KubernetesBackend
+
+    options = settings.kubernetes
+    api = Api(options.kubeconfig, options.context, options.namespace)
+    # `kubectl config use-context` must not make every job look lost.
+    before = store.setting("cluster") or api.place
+    if before != api.place and store.has_jobs():
+        raise Invalid(
+            f"The jobs in {state} are in {before}, and the kubeconfig now leads to {api.place}. "
+            f"Set context and namespace under [kubernetes] in {settings_file()}."
+        )
+    if store.setting("cluster") != api.place:
+        store.set_setting("cluster", api.place)
+    pools = {name: each.kubernetes for name, each in settings.pools.items()}
+    return KubernetesBackend(api, state, store.installation, options, pools)

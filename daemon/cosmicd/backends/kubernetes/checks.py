@@ -1,0 +1,86 @@
+"""What `cosmicac doctor` looks at on Kubernetes."""
+
+import asyncio
+
+from cosmic.errors import CosmicError
+from cosmicd.backends import gpu_types
+from cosmicd.backends.interface import Check
+from cosmicd.backends.kubernetes import inventory
+from cosmicd.backends.kubernetes.api import Api
+from cosmicd.backends.kubernetes.manifests import priority_class
+from cosmicd.backends.kubernetes.nodes import Nodes
+from cosmicd.backends.kubernetes.options import KubernetesOptions
+
+_NEEDED = {
+    "pods": ("create", "get", "list", "watch", "patch", "delete"),
+    "pods/exec": ("get", "create"),
+    "pods/portforward": ("get", "create"),
+    "persistentvolumeclaims": ("create", "get", "delete"),
+    "secrets": ("create", "delete"),
+    "services": ("create", "delete"),
+    "networkpolicies": ("create", "delete"),
+    "nodes": ("list",),
+}
+_APPLY = "Have an admin apply daemon/deploy/kubernetes/cluster.yaml."
+_DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
+
+
+async def run_checks(api: Api, nodes: Nodes, options: KubernetesOptions) -> list[Check]:
+    checks = []
+    try:
+        version = (await api.call("GET", "/version"))["gitVersion"]
+        checks.append(Check("cluster", "ok", f"Kubernetes {version}, in {api.place}"))
+        checks.append(await _permissions(api))
+        checks += [await _priorities(api)] if options.priority_classes else []
+        checks.append(await _storage(api, options))
+        checks.append(await _gpus(nodes))
+    except CosmicError as error:
+        checks.append(Check("cluster", "failed", str(error), "Check it with `kubectl get pods`."))
+    return checks
+
+
+async def _permissions(api: Api) -> Check:
+    async def lacking(verb: str, path: str) -> str | None:
+        resource, _, part = path.partition("/")
+        asked = {
+            "verb": verb,
+            "resource": resource,
+            "subresource": part,
+            "group": "networking.k8s.io" * (resource == "networkpolicies"),
+            "namespace": api.namespace * (resource != "nodes"),
+        }
+        review = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+        answer = await api.call("POST", review, {"spec": {"resourceAttributes": asked}})
+        return None if answer["status"]["allowed"] else f"{verb} {path}"
+
+    asked = (lacking(verb, path) for path, verbs in _NEEDED.items() for verb in verbs)
+    if denied := list(filter(None, await asyncio.gather(*asked))):
+        return Check("permissions", "failed", f"We may not {', '.join(denied)}.", _APPLY)
+    return Check("permissions", "ok", "the role allows all that is needed")
+
+
+async def _priorities(api: Api) -> Check:
+    path = f"/apis/scheduling.k8s.io/v1/priorityclasses/{priority_class(5, True)}"
+    if await api.call("GET", path, harmless=404):
+        return Check("priorities", "ok", "cosmicac's PriorityClasses are there")
+    fix = f"{_APPLY} Or do without: priority_classes = false."
+    return Check("priorities", "failed", "cosmicac's PriorityClasses are missing.", fix)
+
+
+async def _storage(api: Api, options: KubernetesOptions) -> Check:
+    classes = (await api.call("GET", "/apis/storage.k8s.io/v1/storageclasses"))["items"]
+    marks = {each["metadata"]["name"]: each["metadata"].get("annotations", {}) for each in classes}
+    default = next((name for name in marks if marks[name].get(_DEFAULT_CLASS) == "true"), None)
+    chosen = options.storage_class or default
+    if chosen not in marks or (options.shared_storage_class or chosen) not in marks:
+        fix = f"Set storage_class to one of: {', '.join(marks) or 'none; an admin must add one'}."
+        return Check("storage", "failed", "The storage class is not set, or not there.", fix)
+    shared = options.shared_storage_class or chosen
+    return Check("storage", "ok", f"{chosen}; shards need ReadWriteMany from {shared}")
+
+
+async def _gpus(nodes: Nodes) -> Check:
+    if gpus := inventory.cluster(await nodes.now(), ()).gpus:
+        return Check("gpus", "ok", gpu_types.census(gpus))
+    fix = "Install NVIDIA's GPU Operator, or its device plugin and feature discovery."
+    return Check("gpus", "warning", f"No node offers {inventory.WHOLE}.", fix)

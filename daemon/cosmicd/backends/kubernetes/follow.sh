@@ -1,0 +1,19 @@
+# Runs beside a job for as long as the daemon is connected: `follow.sh OFFSET`.
+# The log goes to stdout. Orders come on stdin, and answers go to stderr.
+trap '' TERM VTALRM
+until [ -e /.cosmic/log ]; do sleep 0.02; done
+# An earlier one may never have noticed that its connection was cut.
+if read -r earlier 2>/dev/null </.cosmic/follower && grep -qs /.cosmic/taken "/proc/$earlier/cmdline"
+then kill -s KILL -- "-$earlier"; fi
+echo $$ >/.cosmic/follower
+tail -c "+$(($1 + 1))" -f /.cosmic/log 2>/dev/null &
+echo ready >&2
+{ until [ -s /.cosmic/record ]; do sleep 0.02; done; echo started >&2; } &
+while read -r order count; do
+    case $order in
+    go) : >/.cosmic/go ;;
+    taken) echo "$count" >/.cosmic/taken ;;
+    probe) probe >&2 ;;
+    esac
+done
+kill -s KILL 0

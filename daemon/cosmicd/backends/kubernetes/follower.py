@@ -1,0 +1,89 @@
+"""One lasting connection into a running pod: it copies the log out, and carries small orders."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from cosmic.errors import CosmicError
+from cosmicd import aio
+from cosmicd.backends.cluster import PROBE
+from cosmicd.backends.interface import Process
+from cosmicd.backends.kubernetes.api import Api
+from cosmicd.backends.kubernetes.process import PodProcess
+
+_SCRIPT = PROBE + (Path(__file__).parent / "follow.sh").read_text()
+_MAX_PAUSE_S = 15.0
+_PROBE_S = 20
+
+
+async def copy_log(process: Process, log: Path, copied: Callable[[], None] = lambda: None) -> None:
+    with log.open("ab", buffering=0) as file:
+        while data := await process.read(1):
+            file.write(data)
+            copied()
+
+
+class Follower:
+    def __init__(self, api: Api, pod: str, log: Path, changed: Callable[[], None]) -> None:
+        self.ready = self.started = False
+        self._log = log
+        self._changed = changed
+        self._process: Process | None = None
+        self._may_go = False
+        self._news = asyncio.Event()
+        self._probes = asyncio.Queue[bytes](1)
+        self._following = aio.spawn(self._follow(api, pod))
+
+    async def _follow(self, api: Api, pod: str) -> None:
+        pause_s = 0.25
+        while True:
+            with suppress(CosmicError, OSError):
+                argv = ["/bin/sh", "-c", _SCRIPT, "cosmicac", str(self._log.stat().st_size)]
+                self._process = process = await PodProcess.start(api, pod, "job", argv)
+                try:
+                    process.let_run()
+                    pause_s = 0.25
+                    async with aio.running(self._listen(process), self._tell(process)):
+                        await copy_log(process, self._log, self._news.set)
+                finally:
+                    self._process = None
+                    process.close()
+            await asyncio.sleep(pause_s := min(2 * pause_s, _MAX_PAUSE_S))
+
+    async def _listen(self, process: Process) -> None:
+        rest = b""
+        while data := await process.read(2):
+            *lines, rest = (rest[-4096:] + data).split(b"\n")
+            self.ready |= b"ready" in lines
+            self.started |= b"started" in lines
+            for line in lines:
+                if line.startswith(b"probed") and self._probes.empty():
+                    self._probes.put_nowait(line)
+                else:
+                    self._changed()
+
+    async def _tell(self, process: Process) -> None:
+        while True:
+            self._news.clear()
+            await process.write(b"go\n" * self._may_go + b"taken %d\n" % self._log.stat().st_size)
+            await asyncio.sleep(0.05)
+            await self._news.wait()
+
+    def let_go(self) -> None:
+        if not self._may_go:
+            self._may_go = True
+            self._news.set()
+
+    async def probe(self) -> bytes:
+        """Empty if no answer comes."""
+        if self._process is None:
+            return b""
+        if not self._probes.empty():
+            self._probes.get_nowait()
+        await self._process.write(b"probe\n")
+        return bytes(await aio.first(self._probes.get(), asyncio.sleep(_PROBE_S, b"")))
+
+    async def end(self) -> None:
+        self._following.cancel()
+        await asyncio.wait([self._following])

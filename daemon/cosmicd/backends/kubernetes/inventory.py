@@ -1,0 +1,120 @@
+"""A cluster's GPUs, from its nodes' resources and the labels of NVIDIA's feature discovery."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from lightkube.utils.quantity import parse_quantity
+
+from cosmicd.backends import gpu_types
+from cosmicd.backends.interface import Gpu, Node
+from cosmicd.backends.kubernetes.api import Object
+
+WHOLE = "nvidia.com/gpu"
+PRODUCT = "nvidia.com/gpu.product"
+JOB_LABEL = "cosmicac/job"
+_SLICE = "nvidia.com/mig-"
+
+
+@dataclass(frozen=True)
+class GpuRequest:
+    """How a pod asks for a type of GPU."""
+
+    resource: str
+    products: tuple[str, ...]
+    """The node must have one of these labels. None are named if any node will do."""
+
+
+def _amount(node: Object, resource: str) -> float:
+    return float(parse_quantity(node["status"].get("allocatable", {}).get(resource)) or 0)
+
+
+def _product(node: Object) -> str:
+    return str(node["metadata"].get("labels", {}).get(PRODUCT, ""))
+
+
+def _offers(node: Object) -> Iterator[tuple[str, Gpu]]:
+    """Each of a node's GPU resources, with what one unit of it is."""
+    labels, status = node["metadata"].get("labels", {}), node["status"]
+    ready = any(
+        each["type"] == "Ready" and each["status"] == "True"
+        for each in status.get("conditions", ())
+    )
+    for resource in sorted(status.get("allocatable", {})):
+        if resource == WHOLE or resource.startswith(_SLICE):
+            # Under the "single" MIG strategy, slices are offered as nvidia.com/gpu.
+            card, _, profile = (_product(node) or "Unlabelled").partition("-MIG-")
+            profile = resource.removeprefix(_SLICE) if resource != WHOLE else profile
+            profile = re.sub("-SHARED$", "", profile)
+            mebibytes = labels.get(f"{resource}.memory", "")
+            yield (
+                resource,
+                Gpu(
+                    uuid="",
+                    name=card.replace("-", " ") + f" MIG {profile}" * bool(profile),
+                    index=0,
+                    profile=profile or None,
+                    memory=int(mebibytes) << 20 if mebibytes.isdecimal() else None,
+                    drained=not ready or node["spec"].get("unschedulable", False),
+                    host=node["metadata"]["name"],
+                ),
+            )
+
+
+def _limits(pod: Object) -> dict[str, str]:
+    return dict(pod["spec"]["containers"][0].get("resources", {}).get("limits", {}))
+
+
+def cluster(nodes: Sequence[Object], pods: Iterable[Object]) -> Node:
+    """Kubernetes does not say which card a pod has, so ours are dealt out in order."""
+    users: dict[tuple[str | None, str], list[str]] = defaultdict(list)
+    for pod in pods:
+        if pod["status"].get("phase") in ("Pending", "Running"):
+            for resource, count in _limits(pod).items():
+                if resource.startswith("nvidia.com/"):
+                    job_id = pod["metadata"]["labels"][JOB_LABEL]
+                    users[pod["spec"].get("nodeName"), resource] += [job_id] * int(count)
+    gpus: list[Gpu] = []
+    indexes: Counter[str | None] = Counter()
+    for node in nodes:
+        for resource, kind in _offers(node):
+            jobs = iter(users[kind.host, resource])
+            for _ in range(int(_amount(node, resource))):
+                index = indexes[kind.host]
+                indexes[kind.host] += 1
+                uuid = f"{kind.host}/{index}"
+                gpus.append(replace(kind, uuid=uuid, index=index, job_id=next(jobs, None)))
+    return Node(
+        cpus=max((_amount(node, "cpu") for node in nodes), default=0),
+        memory=int(max((_amount(node, "memory") for node in nodes), default=0)),
+        gpus=tuple(gpus),
+        is_cluster=True,
+    )
+
+
+def request_for(gpu_type: str | None, nodes: Sequence[Object]) -> GpuRequest | None:
+    offers = [
+        (resource, _product(node), gpu_types.matches(gpu_type, kind))
+        for node in nodes
+        for resource, kind in _offers(node)
+        if _amount(node, resource)
+    ]
+    if not (counts := Counter(resource for resource, _, fits in offers if fits)):
+        return None
+    ((wanted, _),) = counts.most_common(1)
+    alike = [(product, fits) for resource, product, fits in offers if resource == wanted]
+    if gpu_type is None and all(fits for _, fits in alike):
+        return GpuRequest(wanted, ())
+    return GpuRequest(wanted, tuple(sorted({each for each, fits in alike if fits and each})))
+
+
+def type_held_by(pod: Object, nodes: Sequence[Object]) -> str | None:
+    held = (
+        gpu_types.short_type(kind)
+        for node in nodes
+        if node["metadata"]["name"] == pod["spec"].get("nodeName")
+        for resource, kind in _offers(node)
+        if resource in _limits(pod)
+    )
+    return next(held, None)

@@ -1,0 +1,29 @@
+"""The cluster's nodes, listed when they are needed and not more often than every few seconds."""
+
+import asyncio
+import math
+import time
+
+from cosmicd.backends.kubernetes import inventory
+from cosmicd.backends.kubernetes.api import Api, Object
+
+_FRESH_S = 10
+
+
+class Nodes:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._known: list[Object] = []
+        self._listed_at = -math.inf
+        self._listing = asyncio.Lock()
+
+    async def now(self) -> list[Object]:
+        async with self._listing:
+            if time.monotonic() > self._listed_at + _FRESH_S:
+                listed = await self._api.call("GET", "/api/v1/nodes", resourceVersion="0")
+                self._known = sorted(listed["items"], key=lambda node: node["metadata"]["name"])
+                self._listed_at = time.monotonic()
+        return self._known
+
+    def type_held_by(self, pod: Object) -> str | None:
+        return inventory.type_held_by(pod, self._known)

@@ -1,0 +1,217 @@
+"""From the watched pods to observations, and the small errands that their states call for."""
+
+import asyncio
+import logging
+import shutil
+import time
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from cosmic.errors import CosmicError, NotFound
+from cosmic.states import Reason
+from cosmic.units import format_duration
+from cosmicd import aio
+from cosmicd.backends.interface import CHECKPOINT_DIR, Launch, Observation, Phase, Target
+from cosmicd.backends.kubernetes import states
+from cosmicd.backends.kubernetes.api import Api, Object
+from cosmicd.backends.kubernetes.follower import Follower, copy_log
+from cosmicd.backends.kubernetes.manifests import FINALIZER, VOLUME_DIR, Manifests
+from cosmicd.backends.kubernetes.nodes import Nodes
+from cosmicd.backends.kubernetes.outcomes import Outcomes
+from cosmicd.backends.kubernetes.pods import Pods
+from cosmicd.backends.kubernetes.volumes import Volumes
+
+_HAS_CHECKPOINT = 45
+_REST_OF_LOG = f"""
+tail -c "+$(($2 + 1))" "{VOLUME_DIR}/logs/$1" 2>/dev/null
+for each in {CHECKPOINT_DIR}/*; do [ ! -e "$each" ] || exit {_HAS_CHECKPOINT}; done
+"""
+_RETRY_S = 2
+
+log = logging.getLogger(__name__)
+
+
+class Observer:
+    def __init__(
+        self,
+        api: Api,
+        pods: Pods,
+        nodes: Nodes,
+        manifests: Manifests,
+        volumes: Volumes,
+        outcomes: Outcomes,
+        uploads: Path,
+        gang_timeout_s: float,
+    ) -> None:
+        self.followers: dict[Target, Follower] = {}
+        self._api = api
+        self._pods = pods
+        self._nodes = nodes
+        self._manifests = manifests
+        self._volumes = volumes
+        self._outcomes = outcomes
+        self._uploads = uploads
+        self._gang_timeout_s = gang_timeout_s
+        self._errands: set[tuple[str, Target]] = set()
+
+    async def observe(self, targets: Sequence[Target]) -> dict[Target, Observation]:
+        pods, attempts = await self._pods.now(), defaultdict(list)
+        for target in targets:
+            attempts[target.job_id].append(target)
+        seen = {}
+        for shards in attempts.values():
+            found = [pods.get(self._manifests.pod_name(target)) for target in shards]
+            self._keep_together(shards, found)
+            for target, pod in zip(shards, found, strict=True):
+                seen[target] = self._look_at(target, pod, shared=len(shards) > 1)
+        return seen
+
+    def _look_at(self, target: Target, pod: Object | None, shared: bool) -> Observation:
+        now, follower = time.time(), self.followers.get(target)
+        if ended := self._outcomes.get(target):
+            if pod:
+                self._errand("drop", target, lambda: self.drop(target))
+            return ended
+        if pod is None and not self._outcomes.log(target).exists():
+            return Observation(Phase.UNSTARTED)
+        self._outcomes.note_created(target)
+        if pod is None or states.is_over(pod, now):
+            self._errand("collect", target, lambda: self._collect(target))
+            return Observation(Phase.PENDING, message="Fetching the last of its output")
+        if failure := states.start_failure(pod):
+            self._give_up(target, *failure)
+        if "running" in states.container_state(pod, "initContainerStatuses"):
+            self._errand("upload", target, lambda: self._deliver(target, pod))
+        running = states.container_state(pod).get("running")
+        if running and not follower:
+            name, file = pod["metadata"]["name"], self._outcomes.log(target)
+            self.followers[target] = Follower(self._api, name, file, self._pods.changed)
+            self._errand("tidy", target, lambda: self._remove_upload(pod))
+        if not (running and follower and follower.started):
+            return states.waiting(pod, now, shared)
+        reason, message = states.disruption(pod) or (None, None)
+        return Observation(
+            Phase.RUNNING,
+            reason=reason,
+            message=message,
+            gpu_type=self._nodes.type_held_by(pod),
+        )
+
+    def _keep_together(self, shards: list[Target], pods: list[Object | None]) -> None:
+        """Shards begin once all are up, and give their nodes back if the rest get none."""
+        if len(shards) < 2:
+            return
+        followers = [self.followers.get(target) for target in shards]
+        if all(each and each.ready for each in followers) or any(
+            each and each.started for each in followers
+        ):
+            for follower in filter(None, followers):
+                follower.let_go()
+        placed = [pod for pod in pods if pod and "nodeName" in pod["spec"]]
+        times = (states.condition(pod, "PodScheduled").get("lastTransitionTime") for pod in placed)
+        since = min(filter(None, map(states.moment, times)), default=time.time())
+        if all(pods) and len(placed) < len(pods) and time.time() > since + self._gang_timeout_s:
+            message = (
+                f"Only {len(placed)} of its {len(pods)} shards found a node within "
+                f"{format_duration(self._gang_timeout_s)}, so it gave those back. It tries again."
+            )
+            for target in shards:
+                self._give_up(target, Reason.RESOURCES, message)
+
+    def _give_up(self, target: Target, reason: Reason, message: str) -> None:
+        if not self._outcomes.get(target, "verdict"):
+            verdict = Observation(Phase.ENDED, reason=reason, message=message, ended_at=time.time())
+            self._outcomes.put(target, verdict, "verdict")
+            name = self._manifests.pod_name(target)
+            self._errand("delete", target, lambda: self._api.delete("pods", name), persist=True)
+
+    def _errand(
+        self,
+        kind: str,
+        target: Target,
+        work: Callable[[], Awaitable[object]],
+        persist: bool = False,
+    ) -> None:
+        """One that fails is asked for again by a later look, or with `persist` goes on trying."""
+
+        async def run() -> None:
+            try:
+                while True:
+                    try:
+                        await work()
+                        return
+                    except (CosmicError, OSError) as error:
+                        log.warning("%s of job %s failed: %s", kind, target.job_id, error)
+                        await asyncio.sleep(_RETRY_S)
+                        if not persist:
+                            return
+            finally:
+                self._errands.discard((kind, target))
+                if kind == "collect":
+                    self._pods.changed()
+
+        if (kind, target) not in self._errands:
+            self._errands.add((kind, target))
+            aio.spawn(run())
+
+    def _workspace_of(self, pod: Object) -> str:
+        claim = pod["spec"]["volumes"][0]["persistentVolumeClaim"]["claimName"]
+        return str(claim.removeprefix(self._manifests.claim_name("")))
+
+    async def _deliver(self, target: Target, pod: Object) -> None:
+        await self._volumes.deliver(
+            pod["metadata"]["name"], self._uploads / self._workspace_of(pod)
+        )
+        await asyncio.sleep(_RETRY_S)  # its status says for a moment yet that it waits
+
+    async def _remove_upload(self, pod: Object) -> None:
+        if "initContainers" in pod["spec"]:
+            await asyncio.to_thread(shutil.rmtree, self._uploads / self._workspace_of(pod), True)
+
+    async def _collect(self, target: Target) -> None:
+        """An end is reported only with the whole log here, and is stored before the pod goes."""
+        # The list that lacks it may have been made just before it was.
+        pod = await self._api.get("pods", self._manifests.pod_name(target))
+        if pod and not states.is_over(pod, time.time()):
+            return self._pods.note(pod)
+        if follower := self.followers.pop(target, None):
+            await follower.end()
+        reason, message = states.DELETED
+        seen = Observation(Phase.ENDED, reason=reason, message=message)
+        if pod:
+            seen = replace(states.outcome(pod, time.time()), gpu_type=self._nodes.type_held_by(pod))
+            size, ran = states.logged_bytes(pod), seen.started_at or (follower and follower.started)
+            short = size is not None and size > self._outcomes.log(target).stat().st_size
+            if short or (size is None and ran):
+                seen = await self._with_rest_of_log(target, pod, seen)
+            if seen.started_at:
+                await self._remove_upload(pod)
+        self._outcomes.put(target, self._outcomes.get(target, "verdict") or seen)
+        await self.drop(target)
+
+    async def _with_rest_of_log(
+        self, target: Target, pod: Object, seen: Observation
+    ) -> Observation:
+        file, name = self._outcomes.log(target), f"{target.attempt}.{target.shard}"
+        owner = Launch(target, "The job", self._workspace_of(pod), "", stays_up=False)
+        try:
+            async with self._volumes.run(
+                owner, _REST_OF_LOG, name, str(file.stat().st_size)
+            ) as rest:
+                await copy_log(rest, file)
+                return replace(seen, has_checkpoint=await rest.wait() == _HAS_CHECKPOINT)
+        except CosmicError as error:
+            await self._pods.now()  # after an outage it is tried again
+            with suppress(OSError), file.open("a") as end:
+                if not isinstance(error, NotFound):
+                    end.write(f"\ncosmicac: the end of this output could not be fetched. {error}\n")
+        return seen
+
+    async def drop(self, target: Target) -> None:
+        name = self._manifests.pod_name(target)
+        patch = {"metadata": {"$deleteFromPrimitiveList/finalizers": [FINALIZER]}}
+        if await self._api.call("PATCH", self._api.path("pods", name), patch, harmless=404):
+            await self._api.delete("pods", name, gracePeriodSeconds=0)

@@ -1,0 +1,45 @@
+"""What the daemon keeps of each pod, in files of its own: its log, and how it ended."""
+
+import json
+import os
+from dataclasses import asdict
+from pathlib import Path
+
+from cosmic.states import Reason
+from cosmicd.backends.interface import Observation, Phase, Target
+
+
+class Outcomes:
+    def __init__(self, state: Path) -> None:
+        self._state = state
+
+    def job(self, job_id: str) -> Path:
+        return self._state / "jobs" / job_id
+
+    def log(self, target: Target) -> Path:
+        """It is made once the pod has been, so it also tells a lost pod from one to come."""
+        return self.job(target.job_id) / f"{target.attempt}.{target.shard}.log"
+
+    def note_created(self, target: Target) -> None:
+        self.job(target.job_id).mkdir(parents=True, exist_ok=True)
+        self.log(target).touch()
+
+    def _file(self, target: Target, kind: str) -> Path:
+        return self.log(target).with_suffix(f".{kind}")
+
+    def get(self, target: Target, kind: str = "ended") -> Observation | None:
+        """The kind "verdict" is our own reason for removing a pod that had not begun."""
+        try:
+            stored = json.loads(self._file(target, kind).read_bytes())
+        except FileNotFoundError:
+            return None
+        reason = stored["reason"] and Reason(stored["reason"])
+        return Observation(**{**stored, "phase": Phase.ENDED, "reason": reason})
+
+    def put(self, target: Target, seen: Observation, kind: str = "ended") -> None:
+        self.note_created(target)
+        with (partial := self._file(target, "new")).open("w") as file:
+            json.dump({**asdict(seen), "phase": None}, file)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(self._file(target, kind))

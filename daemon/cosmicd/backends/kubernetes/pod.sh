@@ -1,0 +1,37 @@
+# A job container's first process: `pod.sh NAME gated|ungated LAUNCHER'S ARGUMENTS...`.
+#
+# It lays out /.cosmic as the launcher expects, and is its init. /.cosmic/record is the container's
+# termination message, to which it adds what the daemon needs to know of the volume.
+name=$1 gate=$2
+shift 2
+for each in /.cosmic-given/*; do ln -s "$each" /.cosmic/; done
+(
+    umask 0
+    mkdir -p /cosmic/output /cosmic/checkpoints /cosmic/cache /cosmic/pip /cosmic/logs &&
+        : >>"/cosmic/logs/$name" && mkfifo /.cosmic/idle
+) 2>>/.cosmic/record || { echo unwritable >>/.cosmic/record; exit 125; }
+# The daemon has the logs of earlier attempts.
+for each in /cosmic/logs/*; do [ "${each%.*}" = "/cosmic/logs/${name%.*}" ] || rm -f "$each"; done
+ln -s "/cosmic/logs/$name" /.cosmic/log
+
+# No shard begins until all have their machines.
+trap 'exit 143' TERM
+[ "$gate" = ungated ] || until [ -e /.cosmic/go ]; do sleep 0.1; done
+
+sh /.cosmic/launcher.sh "$@" &
+launcher=$!
+trap 'kill -s TERM $launcher' TERM
+while wait $launcher; code=$?; kill -0 $launcher 2>/dev/null; do :; done
+
+# Waiting a moment for the daemon to take the last output saves a pod to fetch it.
+size=$(($(wc -c </.cosmic/log)))
+for turn in 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30; do
+    read -r taken 2>/dev/null </.cosmic/taken
+    [ "${taken:-0}" -lt $size ] || break
+    sleep 0.1
+done
+for each in /cosmic/checkpoints/*; do
+    [ ! -e "$each" ] || { echo checkpoint >>/.cosmic/record; break; }
+done
+echo "logged $size" >>/.cosmic/record
+exit $code

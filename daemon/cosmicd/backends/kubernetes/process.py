@@ -1,0 +1,126 @@
+"""A command in a pod, over the exec websocket: each message starts with its channel's number."""
+
+import asyncio
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Literal
+
+from websockets import ConnectionClosed
+from websockets.asyncio.client import ClientConnection
+
+from cosmic.errors import Conflict, CosmicError
+from cosmicd import aio
+from cosmicd.backends.interface import Process
+from cosmicd.backends.kubernetes.api import Api
+
+STDIN, STATUS, RESIZE = b"\0", 3, b"\4"
+_END_OF_STDIN = b"\xff\0"
+_BUFFERED_MESSAGES = 32
+_ENTER = 'echo $$; exec "$@"'
+
+
+async def open_exec(
+    api: Api, pod: str, container: str, argv: Sequence[str], tty: bool = False
+) -> ClientConnection:
+    streams = [(name, "true") for name in ("stdin", "stdout", "tty" if tty else "stderr")]
+    query = [("container", container), *streams, *(("command", word) for word in argv)]
+    return await api.stream(pod, "exec", query, version=5)
+
+
+def exit_code(status: bytes) -> int:
+    said = json.loads(status)
+    if said["status"] == "Success":
+        return 0
+    for cause in said.get("details", {}).get("causes", ()):
+        if cause.get("reason") == "ExitCode":
+            return int(cause["message"])
+    raise Conflict(f"Kubernetes could not run the command: {said.get('message')}")
+
+
+class PodProcess(Process):
+    def __init__(self, api: Api, pod: str, container: str, link: ClientConnection) -> None:
+        self._place = api, pod, container
+        self._link = link
+        self._output = {n: asyncio.Queue[bytes](_BUFFERED_MESSAGES) for n in (1, 2)}
+        self._first = b""
+        self._hang_up = False
+        self._status = aio.spawn(self._receive())
+        self._status.add_done_callback(self._on_end)
+
+    @classmethod
+    async def start(cls, api: Api, pod: str, container: str, argv: Sequence[str]) -> "PodProcess":
+        link = await open_exec(api, pod, container, ["/bin/sh", "-c", _ENTER, "cosmicac", *argv])
+        process, data = cls(api, pod, container, link), b""
+        try:
+            while b"\n" not in data and (more := await process.read(1)):
+                data += more
+            pid, _, process._first = data.partition(b"\n")
+            if not pid.isdigit():
+                await process.wait()
+                raise Conflict("The job's container is not running.")
+        except BaseException:
+            process.close()
+            raise
+        process.pid, process._hang_up = int(pid), True
+        return process
+
+    async def _receive(self) -> bytes | None:
+        status = None
+        with suppress(ConnectionClosed):
+            while status is None:
+                message = await self._link.recv(decode=False)
+                if message[1:] and message[0] == STATUS:
+                    status = message[1:]
+                elif message[1:] and message[0] in self._output:
+                    await self._output[message[0]].put(message[1:])
+        return status
+
+    def _on_end(self, _: object) -> None:
+        """Wakes a reader that waits. One that does not finds the end by itself."""
+        for queue in self._output.values():
+            if queue.empty():
+                queue.put_nowait(b"")
+
+    async def read(self, stream: Literal[1, 2]) -> bytes:
+        if stream == 1 and self._first:
+            data, self._first = self._first, b""
+            return data
+        queue = self._output[stream]
+        return b"" if self._status.done() and queue.empty() else await queue.get()
+
+    async def write(self, data: bytes) -> None:
+        await self._send(STDIN + data)
+
+    async def _send(self, message: bytes) -> None:
+        with suppress(ConnectionClosed):
+            if not self._status.done():
+                await self._link.send(message)
+
+    def close_stdin(self) -> None:
+        aio.spawn(self._send(_END_OF_STDIN))
+
+    async def wait(self) -> int:
+        await asyncio.wait([self._status])
+        if self._status.cancelled() or (status := self._status.result()) is None:
+            raise Conflict("The connection to the job's pod was cut while the command was running.")
+        return exit_code(status)
+
+    def let_run(self) -> None:
+        self._hang_up = False
+
+    def close(self) -> None:
+        ended = self._status.done() and not self._status.cancelled() and self._status.result()
+        hang_up, self._hang_up = self._hang_up and not ended, False
+        self._status.cancel()
+        aio.spawn(self._close(hang_up))
+
+    async def _close(self, hang_up: bool) -> None:
+        """Kubernetes leaves a command running when its connection goes."""
+        await aio.first(self._send(_END_OF_STDIN), asyncio.sleep(1))
+        await self._link.close()
+        with suppress(CosmicError, ConnectionClosed):
+            if hang_up:
+                script = f"kill -s HUP -- -{self.pid} || kill -HUP -{self.pid}"
+                async with await open_exec(*self._place, ["/bin/sh", "-c", script]) as link:
+                    await link.wait_closed()

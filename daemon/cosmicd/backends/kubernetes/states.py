@@ -1,0 +1,141 @@
+"""What a pod's status means, in our terms and in words."""
+
+import re
+from datetime import datetime
+
+from cosmic.states import Reason
+from cosmicd.backends.interface import Observation, Phase
+from cosmicd.backends.kubernetes.api import Object
+from cosmicd.backends.record import UNREADY, Record
+
+# A claim is unbound for a moment at each first start, which is no reason to call the job queued.
+_BINDING_S = 30
+# A kubelet that is alive confirms a pod's end well within this of its deadline.
+_UNCONFIRMED_S = 60
+
+_NODE_LOST = Reason.LOST, "Its node stopped answering, or was removed."
+_DISRUPTIONS = {
+    "PreemptionByScheduler": (Reason.PREEMPTED, "Kubernetes evicted it for a higher priority."),
+    "WorkloadEvictedDueToPreempted": (Reason.PREEMPTED, "Kueue evicted it for a higher priority."),
+    "EvictionByEvictionAPI": (Reason.DRAINED, "Its node is being drained."),
+    "DeletionByTaintManager": _NODE_LOST,
+    "DeletionByPodGC": _NODE_LOST,
+}
+DELETED = Reason.LOST, "Its pod was deleted, and not by cosmicac."
+_PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+_PULL_FIX = (
+    "Check the name and tag. A private image needs `cosmicac secrets set REGISTRY --username NAME`."
+)
+
+
+def moment(text: str | None) -> float | None:
+    return datetime.fromisoformat(text.replace("Z", "+00:00")).timestamp() if text else None
+
+
+def condition(pod: Object, *kinds: str) -> Object:
+    return next((each for each in pod["status"].get("conditions", ()) if each["type"] in kinds), {})
+
+
+def container_state(pod: Object, among: str = "containerStatuses") -> Object:
+    """With one key: "waiting", "running" or "terminated". Empty until a node has the pod."""
+    return next((each["state"] for each in pod["status"].get(among, ())), {})
+
+
+def is_deleting(pod: Object) -> bool:
+    return "deletionTimestamp" in pod["metadata"]
+
+
+def disruption(pod: Object) -> tuple[Reason, str] | None:
+    """Why the cluster is ending it. The condition alone may be stale, so it must be under way."""
+    status, told = pod["status"], condition(pod, "DisruptionTarget", "TerminationTarget")
+    if not (is_deleting(pod) or status.get("phase") == "Failed"):
+        return None
+    if told.get("reason") in _DISRUPTIONS and told["status"] == "True":
+        return _DISRUPTIONS[told["reason"]]
+    if status.get("reason") or told.get("status") == "True":
+        cause = status.get("message") or told.get("message") or status.get("reason")
+        return Reason.EVICTED, f"Its node ended it: {str(cause).strip().rstrip('.')}."
+    return DELETED if is_deleting(pod) else None
+
+
+def start_failure(pod: Object) -> tuple[Reason, str] | None:
+    """The kubelet would try again for ever, while the pod holds its GPUs."""
+    for each in (
+        *pod["status"].get("initContainerStatuses", ()),
+        *pod["status"].get("containerStatuses", ()),
+    ):
+        waiting = each["state"].get("waiting", {})
+        cause = waiting.get("message", "").rstrip(".")
+        if waiting.get("reason") in _PULL_FAILURES:
+            fix = "Set helper_image in daemon.toml." if each["name"] == "files" else _PULL_FIX
+            return Reason.IMAGE_PULL, f"Could not pull {each['image']}: {cause}.\n{fix}"
+        if waiting.get("reason") == "CreateContainerConfigError" and "timed out" not in cause:
+            return Reason.START_FAILED, f"Kubernetes could not start it: {cause}."
+    return None
+
+
+def is_over(pod: Object, now: float) -> bool:
+    if pod["status"].get("phase") in ("Succeeded", "Failed") or "terminated" in container_state(
+        pod
+    ):
+        return True
+    deadline = moment(pod["metadata"].get("deletionTimestamp"))
+    return bool(deadline and (now > deadline + _UNCONFIRMED_S or "nodeName" not in pod["spec"]))
+
+
+def record_of(pod: Object) -> str:
+    return str(container_state(pod).get("terminated", {}).get("message", ""))
+
+
+def logged_bytes(pod: Object) -> int | None:
+    """None if the container was killed before it could say."""
+    found = re.search(r"^logged (\d{1,18})$", record_of(pod), re.MULTILINE)
+    return int(found[1]) if found else None
+
+
+def outcome(pod: Object, now: float) -> Observation:
+    """Of a pod that is over."""
+    ended, text = container_state(pod).get("terminated", {}), record_of(pod)
+    record, why = Record.read(text.encode()), disruption(pod)
+    if ended.get("reason") in ("StartError", "ContainerCannotRun"):
+        why = Reason.START_FAILED, f"Its image must have a /bin/sh, and it did not start: {text}"
+    elif record.unready and not why:
+        why = Reason.IMAGE_BUILD, UNREADY
+    elif "unwritable" in text.split():
+        cause = text.splitlines()[0]
+        why = Reason.START_FAILED, f"It cannot write to its volume: {cause}. Check storage_class."
+    out_of_memory = ended.get("reason") == "OOMKilled"
+    return Observation(
+        Phase.ENDED,
+        exit_code=record.exit_code,
+        signalled=record.signalled,
+        out_of_memory=out_of_memory,
+        has_checkpoint="checkpoint" in text.split(),
+        reason=why[0] if why else None,
+        message=why[1] if why else None,
+        started_at=moment(ended.get("startedAt")) if record.started else None,
+        ended_at=moment(ended.get("finishedAt")) or now,
+    )
+
+
+def waiting(pod: Object, now: float, shared: bool) -> Observation:
+    """Of a pod whose command has not begun. `shared` is for a job with shards."""
+    scheduled = condition(pod, "PodScheduled")
+    said = scheduled.get("message", "").partition(" preemption: ")[0].partition(" no new claims")[0]
+    reason, message = None, "Starting its pod"
+    if node := pod["spec"].get("nodeName"):
+        message = f"Starting on {node}: mounting its volume, and pulling its image if need be"
+    elif scheduled.get("reason") == "SchedulingGated":
+        reason, message = Reason.HELD, "Waiting for its queue on the cluster to admit it."
+    elif pod["status"].get("nominatedNodeName"):
+        reason, message = Reason.RESOURCES, "Waiting for the pods that it has evicted to end."
+    elif (
+        re.search("unbound|persistent ?volume", said, re.IGNORECASE) and "Insufficient" not in said
+    ):
+        if now > (moment(pod["metadata"]["creationTimestamp"]) or now) + _BINDING_S:
+            needs = "Shards need ReadWriteMany: check shared_" if shared else "Check "
+            message = f"Waiting for its volume. {needs}storage_class. Kubernetes says: {said}"
+            reason = Reason.DISK
+    elif scheduled.get("reason") == "Unschedulable":
+        reason, message = Reason.RESOURCES, f"Waiting for a node. Kubernetes says: {said}"
+    return Observation(Phase.PENDING, reason=reason, message=message)

@@ -1,0 +1,180 @@
+"""A job's volume, reached without the job: through a helper pod, or an init container."""
+
+import asyncio
+import secrets
+import time
+from collections import Counter, defaultdict
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+from cosmic.errors import CosmicError, NotFound, Unavailable
+from cosmic.frames import CHUNK
+from cosmicd import aio
+from cosmicd.backends.interface import WORKSPACE, Launch, Process
+from cosmicd.backends.kubernetes import states
+from cosmicd.backends.kubernetes.api import Api
+from cosmicd.backends.kubernetes.manifests import HELPER_LABEL, UPLOADED, VOLUME_DIR, Manifests
+from cosmicd.backends.kubernetes.pods import Pods
+from cosmicd.backends.kubernetes.process import PodProcess
+
+_START_S = 120
+# `jobs results` and `metrics` tend to come together, and each new pod takes seconds.
+_LINGER_S = 30
+_ABSENT = 44
+_READ = f"""
+mkdir -p {VOLUME_DIR}/output
+[ -e "$1" ] || exit {_ABSENT}
+path=$(readlink -f "$1"); cd "${{path%/*}}/" && exec tar -cf - -- "${{path##*/}}"
+"""
+_UNPACK = 'umask 0; mkdir -p "$1" && tar -xpf - -C "$1"'
+_UPLOAD = f'[ -e {UPLOADED} ] || {{ {_UNPACK} && read -r _ <"$1/$2" && rm "$1/$2"; }}'
+_WHOLE = ".cosmic-whole"
+
+
+def _check_on_volume(path: str) -> None:
+    if not f"{path}/".startswith((f"{WORKSPACE}/", f"{VOLUME_DIR}/")):
+        raise NotFound(
+            f"{path} needs a running job that has tar. Only {WORKSPACE} and {VOLUME_DIR} are on "
+            "its volume."
+        )
+
+
+async def _check_success(process: Process, deed: str) -> None:
+    complaint = await process.read(2)
+    while await process.read(2):
+        pass
+    if await process.wait():
+        raise CosmicError(f"Could not {deed}: {complaint.decode(errors='replace').strip()}")
+
+
+class Volumes:
+    def __init__(self, api: Api, pods: Pods, manifests: Manifests) -> None:
+        self._api = api
+        self._pods = pods
+        self._manifests = manifests
+        self._helpers: dict[str, str] = {}
+        """Pods' names, by workspace."""
+        self._users: Counter[str] = Counter()
+        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._timers: dict[str, asyncio.TimerHandle] = {}
+
+    @asynccontextmanager
+    async def run(self, launch: Launch, script: str, *arguments: str) -> AsyncIterator[Process]:
+        workspace = launch.workspace_id
+        self._users[workspace] += 1
+        try:
+            async with self._turns[workspace]:
+                helper = await self._helper(launch)
+            argv = ["/bin/sh", "-c", script, "cosmicac", *arguments]
+            process = await PodProcess.start(self._api, helper, "files", argv)
+            try:
+                yield process
+            finally:
+                process.close()
+        finally:
+            self._users[workspace] -= 1
+            if timer := self._timers.get(workspace):
+                timer.cancel()
+            self._timers[workspace] = asyncio.get_running_loop().call_later(
+                _LINGER_S, lambda: aio.spawn(self._dismiss_if_reachable(workspace))
+            )
+
+    async def _helper(self, launch: Launch) -> str:
+        pods, claim = await self._pods.now(), self._manifests.claim_name(launch.workspace_id)
+        name = self._helpers.get(launch.workspace_id, "")
+        if name not in pods or states.is_deleting(pods[name]) or states.is_over(pods[name], 0):
+            found = await self._api.get("persistentvolumeclaims", claim)
+            # A helper would have the volume made where it lands, and not where the GPUs are.
+            if not found or states.is_deleting(found) or found["status"]["phase"] != "Bound":
+                raise NotFound(f"{launch.name} has no files yet, since it has not run.")
+            job = pods.get(self._manifests.pod_name(launch.target))
+            node = (
+                job["spec"].get("nodeName")
+                if job and "running" in states.container_state(job)
+                else None
+            )
+            name = self._helpers[launch.workspace_id] = f"{claim}-files-{secrets.token_hex(3)}"
+            helper = self._manifests.helper_pod(launch, name, node)
+            self._pods.note(await self._api.create("pods", helper))
+        deadline, why = time.monotonic() + _START_S, None
+        while (pod := (await self._pods.now()).get(name)) and time.monotonic() < deadline:
+            if "running" in states.container_state(pod):
+                return name
+            if failure := states.start_failure(pod):
+                raise CosmicError(failure[1])
+            why = states.waiting(pod, time.time(), False).message
+            await self._pods.news()
+        raise Unavailable(f"The pod that reads the job's volume did not start. {why or ''}")
+
+    async def dismiss(self, workspace_id: str, even_in_use: bool = False) -> None:
+        """Its helper may hold the volume on one node, while the job is to start on another."""
+        if self._users[workspace_id] and not even_in_use:
+            return
+        self._helpers.pop(workspace_id, None)
+        for name, pod in list((await self._pods.now()).items()):
+            if pod["metadata"]["labels"].get(HELPER_LABEL) == workspace_id:
+                await self._api.delete("pods", name)
+
+    async def _dismiss_if_reachable(self, workspace_id: str) -> None:
+        with suppress(CosmicError):
+            await self.dismiss(workspace_id)
+
+    async def dismiss_strays(self) -> None:
+        """Those of a daemon that was killed."""
+        with suppress(CosmicError):
+            for pod in list((await self._pods.now()).values()):
+                if workspace_id := pod["metadata"]["labels"].get(HELPER_LABEL):
+                    await self.dismiss(workspace_id)
+
+    async def read(self, launch: Launch, path: str) -> AsyncGenerator[bytes, None]:
+        _check_on_volume(path)
+        async with (
+            self.run(launch, _READ, path) as process,
+            aio.running(_check_success(process, f"read {path}")) as (success,),
+        ):
+            while chunk := await process.read(1):
+                yield chunk
+            if await process.wait() == _ABSENT:
+                raise NotFound(f"{launch.name} has no {path}.")
+            await success
+
+    async def write(self, launch: Launch, folder: str, tar: AsyncIterator[bytes]) -> None:
+        _check_on_volume(folder)
+        async with self.run(launch, _UNPACK, folder) as process:
+            await _feed(process, tar)
+
+    async def deliver(self, pod: str, upload: Path) -> None:
+        """Into the pod's first container, which ends once the mark is there."""
+        (upload / _WHOLE).write_text("\n")
+        names = [*sorted({each.name for each in upload.iterdir()} - {_WHOLE}), _WHOLE]
+        script = f"{_UPLOAD} && : >{UPLOADED}"
+        argv = ["/bin/sh", "-c", script, "cosmicac", WORKSPACE, _WHOLE]
+        process = await PodProcess.start(self._api, pod, "files", argv)
+        try:
+            await _feed(process, _packed(upload, names))
+        finally:
+            process.close()
+
+
+async def _feed(process: Process, tar: AsyncIterator[bytes]) -> None:
+    async with aio.running(_check_success(process, "unpack the files")) as (success,):
+        async for chunk in tar:
+            await process.write(chunk)
+        process.close_stdin()
+        await success
+
+
+async def _packed(folder: Path, names: Sequence[str]) -> AsyncIterator[bytes]:
+    pipe = asyncio.subprocess.PIPE
+    argv = ["tar", "-C", str(folder), "-cf", "-", "--null", "--verbatim-files-from", "-T", "-"]
+    tar = await asyncio.create_subprocess_exec(*argv, stdin=pipe, stdout=pipe)
+    assert tar.stdin and tar.stdout
+    tar.stdin.write("\0".join(names).encode(errors="surrogateescape"))
+    tar.stdin.close()
+    try:
+        while chunk := await tar.stdout.read(CHUNK):
+            yield chunk
+    finally:
+        with suppress(ProcessLookupError):
+            tar.kill()

@@ -1,0 +1,12 @@
+# `probe` prints the CPU ticks of all the job's processes, then each GPU's load if that can be read.
+probe() {
+    ticks=0
+    for stat in /proc/[0-9]*/stat; do
+        read -r line 2>/dev/null <"$stat" || continue
+        [ "${line%% *}" != $$ ] || continue
+        set -- ${line##*) }
+        ticks=$((ticks + ${12} + ${13} + ${14} + ${15}))
+    done
+    set -- $(nvidia-smi --query-gpu=utilization.gpu --format=csv,noheader,nounits 2>/dev/null)
+    echo "probed $ticks $*"
+}

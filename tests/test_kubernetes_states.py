@@ -1,0 +1,48 @@
+"""States and nodes that the two-node rig cannot reach in good time, as Kubernetes writes them."""
+
+import pytest
+
+from cosmicd.backends.kubernetes import inventory, states
+
+NOON = states.moment("2026-01-01T12:00:00Z")
+
+
+def pod(deleted=False, told=None, **status):
+    conditions = [{"type": "DisruptionTarget", "status": "True", "reason": told}] if told else []
+    metadata = {"deletionTimestamp": "2026-01-01T12:00:00Z"} if deleted else {}
+    status = {"phase": "Running", "conditions": conditions, **status}
+    return {"metadata": metadata, "spec": {"nodeName": "n"}, "status": status}
+
+
+def test_a_pod_on_a_silent_node_is_lost_once_its_end_is_overdue():
+    silent = pod(deleted=True, told="DeletionByTaintManager")
+    assert not states.is_over(silent, NOON + 5) and states.is_over(silent, NOON + 61)
+    assert states.outcome(silent, NOON + 61).reason == "lost"
+
+
+def test_an_eviction_for_node_pressure_has_the_kubelets_words():
+    said = "The node was low on resource: ephemeral-storage."
+    evicted = pod(told="TerminationByKubelet", phase="Failed", reason="Evicted", message=said)
+    seen = states.outcome(evicted, NOON)
+    assert seen.reason == "evicted" and said in seen.message
+
+
+def test_a_disruption_that_never_came_ends_nothing():
+    assert states.disruption(pod(told="PreemptionByScheduler")) is None
+
+
+@pytest.mark.parametrize(
+    ("asked", "products"),
+    [("a10", ("NVIDIA-A10",)), (None, ("NVIDIA-A10", "NVIDIA-A100-SXM4-80GB")),
+     ("1g.5gb", ("A100-SXM4-40GB-MIG-1g.5gb",))],
+)  # fmt: skip
+def test_a_type_is_asked_for_by_product_and_a_slice_never_stands_for_a_card(asked, products):
+    nodes = [
+        {
+            "metadata": {"name": product, "labels": {inventory.PRODUCT: product}},
+            "spec": {},
+            "status": {"allocatable": {inventory.WHOLE: "4"}},
+        }
+        for product in ("NVIDIA-A10", "NVIDIA-A100-SXM4-80GB", "A100-SXM4-40GB-MIG-1g.5gb")
+    ]
+    assert inventory.request_for(asked, nodes) == inventory.GpuRequest(inventory.WHOLE, products)
