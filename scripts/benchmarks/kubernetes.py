@@ -1,6 +1,7 @@
 """Kubernetes, beside kubectl."""
 
 import itertools
+import random
 import re
 import time
 
@@ -8,6 +9,11 @@ from harness import COSMICAC, PYTHON_IMAGE
 from measure import Row, alternate, timed
 
 IDLE_JOBS, IDLE_S = 20, 60
+
+
+def _rest():
+    """The kubelet looks at its containers once a second, so a fixed rest would bias."""
+    time.sleep(2 + random.random())
 
 
 def pod_start(machine):
@@ -19,7 +25,7 @@ def pod_start(machine):
         took = timed(COSMICAC, "jobs", "create")
         assert machine.json("jobs", "show", "bench")["status"] == "RUNNING"
         machine.run("jobs", "delete", "bench", "--yes")
-        time.sleep(3)  # the kubelet tidies up
+        _rest()
         return took
 
     def theirs():
@@ -28,10 +34,10 @@ def pod_start(machine):
         cluster.kubectl("wait", f"pod/{name}", "--for", "condition=Ready")
         took = time.perf_counter() - started
         cluster.kubectl("delete", "pod", name, "--grace-period=1")
-        time.sleep(3)
+        _rest()
         return took
 
-    times = alternate(9, ours, theirs)
+    times = alternate(15, ours, theirs)
     yield Row("`jobs create` on Kubernetes", "`kubectl run`, `kubectl wait`", *times, "ms", 1.5)
 
 

@@ -13,6 +13,7 @@ from cosmicd.backends.kubernetes.api import Api
 from cosmicd.backends.kubernetes.process import PodProcess
 
 _SCRIPT = PROBE + (Path(__file__).parent / "follow.sh").read_text()
+_FIRST_PAUSE_S = 0.15
 _MAX_PAUSE_S = 15.0
 _PROBE_S = 20
 
@@ -31,25 +32,30 @@ class Follower:
         self._changed = changed
         self._process: Process | None = None
         self._may_go = False
+        self._hurried = asyncio.Event()
         self._news = asyncio.Event()
         self._probes = asyncio.Queue[bytes](1)
         self._following = aio.spawn(self._follow(api, pod))
 
     async def _follow(self, api: Api, pod: str) -> None:
-        pause_s = 0.25
+        pause_s = _FIRST_PAUSE_S
         while True:
             with suppress(CosmicError, OSError):
                 argv = ["/bin/sh", "-c", _SCRIPT, "cosmicac", str(self._log.stat().st_size)]
                 self._process = process = await PodProcess.start(api, pod, "job", argv)
                 try:
                     process.let_run()
-                    pause_s = 0.25
+                    pause_s = _FIRST_PAUSE_S
                     async with aio.running(self._listen(process), self._tell(process)):
                         await copy_log(process, self._log, self._news.set)
                 finally:
                     self._process = None
                     process.close()
-            await asyncio.sleep(pause_s := min(2 * pause_s, _MAX_PAUSE_S))
+            self._hurried.clear()
+            await aio.wait_at_most(pause_s := min(1.3 * pause_s, _MAX_PAUSE_S), self._hurried)
+
+    def hurry(self) -> None:
+        self._hurried.set()
 
     async def _listen(self, process: Process) -> None:
         rest = b""

@@ -85,13 +85,16 @@ class Observer:
             self._give_up(target, *failure)
         if "running" in states.container_state(pod, "initContainerStatuses"):
             self._errand("upload", target, lambda: self._deliver(target, pod))
-        running = states.container_state(pod).get("running")
-        if running and not follower:
+        # The kubelet reports a start up to a second late, so the follower does not wait for that.
+        if follower is None and "nodeName" in pod["spec"]:
             name, file = pod["metadata"]["name"], self._outcomes.log(target)
             self.followers[target] = Follower(self._api, name, file, self._pods.changed)
-            self._errand("tidy", target, lambda: self._remove_upload(pod))
-        if not (running and follower and follower.started):
+        elif follower and not follower.ready and "running" in states.container_state(pod):
+            follower.hurry()
+        if not (follower and follower.started):
             return states.waiting(pod, now, shared)
+        if (self._uploads / self._workspace_of(pod)).exists():
+            self._errand("tidy", target, lambda: self._remove_upload(pod))
         reason, message = states.disruption(pod) or (None, None)
         return Observation(
             Phase.RUNNING,
