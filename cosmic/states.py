@@ -41,6 +41,7 @@ class Reason(Word):
     DRAINED = "drained"
     EVICTED = "evicted"
     HELD = "held"
+    CANCELLED = "cancelled"
     USER = "user"
     ADMIN = "admin"
     IDLE = "idle"

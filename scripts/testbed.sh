@@ -15,12 +15,16 @@ source "$ROOT/scripts/lib.sh"
 
 install_packages() {
     local missing=() package
-    for package in iptables iproute2 procps mmdebstrap debian-archive-keyring busybox-static gcc \
-        libc6-dev ca-certificates python3-venv openssh-client rsync git openssl; do
+    for package; do
         has_package "$package" || missing+=("$package")
     done
     if ((${#missing[@]})); then apt_install "${missing[@]}"; fi
-    install_docker
+}
+
+# Debian's services for these stay idle, having no slurm.conf. The rig runs its own.
+install_slurm() {
+    install_packages slurmctld slurmd slurmdbd slurm-client munge \
+        mariadb-server-core mariadb-client-core uidmap fuse2fs
 }
 
 prepare_folder() {
@@ -70,7 +74,9 @@ install_project() {
 }
 
 prepare_testbed() {
-    install_packages
+    install_packages iptables iproute2 procps mmdebstrap debian-archive-keyring busybox-static gcc \
+        libc6-dev ca-certificates python3-venv openssh-client rsync git openssl
+    install_docker
     prepare_folder
     download_wheels
     unpack_servers

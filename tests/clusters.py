@@ -4,10 +4,15 @@ import json
 import os
 import sqlite3
 import subprocess
-from contextlib import closing
+from contextlib import closing, suppress
 
-from harness import BUSYBOX_IMAGE, PYTHON_IMAGE, WORK
+import pytest
+
+from cosmicd.backends.slurm.images import Images
+from harness import BUSYBOX_IMAGE, PYTHON_IMAGE, WORK, eventually
 from training import TORCHRUN
+
+ON_EACH = [pytest.param(name, marks=getattr(pytest.mark, name)) for name in ("kubernetes", "slurm")]
 
 
 def installation_of(machine):
@@ -67,3 +72,37 @@ class Kubernetes:
                     ["kubectl", "-n", "cosmicac", *patch], capture_output=True, env=self._admin
                 )
             self.kubectl("delete", "pods,pvc", "-l", ours, "--grace-period=1", "--wait=false")
+
+
+class Slurm:
+    """Its image cache has the rig's images, as if they had been converted."""
+
+    image, small_image = PYTHON_IMAGE, BUSYBOX_IMAGE
+    groups, low = (), ("-P", "low")
+    torchrun = TORCHRUN
+    env = {}
+    cache = WORK / "slurm/images"
+
+    def __init__(self):
+        for name, kind in ((PYTHON_IMAGE, "python"), (BUSYBOX_IMAGE, "busybox")):
+            with suppress(FileExistsError):
+                Images(self.cache, None).file_for(name).symlink_to(WORK / f"cache/{kind}-1.sif")
+
+    def settings(self, text):
+        before, _, after = text.partition("[slurm]\n")
+        site = f'setup = ["module load apptainer/1.4.5"]\nimage_cache = "{self.cache}"'
+        return f'backend = "slurm"\n{before}\n[slurm]\n{site}\n{after}'
+
+    def jobs(self, mark, *flags):
+        """Slurm's id, state and nodes, for each of its jobs whose comment holds `mark`."""
+        listed = subprocess.check_output(["squeue", "-ho", "%k %i %T %N", *flags], text=True)
+        return [line.split()[1:] for line in listed.splitlines() if mark in line]
+
+    def nodes_of(self, job):
+        ((_, _, nodes),) = self.jobs(job["id"])
+        return subprocess.check_output(["scontrol", "show", "hostnames", nodes]).split()
+
+    def clean_up_after(self, machine):
+        if (installation := installation_of(machine)) and (left := self.jobs(installation)):
+            subprocess.run(["scancel", *(each[0] for each in left)], check=True)
+            eventually(lambda: not self.jobs(installation), 60)

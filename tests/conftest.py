@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from clusters import Kubernetes
+from clusters import Kubernetes, Slurm
 from harness import WORK, Engine, Machine
 from team import Team
 from training import unpacked_libraries
@@ -28,6 +28,8 @@ def engine(request):
     """What the test's mark names. scripts/test starts the clusters, and runs the tests in them."""
     if request.node.get_closest_marker("kubernetes"):
         return Kubernetes()
+    if request.node.get_closest_marker("slurm"):
+        return Slurm()
     return request.getfixturevalue("docker_engine")
 
 

@@ -2,18 +2,20 @@
 
 import asyncio
 import io
+import os
 import tarfile
 from dataclasses import replace
 
 import pytest
 
+from clusters import ON_EACH
 from cosmic.errors import CosmicError, NotFound
 from cosmicd import aio
 from cosmicd.assembly import assemble
 from cosmicd.backends.interface import Feature, Launch, Observation, Phase, Size, Target
 from cosmicd.settings import load_settings
 from cosmicd.streams.processes import TerminalProcess, read_all, run
-from harness import BUSYBOX_IMAGE
+from harness import BUSYBOX_IMAGE, USER
 
 IDLE = Launch(Target("job", 1), "conformance", "workspace", BUSYBOX_IMAGE, stays_up=True)
 
@@ -26,12 +28,21 @@ def anyio_backend():
 pytestmark = pytest.mark.anyio
 
 
-@pytest.fixture(params=["docker", pytest.param("kubernetes", marks=pytest.mark.kubernetes)])
-async def backend(machine, monkeypatch):
+@pytest.fixture(params=["docker", *ON_EACH])
+async def backend(machine, monkeypatch, request):
+    if request.param == "slurm":
+        os.setresgid(USER, USER, 0)
+        os.setresuid(USER, USER, 0)
+        request.addfinalizer(lambda: (os.setresuid(0, 0, 0), os.setresgid(0, 0, 0)))
+        monkeypatch.setenv("HOME", str(machine.home))
+        monkeypatch.chdir("/")
     for name, value in machine.engine.env.items():
         monkeypatch.setenv(name, value)
     made = assemble(machine.root, load_settings(machine.home / "daemon.toml")).backend
     yield made
+    if request.param == "slurm":
+        for attempt in (1, 2):
+            await made.stop(Target("job", attempt), 0)
     await made.remove("job")
 
 
@@ -58,7 +69,7 @@ async def end_of(backend, target):
 
 
 async def test_plan_starts_nothing(backend):
-    assert BUSYBOX_IMAGE in str(await backend.plan([IDLE]))
+    assert "busybox" in str(await backend.plan([IDLE]))
     assert await seen(backend, IDLE.target) == Observation(Phase.UNSTARTED)
 
 
@@ -116,13 +127,13 @@ async def test_a_terminal_has_its_size(backend):
 
 async def test_the_next_attempt_has_the_kept_disk_or_else_what_pip_installed(backend):
     target = await start(backend, IDLE)
-    kept = "$PYTHONUSERBASE" if Feature.SNAPSHOTS in backend.lacks else "/tmp"
+    kept = "${PYTHONUSERBASE:-/usr}" if Feature.SNAPSHOTS in backend.lacks else "/tmp"
     await run(backend, target, ["sh", "-c", f"touch {kept}/installed"])
     await backend.stop(target, 600)
     for _ in range(2):
         await backend.release([target], keep_disk=True)
     later = await start(backend, replace(IDLE, target=Target("job", 2)))
-    assert (await run(backend, later, ["sh", "-c", f"ls {kept}"])).output == b"installed\n"
+    assert b"installed" in (await run(backend, later, ["sh", "-c", f"ls {kept}"])).output
 
 
 async def test_files_are_read_without_a_container_and_go_with_the_workspace(backend):

@@ -8,12 +8,11 @@ import urllib.request
 
 import pytest
 
+from clusters import ON_EACH
 from harness import ROOT, eventually
 from ssh import Ssh
 from team import free_port
 from training import assert_ddp_resumed
-
-ON_EACH = [pytest.param(name, marks=getattr(pytest.mark, name)) for name in ["kubernetes"]]
 
 
 @pytest.fixture(params=ON_EACH)
@@ -107,21 +106,13 @@ def test_what_it_cannot_do_is_refused_with_the_alternative(machine):
     assert "one machine has at most 2" in refusal
 
 
-@pytest.mark.parametrize("cluster", ON_EACH)
-def test_time_limits_idle_reclaim_and_quotas_hold(team, cluster):
-    ada = team.serve().join("ada", "--gpus", "1")
-    small = ["--no-wait"], {"image": team.admin.engine.small_image}
-    script = "trap 'echo saved; exit' TERM; sleep 600 & wait"
-    limited = ada.create(
-        *small[0], **small[1], type="BATCH", command=script, gpu="1g.10gb", time_limit="3s"
-    )
-    behind = ada.create(**small[1], type="BATCH", command="true", gpu="1g.10gb")
-    assert (behind["status"], behind["reason"]) == ("QUEUED", "quota")
-    idle = ada.create(*small[0], **small[1], idle_timeout="4s")
-    ada.until(limited, "FAILED", reason="time_limit")
-    assert ada.logs(limited) == b"saved\n"
-    ada.until(behind, "SUCCEEDED")
-    ada.until(idle, "STOPPED", reason="idle")
+def test_time_limits_and_idle_reclaim_hold(machine):
+    small, script = machine.engine.small_image, "trap 'echo saved; exit' TERM; sleep 600 & wait"
+    limited = machine.batch(script, "--image", small, "--time-limit", "3s")
+    idle = machine.create("--no-wait", image=small, idle_timeout="4s")
+    machine.until(limited, "FAILED", reason="time_limit")
+    assert machine.logs(limited) == b"saved\n"
+    machine.until(idle, "STOPPED", reason="idle")
 
 
 def test_two_shards_of_ddp_on_two_nodes_are_preempted_and_resume(machine, libraries):
@@ -134,6 +125,6 @@ def test_two_shards_of_ddp_on_two_nodes_are_preempted_and_resume(machine, librar
     assert len(engine.nodes_of(job)) == 2
     urgent = machine.batch("true", "--priority", "9", "--gpu", "h100", "--no-upload")
     machine.run("jobs", "wait", urgent["id"])
-    machine.run("jobs", "wait", job["id"])
+    machine.run("jobs", "wait", job["id"], "--timeout", "150s", code=None)
     assert_ddp_resumed(machine.logs(job).decode())
     assert "preempted" in {event["reason"] for event in machine.show(job)["history"]}

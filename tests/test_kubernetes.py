@@ -3,9 +3,6 @@
 import asyncio
 import json
 import os
-import socket
-import threading
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -14,6 +11,7 @@ from clusters import installation_of
 from cosmicd.backends.kubernetes.api import Api, Refused
 from cosmicd.backends.kubernetes.pods import Pods
 from harness import BUSYBOX_IMAGE, eventually
+from proxy import Proxy
 
 pytestmark = pytest.mark.kubernetes
 
@@ -42,46 +40,17 @@ spec:
 """
 
 
-class Proxy:
-    """The API server is shared, so one daemon's outage is made in front of it."""
-
-    def __init__(self, machine):
-        self.is_up, self.links = True, []
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        config = Path(machine.env["KUBECONFIG"]).read_text()
-        here = f"127.0.0.1:{self._listener.getsockname()[1]}"
-        machine.env["KUBECONFIG"] = str(machine.root / "kubeconfig")
-        (machine.root / "kubeconfig").write_text(config.replace("10.200.0.1:6443", here))
-        threading.Thread(target=self._accept, daemon=True).start()
-
-    def _accept(self):
-        while link := self._listener.accept()[0]:
-            if not self.is_up:
-                link.close()
-                continue
-            self.links += (pair := [link, socket.create_connection(("10.200.0.1", 6443))])
-            for ends in (pair, pair[::-1]):
-                threading.Thread(target=self._copy, args=ends, daemon=True).start()
-
-    def _copy(self, source, sink):
-        with suppress(OSError):
-            while data := source.recv(1 << 16):
-                sink.sendall(data)
-            sink.shutdown(socket.SHUT_WR)
-
-    def cut(self):
-        self.is_up = False
-        for link in self.links:
-            with suppress(OSError):
-                link.shutdown(socket.SHUT_RDWR)
-
-
 def test_an_outage_fails_no_job_and_logs_outlive_the_pod(machine, engine):
-    proxy = Proxy(machine)
+    proxy, config = Proxy(("10.200.0.1", 6443)), Path(machine.env["KUBECONFIG"]).read_text()
+    config = config.replace("10.200.0.1:6443", f"127.0.0.1:{proxy.port}")
+    (machine.root / "kubeconfig").write_text(config)
+    machine.env["KUBECONFIG"] = str(machine.root / "kubeconfig")
     script = r"echo before; until [ -e go ]; do sleep 0.1; done; printf 'after\r\377'"
-    job = machine.until(machine.batch(script, *SMALL), "RUNNING")
-    eventually(lambda: machine.logs(job) == b"before\n")
+    run = machine.spawn("run", "--name", "cut", *SMALL, "--", script)
+    assert run.stdout.readline() == b"before\n"
+    job = machine.json("jobs", "show", "cut")
     proxy.cut()
+    assert run.wait() == 125 and b"The job goes on" in run.stderr.read()
     assert "does not answer" in eventually(lambda: machine.show(job)["stalled"])
     engine.kubectl("exec", engine.pods(job)[0]["metadata"]["name"], "--", "touch", "go")
     eventually(lambda: engine.pods(job)[0]["status"]["phase"] == "Succeeded")
@@ -164,4 +133,19 @@ def test_a_pool_shapes_the_pod_which_gets_no_token_and_no_secret_in_its_spec(mac
     spec = machine.create("--dry-run", pool="rdma")["items"][-1]["spec"]
     assert spec["containers"][0]["resources"]["limits"] == {"rdma/ib": "1"}
     assert 'RuntimeClass "nvidia" not found' in machine.create(pool="rdma", code=1)["message"]
+    assert "[pools.rdma.kubernetes]" in machine.run("doctor", code=1).stdout
     assert "volume" in machine.run("batch", "--mount", "/etc:/host", "true", code=1).stderr
+
+
+def test_quotas_hold_before_the_scheduler_sees_a_job(team, engine):
+    ada = team.serve().join("ada", "--gpus", "1")
+    first = ada.create(image=BUSYBOX_IMAGE, gpu="1g.10gb")
+    behind = ada.create(image=BUSYBOX_IMAGE, type="BATCH", command="true", gpu="1g.10gb")
+    assert (behind["status"], behind["reason"], engine.pods(behind)) == ("QUEUED", "quota", [])
+    ours = f"cosmicac/installation={installation_of(team.admin)}"
+    (policy,) = engine.objects("networkpolicies", ours)
+    assert engine.pods(first)[0]["metadata"]["labels"].items() > (
+        policy["spec"]["ingress"][0]["from"][0]["podSelector"]["matchLabels"].items()
+    )
+    ada.run("jobs", "stop", first["id"])
+    ada.until(behind, "SUCCEEDED")

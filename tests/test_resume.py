@@ -4,12 +4,11 @@ import json
 import random
 import re
 import time
-from pathlib import Path
 
 import pytest
 
 from harness import ROOT
-from training import TORCHRUN, assert_ddp_resumed
+from training import TORCHRUN, assert_ddp_resumed, assert_shapes_learns
 
 PROGRAMS = ROOT / "tests/programs"
 INTERRUPTIONS = ["evict", "evict", "kill", "evict"]
@@ -75,24 +74,7 @@ def test_trainer_resumes_from_the_end_of_an_epoch_with_its_scheduler(machine):
 
 
 def test_shapes_example_learns_on_a_mig_slice(machine):
-    example = ROOT / "examples/shapes"
-    for file in example.glob("*.py"):
-        machine.write(file.name, file.read_text())
-    config = json.loads((example / "job.config.json").read_text())
-    config["command"] += ["--epochs", "4", "--pictures", "1500"]
-    smaller = {"cpus": 1, "memory": "2GB", "requirements": [], "env": {"OMP_NUM_THREADS": "1"}}
-    job = machine.create(**{**config, **smaller})
-    run_to_end(machine, job)
-    assert "1g.10gb" in machine.run("jobs", "show", "shapes").stdout
-
-    files = machine.json("jobs", "results", "shapes")["files"]
-    assert sorted(Path(each).name for each in files) == ["best.pt", "metrics.jsonl"]
-    records = machine.json("jobs", "metrics", "shapes")
-    assert [each["epoch"] for each in records] == [0, 1, 2, 3]
-    assert max(each["accuracy"] for each in records) > 0.6
-    assert re.search(
-        r"(?s)^loss  last .*\naccuracy  last", machine.run("jobs", "metrics", "shapes").stdout
-    )
+    assert_shapes_learns(machine)
 
 
 def test_two_shards_of_ddp_are_evicted_and_end_with_the_weights_of_a_whole_run(machine):

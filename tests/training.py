@@ -1,12 +1,13 @@
 """What the tests of real torch training share."""
 
+import json
 import re
 import tempfile
 import zipfile
 from contextlib import suppress
 from pathlib import Path
 
-from harness import WORK
+from harness import ROOT, WORK
 
 TORCHRUN = (
     "python3 -m torch.distributed.run --nnodes=$COSMIC_TOTAL_SHARDS --node_rank=$COSMIC_SHARD_ID "
@@ -37,3 +38,24 @@ def assert_ddp_resumed(log):
     assert sorted(resumed) == [("0", "3"), ("1", "3")], log
     ends = re.findall(r"weights (\w+), uninterrupted (\w+)", log)
     assert len(ends) == 2 and len({digest for end in ends for digest in end}) == 1, log
+
+
+def assert_shapes_learns(machine):
+    example = ROOT / "examples/shapes"
+    for file in example.glob("*.py"):
+        machine.write(file.name, file.read_text())
+    config = json.loads((example / "job.config.json").read_text())
+    config["command"] += ["--epochs", "4", "--pictures", "1500"]
+    smaller = {"cpus": 1, "memory": "2GB", "requirements": [], "env": {"OMP_NUM_THREADS": "1"}}
+    job = machine.create(**{**config, **smaller})
+    machine.run("jobs", "wait", job["id"])
+    assert "1g.10gb" in machine.run("jobs", "show", "shapes").stdout
+
+    files = machine.json("jobs", "results", "shapes")["files"]
+    assert sorted(Path(each).name for each in files) == ["best.pt", "metrics.jsonl"]
+    records = machine.json("jobs", "metrics", "shapes")
+    assert [each["epoch"] for each in records] == [0, 1, 2, 3]
+    assert max(each["accuracy"] for each in records) > 0.6
+    assert re.search(
+        r"(?s)^loss  last .*\naccuracy  last", machine.run("jobs", "metrics", "shapes").stdout
+    )

@@ -14,9 +14,10 @@ from cosmic.cli.terminal import STDERR, STDOUT
 from cosmic.client.client import Client
 from cosmic.client.job import Job
 from cosmic.client.relay import Relay
-from cosmic.errors import Conflict, Disconnected, NotFound
+from cosmic.errors import Conflict, Disconnected, NotFound, Unavailable
 from cosmic.states import Reason, Status
 
+_CUT_SHORT_S = 5
 _CRASHES = {128 + each for each in signal.Signals if each != signal.SIGINT}
 
 
@@ -30,7 +31,7 @@ def attend_run(client: Client, job: Job, tty: bool, as_json: bool) -> NoReturn:
         if not isinstance(ending, RemoteExit) or ending.code == 128 + signal.SIGTERM:
             client.stop(job, wait=False)
         raise
-    except Disconnected as error:
+    except (Disconnected, Unavailable) as error:
         raise Disconnected(
             f"{error} The job goes on: `cosmicac jobs logs -f {job.name}` follows it."
         ) from error
@@ -84,4 +85,10 @@ def _relay_pipes(client: Client, job: Job) -> None:
         Relay(terminal.readable_stdin(), STDOUT, STDERR) as relay,
         terminal.passing_interrupts(relay),
     ):
-        relay.run(client.open_channel(job, "attach", {}))
+        try:
+            relay.run(client.open_channel(job, "attach", {}))
+        except Unavailable:
+            # Output has been missed, unless the cause is that the attempt was cut short.
+            later = client.changes(job.id, _CUT_SHORT_S)
+            if not any(each.reason and each.exit_code is None for each in later):
+                raise

@@ -34,12 +34,18 @@ def create(
     client, config = Client(), read_config(file)
     try:
         if dry_run:
-            return output.print_json(client.plan(config))
+            return print_plan(client.plan(config), as_json)
         batch = str(config.get("type")).strip().upper() == JobType.BATCH
         job = create_from(client, config, upload=batch and not no_upload)
     except (Invalid, Forbidden) as error:
         raise type(error)(f"{file}: {error}") from error
     return _report_start(client, job, no_wait, as_json)
+
+
+def print_plan(plan: dict[str, Any], as_json: bool) -> None:
+    if "script" in plan and not as_json:
+        return print(plan["script"], end="")
+    return output.print_json(plan)
 
 
 def create_from(

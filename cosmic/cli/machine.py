@@ -13,7 +13,7 @@ from cosmic.units import format_size
 def _gpu_row(gpu: dict[str, Any]) -> list[object]:
     known = gpu["memory"] is not None and gpu["memory_used"] is not None
     return [
-        f"{gpu['host']}/{gpu['index']}" if gpu["host"] else gpu["index"],
+        f"{gpu['host']}:{gpu['index']}" if gpu["host"] else gpu["index"],
         gpu["type"] + " (MIG)" * gpu["slice"],
         f"{format_size(gpu['memory_used'])} / {format_size(gpu['memory'])}"
         if known

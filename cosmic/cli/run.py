@@ -8,10 +8,10 @@ from typing import Annotated, Any
 import typer
 
 from cosmic.cli import output
-from cosmic.cli.lifecycle import NoUpload, create_from, progress_of
+from cosmic.cli.lifecycle import NoUpload, create_from, print_plan, progress_of
 from cosmic.cli.options import AsJson, Cpus, Gpu, Memory, Tty, given
 from cosmic.client.client import Client
-from cosmic.client.config_file import anchor_mount
+from cosmic.client.config_file import anchor_image, anchor_mount
 from cosmic.client.job import Job
 from cosmic.errors import CosmicError, Invalid
 from cosmic.states import JobType, Reason
@@ -106,7 +106,7 @@ def submit(
         type=JobType.BATCH,
         # One quoted word with spaces or shell syntax in it is a script, as in the config.
         command=command[0] if is_script else command,
-        image=image,
+        image=image and anchor_image(image, Path()),
         gpu=gpu,
         pool=pool,
         cpus=cpus,
@@ -131,7 +131,7 @@ def submit(
     if (here := client.this_job()) and source in (None, here.name, here.id):
         config = _like_this_shell(here, config)
     if dry_run:
-        return output.print_json(client.plan(config))
+        return print_plan(client.plan(config), as_json)
     job = create_from(client, config, upload=not no_upload, attached=attached)
     if attached:
         from cosmic.cli.attach import attend_run

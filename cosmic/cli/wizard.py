@@ -13,7 +13,7 @@ import typer
 from cosmic.cli import output
 from cosmic.cli.options import AsJson, Gpu
 from cosmic.client.client import Client
-from cosmic.client.config_file import DEFAULT_FILE
+from cosmic.client.config_file import DEFAULT_FILE, anchor_image
 from cosmic.errors import CosmicError, Invalid
 from cosmic.names import check_job_name, name_from
 from cosmic.states import JobType
@@ -108,7 +108,9 @@ def _ask_image(client: Client, answers: _Defaults) -> str:
         title = f"{each['name']}  ({each['description']})"
         (rest if each["kind"] == "local" else first)[title] = each["name"]
     picked = answers.pick("Image", {**first, _OTHER_IMAGE: "", **rest})
-    return picked or answers.type_in("Image name", "", lambda name: client.plan({"image": name}))
+    return picked or answers.type_in(
+        "Image name", "", lambda name: client.plan({"image": anchor_image(name, Path())})
+    )
 
 
 def init(
@@ -144,7 +146,7 @@ def init(
     config["name"] = name or answers.type_in("Name", name_from(Path.cwd().name), check_job_name)
     if command or job_type == JobType.BATCH:
         config["command"] = command or answers.type_in("Command", "python3 train.py", _required)
-    client.plan(config)
+    client.plan({**config, "image": anchor_image(config["image"], file.parent)})
     _write(file, json.dumps(config, indent=2, ensure_ascii=False) + "\n")
     if as_json:
         output.print_json(config)

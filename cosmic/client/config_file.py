@@ -37,7 +37,15 @@ def read_config(path: Path) -> dict[str, Any]:
         raise Invalid(f'{path} should hold one object, like {{"image": "ubuntu:24.04"}}.')
     if isinstance(config.get("mounts"), list):
         config["mounts"] = [anchor_mount(each, path.parent) for each in config["mounts"]]
+    if "image" in config:
+        config["image"] = anchor_image(config["image"], path.parent)
     return config
+
+
+def anchor_image(image: Any, folder: Path) -> Any:
+    if isinstance(image, str) and image.endswith(".sif") and not image.startswith("~"):
+        return os.path.abspath(folder / image)
+    return image
 
 
 def anchor_mount(mount: Any, folder: Path) -> Any:

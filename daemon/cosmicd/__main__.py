@@ -10,6 +10,7 @@ from pathlib import Path
 
 from cosmic import paths
 from cosmic.errors import ALREADY_RUNNING, CosmicError
+from cosmicd.lease import Lease
 
 _ON_DEMAND = b"on-demand"
 
@@ -41,6 +42,7 @@ def main() -> int:
     try:
         state.mkdir(parents=True, exist_ok=True)
         state.chmod(0o700)
+        (lease := Lease(state)).check()
         # Taken before the slow imports, so that the losers of a race to start cost nothing.
         if not _lock(state, on_demand):
             if not on_demand:
@@ -48,9 +50,13 @@ def main() -> int:
                     "error: A daemon is running. `cosmicac daemon stop` ends it.", file=sys.stderr
                 )
             return ALREADY_RUNNING if on_demand else 1
+        lease.take()
         from cosmicd.server import serve
 
-        serve(state, overrides)
+        try:
+            serve(state, overrides)
+        finally:
+            lease.release()
     except (CosmicError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1

@@ -21,7 +21,8 @@ def make_backend(state: Path, store: Store, settings: Settings) -> Backend:
         )
     if store.setting("backend") != settings.backend:
         store.set_setting("backend", settings.backend)
-    return {"docker": _docker, "kubernetes": _kubernetes}[settings.backend](state, store, settings)
+    makers = {"docker": _docker, "kubernetes": _kubernetes, "slurm": _slurm}
+    return makers[settings.backend](state, store, settings)
 
 
 def _docker(state: Path, store: Store, settings: Settings) -> Backend:
@@ -29,9 +30,9 @@ def _docker(state: Path, store: Store, settings: Settings) -> Backend:
     from cosmicd.backends.docker.builds import Builds
     from cosmicd.backends.docker.engine import Engine, configured_address
     from cosmicd.backends.docker.images import Images
-    from cosmicd.backends.docker.layout import Layout
     from cosmicd.backends.docker.networks import Networks
     from cosmicd.backends.docker.pulled import Pulled
+    from cosmicd.backends.layout import Layout
 
     # A daemon started again from a shell with no DOCKER_HOST must still find its containers.
     address = configured_address() or (store.setting("engine") if store.has_jobs() else None)
@@ -73,3 +74,18 @@ def _kubernetes(state: Path, store: Store, settings: Settings) -> Backend:
         store.set_setting("cluster", api.place)
     pools = {name: each.kubernetes for name, each in settings.pools.items()}
     return KubernetesBackend(api, state, store.installation, options, pools)
+
+
+def _slurm(state: Path, store: Store, settings: Settings) -> Backend:
+    from cosmicd.backends.slurm.backend import SlurmBackend
+
+    data = settings.slurm.data or ""
+    if store.has_jobs() and (before := store.setting("data") or "") != data:
+        raise Invalid(
+            f"{settings_file()}: your jobs' files are in {before or state}. Delete the jobs before "
+            "you change `data`."
+        )
+    if store.setting("data") != data:
+        store.set_setting("data", data)
+    pools = {name: each.slurm for name, each in settings.pools.items()}
+    return SlurmBackend(state, store.installation, settings.slurm, pools)

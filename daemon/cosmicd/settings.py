@@ -10,6 +10,7 @@ from pydantic import Field, ValidationError
 
 from cosmic.errors import Invalid
 from cosmicd.backends.kubernetes.options import KubernetesOptions, PodOptions
+from cosmicd.backends.slurm.options import SlurmOptions, SubmitOptions
 from cosmicd.fields import (
     AnyMount,
     Bytes,
@@ -70,11 +71,13 @@ _QUOTA_FIELDS = {**{name: name for name in QuotaSettings.model_fields}, "time": 
 
 class Pool(Resources):
     kubernetes: PodOptions = PodOptions()
+    slurm: SubmitOptions = SubmitOptions()
 
 
 class Settings(Section):
-    backend: Literal["docker", "kubernetes"] = "docker"
+    backend: Literal["docker", "kubernetes", "slurm"] = "docker"
     kubernetes: KubernetesOptions = KubernetesOptions()
+    slurm: SlurmOptions = SlurmOptions()
     default_image: ImageName = "ubuntu:24.04"
     python_image: ImageName = "python:3.12-slim"
     env: Env = {}

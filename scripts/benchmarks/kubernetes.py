@@ -56,4 +56,6 @@ def request_rate(machine):
         return so_far() - before
 
     few, many = with_more(1), with_more(IDLE_JOBS - 1)
-    yield Row(f"a minute of {IDLE_JOBS} idle jobs", "1 idle job", many, few, "requests", 1)
+    yield Row(
+        f"a minute of {IDLE_JOBS} idle jobs on Kubernetes", "1 idle job", many, few, "requests", 1
+    )

@@ -1,7 +1,7 @@
 # Runs a batch job's command in the launcher's place: `attach.sh pipes|terminal COMMAND...`.
 streams=$1
 shift
-if ! mkdir /dev/shm/.cosmic-claimed 2>/dev/null; then
+if ! mkdir "${COSMIC_SCRATCH:-/dev/shm}/.cosmic-claimed" 2>/dev/null; then
     echo "cosmicac: the command has started unattached. See: cosmicac jobs logs $COSMIC_JOB_NAME" >&2
     exit 125
 fi

@@ -5,6 +5,7 @@ never reports a container as absent because nobody answered.
 """
 
 import io
+import re
 import socket
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping, Sequence
@@ -13,7 +14,7 @@ from enum import Enum, auto
 from typing import Any, Literal
 
 from cosmic.archive import Member
-from cosmic.errors import CosmicError
+from cosmic.errors import CosmicError, Invalid
 from cosmic.states import Reason
 from cosmicd.backends.logfile import LogFile
 from cosmicd.store.records import LOCAL, Mount
@@ -71,6 +72,7 @@ class Feature(Enum):
     IMAGE_FILES = auto()
     DRAINING = auto()
     DISK_REPORT = auto()
+    USERS = auto()
 
 
 @dataclass(frozen=True)
@@ -135,6 +137,11 @@ class Launch:
     preemptible: bool = False
     time_limit_s: float | None = None
     """These six are for a cluster's scheduler, which is given no `gpus`."""
+
+    @property
+    def host_name(self) -> str:
+        """The job's name, for where a host's must be a plain DNS label."""
+        return re.sub("[^a-z0-9]+", "-", self.name.lower()).strip("-")
 
     @property
     def mode(self) -> str:
@@ -203,6 +210,8 @@ class Spare:
 
 
 class LaunchFailed(CosmicError):
+    code, http_status = Invalid.code, Invalid.http_status
+
     def __init__(self, reason: Reason, message: str) -> None:
         super().__init__(message)
         self.reason = reason
@@ -368,6 +377,10 @@ class Backend(ABC):
     @abstractmethod
     async def dial(self, target: Target, host: str, port: int) -> socket.socket:
         """A socket that leads to a TCP connection made from inside the container."""
+
+    def reads_directly(self, launch: Launch, path: str) -> bool:
+        """Whether `read_archive` is the better way to `path`, even while the job runs."""
+        return False
 
     @abstractmethod
     def read_archive(self, launch: Launch, path: str) -> AsyncGenerator[bytes, None]:

@@ -69,8 +69,9 @@ trap end_all TERM
 # A client is expected to start the command, through attach.sh, which holds the pipe open until the
 # command has ended. If none comes, it is run here after all. The folder makes sure that one does.
 if [ "$mode" = attached ]; then
+    claim=${COSMIC_SCRATCH:-/dev/shm}/.cosmic-claimed
     trap '' VTALRM
-    { sleep 15 && mkdir /dev/shm/.cosmic-claimed && echo unattached >/.cosmic/idle; } 2>/dev/null &
+    { sleep 15 && mkdir "$claim" && echo unattached >/.cosmic/idle; } 2>/dev/null &
     { read -r word </.cosmic/idle && [ "$word" = unattached ]; } &
     wait $! || exit 0
     trap - VTALRM

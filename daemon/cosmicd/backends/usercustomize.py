@@ -12,5 +12,10 @@ with open("/proc/self/cmdline", "rb") as _file:
 _is_pip = any(os.path.basename(word).rstrip(b".0123456789") == b"pip" for word in _words[1:3])
 _elsewhere = any(word.startswith((b"-t", b"--target", b"--prefix", b"--root=")) for word in _words)
 _in_venv = sys.prefix != getattr(sys, "base_prefix", sys.prefix)
-if _is_pip and b"install" in _words and not (_elsewhere or _in_venv or b"--root" in _words):
+if (
+    os.environ.get("PYTHONUSERBASE")
+    and _is_pip
+    and b"install" in _words
+    and not (_elsewhere or _in_venv or b"--root" in _words)
+):
     os.environ.setdefault("PIP_USER", "1")

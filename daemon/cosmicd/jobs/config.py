@@ -42,7 +42,7 @@ def is_image_file(name: str) -> bool:
 
 
 def _image_name(name: str) -> str:
-    name = name.strip()
+    name = name.strip().removeprefix("docker://")
     if is_image_file(name) and len(name) < 4096 and name.isprintable():
         return name
     part = r"[a-z0-9]+(?:[._-]+[a-z0-9]+)*"

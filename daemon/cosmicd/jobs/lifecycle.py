@@ -70,7 +70,8 @@ def ask_to_stop(job: Job, wish: Wish, now: float, remark: str | None = None) -> 
 def begin_attempt(job: Job, gpus: Sequence[Gpu], now: float) -> Job:
     kinds = "+".join(dict.fromkeys(map(short_type, gpus)))
     attempt = Attempt(job.attempt_number + 1, tuple(gpu.uuid for gpu in gpus), now, kinds or None)
-    return replace(_as(job, Status.STARTING), attempt=attempt, overtaken=0)
+    why = job.reason if job.evicted else None
+    return replace(_as(job, Status.STARTING, why), attempt=attempt, overtaken=0)
 
 
 def waiting(job: Job, pending: Sequence[Observation]) -> Job:
@@ -79,9 +80,9 @@ def waiting(job: Job, pending: Sequence[Observation]) -> Job:
     if job.status not in (Status.QUEUED, Status.STARTING):
         return job
     if seen.reason is None:
-        return _as(job, Status.STARTING, None, seen.message)
+        return _as(job, Status.STARTING, job.reason if job.evicted else None, seen.message)
     if job.evicted:
-        return _as(job, Status.QUEUED, Reason.PREEMPTED, f"It is to resume. {seen.message}")
+        return _as(job, Status.QUEUED, job.reason, f"It is to resume. {seen.message}")
     return _as(job, Status.QUEUED, seen.reason, seen.message)
 
 
@@ -176,6 +177,8 @@ def ended(job: Job, seen: Observation, now: float, shard: int = 0) -> Job:
         return _stopped(job, now, ending, f"Stopped after being idle for {unused}.")
     if ending in (Reason.USER, Reason.ADMIN):
         return _requeue(job)
+    if ending is Reason.CANCELLED:
+        return _stopped(job, now, ending, str(cause))
     if ending in _NEVER_RAN:
         return _finish(job, now, Status.FAILED, ending, cause)
     if ending is Reason.RESOURCES:

@@ -96,7 +96,7 @@ async def send(
 ) -> tuple[int, AsyncGenerator[bytes, None]]:
     """About how many bytes `path` holds (0 if unknown), and a tar whose one top entry is it."""
     path = "/" + posixpath.normpath(absolute(path)).lstrip("/")
-    if running:
+    if running and not backend.reads_directly(launch, path):
         process = await backend.exec(launch.target, processes.script(_SEND, path), as_root=True)
         process.close_stdin()
         answer, start = await _first_line(process)

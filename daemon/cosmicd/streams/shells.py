@@ -141,8 +141,9 @@ class Shells:
                 return None
         held = await self._holding.request_if_running({"do": "attach", "job": job.id, **asked})
         if held is None and request.offset is not None:
+            rest = " What it started may still run: see `ps`." * (job.status is Status.RUNNING)
             raise NotFound(
-                f"The shell ended while you were away. {job.name} is {job.status.lower()}."
+                f"The shell ended while you were away. {job.name} is {job.status.lower()}.{rest}"
             )
         if held is None and request.number is not None:
             raise _no_such_shell(job, request.number)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pydantic import BaseModel, Field
 
 from cosmic.errors import Conflict, Invalid, NotFound, Unauthorized
+from cosmicd.backends.interface import Feature
 from cosmicd.jobs.policy import Policy
 from cosmicd.jobs.views import timestamp
 from cosmicd.settings import QuotaSettings
@@ -100,6 +101,7 @@ class Users:
         return self.door
 
     def add(self, name: str, change: UserChange) -> Invitation:
+        self._policy.require(Feature.USERS)
         if name == LOCAL or not re.fullmatch("[a-z][a-z0-9_.-]{0,31}", name):
             raise Invalid(
                 f"{name[:80]!r} cannot be a user's name. Use up to 32 lower-case letters, digits, "

@@ -12,9 +12,9 @@ from cosmicd.aio import iterate_from_thread
 from cosmicd.backends.docker.disks import Disks
 from cosmicd.backends.docker.engine import READER_LABEL, SLOW_CALL_TIMEOUT_S, Engine, explain
 from cosmicd.backends.docker.helper import Helper
-from cosmicd.backends.docker.layout import Layout
 from cosmicd.backends.docker.request import data_mounts, image_volumes
 from cosmicd.backends.interface import Launch, Target
+from cosmicd.backends.layout import Layout
 
 
 class Archives:

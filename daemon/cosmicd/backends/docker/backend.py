@@ -15,8 +15,8 @@ from docker.errors import APIError
 from cosmic import archive, errors
 from cosmic.states import Reason
 from cosmicd import aio
-from cosmicd.backends import client_bundle, nvidia
-from cosmicd.backends.docker import claims, terminal
+from cosmicd.backends import nvidia
+from cosmicd.backends.docker import claims, inside, terminal
 from cosmicd.backends.docker.archives import Archives
 from cosmicd.backends.docker.checks import NO_TOOLKIT, TOOLKIT_FIX, run_checks
 from cosmicd.backends.docker.disks import Disks
@@ -27,7 +27,6 @@ from cosmicd.backends.docker.engine import (
 )
 from cosmicd.backends.docker.helper import Helper
 from cosmicd.backends.docker.images import Images
-from cosmicd.backends.docker.layout import Layout, make_folder
 from cosmicd.backends.docker.networks import Networks, network_for
 from cosmicd.backends.docker.observer import Observer
 from cosmicd.backends.docker.ports import Ports
@@ -39,6 +38,7 @@ from cosmicd.backends.docker.request import (
 )
 from cosmicd.backends.docker.snapshots import DockerSnapshots
 from cosmicd.backends.docker.space import Space
+from cosmicd.backends.environment import control_files
 from cosmicd.backends.interface import (
     Activity,
     Backend,
@@ -59,6 +59,7 @@ from cosmicd.backends.interface import (
     Target,
     Terminal,
 )
+from cosmicd.backends.layout import Layout
 from cosmicd.backends.logfile import LogFile
 
 
@@ -186,9 +187,9 @@ class DockerBackend(Backend):
     async def _create(self, launch: Launch, name: str) -> None:
         image = await self._image_for(launch, lambda news: None)
         await self._networks.ensure(network_for(self._engine, launch))
-        await asyncio.to_thread(client_bundle.refresh_once, self._layout.client())
         self._layout.make_data_folders(launch)
-        self._layout.make_control(launch)
+        self._layout.make_control(launch, control_files(launch, user_pip=False, install=False))
+        await inside.furnish(self._layout, launch)
         nodes = await asyncio.to_thread(nvidia.device_nodes, launch.gpus) if launch.gpus else []
         volumes = image["Config"].get("Volumes") or ()
         request = container_request(self._engine, self._layout, launch, image["Id"], volumes, nodes)
@@ -236,9 +237,7 @@ class DockerBackend(Backend):
         await self._helper.remove_folder(self._layout.job(job_id))
 
     async def fill_workspace(self, workspace_id: str, members: Iterator[archive.Member]) -> None:
-        folder = self._layout.workspace(workspace_id)
-        make_folder(folder, 0o777)
-        await asyncio.to_thread(archive.unpack, members, folder, open_to_all=True)
+        await self._layout.fill_workspace(workspace_id, members)
 
     def storage_path(self, job_id: str) -> str:
         return str(self._layout.job(job_id))
@@ -247,7 +246,7 @@ class DockerBackend(Backend):
         await self._helper.remove_folder(self._layout.workspace(workspace_id))
 
     def log(self, target: Target) -> LogFile:
-        return LogFile(self._layout.control(target) / "log")
+        return self._layout.log(target)
 
     async def exec(self, target: Target, argv: Sequence[str], as_root: bool = False) -> Process:
         name, control = self._engine.container_name(target), self._layout.control(target)

@@ -7,20 +7,17 @@ from typing import Any
 from docker.errors import APIError
 
 from cosmic.errors import Unavailable
-from cosmic.units import format_size
 from cosmicd.backends import nvidia
 from cosmicd.backends.docker.engine import Engine, explain
 from cosmicd.backends.docker.helper import Helper
-from cosmicd.backends.docker.space import free_bytes
 from cosmicd.backends.interface import Check
+from cosmicd.backends.room import disk_check
 
 TOOLKIT_FIX = (
     "Install the NVIDIA Container Toolkit (https://docs.nvidia.com/datacenter/cloud-native/"
     "container-toolkit/latest/install-guide.html), then run `sudo systemctl restart docker`."
 )
 NO_TOOLKIT = "could not select device driver"
-_LOW_DISK = 10 << 30
-_NO_DISK = 1 << 30
 
 
 async def run_checks(engine: Engine, helper: Helper, state: Path) -> list[Check]:
@@ -34,7 +31,7 @@ async def run_checks(engine: Engine, helper: Helper, state: Path) -> list[Check]
         checks.append(await _toolkit(engine, helper))
         if info.get("CgroupDriver") == "systemd":
             checks.append(_SYSTEMD_RISK)
-    return [*checks, _disk([state, *([Path(info["DockerRootDir"])] if info else [])])]
+    return [*checks, disk_check([state, *([Path(info["DockerRootDir"])] if info else [])])]
 
 
 def _engine(engine: Engine, info: Any) -> list[Check]:
@@ -95,12 +92,3 @@ _SYSTEMD_RISK = Check(
     "running container. Jobs name their device nodes, which prevents it if /dev/char links them.",
     "Run `sudo nvidia-ctk system create-dev-char-symlinks --create-all` at each boot.",
 )
-
-
-def _disk(folders: list[Path]) -> Check:
-    free, folder = min((free_bytes(each), each) for each in folders)
-    detail = f"{format_size(free)} free for {folder}"
-    if free >= _LOW_DISK:
-        return Check("disk", "ok", detail)
-    fix = "Delete jobs that you do not need (`cosmicac jobs delete`); torch alone takes 6 GiB."
-    return Check("disk", "warning" if free >= _NO_DISK else "failed", detail, fix)

@@ -16,8 +16,8 @@ from cosmicd.backends.docker.engine import (
     SLOW_CALL_TIMEOUT_S,
     Engine,
 )
-from cosmicd.backends.docker.layout import Layout
 from cosmicd.backends.interface import Target
+from cosmicd.backends.layout import Layout
 
 
 class Disks:

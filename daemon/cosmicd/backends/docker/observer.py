@@ -8,8 +8,8 @@ from docker.errors import APIError
 
 from cosmic.errors import Unavailable
 from cosmicd.backends.docker.engine import INSTALLATION_LABEL, Engine, moment
-from cosmicd.backends.docker.layout import Layout
 from cosmicd.backends.interface import Observation, Phase, Target
+from cosmicd.backends.layout import Layout
 
 _REMEMBERED_EVENTS = 1000
 

@@ -11,8 +11,8 @@ from cosmic.errors import Conflict, CosmicError
 from cosmic.paths import socket_address
 from cosmicd.backends.docker.engine import Engine, bind, explain
 from cosmicd.backends.docker.helper import PYTHON, Helper
-from cosmicd.backends.docker.layout import Layout, make_folder
 from cosmicd.backends.interface import Target
+from cosmicd.backends.layout import Layout, make_folder
 
 _DIALER = (Path(__file__).parent / "dialer.py").read_text()
 

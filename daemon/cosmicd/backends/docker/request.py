@@ -5,17 +5,15 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
+from cosmicd.backends.docker import inside
 from cosmicd.backends.docker.engine import ATTEMPT_LABEL, GPUS_LABEL, Engine, bind
-from cosmicd.backends.docker.layout import Layout
 from cosmicd.backends.docker.networks import network_for
 from cosmicd.backends.interface import (
-    CACHE_DIR,
-    CHECKPOINT_DIR,
     CONTROL_DIR,
-    OUTPUT_DIR,
     WORKSPACE,
     Launch,
 )
+from cosmicd.backends.layout import Layout
 
 # The container toolkit grants devices by these too, and an image can set any variable. A name
 # with no value makes Docker unset it.
@@ -32,15 +30,7 @@ def host_memory() -> int:
 
 
 def data_mounts(layout: Layout, launch: Launch) -> list[dict[str, Any]]:
-    job_id = launch.target.job_id
-    mounts = [
-        bind(layout.workspace(launch.workspace_id), WORKSPACE),
-        bind(layout.output(job_id), OUTPUT_DIR),
-        bind(layout.checkpoints(job_id), CHECKPOINT_DIR),
-        bind(layout.cache(launch.owner), CACHE_DIR),
-        *(bind(mount.source, mount.target, mount.read_only) for mount in launch.mounts),
-    ]
-    return list({mount["Target"]: mount for mount in mounts}.values())
+    return [bind(each.source, each.target, each.read_only) for each in layout.data_mounts(launch)]
 
 
 def image_volumes(engine: Engine, launch: Launch, paths: Iterable[str]) -> list[dict[str, Any]]:
@@ -102,8 +92,7 @@ def container_request(
                 bind(control, CONTROL_DIR, read_only=True),
                 bind(control / "log", f"{CONTROL_DIR}/log"),
                 bind(control / "record", f"{CONTROL_DIR}/record"),
-                bind(layout.client(), f"{CONTROL_DIR}/{layout.client().name}", read_only=True),
-                bind(layout.door(), f"{CONTROL_DIR}/{layout.door().name}", read_only=True),
+                *inside.mounts(layout.root),
                 *data_mounts(layout, launch),
                 *image_volumes(engine, launch, volumes),
             ],

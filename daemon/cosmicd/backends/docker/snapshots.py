@@ -17,9 +17,9 @@ from cosmicd.backends.docker import commits, survey
 from cosmicd.backends.docker.disks import Disks
 from cosmicd.backends.docker.engine import Engine, explain, moment
 from cosmicd.backends.docker.images import Images
-from cosmicd.backends.docker.layout import Layout
 from cosmicd.backends.docker.process import PipedProcess
 from cosmicd.backends.interface import Launch, LaunchFailed, Progress, Snapshots
+from cosmicd.backends.layout import Layout
 
 _DIGEST_LABEL = "cosmicac.digest"
 _TRIES = 5

@@ -1,8 +1,6 @@
 """How much disk our jobs, caches and images take."""
 
-import os
 import re
-import shutil
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -16,19 +14,13 @@ from cosmicd.backends.docker.engine import (
     Engine,
 )
 from cosmicd.backends.docker.helper import Helper
-from cosmicd.backends.docker.layout import Layout
 from cosmicd.backends.docker.pulled import Pulled
 from cosmicd.backends.interface import DiskUsage, ImageUsage
+from cosmicd.backends.layout import Layout
+from cosmicd.backends.room import free_bytes
 
 # Run as root, since containers write as root. du follows no link.
 _MEASURE = "cd /state && for each in jobs workspaces caches; do du -k -d 1 $each 2>/dev/null; done"
-
-
-def free_bytes(folder: Path) -> int:
-    """The engine's folder is closed to us, but its parents are on the same disk as a rule."""
-    return shutil.disk_usage(
-        next(each for each in (folder, *folder.parents) if os.path.exists(each))
-    ).free
 
 
 class Space:

@@ -75,6 +75,7 @@ class KubernetesBackend(ClusterBackend):
         super().__init__(state)
         self._api = api
         self._options = options
+        self._pool_names = list(pools)
         self._uploads = state / "uploads"
         self._manifests = manifests = Manifests(installation, api.namespace, options, pools)
         self._pods = pods = Pods(api, manifests.selector())
@@ -84,14 +85,17 @@ class KubernetesBackend(ClusterBackend):
         self._observer = Observer(
             api, pods, nodes, manifests, volumes, outcomes, self._uploads, options.gang_timeout
         )
-        self._put_off: dict[str, tuple[float, Observation]] = {}
-        """For jobs whose pods are not to be made yet: until when, and why."""
 
     async def info(self) -> Node:
         return inventory.cluster(await self._nodes.now(), (await self._pods.now()).values())
 
     async def checks(self) -> list[Check]:
-        return await run_checks(self._api, self._nodes, self._options)
+        trial = Launch(Target("doctor", 1), "doctor", "doctor", self._options.helper_image, True)
+        pods = {
+            pool: self._manifests.pod(replace(trial, pool=pool), None, awaits_upload=False)
+            for pool in (None, *self._pool_names)
+        }
+        return await run_checks(self._api, self._nodes, self._options, pods)
 
     async def remove_spare(self, spare: Spare) -> bool:
         await self._api.delete("networkpolicies", self._manifests.policy_name(spare.name))
@@ -141,10 +145,12 @@ class KubernetesBackend(ClusterBackend):
         except Refused as refusal:
             await aio.each(map(self._observer.drop, targets))
             if "exceeded quota" not in str(refusal):
-                message = f"{refusal}\nRun `cosmicac doctor`."
+                unsized = "must specify" in str(refusal)
+                fix = "Give it --cpus and --memory." if unsized else "Run `cosmicac doctor`."
+                message = f"{refusal}\n{fix}"
                 raise LaunchFailed(Reason.START_FAILED, message) from refusal
             waiting = Observation(Phase.PENDING, reason=Reason.QUOTA, message=str(refusal))
-            self._put_off[first.target.job_id] = time.time() + _QUOTA_RETRY_S, waiting
+            self._put_off(first.target, _QUOTA_RETRY_S, waiting)
             return False
         for target in targets:
             self._outcomes.note_created(target)
@@ -156,16 +162,12 @@ class KubernetesBackend(ClusterBackend):
         verdict = self._outcomes.get(earlier, "verdict")
         if not (verdict and verdict.reason is Reason.RESOURCES):
             return False
-        until = (verdict.ended_at or 0) + self._options.gang_timeout
-        self._put_off[launch.target.job_id] = until, replace(verdict, phase=Phase.PENDING)
-        return until > time.time()
+        left_s = (verdict.ended_at or 0) + self._options.gang_timeout - time.time()
+        self._put_off(launch.target, left_s, replace(verdict, phase=Phase.PENDING))
+        return left_s > 0
 
-    async def observe(self, targets: Sequence[Target]) -> dict[Target, Observation]:
-        self._put_off = {job: each for job, each in self._put_off.items() if each[0] > time.time()}
-        later = {
-            each: self._put_off[each.job_id][1] for each in targets if each.job_id in self._put_off
-        }
-        return later | await self._observer.observe([each for each in targets if each not in later])
+    async def _observe(self, targets: Sequence[Target]) -> dict[Target, Observation]:
+        return await self._observer.observe(targets)
 
     async def watch(self, changed: Callable[[], None]) -> None:
         self._pods.on_change = changed
@@ -173,7 +175,7 @@ class KubernetesBackend(ClusterBackend):
         await asyncio.Future()
 
     async def stop(self, target: Target, grace_s: float) -> None:
-        self._put_off.pop(target.job_id, None)
+        self._put_off(target, 0, None)
         # A grace of 0 would remove the pod without waiting for its processes.
         grace = max(1, math.ceil(grace_s))
         await self._api.delete("pods", self._manifests.pod_name(target), gracePeriodSeconds=grace)

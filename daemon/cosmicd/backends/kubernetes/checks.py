@@ -1,12 +1,13 @@
 """What `cosmicac doctor` looks at on Kubernetes."""
 
 import asyncio
+from collections.abc import Mapping
 
 from cosmic.errors import CosmicError
 from cosmicd.backends import gpu_types
 from cosmicd.backends.interface import Check
 from cosmicd.backends.kubernetes import inventory
-from cosmicd.backends.kubernetes.api import Api
+from cosmicd.backends.kubernetes.api import Api, Object, Refused
 from cosmicd.backends.kubernetes.manifests import priority_class
 from cosmicd.backends.kubernetes.nodes import Nodes
 from cosmicd.backends.kubernetes.options import KubernetesOptions
@@ -25,7 +26,10 @@ _APPLY = "Have an admin apply daemon/deploy/kubernetes/cluster.yaml."
 _DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 
 
-async def run_checks(api: Api, nodes: Nodes, options: KubernetesOptions) -> list[Check]:
+async def run_checks(
+    api: Api, nodes: Nodes, options: KubernetesOptions, pods: Mapping[str | None, Object]
+) -> list[Check]:
+    """`pods` are what a job of each pool would ask for."""
     checks = []
     try:
         version = (await api.call("GET", "/version"))["gitVersion"]
@@ -34,6 +38,7 @@ async def run_checks(api: Api, nodes: Nodes, options: KubernetesOptions) -> list
         checks += [await _priorities(api)] if options.priority_classes else []
         checks.append(await _storage(api, options))
         checks.append(await _gpus(nodes))
+        checks.append(await _admission(api, pods))
     except CosmicError as error:
         checks.append(Check("cluster", "failed", str(error), "Check it with `kubectl get pods`."))
     return checks
@@ -77,6 +82,18 @@ async def _storage(api: Api, options: KubernetesOptions) -> Check:
         return Check("storage", "failed", "The storage class is not set, or not there.", fix)
     shared = options.shared_storage_class or chosen
     return Check("storage", "ok", f"{chosen}; shards need ReadWriteMany from {shared}")
+
+
+async def _admission(api: Api, pods: Mapping[str | None, Object]) -> Check:
+    for pool, pod in pods.items():
+        try:
+            await api.call("POST", api.path("pods"), pod, dryRun="All")
+        except Refused as refusal:
+            if "quota" in str(refusal):
+                return Check("pods", "warning", str(refusal), "Give jobs cpus and memory that fit.")
+            table = f"[pools.{pool}.kubernetes]" if pool else "[kubernetes]"
+            return Check("pods", "failed", str(refusal), f"Check {table} in daemon.toml.")
+    return Check("pods", "ok", "Kubernetes would accept them")
 
 
 async def _gpus(nodes: Nodes) -> Check:

@@ -8,7 +8,10 @@ then kill -s KILL -- "-$earlier"; fi
 echo $$ >/.cosmic/follower
 tail -c "+$(($1 + 1))" -f /.cosmic/log 2>/dev/null &
 echo ready >&2
-{ until [ -s /.cosmic/record ]; do sleep 0.02; done; echo started >&2; } &
+{
+    until [ -s /.cosmic/record ]; do sleep 0.02; done
+    echo "started $(($(date +%s) - $(date -r /.cosmic/record +%s || date +%s)))" >&2
+} &
 while read -r order count; do
     case $order in
     go) : >/.cosmic/go ;;

@@ -1,6 +1,8 @@
 """One lasting connection into a running pod: it copies the log out, and carries small orders."""
 
 import asyncio
+import re
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -27,7 +29,8 @@ async def copy_log(process: Process, log: Path, copied: Callable[[], None] = lam
 
 class Follower:
     def __init__(self, api: Api, pod: str, log: Path, changed: Callable[[], None]) -> None:
-        self.ready = self.started = False
+        self.ready = False
+        self.started_at: float | None = None
         self._log = log
         self._changed = changed
         self._process: Process | None = None
@@ -62,8 +65,10 @@ class Follower:
         while data := await process.read(2):
             *lines, rest = (rest[-4096:] + data).split(b"\n")
             self.ready |= b"ready" in lines
-            self.started |= b"started" in lines
             for line in lines:
+                # It tells how many whole seconds ago, so the two clocks need not agree.
+                if ago := re.fullmatch(rb"started (\d{0,9}).*", line):
+                    self.started_at = self.started_at or time.time() - max(0, int(ago[1] or 0) - 1)
                 if line.startswith(b"probed") and self._probes.empty():
                     self._probes.put_nowait(line)
                 else:

@@ -49,7 +49,9 @@ def _key(file: str) -> str:
 def _volume(name: str, mount: Mount) -> Object:
     if (claim := mount.source.removeprefix("claim:")) != mount.source:
         return {"name": name, "persistentVolumeClaim": {"claimName": claim}}
-    return {"name": name, "hostPath": {"path": mount.source}}
+    # With no type, a mistyped path is made. daemon.toml's own mounts may be files.
+    kind = "Directory" if mount.volume else ""
+    return {"name": name, "hostPath": {"path": mount.source, "type": kind}}
 
 
 class Manifests:
@@ -206,7 +208,7 @@ class Manifests:
         files = [{"key": _key(each), "path": each} for each in self._files(launch)]
         spec: Object = self._pod_basics(launch) | {
             "containers": [self._container(launch, gpu)],
-            "hostname": re.sub("[^a-z0-9]+", "-", launch.name.lower()).strip("-"),
+            "hostname": launch.host_name,
             "terminationGracePeriodSeconds": max(1, math.ceil(launch.grace_s)),
             "nodeSelector": chosen.node_selector,
         }

@@ -91,7 +91,7 @@ class Observer:
             self.followers[target] = Follower(self._api, name, file, self._pods.changed)
         elif follower and not follower.ready and "running" in states.container_state(pod):
             follower.hurry()
-        if not (follower and follower.started):
+        if not (follower and follower.started_at):
             return states.waiting(pod, now, shared)
         if (self._uploads / self._workspace_of(pod)).exists():
             self._errand("tidy", target, lambda: self._remove_upload(pod))
@@ -100,6 +100,7 @@ class Observer:
             Phase.RUNNING,
             reason=reason,
             message=message,
+            started_at=follower.started_at,
             gpu_type=self._nodes.type_held_by(pod),
         )
 
@@ -109,7 +110,7 @@ class Observer:
             return
         followers = [self.followers.get(target) for target in shards]
         if all(each and each.ready for each in followers) or any(
-            each and each.started for each in followers
+            each and each.started_at for each in followers
         ):
             for follower in filter(None, followers):
                 follower.let_go()
@@ -186,7 +187,10 @@ class Observer:
         seen = Observation(Phase.ENDED, reason=reason, message=message)
         if pod:
             seen = replace(states.outcome(pod, time.time()), gpu_type=self._nodes.type_held_by(pod))
-            size, ran = states.logged_bytes(pod), seen.started_at or (follower and follower.started)
+            size, ran = (
+                states.logged_bytes(pod),
+                seen.started_at or (follower and follower.started_at),
+            )
             short = size is not None and size > self._outcomes.log(target).stat().st_size
             if short or (size is None and ran):
                 seen = await self._with_rest_of_log(target, pod, seen)

@@ -9,7 +9,7 @@ from typing import Literal
 from websockets import ConnectionClosed
 from websockets.asyncio.client import ClientConnection
 
-from cosmic.errors import Conflict, CosmicError
+from cosmic.errors import Conflict, CosmicError, Unavailable
 from cosmicd import aio
 from cosmicd.backends.interface import Process
 from cosmicd.backends.kubernetes.api import Api
@@ -103,7 +103,7 @@ class PodProcess(Process):
     async def wait(self) -> int:
         await asyncio.wait([self._status])
         if self._status.cancelled() or (status := self._status.result()) is None:
-            raise Conflict("The connection to the job's pod was cut while the command was running.")
+            raise Unavailable("The connection to the job was cut while the command was running.")
         return exit_code(status)
 
     def let_run(self) -> None:

@@ -124,7 +124,13 @@ def waiting(pod: Object, now: float, shared: bool) -> Observation:
     said = scheduled.get("message", "").partition(" preemption: ")[0].partition(" no new claims")[0]
     reason, message = None, "Starting its pod"
     if node := pod["spec"].get("nodeName"):
-        message = f"Starting on {node}: mounting its volume, and pulling its image if need be"
+        message = f"Starting on {node}: mounting its volumes, and pulling its image if need be"
+        if now > (moment(scheduled.get("lastTransitionTime")) or now) + _BINDING_S:
+            place = f"-n {pod['metadata']['namespace']} {pod['metadata']['name']}"
+            message = f"Still starting on {node}. `kubectl describe pod {place}` says why."
+    elif missing := re.search(r'persistentvolumeclaim "(?!cosmicac-)(.+?)" not found', said):
+        message = f"Waiting for the claim {missing[1]}. Make it, or mend [volumes] in daemon.toml."
+        reason = Reason.DISK
     elif scheduled.get("reason") == "SchedulingGated":
         reason, message = Reason.HELD, "Waiting for its queue on the cluster to admit it."
     elif pod["status"].get("nominatedNodeName"):

@@ -52,7 +52,7 @@ def main() -> int:
     try:
         return asyncio.run(_join(io.FileIO(0, "r+", closefd=False), Api(*arguments), pod, argv))
     except ConnectionClosed:
-        print("\r\n[cosmicac: the connection to the cluster was cut]\r")
+        print("\r\n[cosmicac: the connection to the cluster was cut. What ran here goes on.]\r")
     except CosmicError as error:
         print(f"\r\n{error}\r")
     return _FAILED

@@ -4,13 +4,13 @@ import asyncio
 import secrets
 import time
 from collections import Counter, defaultdict
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from cosmic.errors import CosmicError, NotFound, Unavailable
-from cosmic.frames import CHUNK
 from cosmicd import aio
+from cosmicd.backends import local_tar
 from cosmicd.backends.interface import WORKSPACE, Launch, Process
 from cosmicd.backends.kubernetes import states
 from cosmicd.backends.kubernetes.api import Api
@@ -91,7 +91,7 @@ class Volumes:
             job = pods.get(self._manifests.pod_name(launch.target))
             node = (
                 job["spec"].get("nodeName")
-                if job and "running" in states.container_state(job)
+                if job and not (states.is_over(job, 0) or states.is_deleting(job))
                 else None
             )
             name = self._helpers[launch.workspace_id] = f"{claim}-files-{secrets.token_hex(3)}"
@@ -152,7 +152,7 @@ class Volumes:
         argv = ["/bin/sh", "-c", script, "cosmicac", WORKSPACE, _WHOLE]
         process = await PodProcess.start(self._api, pod, "files", argv)
         try:
-            await _feed(process, _packed(upload, names))
+            await _feed(process, local_tar.packed(upload, names))
         finally:
             process.close()
 
@@ -163,18 +163,3 @@ async def _feed(process: Process, tar: AsyncIterator[bytes]) -> None:
             await process.write(chunk)
         process.close_stdin()
         await success
-
-
-async def _packed(folder: Path, names: Sequence[str]) -> AsyncIterator[bytes]:
-    pipe = asyncio.subprocess.PIPE
-    argv = ["tar", "-C", str(folder), "-cf", "-", "--null", "--verbatim-files-from", "-T", "-"]
-    tar = await asyncio.create_subprocess_exec(*argv, stdin=pipe, stdout=pipe)
-    assert tar.stdin and tar.stdout
-    tar.stdin.write("\0".join(names).encode(errors="surrogateescape"))
-    tar.stdin.close()
-    try:
-        while chunk := await tar.stdout.read(CHUNK):
-            yield chunk
-    finally:
-        with suppress(ProcessLookupError):
-            tar.kill()

@@ -1,14 +1,23 @@
-"""Jobs' files on the host. The state folder is 0700, so these can be open to any uid inside."""
+"""Jobs' files on the daemon's side. The root is 0700, so these can be open to any uid inside."""
 
+import asyncio
 import os
 import shutil
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from cosmic import paths
-from cosmicd.backends import client_bundle
-from cosmicd.backends.environment import control_files
-from cosmicd.backends.interface import Launch, Target
+from cosmic import archive, paths
+from cosmicd.backends.interface import (
+    CACHE_DIR,
+    CHECKPOINT_DIR,
+    OUTPUT_DIR,
+    WORKSPACE,
+    Launch,
+    Target,
+)
+from cosmicd.backends.logfile import LogFile
 from cosmicd.backends.record import Record
+from cosmicd.store.records import Mount
 
 
 def make_folder(path: Path, mode: int) -> None:
@@ -38,13 +47,6 @@ class Layout:
     def checkpoints(self, job_id: str) -> Path:
         return self.job(job_id) / "checkpoints"
 
-    def client(self) -> Path:
-        return self.root / "client"
-
-    def door(self) -> Path:
-        """Holds the socket for the clients inside jobs."""
-        return self.root / paths.JOBS_SOCKET.parent.name
-
     def cache(self, owner: str) -> Path:
         return self.root / "caches" / owner
 
@@ -58,22 +60,35 @@ class Layout:
         make_folder(self.output(job_id), 0o777)
         make_folder(self.checkpoints(job_id), 0o777)
         make_folder(self.cache(launch.owner), 0o777)
-        make_folder(self.door(), 0o755)
 
-    def make_control(self, launch: Launch) -> None:
+    def data_mounts(self, launch: Launch) -> list[Mount]:
+        job_id = launch.target.job_id
+        mounts = [
+            Mount(str(self.workspace(launch.workspace_id)), WORKSPACE),
+            Mount(str(self.output(job_id)), OUTPUT_DIR),
+            Mount(str(self.checkpoints(job_id)), CHECKPOINT_DIR),
+            Mount(str(self.cache(launch.owner)), CACHE_DIR),
+            *launch.mounts,
+        ]
+        return list({mount.target: mount for mount in mounts}.values())
+
+    async def fill_workspace(self, workspace_id: str, members: Iterator[archive.Member]) -> None:
+        make_folder(folder := self.workspace(workspace_id), 0o777)
+        await asyncio.to_thread(archive.unpack, members, folder, open_to_all=True)
+
+    def log(self, target: Target) -> LogFile:
+        return LogFile(self.control(target) / "log")
+
+    def make_control(self, launch: Launch, files: Mapping[str, bytes]) -> None:
         control = self.control(launch.target)
         shutil.rmtree(control, ignore_errors=True)
         make_folder(control, 0o755)
         write_file(control / "log", b"", 0o666)
         write_file(control / "record", b"", 0o666)
-        for name, source in control_files(launch, user_pip=False, install=False).items():
+        for name, source in files.items():
             for folder in reversed((control / name).parents[:3]):
                 make_folder(folder, 0o755)
             write_file(control / name, source, 0o644)
-        for name in ("bin", self.client().name, self.door().name):
-            make_folder(control / name, 0o755)
-        write_file(control / "bin/cosmicac", client_bundle.COMMAND, 0o755)
-        write_file(control / paths.JOB_KEY.name, launch.key.encode(), 0o644)
         os.mkfifo(control / "idle")
         (control / "idle").chmod(0o666)
 

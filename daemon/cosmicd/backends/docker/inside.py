@@ -1,0 +1,28 @@
+"""What lets `cosmicac` run inside a job: the client, the daemon's socket for jobs, and a key."""
+
+import asyncio
+from pathlib import Path
+from typing import Any
+
+from cosmic import paths
+from cosmicd.backends import client_bundle
+from cosmicd.backends.docker.engine import bind
+from cosmicd.backends.interface import CONTROL_DIR, Launch
+from cosmicd.backends.layout import Layout, make_folder, write_file
+
+_CLIENT, _DOOR = "client", paths.JOBS_SOCKET.parent.name
+
+
+def mounts(state: Path) -> list[dict[str, Any]]:
+    return [
+        bind(state / each, f"{CONTROL_DIR}/{each}", read_only=True) for each in (_CLIENT, _DOOR)
+    ]
+
+
+async def furnish(layout: Layout, launch: Launch) -> None:
+    control = layout.control(launch.target)
+    await asyncio.to_thread(client_bundle.refresh_once, layout.root / _CLIENT)
+    for folder in (layout.root / _DOOR, control / "bin", control / _CLIENT, control / _DOOR):
+        make_folder(folder, 0o755)
+    write_file(control / "bin/cosmicac", client_bundle.COMMAND, 0o755)
+    write_file(control / paths.JOB_KEY.name, launch.key.encode(), 0o644)

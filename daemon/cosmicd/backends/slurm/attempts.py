@@ -1,0 +1,104 @@
+"""An attempt's files on the shared file system: what was submitted, and what its shards report."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from cosmicd.backends.environment import control_files
+from cosmicd.backends.interface import Launch, Target
+from cosmicd.backends.layout import Layout, make_folder, write_file
+
+_SCRIPTS = {name: (Path(__file__).parent / name).read_bytes() for name in ("shard.sh", "enter.sh")}
+# Where the user has no subordinate ids, only this preloaded library lets a package change a file's
+# owner. It is kept away from everything else, training above all.
+_FAKEROOT_SHIM = b"""#!/bin/sh
+here=${0%/*}
+fake="sh $here/fakeroot -f $here/faked -l $here/libfakeroot.so"
+if [ "$(wc -l </proc/self/uid_map)" = 1 ] && [ -z "$FAKEROOTKEY" ]; then
+    # In an image that root built, apt's own folders belong to a user who is not there.
+    mkdir -p /var/cache/apt.own/archives/partial /var/lib/apt/lists.own/partial
+    export APT_CONFIG="$here/apt.conf"
+    $fake true 2>/dev/null || fake=
+else
+    fake=
+fi
+FAKEROOTDONTTRYCHOWN=1 exec $fake "/usr/bin/${0##*/}" "$@"
+"""
+_APT_CONFIG = b"""APT::Sandbox::User "root";
+Dir::Cache "var/cache/apt.own";
+Dir::State::lists "lists.own";
+"""
+_SHIMMED = ("apt", "apt-get", "dpkg", "dnf", "yum")
+
+
+@dataclass(frozen=True)
+class Events:
+    """What shard.sh has noted."""
+
+    node: str | None = None
+    disk: str | None = None
+    began: float | None = None
+    why: tuple[str, ...] = ()
+    failed: bool = False
+    ended: float | None = None
+
+
+def _read(path: Path) -> str:
+    """These files are made beforehand, since NFS remembers for a while that one is absent."""
+    with suppress(FileNotFoundError):
+        return path.read_text(errors="replace")
+    return ""
+
+
+class Attempts:
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+
+    def file(self, target: Target, name: str) -> Path:
+        """One that the whole attempt shares."""
+        return self._layout.control(replace(target, shard=0)) / name
+
+    def prepare(self, launch: Launch) -> None:
+        layout, files = self._layout, control_files(launch, user_pip=True, install=True)
+        layout.make_data_folders(launch)
+        make_folder(layout.job(launch.target.job_id) / "pip", 0o777)
+        empty = dict.fromkeys(("events", "stop", "setup.log", "host-env"), b"")
+        layout.make_control(launch, {**files, **_SCRIPTS, **empty})
+        make_folder(shims := layout.control(launch.target) / "shims", 0o755)
+        write_file(shims / "apt.conf", _APT_CONFIG, 0o644)
+        for name in _SHIMMED:
+            write_file(shims / name, _FAKEROOT_SHIM, 0o755)
+
+    def note(self, target: Target, name: str, text: str) -> None:
+        with (partial := self.file(target, f"{name}.new")).open("w") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(self.file(target, name))
+
+    def noted(self, target: Target, name: str) -> str:
+        return _read(self.file(target, name))
+
+    def events(self, target: Target) -> Events:
+        events = Events()
+        for line in _read(self._layout.control(target) / "events").split("\n")[:-1]:
+            match line.split():
+                case ["node", name]:
+                    events = replace(events, node=name)
+                case ["disk", kind]:
+                    events = replace(events, disk=kind)
+                case ["began", moment]:
+                    events = replace(events, began=float(moment))
+                case ["why", *words]:
+                    events = replace(events, why=(*events.why, *words))
+                case ["failed"]:
+                    events = replace(events, failed=True)
+                case ["ended", moment]:
+                    events = replace(events, ended=float(moment))
+        return events
+
+    def setup_log(self, target: Target) -> str:
+        """The end of what the set-up lines and Apptainer said, less its harmless notes."""
+        lines = _read(self._layout.control(target) / "setup.log").splitlines()
+        return "\n".join([each for each in lines if each.strip() and each[:5] != "INFO:"][-6:])

@@ -1,0 +1,70 @@
+"""What `cosmicac doctor` looks at on Slurm."""
+
+from pathlib import Path
+
+from cosmic.errors import CosmicError
+from cosmicd.backends import gpu_types
+from cosmicd.backends.interface import Check
+from cosmicd.backends.room import disk_check
+from cosmicd.backends.slurm import commands, inventory
+from cosmicd.backends.slurm.images import with_setup
+from cosmicd.backends.slurm.options import NAMED_OPTIONS, SlurmOptions
+
+_LOAD = 'Under [slurm] in daemon.toml, add a line such as setup = ["module load apptainer"].'
+_CAN_FAKE_ROOT = "unshare --user --map-root-user true && test -w /dev/fuse"
+
+
+async def run_checks(site: SlurmOptions, data: Path, last_disk: str | None) -> list[Check]:
+    """`last_disk` is what the latest interactive job found on its node."""
+    return [
+        *await _slurm(site),
+        await _apptainer(site),
+        await _installs(site, last_disk),
+        disk_check([data]),
+    ]
+
+
+async def _slurm(site: SlurmOptions) -> list[Check]:
+    try:
+        version = (await commands.run("sinfo", "--version")).strip()
+        node = inventory.cluster(await inventory.Hosts().now(), {})
+    except CosmicError as error:
+        return [Check("slurm", "failed", str(error), "Check that `sinfo` works here.")]
+    checks = [
+        Check("slurm", "ok", f"{version}, with the partitions {', '.join(node.pools)}"),
+        Check("gpus", "ok", gpu_types.census(node.gpus))
+        if node.gpus
+        else Check("gpus", "warning", "No node that you can see has a GPU as a GRES."),
+    ]
+    named = [f"--{name}={value}" for name in NAMED_OPTIONS if (value := getattr(site, name))]
+    try:
+        await commands.run("sbatch", "--test-only", *named, "--wrap", "true")
+    except CosmicError as error:
+        detail = f"Slurm would refuse a job that asks for nothing: {error}."
+        return [*checks, Check("submitting", "warning", detail, "Check [slurm] in daemon.toml.")]
+    return [*checks, Check("submitting", "ok", "Slurm accepts daemon.toml's account and partition")]
+
+
+async def _apptainer(site: SlurmOptions) -> Check:
+    try:
+        said = await commands.run(*with_setup(site.setup, "apptainer --version"))
+    except CosmicError as error:
+        return Check("apptainer", "failed", f"It does not run here: {error}.", _LOAD)
+    return Check("apptainer", "ok", said.strip().rpartition("\n")[2])
+
+
+async def _installs(site: SlurmOptions, last_disk: str | None) -> Check:
+    basis = "the last job found" if last_disk else "this login node suggests"
+    if site.fakeroot and last_disk is None:
+        try:
+            await commands.run("sh", "-c", _CAN_FAKE_ROOT)
+            last_disk = "overlay"
+        except CosmicError:
+            last_disk = "pip"
+    if site.fakeroot and last_disk == "overlay":
+        return Check("installs", "ok", f"all survive stop and start: fakeroot works, as {basis}")
+    cause = (
+        f"the site allows no fakeroot overlay, as {basis}" if site.fakeroot else "fakeroot is off"
+    )
+    detail = f"Only pip's installs and /workspace survive stop and start: {cause}."
+    return Check("installs", "warning", detail, "Put system packages in the image.")

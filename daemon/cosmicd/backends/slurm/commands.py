@@ -1,0 +1,69 @@
+"""Running Slurm's client programs."""
+
+import asyncio
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+
+from cosmic.errors import CosmicError, Unavailable
+
+_TIMEOUT_S = 180
+_OUTAGE = re.compile(
+    "Unable to contact slurm|Socket timed out|Zero Bytes were|Connection (refused|reset)|"
+    "Transport endpoint|temporarily un|standby mode|Unexpected (message|missing socket)|"
+    "Communication connection|Message (send|receive) failure|Munge|Protocol authentication"
+)
+# A daemon that was started inside an allocation must not submit as part of it, and the formats of
+# a user's own taste must not reach our parsing.
+_NOT_OURS = re.compile(r"SLURM_(?!CONF|JWT|CLUSTERS)|SQUEUE_|SINFO_|SCANCEL_|SRUN_|COSMIC_API_KEY")
+
+
+class Rejected(CosmicError):
+    """Slurm answered, and said no."""
+
+
+def environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if not _NOT_OURS.match(name)}
+
+
+def in_plain_words(complaint: bytes) -> str:
+    lines = complaint.decode(errors="replace").strip().splitlines()
+    return "; ".join(re.sub(r"^(\w+: )?error: ", "", line).rstrip(". ") for line in lines)
+
+
+async def run(*argv: str, keep_open: Sequence[int] = ()) -> str:
+    pipe, nothing = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL
+    try:
+        process = await asyncio.create_subprocess_exec(
+            *argv, stdin=nothing, stdout=pipe, stderr=pipe, env=environment(), pass_fds=keep_open
+        )
+    except FileNotFoundError as error:
+        raise Unavailable(
+            f"There is no {argv[0]} here. On a login node, put Slurm's commands on PATH, then run "
+            "`cosmicac daemon stop`."
+        ) from error
+    try:
+        output, complaint = await asyncio.wait_for(process.communicate(), _TIMEOUT_S)
+    except asyncio.TimeoutError as error:
+        raise Unavailable(f"Slurm does not answer: {argv[0]} hangs.") from error
+    finally:
+        with suppress(ProcessLookupError):
+            process.kill()
+    said = in_plain_words(complaint)
+    if process.returncode and (_OUTAGE.search(said) or process.returncode < 0):
+        raise Unavailable(f"Slurm does not answer: {said.partition(';')[0]}.")
+    if process.returncode:
+        raise Rejected(said)
+    return output.decode(errors="replace")
+
+
+async def table(*argv: str, fields: Sequence[str]) -> list[list[str]]:
+    """Unlike the JSON, this form has kept its shape from release to release."""
+    wanted = ",".join(f"{field}:0|" for field in fields)
+    try:
+        lines = (await run(*argv, "--noheader", f"--Format={wanted}")).splitlines()
+    except Rejected as error:
+        raise Unavailable(f"{argv[0]} failed: {error}.") from error
+    rows = (line.removesuffix("|").split("|", len(fields) - 1) for line in lines)
+    return [[cell.strip() for cell in row] for row in rows if len(row) == len(fields)]

@@ -1,0 +1,16 @@
+#!/bin/bash
+# A job step that runs a command in a shard's container: `enter.sh FILE pipes|terminal COMMAND...`.
+# The exit code goes to FILE, since srun would add a line of its own to the output of a failure.
+source "${0%/*}/host-env" || exit 125
+result=$1 streams=$2
+shift 2
+# Slurm's notice is for shard.sh to pass on. If this script ended, Slurm would kill the command.
+trap : TERM
+inside=(apptainer --silent exec --cleanenv --pwd /workspace)
+if [[ $streams = terminal ]]; then
+    "${inside[@]}" "instance://$instance" "$@"
+else
+    # srun passes bytes on at once only from a PTY, which the command must not see.
+    "${inside[@]}" "instance://$instance" "$@" | cat
+fi
+echo "${PIPESTATUS[0]}" >"$result"

@@ -1,0 +1,142 @@
+"""A cluster's partitions and GPUs, from sinfo."""
+
+import asyncio
+import math
+import re
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from cosmic.errors import Unavailable
+from cosmicd.backends import gpu_types
+from cosmicd.backends.interface import Gpu, Node
+from cosmicd.backends.slurm import commands
+
+_FRESH_S = 10
+_FIELDS = ("NodeList", "Partition", "CPUs", "Memory", "StateLong", "Gres", "GresUsed")
+_GRES = re.compile(r"\bgpu(?::(\(null\)|[^:(),]+))?:(\d+)(?=[(,]|$)")
+_PROFILE = re.compile(r"(?:\dc\.)?\d+g\.\d+gb(?:\+\w+)?")
+_OUT_OF_USE = re.compile(r"down|drain|fail|maint|future|unknown|inval|\*")
+
+Holders = Mapping[tuple[str, str], Sequence[str]]
+"""By host and GRES type, the id of one of our jobs for each GPU that it has."""
+
+
+@dataclass(frozen=True)
+class Host:
+    """One row of sinfo: a node, in one of its partitions. A GRES with no type has ""."""
+
+    name: str
+    partition: str
+    is_default: bool
+    cpus: int
+    memory: int
+    usable: bool
+    gres: Counter[str]
+    used: Counter[str]
+
+
+def _gres(text: str) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for kind, count in _GRES.findall(text):
+        counts[kind.replace("(null)", "")] += int(count)
+    return counts
+
+
+def host_from(row: Sequence[str]) -> Host:
+    name, partition, cpus, mebibytes, state, gres, used = row
+    return Host(
+        name=name,
+        partition=partition.removesuffix("*"),
+        is_default=partition.endswith("*"),
+        cpus=int(cpus.rstrip("+")),
+        memory=int(mebibytes.rstrip("+")) << 20,
+        usable=not _OUT_OF_USE.search(state),
+        gres=_gres(gres),
+        used=_gres(used),
+    )
+
+
+def gpu_of(kind: str) -> Gpu:
+    found = _PROFILE.search(kind.lower())
+    profile = found[0] if found else None
+    card = re.sub("[_-]+", " ", _PROFILE.sub("", kind.lower())).strip().upper()
+    name = f"{card} MIG {profile}".strip() if profile else card or "GPU"
+    return Gpu(uuid="", name=name, index=0, profile=profile)
+
+
+def cluster(hosts: Sequence[Host], ours: Holders) -> Node:
+    gpus = []
+    for host in {each.name: each for each in hosts}.values():
+        kinds = [(kind, n) for kind, count in host.gres.items() for n in range(count)]
+        for index, (kind, n) in enumerate(kinds):
+            jobs = ours.get((host.name, kind), ())
+            gpus.append(
+                replace(
+                    gpu_of(kind),
+                    uuid=f"{host.name}/{index}",
+                    index=index,
+                    host=host.name,
+                    drained=not host.usable,
+                    job_id=jobs[n] if n < len(jobs) else None,
+                    outsider="another Slurm job" if len(jobs) <= n < host.used[kind] else None,
+                )
+            )
+    return Node(
+        cpus=max((host.cpus for host in hosts), default=0),
+        memory=max((host.memory for host in hosts), default=0),
+        gpus=tuple(gpus),
+        is_cluster=True,
+        pools=tuple(dict.fromkeys(host.partition for host in hosts)),
+    )
+
+
+def choose(
+    hosts: Sequence[Host], gpu_type: str | None, count: int, partition: str | None
+) -> tuple[str | None, str] | None:
+    """The partition and GRES type to ask for; None if `partition` has nothing that fits."""
+    fitting = [
+        (host, kind)
+        for host in hosts
+        if partition is None or host.partition in partition.split(",")
+        for kind, have in host.gres.items()
+        if have >= count and gpu_types.matches(gpu_type, gpu_of(kind))
+    ]
+    if not fitting:
+        return None
+    if partition is None and any(host.is_default for host, _ in fitting):
+        fitting = [(host, kind) for host, kind in fitting if host.is_default]
+    elif partition is None:
+        partition = fitting[0][0].partition
+        fitting = [(host, kind) for host, kind in fitting if host.partition == partition]
+    # With no type, Slurm could hand out a slice for a card.
+    within = {host.partition for host, _ in fitting}
+    kinds = {kind for host in hosts if host.partition in within for kind in host.gres}
+    if gpu_type is None and len(kinds) > 1 and not any(gpu_of(kind).profile for kind in kinds):
+        return partition, ""
+    return partition, Counter(kind for _, kind in fitting).most_common(1)[0][0]
+
+
+class Hosts:
+    """Asked for when it is needed, and not more often than every few seconds."""
+
+    def __init__(self) -> None:
+        self._known: list[Host] = []
+        self._asked_at = -math.inf
+        self._asking = asyncio.Lock()
+
+    async def now(self) -> list[Host]:
+        """In an outage the last answer serves, so that jobs can still be accepted."""
+        if self._known and self._asking.locked():
+            return self._known
+        async with self._asking:
+            if time.monotonic() > self._asked_at + _FRESH_S or not self._known:
+                try:
+                    rows = await commands.table("sinfo", "--Node", fields=_FIELDS)
+                    self._known = list(map(host_from, rows))
+                except Unavailable:
+                    if not self._known:
+                        raise
+                self._asked_at = time.monotonic()
+        return self._known

@@ -1,0 +1,146 @@
+"""What has become of attempts: by their own files first, and by squeue for the rest."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from cosmic.errors import Unavailable
+from cosmic.states import Reason
+from cosmicd import aio
+from cosmicd.backends import gpu_types
+from cosmicd.backends.interface import Observation, Phase, Target
+from cosmicd.backends.layout import Layout
+from cosmicd.backends.record import UNREADY
+from cosmicd.backends.slurm import inventory, states
+from cosmicd.backends.slurm.attempts import Attempts, Events
+from cosmicd.backends.slurm.queue import Entry, Queue
+
+_LOOK_S = 0.3
+_LOOK_S_EACH = 0.01
+_KILLED = 137
+
+
+class Observer:
+    def __init__(self, layout: Layout, attempts: Attempts, queue: Queue) -> None:
+        self._layout = layout
+        self._attempts = attempts
+        self._queue = queue
+        self._open: dict[Target, object] = {}
+        """The submitted attempts that have not ended, each with what its files said last."""
+        self._known_at: dict[Target, float] = {}
+        """squeue counts for an attempt only if it was asked after this."""
+        self._changed: Callable[[], None] = lambda: None
+        self._watching: asyncio.Task[None] | None = None
+
+    def on_change(self, changed: Callable[[], None]) -> None:
+        self._changed = changed
+
+    def holders(self) -> inventory.Holders:
+        held: dict[tuple[str, str], list[str]] = {}
+        for target in self._open:
+            events, gres = self._attempts.events(target), self._attempts.noted(target, "gres")
+            if events.node and gres and not events.ended:
+                kind, _, count = gres.rpartition(":")
+                held.setdefault((events.node, kind), []).extend([target.job_id] * int(count))
+        return held
+
+    def forget(self, job_id: str) -> None:
+        for target in [each for each in self._open if each.job_id == job_id]:
+            del self._open[target], self._known_at[target]
+
+    def _files(self, target: Target) -> object:
+        return self._attempts.events(target), self._layout.record(target)
+
+    async def _watch(self) -> None:
+        """Files are cheap to look at, and tell when squeue is worth asking."""
+        while True:
+            await asyncio.sleep(_LOOK_S + _LOOK_S_EACH * len(self._open))
+            targets = list(self._open)
+            now = await asyncio.to_thread(lambda: list(map(self._files, targets)))  # noqa: B023
+            for target, said in zip(targets, now, strict=True):
+                if self._open.get(target, said) != said:
+                    self._open[target] = said
+                    self._changed()
+            if self._open and self._queue.is_due():
+                aio.spawn(self._ask())
+
+    async def _ask(self) -> None:
+        await self._queue.refresh()
+        self._changed()
+
+    async def observe(self, targets: Sequence[Target]) -> dict[Target, Observation]:
+        self._watching = self._watching or aio.spawn(self._watch())
+        if self._queue.problem and self._open:
+            raise Unavailable(self._queue.problem)
+        return {target: self._look_at(target) for target in targets}
+
+    def _look_at(self, target: Target) -> Observation:
+        slurm_id = self._attempts.noted(target, "slurm-id")
+        if not slurm_id:
+            return Observation(Phase.UNSTARTED)
+        if target not in self._open:
+            self._open[target], self._known_at[target] = self._files(target), time.monotonic()
+            self._queue.expect_news()
+        events, record = self._attempts.events(target), self._layout.record(target)
+        is_current = self._queue.asked_at > self._known_at[target]
+        entry = self._queue.entries.get(slurm_id) if is_current else None
+        is_gone = is_current and (entry is None or entry.state in states.FINAL)
+        # Only Slurm knows whether a signal or a kill was its doing, and why.
+        is_plain = record.exit_code not in (None, _KILLED) and not events.why
+        is_ours = bool(self._attempts.noted(target, "stopped"))
+        if is_gone or (events.ended and (is_plain or is_ours)):
+            return self._end(target, events, entry, slurm_id)
+        if events.ended or events.why:
+            self._queue.expect_news()
+        if not record.started:
+            return states.waiting(
+                slurm_id, *(entry.state, entry.reason) if entry else ("PENDING", "")
+            )
+        reason, message = states.PREEMPTED if entry and entry.preempted else (None, None)
+        return Observation(
+            Phase.RUNNING,
+            reason=reason,
+            message=message,
+            started_at=events.began,
+            gpu_type=self._gpu_type(target),
+        )
+
+    def _gpu_type(self, target: Target) -> str | None:
+        gres = self._attempts.noted(target, "gres")
+        return gpu_types.short_type(inventory.gpu_of(gres.rpartition(":")[0])) if gres else None
+
+    def _end(
+        self, target: Target, events: Events, entry: Entry | None, slurm_id: str
+    ) -> Observation:
+        record = self._layout.record(target)
+        said = [*events.why, *self._attempts.events(replace(target, shard=0)).why]
+        state = entry.state if entry else ""
+        why: tuple[Reason, str] | None
+        # The script's own note of a preemption is its time, which alone has a digit first.
+        if (entry and entry.preempted) or any(word[0].isdigit() for word in said):
+            why = states.PREEMPTED
+        elif "time_limit" in said:
+            why = states.ENDS["TIMEOUT"]
+        else:
+            why = next((states.ENDS[each] for each in (state, *said) if each in states.ENDS), None)
+        if why is None and record.unready:
+            why = Reason.IMAGE_BUILD, UNREADY
+        elif why is None and not record.started and (log := self._attempts.setup_log(target)):
+            why = Reason.START_FAILED, f"Its container did not start. Run `cosmicac doctor`.\n{log}"
+        elif why is None and not events.ended:
+            why = Reason.LOST, f"Slurm job {slurm_id} is gone, and left no word of how it ended."
+        out_of_memory = state == "OUT_OF_MEMORY"
+        return Observation(
+            Phase.ENDED,
+            exit_code=record.exit_code,
+            # Under some set-ups Slurm's signal reaches the command before the launcher.
+            signalled=record.signalled or bool(why and record.exit_code),
+            out_of_memory=out_of_memory,
+            has_checkpoint=self._layout.has_checkpoint(target.job_id),
+            reason=why[0] if why and not out_of_memory else None,
+            message=why[1] if why and not out_of_memory else None,
+            started_at=events.began if record.started else None,
+            ended_at=events.ended,
+            gpu_type=self._gpu_type(target),
+        )

@@ -1,0 +1,63 @@
+"""What squeue says of our jobs: one query for all of them, less often while nothing changes."""
+
+import asyncio
+import math
+import os
+import time
+from dataclasses import dataclass
+
+from cosmic.errors import Unavailable
+from cosmicd.backends.slurm import commands
+
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 1.0, 60.0
+_FIELDS = ("JobID", "State", "PreemptTime", "Comment", "Reason")
+
+
+@dataclass(frozen=True)
+class Entry:
+    id: str
+    state: str
+    preempted: bool
+    mark: str
+    reason: str
+
+
+class Queue:
+    def __init__(self) -> None:
+        self.entries: dict[str, Entry] = {}
+        """By Slurm's id."""
+        self.asked_at = -math.inf
+        """When the query that gave `entries` began, by the monotonic clock."""
+        self.problem: str | None = None
+        self._pause_s = _FIRST_PAUSE_S
+        self._tried_at = -math.inf
+        self._asking = asyncio.Lock()
+
+    def expect_news(self) -> None:
+        if not self.problem:
+            self._pause_s = _FIRST_PAUSE_S
+
+    def is_due(self) -> bool:
+        return not self._asking.locked() and time.monotonic() >= self._tried_at + self._pause_s
+
+    async def refresh(self) -> None:
+        """Afterwards `entries` is no older than this call, or else there is a `problem`."""
+        wanted_at = time.monotonic()
+        async with self._asking:
+            if self.asked_at > wanted_at or (self.problem and self._tried_at > wanted_at):
+                return
+            began = time.monotonic()
+            try:
+                # --all takes in hidden partitions.
+                argv = ("squeue", f"--user={os.getuid()}", "--states=all", "--all")
+                rows = await commands.table(*argv, fields=_FIELDS)
+            except Unavailable as error:
+                self.problem = str(error)
+            else:
+                self.entries = {
+                    job: Entry(job, state, preempted[:1].isdigit(), mark, reason)
+                    for job, state, preempted, mark, reason in rows
+                }
+                self.asked_at, self.problem = began, None
+            self._tried_at = time.monotonic()
+            self._pause_s = min(1.5 * self._pause_s, _LONGEST_PAUSE_S)

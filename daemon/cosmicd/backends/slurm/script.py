@@ -1,0 +1,139 @@
+"""A launch, as its sbatch script. Nothing here touches the cluster."""
+
+import math
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from cosmicd.backends.environment import USER_BASE
+from cosmicd.backends.interface import Launch
+from cosmicd.backends.layout import Layout
+from cosmicd.backends.slurm.options import NAMED_OPTIONS, SlurmOptions, SubmitOptions
+from cosmicd.store.records import Mount
+
+# Slurm's notice can come a minute early, and counts from before the container is up. A long limit
+# gets no margin, since it is often exactly the most that the partition allows.
+_SHORT_LIMIT_S, _MARGIN_S = 600, 120
+_LONGEST_NOTICE_S = 65_535
+
+_RUN = """
+# A second submission of this attempt finds the folder, and does nothing.
+mkdir "$COSMIC_ATTEMPT_DIR.0/claimed" || exit
+exec >>"$COSMIC_ATTEMPT_DIR.0/setup.log" 2>&1
+stop=$COSMIC_ATTEMPT_DIR.0/stop
+notice() { [[ -s $stop ]] || echo $COSMIC_GRACE >"$stop"; }
+trap notice TERM
+trap 'echo why time_limit >>"$COSMIC_ATTEMPT_DIR.0/events"; notice' USR1
+"""
+# As a step, it also gets the SIGTERM with which a partition's GraceTime begins.
+_STEP = """
+until [[ -s $COSMIC_ATTEMPT_DIR.0/events || -s $stop ]] || ((++tries > 20)); do
+    ((tries == 1)) || sleep 15
+    srun --overlap --export=ALL --cpu-bind=none --kill-on-bad-exit=0 --wait=0 --ntasks-per-node=1 \\
+        bash "$COSMIC_ATTEMPT_DIR.0/shard.sh" "${arguments[@]}" &
+    while wait $!; status=$?; kill -0 $! 2>/dev/null; do :; done
+done
+exit $status
+"""
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What has been looked up for a launch."""
+
+    options: SubmitOptions
+    gres_type: str
+    image: Path
+
+
+def quoted(text: object) -> str:
+    """On one line, since sbatch refuses a script that has a DOS line break anywhere."""
+    text = str(text)
+    if text.isprintable():
+        return shlex.quote(text)
+    data = text.encode(errors="surrogateescape")
+    return (
+        "$'"
+        + "".join(chr(b) if chr(b).isalnum() and b < 128 else f"\\x{b:02x}" for b in data)
+        + "'"
+    )
+
+
+def mounts_of(layout: Layout, launch: Launch) -> list[Mount]:
+    pip = Mount(str(layout.job(launch.target.job_id) / "pip"), USER_BASE)
+    return [pip, *layout.data_mounts(launch)]
+
+
+def _mount_option(mount: Mount) -> str:
+    source, target = (each.replace('"', '""') for each in (mount.source, mount.target))
+    return f'--mount=type=bind,"source={source}","destination={target}"' + ",ro" * mount.read_only
+
+
+def _directive(name: str, value: object) -> str:
+    text = str(value)
+    quote = "" if shlex.quote(text) == text else "'" if '"' in text else '"'
+    return f"--{name}={quote}{text}{quote}"
+
+
+def _directives(launch: Launch, shards: int, mark: str, choice: Choice) -> list[str]:
+    limit_s, notice_s = launch.time_limit_s, min(math.ceil(launch.grace_s), _LONGEST_NOTICE_S)
+    if limit_s and limit_s < max(_SHORT_LIMIT_S, 4 * notice_s):
+        limit_s += notice_s + _MARGIN_S
+    gres = ":".join(filter(None, ["gpu", choice.gres_type, str(launch.gpu_count)]))
+    values = {
+        "job-name": launch.name,
+        "comment": mark,
+        **{name: getattr(choice.options, name) for name in NAMED_OPTIONS},
+        "nodes": shards,
+        "ntasks-per-node": 1,
+        "gres": launch.gpu_count and gres,
+        "cpus-per-task": math.ceil(launch.cpus),
+        "mem": launch.memory and f"{math.ceil(launch.memory / (1 << 20))}M",
+        "time": limit_s and math.ceil(limit_s / 60),
+        "signal": f"B:USR1@{notice_s}",
+        "nice": max(0, 5 - launch.priority) * 100,
+        "output": "/dev/null",
+        "chdir": "/",
+    }
+    # Slurm's own requeueing would wait two minutes, and run the same attempt twice.
+    ours = [_directive(name, value) for name, value in values.items() if value]
+    return [*ours, "--no-requeue", *choice.options.options]
+
+
+def shebang(setup: Sequence[str]) -> list[str]:
+    """Only a login shell has `module`."""
+    return ["/bin/bash", *(["-l"] if setup else [])]
+
+
+def sbatch_script(
+    launches: Sequence[Launch], mark: str, choice: Choice, layout: Layout, site: SlurmOptions
+) -> str:
+    launch = launches[0]
+    keeps_disk = launch.stays_up and site.fakeroot
+    variables = {
+        "ATTEMPT_DIR": str(layout.control(launch.target)).removesuffix(".0"),
+        "IMAGE": choice.image,
+        "HOST_NAMES": " ".join(launch.peers or [launch.host_name]),
+        "GPUS": launch.gpu_count or "",
+        "FAKEROOT": "yes" * site.fakeroot,
+        "OVERLAY": layout.job(launch.target.job_id) / "overlay" if keeps_disk else "",
+        "OVERLAY_MIB": site.overlay_size >> 20,
+        "TMPDIR": site.tmpdir or "",
+        "GRACE": math.ceil(launch.grace_s),
+        "TIME_LIMIT": math.ceil(launch.time_limit_s or 0),
+    }
+    command = " ".join(map(quoted, ["--", launch.mode, *launch.command]))
+    lines = [
+        "#!" + " ".join(shebang(choice.options.setup)),
+        *(f"#SBATCH {each}" for each in _directives(launch, len(launches), mark, choice)),
+        "",
+        *(f"export COSMIC_{name}={quoted(value)}" for name, value in variables.items()),
+        "arguments=(",
+        *(f"    {quoted(_mount_option(each))}" for each in mounts_of(layout, launch)),
+        f"    {command}",
+        ")",
+        _RUN,
+        *choice.options.setup,
+    ]
+    return "\n".join(lines) + _STEP

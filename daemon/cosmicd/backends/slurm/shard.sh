@@ -1,0 +1,123 @@
+#!/bin/bash
+# One shard on its node: `shard.sh APPTAINER'S MOUNTS... -- LAUNCHER'S ARGUMENTS...`. The sbatch
+# script exports the COSMIC_ variables. It needs neither the daemon nor slurmctld to the end.
+#
+# It appends to `events`, which the daemon reads:
+#   node NAME, disk overlay|pip, began TIME, why time_limit|STATE, failed, ended TIME
+# and it obeys `stop`, which holds the grace once the daemon, or any shard, wants the attempt ended.
+shard=${SLURM_PROCID:-0}
+control=$COSMIC_ATTEMPT_DIR.$shard
+stop=$COSMIC_ATTEMPT_DIR.0/stop
+instance=cosmicac-$SLURM_JOB_ID-$shard
+exec >>"$control/setup.log" 2>&1 </dev/null
+note() { echo "$*" >>"$control/events"; }
+end_all() { [[ -s $stop ]] || echo "$1" >"$stop"; }
+trap 'told=1' TERM
+note node "${SLURMD_NODENAME:-$HOSTNAME}"
+
+mounts=()
+while [[ $1 != -- ]]; do mounts+=("$1") && shift; done
+shift
+scratch=$(mktemp -d "${COSMIC_TMPDIR:-${SLURM_TMPDIR:-${TMPDIR:-/tmp}}}/cosmicac.XXXXXX")
+finish() {
+    [[ ! $up ]] || apptainer instance stop --force "$instance"
+    [[ $up ]] || note failed
+    [[ $succeeded ]] || end_all 5
+    chmod -R u+rwX "$scratch" 2>/dev/null
+    rm -rf "$scratch"
+    note ended "$(date +%s.%N)"
+}
+trap finish EXIT
+[[ -d $scratch ]] && mkdir "$scratch/tmp" "$scratch/overlay" || exit 1
+export APPTAINER_TMPDIR=$scratch
+
+# The network is the node's, so the shards' names are lines in a hosts file.
+nodes=$(scontrol show hostnames "$SLURM_JOB_NODELIST")
+read -ra names <<<"$COSMIC_HOST_NAMES"
+number=0
+for node in $nodes; do
+    read -r address _ < <(getent ahostsv4 "$node") && echo "$address ${names[number]}"
+    number=$((number + 1))
+done | cat - /etc/hosts >"$control/hosts"
+start() {
+    apptainer instance start "$@" ${COSMIC_GPUS:+--nv} --cleanenv --ipc --no-home \
+        --ignore-fakeroot-command --no-mount cwd,tmp --hostname "${names[shard]}" \
+        "${mounts[@]}" \
+        --mount "type=bind,\"source=$control\",destination=/.cosmic,ro" \
+        --mount "type=bind,\"source=$control/log\",destination=/.cosmic/log" \
+        --mount "type=bind,\"source=$control/record\",destination=/.cosmic/record" \
+        --mount "type=bind,\"source=$control/hosts\",destination=/etc/hosts" \
+        --bind "$scratch/tmp:/tmp,$scratch/tmp:/var/tmp" \
+        "$COSMIC_IMAGE" "$instance" && up=1
+}
+
+overlay=$COSMIC_OVERLAY.$shard.img disk=overlay
+if [[ $COSMIC_OVERLAY && -e $overlay ]]; then
+    # It holds the user's installs, so there is no going on without it. A kill leaves it unclean.
+    PATH=$PATH:/sbin:/usr/sbin e2fsck -p "$overlay"
+    start --fakeroot --overlay "$overlay"
+else
+    if [[ $COSMIC_FAKEROOT && $COSMIC_OVERLAY ]]; then
+        apptainer overlay create --fakeroot --sparse --size "$COSMIC_OVERLAY_MIB" "$overlay.new" &&
+            mv "$overlay.new" "$overlay" && start --fakeroot --overlay "$overlay"
+        [[ $up ]] || rm -f "$overlay" "$overlay.new"
+    elif [[ $COSMIC_FAKEROOT ]]; then
+        start --fakeroot --overlay "$scratch/overlay"
+    fi
+    [[ $up ]] || { disk=pip && : >"$control/setup.log" && start; }
+fi
+[[ $up ]] || exit 1
+note disk $disk
+# Apptainer would preload fakeroot into everything, and fail where the image's libc differs. The
+# shims of package managers use this copy instead.
+if [[ $disk = overlay ]] && fakeroot=$(command -v fakeroot-sysv || command -v fakeroot); then
+    IFS=: read -ra folders < <("$fakeroot" printenv LD_LIBRARY_PATH)
+    library=$(find "${folders[@]}" -maxdepth 1 -name "$("$fakeroot" printenv LD_PRELOAD)" -print -quit)
+    cp "$library" "$control/shims/libfakeroot.so"
+    cp "$(command -v faked-sysv || command -v faked)" "$control/shims/faked"
+    cp "$fakeroot" "$control/shims/fakeroot"
+    echo 'export PATH="/.cosmic/shims:$PATH"' >>"$control/env"
+fi 2>/dev/null
+
+{
+    for name in CUDA_VISIBLE_DEVICES SLURM_JOB_ID SLURM_JOB_NODELIST; do
+        [[ ! ${!name+set} ]] || echo "export $name='${!name}'"
+    done
+    echo "[ \"\$COSMIC_TOTAL_SHARDS\" = 1 ] || export MASTER_ADDR='${nodes%%$'\n'*}'"
+    # Other jobs on the node share its /dev/shm and its ports.
+    echo 'export COSMIC_SCRATCH=/tmp'
+    echo "[ \"\$MASTER_PORT\" != 29500 ] || export MASTER_PORT=$((20000 + SLURM_JOB_ID % 9000))"
+    [[ $disk = pip || ! $COSMIC_OVERLAY || -e $control/install.sh ]] || echo 'unset PYTHONUSERBASE'
+} >>"$control/env"
+declare -p PATH LD_LIBRARY_PATH "${!APPTAINER_@}" instance >"$control/host-env" 2>/dev/null
+
+inside=(apptainer exec --cleanenv --pwd /workspace "instance://$instance")
+exec 9< <(
+    trap '' TERM
+    "${inside[@]}" /bin/sh -c 'echo $$ >/tmp/.cosmic-launcher; exec /bin/sh "$@"' - \
+        /.cosmic/launcher.sh "$@" >&2
+    echo
+)
+note began "$(date +%s.%N)"
+began=$SECONDS
+until read -rt 0.5 -u 9 _ || (($? == 1)); do
+    if [[ $told && ! $asked ]]; then
+        asked=1
+        end_all "$COSMIC_GRACE"
+        # Slurm forgets an ended job within minutes, and may have no accounting.
+        timeout 20 squeue --noheader --states=all --jobs "$SLURM_JOB_ID" \
+            --Format 'State:0 ,PreemptTime:0' | sed 's/^/why /' >>"$control/events" &
+    fi
+    if ((COSMIC_TIME_LIMIT && SECONDS - began > COSMIC_TIME_LIMIT)) && [[ ! -s $stop ]]; then
+        note why time_limit
+        end_all "$COSMIC_GRACE"
+    fi
+    if [[ ! $kill_at ]] && read -r grace <"$stop" && read -r pid <"$scratch/tmp/.cosmic-launcher"
+    then
+        kill_at=$((SECONDS + grace + 1))
+        "${inside[@]}" /bin/sh -c 'kill -s TERM "$1"' - "$pid" &
+    fi
+    [[ ! $kill_at ]] || ((SECONDS < kill_at)) || break
+done
+! grep -qx 'exit 0' "$control/record" || succeeded=1
+[[ $succeeded || $kill_at ]]

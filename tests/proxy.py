@@ -1,0 +1,41 @@
+"""A link to a real server that a test can cut, since other tests share the server itself."""
+
+import socket
+import threading
+from contextlib import suppress
+
+
+class Proxy:
+    def __init__(self, server):
+        self.is_up, self.accepted, self.links = True, 0, []
+        self.loses_reply_to = None
+        """A request that holds these bytes gets through, and then the link is cut."""
+        self._server = server
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.port = self._listener.getsockname()[1]
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def _accept(self):
+        while link := self._listener.accept()[0]:
+            self.accepted += 1
+            if not self.is_up:
+                link.close()
+                continue
+            self.links += (pair := [link, socket.create_connection(self._server)])
+            for ends in (pair, pair[::-1]):
+                threading.Thread(target=self._copy, args=ends, daemon=True).start()
+
+    def _copy(self, source, sink):
+        with suppress(OSError):
+            while data := source.recv(1 << 16):
+                if self.loses_reply_to and self.loses_reply_to in data:
+                    self.loses_reply_to, self.is_up = None, False
+                    source.shutdown(socket.SHUT_WR)
+                sink.sendall(data)
+            sink.shutdown(socket.SHUT_WR)
+
+    def cut(self):
+        self.is_up = False
+        for link in self.links:
+            with suppress(OSError):
+                link.shutdown(socket.SHUT_RDWR)
