@@ -52,6 +52,11 @@ class TooLarge(CosmicError):
     http_status = 413
 
 
+class TooMany(CosmicError):
+    code = "too_many"
+    http_status = 429
+
+
 class Unavailable(CosmicError):
     """The daemon answers, but the engine or the disk behind it does not."""
 

@@ -11,14 +11,14 @@ import pytest
 
 from cosmic import CosmicClient
 from cosmic.errors import Forbidden, NotFound
-from cosmicd.api import batch, files, jobs, machine, sockets, templates
+from cosmicd.api import batch, files, jobs, machine, sockets, templates, web
 from cosmicd.api import team as team_routes
 from harness import COSMICAC, ROOT, USER, WORK, eventually
 from team import free_port
 
 ROUTES = [
     (next(iter(getattr(route, "methods", ["WEBSOCKET"]))), f"/v1{route.path}")
-    for module in (batch, files, jobs, machine, sockets, team_routes, templates)
+    for module in (batch, files, jobs, machine, sockets, team_routes, templates, web)
     for route in module.router.routes
 ]
 NGINX = """
@@ -169,6 +169,12 @@ def test_every_route_needs_a_key_and_none_reaches_anothers_job(team):
     assert published == {route for route in ROUTES if route[0] != "WEBSOCKET"}
     query = "?path=x&name=x&revision=x&priority=1"
     for method, route in [*ROUTES, ("GET", "/v1/openapi.json"), ("GET", "/unknown")]:
+        if (method, route) == ("POST", "/v1/web/session"):
+            assert (
+                ask(team, method, route, body="{}", Origin=f"https://127.0.0.1:{team.port}")[0]
+                == 401
+            )
+            continue
         path = re.sub("{.+?}", "1", route.replace("{job}", job["id"])) + query
         for key in (None, "cosmic_wrong"):
             assert ask(team, method, path, key)[0] == 401, route
@@ -201,3 +207,11 @@ def test_the_unit_runs_this_daemon_as_this_user(machine):
     assert f'ExecStart="{sys.executable}" "-m" "cosmicd" "--listen=0.0.0.0:7443"\n' in unit
     assert f'"COSMIC_HOME={machine.home}/100%% \\"odd\\""' in unit
     assert all(line in unit for line in ("User=root", "KillMode=process", "WantedBy=multi-user"))
+
+
+def test_many_wrong_keys_shut_an_address_out_except_for_a_key_that_has_worked_there(team):
+    ada = team.serve().join("ada")
+    unused = team.admin.json("users", "key", "ada")["key"]
+    answers = [ask(team, "GET", "/v1/me", f"wrong{n}")[0] for n in range(32)]
+    assert answers == [401] * 30 + [429] * 2
+    assert [ask(team, "GET", "/v1/me", key)[0] for key in (ada.key, unused)] == [200, 429]

@@ -67,6 +67,7 @@ COMMANDS = {
     "users remove": "admin.remove_user",
     "login": "login.login",
     "logout": "login.logout",
+    "web": "web.web",
     "doctor": "machine.doctor",
     "daemon serve": "daemon.serve",
     "daemon install": "daemon.install",

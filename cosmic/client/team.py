@@ -34,6 +34,10 @@ class Team:
     def me(self) -> Record:
         return dict(self._get("me"))
 
+    def web_link(self) -> Record:
+        """Its `url` signs one browser in to the dashboard."""
+        return dict(self._transport.call("POST", route("web", "links")))
+
     def users(self) -> list[Record]:
         return list(self._get("users"))
 

@@ -23,7 +23,10 @@ from cosmicd.store.records import Job
 from cosmicd.store.store import Store
 from cosmicd.streams.holding import Holding
 from cosmicd.streams.shells import Shells
+from cosmicd.team.failed_logins import FailedLogins
+from cosmicd.team.gpu_history import GpuHistory
 from cosmicd.team.idle import IdleReclaim
+from cosmicd.team.sessions import Sessions
 from cosmicd.team.users import Users
 from cosmicd.team.webhook import Webhook
 
@@ -42,6 +45,9 @@ class Daemon:
     shells: Shells
     inventory: Inventory
     users: Users
+    sessions: Sessions
+    failed_logins: FailedLogins
+    gpu_history: GpuHistory
     idle: IdleReclaim
 
     def view(self, job: Job) -> JobView:
@@ -51,7 +57,9 @@ class Daemon:
     async def run(self) -> None:
         retention_s = self.settings.batch_retention
         housekeeping = keep_house(self.store, self.backend, self.jobs, self.logs, retention_s)
-        await aio.first(self.reconciler.run(), housekeeping, self.idle.run())
+        await aio.first(
+            self.reconciler.run(), housekeeping, self.idle.run(), self.gpu_history.run()
+        )
 
 
 def assemble(state: Path, settings: Settings) -> Daemon:
@@ -79,5 +87,8 @@ def assemble(state: Path, settings: Settings) -> Daemon:
         shells=shells,
         inventory=inventory,
         users=Users(store, policy),
+        sessions=Sessions(store.accounts),
+        failed_logins=FailedLogins(),
+        gpu_history=GpuHistory(store, inventory),
         idle=IdleReclaim(store, backend, site, board, shells, reconciler, webhook),
     )

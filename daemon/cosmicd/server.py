@@ -13,13 +13,15 @@ from typing import Any
 
 import uvicorn
 import uvloop
+from starlette.types import ASGIApp
 
 from cosmic import __version__, frames, paths
 from cosmicd import aio
 from cosmicd.api.app import create_app
 from cosmicd.api.gate import Gate
-from cosmicd.assembly import assemble
+from cosmicd.assembly import Daemon, assemble
 from cosmicd.settings import Settings, load_settings
+from cosmicd.store.records import LOCAL
 from cosmicd.team import tls
 
 log = logging.getLogger("cosmicd")
@@ -75,6 +77,29 @@ async def _accept(app: Gate, listener: socket.socket, **tls_files: Any) -> uvico
     return server
 
 
+class _Loopback:
+    """The dashboard's port for the daemon's own user. It opens on request, and keeps its number."""
+
+    def __init__(self, app: ASGIApp, daemon: Daemon) -> None:
+        self._gate = Gate(app, daemon, "loopback")
+        self._store = daemon.store
+        self._opening = asyncio.Lock()
+        self._server: uvicorn.Server | None = None
+
+    async def open(self) -> str:
+        async with self._opening:
+            if self._server is None:
+                try:
+                    port = int(self._store.setting("web_port") or 0)
+                    listener = socket.create_server(("127.0.0.1", port))
+                except OSError:
+                    listener = socket.create_server(("127.0.0.1", 0))
+                if listener.getsockname()[1] != port:
+                    self._store.set_setting("web_port", str(listener.getsockname()[1]))
+                self._server = await _accept(self._gate, listener)
+        return f"http://127.0.0.1:{self._store.setting('web_port')}"
+
+
 async def _serve(state: Path, settings: Settings) -> None:
     daemon = assemble(state, settings)
     app, servers = create_app(daemon), []
@@ -85,6 +110,9 @@ async def _serve(state: Path, settings: Settings) -> None:
         remote = Gate(app, daemon, "network")
         servers.append(await _accept(remote, listener, ssl_certfile=certificate, ssl_keyfile=key))
         log.info("Users come in at %s. Add one: cosmicac users add NAME", daemon.users.door.url)
+    app.state.open_loopback = _Loopback(app, daemon).open
+    if daemon.store.accounts.has_session(LOCAL):
+        await app.state.open_loopback()
     paths.jobs_socket().parent.mkdir(exist_ok=True)
     paths.jobs_socket().parent.chmod(0o755)
     servers.append(await _accept(Gate(app, daemon, "jobs"), _listen(paths.jobs_socket(), 0o666)))

@@ -6,7 +6,7 @@ from fastapi import Depends
 from starlette.requests import HTTPConnection
 
 from cosmic.errors import Forbidden
-from cosmicd.api.gate import ASKER, CALLER
+from cosmicd.api.gate import ASKER, PASS
 from cosmicd.assembly import Daemon
 from cosmicd.store.records import Job, User
 
@@ -17,7 +17,7 @@ async def _daemon(connection: HTTPConnection) -> Daemon:
 
 
 async def _caller(connection: HTTPConnection) -> User:
-    user: User = connection.scope[CALLER]
+    user: User = connection.scope[PASS].user
     return user
 
 

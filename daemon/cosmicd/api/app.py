@@ -7,7 +7,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from cosmic import __version__, errors
-from cosmicd.api import batch, files, jobs, machine, sockets, team, templates
+from cosmicd.api import batch, files, jobs, machine, sockets, team, templates, web
 from cosmicd.api.gate import error_reply
 from cosmicd.assembly import Daemon
 from cosmicd.fields import describe
@@ -39,8 +39,9 @@ def create_app(daemon: Daemon) -> FastAPI:
         redoc_url=None,
     )
     app.state.daemon = daemon
-    for module in (jobs, batch, files, machine, team, templates, sockets):
+    for module in (jobs, batch, files, machine, team, templates, web, sockets):
         app.include_router(module.router, prefix="/v1")
+    app.include_router(web.pages)
     for kind in (
         errors.CosmicError,
         RequestValidationError,

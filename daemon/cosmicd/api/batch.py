@@ -5,11 +5,11 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel
 
-from cosmic.states import ENDED
+from cosmic.states import ENDED, Status
 from cosmicd.api.access import Caller, CallersJob, TheDaemon
 from cosmicd.api.streaming import TAR, Streamed
 from cosmicd.jobs.shards import shard_of
-from cosmicd.streams import workspaces
+from cosmicd.streams import curves, workspaces
 
 router = APIRouter(tags=["batch"])
 
@@ -58,3 +58,10 @@ async def read_results(job: CallersJob, daemon: TheDaemon) -> Streamed:
     """A tar of the output folder, and of what the job made or changed under /workspace."""
     tar = workspaces.results(daemon.store, daemon.backend, job, daemon.site.launch(job))
     return await Streamed.begun(tar, TAR)
+
+
+@router.get("/jobs/{job}/curves")
+async def read_curves(job: CallersJob, daemon: TheDaemon) -> list[curves.Curve]:
+    """Its numeric metrics: up to 60, each thinned to 1,000 points."""
+    launch, running = daemon.site.launch(job), job.status is Status.RUNNING
+    return await curves.curves(daemon.backend, launch, running)

@@ -7,23 +7,27 @@ from typing import Literal
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
+from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from cosmic import PROTOCOL, __version__, errors, frames
 from cosmic.frames import Kind
 from cosmicd import aio
+from cosmicd.api import credentials
+from cosmicd.api.credentials import Pass
 from cosmicd.assembly import Daemon
-from cosmicd.store.records import LOCAL, User
+from cosmicd.store.records import User
 
-CALLER = "cosmic.caller"
+PASS = "cosmic.pass"
 ASKER = "cosmic.asker"
 SERVER_CHANNELS = "cosmic.server_channels"
 MAX_BODY_BYTES = 2 << 20
 _STREAMED = re.compile("POST /v1/workspaces|PUT /v1/jobs/[^/]+/files")
 _OPEN_TO_JOBS = re.compile(r"\w+ /v1/(?:jobs|plans)(?:/.*)?|GET /v1/(?:gpus|pools|images|schema)")
+_OPEN_TO_ALL = re.compile("GET /|GET /web/[^/]+/[^/]+|POST /v1/web/session")
 
-Entrance = Literal["owner", "network", "jobs"]
+Entrance = Literal["owner", "network", "loopback", "jobs"]
 
 
 def error_reply(error: errors.CosmicError) -> JSONResponse:
@@ -35,35 +39,43 @@ class Gate:
     def __init__(self, app: ASGIApp, daemon: Daemon, entrance: Entrance) -> None:
         """The "owner" is the Unix socket that only the daemon's own user can open."""
         self._app = app
-        self._users = daemon.users
-        self._job_keys = daemon.site.keys
+        self._daemon = daemon
         self._entrance = entrance
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers = Headers(scope=scope)
+        connection, daemon = HTTPConnection(scope), self._daemon
         scope[SERVER_CHANNELS], scope[ASKER] = (receive, send), None
         try:
-            _check_protocol(headers)
+            _check_protocol(connection.headers)
             if self._entrance == "owner":
-                return await self._enter(User(LOCAL, admin=True), scope, receive, send)
-            scheme, _, key = headers.get("authorization", "").partition(" ")
+                return await self._enter(Pass(credentials.OWNER), scope, receive, send)
             if self._entrance == "jobs":
+                key = credentials.bearer(connection)
                 return await self._enter_from_job(key, scope, receive, send)
-            with self._users.admitted(key if scheme.lower() == "bearer" else "") as (user, revoked):
-                await self._until_revoked(revoked, user, scope, receive, send)
-        except (errors.Unauthorized, errors.Forbidden, errors.Incompatible) as error:
+            if _OPEN_TO_ALL.fullmatch(_request_line(scope)):
+                credentials.check_origin(connection, daemon)
+                return await self._enter(None, scope, receive, send)
+            who = credentials.identify(connection, daemon, self._entrance == "loopback")
+            with daemon.users.watching(who.key_id, who.session) as revoked:
+                await self._until_revoked(revoked, who, scope, receive, send)
+        except (
+            errors.Unauthorized,
+            errors.Forbidden,
+            errors.Incompatible,
+            errors.TooMany,
+        ) as error:
             await error_reply(error)(scope, receive, send)
 
     async def _enter_from_job(self, key: str, scope: Scope, receive: Receive, send: Send) -> None:
-        scope[ASKER] = job = self._job_keys.holder(key)
-        if not _OPEN_TO_JOBS.fullmatch(f"{scope.get('method', 'GET')} {scope['path']}"):
+        scope[ASKER] = job = self._daemon.site.keys.holder(key)
+        if not _OPEN_TO_JOBS.fullmatch(_request_line(scope)):
             raise errors.Forbidden(
                 "Inside a job, cosmicac acts only on that job and those it starts. Run it outside."
             )
-        await self._enter(User(job.owner), scope, receive, send)
+        await self._enter(Pass(User(job.owner)), scope, receive, send)
 
     async def _until_revoked(
-        self, revoked: asyncio.Event, user: User, scope: Scope, receive: Receive, send: Send
+        self, revoked: asyncio.Event, who: Pass, scope: Scope, receive: Receive, send: Send
     ) -> None:
         last_sent = None
 
@@ -72,8 +84,8 @@ class Gate:
             last_sent = message["type"]
             await send(message)
 
-        if await aio.first(self._enter(user, scope, receive, noting), revoked.wait()):
-            refusal = errors.Unauthorized("The key has been revoked. Ask an admin for a new one.")
+        if await aio.first(self._enter(who, scope, receive, noting), revoked.wait()):
+            refusal = errors.Unauthorized("The key has been revoked, or you have signed out.")
             if last_sent is None:
                 raise refusal
             if last_sent == "websocket.accept":
@@ -81,13 +93,15 @@ class Gate:
                 with suppress(OSError, RuntimeError, asyncio.TimeoutError):
                     await asyncio.wait_for(send({"type": "websocket.send", "bytes": last}), 1)
 
-    async def _enter(self, user: User, scope: Scope, receive: Receive, send: Send) -> None:
-        scope[CALLER] = user
-        if scope["type"] == "http" and not _STREAMED.fullmatch(
-            f"{scope['method']} {scope['path']}"
-        ):
+    async def _enter(self, who: Pass | None, scope: Scope, receive: Receive, send: Send) -> None:
+        scope[PASS] = who
+        if scope["type"] == "http" and not _STREAMED.fullmatch(_request_line(scope)):
             receive = _limited(receive)
         await self._app(scope, receive, send)
+
+
+def _request_line(scope: Scope) -> str:
+    return f"{scope.get('method', 'GET')} {scope['path']}"
 
 
 def _check_protocol(headers: Headers) -> None:

@@ -15,6 +15,7 @@ from cosmicd.jobs.config import json_schema
 from cosmicd.jobs.pools import PoolView, pool_views
 from cosmicd.jobs.views import GpuView, gpu_views
 from cosmicd.jobs.waiting import for_disk
+from cosmicd.team.gpu_history import Sample
 
 router = APIRouter(tags=["machine"])
 
@@ -45,6 +46,12 @@ async def show_daemon(daemon: TheDaemon) -> DaemonView:
 @router.get("/gpus")
 async def list_gpus(daemon: TheDaemon, caller: Caller) -> list[GpuView]:
     return gpu_views(await daemon.inventory.now(), daemon.store.live.values(), caller)
+
+
+@router.get("/gpus/history")
+async def gpu_history(daemon: TheDaemon) -> dict[str, list[Sample]]:
+    """By UUID, the last hour: seconds since 1970, load in percent, and bytes in use."""
+    return await daemon.gpu_history.recent()
 
 
 @router.put("/gpus/{card}/drained", status_code=204, dependencies=AdminsOnly)

@@ -26,7 +26,10 @@ class Streamed(Response):
         cls, chunks: AsyncGenerator[bytes, None], media_type: str, headers: Mapping[str, str] = {}
     ) -> "Streamed":
         """Takes the first chunk now, while a failure can still be an ordinary error reply."""
-        reply = cls(media_type=media_type, headers={**headers, "X-Accel-Buffering": "no"})
+        reply = cls(
+            media_type=media_type,
+            headers={**headers, "X-Accel-Buffering": "no", "X-Content-Type-Options": "nosniff"},
+        )
         del reply.headers["content-length"]
         reply._first, reply._rest = await anext(chunks, b""), chunks
         return reply

@@ -88,6 +88,19 @@ async def show_usage(
     return usage.summarise(runs, start, end, by, daemon.settings.prices)
 
 
+@router.get("/usage/days")
+async def show_daily_usage(
+    daemon: TheDaemon,
+    caller: Caller,
+    days: Annotated[int, Query(ge=1, le=366)] = 30,
+    utc_offset: Annotated[int, Query(ge=-840, le=840, description="In minutes.")] = 0,
+) -> usage.DailyUsage:
+    """Up to and with today. The caller's own, or everyone's for an admin."""
+    midnights = usage.midnights(days, utc_offset)
+    owner = None if caller.admin else caller.name
+    return usage.by_day(daemon.store.runs(owner, midnights[0].timestamp(), time.time()), midnights)
+
+
 @router.get("/disk")
 async def show_disk(daemon: TheDaemon, caller: Caller) -> disk.DiskView:
     return await disk.disk_view(daemon.store, daemon.backend, caller, daemon.settings.min_free_disk)

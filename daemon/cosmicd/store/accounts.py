@@ -1,4 +1,4 @@
-"""Users, their keys and their secrets."""
+"""Users, their keys, their browsers' sessions and their secrets."""
 
 import hashlib
 import json
@@ -8,7 +8,7 @@ import time
 from dataclasses import asdict
 
 from cosmicd.store.database import Database
-from cosmicd.store.records import Key, Quota, Secret, User
+from cosmicd.store.records import Key, Quota, Secret, Session, User
 
 
 def _digest(key: str) -> str:
@@ -62,6 +62,27 @@ class Accounts:
 
     def remove_key(self, key_id: str) -> None:
         self._database.write(("DELETE FROM keys WHERE id = ?", [key_id]))
+
+    def add_session(self, secret: str, user: str, key_id: str | None, expires_at: float) -> None:
+        self._database.write(
+            ("DELETE FROM sessions WHERE expires_at < ?", [time.time()]),
+            (
+                "INSERT INTO sessions VALUES (?, ?, ?, ?)",
+                [_digest(secret), user, key_id, expires_at],
+            ),
+        )
+
+    def find_session(self, secret: str) -> Session | None:
+        query = "SELECT digest, user, key_id FROM sessions WHERE digest = ? AND expires_at > ?"
+        found = self._database.read(query, [_digest(secret), time.time()])
+        return Session(*found[0]) if found else None
+
+    def has_session(self, user: str) -> bool:
+        query = "SELECT 1 FROM sessions WHERE user = ? AND expires_at > ?"
+        return bool(self._database.read(query, [user, time.time()]))
+
+    def remove_session(self, session_id: str) -> None:
+        self._database.write(("DELETE FROM sessions WHERE digest = ?", [session_id]))
 
     def secrets_of(self, owner: str) -> dict[str, Secret]:
         query = (

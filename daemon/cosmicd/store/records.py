@@ -175,6 +175,13 @@ class Key:
 
 
 @dataclass(frozen=True)
+class Session:
+    id: str
+    user: str
+    key_id: str | None
+
+
+@dataclass(frozen=True)
 class Secret:
     name: str
     value: str = field(repr=False)

@@ -19,7 +19,7 @@ from cosmicd.store.store import Store
 from cosmicd.streams import files
 
 
-class _Reader:
+class Reader:
     """Chunks from the loop, as a file for a thread."""
 
     def __init__(self, chunks: AsyncIterator[bytes]) -> None:
@@ -45,7 +45,7 @@ def _fingerprint(member: tarfile.TarInfo) -> str:
 
 async def upload(store: Store, backend: Backend, owner: str, tar: AsyncIterator[bytes]) -> str:
     """Make a workspace that holds the archive's files, for a job to claim."""
-    workspace_id, reader = new_id(), _Reader(tar)
+    workspace_id, reader = new_id(), Reader(tar)
     uploaded: Uploaded = {}
 
     def within_limits() -> Iterator[archive.Member]:
@@ -82,7 +82,7 @@ async def results(
     for folder in [OUTPUT_DIR] if borrowed else [OUTPUT_DIR, WORKSPACE]:
         _, tar = await files.send(backend, launch, job.status is Status.RUNNING, folder)
         async with aclosing(tar):
-            chosen = archive.in_blocks(selection.choose(folder, _Reader(tar)))
+            chosen = archive.in_blocks(selection.choose(folder, Reader(tar)))
             async for chunk in aio.iterate_in_thread(chosen):
                 yield chunk
     yield archive.END
@@ -94,7 +94,7 @@ class _Results:
         self._is_folder: dict[str, bool] = {}
         """Of each name in the output folder."""
 
-    def choose(self, folder: str, reader: _Reader) -> Iterator[bytes]:
+    def choose(self, folder: str, reader: Reader) -> Iterator[bytes]:
         depth = None
         sent: dict[str, str] = {}
         for member, data in archive.members(reader):

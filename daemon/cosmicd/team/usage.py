@@ -3,11 +3,14 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
+from datetime import date, datetime, timedelta, timezone
 from typing import Literal
 
 from pydantic import BaseModel, Field
 
 from cosmicd.store.records import Run
+
+_DAY_S = 86400
 
 Grouping = Literal["user", "job", "gpu"]
 
@@ -66,3 +69,25 @@ def summarise(
             )
         )
     return sorted(rows, key=lambda row: (-row.gpu_hours, -row.elapsed_seconds))
+
+
+class DailyUsage(BaseModel):
+    days: list[date]
+    gpu_hours: dict[str, list[float]] = Field(description="By user, a figure for each day.")
+
+
+def midnights(days: int, utc_offset_minutes: int) -> list[datetime]:
+    zone = timezone(timedelta(minutes=utc_offset_minutes))
+    today = datetime.now(zone).replace(hour=0, minute=0, second=0, microsecond=0)
+    return [today - timedelta(days=ago) for ago in reversed(range(days))]
+
+
+def by_day(runs: Iterable[Run], starts: list[datetime]) -> DailyUsage:
+    first, now = starts[0].timestamp(), time.time()
+    hours: defaultdict[str, list[float]] = defaultdict(lambda: [0] * len(starts))
+    for run in runs:
+        start, end = max(0, run.started_at - first), min(run.ended_at or now, now) - first
+        for day in range(int(start // _DAY_S), min(len(starts), int(end // _DAY_S) + 1)):
+            seconds = min(end, (day + 1) * _DAY_S) - max(start, day * _DAY_S)
+            hours[run.owner][day] += run.gpu_count * max(0, seconds) / 3600
+    return DailyUsage(days=[each.date() for each in starts], gpu_hours=hours)

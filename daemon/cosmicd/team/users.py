@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -14,7 +13,7 @@ from cosmicd.backends.interface import Feature
 from cosmicd.jobs.policy import Policy
 from cosmicd.jobs.views import timestamp
 from cosmicd.settings import QuotaSettings
-from cosmicd.store.records import LOCAL, Quota, User
+from cosmicd.store.records import LOCAL, Key, Quota, User
 from cosmicd.store.store import Store
 
 
@@ -58,22 +57,34 @@ class Users:
         self._store = store
         self._accounts = store.accounts
         self._policy = policy
-        self._revocations: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
+        self._revocations: dict[asyncio.Event, tuple[str | None, ...]] = {}
+
+    def key(self, key: str) -> Key:
+        if found := self._accounts.find_key(key.partition(".")[0]):
+            return found
+        raise Unauthorized(
+            "The key is missing, wrong or revoked. Ask an admin for a new login line."
+        )
 
     @contextmanager
-    def admitted(self, key: str) -> Iterator[tuple[User, asyncio.Event]]:
-        """The key's user, and an event that is set if the key is revoked meanwhile."""
-        found = self._accounts.find_key(key.partition(".")[0])
-        if found is None:
-            raise Unauthorized(
-                "The key is missing, wrong or revoked. Ask an admin for a new login line."
-            )
+    def watching(self, *ids: str | None) -> Iterator[asyncio.Event]:
+        """An event that is set if one of these keys or sessions is ended meanwhile."""
         revoked = asyncio.Event()
-        self._revocations[found.id].add(revoked)
+        self._revocations[revoked] = ids
         try:
-            yield self._accounts.users[found.user], revoked
+            yield revoked
         finally:
-            self._revocations[found.id].discard(revoked)
+            del self._revocations[revoked]
+
+    def _cut_off(self, ended: str) -> None:
+        for revoked, ids in self._revocations.items():
+            if ended in ids:
+                revoked.set()
+
+    def end_session(self, session_id: str) -> None:
+        self._accounts.remove_session(session_id)
+        # The request that asks for this is one of the session's, and should get its answer.
+        asyncio.get_running_loop().call_later(0.5, self._cut_off, session_id)
 
     def view(self, user: User) -> UserView:
         keys = self._accounts.keys_of(user.name)
@@ -139,8 +150,7 @@ class Users:
             raise NotFound(f"{name} has no key {key_id[:80]!r}. `cosmicac users` lists the keys.")
         for each in keys if key_id is None else [key_id]:
             self._accounts.remove_key(each)
-            for revoked in self._revocations.pop(each, ()):
-                revoked.set()
+            self._cut_off(each)
 
     def remove(self, name: str) -> None:
         if jobs := self._store.owned_by(self._find(name).name, 1):

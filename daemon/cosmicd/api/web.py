@@ -1,0 +1,97 @@
+"""The dashboard's files, and signing a browser in and out. All else that it does is the API."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import FileResponse
+from pydantic import BaseModel, Field
+
+from cosmic.errors import Conflict, NotFound
+from cosmicd.api import credentials
+from cosmicd.api.access import Caller, TheDaemon
+from cosmicd.api.gate import PASS
+from cosmicd.store.records import LOCAL
+from cosmicd.team.sessions import SESSION_S
+
+router = APIRouter(tags=["web"])
+pages = APIRouter(include_in_schema=False)
+
+_OURS = Path(__file__).parent.parent / "web"
+_HEADERS = {
+    # xterm.js writes style elements.
+    "Content-Security-Policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; "
+    "frame-ancestors 'none'; base-uri 'none'; form-action 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-cache",
+}
+
+
+class Link(BaseModel):
+    url: str = Field(description="It signs one browser in, within five minutes.")
+    fingerprint: str | None = Field(description="Of a certificate that browsers will not know.")
+
+
+class SignIn(BaseModel):
+    link: Annotated[str, Field(max_length=200)] | None = None
+    key: Annotated[str, Field(max_length=200)] | None = None
+
+
+class SignedIn(BaseModel):
+    proof: str = Field(description="To send with the cookie, as Cosmic-Proof or as `proof`.")
+
+
+def _folders() -> dict[str, Path]:
+    """NiceGUI is here only for its builds of xterm.js and ECharts, and is never imported."""
+    found = find_spec("nicegui")
+    if not (found and found.origin):
+        raise Conflict('The dashboard is not installed with the daemon: pip install ".[web]"')
+    theirs = Path(found.origin).parent / "elements"
+    return {"page": _OURS, "xterm": theirs / "xterm/dist", "echarts": theirs / "echart/dist"}
+
+
+@pages.get("/")
+async def index() -> FileResponse:
+    return await asset("page", "index.html")
+
+
+@pages.get("/web/{folder}/{name}")
+async def asset(folder: str, name: str) -> FileResponse:
+    place = _folders().get(folder)
+    if not (place and name in (each.name for each in place.iterdir() if each.is_file())):
+        raise NotFound("The dashboard has no such file.")
+    return FileResponse(place / name, headers=_HEADERS)
+
+
+@router.post("/web/links", status_code=201)
+async def make_link(request: Request, daemon: TheDaemon, caller: Caller) -> Link:
+    _folders()
+    door = None if caller.name == LOCAL else daemon.users.door
+    url = door.url if door else await request.app.state.open_loopback()
+    token = daemon.sessions.make_link(caller.name, request.scope[PASS].key_id)
+    return Link(url=f"{url}/#link={token}", fingerprint=door.fingerprint if door else None)
+
+
+@router.post("/web/session", status_code=201)
+async def sign_in(given: SignIn, request: Request, reply: Response, daemon: TheDaemon) -> SignedIn:
+    """The one route that needs no key."""
+    with daemon.failed_logins.trying(credentials.address(request), f"{given.link} {given.key}"):
+        cookie, proof = daemon.sessions.begin(given.link, given.key)
+    reply.set_cookie(
+        credentials.cookie_name(daemon),
+        cookie,
+        max_age=SESSION_S,
+        httponly=True,
+        samesite="strict",
+        secure=request.url.scheme == "https",
+    )
+    return SignedIn(proof=proof)
+
+
+@router.delete("/web/session", status_code=204)
+async def sign_out(request: Request, reply: Response, daemon: TheDaemon) -> None:
+    if session := request.scope[PASS].session:
+        daemon.users.end_session(session)
+    reply.delete_cookie(credentials.cookie_name(daemon))

@@ -1,0 +1,39 @@
+"""Slowing down whoever tries one wrong key after another."""
+
+import time
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from cosmic.errors import TooMany, Unauthorized
+
+MAX_FAILURES, WINDOW_S = 30, 60
+_REMEMBERED = 10_000
+
+
+class FailedLogins:
+    """A credential that has worked from an address still does, since many may share a proxy's."""
+
+    def __init__(self) -> None:
+        self._failures: OrderedDict[str, tuple[float, set[int]]] = OrderedDict()
+        self._proven: OrderedDict[int, None] = OrderedDict()
+
+    @contextmanager
+    def trying(self, address: str, credential: str) -> Iterator[None]:
+        """One stale credential that a script repeats counts once."""
+        now, mark = time.monotonic(), hash((address, credential))
+        since, wrong = self._failures.get(address, (now, set()))
+        if now - since > WINDOW_S:
+            since, wrong = now, set()
+        if len(wrong) >= MAX_FAILURES and mark not in self._proven:
+            raise TooMany("Too many wrong keys have come from your address. Wait a minute.")
+        try:
+            yield
+        except Unauthorized:
+            self._failures[address] = since, wrong | {mark}
+            if len(self._failures) > _REMEMBERED:
+                self._failures.popitem(last=False)
+            raise
+        self._proven[mark] = None
+        if len(self._proven) > _REMEMBERED:
+            self._proven.popitem(last=False)

@@ -1,0 +1,66 @@
+// ECharts, in the page's colours. It draws on a canvas, tooltips included, so names stay text.
+import { echarts } from "../echarts/index.js";
+
+const PALETTE = ["#7c6ff7", "#14b8a6", "#f59e0b", "#ec4899", "#38a3f5", "#84cc16", "#f97316"];
+
+// Returns the function that gives the chart its axes and series.
+export function chart(element, signal) {
+  const drawn = echarts.init(element);
+  let last = null;
+  function draw(option = last) {
+    if (signal.aborted || !(last = option)) return;
+    const style = getComputedStyle(element);
+    const [color, grid] = [style.color, style.borderTopColor];
+    const { backgroundColor } = getComputedStyle(element.closest(".card"));
+    const tip = { backgroundColor, borderColor: grid, textStyle: { color } };
+    const axis = (given) => ({
+      axisLine: { lineStyle: { color: grid } },
+      axisTick: { show: false },
+      splitLine: { lineStyle: { color: grid } },
+      nameTextStyle: { color },
+      ...given,
+      axisLabel: { color, hideOverlap: true, ...given.axisLabel },
+    });
+    const whole = {
+      animation: false,
+      color: PALETTE,
+      textStyle: { fontFamily: style.fontFamily },
+      tooltip: {
+        trigger: "axis",
+        renderMode: "richText",
+        confine: true,
+        valueFormatter: round,
+        ...tip,
+      },
+      grid: { left: 8, right: 16, top: 36, bottom: 8, containLabel: true, ...option.grid },
+      legend: {
+        type: "scroll",
+        top: 0,
+        left: 0,
+        icon: "roundRect",
+        itemHeight: 4,
+        textStyle: { color },
+      },
+      xAxis: axis({ splitLine: { show: false }, ...option.xAxis }),
+      yAxis: axis(option.yAxis),
+      series: option.series,
+    };
+    drawn.setOption(whole, { replaceMerge: ["series"] });
+  }
+  const sizes = new ResizeObserver(() => drawn.resize());
+  sizes.observe(element);
+  addEventListener("theme", () => draw(), { signal });
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => draw(), { signal });
+  signal.addEventListener("abort", () => (sizes.disconnect(), drawn.dispose()));
+  return draw;
+}
+
+export const round = (value) => (value == null ? "–" : `${+Number(value).toPrecision(4)}`);
+export const line = (name, data, more) => ({
+  type: "line",
+  name,
+  data,
+  showSymbol: data.length < 3,
+  lineStyle: { width: 2 },
+  ...more,
+});

@@ -1,0 +1,122 @@
+// The form for a new job. The daemon checks it, as it does a file.
+import { call, get } from "./api.js";
+import { action, card, field, fill, h, heading, options } from "./dom.js";
+import { sentence, size } from "./words.js";
+
+function gpuChoices(gpus) {
+  // Where two models share a short name, the full one is used.
+  const isClear = (gpu) => gpus.every((each) => each.type !== gpu.type || each.name === gpu.name);
+  const kinds = Map.groupBy(gpus, (gpu) => (isClear(gpu) ? gpu.type : gpu.name));
+  const title = (kind, [first, ...rest]) => {
+    const free = [first, ...rest].filter((gpu) => gpu.free).length;
+    const memory = first.memory ? `${size(first.memory)}, ` : "";
+    return `${kind}${first.slice ? " MIG slice" : ""} (${memory}${free} of ${rest.length + 1} free)`;
+  };
+  const ordered = [...kinds].sort(([, a], [, b]) => a[0].slice - b[0].slice);
+  return [...ordered.map(([kind, alike]) => [kind, title(kind, alike)]), ["", "No GPU"]];
+}
+
+export async function render(main, { signal }) {
+  const [gpus, images, pools] = await Promise.all(["gpus", "images", "pools"].map((p) => get(p)));
+  if (signal.aborted) return;
+  const input = (name, more) =>
+    h("input", { name, autocomplete: "off", spellcheck: "false", ...more });
+  const select = (name, pairs) => h("select", { name }, options(pairs));
+  const OTHER = " ";
+  const said = h("p.problem", { role: "alert" });
+  const form = h(
+    "form.columns",
+    { oninput: () => draw(), onsubmit: (event) => (event.preventDefault(), create.click()) },
+    field("Name", input("name", { placeholder: "generated" })),
+    field(
+      "Type",
+      select("type", [
+        ["GPU_CONTAINER", "GPU container: stays up until you stop it"],
+        ["BATCH", "Batch: runs one command to its end"],
+      ]),
+    ),
+    field("GPU", select("gpu", gpuChoices(gpus))),
+    field("GPU count", input("count", { type: "number", min: 1, value: 1 })),
+    field(
+      "Image",
+      select("image", [
+        ...images.map((each) => [each.name, `${each.name} (${each.description})`]),
+        [OTHER, "Another image…"],
+      ]),
+    ),
+    field("Image name", input("other", { placeholder: "nvcr.io/nvidia/pytorch:25.01-py3" })),
+    field(
+      "Command",
+      input("command", { placeholder: "python3 train.py" }),
+      "It starts in an empty /workspace.",
+    ),
+    h(
+      "details",
+      {},
+      h("summary", {}, "Resources and limits"),
+      h(
+        ".columns",
+        {},
+        field(
+          "Pool",
+          select("pool", [["", "None"], ...pools.map(({ name }) => [name, name])]),
+          "In place of the GPU above.",
+        ),
+        field("Priority", input("priority", { type: "number", min: 1, max: 10, placeholder: 5 })),
+        field("CPUs", input("cpus", { type: "number", min: 0, step: "any", placeholder: "4" })),
+        field("Memory", input("memory", { placeholder: "16GiB" })),
+        field("Time limit", input("time_limit", { placeholder: "1h30m" })),
+        field("Idle timeout", input("idle_timeout", { placeholder: "2h" })),
+      ),
+    ),
+  );
+
+  function config() {
+    const given = Object.fromEntries(
+      [...new FormData(form)].map(([name, text]) => [name, text.trim()]),
+    );
+    const { gpu, count, other, priority, cpus, ...texts } = given;
+    const all = {
+      ...texts,
+      image: texts.image || other,
+      gpu: texts.pool ? "" : gpu ? { type: gpu, count: Number(count || 1) } : null,
+      priority: priority && Number(priority),
+      cpus: cpus && Number(cpus),
+    };
+    return Object.fromEntries(Object.entries(all).filter(([, value]) => value !== ""));
+  }
+  const text = () => `${JSON.stringify(config(), null, 2)}\n`;
+  const preview = h("pre", { tabindex: 0, "aria-label": "job.config.json" });
+  // A second click after a lost answer must not make a second job.
+  let requestKey;
+  function draw() {
+    const { image, other, gpu, count } = form.elements;
+    other.parentElement.hidden = image.value !== OTHER;
+    count.parentElement.hidden = !gpu.value;
+    preview.textContent = text();
+    requestKey = crypto.randomUUID();
+  }
+  const orSay = (work) => () => (fill(said), work().catch((e) => fill(said, sentence(e.message))));
+  const create = action(
+    "Create job",
+    orSay(async () => {
+      const headers = { "Idempotency-Key": requestKey };
+      location.hash = `#/job/${(await call("POST", "jobs", { body: config(), headers })).id}`;
+    }),
+    { class: "main" },
+  );
+  const save = action(
+    "Download job.config.json",
+    orSay(async () => {
+      await call("POST", "plans", { body: config() });
+      const href = URL.createObjectURL(new Blob([text()], { type: "application/json" }));
+      h("a", { href, download: "job.config.json" }).click();
+    }),
+  );
+  form.append(said, h(".buttons", {}, create, save), h("button", { hidden: true }));
+  draw();
+  main.append(
+    heading("New job"),
+    h(".sides", {}, card("", form), card("job.config.json", preview)),
+  );
+}

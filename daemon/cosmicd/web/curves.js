@@ -1,0 +1,91 @@
+// A job's metrics, with other jobs' laid over them.
+import { every, get } from "./api.js";
+import { chart, line, round } from "./charts.js";
+import { code, empty, fill, h, options } from "./dom.js";
+import { hasEnded, sentence } from "./words.js";
+
+export function show(place, job, signal) {
+  const [chips, note, grid] = [
+    h(".filters"),
+    h("div", {}, h("p.muted", {}, "Loading…")),
+    h(".grid.wide"),
+  ];
+  const [others, known, plots] = [new Set(), new Map(), new Map()];
+  place.append(chips, note, grid);
+
+  // An ended job is read once, since on a cluster that can take a pod.
+  async function curvesOf(each) {
+    if (!(hasEnded(each) && known.get(each.id)?.revision === each.revision)) {
+      known.set(each.id, { revision: each.revision, curves: await get(`jobs/${each.id}/curves`) });
+    }
+    return known.get(each.id).curves.map((curve) => ({ ...curve, job: each.name }));
+  }
+
+  function choices(jobs) {
+    const toggle = (id) => (others.delete(id) || others.add(id), again());
+    const rest = jobs.filter((each) => each.id !== job.id && each.attempt && !others.has(each.id));
+    const pairs = [["", "Compare with…"], ...rest.reverse().map((each) => [each.id, each.name])];
+    const chip = (each) =>
+      h(
+        "button.chip",
+        { onclick: () => toggle(each.id), "aria-label": `Remove ${each.name}` },
+        `${each.name} ×`,
+      );
+    return [
+      rest.length > 0 &&
+        h(
+          "select",
+          {
+            "aria-label": "Compare with",
+            "data-key": "compare",
+            onchange: (e) => toggle(e.target.value),
+          },
+          options(pairs),
+        ),
+      jobs.filter((each) => others.has(each.id)).map(chip),
+    ];
+  }
+
+  function plot(key, curves) {
+    if (!plots.has(key)) {
+      const [title, canvas] = [h("h3"), h(".chart", { role: "img" })];
+      const figure = grid.appendChild(h("figure", {}, title, canvas));
+      plots.set(key, { title, canvas, figure, draw: chart(canvas, signal) });
+    }
+    const [{ name, over, points }] = curves;
+    const { title, canvas, draw } = plots.get(key);
+    fill(title, name, h("small", {}, `last ${round(points.at(-1)[1])}`));
+    canvas.ariaLabel = `${name} by ${over}, for ${curves.map((each) => each.job).join(" and ")}`;
+    draw({
+      grid: { bottom: 26 },
+      xAxis: {
+        name: over,
+        nameLocation: "middle",
+        nameGap: 26,
+        min: "dataMin",
+        max: "dataMax",
+        minInterval: 1,
+        axisPointer: { label: { precision: 0 } },
+      },
+      yAxis: { scale: true },
+      series: curves.map((each) => line(each.job, each.points)),
+    });
+  }
+
+  async function look() {
+    const jobs = await get("jobs");
+    const shown = [job, ...jobs.filter((each) => others.has(each.id))];
+    const curves = (await Promise.all(shown.map(curvesOf))).flat();
+    if (signal.aborted) return;
+    const groups = Map.groupBy(curves, ({ name, over }) => `${over} ${name}`);
+    fill(chips, choices(jobs));
+    const how = ["They appear as the job calls ", code("CosmicJob().log(step=n, loss=x)"), "."];
+    fill(note, !groups.size && empty("No metrics yet", how));
+    for (const [key, { figure }] of plots) figure.hidden = !groups.has(key);
+    for (const [key, alike] of groups) plot(key, alike);
+  }
+  const again = every(4, signal, look, (error) =>
+    fill(note, h("p.notice", {}, sentence(error.message))),
+  );
+  return (now) => (job = now);
+}

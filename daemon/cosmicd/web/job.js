@@ -1,0 +1,125 @@
+// One job: its state, and a tab for each thing in it.
+import { every, get, signed } from "./api.js";
+import { controls } from "./controls.js";
+import { card, empty, fill, h, table } from "./dom.js";
+import { badge, clock, duration, gpus, sentence, size } from "./words.js";
+
+const TABS = { log: "Logs", curves: "Metrics", terminal: "Terminal", history: "History" };
+
+function facts(job) {
+  const all = [
+    ["GPUs", gpus(job)],
+    ["CPUs", job.cpus],
+    ["Memory", job.memory && size(job.memory)],
+    ["Image", job.image],
+    ["Priority", `${job.priority}${job.preemptible ? ", preemptible" : ""}`],
+    ["Time limit", job.time_limit && duration(job.time_limit)],
+    ["Attempt", job.attempt > 1 && job.attempt],
+    ["Owner", job.owner !== "local" && job.owner],
+    ["Id", job.id],
+    ["Command", job.command.slice(job.command[1] === "-c" ? 2 : 0).join(" ")],
+  ];
+  return all.map(
+    ([name, value]) => value && h("div", {}, h("dt", {}, name), h("dd", { title: value }, value)),
+  );
+}
+
+function history(place, job) {
+  const row = (event) => [
+    clock(event.at),
+    event.attempt || "–",
+    badge(event),
+    sentence(event.message),
+  ];
+  const update = (now) =>
+    fill(place, table(["Time", "Attempt", "Status", "Why"], now.history.map(row).reverse()));
+  update(job);
+  return update;
+}
+
+const missing = (error) =>
+  card(
+    "",
+    empty(
+      "This job cannot be shown",
+      sentence(error.message),
+      h("a.button", { href: "#/jobs" }, "All jobs"),
+    ),
+  );
+
+export async function render(main, { me, signal, rest: [id, asked] }) {
+  let job;
+  try {
+    job = await get(`jobs/${encodeURIComponent(id)}`);
+  } catch (error) {
+    return signal.aborted || fill(main, missing(error));
+  }
+  if (signal.aborted) return;
+  const isMine = job.owner === me.name;
+  const tabs = isMine ? TABS : { history: TABS.history };
+  const [top, notice, list, bar, body] = [
+    h(".heading"),
+    h("div"),
+    h("dl.facts"),
+    h("nav.tabs", { "aria-label": "Parts of the job" }),
+    h("div"),
+  ];
+  let onNews;
+  let closing = new AbortController();
+  signal.addEventListener("abort", () => closing.abort());
+
+  async function openTab(name) {
+    closing.abort();
+    const { signal } = (closing = new AbortController());
+    const link = ([each, title]) => {
+      const onclick = (event) => (event.preventDefault(), openTab(each));
+      return h(
+        "a",
+        {
+          href: `#/job/${job.id}/${each}`,
+          onclick,
+          "aria-current": each === name && "page",
+          "data-key": each,
+        },
+        title,
+      );
+    };
+    window.history.replaceState(null, "", `#/job/${job.id}/${name}`);
+    fill(bar, Object.entries(tabs).map(link));
+    body.replaceChildren();
+    onNews = null;
+    const { show } = name === "history" ? { show: history } : await import(`./${name}.js`);
+    if (!signal.aborted) onNews = show(body, job, signal);
+  }
+
+  function draw() {
+    const buttons = controls(job, me, () => again());
+    const results = {
+      href: signed(`jobs/${job.id}/results`),
+      download: `${job.name}-results.tar`,
+      "data-key": "results",
+    };
+    if (isMine && job.attempt) buttons.prepend(h("a.button", results, "Download results"));
+    fill(top, h("h1", {}, job.name, badge(job)), buttons);
+    const news = [job.message, job.stalled].filter(Boolean);
+    fill(
+      notice,
+      news.map((text) =>
+        h(job.status === "FAILED" ? "p.notice.bad" : "p.notice", {}, sentence(text)),
+      ),
+    );
+    fill(list, facts(job));
+    onNews?.(job);
+  }
+
+  document.title = `${job.name} · cosmicac`;
+  main.append(top, notice, card("", list), card("", bar, body));
+  draw();
+  openTab(asked in tabs ? asked : !isMine ? "history" : job.command.length ? "log" : "terminal");
+  const again = every(
+    1.5,
+    signal,
+    async () => draw((job = await get(`jobs/${job.id}`))),
+    (error) => error.code === "not_found" && (location.hash = "#/jobs"),
+  );
+}

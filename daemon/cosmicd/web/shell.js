@@ -1,0 +1,132 @@
+// One of a job's held shells, over the frames of docs/api.md. It resumes after a lost connection.
+import { signed } from "./api.js";
+
+const [STDIN, STDOUT, STDERR, EOF, ACK, OPEN, RESIZE, , EXIT, ERROR, PING, GAP] = Array(12).keys();
+const [WINDOW, CHUNK, SILENCE_MS] = [1 << 20, 1 << 16, 20000];
+const [encoder, decoder] = [new TextEncoder(), new TextDecoder()];
+
+export class Shell {
+  #client = crypto.randomUUID();
+  #socket = null;
+  #offset = null;
+  #isOpen = false;
+  #closed = false;
+  #silence = 0;
+  // Keys that the daemon is not known to have, and how many bytes came before them.
+  #keys = new Uint8Array();
+  #keysBefore = 0;
+  #keysSent = 0;
+  #keysAtOpen = 0;
+
+  // `view` has screen(), write(bytes, done), opened(answer), lost() and ended(text).
+  constructor(jobId, request, view) {
+    Object.assign(this, { jobId, request, view });
+    this.#connect();
+  }
+
+  #connect() {
+    if (this.#closed) return;
+    const url = signed(`jobs/${this.jobId}/shell`);
+    url.protocol = url.protocol.replace("http", "ws");
+    const socket = (this.#socket = new WebSocket(url));
+    const counts = { consumed: 0, told: 0 };
+    const resume = this.#offset === null ? this.request : { offset: this.#offset };
+    socket.binaryType = "arraybuffer";
+    socket.onopen = () =>
+      this.#tell(OPEN, { ...resume, client: this.#client, screen: this.view.screen() });
+    socket.onmessage = ({ data }) => this.#receive(new Uint8Array(data), socket, counts);
+    socket.onclose = () => this.#retry();
+  }
+
+  #drop() {
+    clearTimeout(this.#silence);
+    this.#isOpen = false;
+    this.#socket.onclose = this.#socket.onmessage = null;
+    this.#socket.close();
+  }
+
+  #retry() {
+    this.#drop();
+    this.view.lost();
+    setTimeout(() => this.#connect(), 1000);
+  }
+
+  #receive(frame, socket, counts) {
+    clearTimeout(this.#silence);
+    this.#silence = setTimeout(() => this.#retry(), SILENCE_MS);
+    const [kind, payload] = [frame[0], frame.subarray(1)];
+    if (kind === STDOUT || kind === STDERR) {
+      if (kind === STDOUT) this.#offset += payload.length;
+      // Acknowledged once drawn, so that a flood waits in the job and not in this page.
+      return this.view.write(payload, () => {
+        counts.consumed += payload.length;
+        if (socket === this.#socket && counts.consumed - counts.told >= WINDOW / 8) {
+          this.#tell(ACK, (counts.told = counts.consumed));
+        }
+      });
+    }
+    if (kind === PING) return this.#send(PING, payload);
+    const value = JSON.parse(decoder.decode(payload));
+    if (kind === OPEN) {
+      [this.#offset, this.#keysAtOpen, this.#keysSent] = [value.offset, value.input, value.input];
+      this.#isOpen = true;
+      this.#confirm(value.input);
+      this.view.opened(value);
+    } else if (kind === ACK) {
+      this.#confirm(this.#keysAtOpen + value);
+    } else if (kind === GAP) {
+      this.#offset = value.offset;
+    } else if (kind === EXIT || kind === ERROR) {
+      this.#closed = true;
+      this.#drop();
+      this.view.ended(
+        value.message ?? value.note ?? `The shell has ended, with status ${value.code}.`,
+      );
+    }
+  }
+
+  #send(kind, payload) {
+    const frame = new Uint8Array(payload.length + 1);
+    frame[0] = kind;
+    frame.set(payload, 1);
+    if (this.#socket.readyState === WebSocket.OPEN) this.#socket.send(frame);
+  }
+
+  #tell(kind, value) {
+    this.#send(kind, encoder.encode(JSON.stringify(value)));
+  }
+
+  #confirm(total) {
+    this.#keys = this.#keys.subarray(total - this.#keysBefore);
+    this.#keysBefore = total;
+    this.#flush();
+  }
+
+  #flush() {
+    const end = Math.min(this.#keys.length, WINDOW);
+    for (let from; this.#isOpen && (from = this.#keysSent - this.#keysBefore) < end;) {
+      const chunk = this.#keys.subarray(from, Math.min(end, from + CHUNK));
+      this.#send(STDIN, chunk);
+      this.#keysSent += chunk.length;
+    }
+  }
+
+  type(text) {
+    const bytes = encoder.encode(text);
+    const keys = new Uint8Array(this.#keys.length + bytes.length);
+    keys.set(this.#keys);
+    keys.set(bytes, this.#keys.length);
+    this.#keys = keys;
+    this.#flush();
+  }
+
+  resize() {
+    if (this.#isOpen) this.#tell(RESIZE, this.view.screen());
+  }
+
+  detach() {
+    if (this.#isOpen) this.#send(EOF, []);
+    this.#closed = true;
+    this.#drop();
+  }
+}

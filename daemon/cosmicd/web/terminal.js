@@ -1,0 +1,120 @@
+// xterm.js, on the same shells that `cosmicac jobs shell` opens.
+import { FitAddon, Terminal } from "../xterm/index.js";
+import { empty, fill, h } from "./dom.js";
+import { Shell } from "./shell.js";
+import { sentence } from "./words.js";
+
+const TOUCH_KEYS = {
+  Esc: "\x1b",
+  Tab: "\t",
+  "Ctrl-C": "\x03",
+  "Ctrl-D": "\x04",
+  "↑": "\x1b[A",
+  "↓": "\x1b[B",
+};
+
+export function show(place, job, signal) {
+  const [bar, note, screen] = [h(".filters"), h("div"), h(".screen")];
+  const keys = Object.entries(TOUCH_KEYS).map(([name, text]) =>
+    h("button", { onclick: () => (shell?.type(text), terminal.focus()) }, name),
+  );
+  const hint = h(
+    "p.muted",
+    {},
+    "The shell goes on when you leave. F6 moves the keyboard out of it.",
+  );
+  const whole = h("div", {}, bar, screen, h(".buttons.touch", {}, keys), hint);
+  place.append(note, whole);
+  const fit = new FitAddon();
+  const terminal = new Terminal({
+    fontFamily: getComputedStyle(screen).fontFamily,
+    fontSize: 13,
+    scrollback: 5000,
+    theme: { background: "#0f1018", foreground: "#e4e4ef" },
+  });
+  let [shell, number, attempt] = [null, null, null];
+  terminal.loadAddon(fit);
+  terminal.open(screen);
+  terminal.onData((text) => shell?.type(text));
+  terminal.onResize(() => shell?.resize());
+  terminal.attachCustomKeyEventHandler((event) => {
+    if (event.key !== "F6") return true;
+    event.preventDefault();
+    bar.querySelector("button").focus();
+    return false;
+  });
+
+  function attach(request) {
+    shell?.detach();
+    terminal.reset();
+    fit.fit();
+    number = null;
+    shell = new Shell(
+      job.id,
+      { container: "0", ...request },
+      {
+        screen: () => ({ rows: terminal.rows, columns: terminal.cols }),
+        write: (bytes, done) => terminal.write(bytes, done),
+        opened: (answer) => ((number = answer.number), fill(note), draw()),
+        lost: () => fill(note, h("p.notice", {}, "Reconnecting. What you type is kept.")),
+        ended: (text) => ((number = null), fill(note, h("p.notice", {}, sentence(text))), draw()),
+      },
+    );
+    terminal.focus();
+  }
+
+  function draw() {
+    const sharded = job.containers.length > 1;
+    const button = (label, request, isCurrent) =>
+      h(
+        "button.chip",
+        { onclick: () => attach(request), "aria-pressed": `${isCurrent}`, "data-key": label },
+        label,
+      );
+    const open = job.shells.filter((each) => !each.ended);
+    fill(
+      bar,
+      open.map((each) =>
+        button(
+          `Shell ${each.number}${sharded ? ` (shard ${each.shard})` : ""}`,
+          { number: each.number },
+          each.number === number,
+        ),
+      ),
+      job.containers
+        .slice(0, 16)
+        .map(({ id, name }) =>
+          button(
+            sharded ? `New shell in ${name}` : "New shell",
+            { new: true, container: id },
+            false,
+          ),
+        ),
+    );
+  }
+
+  function update(now) {
+    job = now;
+    const isRunning = job.status === "RUNNING";
+    whole.hidden = !isRunning;
+    if (!isRunning) {
+      const soon = ["QUEUED", "STARTING"].includes(job.status);
+      fill(
+        note,
+        empty(
+          "The job is not running",
+          soon ? "A shell opens as soon as it is." : "Start it to open a shell.",
+        ),
+      );
+    } else if (attempt !== job.attempt) {
+      attempt = job.attempt;
+      attach({});
+    }
+    draw();
+  }
+  const sizes = new ResizeObserver(() => whole.hidden || fit.fit());
+  sizes.observe(screen);
+  signal.addEventListener("abort", () => (sizes.disconnect(), shell?.detach(), terminal.dispose()));
+  update(job);
+  return update;
+}
