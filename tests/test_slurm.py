@@ -29,6 +29,8 @@ partition = "low"
 constraint = "a&b"
 options = ["--mail-type=NONE"]
 setup = ["echo one more"]
+[pools.broken.slurm]
+setup = ["module load absent"]
 """
 
 
@@ -45,7 +47,11 @@ def test_the_dry_run_is_the_script_and_a_rejection_has_slurms_cause(machine):
     assert {"account=lab", "partition=low", "gres=gpu:1g.10gb:1", "time=240"} <= set(asked)
     assert {'constraint="a&b"', "mem=1024M", "mail-type=NONE"} <= set(asked)
     assert "\r" not in script and "\n#SBATCH -N9" not in script
-    assert "module load apptainer/1.4.5\necho one more\n" in script
+    assert script.index("\nmodule load apptainer/1.4.5\n") < script.index("\necho one more\n")
+    assert "[pools.mine.slurm]" in machine.run("doctor", code=1).stdout
+    assert "has 2" in machine.run("batch", "--dry-run", "-N", "3", "true", code=1).stderr
+    broken = machine.until(machine.batch("true", "-P", "broken"), "FAILED", reason="start_failed")
+    assert "`module load absent` of daemon.toml failed" in broken["message"]
     job = machine.until(machine.batch("true", "-P", "mine"), "FAILED", reason="start_failed")
     assert "Invalid feature specification" in job["message"]
 
@@ -145,6 +151,7 @@ def test_an_oci_image_is_converted_once_and_a_sif_is_used_as_it_is(machine):
     assert any(b"listening on" in line for line in registry.stderr)
     push(f"http://{host}/v2/tiny", (WORK / "cache/busybox-1.tar").read_bytes())
     ran = machine.run("run", "--image", f"docker://{host}/tiny:1", "--", "echo $A")
+    assert "srun" not in ran.stderr
     assert (ran.stdout, "Converting" in ran.stderr, "INFO" in ran.stderr) == ("b\n", True, False)
     assert "MANIFEST_UNKNOWN" in machine.create(image=f"{host}/tiny:2", code=1)["message"]
     registry.kill()

@@ -62,7 +62,7 @@ def _history(job: Job) -> str:
             words.local_time(event["at"]),
             event["attempt"] or "-",
             event["status"].capitalize(),
-            re.split(r"\.(?:\s|$)|\n", event["message"] or event["reason"] or "")[0],
+            re.split(r"\.(?:\s|$)|\n", event["message"] or "")[0],
         ]
         for event in job.history
     ]

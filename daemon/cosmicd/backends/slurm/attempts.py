@@ -40,7 +40,6 @@ class Events:
     disk: str | None = None
     began: float | None = None
     why: tuple[str, ...] = ()
-    failed: bool = False
     ended: float | None = None
 
 
@@ -92,8 +91,6 @@ class Attempts:
                     events = replace(events, began=float(moment))
                 case ["why", *words]:
                     events = replace(events, why=(*events.why, *words))
-                case ["failed"]:
-                    events = replace(events, failed=True)
                 case ["ended", moment]:
                     events = replace(events, ended=float(moment))
         return events

@@ -14,6 +14,7 @@ from typing import Any
 from cosmic import archive
 from cosmic.errors import Conflict, CosmicError, Unavailable
 from cosmic.states import Reason
+from cosmic.units import format_duration
 from cosmicd.backends import local_terminals
 from cosmicd.backends.cluster import PROBE, ClusterBackend, activity_from
 from cosmicd.backends.interface import (
@@ -84,7 +85,7 @@ class SlurmBackend(ClusterBackend):
 
     async def checks(self) -> list[Check]:
         last = self._last_disk.read_text() if self._last_disk.exists() else None
-        return await run_checks(self._site, self._layout.root, last)
+        return await run_checks(self._site, self._pools, self._layout.root, last)
 
     async def images(self, owner: str) -> list[Image]:
         return self._images.offered()
@@ -114,7 +115,12 @@ class SlurmBackend(ClusterBackend):
                     f"{launch.gpu_type or 'a whole GPU'}. Pick another with -P.",
                 )
             options, gres_type = options.model_copy(update={"partition": found[0]}), found[1]
-        return Choice(options, gres_type, self._images.file_for(launch.image))
+        # A hidden partition, or one that `options` names, is left for Slurm to judge.
+        within = [] if options.options else inventory.of_partition(hosts, options.partition)
+        longest_s = max((host.time_limit_s for host in within), default=math.inf)
+        if within:
+            _check_allowed(launch, within[0].partition, len({h.name for h in within}), longest_s)
+        return Choice(options, gres_type, self._images.file_for(launch.image), longest_s)
 
     def _mark(self, target: Target) -> str:
         return f"cosmicac-{self._installation}-{target.job_id}-{target.attempt}"
@@ -253,3 +259,13 @@ class SlurmBackend(ClusterBackend):
 
     async def write_archive(self, launch: Launch, folder: str, tar: AsyncIterator[bytes]) -> None:
         await files.write(mounts_of(self._layout, launch), folder, tar)
+
+
+def _check_allowed(launch: Launch, partition: str, nodes: int, longest_s: float) -> None:
+    """Slurm would accept these, and keep them waiting for ever."""
+    if len(launch.peers) > nodes:
+        message = f"Each shard takes a node, and the partition {partition} has {nodes}. Use fewer."
+        raise LaunchFailed(Reason.START_FAILED, message)
+    if (launch.time_limit_s or 0) > longest_s:
+        message = f"The partition {partition} allows a time_limit of {format_duration(longest_s)}."
+        raise LaunchFailed(Reason.START_FAILED, f"{message} Ask for less, or pick another with -P.")

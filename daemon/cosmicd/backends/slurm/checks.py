@@ -1,5 +1,7 @@
 """What `cosmicac doctor` looks at on Slurm."""
 
+import shlex
+from collections.abc import Mapping
 from pathlib import Path
 
 from cosmic.errors import CosmicError
@@ -8,48 +10,61 @@ from cosmicd.backends.interface import Check
 from cosmicd.backends.room import disk_check
 from cosmicd.backends.slurm import commands, inventory
 from cosmicd.backends.slurm.images import with_setup
-from cosmicd.backends.slurm.options import NAMED_OPTIONS, SlurmOptions
+from cosmicd.backends.slurm.options import NAMED_OPTIONS, SlurmOptions, SubmitOptions
 
 _LOAD = 'Under [slurm] in daemon.toml, add a line such as setup = ["module load apptainer"].'
 _CAN_FAKE_ROOT = "unshare --user --map-root-user true && test -w /dev/fuse"
 
 
-async def run_checks(site: SlurmOptions, data: Path, last_disk: str | None) -> list[Check]:
+async def run_checks(
+    site: SlurmOptions, pools: Mapping[str, SubmitOptions], data: Path, last_disk: str | None
+) -> list[Check]:
     """`last_disk` is what the latest interactive job found on its node."""
-    return [
-        *await _slurm(site),
-        await _apptainer(site),
-        await _installs(site, last_disk),
-        disk_check([data]),
-    ]
+    tables = {"[slurm]": site} | {f"[pools.{n}.slurm]": site.under(p) for n, p in pools.items()}
+    apptainer = await _apptainer(tables)
+    installs = [await _installs(site, last_disk)] if apptainer.status == "ok" else []
+    return [*await _slurm(tables), apptainer, *installs, disk_check([data])]
 
 
-async def _slurm(site: SlurmOptions) -> list[Check]:
+async def _slurm(tables: Mapping[str, SubmitOptions]) -> list[Check]:
     try:
         version = (await commands.run("sinfo", "--version")).strip()
         node = inventory.cluster(await inventory.Hosts().now(), {})
     except CosmicError as error:
         return [Check("slurm", "failed", str(error), "Check that `sinfo` works here.")]
-    checks = [
+    return [
         Check("slurm", "ok", f"{version}, with the partitions {', '.join(node.pools)}"),
         Check("gpus", "ok", gpu_types.census(node.gpus))
         if node.gpus
         else Check("gpus", "warning", "No node that you can see has a GPU as a GRES."),
+        await _submitting(tables),
     ]
-    named = [f"--{name}={value}" for name in NAMED_OPTIONS if (value := getattr(site, name))]
-    try:
-        await commands.run("sbatch", "--test-only", *named, "--wrap", "true")
-    except CosmicError as error:
-        detail = f"Slurm would refuse a job that asks for nothing: {error}."
-        return [*checks, Check("submitting", "warning", detail, "Check [slurm] in daemon.toml.")]
-    return [*checks, Check("submitting", "ok", "Slurm accepts daemon.toml's account and partition")]
 
 
-async def _apptainer(site: SlurmOptions) -> Check:
-    try:
-        said = await commands.run(*with_setup(site.setup, "apptainer --version"))
-    except CosmicError as error:
-        return Check("apptainer", "failed", f"It does not run here: {error}.", _LOAD)
+async def _submitting(tables: Mapping[str, SubmitOptions]) -> Check:
+    for table, given in tables.items():
+        named = [f"--{name}={value}" for name in NAMED_OPTIONS if (value := getattr(given, name))]
+        try:
+            more = shlex.split(" ".join(given.options))
+            await commands.run("sbatch", "--test-only", *named, *more, "--wrap", "true")
+        except (CosmicError, ValueError) as error:
+            detail = f"Slurm would refuse a job that asks for nothing more: {error}."
+            return Check("submitting", "warning", detail, f"Check {table} in daemon.toml.")
+    return Check("submitting", "ok", "Slurm accepts daemon.toml's account, partition and options")
+
+
+async def _apptainer(tables: Mapping[str, SubmitOptions]) -> Check:
+    said = ""
+    for table, given in tables.items():
+        try:
+            said = await commands.run(*with_setup(given.setup, "apptainer --version"))
+        except CosmicError as error:
+            fix = (
+                f"Check setup under {table}; `module avail` lists modules."
+                if given.setup
+                else _LOAD
+            )
+            return Check("apptainer", "failed", f"It does not run here: {error}.", fix)
     return Check("apptainer", "ok", said.strip().rpartition("\n")[2])
 
 

@@ -15,7 +15,7 @@ from cosmic.states import Reason
 from cosmic.units import format_size
 from cosmicd.backends.interface import Image, Launch, LaunchFailed, Progress
 from cosmicd.backends.slurm import commands
-from cosmicd.backends.slurm.script import shebang
+from cosmicd.backends.slurm.script import checked, shebang
 
 _PULL = """
 scratch=$1 final=$2 partial=$2.$HOSTNAME.$$
@@ -29,7 +29,13 @@ _LOG_PREFIX = re.compile(r"^(INFO|FATAL|ERROR|WARNING): +|^\d{4}/\d\d/\d\d [\d:]
 
 
 def with_setup(setup: Sequence[str], script: str, *arguments: object) -> list[str]:
-    return [*shebang(setup), "-c", "\n".join([*setup, script]), "cosmicac", *map(str, arguments)]
+    return [
+        *shebang(setup),
+        "-c",
+        "\n".join([*checked(setup), script]),
+        "cosmicac",
+        *map(str, arguments),
+    ]
 
 
 class Images:

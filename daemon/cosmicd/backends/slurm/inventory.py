@@ -14,7 +14,7 @@ from cosmicd.backends.interface import Gpu, Node
 from cosmicd.backends.slurm import commands
 
 _FRESH_S = 10
-_FIELDS = ("NodeList", "Partition", "CPUs", "Memory", "StateLong", "Gres", "GresUsed")
+_FIELDS = ("NodeList", "Partition", "CPUs", "Memory", "StateLong", "Gres", "GresUsed", "Time")
 _GRES = re.compile(r"\bgpu(?::(\(null\)|[^:(),]+))?:(\d+)(?=[(,]|$)")
 _PROFILE = re.compile(r"(?:\dc\.)?\d+g\.\d+gb(?:\+\w+)?")
 _OUT_OF_USE = re.compile(r"down|drain|fail|maint|future|unknown|inval|\*")
@@ -35,6 +35,7 @@ class Host:
     usable: bool
     gres: Counter[str]
     used: Counter[str]
+    time_limit_s: float
 
 
 def _gres(text: str) -> Counter[str]:
@@ -44,8 +45,21 @@ def _gres(text: str) -> Counter[str]:
     return counts
 
 
+def _seconds(limit: str) -> float:
+    """From [DAYS-][HOURS:]MINUTES:SECONDS. Anything else, such as "infinite", is no limit."""
+    if found := re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", limit):
+        days, hours, minutes, seconds = map(int, found.groups("0"))
+        return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+    return math.inf
+
+
+def of_partition(hosts: Sequence[Host], partition: str | None) -> list[Host]:
+    names = partition.split(",") if partition else ()
+    return [host for host in hosts if (host.partition in names if names else host.is_default)]
+
+
 def host_from(row: Sequence[str]) -> Host:
-    name, partition, cpus, mebibytes, state, gres, used = row
+    name, partition, cpus, mebibytes, state, gres, used, limit = row
     return Host(
         name=name,
         partition=partition.removesuffix("*"),
@@ -55,6 +69,7 @@ def host_from(row: Sequence[str]) -> Host:
         usable=not _OUT_OF_USE.search(state),
         gres=_gres(gres),
         used=_gres(used),
+        time_limit_s=_seconds(limit),
     )
 
 

@@ -45,6 +45,7 @@ class Choice:
     options: SubmitOptions
     gres_type: str
     image: Path
+    longest_s: float
 
 
 def quoted(text: object) -> str:
@@ -79,7 +80,7 @@ def _directive(name: str, value: object) -> str:
 def _directives(launch: Launch, shards: int, mark: str, choice: Choice) -> list[str]:
     limit_s, notice_s = launch.time_limit_s, min(math.ceil(launch.grace_s), _LONGEST_NOTICE_S)
     if limit_s and limit_s < max(_SHORT_LIMIT_S, 4 * notice_s):
-        limit_s += notice_s + _MARGIN_S
+        limit_s = min(limit_s + notice_s + _MARGIN_S, choice.longest_s)
     gres = ":".join(filter(None, ["gpu", choice.gres_type, str(launch.gpu_count)]))
     values = {
         "job-name": launch.name,
@@ -99,6 +100,14 @@ def _directives(launch: Launch, shards: int, mark: str, choice: Choice) -> list[
     # Slurm's own requeueing would wait two minutes, and run the same attempt twice.
     ours = [_directive(name, value) for name, value in values.items() if value]
     return [*ours, "--no-requeue", *choice.options.options]
+
+
+def checked(setup: Sequence[str]) -> list[str]:
+    failed = (quoted(f"The set-up line `{line}` of daemon.toml failed") for line in setup)
+    return [
+        f"{line}\n[[ $? = 0 ]] || {{ echo {message} >&2; exit 1; }}"
+        for line, message in zip(setup, failed, strict=True)
+    ]
 
 
 def shebang(setup: Sequence[str]) -> list[str]:
@@ -134,6 +143,6 @@ def sbatch_script(
         f"    {command}",
         ")",
         _RUN,
-        *choice.options.setup,
+        *checked(choice.options.setup),
     ]
     return "\n".join(lines) + _STEP

@@ -3,7 +3,7 @@
 # script exports the COSMIC_ variables. It needs neither the daemon nor slurmctld to the end.
 #
 # It appends to `events`, which the daemon reads:
-#   node NAME, disk overlay|pip, began TIME, why time_limit|STATE, failed, ended TIME
+#   node NAME, disk overlay|pip, began TIME, why time_limit|STATE, ended TIME
 # and it obeys `stop`, which holds the grace once the daemon, or any shard, wants the attempt ended.
 shard=${SLURM_PROCID:-0}
 control=$COSMIC_ATTEMPT_DIR.$shard
@@ -19,15 +19,23 @@ mounts=()
 while [[ $1 != -- ]]; do mounts+=("$1") && shift; done
 shift
 scratch=$(mktemp -d "${COSMIC_TMPDIR:-${SLURM_TMPDIR:-${TMPDIR:-/tmp}}}/cosmicac.XXXXXX")
-finish() {
-    [[ ! $up ]] || apptainer instance stop --force "$instance"
-    [[ $up ]] || note failed
-    [[ $succeeded ]] || end_all 5
+clear_node() {
+    apptainer instance stop --force "$instance" 2>/dev/null
     chmod -R u+rwX "$scratch" 2>/dev/null
-    rm -rf "$scratch"
+    rm -rf "$scratch" "${APPTAINER_CONFIGDIR:-$HOME/.apptainer}"/instances/logs/*/*/"$instance".*
+}
+finish() {
+    [[ $succeeded ]] || end_all 5
+    clear_node
     note ended "$(date +%s.%N)"
 }
 trap finish EXIT
+# Where Slurm tracks processes by their parents, it can kill this script and miss the container.
+# It misses this orphan too.
+( (
+    while kill -0 $$; do sleep 2; done
+    [[ ! -d $scratch ]] || clear_node
+) &>/dev/null & )
 [[ -d $scratch ]] && mkdir "$scratch/tmp" "$scratch/overlay" || exit 1
 export APPTAINER_TMPDIR=$scratch
 
@@ -86,6 +94,7 @@ fi 2>/dev/null
     echo "[ \"\$COSMIC_TOTAL_SHARDS\" = 1 ] || export MASTER_ADDR='${nodes%%$'\n'*}'"
     # Other jobs on the node share its /dev/shm and its ports.
     echo 'export COSMIC_SCRATCH=/tmp'
+    echo 'unset PS1 PROMPT_COMMAND'
     echo "[ \"\$MASTER_PORT\" != 29500 ] || export MASTER_PORT=$((20000 + SLURM_JOB_ID % 9000))"
     [[ $disk = pip || ! $COSMIC_OVERLAY || -e $control/install.sh ]] || echo 'unset PYTHONUSERBASE'
 } >>"$control/env"

@@ -32,7 +32,7 @@ _WAITS = [
     ("BeginTime|Dependency", Reason.HELD, "Waiting for the time or the job that its options name."),
     ("Licenses", Reason.RESOURCES, "Waiting for a licence."),
 ]
-_NODE_FAILED = Reason.LOST, "Its node failed."
+_NODE_FAILED = Reason.LOST, "Its node failed, or its partition was removed."
 _TIME_LIMIT = Reason.TIME_LIMIT, "Slurm ended it at its time limit."
 PREEMPTED = Reason.PREEMPTED, "Slurm evicted it for a job of higher rank."
 ENDS = {

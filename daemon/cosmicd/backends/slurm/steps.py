@@ -51,7 +51,7 @@ class Step:
 
     def __init__(self, slurm_id: str, node: str, control: Path) -> None:
         where = [f"--jobid={slurm_id}", f"--nodelist={node}", "--nodes=1", "--ntasks=1"]
-        self._srun = ["srun", *where, "--overlap", "--cpu-bind=none", "--chdir=/", "--quiet"]
+        self._srun = ["srun", *where, "--overlap", "--chdir=/", "--quiet"]
         self._control = control
 
     def _entering(self, option: str, streams: str, argv: Sequence[str]) -> list[str]:
