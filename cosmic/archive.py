@@ -14,6 +14,7 @@ from typing import IO, Any, Protocol
 from cosmic.errors import CosmicError, Invalid
 
 BLOCK = 1 << 20
+MAX_PATH_BYTES = 4096
 END = bytes(2 * tarfile.BLOCKSIZE)
 
 Entry = tuple[Path, str]
@@ -134,6 +135,8 @@ class _Forward:
 
 
 def parts_of(name: str) -> list[str]:
+    if len(name) > MAX_PATH_BYTES or "\0" in name:
+        raise Invalid(f"A path in an archive can have up to {MAX_PATH_BYTES:,} bytes, and no NUL.")
     parts = [part for part in name.split("/") if part not in ("", ".")]
     if name.startswith("/") or ".." in parts:
         raise Invalid(f"The archive names {name!r}, which is outside it. Nothing is written there.")

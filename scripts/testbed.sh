@@ -66,14 +66,34 @@ unpack_servers() {
 }
 
 install_project() {
+    # Tests that are running beside these must not have the package replaced under them.
+    local sources stamp=$VENV/installed
+    sources=$(cd "$ROOT" && find pyproject.toml cosmic daemon images -type f -not -name '*.pyc' |
+        sort | xargs sha256sum)
+    if [[ -f $stamp && $(<"$stamp") == "$sources" ]]; then return; fi
     # Those wheels suit the containers' Python 3.11, which the host may not have.
     pip install --no-index --find-links "$WHEELS" "$TORCH" numpy 2>/dev/null ||
         pip install --extra-index-url "$TORCH_CPU_INDEX" "$TORCH" numpy
     # pip rebuilds and reinstalls a project given as a folder, even at an unchanged version.
     pip install "${ROOT}[dev]"
+    echo "$sources" >"$stamp"
+}
+
+# Runs may start side by side, and take turns at installing.
+in_turn() {
+    mkdir -p "$COSMIC_TEST_DIR"
+    (
+        flock 7
+        "$@"
+    ) 7<"$COSMIC_TEST_DIR"
 }
 
 prepare_testbed() {
+    in_turn prepare_all
+    cd "$ROOT"
+}
+
+prepare_all() {
     install_packages iptables iproute2 procps mmdebstrap debian-archive-keyring busybox-static gcc \
         libc6-dev ca-certificates python3-venv openssh-client rsync git openssl
     install_docker
@@ -81,7 +101,6 @@ prepare_testbed() {
     download_wheels
     unpack_servers
     install_project
-    cd "$ROOT"
 }
 
 # No caches in the checkout: under sudo its owner could not remove them.

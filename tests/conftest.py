@@ -14,6 +14,11 @@ from training import unpacked_libraries
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--chaos-kills", type=int, default=6, help="kills of the daemon in that test")
+    parser.addoption("--chaos-seed", type=int, default=1)
+
+
 @pytest.fixture(scope="session")
 def docker_engine():
     """One for each worker, so that a test may restart it. If it cannot start, the tests fail."""

@@ -10,7 +10,7 @@ from cosmic.states import JobType, Status
 from cosmicd.backends.gpu_types import matches
 from cosmicd.backends.interface import Gpu, Node, Observation, Phase
 from cosmicd.jobs import lifecycle
-from cosmicd.jobs.capacity import Capacity
+from cosmicd.jobs.capacity import Cards
 from cosmicd.jobs.placement import MAX_OVERTAKES, Evict, Start, Wait, place, rank
 from cosmicd.store.records import Job, Needs, Spec
 
@@ -192,7 +192,7 @@ def check(machine, before, decisions):
     assert [each.job for each in waits] == sorted((each.job for each in waits), key=rank)
     assert len(waits) == len(machine.having(Status.QUEUED))
     if waits:
-        assert not Capacity.free_on(NODE, running).fits(waits[0].job.spec.needs)
+        assert not Cards(NODE).free(running).fits(waits[0].job.spec.needs)
     for each in decisions:
         if isinstance(each, Start):
             assert len(each.gpus) == each.job.spec.needs.gpu_count
@@ -210,7 +210,7 @@ def check_fewest(running, evictions):
     weaker = [j for j in staying if j.spec.preemptible and j.spec.priority < winner.spec.priority]
     for fewer in itertools.combinations(weaker, len(evictions) - 1):
         rest = [job for job in staying if job not in fewer]
-        assert not Capacity.free_on(NODE, rest).fits(winner.spec.needs)
+        assert not Cards(NODE).free(rest).fits(winner.spec.needs)
 
 
 @pytest.mark.parametrize("seed", range(20))

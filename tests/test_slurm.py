@@ -153,7 +153,7 @@ def test_an_oci_image_is_converted_once_and_a_sif_is_used_as_it_is(machine):
     ran = machine.run("run", "--image", f"docker://{host}/tiny:1", "--", "echo $A")
     assert "srun" not in ran.stderr
     assert (ran.stdout, "Converting" in ran.stderr, "INFO" in ran.stderr) == ("b\n", True, False)
-    assert "MANIFEST_UNKNOWN" in machine.create(image=f"{host}/tiny:2", code=1)["message"]
+    assert "manifest unknown" in machine.create(image=f"{host}/tiny:2", code=1)["message"]
     registry.kill()
     (sif,) = machine.engine.cache.glob(f"{host.replace(':', '_')}*")
     (machine.cwd / "own.sif").symlink_to(sif)

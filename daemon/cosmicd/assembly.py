@@ -1,5 +1,6 @@
 """The daemon's parts, put together."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from cosmicd.jobs.housekeeping import keep_house
 from cosmicd.jobs.inventory import Inventory
 from cosmicd.jobs.keys import JobKeys
 from cosmicd.jobs.launches import Site
+from cosmicd.jobs.listing import Listing
 from cosmicd.jobs.logs import Logs
 from cosmicd.jobs.policy import Policy
 from cosmicd.jobs.reconciler import Reconciler
@@ -40,6 +42,8 @@ class Daemon:
     board: Board
     reconciler: Reconciler
     jobs: Jobs
+    view: Callable[[Job], JobView]
+    listing: Listing
     logs: Logs
     templates: Templates
     shells: Shells
@@ -49,10 +53,6 @@ class Daemon:
     failed_logins: FailedLogins
     gpu_history: GpuHistory
     idle: IdleReclaim
-
-    def view(self, job: Job) -> JobView:
-        storage_path = self.backend.storage_path(job.id)
-        return job_view(job, self.board, storage_path, self.settings.batch_retention)
 
     async def run(self) -> None:
         retention_s = self.settings.batch_retention
@@ -64,7 +64,6 @@ class Daemon:
 
 def assemble(state: Path, settings: Settings) -> Daemon:
     store, board, webhook = Store(state / "store.db"), Board(), Webhook(settings.webhook)
-    store.on_change, store.on_end = board.changed, webhook.job_ended
     backend = make_backend(state, store, settings)
     policy = Policy(settings, store.accounts, backend.lacks)
     mounts = policy.site_mounts()
@@ -73,8 +72,17 @@ def assemble(state: Path, settings: Settings) -> Daemon:
     logs = Logs(store, backend, settings.log_limit, state / "merged")
     steps = Steps(store, backend, board, site, logs)
     reconciler = Reconciler(store, backend, board, steps, inventory, policy)
-    shells = Shells(backend, Holding(state / "holder.sock"))
+    shells = Shells(backend, Holding(state / "holder.sock"), settings.max_shells)
+
+    def view(job: Job) -> JobView:
+        return job_view(job, board, backend.storage_path(job.id), settings.batch_retention)
+
+    listing = Listing(board, view)
+    store.on_change += [board.changed, listing.forget, reconciler.note_change]
+    store.on_end = webhook.job_ended
     return Daemon(
+        view=view,
+        listing=listing,
         settings=settings,
         site=site,
         store=store,

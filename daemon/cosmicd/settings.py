@@ -93,6 +93,8 @@ class Settings(Section):
     public_url: Annotated[str, Field(pattern="^https://")] | None = None
     pin_certificate: bool = True
     quota: QuotaSettings = QuotaSettings()
+    max_jobs: Annotated[int, Field(ge=1)] = 5000
+    max_shells: Annotated[int, Field(ge=1)] = 256
     max_processes: Annotated[int, Field(ge=32)] = 8192
     min_free_disk: Bytes = 2 << 30
     idle_timeout: Annotated[Seconds, Field(gt=0)] | None = None

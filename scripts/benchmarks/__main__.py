@@ -8,6 +8,7 @@ import sys
 import batch
 import interactive
 import kubernetes
+import load
 from clusters import Kubernetes
 from harness import WORK, Engine, Machine
 
@@ -22,6 +23,10 @@ BENCHMARKS = {
         batch.queue,
         batch.handover,
         batch.snapshot,
+        load.busy,
+        load.placement,
+        load.growth,
+        load.large,
     )
 }
 ON_KUBERNETES = {each.__name__: each for each in (kubernetes.pod_start, kubernetes.request_rate)}

@@ -21,7 +21,7 @@ async def _error_reply(request: Request, error: Exception) -> JSONResponse:
     elif isinstance(error, HTTPException) and error.status_code == 413:
         error = errors.TooLarge(error.detail)
     elif isinstance(error, HTTPException) and error.status_code == 400:
-        error = errors.Invalid(error.detail)
+        error = errors.Invalid("The request is not JSON in UTF-8, or is nested too deeply.")
     elif isinstance(error, HTTPException):
         error = errors.NotFound(
             f"This daemon ({__version__}) has no {request.method} {request.url.path}. "

@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Header, Query
+from fastapi import APIRouter, Header, Query, Response
 from pydantic import Field
 
 from cosmic.errors import NotFound
@@ -63,21 +63,22 @@ async def plan_job(
     return await daemon.jobs.plan(caller.name, config, asker)
 
 
-@router.get("/jobs")
+@router.get("/jobs", response_model=list[JobView])
 async def list_jobs(
     daemon: TheDaemon,
     caller: Caller,
     asker: Asker,
     everything: Annotated[bool, Query(alias="all")] = False,
     everyone: bool = False,
-) -> list[JobView]:
+) -> Response:
     """Oldest first. Without `all`, only the latest 50 of the finished batch jobs."""
     if everyone:
         await require_admin(caller)
     jobs = daemon.store.owned_by(
         None if everyone else caller.name, None if everything else LISTED_FINISHED_BATCH_JOBS
     )
-    return [daemon.view(job) for job in jobs if in_reach(job, asker)]
+    listed = daemon.listing.of(job for job in jobs if in_reach(job, asker))
+    return Response(listed, media_type="application/json")
 
 
 @router.get("/jobs/{job}")

@@ -5,6 +5,7 @@ A job behind it may still use that part when the waiting one could evict it, or,
 number of turns, when it has the same priority and is sure to end.
 """
 
+import heapq
 import itertools
 import math
 from collections import Counter, defaultdict, deque
@@ -14,11 +15,12 @@ from dataclasses import dataclass, replace
 from cosmic.states import JobType, Reason
 from cosmicd.backends.interface import Gpu, Node
 from cosmicd.jobs import waiting
-from cosmicd.jobs.capacity import Capacity
+from cosmicd.jobs.capacity import Capacity, Cards
 from cosmicd.store.records import Job, Needs, Quota
 
 MAX_OVERTAKES = 3
 _MAX_VICTIM_SETS = 500
+_NO_QUOTA = Quota()
 
 
 @dataclass(frozen=True)
@@ -67,13 +69,14 @@ def _in_turn(queue: Sequence[Job], running: Sequence[Job]) -> Iterator[Job]:
         lines: defaultdict[str, deque[Job]] = defaultdict(deque)
         for job in peers:
             lines[job.owner].append(job)
-        ahead = held.copy()
-        while lines:
-            owner = min(lines, key=lambda each: (ahead[each], rank(lines[each][0])))
+        turns = [(held[owner], rank(line[0]), owner) for owner, line in lines.items()]
+        heapq.heapify(turns)
+        while turns:
+            ahead, _, owner = heapq.heappop(turns)
             yield (job := lines[owner].popleft())
-            ahead[owner] += job.spec.total.gpu_count
-            if not lines[owner]:
-                del lines[owner]
+            if lines[owner]:
+                turn = ahead + job.spec.total.gpu_count, rank(lines[owner][0]), owner
+                heapq.heappush(turns, turn)
 
 
 def _can_evict(job: Job, other: Job) -> bool:
@@ -105,9 +108,11 @@ class _Plan:
     def __init__(self, node: Node, running: Sequence[Job], quotas: Mapping[str, Quota]) -> None:
         self.decisions: list[Decision] = []
         self._node = node
-        self._free = Capacity.free_on(node, running)
-        self._holds = {job.id: Capacity.held_by(job, node) for job in running}
-        self._holders = {gpu: job for job in running for gpu in self._holds[job.id].gpus}
+        self._cards = cards = Cards(node)
+        self._no_disk = waiting.for_disk(node)
+        self._free = cards.free(running)
+        self._holds = {job.id: cards.held_by(job) for job in running}
+        self._holders = {uuid: job for job in running if job.attempt for uuid in job.attempt.gpus}
         self._quotas = quotas
         self._gpus_of: Counter[str] = Counter()
         self._reserved_gpus_of: Counter[str] = Counter()
@@ -118,14 +123,15 @@ class _Plan:
         self._ours = self._free + self._held(running)
         self._claims: list[_Claim] = []
         self._position = 0
-        self._blocked: dict[object, tuple[Reason, str]] = {}
+        self._blocked: dict[object, Job | None] = {}
+        self._lacking: dict[tuple[str, Needs], tuple[Reason, str]] = {}
 
     def _count(self, job: Job) -> None:
         self._gpus_of[job.owner] += job.spec.total.gpu_count
         self._reserved_gpus_of[job.owner] += 0 if job.spec.preemptible else job.spec.total.gpu_count
 
     def _held(self, jobs: Sequence[Job]) -> Capacity:
-        return sum((self._holds[job.id] for job in jobs), Capacity())
+        return sum((self._holds[job.id] for job in jobs), self._cards.nothing)
 
     def _left_for(self, job: Job, pool: Capacity, by_right: bool = False) -> Capacity:
         """What the waiting jobs ahead leave of `pool`; `by_right` counts on none giving way."""
@@ -135,28 +141,30 @@ class _Plan:
         return pool
 
     def consider(self, job: Job) -> None:
-        spec = job.spec
-        if why := waiting.for_disk(self._node) or waiting.for_quota(
-            job,
-            self._quotas.get(job.owner, Quota()),
-            self._gpus_of[job.owner],
-            self._reserved_gpus_of[job.owner],
+        spec, owner = job.spec, job.owner
+        quota = self._quotas.get(owner, _NO_QUOTA)
+        if why := self._no_disk or waiting.for_quota(
+            job, quota, self._gpus_of[owner], self._reserved_gpus_of[owner]
         ):
             return self._wait(job, *why)
-        shape = (job.owner, spec.total, spec.priority, spec.preemptible, _will_end(job))
-        if shape in self._blocked:
-            return self._wait(job, *self._blocked[shape])
-        if self._free.fits(spec.total) and self._left_for(job, self._free).fits(spec.total):
-            return self._start(job)
-        victims = self._victims(job)
-        if victims is not None:
-            self._evict(victims, job)
-            self._count(job)
-            self._claims.append(_Claim(job, spec.total, job.overtaken, room_is_coming=True))
-            return self._wait(job, Reason.RESOURCES, waiting.ROOM_IS_COMING)
-        self._blocked[shape] = self._why_blocked(job)
-        self._claim(job)
-        return self._wait(job, *self._blocked[shape])
+        # What one job could not get, no like job behind it can.
+        shape = (spec.total, spec.priority, spec.preemptible, _will_end(job))
+        if shape not in self._blocked:
+            if self._free.fits(spec.total) and self._left_for(job, self._free).fits(spec.total):
+                return self._start(job)
+            if (victims := self._victims(job)) is not None:
+                self._evict(victims, job)
+                self._count(job)
+                self._claims.append(_Claim(job, spec.total, job.overtaken, room_is_coming=True))
+                return self._wait(job, Reason.RESOURCES, waiting.ROOM_IS_COMING)
+            self._blocked[shape] = self._who_is_ahead(job)
+            self._claim(job)
+        if ahead := self._blocked[shape]:
+            return self._wait(job, Reason.PRIORITY, waiting.behind(ahead, job))
+        if (why := self._lacking.get((owner, spec.total))) is None:
+            why = waiting.lacking(job, self._node, self._free, self._holders)
+            self._lacking[owner, spec.total] = why
+        return self._wait(job, *why)
 
     def _start(self, job: Job) -> None:
         needs, overtaken = job.spec.total, []
@@ -172,23 +180,28 @@ class _Plan:
             claim.overtaken += 1
         share = pool.share_for(needs)
         self._free -= share
-        self._holders.update(dict.fromkeys(share.gpus, job))
         self._count(job)
         gpus = tuple(share.matching(needs))
+        self._holders.update({gpu.uuid: job for gpu in gpus})
+        self._lacking.clear()
         self.decisions.append(Start(job, gpus, tuple(claim.job.id for claim in overtaken)))
 
     def _victims(self, job: Job) -> Sequence[Job] | None:
         """The fewest, then lowest, then newest jobs whose end makes room; None if none would."""
+        needs, coming = job.spec.total, self._free + self._leaving
+        # The GPUs that jobs ahead are sure to take of those make most sets quick to rule out.
+        taken = sum(c.needs.gpu_count for c in self._claims if c.needs.gpu_type == needs.gpu_type)
+        short = needs.gpu_count + taken - coming.count(needs) if needs.gpu_count else 0
+        gives = {other.id: self._holds[other.id].count(needs) for other in self._staying}
 
         def enough(victims: Sequence[Job]) -> bool:
-            pool = self._free + self._leaving + self._held(victims)
-            needs = job.spec.total
+            if sum(gives[each.id] for each in victims) < short:
+                return False
+            pool = coming + self._held(victims)
             return pool.fits(needs) and self._left_for(job, pool, by_right=True).fits(needs)
 
         candidates = [
-            other
-            for other in self._staying
-            if _can_evict(job, other) and self._holds[other.id] != Capacity()
+            other for other in self._staying if _can_evict(job, other) and self._holds[other.id]
         ]
         if not enough(candidates):
             return None
@@ -196,8 +209,11 @@ class _Plan:
         for count in range(len(candidates)):
             if math.comb(len(candidates), count) > _MAX_VICTIM_SETS:
                 break
-            if sets := list(filter(enough, itertools.combinations(candidates, count))):
-                return min(sets, key=lambda jobs: [each.spec.priority for each in jobs[::-1]])
+            if count * max(gives.values()) >= short:
+                sets = list(itertools.combinations(candidates, count))
+                sets.sort(key=lambda jobs: [each.spec.priority for each in jobs[::-1]])
+                if (found := next(filter(enough, sets), None)) is not None:
+                    return found
         # Too many sets to try them all: spare whichever can be spared, the highest first.
         for spared in candidates[::-1]:
             if enough(rest := [other for other in candidates if other is not spared]):
@@ -206,8 +222,9 @@ class _Plan:
 
     def _evict(self, victims: Sequence[Job], job: Job) -> None:
         self.decisions += [Evict(victim, job) for victim in victims]
+        gone = {victim.id for victim in victims}
         self._leaving += self._held(victims)
-        self._staying = [other for other in self._staying if other not in victims]
+        self._staying = [other for other in self._staying if other.id not in gone]
 
     def _claim(self, job: Job) -> None:
         needs = job.spec.total
@@ -221,19 +238,18 @@ class _Plan:
             for claim in self._claims
         ):
             needs = replace(needs, cpus=0, memory=0)
-        if self._free.share_for(needs) != Capacity() or needs is job.spec.total:
+        if self._free.share_for(needs) or needs is job.spec.total:
             self._claims.append(_Claim(job, needs, job.overtaken, room_is_coming=False))
 
-    def _why_blocked(self, job: Job) -> tuple[Reason, str]:
-        needs = job.spec.total
-        if self._free.fits(needs):
-            ahead = next(
-                claim.job
-                for claim in self._claims
-                if not claim.gives_way_to(job) and self._free.share_for(claim.needs) != Capacity()
-            )
-            return Reason.PRIORITY, waiting.behind(ahead, job)
-        return waiting.lacking(job, self._node, self._free, self._holders)
+    def _who_is_ahead(self, job: Job) -> Job | None:
+        """None if there is too little free for it anyway."""
+        if not self._free.fits(job.spec.total):
+            return None
+        return next(
+            claim.job
+            for claim in self._claims
+            if not claim.gives_way_to(job) and self._free.share_for(claim.needs)
+        )
 
     def _wait(self, job: Job, reason: Reason, message: str) -> None:
         self._position += 1

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from cosmicd.backends import gpu_types
 from cosmicd.backends.interface import Node
-from cosmicd.jobs.capacity import Capacity
+from cosmicd.jobs.capacity import Capacity, Cards
 from cosmicd.jobs.config import Resources
 from cosmicd.store.records import Job, Needs
 
@@ -37,7 +37,7 @@ def _times_it_fits(needs: Needs, room: Capacity, node: Node) -> int | None:
         by_host = Counter(gpu.host for gpu in room.matching(needs)).values()
         return sum(count // needs.gpu_count for count in by_host) if needs.gpu_count else None
     amounts = [
-        (len(room.matching(needs)), needs.gpu_count),
+        (room.count(needs), needs.gpu_count),
         (room.millicores, round(needs.cpus * 1000)),
         (room.memory, needs.memory),
     ]
@@ -47,7 +47,8 @@ def _times_it_fits(needs: Needs, room: Capacity, node: Node) -> int | None:
 def pool_views(
     node: Node, configured: Mapping[str, Resources], jobs: Iterable[Job]
 ) -> list[PoolView]:
-    free = Capacity.free_on(node, (job for job in jobs if job.open_attempt))
+    cards = Cards(node)
+    free = cards.free(job for job in jobs if job.open_attempt)
     return [
         PoolView(
             name=name,
@@ -56,7 +57,7 @@ def pool_views(
             cpus=needs.cpus or None,
             memory=needs.memory or None,
             free=_times_it_fits(needs, free, node),
-            total=_times_it_fits(needs, Capacity.of(node), node),
+            total=_times_it_fits(needs, cards.all, node),
         )
         for name, needs in pools(node, configured).items()
     ]

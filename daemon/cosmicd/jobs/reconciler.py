@@ -9,7 +9,7 @@ from dataclasses import replace
 from cosmic.errors import CosmicError
 from cosmic.states import Reason, Status
 from cosmicd import aio
-from cosmicd.backends.interface import Backend, Observation, Phase
+from cosmicd.backends.interface import Backend, Node, Observation, Phase
 from cosmicd.jobs import lifecycle, shards, sources
 from cosmicd.jobs.board import Board
 from cosmicd.jobs.inventory import Inventory
@@ -17,7 +17,7 @@ from cosmicd.jobs.placement import Evict, Start, Wait, place
 from cosmicd.jobs.policy import Policy
 from cosmicd.jobs.steps import Steps
 from cosmicd.jobs.submission import submit
-from cosmicd.jobs.waiting import seen_by
+from cosmicd.jobs.waiting import for_disk, seen_by
 from cosmicd.store.records import Job, Wish
 from cosmicd.store.store import Store
 
@@ -25,6 +25,8 @@ SWEEP_S = 10.0
 # No event says that an outside process has left a GPU, or that the driver has loaded.
 QUEUE_SWEEP_S = 2.0
 MAX_BACKOFF_S = 300.0
+# Resting after a placement keeps a burst of submissions from costing a placement each.
+_REST_FACTOR = 20
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +48,8 @@ class Reconciler:
         self._inventory = inventory
         self._policy = policy
         self._woken = asyncio.Event()
+        self._placed_with: object = None
+        self._rest_s = 0.0
         self._busy: set[str] = set()
         """Jobs with a slow step under way. A job has one at a time."""
         self._backoff: dict[str, tuple[float, float]] = {}
@@ -67,6 +71,8 @@ class Reconciler:
                     if str(error) != self._board.engine_problem:
                         _report("A pass", error)
                     self._board.set_engine_problem(str(error))
+                rest_s, self._rest_s = self._rest_s, 0
+                await asyncio.sleep(min(rest_s, 1))
                 await aio.wait_at_most(self._pause_s(), self._woken)
 
     def _pause_s(self) -> float:
@@ -126,22 +132,34 @@ class Reconciler:
         return self._begin(job, self._steps.stop) if job.status is Status.STOPPING else None
 
     async def _place(self) -> None:
-        live, waits = self._store.live, []
-        if any(map(self._has_a_place, live.values())):
-            node = await self._inventory.now()
-            queue = [job for job in live.values() if self._has_a_place(job)]
-            running = [job for job in live.values() if job.open_attempt]
-            quotas = {owner: self._policy.quota_of(owner) for owner in {job.owner for job in queue}}
-            for decision in (
-                submit(queue, running, quotas)
-                if node.is_cluster
-                else place(queue, node, running, quotas)
-            ):
-                if isinstance(decision, Wait):
-                    waits.append(decision)
-                elif isinstance(decision, Evict) or decision.job.released:
-                    self._carry_out(decision)
-        self._board.set_waits(waits)
+        live = self._store.live
+        if not any(map(self._has_a_place, live.values())):
+            return self._board.set_waits(())
+        node = await self._inventory.now()
+        queue = [job for job in live.values() if self._has_a_place(job)]
+        quotas = {owner: self._policy.quota_of(owner) for owner in {job.owner for job in queue}}
+        # Most sweeps find nothing new, and placing a long queue would hold up every shell.
+        facts = (len(queue), quotas, _what_counts_of(node))
+        if facts == self._placed_with:
+            return None
+        self._placed_with, began = None, time.monotonic()
+        running = [job for job in live.values() if job.open_attempt]
+        decisions = (
+            submit(queue, running, quotas)
+            if node.is_cluster
+            else place(queue, node, running, quotas)
+        )
+        waits = [each for each in decisions if isinstance(each, Wait)]
+        self._rest_s = _REST_FACTOR * (time.monotonic() - began)
+        for each in decisions:
+            if isinstance(each, Evict) or (isinstance(each, Start) and each.job.released):
+                self._carry_out(each)
+        if len(waits) == len(decisions):
+            self._placed_with = facts
+        return self._board.set_waits(waits)
+
+    def note_change(self, job_id: str) -> None:
+        self._placed_with = None
 
     def _has_a_place(self, job: Job) -> bool:
         """What a job is given while its disk is being saved is kept for it, unless that fails."""
@@ -186,6 +204,11 @@ class Reconciler:
             self._board.touched_at.pop(job.id, None)
             self._board.changed(job.id)
             self._woken.set()
+
+
+def _what_counts_of(node: Node) -> object:
+    gpus = [(gpu.uuid, gpu.outsider, gpu.drained) for gpu in node.gpus]
+    return gpus, node.driver_problem, for_disk(node)
 
 
 def _report(what: str, error: Exception) -> None:

@@ -6,12 +6,12 @@ import time
 from dataclasses import replace
 from typing import Any
 
-from cosmic.errors import Conflict, Invalid, NotFound
+from cosmic.errors import Conflict, Invalid, NotFound, TooMany
 from cosmic.names import MAX_NAME
 from cosmic.states import JobType, Status
 from cosmicd.backends.interface import Backend, Target
 from cosmicd.jobs import admission, lifecycle, sources
-from cosmicd.jobs.capacity import Capacity
+from cosmicd.jobs.capacity import Cards
 from cosmicd.jobs.config import JobConfig, Resources
 from cosmicd.jobs.inventory import Inventory
 from cosmicd.jobs.launches import Site
@@ -114,6 +114,7 @@ class Jobs:
         job = await self._draft(owner, config, asker)
         if request_key and (earlier := self._store.requested_as(owner, request_key)):
             return earlier
+        self._check_room_for_one(owner)
         if upload and config.source:
             raise Invalid("from: the job uses that job's /workspace, so it takes no upload.")
         if upload and not self._store.is_unclaimed_upload(owner, upload):
@@ -125,12 +126,16 @@ class Jobs:
             replace(job, request_key=request_key, workspace_id=workspace_id, spec=spec)
         )
 
+    def _check_room_for_one(self, owner: str) -> None:
+        live, most = self._store.live, self._settings.max_jobs
+        if len(live) >= most <= sum(j.owner == owner and j.wish is Wish.RUN for j in live.values()):
+            raise TooMany(f"You have {most:,} unfinished jobs, which is the most. Let some end.")
+
     async def plan(self, owner: str, config: JobConfig, asker: Job | None) -> dict[str, Any]:
         job, node = await self._draft(owner, config, asker), await self._inventory.now()
-        free = Capacity.free_on(
-            node, (job for job in self._store.live.values() if job.open_attempt)
-        )
-        share = (free if free.fits(job.spec.total) else Capacity.of(node)).share_for(job.spec.total)
+        cards = Cards(node)
+        free = cards.free(each for each in self._store.live.values() if each.open_attempt)
+        share = (free if free.fits(job.spec.total) else cards.all).share_for(job.spec.total)
         job = lifecycle.begin_attempt(job, share.matching(job.spec.total), 0)
         return await self._backend.plan(self._site.launches(job))
 
@@ -139,6 +144,8 @@ class Jobs:
         job = self.find(owner, reference)
         if job.wish is Wish.DELETE:
             raise Conflict(f"{job.name} is being deleted.")
+        if job.wish is not Wish.RUN:
+            self._check_room_for_one(owner)
         needs = resources.applied_to(job.spec.needs)
         if needs != job.spec.needs:
             if job.open_attempt:

@@ -9,6 +9,8 @@ from cosmicd.jobs.config import JobConfig
 from cosmicd.jobs.policy import Policy
 from cosmicd.store.records import Job, Spec, Wish
 
+MAX_NESTING = 32
+
 
 def derived(spec: Spec, config: JobConfig, source: Job, policy: Policy, inside: bool) -> Spec:
     """`spec`, with the source's image, variables and mounts. Secrets have to be asked for.
@@ -39,6 +41,8 @@ def check_asked_from_inside(config: JobConfig, asker: Job) -> None:
             "Inside a job, new jobs run in its environment: use `cosmicac run` or `batch`, or set "
             "`from`. For another image, ask from outside."
         )
+    if len(asker.spec.started_by) >= MAX_NESTING:
+        raise Forbidden(f"Jobs can start each other up to {MAX_NESTING} deep. Ask from outside.")
     if config.mounts:
         raise Forbidden(f"mounts: a job started inside {asker.name} has its mounts, and no others.")
     for name in sorted(set(config.secrets) - set(asker.spec.secrets)):

@@ -50,11 +50,11 @@ def for_quota(job: Job, quota: Quota, held: int, reserved: int) -> tuple[Reason,
     )
 
 
-def _user_of(gpu: Gpu, holders: Mapping[Gpu, Job], viewer: str) -> str | None:
-    return seen_by(viewer, holders[gpu]) if gpu in holders else gpu.outsider
+def _user_of(gpu: Gpu, holders: Mapping[str, Job], viewer: str) -> str | None:
+    return seen_by(viewer, holders[gpu.uuid]) if gpu.uuid in holders else gpu.outsider
 
 
-def lacking(job: Job, node: Node, free: Capacity, holders: Mapping[Gpu, Job]) -> tuple[Reason, str]:
+def lacking(job: Job, node: Node, free: Capacity, holders: Mapping[str, Job]) -> tuple[Reason, str]:
     needs = job.spec.total
     if needs.gpu_count and node.driver_problem:
         return Reason.DRIVER, (
@@ -62,10 +62,10 @@ def lacking(job: Job, node: Node, free: Capacity, holders: Mapping[Gpu, Job]) ->
             "is loaded; `cosmicac doctor` says more."
         )
     short = []
-    if len(free.matching(needs)) < needs.gpu_count:
-        alike = Capacity.of(node).matching(needs)
+    if free.count(needs) < needs.gpu_count:
+        alike = free.cards.all.matching(needs)
         users = dict.fromkeys(filter(None, (_user_of(gpu, holders, job.owner) for gpu in alike)))
-        facts = [f"{len(free.matching(needs))} free"]
+        facts = [f"{free.count(needs)} free"]
         facts += [f"in use by {', '.join(users)}"] if users else []
         facts += [f"{count} drained"] if (count := sum(gpu.drained for gpu in alike)) else []
         short.append(f"{needs.gpu_count} x {needs.gpu_type or 'GPU'} ({'; '.join(facts)})")

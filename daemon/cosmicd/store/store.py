@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Callable
 from pathlib import Path
 
-from cosmic.states import ENDED, Status
+from cosmic.states import ENDED, JobType, Status
 from cosmicd.store import rows
 from cosmicd.store.accounts import Accounts
 from cosmicd.store.database import Database, Parameters
@@ -28,7 +28,7 @@ class Store:
         self.installation = str(self.setting("installation"))
         self.live = {job.id: job for job in self._jobs("WHERE live")}
         """The jobs that the reconciler works on, kept in step with the file."""
-        self.on_change: Callable[[str], None] = lambda job_id: None
+        self.on_change: list[Callable[[str], None]] = []
         self.on_end: Callable[[Job], None] = lambda job: None
 
     def close(self) -> None:
@@ -63,12 +63,14 @@ class Store:
 
     def owned_by(self, owner: str | None, finished_batch_limit: int | None) -> list[Job]:
         """The owner's jobs, oldest first, with only the latest of the finished batch jobs."""
-        jobs = self._jobs(f"WHERE finished_batch = 0 AND {_OWNED}", [owner])
-        jobs += self._jobs(
+        jobs = [job for job in self.live.values() if owner in (None, job.owner)]
+        jobs += self._jobs(f"WHERE finished_batch = 0 AND NOT live AND {_OWNED}", [owner])
+        finished = self._jobs(
             f"WHERE finished_batch = 1 AND {_OWNED} ORDER BY jobs.ended_at DESC LIMIT ?",
             [owner, -1 if finished_batch_limit is None else finished_batch_limit],
         )
-        return sorted(jobs, key=lambda job: job.created_at)
+        jobs = [job for job in jobs if not (job.spec.type is JobType.BATCH and job.ended_at)]
+        return sorted(jobs + finished, key=lambda job: job.created_at)
 
     def history(self, job_id: str) -> list[Event]:
         found = self._database.read("SELECT * FROM events WHERE job_id = ? ORDER BY id", [job_id])
@@ -107,7 +109,7 @@ class Store:
             self.live[job.id] = job
         else:
             self.live.pop(job.id, None)
-        self.on_change(job.id)
+        self._announce(job)
         if before and before.status not in ENDED and job.status in ENDED:
             self.on_end(job)
 
@@ -163,7 +165,11 @@ class Store:
         )
         self.live.pop(job.id, None)
         self._database.refill_reserve()
-        self.on_change(job.id)
+        self._announce(job)
+
+    def _announce(self, job: Job) -> None:
+        for listener in self.on_change:
+            listener(job.id)
 
     def _jobs(self, clause: str, parameters: Parameters = ()) -> list[Job]:
         return [rows.job_from(row) for row in self._database.read(f"{_JOBS} {clause}", parameters)]

@@ -50,7 +50,7 @@ async def attach_terminal(
     """The command is held like any shell, and the holder writes its log."""
     log = backend.log(target).open_to_append()
     try:
-        held = await shells.open(target, _argv(job, "terminal"), request, log)
+        held = await shells.open(job, target, _argv(job, "terminal"), request, log)
     finally:
         os.close(log)
     return await shells.view(socket, held, request, is_new=True)

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from cosmic import frames
-from cosmic.errors import Conflict, Disconnected, NotFound, Unavailable
+from cosmic.errors import Conflict, Disconnected, NotFound, TooMany, Unavailable
 from cosmic.frames import Kind
 from cosmic.states import Status
 from cosmicd import aio
@@ -71,7 +71,8 @@ class ShellView(BaseModel):
 
 
 class Shells:
-    def __init__(self, backend: Backend, holding: Holding) -> None:
+    def __init__(self, backend: Backend, holding: Holding, most_for_a_user: int) -> None:
+        self._most_for_a_user = most_for_a_user
         self._backend = backend
         self._holding = holding
 
@@ -124,13 +125,19 @@ class Shells:
             target = running_target(job, request.container)
             others = await self._held_for(job)
             unseen = [each["number"] for each in others if each["ended"] and not each["viewers"]]
-            if len(others) >= MAX_SHELLS_PER_JOB:
-                raise Conflict(
-                    f"{job.name} has {MAX_SHELLS_PER_JOB} shells, which is the most. "
-                    f"End one: `cosmicac jobs shell {job.name} --kill N`."
-                )
-            held = await self.open(target, processes.SHELL, request)
+            await self._check_room_for_one(job, len(others))
+            held = await self.open(job, target, processes.SHELL, request)
         return await self.view(socket, held, request, is_new, unseen)
+
+    async def _check_room_for_one(self, job: Job, in_job: int) -> None:
+        fix = "which is the most. End one: `cosmicac jobs shell JOB --kill N`."
+        if in_job >= MAX_SHELLS_PER_JOB:
+            raise TooMany(f"{job.name} has {MAX_SHELLS_PER_JOB} shells, {fix}")
+        request = {"do": "count", "job": job.id, "owner": job.owner}
+        if held := await self._holding.request_if_running(request):
+            with closing(held):
+                if held.answer >= self._most_for_a_user:
+                    raise TooMany(f"You have {self._most_for_a_user} shells, {fix}")
 
     async def _find(self, job: Job, request: ShellRequest) -> Held | None:
         asked = request.model_dump(include={"client", "offset", "number"})
@@ -150,7 +157,12 @@ class Shells:
         return held
 
     async def open(
-        self, target: Target, argv: Sequence[str], request: ShellRequest, log: int | None = None
+        self,
+        job: Job,
+        target: Target,
+        argv: Sequence[str],
+        request: ShellRequest,
+        log: int | None = None,
     ) -> Held:
         """Start a command on a terminal, and hand it to the holder."""
         connection = self._holding.connect_or_start()
@@ -164,6 +176,7 @@ class Shells:
             "pid": terminal.pid,
             "attempt": target.attempt,
             "shard": target.shard,
+            "owner": job.owner,
         }
         adopt = {"do": "adopt", "job": target.job_id, "facts": facts, "client": request.client}
         with terminal.stream:

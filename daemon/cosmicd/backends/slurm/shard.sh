@@ -30,9 +30,9 @@ finish() {
     note ended "$(date +%s.%N)"
 }
 trap finish EXIT
-# Where Slurm tracks processes by their parents, it can kill this script and miss the container.
+# Where Slurm tracks processes without cgroups, it can kill this script and miss the container.
 # It misses this orphan too.
-( (
+grep -q slurm /proc/self/cgroup || ( (
     while kill -0 $$; do sleep 2; done
     [[ ! -d $scratch ]] || clear_node
 ) &>/dev/null & )

@@ -168,6 +168,9 @@ class Holder:
             for viewer in [each for each in chosen.viewers if each.client == request["client"]]:
                 self._drop(viewer.peer)
             peer.viewer = chosen.add_viewer(peer, request["client"], request["offset"])
+        elif request["do"] == "count":
+            owners = [shell.facts["owner"] for shell in self._shells if not shell.ended_at]
+            peer.send(frames.message(Kind.OPEN, owners.count(request["owner"])))
         elif request["do"] == "list":
             listed = [shell.describe() for shell in shells]
             peer.send(frames.message(Kind.OPEN, listed))

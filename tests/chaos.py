@@ -1,0 +1,279 @@
+"""Random requests against random faults, with every promise checked after each round."""
+
+import json
+import os
+import random
+import signal
+import socket
+import subprocess
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from http.client import HTTPConnection, HTTPException
+from pathlib import Path
+
+import docker
+import requests
+
+from clusters import installation_of
+from cosmic import archive
+from harness import BUSYBOX_IMAGE, USER, eventually
+
+MAX_JOBS = 7
+RUN = """
+echo $COSMIC_ATTEMPT >>runs-$COSMIC_JOB_NAME-$COSMIC_SHARD_ID
+echo kept >$COSMIC_CHECKPOINT_DIR/checkpoint; echo kept >$COSMIC_OUTPUT_DIR/result
+sleep {seconds}
+"""
+ENGINE_ERRORS = (docker.errors.DockerException, requests.RequestException)
+
+
+@dataclass
+class Known:
+    """What has been acknowledged, or seen, of a job."""
+
+    id: str
+    config: dict
+    starts: int = 0
+    deleted: bool = False
+    files: dict = field(default_factory=dict)
+
+
+class Chaos:
+    def __init__(self, machine, seed):
+        self.machine, self.engine = machine, machine.engine
+        self.chance, self.jobs, self.done = random.Random(seed), {}, Counter()
+        self.double_bookings, self.over = [], False
+        machine.settings('min_free_disk = "1m"\n')
+        machine.state.mkdir()
+        options = f"size=96m,uid={USER}"
+        subprocess.run(["mount", "-t", "tmpfs", "-o", options, "tmpfs", machine.state], check=True)
+        self.start_daemon()
+        threading.Thread(target=self.watch_gpus, daemon=True).start()
+
+    def close(self):
+        self.over = True
+        self.daemon.kill()
+        subprocess.run(["umount", "--lazy", self.machine.state], check=True)
+
+    def start_daemon(self):
+        log = (self.machine.root / "served.log").open("ab")
+        self.daemon = self.machine.spawn("daemon", "serve", stderr=log)
+
+    def ask(self, method, path, body=None, key=None, hang_up=False):
+        """Repeated until the daemon answers. With `hang_up`, the first answer is thrown away."""
+        headers = {"Content-Type": "application/json", "Idempotency-Key": key or "none"}
+        data = body if body is None or isinstance(body, bytes) else json.dumps(body)
+        deadline = time.monotonic() + 120
+        while True:
+            connection = HTTPConnection("localhost")
+            connection.sock = socket.socket(socket.AF_UNIX)
+            with suppress(OSError, HTTPException), connection.sock:
+                connection.sock.connect(str(self.machine.state / "daemon.sock"))
+                connection.request(method, f"/v1/{path}", data, headers)
+                if not hang_up:
+                    reply = connection.getresponse()
+                    answer = json.loads(reply.read() or "null")
+                    if reply.status != 503:
+                        assert "daemon failed" not in str(answer), answer
+                        return answer if reply.status < 300 else None
+                hang_up = False
+            assert time.monotonic() < deadline, f"no answer to {method} {path}"
+            time.sleep(0.1)
+
+    def watch_gpus(self):
+        while not self.over:
+            time.sleep(0.2)
+            with suppress(*ENGINE_ERRORS):
+                running = [self.engine.api.containers() for _ in range(2)]
+                # The list can show one that has just died, so a clash must be there twice.
+                for uuid, count in self.gpus_of(running[0]).items():
+                    if count > 1 and self.gpus_of(running[1], inspect=True)[uuid] > 1:
+                        self.double_bookings.append(uuid)
+
+    def gpus_of(self, containers, inspect=False):
+        return Counter(
+            uuid
+            for each in containers
+            if not inspect or self.engine.api.inspect_container(each["Id"])["State"]["Running"]
+            for uuid in filter(None, each["Labels"].get("cosmicac.gpus", "").split(","))
+        )
+
+    # Requests. Each draws its choices at once, so that a seed gives the same ones in any timing.
+
+    def create(self, evicts=False):
+        pick, name = self.chance.choice, f"job{self.done['create'] + self.done['evict']}"
+        config = {"name": name, "image": BUSYBOX_IMAGE, "grace": "1s", "retries": 0}
+        if evicts:
+            config |= {"type": "BATCH", "gpu": "h100:2", "priority": 9, "preemptible": False}
+        else:
+            config |= {"type": pick(["BATCH", "BATCH", "GPU_CONTAINER"]), "shards": pick([1, 1, 2])}
+            config |= {"gpu": pick(["h100", "h100", "1g.10gb", None])}
+            config["preemptible"] = pick([True, True, False])
+        config["command"] = RUN.format(seconds=0 if evicts else pick([0, 1, 600]))
+        hang_up = pick([True, False])
+
+        def request():
+            if job := self.ask("POST", "jobs", config, name, hang_up):
+                self.jobs[name] = Known(job["id"], config)
+
+        return request
+
+    def evict(self):
+        return self.create(evicts=True)
+
+    def stop(self, job):
+        return lambda: self.ask("POST", f"jobs/{job.id}/stop")
+
+    def start(self, job):
+        job.starts += 1
+        return lambda: self.ask("POST", f"jobs/{job.id}/start", {})
+
+    def delete(self, job):
+        job.deleted = True
+        return lambda: self.ask("DELETE", f"jobs/{job.id}")
+
+    def copy(self, job):
+        name, data = f"copy{self.done['copy']}", self.chance.randbytes(300_000)
+        item, mark = self.machine.write("item", data), self.machine.write("complete", "")
+        tar = b"".join([*archive.pack([(item, "item"), (mark, "complete")]), archive.END])
+
+        def request():
+            connection = HTTPConnection("localhost")
+            connection.sock = socket.socket(socket.AF_UNIX)
+            with suppress(OSError, HTTPException), connection.sock:
+                connection.sock.connect(str(self.machine.state / "daemon.sock"))
+                connection.request("PUT", f"/v1/jobs/{job.id}/files?path=.&name={name}", tar)
+                if connection.getresponse().status == 204:
+                    (path,) = self.machine.state.glob(f"workspaces/*/{name}")
+                    job.files[path] = data
+
+        return request
+
+    def draw_requests(self):
+        alive = [job for _, job in sorted(self.jobs.items()) if not job.deleted]
+        self.chance.shuffle(alive)
+        for _ in range(3):
+            kinds = ["stop", "start", "start", "copy", "copy", "delete"] * bool(alive)
+            kinds += ["create"] * 4 + ["evict"] if len(alive) < MAX_JOBS else ["delete"] * 3
+            kind = self.chance.choice(kinds)
+            yield getattr(self, kind)(*([] if kind in ("create", "evict") else [alive.pop()]))
+            self.done[kind] += 1
+
+    # Faults
+
+    def kill_daemon(self):
+        self.daemon.send_signal(signal.SIGKILL)
+        self.daemon.wait()
+        self.start_daemon()
+
+    def restart_engine(self):
+        self.engine.rig(self.chance.choice(["restart", "kill"]))
+        self.engine.rig("up")
+
+    def kill_container(self):
+        with suppress(*ENGINE_ERRORS, IndexError):
+            self.engine.api.kill(self.engine.api.containers()[0]["Id"])
+
+    def prune(self):
+        self.kill_container()
+        for kind in ("containers", "networks", "images"):
+            with suppress(*ENGINE_ERRORS):
+                getattr(self.engine.api, f"prune_{kind}")()
+
+    def fill_disk(self):
+        filler = self.machine.state / "filler"
+        with suppress(OSError), filler.open("wb", buffering=0) as file:
+            while True:
+                file.write(bytes(1 << 20))
+        time.sleep(1)
+        self.kill_daemon()
+        time.sleep(2.5)
+        filler.unlink()
+
+    # Promises
+
+    def settled(self):
+        listed = self.ask("GET", "jobs?all=1")
+        with suppress(*ENGINE_ERRORS):
+            running = Counter(
+                each["Labels"]["cosmicac.job"] for each in self.engine.api.containers()
+            )
+            for job in listed:
+                moving = (
+                    job["status"] in ("STARTING", "STOPPING") or job["deleting"] or job["stalled"]
+                )
+                unplaced = job["status"] == "QUEUED" and not job["position"]
+                shards = len(job["containers"]) * (job["status"] == "RUNNING")
+                if moving or unplaced or running.pop(job["id"], 0) != shards:
+                    self.unsettled = job
+                    return None
+            self.unsettled = running
+            return None if set(running) - {""} else [listed]
+        return None
+
+    def check(self):
+        try:
+            (listed,) = eventually(self.settled, 90)
+        except AssertionError as error:
+            raise AssertionError(f"stuck: {self.unsettled}") from error
+        alive = {name: job for name, job in self.jobs.items() if not job.deleted}
+        assert {job["name"]: job["id"] for job in listed} == {n: j.id for n, j in alive.items()}
+        held = [uuid for job in listed for each in job["containers"] for uuid in each["gpus"]]
+        assert len(held) == len(set(held)) and not self.double_bookings
+        for job in listed:
+            self.check_runs(alive[job["name"]], job)
+            self.check_files(alive[job["name"]], job)
+
+    def check_runs(self, known, job):
+        history = self.ask("GET", f"jobs/{known.id}")["history"]
+        allowed = ("preempted", "lost") if known.config["preemptible"] else ()
+        requeued = {
+            e["attempt"] for e in history if e["status"] == "QUEUED" and e["reason"] in allowed
+        }
+        for runs in self.machine.state.glob(f"workspaces/*/runs-{job['name']}-*"):
+            attempts = runs.read_text().split()
+            assert len(attempts) == len(set(attempts)), (attempts, history)
+            assert len(attempts) <= 1 + known.starts + len(requeued), (attempts, history)
+            known.files[runs] = runs.read_bytes()[: len(known.files.get(runs, b"")) or None]
+        self.done["evicted"] += any(e["reason"] == "preempted" for e in history[-3:])
+
+    def check_files(self, known, job):
+        for path, content in known.files.items():
+            assert path.read_bytes().startswith(content), path
+        for name in ("checkpoints/checkpoint", "output/result"):
+            if (path := Path(job["storage_path"], name)).exists():
+                known.files[path] = b""  # each attempt writes it anew
+
+    def check_nothing_is_left(self):
+        for job in self.jobs.values():
+            if not job.deleted:
+                self.delete(job)()
+        self.check()
+        ours = {"label": f"cosmicac.installation={installation_of(self.machine)}"}
+        api = self.engine.api
+        eventually(lambda: not api.containers(all=True, filters=ours))
+        assert not api.images(all=True, filters=ours) and not api.networks(filters=ours)
+        for folder in ("jobs", "workspaces", "merged"):
+            assert not list(self.machine.state.glob(f"{folder}/*"))
+        assert "Traceback" not in (log := (self.machine.root / "served.log").read_text()), log
+
+    def run(self, kills):
+        others = ["kill_container", "prune", "fill_disk"] * max(1, kills // 12)
+        faults = ["kill_daemon"] * kills + others + ["restart_engine"] * max(1, kills // 20)
+        self.chance.shuffle(faults)
+        self.check()
+        with ThreadPoolExecutor() as pool:
+            for fault in faults:
+                under_way = [pool.submit(each) for each in list(self.draw_requests())]
+                time.sleep(self.chance.uniform(0, 0.7))
+                getattr(self, fault)()
+                self.done[fault] += 1
+                for each in under_way:
+                    each.result()
+                self.check()
+        self.check_nothing_is_left()
+        os.write(2, f"\n{dict(self.done)}\n".encode())
