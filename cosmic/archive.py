@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, Protocol
 
-from cosmic.errors import CosmicError, Invalid
+from cosmic.errors import Conflict, Invalid
 
 BLOCK = 1 << 20
 MAX_PATH_BYTES = 4096
@@ -45,7 +45,7 @@ def content(file: Readable, size: int, name: str) -> Iterator[bytes]:
     while left:
         data = file.read(min(left, BLOCK))
         if not data:
-            raise CosmicError(f"{name} got shorter while it was copied. Try again.")
+            raise Conflict(f"{name} got shorter while it was copied. Try again.")
         left -= len(data)
         yield data if left else data + bytes(-size % tarfile.BLOCKSIZE)
 
@@ -197,7 +197,7 @@ class Unpacker:
             if isinstance(error, ConnectionError):
                 raise
             where = self._root.joinpath(*parts)
-            raise CosmicError(f"Cannot write {where}: {error.strerror}.") from error
+            raise Conflict(f"Cannot write {where}: {error.strerror}.") from error
 
     def _place(
         self, folder: int, name: str, member: tarfile.TarInfo, data: Any, linked: list[str] | None

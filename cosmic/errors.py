@@ -41,7 +41,7 @@ class NotFound(CosmicError):
 
 
 class Conflict(CosmicError):
-    """The job's present state does not allow the request."""
+    """The present state of a job, or of its files, does not allow the request."""
 
     code = "conflict"
     http_status = 409
@@ -81,7 +81,9 @@ def to_wire(error: CosmicError) -> dict[str, str]:
 
 
 def from_wire(body: dict[str, str]) -> CosmicError:
-    kinds = {kind.code: kind for kind in CosmicError.__subclasses__()}
+    kinds = {
+        kind.code: kind for kind in CosmicError.__subclasses__() if kind.__module__ == __name__
+    }
     return kinds.get(body["code"], CosmicError)(body["message"])
 
 

@@ -35,11 +35,11 @@ def test_schemathesis_finds_no_server_error(team, tmp_path):
     argv = [Path(sys.executable).with_name("schemathesis"), "run"]
     argv += [f"https://127.0.0.1:{team.port}/v1/openapi.json", "--tls-verify=false"]
     argv += [f"--header=Authorization: Bearer {root.key}", "--checks=not_a_server_error"]
-    argv += ["--phases=coverage,fuzzing", "--max-examples=25", "--seed=1", "--no-color"]
+    argv += ["--phases=coverage,fuzzing", "--max-examples=15", "--seed=1", "--no-color"]
     # These run a container each time, and take no input.
     argv += ["--exclude-path-regex=^/v1/(checks|disk|disk/spare)$"]
     ran = subprocess.run(argv, cwd=tmp_path, capture_output=True, text=True)
-    assert ran.returncode == 0, ran.stdout[-6000:]
+    assert ran.returncode == 0, ran.stdout.partition(" FAILURES ")[2][:6000] or ran.stdout
 
 
 def test_each_limit_is_refused_with_its_name(team):

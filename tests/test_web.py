@@ -90,6 +90,8 @@ def test_create_a_job_share_its_shell_with_the_cli_and_stop_it(machine, pages):
     shell.ask("clear; echo cli-$kept", "cli-web42")
     expect(screen).to_contain_text("cli-web42")
     shoot(page, "terminal")
+    box = page.locator(".screen").bounding_box()
+    assert box["y"] + box["height"] < page.viewport_size["height"]
 
     machine.batch("true", "--name", "waits", "--gpu", "h100:2")
     click(page, "GPUs", "link")
@@ -122,11 +124,13 @@ def test_curves_overlay_logs_stay_text_and_results_download(machine, pages):
         machine.run(
             "run", "--name", name, "--gpu", "h100", "--", "python3", "train.py", rate, metric
         )
-    page = pages(color_scheme="dark", viewport={"width": 1200, "height": 660})
+    page = pages(color_scheme="dark", viewport={"width": 1200, "height": 720})
     page.goto(machine.json("web")["url"])
     click(page, "fast", "link")
     click(page, "Metrics", "link")
-    page.get_by_label("Compare with").select_option(label="slow")
+    page.get_by_text("Compare with").click()
+    click(page, "slow")
+    page.reload()
     expect(page.get_by_role("img", name="loss by step, for fast and slow")).to_be_visible()
     shoot(page, "metrics")
     with page.expect_download() as download:

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from cosmic.errors import CosmicError
+from cosmic.errors import Conflict
 from cosmic.frames import CHUNK
 
 _PIPE = asyncio.subprocess.PIPE
@@ -23,9 +23,7 @@ async def packed(folder: Path, names: Sequence[str]) -> AsyncGenerator[bytes, No
         while chunk := await tar.stdout.read(CHUNK):
             yield chunk
         if await tar.wait() not in (0, _CHANGED_WHILE_READ):
-            raise CosmicError(
-                f"Some files in {folder} cannot be read. The daemon's log names them."
-            )
+            raise Conflict(f"Some files in {folder} cannot be read. The daemon's log names them.")
     finally:
         with suppress(ProcessLookupError):
             tar.kill()
@@ -42,4 +40,4 @@ async def unpack(folder: Path, chunks: AsyncIterator[bytes]) -> None:
     finally:
         tar.stdin.close()
     if await tar.wait():
-        raise CosmicError(f"The files could not be unpacked in {folder}.")
+        raise Conflict(f"The files could not be unpacked in {folder}.")

@@ -8,7 +8,7 @@ import posixpath
 import secrets
 from collections.abc import AsyncGenerator, AsyncIterator
 
-from cosmic.errors import CosmicError, Invalid, NotFound
+from cosmic.errors import Conflict, Invalid, NotFound
 from cosmicd import aio
 from cosmicd.backends.interface import WORKSPACE, Backend, Launch, Process
 from cosmicd.streams import processes
@@ -118,7 +118,7 @@ async def _tar_output(process: Process, start: bytes) -> AsyncGenerator[bytes, N
             lines = (await complaints).decode(errors="replace").splitlines()
         serious = [line for line in lines if not line.endswith(_HARMLESS)]
         if await process.wait() and (serious or not lines):
-            raise CosmicError(f"tar failed in the job: {' '.join(serious[:3])}")
+            raise Conflict(f"tar failed in the job: {' '.join(serious[:3])}")
     finally:
         process.close()
 
@@ -151,6 +151,6 @@ async def receive(
             if await end:
                 lines = (await complaints).decode(errors="replace").splitlines()
                 cause = lines[0].rpartition(": ")[2] if lines else "the job ended"
-                raise CosmicError(f"Could not copy to {absolute(path)}: {cause}.")
+                raise Conflict(f"Could not copy to {absolute(path)}: {cause}.")
     finally:
         process.close()

@@ -1,6 +1,6 @@
 // The form for a new job. The daemon checks it, as it does a file.
 import { call, get } from "./api.js";
-import { action, card, field, fill, h, heading, options } from "./dom.js";
+import { action, card, field, fill, h, heading, options, toast } from "./dom.js";
 import { sentence, size } from "./words.js";
 
 function gpuChoices(gpus) {
@@ -92,16 +92,33 @@ export async function render(main, { signal }) {
   function draw() {
     const { image, other, gpu, count } = form.elements;
     other.parentElement.hidden = image.value !== OTHER;
+    other.required = image.value === OTHER;
     count.parentElement.hidden = !gpu.value;
     preview.textContent = text();
     requestKey = crypto.randomUUID();
   }
-  const orSay = (work) => () => (fill(said), work().catch((e) => fill(said, sentence(e.message))));
+  // Each line of the daemon's refusal begins with the field that it is about.
+  function complain(error) {
+    const names = error.message.split("\n").map((line) => line.split(/[.:]/)[0]);
+    const wrong = names.map((name) => form.elements.namedItem(name)).filter(Boolean);
+    for (const each of wrong) each.ariaInvalid = "true";
+    if (wrong.some((each) => each.closest("details"))) form.querySelector("details").open = true;
+    wrong[0]?.focus();
+    fill(said, sentence(error.message));
+  }
+  const orSay = (work) => async () => {
+    fill(said);
+    for (const each of form.elements) each.ariaInvalid = null;
+    if (form.reportValidity()) await work().catch(complain);
+  };
   const create = action(
     "Create job",
     orSay(async () => {
-      const headers = { "Idempotency-Key": requestKey };
-      location.hash = `#/job/${(await call("POST", "jobs", { body: config(), headers })).id}`;
+      const [body, headers] = [config(), { "Idempotency-Key": requestKey }];
+      const job = await call("POST", "jobs", { body, headers });
+      if (body.name && body.name !== job.name)
+        toast(`You have a job named ${body.name}, so this one is ${job.name}.`);
+      location.hash = `#/job/${job.id}`;
     }),
     { class: "main" },
   );

@@ -1,17 +1,23 @@
 // A job's metrics, with other jobs' laid over them.
 import { every, get } from "./api.js";
 import { chart, line, round } from "./charts.js";
-import { code, empty, fill, h, options } from "./dom.js";
+import { code, empty, fill, h } from "./dom.js";
 import { hasEnded, sentence } from "./words.js";
 
-export function show(place, job, signal) {
+export function show(place, job, signal, overlaid) {
   const [chips, note, grid] = [
     h(".filters"),
     h("div", {}, h("p.muted", {}, "Loading…")),
     h(".grid.wide"),
   ];
-  const [others, known, plots] = [new Set(), new Map(), new Map()];
-  place.append(chips, note, grid);
+  const [others, known, plots] = [new Set(overlaid), new Map(), new Map()];
+  const compare = h(
+    "details.compare",
+    { open: others.size > 0 },
+    h("summary", {}, "Compare with other jobs"),
+    chips,
+  );
+  place.append(compare, note, grid);
 
   // An ended job is read once, since on a cluster that can take a pod.
   async function curvesOf(each) {
@@ -22,28 +28,25 @@ export function show(place, job, signal) {
   }
 
   function choices(jobs) {
-    const toggle = (id) => (others.delete(id) || others.add(id), again());
-    const rest = jobs.filter((each) => each.id !== job.id && each.attempt && !others.has(each.id));
-    const pairs = [["", "Compare with…"], ...rest.reverse().map((each) => [each.id, each.name])];
+    const toggle = (id) => {
+      others.delete(id) || others.add(id);
+      history.replaceState(null, "", [`#/job/${job.id}/curves`, ...others].join("/"));
+      again();
+    };
     const chip = (each) =>
       h(
         "button.chip",
-        { onclick: () => toggle(each.id), "aria-label": `Remove ${each.name}` },
-        `${each.name} ×`,
+        {
+          onclick: () => toggle(each.id),
+          "aria-pressed": `${others.has(each.id)}`,
+          "data-key": each.id,
+        },
+        each.name,
       );
-    return [
-      rest.length > 0 &&
-        h(
-          "select",
-          {
-            "aria-label": "Compare with",
-            "data-key": "compare",
-            onchange: (e) => toggle(e.target.value),
-          },
-          options(pairs),
-        ),
-      jobs.filter((each) => others.has(each.id)).map(chip),
-    ];
+    return jobs
+      .filter((each) => each.id !== job.id && each.attempt)
+      .reverse()
+      .map(chip);
   }
 
   function plot(key, curves) {
@@ -79,6 +82,7 @@ export function show(place, job, signal) {
     if (signal.aborted) return;
     const groups = Map.groupBy(curves, ({ name, over }) => `${over} ${name}`);
     fill(chips, choices(jobs));
+    compare.hidden = !chips.children.length;
     const how = ["They appear as the job calls ", code("CosmicJob().log(step=n, loss=x)"), "."];
     fill(note, !groups.size && empty("No metrics yet", how));
     for (const [key, { figure }] of plots) figure.hidden = !groups.has(key);

@@ -55,6 +55,13 @@ export function table(headings, rows) {
   );
 }
 
+// A control whose setting outlasts a reload, or a visit to another page.
+export function remembered(name, control) {
+  const [key, part] = [`cosmicac.${name}`, control.type === "checkbox" ? "checked" : "value"];
+  if (key in sessionStorage) control[part] = JSON.parse(sessionStorage[key]);
+  control.addEventListener("input", () => (sessionStorage[key] = JSON.stringify(control[part])));
+}
+
 export function toast(text, kind = "good") {
   const note = h(`.toast.${kind}`, { onclick: () => note.remove() }, text);
   document.getElementById("toasts").append(note);

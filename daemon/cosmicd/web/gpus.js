@@ -16,7 +16,7 @@ function facts(gpu) {
       ? ["good", "Free"]
       : ["quiet", "Drained"];
   const memory = [gpu.memory_used, gpu.memory].filter((each) => each != null).map(size);
-  const place = `${gpu.host ?? (gpu.slice ? "slice of card" : "card")} ${gpu.host ? `#${gpu.index}` : gpu.index}`;
+  const place = `${gpu.host ?? (gpu.slice ? `slice ${gpu.uuid.slice(4, 12)} of card` : "card")} ${gpu.host ? `#${gpu.index}` : gpu.index}`;
   return [
     h(
       ".heading",

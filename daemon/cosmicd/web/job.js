@@ -1,10 +1,17 @@
 // One job: its state, and a tab for each thing in it.
 import { every, get, signed } from "./api.js";
 import { controls } from "./controls.js";
-import { card, empty, fill, h, table } from "./dom.js";
+import { card, empty, fill, h, table, toast } from "./dom.js";
 import { badge, clock, duration, gpus, sentence, size } from "./words.js";
 
 const TABS = { log: "Logs", curves: "Metrics", terminal: "Terminal", history: "History" };
+
+function commandLine(words) {
+  if (words.length === 3 && words[0] === "/bin/sh" && words[1] === "-c") return words[2];
+  const quoted = (word) =>
+    /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
+  return words.map(quoted).join(" ");
+}
 
 function facts(job) {
   const all = [
@@ -17,11 +24,9 @@ function facts(job) {
     ["Attempt", job.attempt > 1 && job.attempt],
     ["Owner", job.owner !== "local" && job.owner],
     ["Id", job.id],
-    ["Command", job.command.slice(job.command[1] === "-c" ? 2 : 0).join(" ")],
+    ["Command", commandLine(job.command)],
   ];
-  return all.map(
-    ([name, value]) => value && h("div", {}, h("dt", {}, name), h("dd", { title: value }, value)),
-  );
+  return all.map(([name, value]) => value && h("div", {}, h("dt", {}, name), h("dd", {}, value)));
 }
 
 function history(place, job) {
@@ -47,7 +52,7 @@ const missing = (error) =>
     ),
   );
 
-export async function render(main, { me, signal, rest: [id, asked] }) {
+export async function render(main, { me, signal, rest: [id, asked, ...overlaid] }) {
   let job;
   try {
     job = await get(`jobs/${encodeURIComponent(id)}`);
@@ -68,7 +73,7 @@ export async function render(main, { me, signal, rest: [id, asked] }) {
   let closing = new AbortController();
   signal.addEventListener("abort", () => closing.abort());
 
-  async function openTab(name) {
+  async function openTab(name, more = []) {
     closing.abort();
     const { signal } = (closing = new AbortController());
     const link = ([each, title]) => {
@@ -84,12 +89,13 @@ export async function render(main, { me, signal, rest: [id, asked] }) {
         title,
       );
     };
-    window.history.replaceState(null, "", `#/job/${job.id}/${name}`);
+    window.history.replaceState(null, "", [`#/job/${job.id}/${name}`, ...more].join("/"));
     fill(bar, Object.entries(tabs).map(link));
     body.replaceChildren();
     onNews = null;
     const { show } = name === "history" ? { show: history } : await import(`./${name}.js`);
-    if (!signal.aborted) onNews = show(body, job, signal);
+    draw();
+    if (!signal.aborted) onNews = show(body, job, signal, more);
   }
 
   function draw() {
@@ -110,16 +116,25 @@ export async function render(main, { me, signal, rest: [id, asked] }) {
     );
     fill(list, facts(job));
     onNews?.(job);
+    body.style.setProperty(
+      "--above",
+      `${Math.round(body.getBoundingClientRect().top + scrollY)}px`,
+    );
   }
 
   document.title = `${job.name} · cosmicac`;
   main.append(top, notice, card("", list), card("", bar, body));
   draw();
-  openTab(asked in tabs ? asked : !isMine ? "history" : job.command.length ? "log" : "terminal");
+  openTab(
+    asked in tabs ? asked : !isMine ? "history" : job.command.length ? "log" : "terminal",
+    overlaid,
+  );
   const again = every(
     1.5,
     signal,
     async () => draw((job = await get(`jobs/${job.id}`))),
-    (error) => error.code === "not_found" && (location.hash = "#/jobs"),
+    (error) =>
+      error.code === "not_found" &&
+      (toast(`${job.name} has been deleted.`), (location.hash = "#/jobs")),
   );
 }

@@ -1,7 +1,7 @@
 // The table of jobs.
 import { every, get } from "./api.js";
 import { controls, jobLink } from "./controls.js";
-import { card, code, empty, fill, h, heading, options, table } from "./dom.js";
+import { card, code, empty, fill, h, heading, options, remembered, table } from "./dom.js";
 import { ago, badge, gpus, hasEnded, sentence } from "./words.js";
 
 const MAX_ROWS = 200;
@@ -57,6 +57,8 @@ export function render(main, { me, signal }) {
       jobs.length > 0 && !shown.length && empty("No job matches", "Try another filter."),
     );
   }
+  for (const each of Object.entries({ search, state, everyone, older })) remembered(...each);
+  everyone.checked &&= me.admin;
   search.oninput = state.onchange = draw;
   main.append(
     heading("Jobs", h("a.button.main", { href: "#/create" }, "New job")),

@@ -1,7 +1,6 @@
 // A job's log, as it is written.
-import { open, pause, signed } from "./api.js";
+import { every, open, signed } from "./api.js";
 import { h } from "./dom.js";
-import { hasEnded } from "./words.js";
 
 const TAIL_LINES = 2000;
 const KEPT_CHARACTERS = 400000;
@@ -21,7 +20,9 @@ export function show(place, job, signal) {
     role: "log",
     "aria-live": "off",
     "aria-label": "Log",
-    "data-empty": "No output yet.",
+    "data-empty": job.command.length
+      ? "No output yet."
+      : "This job has no command, so it has no log.",
   });
   const all = h(
     "a",
@@ -30,33 +31,25 @@ export function show(place, job, signal) {
   );
   place.append(screen, h("p.muted", {}, all));
   const decoder = new TextDecoder();
-  let [text, offset, drawing] = ["", null, false];
+  let [text, offset] = ["", null];
 
   function draw() {
     const atEnd = screen.scrollHeight - screen.scrollTop - screen.clientHeight < 40;
     screen.textContent = (text = settled(text)).replace(ESCAPES, "");
     if (atEnd) screen.scrollTop = screen.scrollHeight;
-    drawing = false;
   }
 
-  async function follow() {
-    const query = { follow: true, ...(offset === null ? { tail: TAIL_LINES } : { offset }) };
+  // Asked for again and again, since a browser holds only six connections to a host open.
+  async function readOn() {
+    const query = offset === null ? { tail: TAIL_LINES } : { offset };
     const reply = await open("GET", `jobs/${job.id}/logs`, { query, signal });
-    offset = Number(reply.headers.get("Cosmic-Offset"));
-    for (let reader = reply.body.getReader(), part; !(part = await reader.read()).done;) {
-      offset += part.value.length;
-      text = (text + decoder.decode(part.value, { stream: true })).slice(-KEPT_CHARACTERS);
-      if (!drawing) drawing = setTimeout(draw, 100);
-    }
-    return reply.headers.get("Cosmic-Ended") === "1";
+    const bytes = await reply.arrayBuffer();
+    offset = Number(reply.headers.get("Cosmic-Offset")) + bytes.byteLength;
+    text = (text + decoder.decode(bytes, { stream: true })).slice(-KEPT_CHARACTERS);
+    if (bytes.byteLength) draw();
+    // Far behind a flood, it begins again near the end.
+    if (bytes.byteLength > 10 * KEPT_CHARACTERS) [text, offset] = ["", null];
   }
-
-  (async () => {
-    while (!signal.aborted) {
-      const [whole, attempt] = [await follow().catch(() => false), job.attempt];
-      do await pause(1);
-      while (whole && hasEnded(job) && job.attempt === attempt && !signal.aborted);
-    }
-  })();
-  return (now) => (job = now);
+  document.addEventListener("visibilitychange", () => ([text, offset] = ["", null]), { signal });
+  every(0.5, signal, readOn);
 }

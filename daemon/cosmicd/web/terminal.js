@@ -21,7 +21,7 @@ export function show(place, job, signal) {
   const hint = h(
     "p.muted",
     {},
-    "The shell goes on when you leave. F6 moves the keyboard out of it.",
+    "An open shell goes on when you leave. F6 moves the keyboard out of it.",
   );
   const whole = h("div", {}, bar, screen, h(".buttons.touch", {}, keys), hint);
   place.append(note, whole);

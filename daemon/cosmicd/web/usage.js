@@ -1,6 +1,6 @@
 // GPU hours by user, day by day.
 import { every, get } from "./api.js";
-import { chart, round } from "./charts.js";
+import { chart } from "./charts.js";
 import { card, empty, fill, h, heading, options, table } from "./dom.js";
 import { duration, sentence } from "./words.js";
 
@@ -33,7 +33,7 @@ export function render(main, { signal }) {
     const row = (each) => [
       each.user,
       each.jobs,
-      round(each.gpu_hours),
+      each.gpu_hours.toFixed(2),
       duration(each.elapsed_seconds),
       each.cost?.toFixed(2) ?? "–",
     ];

@@ -21,7 +21,9 @@ function limits({ gpus, reserved_gpus, priority, time_s }) {
   return set.filter(Boolean).join(", ") || "None";
 }
 
-export function render(main, { signal }) {
+export function render(main, { me, signal }) {
+  if (!me.admin)
+    return fill(main, card("", empty("For admins", "Ask one to change users or keys.")));
   const path = (user) => `users/${encodeURIComponent(user)}`;
   const button = (label, of, work) =>
     action(label, () => work().then(again), {

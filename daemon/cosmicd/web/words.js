@@ -21,7 +21,11 @@ export function ago(moment) {
 }
 
 export const clock = (moment) =>
-  new Date(moment).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
+  new Date(moment).toLocaleString([], {
+    dateStyle: "medium",
+    timeStyle: "medium",
+    hourCycle: "h23",
+  });
 export const capital = (word) => word[0] + word.slice(1).toLowerCase();
 export const hasEnded = (job) => ["STOPPED", "SUCCEEDED", "FAILED"].includes(job.status);
 
@@ -30,8 +34,8 @@ export const sentence = (text) =>
   (text ?? "").split("`").map((part, n) => (n % 2 ? code(part) : part));
 
 export function gpus(job) {
-  if (!job.gpu) return "CPU";
   const shards = job.containers.length > 1 ? ` × ${job.containers.length} shards` : "";
+  if (!job.gpu) return `CPU${shards}`;
   return `${job.gpu.count} × ${job.gpu.held ?? job.gpu.type ?? "any"}${shards}`;
 }
 

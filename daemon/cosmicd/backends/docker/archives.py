@@ -32,7 +32,7 @@ class Archives:
         except NotFound as error:
             raise errors.NotFound(f"{launch.name} has no {path}.") from error
         except APIError as error:
-            raise errors.CosmicError(f"Docker could not read {path}: {explain(error)}") from error
+            raise errors.Conflict(f"Docker could not read {path}: {explain(error)}") from error
         finally:
             if temporary:
                 await asyncio.shield(self._engine.remove_container(source))
@@ -69,7 +69,7 @@ class Archives:
                 lambda api: api.put_archive(name, folder, chunks), SLOW_CALL_TIMEOUT_S
             )
         except APIError as error:
-            raise errors.CosmicError(f"Docker could not unpack it: {explain(error)}") from error
+            raise errors.Conflict(f"Docker could not unpack it: {explain(error)}") from error
 
 
 def _archive(api: Any, container: str, path: str) -> Iterator[bytes]:

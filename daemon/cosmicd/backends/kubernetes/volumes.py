@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-from cosmic.errors import CosmicError, NotFound, Unavailable
+from cosmic.errors import Conflict, CosmicError, NotFound, Unavailable
 from cosmicd import aio
 from cosmicd.backends import local_tar
 from cosmicd.backends.interface import WORKSPACE, Launch, Process
@@ -45,7 +45,7 @@ async def _check_success(process: Process, deed: str) -> None:
     while await process.read(2):
         pass
     if await process.wait():
-        raise CosmicError(f"Could not {deed}: {complaint.decode(errors='replace').strip()}")
+        raise Conflict(f"Could not {deed}: {complaint.decode(errors='replace').strip()}")
 
 
 class Volumes:
