@@ -9,7 +9,7 @@ def check_job_name(name: str) -> str:
     name = name.strip()
     if not re.fullmatch(rf"[A-Za-z0-9][A-Za-z0-9_.-]{{0,{MAX_NAME - 1}}}", name):
         raise ValueError(
-            f"Try {name_from(name)!r}: a name is up to {MAX_NAME} letters, digits, dots, - and _."
+            f"a name is up to {MAX_NAME} letters, digits, dots, - and _. Try {name_from(name)!r}."
         )
     return name
 

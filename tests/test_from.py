@@ -128,3 +128,24 @@ def test_a_saved_template_is_offered_outlasts_its_job_and_is_its_owners_alone(te
     assert bob.create(image="my-env", code=1)["reason"] == "image_pull"
     ada.run("templates", "delete", "my-env")
     assert "my-env" not in ada.run("templates").stdout
+
+
+def test_an_admin_sees_and_deletes_templates_and_none_outlasts_its_user(team):
+    ada, bob = team.serve().join("ada"), team.join("bob")
+    ada.sh(ada.create(name="dev"), "head -c 5000000 /dev/zero >/opt/tool")
+    for name in ("one", "two"):
+        ada.run("jobs", "save", "dev", name)
+    ada.run("jobs", "delete", "dev", "--yes")
+    for viewer in (ada, team.admin):
+        disk = viewer.json("disk")
+        assert {(t["user"], t["name"]) for t in disk["templates"]} == {
+            ("ada", "one"),
+            ("ada", "two"),
+        }
+        assert disk["users"][0]["bytes"] >= 5_000_000
+    assert bob.json("disk")["templates"] == []
+    assert "Only an admin" in bob.run("templates", "delete", "one@ada", code=1).stderr
+    team.admin.run("templates", "delete", "one@ada")
+    assert [each["name"] for each in ada.json("disk")["templates"]] == ["two"]
+    team.admin.run("users", "remove", "ada")
+    assert team.join("ada").json("disk")["templates"] == []

@@ -53,6 +53,10 @@ def test_each_limit_is_refused_with_its_name(team):
         return str(caught.value)
 
     assert "2 MiB" in refusal(b" " * (3 << 20))
+    assert "has 101 items, and the most is 100" in refusal(
+        json.dumps({"mounts": ["a"] * 101}).encode()
+    )
+    assert "100,000 bytes" in ada.run("secrets", "set", "BIG", input=b"x" * 100_001, code=1).stderr
     assert "nested" in refusal(b"[" * 100_000)
     env = {f"V{n}": "x" * 90_000 for n in range(3)}
     assert "256 KiB" in refusal(json.dumps({"env": env}).encode())

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from cosmicd.streams.holder.history import KEPT_BYTES, History
-from harness import eventually
+from harness import eventually, is_alive
 
 DETACH = "\x1ed"
 COUNTS = "python3 -c \"import time\nfor n in range({}): print(f'line{{n}}'); time.sleep({})\""
@@ -171,3 +171,10 @@ def test_history_is_capped_in_bytes_and_remembers_modes():
         history.add("█\n".encode() * 30_000)
         assert history.end - history.start <= KEPT_BYTES
     assert history.replay().startswith("\x1b[?1049h\x1b[?25l█\n".encode())
+
+
+def test_the_holder_ends_once_its_jobs_are_deleted(machine, job):
+    machine.shell(job).kill()
+    holder = machine.daemon_processes()["cosmicd.streams.holder"]
+    machine.run("jobs", "delete", "--yes", job["id"])
+    eventually(lambda: not is_alive(holder), timeout=60)

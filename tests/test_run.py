@@ -135,3 +135,8 @@ def test_pools_come_from_the_inventory_and_the_settings(machine):
     assert (host["NanoCpus"], host["Memory"]) == (1e9, 2 << 30)
     assert host["DeviceRequests"][0]["DeviceIDs"][0].startswith("MIG-")
     assert "h100-2" in machine.run("run", "-P", "a100-8", "--", "true", code=125).stderr
+
+
+def test_a_terminal_that_is_not_there_is_refused(machine):
+    assert "needs a terminal" in machine.run("run", "--tty", "--", "exit 9", code=125).stderr
+    assert machine.json("jobs", "list") == []

@@ -143,6 +143,18 @@ def test_usage_leaves_out_queued_time_and_outlasts_its_job(machine):
     assert machine.json("usage", "--since", "2001-01-01", "--until", "2002-01-01") == []
 
 
+def test_resizing_a_job_leaves_its_past_usage_alone(machine):
+    machine.create(name="dev", gpu="h100")
+    for gpu in ("none", "h100:2"):
+        machine.run("jobs", "stop", "dev")
+        before = machine.json("usage", "--by", "gpu")
+        assert before[0]["gpu_hours"] > 0
+        machine.run("jobs", "start", "dev", "--gpu", gpu)
+        until = machine.show({"id": "dev"})["started_at"]
+        after = machine.json("usage", "--by", "gpu", "--until", until)
+        assert [row["gpu_hours"] for row in after] == [row["gpu_hours"] for row in before]
+
+
 def test_a_period_takes_only_its_part_of_a_run():
     runs = [
         Run("a", 1, "ada", "a", "H100", 2, 0, 7200, 0),

@@ -140,3 +140,9 @@ def test_quiet_streams_stay_open(machine, job):
     shell.ask("sleep 70; echo $((5*5))alive", "25alive", timeout=100)
     assert (command.stdout.read(), command.wait()) == (b"alive\n", 0)
     assert b"cosmicac:" not in shell.output
+
+
+def test_exec_takes_one_quoted_word_as_a_script_unless_it_names_a_file(machine, job):
+    assert machine.run("jobs", "exec", "box", "--", "echo a && echo b").stdout == "a\nb\n"
+    machine.sh(job, "echo 'echo file' >'my script'; chmod +x 'my script'")
+    assert machine.run("jobs", "exec", "box", "--", "./my script").stdout == "file\n"

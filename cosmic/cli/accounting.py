@@ -90,7 +90,7 @@ def usage(
 
 
 def disk(as_json: AsJson = False) -> None:
-    """Show disk use by user, job and image: your own, or everyone's for an admin."""
+    """Show disk use by user, job, template and image: your own, or everyone's for an admin."""
     used = Client().disk()
     if as_json:
         return output.print_json(used)
@@ -102,6 +102,9 @@ def disk(as_json: AsJson = False) -> None:
         ("JOB ID", "SIZE", "USER", "NAME"): [
             [each["id"], format_size(each["bytes"]), each["user"], each["name"]]
             for each in used["jobs"]
+        ],
+        ("TEMPLATE", "SIZE", "USER"): [
+            [each["name"], format_size(each["bytes"]), each["user"]] for each in used["templates"]
         ],
         ("IMAGE", "SIZE", "IN USE"): [
             [each["name"], format_size(each["bytes"]), "yes" if each["in_use"] else "no"]

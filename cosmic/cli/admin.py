@@ -14,11 +14,13 @@ Name = Annotated[str, typer.Argument(metavar="NAME")]
 Card = Annotated[
     str, typer.Argument(metavar="CARD", help="A number from `cosmicac gpus`, or a UUID.")
 ]
-Gpus = Annotated[int | None, typer.Option(metavar="N", help="GPUs at once.")]
+Gpus = Annotated[int | None, typer.Option(metavar="N", min=0, help="GPUs at once.")]
 Reserved = Annotated[
-    int | None, typer.Option(metavar="N", help="Of those, in jobs that cannot be evicted.")
+    int | None, typer.Option(metavar="N", min=0, help="Of those, in jobs that cannot be evicted.")
 ]
-Priority = Annotated[int | None, typer.Option(metavar="N", help="The highest priority.")]
+Priority = Annotated[
+    int | None, typer.Option(metavar="N", min=1, max=10, help="The highest priority.")
+]
 Time = Annotated[str | None, typer.Option(metavar="TIME", help="The longest time limit, like 48h.")]
 
 
@@ -107,7 +109,7 @@ def revoke(
 
 
 def remove_user(name: Name) -> None:
-    """Remove a user who has no jobs, with their keys, secrets and cache. Their usage stays."""
+    """Remove a user who has no jobs, with their keys, secrets, templates and cache."""
     Client().remove_user(name)
     output.say(f"{name} is removed.")
 

@@ -20,10 +20,12 @@ Listen = Annotated[
     str | None, typer.Option(metavar="HOST:PORT", help="Also take remote users, over TLS.")
 ]
 Certificate = Annotated[
-    Path | None, typer.Option("--certificate", help="PEM. By default, it makes its own.")
+    Path | None,
+    typer.Option("--certificate", metavar="FILE", help="PEM. By default, it makes its own."),
 ]
 Key = Annotated[
-    Path | None, typer.Option("--key", help="The certificate's key, if not in its file.")
+    Path | None,
+    typer.Option("--key", metavar="FILE", help="The certificate's key, if not in its file."),
 ]
 _START_PATIENCE_S = 30
 

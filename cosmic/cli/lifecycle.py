@@ -22,7 +22,9 @@ NoUpload = Annotated[
 
 
 def create(
-    file: Annotated[Path, typer.Option("--file", "-f", help="The config.")] = DEFAULT_FILE,
+    file: Annotated[
+        Path, typer.Option("--file", "-f", metavar="FILE", help="The config.")
+    ] = DEFAULT_FILE,
     no_wait: NoWait = False,
     no_upload: NoUpload = False,
     dry_run: Annotated[

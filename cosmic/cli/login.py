@@ -17,11 +17,18 @@ def login(
     where: Annotated[
         str | None, typer.Argument(metavar="URL|NAME", help="A daemon, or a saved login.")
     ] = None,
-    key: Annotated[str | None, typer.Option(help="The key that an admin gave you.")] = None,
-    fingerprint: Annotated[
-        str | None, typer.Option(help="The certificate's SHA-256, or `none` to trust its issuer.")
+    key: Annotated[
+        str | None, typer.Option("--key", metavar="KEY", help="The key that an admin gave you.")
     ] = None,
-    name: Annotated[str | None, typer.Option(help="What to save it as: USER@HOST.")] = None,
+    fingerprint: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SHA256", help="The certificate's SHA-256, or `none` to trust its issuer."
+        ),
+    ] = None,
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="NAME", help="What to save it as: USER@HOST.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Join a shared machine; or switch to a saved login (`local` is your own); or list them."""

@@ -1,5 +1,6 @@
 """Arguments that several commands share."""
 
+import re
 from typing import Annotated
 
 import typer
@@ -30,13 +31,12 @@ JobArgument = Annotated[
     str, typer.Argument(metavar="JOB", help=_JOB_HELP, autocompletion=complete_job)
 ]
 JobArguments = Annotated[
-    list[str], typer.Argument(metavar="JOB", help=_JOB_HELP, autocompletion=complete_job)
+    list[str], typer.Argument(metavar="JOB...", help=_JOB_HELP, autocompletion=complete_job)
 ]
 ContainerArgument = Annotated[
     str | None, typer.Argument(metavar="CONTAINER", help="Not needed when the job has one.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Tty = Annotated[bool, typer.Option("--tty", "-t", help="Give the command a terminal.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 Why = Annotated[
     str | None, typer.Option("--reason", metavar="TEXT", help="What the job's owner is told.")
@@ -53,3 +53,8 @@ Memory = Annotated[
 
 def given(**values: object) -> dict[str, object]:
     return {name: value for name, value in values.items() if value is not None}
+
+
+def may_be_script(command: list[str]) -> bool:
+    """One quoted word with spaces or shell syntax is for `sh -c`, unless a file has that name."""
+    return len(command) == 1 and bool(re.search(r"[\s;|&<>]", command[0]))

@@ -1,7 +1,6 @@
 """`run` and `batch`."""
 
 import os
-import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,7 +8,7 @@ import typer
 
 from cosmic.cli import output
 from cosmic.cli.lifecycle import NoUpload, create_from, print_plan, progress_of
-from cosmic.cli.options import AsJson, Cpus, Gpu, Memory, Tty, given
+from cosmic.cli.options import AsJson, Cpus, Gpu, Memory, given, may_be_script
 from cosmic.client.client import Client
 from cosmic.client.config_file import anchor_image, anchor_mount
 from cosmic.client.job import Job
@@ -20,8 +19,8 @@ Text = str | None
 Texts = list[str] | None
 
 
-def _option(*flags: str, metavar: str, help: str) -> Any:
-    return typer.Option(*flags, metavar=metavar, help=help)
+def _option(*flags: str, metavar: str, help: str, **bounds: Any) -> Any:
+    return typer.Option(*flags, metavar=metavar, help=help, **bounds)
 
 
 def _environment(assignments: list[str]) -> dict[str, str]:
@@ -43,7 +42,7 @@ def submit(
         Text, _option("--from", metavar="JOB", help="Use its environment and its /workspace.")
     ] = None,
     shards: Annotated[
-        int | None, _option("--shards", "-N", metavar="N", help="Containers to run it in.")
+        int | None, _option("--shards", "-N", metavar="N", min=1, help="Containers to run it in.")
     ] = None,
     shard_prefix: Annotated[
         Text, _option("--shard-prefix", "-s", metavar="PREFIX", help="Of their DNS names.")
@@ -69,7 +68,9 @@ def submit(
         Path | None,
         _option("--requirements", "-r", metavar="FILE", help="Installed once with pip."),
     ] = None,
-    priority: Annotated[int | None, _option(metavar="N", help="1 to 10; 5 by default.")] = None,
+    priority: Annotated[
+        int | None, _option(metavar="N", min=1, max=10, help="10 goes first; 5 by default.")
+    ] = None,
     preemptible: Annotated[
         bool, typer.Option(help="Whether a higher priority may evict it.")
     ] = True,
@@ -80,9 +81,13 @@ def submit(
         Text, _option(metavar="TIME", help="Stop it when unused this long.")
     ] = None,
     grace: Annotated[Text, _option(metavar="TIME", help="From SIGTERM to SIGKILL.")] = None,
-    retries: Annotated[int | None, _option(metavar="N", help="New attempts after a crash.")] = None,
+    retries: Annotated[
+        int | None, _option(metavar="N", min=0, help="New attempts after a crash.")
+    ] = None,
     no_upload: NoUpload = False,
-    tty: Tty = False,
+    tty: Annotated[
+        bool, typer.Option("--tty", "-t", help="With `run`: give it a terminal.")
+    ] = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print the back end's request.")
     ] = False,
@@ -95,16 +100,15 @@ def submit(
     attached = context.command.name == "run"
     if tty and not attached:
         raise typer.BadParameter("a batch job has no terminal. Use `cosmicac run --tty`.")
+    if tty and not os.isatty(0):
+        raise typer.BadParameter("--tty needs a terminal on stdin. Leave it out in scripts.")
     if tty and (shards or 1) > 1:
         raise typer.BadParameter("shards share no terminal. Leave --tty out.")
     if shard_prefix and (shards or 1) == 1:
         raise typer.BadParameter("a prefix names shards. Add -N with 2 or more.")
-    is_script = (
-        len(command) == 1 and re.search(r"[\s;|&<>]", command[0]) and not os.path.exists(command[0])
-    )
+    is_script = may_be_script(command) and not os.path.exists(command[0])
     config = given(
         type=JobType.BATCH,
-        # One quoted word with spaces or shell syntax in it is a script, as in the config.
         command=command[0] if is_script else command,
         image=image and anchor_image(image, Path()),
         gpu=gpu,

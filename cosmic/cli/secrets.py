@@ -17,8 +17,10 @@ _MORE_THAN_ANY = 1 << 20
 def set_secret(
     name: Name,
     username: Annotated[
-        str | None, typer.Option(help="Store a password for the registry NAME, like ghcr.io.")
+        str | None,
+        typer.Option(metavar="NAME", help="Store a password for the registry NAME, like ghcr.io."),
     ] = None,
+    as_json: AsJson = False,
 ) -> None:
     """Store a secret, from stdin or a prompt. A job names it in `secrets`, or with --secret."""
     if "=" in name:
@@ -30,6 +32,8 @@ def set_secret(
         # `echo` ends its line. A value of several lines, such as a key file, is kept as it is.
         value = value.rstrip(b"\r\n") if b"\n" not in value.rstrip(b"\r\n") else value
     Client().set_secret(name, value, username)
+    if as_json:
+        output.print_json({"name": name, "username": username})
     output.say(f"{name} is stored. Jobs get it when they next start.")
 
 

@@ -8,13 +8,15 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from cosmic.cli import output, terminal
-from cosmic.cli.options import ContainerArgument, JobArgument, Tty
+from cosmic.cli.options import ContainerArgument, JobArgument, may_be_script
 from cosmic.cli.terminal import STDERR, STDIN, STDOUT
 from cosmic.client.channel import Channel
 from cosmic.client.client import Client
 from cosmic.client.relay import Exit, Relay
 from cosmic.client.shell import DETACH_HELP, Detached, ShellView, TerminalRelay
 from cosmic.errors import CosmicError
+
+_FILE_OR_SCRIPT = '[ ! -e "$1" ] || exec "$1"; exec /bin/sh -c "$1"'
 
 
 def shell(
@@ -82,7 +84,7 @@ def attend(
 def exec_command(
     job: JobArgument,
     words: Annotated[list[str] | None, typer.Argument(metavar="[CONTAINER] -- COMMAND")] = None,
-    tty: Tty = False,
+    tty: Annotated[bool, typer.Option("--tty", "-t", help="Give the command a terminal.")] = False,
 ) -> None:
     """Run a command in a running job. It ends if this command does."""
     # The parser drops the dashes, and only they tell a container from a command.
@@ -90,6 +92,8 @@ def exec_command(
     before = (words or [])[: len(words or []) - len(command)]
     if not command or len(before) > 1 or len(words or []) < len(command):
         raise typer.BadParameter("put -- before the command: cosmicac jobs exec JOB -- nvidia-smi")
+    if may_be_script(command):
+        command = ["/bin/sh", "-c", _FILE_OR_SCRIPT, "sh", *command]
     _relay(Client(), job, {"container": next(iter(before), None), "command": command}, tty)
 
 

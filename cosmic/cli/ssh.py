@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from cosmic.cli import output
+from cosmic.cli.options import AsJson
 from cosmic.client.client import Client
 from cosmic.client.relay import Relay
 from cosmic.errors import CosmicError
@@ -82,14 +83,17 @@ def _install(link: Path, block: bytes) -> bool:
 
 def ssh_config(
     install: Annotated[bool, typer.Option("--install", help="Add it to ~/.ssh/config.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Print the settings that let ssh, scp, rsync and editors reach JOB.cosmic."""
-    if not install:
-        sys.stdout.buffer.write(os.fsencode(host_block()))
-        return
-    path = Path.home() / ".ssh/config"
-    changed = _install(path, os.fsencode(host_block()))
-    output.say(f"{path} {'now' if changed else 'already'} leads `ssh JOB{_SUFFIX}` to your jobs.")
+    block, path = host_block(), Path.home() / ".ssh/config"
+    if install:
+        since = "now" if _install(path, os.fsencode(block)) else "already"
+        output.say(f"{path} {since} leads `ssh JOB{_SUFFIX}` to your jobs.")
+    if as_json:
+        output.print_json({"config": block})
+    elif not install:
+        sys.stdout.buffer.write(os.fsencode(block))
 
 
 def ssh_proxy(host: Annotated[str, typer.Argument(metavar="JOB.cosmic")]) -> None:

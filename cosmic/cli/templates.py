@@ -30,6 +30,9 @@ def list_templates(as_json: AsJson = False) -> None:
 
 
 def delete(name: Name) -> None:
-    """Delete a template that you saved. Jobs that have their own disk keep it."""
+    """Delete a template that you saved. Jobs that have their own disk keep it.
+
+    An admin names another's as NAME@USER.
+    """
     Client().delete_template(name)
     output.say(f"{name} is deleted.")

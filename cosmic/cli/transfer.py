@@ -5,7 +5,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 
@@ -30,15 +30,17 @@ def _complete_place(incomplete: str) -> list[str]:
     ]
 
 
-Place = Annotated[
-    str, typer.Argument(help="A local path, or JOB:PATH.", autocompletion=_complete_place)
-]
+def _place(name: str) -> Any:
+    return typer.Argument(
+        metavar=name, help="A local path, or JOB:PATH.", autocompletion=_complete_place
+    )
 
 
 def copy(
-    source: Place,
-    destination: Place,
+    source: Annotated[str, _place("SRC")],
+    destination: Annotated[str, _place("DST")],
     recursive: Annotated[bool, typer.Option("-r", hidden=True)] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Copy a file or folder to or from a job. JOB:PATH starts from /workspace."""
     out_of, into = _in_job(source), _in_job(destination)
@@ -60,6 +62,8 @@ def copy(
             "The copy was cut off: the daemon or the job ended, or a file could not be read. "
             "No short file is left. Run it again."
         ) from error
+    if as_json:
+        output.print_json({"source": source, "destination": destination})
 
 
 def forward(

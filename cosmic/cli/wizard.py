@@ -118,13 +118,21 @@ def init(
         str | None, typer.Option("--type", metavar="TYPE", help="GPU_CONTAINER or BATCH.")
     ] = None,
     gpu: Gpu = None,
-    image: Annotated[str | None, typer.Option(help="An OCI image, or a template.")] = None,
-    name: Annotated[str | None, typer.Option(help="The job's name.")] = None,
-    command: Annotated[str | None, typer.Option(help="What a batch job runs.")] = None,
+    image: Annotated[
+        str | None, typer.Option("--image", metavar="IMAGE", help="An OCI image, or a template.")
+    ] = None,
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="NAME", help="The job's name.")
+    ] = None,
+    command: Annotated[
+        str | None, typer.Option("--command", metavar="COMMAND", help="What the job runs.")
+    ] = None,
     yes: Annotated[
         bool, typer.Option("--yes", "-y", help="Take the defaults, and overwrite the file.")
     ] = False,
-    file: Annotated[Path, typer.Option("--file", "-f", help="Where to write.")] = DEFAULT_FILE,
+    file: Annotated[
+        Path, typer.Option("--file", "-f", metavar="FILE", help="Where to write.")
+    ] = DEFAULT_FILE,
     as_json: AsJson = False,
 ) -> None:
     """Write job.config.json from a few questions. A flag answers its question."""

@@ -173,7 +173,10 @@ class Client(Team):
         self._transport.call("DELETE", route("jobs", reference(job), "shells", number))
 
     def changes(self, job: JobReference, timeout: float | None = None) -> Iterator[Job]:
-        """The job now, and again after each change, or after a while without one."""
+        """The job as given, and again after each change, or after a while without one.
+
+        An ended job can be started again, so only `timeout` or its deletion ends this.
+        """
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         now = job if isinstance(job, Job) else self.get_job(job)
         yield now

@@ -80,6 +80,7 @@ def assemble(state: Path, settings: Settings) -> Daemon:
     listing = Listing(board, view)
     store.on_change += [board.changed, listing.forget, reconciler.note_change]
     store.on_end = webhook.job_ended
+    store.on_forget = lambda job: aio.spawn(shells.forget(job))
     return Daemon(
         view=view,
         listing=listing,

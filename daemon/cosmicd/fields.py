@@ -58,8 +58,12 @@ def describe(errors: Iterable[Mapping[str, Any]]) -> str:
         text = error["msg"].removeprefix("Value error, ")
         if error["type"] in ("model_type", "model_attributes_type", "dict_type"):
             text = 'should be an object: {"key": "value"}'
+        elif error["type"] in ("too_long", "string_too_long"):
+            unit = "items" if error["type"] == "too_long" else "characters"
+            most = error["ctx"]["max_length"]
+            text = f"has {len(error['input']):,} {unit}, and the most is {most:,}."
         elif error["type"] not in ("value_error", "missing", "json_invalid"):
-            should = text.replace("Input should", "should").partition(", unable")[0]
+            should = re.sub(r"^\w+ should", "should", text).partition(", unable")[0]
             text = f"{should}, not {json.dumps(error['input'], default=str)[:60]}."
         lines.append(f"{path}: {text}" if path else text)
     return "\n".join(lines[:10])

@@ -37,8 +37,11 @@ async def change_user(name: str, change: UserChange, daemon: TheDaemon) -> UserV
 
 @router.delete("/users/{name}", status_code=204, dependencies=AdminsOnly)
 async def remove_user(name: str, daemon: TheDaemon) -> None:
-    daemon.users.remove(name)
+    daemon.users.shut_out(name)
+    # These go first, so that a failure leaves nothing to the next user of that name.
+    await daemon.templates.delete_all(name)
     await daemon.backend.remove_spare(Spare("cache", name, 0))
+    daemon.store.accounts.remove_user(name)
 
 
 @router.post("/users/{name}/keys", status_code=201, dependencies=AdminsOnly)

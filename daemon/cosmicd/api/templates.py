@@ -6,7 +6,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Query
 
-from cosmicd.api.access import Asker, Caller, CallersJob, TheDaemon
+from cosmicd.api.access import Asker, Caller, CallersJob, TheDaemon, require_admin
 from cosmicd.api.streaming import Streamed
 
 router = APIRouter(tags=["templates"])
@@ -29,4 +29,8 @@ async def save_template(
 async def delete_template(
     name: Annotated[str, Path(max_length=200)], daemon: TheDaemon, caller: Caller
 ) -> None:
-    await daemon.templates.delete(caller.name, name)
+    """An admin names another's as NAME@USER."""
+    name, _, owner = name.partition("@")
+    if owner not in ("", caller.name):
+        await require_admin(caller)
+    await daemon.templates.delete(owner or caller.name, name)

@@ -191,6 +191,13 @@ class ImageUsage:
 
 
 @dataclass(frozen=True)
+class TemplateUsage:
+    user: str
+    name: str
+    bytes: int
+
+
+@dataclass(frozen=True)
 class DiskUsage:
     """Bytes by job's id, by workspace's id and by owner; and the images that we pulled or built."""
 
@@ -198,6 +205,7 @@ class DiskUsage:
     workspaces: Mapping[str, int]
     caches: Mapping[str, int]
     images: Sequence[ImageUsage]
+    templates: Sequence[TemplateUsage]
 
 
 @dataclass(frozen=True)

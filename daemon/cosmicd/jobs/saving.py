@@ -18,8 +18,8 @@ _KEEP_ALIVE_S = 5
 def _check_name(name: str) -> None:
     if len(name) > 63 or not re.fullmatch(r"[a-z0-9]+(?:[._-][a-z0-9]+)*", name):
         raise Invalid(
-            f"Try {name_from(name)!r}: a template's name is up to 63 lower-case letters and "
-            "digits, with single dots, - or _ between them."
+            "A template's name is up to 63 lower-case letters and digits, with single dots, - or _ "
+            f"between them. Try {name_from(name)!r}."
         )
 
 
@@ -59,3 +59,8 @@ class Templates:
     async def delete(self, owner: str, name: str) -> None:
         _check_name(name)
         await self._backend.snapshots().remove_template(owner, name)
+
+    async def delete_all(self, owner: str) -> None:
+        for image in await self._backend.images(owner):
+            if image.kind == "saved":
+                await self.delete(owner, image.name)

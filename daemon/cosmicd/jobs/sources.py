@@ -21,7 +21,7 @@ def derived(spec: Spec, config: JobConfig, source: Job, policy: Policy, inside: 
         raise Conflict(f"{source.name} is being deleted.")
     if config.image or config.requirements:
         raise Invalid(
-            f"from: the job runs in the environment of {source.name}, so it takes no image or "
+            f"The job runs in the environment of {source.name}, so it takes no image or "
             "requirements. Install what it needs there."
         )
     return replace(

@@ -35,9 +35,9 @@ def drop_if_unused(workspace_id: str) -> Statement:
     return f"DELETE FROM workspaces WHERE id = :id AND {unused}", {"id": workspace_id}
 
 
-def upsert(table: str, key: str, row: Mapping[str, object]) -> Statement:
+def upsert(table: str, key: str, row: Mapping[str, object], set_once: str = "") -> Statement:
     values = ", ".join(f":{column}" for column in row)
-    updates = ", ".join(f"{column} = :{column}" for column in row)
+    updates = ", ".join(f"{column} = :{column}" for column in row if column != set_once)
     return (
         f"INSERT INTO {table} ({', '.join(row)}) VALUES ({values}) "
         f"ON CONFLICT ({key}) DO UPDATE SET {updates}",

@@ -30,6 +30,7 @@ class Store:
         """The jobs that the reconciler works on, kept in step with the file."""
         self.on_change: list[Callable[[str], None]] = []
         self.on_end: Callable[[Job], None] = lambda job: None
+        self.on_forget: Callable[[Job], object] = lambda job: None
 
     def close(self) -> None:
         self._database.close()
@@ -91,14 +92,14 @@ class Store:
         statements = [rows.upsert("jobs", "id", rows.job_row(job))]
         if before is None:
             statements.insert(0, rows.put_workspace(job.workspace_id, job.owner, claimed=True))
+        # A job can be resized after its attempt, which must keep what it had.
         if job.attempt:
             gpus = json.dumps([job.gpus_of(shard) for shard in range(job.spec.shards)])
             row = {**vars(job.attempt), "job_id": job.id, "gpus": gpus}
-            statements.append(rows.upsert("attempts", "job_id, number", row))
+            statements.append(rows.upsert("attempts", "job_id, number", row, set_once="gpus"))
         if job.attempt and job.attempt.started_at:
-            statements.append(
-                rows.upsert("usage", "job_id, attempt", rows.usage_row(job, job.attempt))
-            )
+            row = rows.usage_row(job, job.attempt)
+            statements.append(rows.upsert("usage", "job_id, attempt", row, set_once="gpu_count"))
         state = (job.status, job.reason, job.message)
         if before and job.remark and job.remark != before.remark:
             statements.append(rows.add_event(job, job.remark))
@@ -166,6 +167,7 @@ class Store:
         self.live.pop(job.id, None)
         self._database.refill_reserve()
         self._announce(job)
+        self.on_forget(job)
 
     def _announce(self, job: Job) -> None:
         for listener in self.on_change:

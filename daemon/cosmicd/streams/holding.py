@@ -116,3 +116,10 @@ class Holding:
             held.close()
             return None
         return held
+
+    async def ask(self, what: str, job_id: str, **details: object) -> Any:
+        """The answer to a request that opens no stream. None if there is no holder."""
+        held = await self.request_if_running({"do": what, "job": job_id, **details})
+        if held:
+            held.close()
+        return held and held.answer

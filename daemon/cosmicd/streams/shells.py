@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import Any
 
 from pydantic import BaseModel, Field
@@ -77,13 +77,15 @@ class Shells:
         self._holding = holding
 
     async def _held_for(self, job: Job) -> list[dict[str, Any]]:
-        held = await self._holding.request_if_running({"do": "list", "job": job.id})
-        if held is None:
-            return []
-        with closing(held):
-            # One that ended with its job tells nothing that the job's state does not.
-            running = job.attempt_number if job.status is Status.RUNNING else None
-            return [each for each in held.answer if each["attempt"] == running or not each["ended"]]
+        held = await self._holding.ask("list", job.id) or []
+        # One that ended with its job tells nothing that the job's state does not.
+        running = job.attempt_number if job.status is Status.RUNNING else None
+        return [each for each in held if each["attempt"] == running or not each["ended"]]
+
+    async def forget(self, job: Job) -> None:
+        """Drop a deleted job's last output, which would also keep the holder running."""
+        if held := await self._holding.ask("list", job.id):
+            await self._holding.ask("forget", job.id, numbers=[each["number"] for each in held])
 
     async def of(self, job: Job) -> list[ShellView]:
         return [
@@ -111,9 +113,7 @@ class Shells:
             argv = processes.script(_END_SESSION, shell["pid"])
             await processes.run(self._backend, running_target(job, str(shell["shard"])), argv)
         for _ in range(100):
-            await self._holding.request_if_running(
-                {"do": "forget", "job": job.id, "numbers": [number]}
-            )
+            await self._holding.ask("forget", job.id, numbers=[number])
             if all(each["number"] != number for each in await self._held_for(job)):
                 return
             await asyncio.sleep(0.05)
@@ -133,11 +133,10 @@ class Shells:
         fix = "which is the most. End one: `cosmicac jobs shell JOB --kill N`."
         if in_job >= MAX_SHELLS_PER_JOB:
             raise TooMany(f"{job.name} has {MAX_SHELLS_PER_JOB} shells, {fix}")
-        request = {"do": "count", "job": job.id, "owner": job.owner}
-        if held := await self._holding.request_if_running(request):
-            with closing(held):
-                if held.answer >= self._most_for_a_user:
-                    raise TooMany(f"You have {self._most_for_a_user} shells, {fix}")
+        if (
+            await self._holding.ask("count", job.id, owner=job.owner) or 0
+        ) >= self._most_for_a_user:
+            raise TooMany(f"You have {self._most_for_a_user} shells, {fix}")
 
     async def _find(self, job: Job, request: ShellRequest) -> Held | None:
         asked = request.model_dump(include={"client", "offset", "number"})

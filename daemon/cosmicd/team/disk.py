@@ -4,7 +4,7 @@ from collections import Counter
 
 from pydantic import BaseModel, Field
 
-from cosmicd.backends.interface import Backend, Spare
+from cosmicd.backends.interface import Backend, Spare, TemplateUsage
 from cosmicd.store.records import User
 from cosmicd.store.store import Store
 
@@ -18,7 +18,7 @@ class JobDisk(BaseModel):
 
 class UserDisk(BaseModel):
     user: str
-    bytes: int = Field(description="Their jobs and their cache.")
+    bytes: int = Field(description="Their jobs, saved templates and cache.")
     cache_bytes: int
 
 
@@ -33,6 +33,7 @@ class DiskView(BaseModel):
     floor: int = Field(description="With less free than this, new jobs wait.")
     users: list[UserDisk]
     jobs: list[JobDisk]
+    templates: list[TemplateUsage]
     images: list[ImageDisk] = Field(description="Those that cosmicac pulled or built. For admins.")
 
 
@@ -50,8 +51,9 @@ async def disk_view(store: Store, backend: Backend, caller: User, floor: int) ->
         for job in store.owned_by(None if caller.admin else caller.name, None)
     ]
     totals = Counter({user: size for user, size in used.caches.items() if _may_see(caller, user)})
-    for job in jobs:
-        totals[job.user] += job.bytes
+    templates = [each for each in used.templates if _may_see(caller, each.user)]
+    for user, size in [(e.user, e.bytes) for e in jobs] + [(e.user, e.bytes) for e in templates]:
+        totals[user] += size
     return DiskView(
         free=node.free_disk,
         floor=floor,
@@ -60,6 +62,7 @@ async def disk_view(store: Store, backend: Backend, caller: User, floor: int) ->
             for user, size in totals.most_common()
         ],
         jobs=sorted(jobs, key=lambda job: -job.bytes),
+        templates=templates,
         images=[ImageDisk(**vars(image)) for image in used.images if caller.admin],
     )
 

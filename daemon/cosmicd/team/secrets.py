@@ -5,7 +5,7 @@ import time
 
 from pydantic import BaseModel, Field
 
-from cosmic.errors import Invalid, NotFound, TooLarge
+from cosmic.errors import Invalid, NotFound, TooLarge, TooMany
 from cosmicd.fields import MAX_TEXT_BYTES, variable_name
 from cosmicd.jobs.views import timestamp
 from cosmicd.store.accounts import Accounts
@@ -37,10 +37,10 @@ def set_secret(
             variable_name(name)
     except ValueError as error:
         raise Invalid(f"A secret becomes a variable, and {error}") from None
-    if len(value) > MAX_TEXT_BYTES or len({name, *accounts.secrets_of(owner)}) > MAX_SECRETS:
-        raise TooLarge(
-            f"You can have {MAX_SECRETS} secrets, of up to {MAX_TEXT_BYTES:,} bytes each."
-        )
+    if len(value) > MAX_TEXT_BYTES:
+        raise TooLarge(f"A secret is up to {MAX_TEXT_BYTES:,} bytes. Copy a larger one as a file.")
+    if len({name, *accounts.secrets_of(owner)}) > MAX_SECRETS:
+        raise TooMany(f"You have {MAX_SECRETS} secrets, which is the most. Delete one.")
     text = value.decode("utf-8-sig", "replace")
     if not text or "\0" in text or "\ufffd" in text:
         raise Invalid("A secret is UTF-8 text, and not empty. Encode other data with base64.")

@@ -152,11 +152,11 @@ class Users:
             self._accounts.remove_key(each)
             self._cut_off(each)
 
-    def remove(self, name: str) -> None:
+    def shut_out(self, name: str) -> None:
+        """The first step of removing a user."""
         if jobs := self._store.owned_by(self._find(name).name, 1):
             raise Conflict(
                 f"{name} still has jobs, such as {jobs[0].name}@{name}. Delete them first, or shut "
                 f"{name} out with `cosmicac users revoke {name}`."
             )
         self.revoke(name, None)
-        self._accounts.remove_user(name)

@@ -65,7 +65,7 @@ class DockerSnapshots(Snapshots):
     async def remove_template(self, owner: str, name: str) -> None:
         tag = f"{self._images.saved_by(owner)}:{name}"
         if not await self._engine.image(tag):
-            raise NotFound(f"You have saved no template {name!r}. `cosmicac templates` lists them.")
+            raise NotFound(f"There is no saved template {name!r}. `cosmicac disk` lists them.")
         # Forced, the name goes even while a job runs on the image.
         await self._engine.call(lambda api: api.remove_image(tag, force=True))
 

@@ -15,7 +15,7 @@ from cosmicd.backends.docker.engine import (
 )
 from cosmicd.backends.docker.helper import Helper
 from cosmicd.backends.docker.pulled import Pulled
-from cosmicd.backends.interface import DiskUsage, ImageUsage
+from cosmicd.backends.interface import DiskUsage, ImageUsage, TemplateUsage
 from cosmicd.backends.layout import Layout
 from cosmicd.backends.room import free_bytes
 
@@ -52,21 +52,31 @@ class Space:
         report = await self._engine.call(lambda api: api.df(), SLOW_CALL_TIMEOUT_S)
         images = await self._engine.call(lambda api: api.images(all=True))
         sizes = {image["Id"]: image["Size"] for image in images}
+
+        def own_size(image: dict[str, Any]) -> int:
+            return int(image["Size"] - sizes.get(image["ParentId"], 0))
+
         jobs = folders["jobs"]
         for container in report["Containers"] or ():
             jobs[self._job_of(container)] += container.get("SizeRw", 0)
         for volume in report["Volumes"] or ():
             jobs[self._job_of(volume)] += max(0, volume["UsageData"]["Size"])
         for image in images:
-            jobs[self._job_of(image)] += image["Size"] - sizes.get(image["ParentId"], 0)
+            jobs[self._job_of(image)] += own_size(image)
         needed = {each["ImageID"] for each in report["Containers"] or ()}
         needed |= {image["ParentId"] for image in images}
         ours = [
-            ImageUsage(name, image["Size"] - sizes.get(image["ParentId"], 0), image["Id"] in needed)
+            ImageUsage(name, own_size(image), image["Id"] in needed)
             for image in images
             if (name := self._our_name_for(image))
         ]
-        return DiskUsage(jobs, folders["workspaces"], folders["caches"], ours)
+        saved = re.compile(rf"cosmicac-saved-{self._engine.installation}-([0-9a-f]+):(.+)")
+        templates = [
+            TemplateUsage(bytes.fromhex(found[1]).decode(), found[2], own_size(image))
+            for image in images
+            for found in filter(None, map(saved.fullmatch, image["RepoTags"] or ()))
+        ]
+        return DiskUsage(jobs, folders["workspaces"], folders["caches"], ours, templates)
 
     def _our_name_for(self, image: dict[str, Any]) -> str | None:
         tags = [tag for tag in image["RepoTags"] or () if tag != "<none>:<none>"]
