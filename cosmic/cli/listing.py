@@ -13,17 +13,17 @@ from cosmic.client.job import Job
 def _table(jobs: list[Job], everyone: bool) -> str:
     rows = [
         [
-            job.id,
+            job["id"],
             container["id"],
             words.gpu(job),
             words.status(job),
-            words.age(job.created_at),
-            job.name
-            + f"@{job.owner}" * everyone
+            words.age(job["created_at"]),
+            job["name"]
+            + f"@{job['owner']}" * everyone
             + (f" ({container['name']})" if container["name"] else ""),
         ]
         for job in jobs
-        for container in job.containers
+        for container in job["containers"]
     ]
     return output.table(["JOB ID", "CONTAINER ID", "GPU", "STATUS", "AGE", "NAME"], rows)
 
@@ -46,5 +46,5 @@ def list_jobs(
     show(jobs := client.list_jobs(everything, everyone))
     if not jobs and not as_json:
         output.say("No jobs yet. `cosmicac jobs init`, then `cosmicac jobs create`, starts one.")
-    if stalled := next((job.stalled for job in jobs if job.stalled), None):
+    if stalled := next((job["stalled"] for job in jobs if job["stalled"]), None):
         output.say(f"These states may be out of date. {stalled}")

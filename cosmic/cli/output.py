@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import TextIO, TypeVar
 
 from cosmic.errors import Disconnected, Unavailable
@@ -39,8 +40,13 @@ def can_ask() -> bool:
     return is_terminal(sys.stdin) and is_terminal(sys.stderr)
 
 
+@cache
+def _takes_colour(stream: TextIO) -> bool:
+    return is_terminal(stream) and not os.environ.get("NO_COLOR")
+
+
 def paint(text: object, meaning: str, stream: TextIO | None = None) -> Painted:
-    if is_terminal(stream or sys.stdout) and not os.environ.get("NO_COLOR"):
+    if _takes_colour(stream or sys.stdout):
         return Painted(f"\x1b[{_COLOURS[meaning]}m{plain(text)}\x1b[m")
     return Painted(plain(text))
 
@@ -60,16 +66,20 @@ def print_json(value: object) -> None:
 
 def columns(rows: Sequence[Sequence[object]]) -> str:
     """Aligned columns. Nothing is ever cut, so that whatever is shown can be pasted."""
-    cells = [[plain(cell).replace("\n", " ") for cell in row] for row in rows]
-    lengths = [[len(_PAINT.sub("", cell)) for cell in row] for row in cells]
-    widths = [max(column) for column in zip(*lengths, strict=True)]
-    return "\n".join(
-        "  ".join(
-            cell + " " * (width - length)
-            for cell, length, width in zip(row, row_lengths, widths, strict=True)
-        ).rstrip()
-        for row, row_lengths in zip(cells, lengths, strict=True)
-    )
+    padded = map(_padded, zip(*rows, strict=True))
+    return "\n".join("  ".join(row).rstrip() for row in zip(*padded, strict=True))
+
+
+def _padded(column: Sequence[object]) -> list[str]:
+    cells = list(map(str, column))
+    # Looking at a whole column at once saves a long table most of its time.
+    if "".join(cells).isprintable():
+        width = max(map(len, cells))
+        return [cell.ljust(width) for cell in cells]
+    cells = [plain(cell).replace("\n", " ") for cell in column]
+    lengths = [len(_PAINT.sub("", cell)) for cell in cells]
+    width = max(lengths)
+    return [cell + " " * (width - length) for cell, length in zip(cells, lengths, strict=True)]
 
 
 def table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> str:

@@ -1,6 +1,8 @@
-"""Jobs in words."""
+"""Jobs in words. Fields are read as items, which in a long list is much quicker than attributes."""
 
-from datetime import datetime, timezone
+import time
+from datetime import datetime
+from functools import lru_cache
 
 from cosmic.cli import output
 from cosmic.client.job import Job
@@ -13,29 +15,29 @@ _MEANINGS = {
     Status.FAILED: "bad",
     Status.STOPPED: "quiet",
 }
+_duration = lru_cache(format_duration)
 
 
 def status(job: Job) -> str:
-    text = "Deleting" if job.deleting else job.status.capitalize()
-    if job.position:
-        text += f" #{job.position}"
-    if job.reason == Reason.EXIT_CODE and job.ended:
+    text, reason = "Deleting" if job["deleting"] else job["status"].capitalize(), job["reason"]
+    if job["position"]:
+        text += f" #{job['position']}"
+    if reason == Reason.EXIT_CODE and job.ended:
         text += f" (exit {job.exit_code})"
-    elif job.reason not in (None, Reason.USER):
-        text += f" ({job.reason})"
-    return output.paint(text, _MEANINGS.get(Status(job.status), "busy"))
+    elif reason not in (None, Reason.USER):
+        text += f" ({reason})"
+    return output.paint(text, _MEANINGS.get(job["status"], "busy"))
 
 
 def gpu(job: Job) -> str:
-    if not job.gpu:
+    if not (asked := job["gpu"]):
         return "-"
-    kind = job.gpu["held"] or job.gpu["type"] or "any"
-    return str(kind) if job.gpu["count"] == 1 else f"{kind}:{job.gpu['count']}"
+    kind = asked["held"] or asked["type"] or "any"
+    return str(kind) if asked["count"] == 1 else f"{kind}:{asked['count']}"
 
 
 def age(timestamp: str) -> str:
-    passed = datetime.now(timezone.utc) - datetime.fromisoformat(timestamp)
-    return format_duration(passed.total_seconds())
+    return _duration(round(time.time() - datetime.fromisoformat(timestamp).timestamp()))
 
 
 def local_time(timestamp: str) -> str:
