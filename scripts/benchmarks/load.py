@@ -50,8 +50,9 @@ def add_finished(machine):
     os.chown(machine.state / "store.db", USER, USER)
 
 
-def p99(samples):
-    return statistics.quantiles(samples, n=100)[-1]
+def echo_p99(*shells):
+    turns = itertools.islice(zip(*map(echo_times, shells), strict=True), 2000)
+    return [statistics.quantiles(samples, n=100)[-1] for samples in zip(*turns, strict=True)]
 
 
 def busy(machine):
@@ -83,11 +84,14 @@ def busy(machine):
                 lambda: timed(COSMICAC, "jobs", "list", env=empty.env),
             )
             yield Row(f"`jobs list`: {BUSY}", "on an empty store", *times, "ms", 1.5)
-            quiet = p99(itertools.islice(echo_times(shell), 2000))
+            container = machine.engine.containers(holder)[0]["Id"]
+            peer = shells.enter_context(ready(["docker", "exec", "-it", container, "bash"]))
+            quiet = echo_p99(shell, peer)
             with flooding(bob):
-                loaded = p99(itertools.islice(echo_times(shell), 2000))
+                loaded = echo_p99(shell, peer)
             work = "key echo p99 there, while another user floods a shell and copies"
-            yield Row(work, "without that user", loaded, quiet, "ms", 5)
+            yield Row(work, "without that user", loaded[0], quiet[0], "ms", 5)
+            yield Row("the same", "`docker exec -it` under that load", *loaded, "ms", None)
             memory = sum(map(peak_mb, machine.daemon_processes().values()))
             yield Row("daemon and holder there, at their peak", "the limit", memory, 250, "MB", 1)
     finally:

@@ -20,8 +20,8 @@ class Row:
     ours: float
     theirs: float
     unit: str
-    must: float
-    """The ratio to reach: at least this for a rate, at most this for a time."""
+    must: float | None
+    """The ratio to reach: at least this for a rate, at most this for a time. None is for context."""
 
     @property
     def ratio(self):
@@ -29,6 +29,8 @@ class Row:
 
     @property
     def holds(self):
+        if self.must is None:
+            return True
         return self.ratio >= self.must if self.unit == "MB/s" else self.ratio <= self.must
 
     def __str__(self):
@@ -36,7 +38,8 @@ class Row:
         ours, theirs = (
             f"{float(f'{each * scale:.3g}'):,g} {self.unit}" for each in (self.ours, self.theirs)
         )
-        bound = f"{'at least' if self.unit == 'MB/s' else 'at most'} {self.must:g}x"
+        side = "at least" if self.unit == "MB/s" else "at most"
+        bound = f"{side} {self.must:g}x" if self.must else ""
         verdict = f"{self.ratio:.2f}x" + ("" if self.holds else " MISSED")
         return f"| {self.work} | {ours} | {self.peer} | {theirs} | {verdict} | {bound} |"
 
