@@ -21,7 +21,7 @@ class Row:
     theirs: float
     unit: str
     must: float | None
-    """The ratio to reach: at least this for a rate, at most this for a time. None is for context."""
+    """The ratio to reach, if any: at least this for a rate, at most this for a time."""
 
     @property
     def ratio(self):
