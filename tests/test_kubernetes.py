@@ -3,11 +3,15 @@
 import asyncio
 import json
 import os
+import subprocess
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from clusters import installation_of
+from cosmic.errors import Unavailable
 from cosmicd.backends.kubernetes.api import Api, Refused
 from cosmicd.backends.kubernetes.pods import Pods
 from harness import BUSYBOX_IMAGE, eventually
@@ -73,7 +77,10 @@ def test_a_watch_whose_place_is_gone_lists_again_and_reports_no_outage(engine):
         api = Api(os.environ["KUBECONFIG"], None, None)
         api.path = lambda kind: "/apis/rig.invalid/v1/things"
         with pytest.raises(Refused, match="too old") as refusal:
-            await anext(api.watch(api.path(""), resourceVersion="1"))
+            while True:
+                with suppress(Unavailable):  # until the new kind's cache is ready
+                    await anext(api.watch(api.path(""), resourceVersion="1"))
+                await asyncio.sleep(0.2)
         assert refusal.value.status == 410
         pods = Pods(api, "cosmicac/installation=none")
         pods.version = "1"
@@ -149,3 +156,18 @@ def test_quotas_hold_before_the_scheduler_sees_a_job(team, engine):
     )
     ada.run("jobs", "stop", first["id"])
     ada.until(behind, "SUCCEEDED")
+
+
+def test_a_reader_that_stalls_across_a_ping_still_gets_all_the_output(machine, job):
+    script = "seq 700000; printf 'warned\\0' >&2; exit 7"
+    readers = [
+        machine.spawn(*words, "--", "sh", "-c", script, stdin=subprocess.DEVNULL)
+        for words in (("jobs", "exec", "box"), ("run",))
+    ]
+    for each in readers:
+        assert each.stdout.readline() == b"1\n"
+    time.sleep(12)  # the API server pings every 5 s
+    for each in readers:
+        assert (len(each.stdout.readlines()), each.wait()) == (699_999, 7)
+        assert each.stderr.read().endswith(b"warned\0")
+    assert "sleep" not in machine.sh(job, "ps -eo args | grep -v cosmic | grep 3600", code=None)

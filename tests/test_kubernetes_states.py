@@ -1,8 +1,11 @@
 """States and nodes that the two-node rig cannot reach in good time, as Kubernetes writes them."""
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from cosmicd.backends.kubernetes import inventory, states
+from cosmicd.backends.kubernetes.process import Mark
 
 NOON = states.moment("2026-01-01T12:00:00Z")
 
@@ -46,3 +49,12 @@ def test_a_type_is_asked_for_by_product_and_a_slice_never_stands_for_a_card(aske
         for product in ("NVIDIA-A10", "NVIDIA-A100-SXM4-80GB", "A100-SXM4-40GB-MIG-1g.5gb")
     ]
     assert inventory.request_for(asked, nodes) == inventory.GpuRequest(inventory.WHOLE, products)
+
+
+@given(st.binary(max_size=40), st.binary(max_size=40), st.integers(1, 30))
+def test_the_end_mark_leaves_stderr_as_it_was_however_it_is_cut(before, after, step):
+    mark = Mark()
+    sent = before + b"\0" + mark.word.encode() + after
+    parts = [mark.strip(sent[start : start + step]) for start in range(0, len(sent), step)]
+    assert b"".join(data for data, _ in parts) + mark.held == before + after
+    assert sum(found for _, found in parts) == 1

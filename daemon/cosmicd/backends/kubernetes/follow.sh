@@ -5,7 +5,7 @@ until [ -e /.cosmic/log ]; do sleep 0.02; done
 # An earlier one may never have noticed that its connection was cut.
 if read -r earlier 2>/dev/null </.cosmic/follower && grep -qs /.cosmic/taken "/proc/$earlier/cmdline"
 then kill -s KILL -- "-$earlier"; fi
-echo $$ >/.cosmic/follower
+echo $PPID >/.cosmic/follower
 tail -c "+$(($1 + 1))" -f /.cosmic/log 2>/dev/null &
 echo ready >&2
 {

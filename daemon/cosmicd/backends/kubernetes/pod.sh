@@ -30,6 +30,9 @@ for turn in 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26
     [ "${taken:-0}" -lt $size ] || break
     sleep 0.1
 done
+# And for up to 30 s, for a slow reader to take the last of a command's: see exec.sh.
+turn=0
+while set -- /.cosmic/draining.*; [ -e "$1" ] && [ $((turn += 1)) -le 600 ]; do sleep 0.05; done
 for each in /cosmic/checkpoints/*; do
     [ ! -e "$each" ] || { echo checkpoint >>/.cosmic/record; break; }
 done

@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+import secrets
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Literal
 
 from websockets import ConnectionClosed
@@ -16,8 +18,9 @@ from cosmicd.backends.kubernetes.api import Api
 
 STDIN, STATUS, RESIZE = b"\0", 3, b"\4"
 _END_OF_STDIN = b"\xff\0"
-_BUFFERED_MESSAGES = 32
-_ENTER = 'echo $$; exec "$@"'
+_BUFFERED_BYTES = 1 << 20
+_BUFFERED_AT_END = 8 << 20
+_EXEC = (Path(__file__).parent / "exec.sh").read_text()
 
 
 async def open_exec(
@@ -38,11 +41,32 @@ def exit_code(status: bytes) -> int:
     raise Conflict(f"Kubernetes could not run the command: {said.get('message')}")
 
 
+class Mark:
+    """Finds exec.sh's mark in stderr, however that is cut up, and takes it out."""
+
+    def __init__(self) -> None:
+        self.word = secrets.token_hex(8)
+        self.held = b""
+        self._bytes = b"\0" + self.word.encode()
+
+    def strip(self, data: bytes) -> tuple[bytes, bool]:
+        before, found, after = (self.held + data).partition(self._bytes)
+        data, start = before + after, (before + after).rfind(b"\0")
+        self.held = data[start:] if start >= 0 and self._bytes.startswith(data[start:]) else b""
+        return data[: len(data) - len(self.held)], bool(found)
+
+
 class PodProcess(Process):
-    def __init__(self, api: Api, pod: str, container: str, link: ClientConnection) -> None:
+    def __init__(
+        self, api: Api, pod: str, container: str, link: ClientConnection, mark: Mark
+    ) -> None:
         self._place = api, pod, container
         self._link = link
-        self._output = {n: asyncio.Queue[bytes](_BUFFERED_MESSAGES) for n in (1, 2)}
+        self._mark = mark
+        self._output = {n: asyncio.Queue[bytes]() for n in (1, 2)}
+        self._room = _BUFFERED_BYTES
+        self._taken = asyncio.Event()
+        self._pid_known = asyncio.Event()
         self._first = b""
         self._hang_up = False
         self._status = aio.spawn(self._receive())
@@ -50,8 +74,10 @@ class PodProcess(Process):
 
     @classmethod
     async def start(cls, api: Api, pod: str, container: str, argv: Sequence[str]) -> "PodProcess":
-        link = await open_exec(api, pod, container, ["/bin/sh", "-c", _ENTER, "cosmicac", *argv])
-        process, data = cls(api, pod, container, link), b""
+        mark = Mark()
+        command = ["/bin/sh", "-c", _EXEC, "cosmicac", mark.word, *argv]
+        link = await open_exec(api, pod, container, command)
+        process, data = cls(api, pod, container, link, mark), b""
         try:
             while b"\n" not in data and (more := await process.read(1)):
                 data += more
@@ -63,18 +89,47 @@ class PodProcess(Process):
             process.close()
             raise
         process.pid, process._hang_up = int(pid), True
+        process._pid_known.set()
         return process
 
     async def _receive(self) -> bytes | None:
         status = None
         with suppress(ConnectionClosed):
             while status is None:
+                while self._room <= 0:
+                    self._taken.clear()
+                    await self._taken.wait()
                 message = await self._link.recv(decode=False)
                 if message[1:] and message[0] == STATUS:
                     status = message[1:]
-                elif message[1:] and message[0] in self._output:
-                    await self._output[message[0]].put(message[1:])
+                elif message[:1] == b"\1":
+                    self._keep(1, message[1:])
+                elif message[:1] == b"\2":
+                    data, ended = self._mark.strip(message[1:])
+                    self._keep(2, data)
+                    if ended:
+                        self._room += _BUFFERED_AT_END
+                        aio.spawn(self._let_end())
+        self._keep(2, self._mark.held)
         return status
+
+    def _keep(self, stream: int, data: bytes) -> None:
+        if data:
+            self._room -= len(data)
+            self._output[stream].put_nowait(data)
+
+    async def _let_end(self) -> None:
+        await self._pid_known.wait()
+        try:
+            await self._run_beside(f"kill -s USR2 {self.pid}")
+        except (CosmicError, ConnectionClosed):
+            # A container that has gone ends the stream by itself. Otherwise nothing would.
+            await asyncio.wait([self._status], timeout=30)
+            await self._link.close()
+
+    async def _run_beside(self, script: str) -> None:
+        async with await open_exec(*self._place, ["/bin/sh", "-c", script]) as link:
+            await link.wait_closed()
 
     def _on_end(self, _: object) -> None:
         """Wakes a reader that waits. One that does not finds the end by itself."""
@@ -87,7 +142,10 @@ class PodProcess(Process):
             data, self._first = self._first, b""
             return data
         queue = self._output[stream]
-        return b"" if self._status.done() and queue.empty() else await queue.get()
+        data = b"" if self._status.done() and queue.empty() else await queue.get()
+        self._room += len(data)
+        self._taken.set()
+        return data
 
     async def write(self, data: bytes) -> None:
         await self._send(STDIN + data)
@@ -121,6 +179,4 @@ class PodProcess(Process):
         await self._link.close()
         with suppress(CosmicError, ConnectionClosed):
             if hang_up:
-                script = f"kill -s HUP -- -{self.pid} || kill -HUP -{self.pid}"
-                async with await open_exec(*self._place, ["/bin/sh", "-c", script]) as link:
-                    await link.wait_closed()
+                await self._run_beside(f"kill -s HUP -- -{self.pid} || kill -HUP -{self.pid}")
