@@ -22,7 +22,7 @@ def pytest_addoption(parser):
 @pytest.fixture(scope="session")
 def docker_engine():
     """One for each worker, so that a test may restart it. If it cannot start, the tests fail."""
-    started = Engine(WORK / f"e{os.environ.get('PYTEST_XDIST_WORKER', '0').removeprefix('gw')}")
+    started = Engine(WORK / f"e{os.environ.get('PYTEST_XDIST_WORKER', '').removeprefix('gw')}")
     yield started
     started.rig("down")
     shutil.rmtree(started.folder / "data")

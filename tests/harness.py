@@ -4,10 +4,12 @@ import json
 import os
 import secrets
 import signal
+import socket
 import subprocess
 import sys
 import time
 from contextlib import suppress
+from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
 import docker
@@ -23,11 +25,12 @@ USER = 61000
 
 
 def eventually(condition, timeout=30):
-    """Wait for a true value, and return it."""
-    deadline = time.monotonic() + timeout
+    """Wait for a true value, and return it. The longer it takes, the less often it looks."""
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"still false after {timeout} s"
-        time.sleep(0.05)
+        waited = time.monotonic() - began
+        assert waited < timeout, f"still false after {timeout} s"
+        time.sleep(min(0.05 + waited / 10, 0.5))
     return value
 
 
@@ -153,8 +156,21 @@ class Machine:
     def logs(self, job, *flags):
         return self.run("jobs", "logs", job["id"], *flags, text=False).stdout
 
+    def _peek(self, path):
+        """From this machine's own daemon, if it is up. Polling by command would fill a core."""
+        if "COSMIC_URL" in self.env or (self.home / "logins.json").exists():
+            return None
+        connection = HTTPConnection("localhost")
+        connection.sock = socket.socket(socket.AF_UNIX)
+        with suppress(OSError, HTTPException), connection.sock:
+            connection.sock.connect(str(self.state / "daemon.sock"))
+            connection.request("GET", f"/v1/{path}")
+            if (reply := connection.getresponse()).status == 200:
+                return json.load(reply)
+        return None
+
     def show(self, job):
-        return self.json("jobs", "show", job["id"])
+        return self._peek(f"jobs/{job['id']}") or self.json("jobs", "show", job["id"])
 
     def until(self, job, status, timeout=60, **fields):
         wanted = {"status": status, **fields}.items()
@@ -173,7 +189,7 @@ class Machine:
         return terminal
 
     def daemon_pid(self):
-        return self.json("daemon", "status", code=None)["pid"]
+        return (self._peek("daemon") or self.json("daemon", "status", code=None))["pid"]
 
     def daemon_processes(self):
         """The ids of the daemon and the holder of its shells, by their modules' names."""

@@ -2,6 +2,7 @@
 
 import argparse
 import fcntl
+import gc
 import os
 import signal
 import sys
@@ -51,6 +52,8 @@ def main() -> int:
                 )
             return ALREADY_RUNNING if on_demand else 1
         lease.take()
+        # Starting makes many objects and little garbage. The server turns this on again.
+        gc.disable()
         from cosmicd.server import serve
 
         try:

@@ -121,6 +121,7 @@ async def _serve(state: Path, settings: Settings) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, ending.set)
     gc.freeze()
+    gc.enable()
     log.info("cosmicac %s is serving on %s", __version__, paths.daemon_socket())
     # There is no orderly shutdown to get wrong: ending is the same as crashing.
     await aio.first(daemon.run(), ending.wait())
