@@ -1,9 +1,13 @@
-"""The store's migrations."""
+"""Opening the store."""
 
 import json
 import sqlite3
+from contextlib import closing
 
-from cosmicd.store.database import MIGRATIONS
+import pytest
+
+from cosmic.errors import Unavailable
+from cosmicd.store.database import MIGRATIONS, RESERVE_BYTES
 from cosmicd.store.records import Needs, Run
 from cosmicd.store.store import Store
 
@@ -32,3 +36,19 @@ def test_a_store_of_the_first_format_opens_whole_and_gains_its_usage(tmp_path):
     )
     assert store.runs(None, 0, 100) == [Run("j", 1, "local", "fit", "H100", 2, 10, 70, 3)]
     assert store.unused_workspaces(made_before=100) == []
+
+
+def test_a_reopened_store_maps_no_shared_memory_which_nfs_lacks(tmp_path):
+    Store(tmp_path / "store.db").close()
+    store = Store(tmp_path / "store.db")
+    store.set_setting("colour", "blue")
+    assert {file.name for file in tmp_path.glob("store.db*")} == {"store.db", "store.db-wal"}
+
+
+def test_a_store_that_another_program_has_open_is_named_and_keeps_its_reserve(tmp_path):
+    Store(tmp_path / "store.db").close()
+    with closing(sqlite3.connect(tmp_path / "store.db")) as browser:
+        browser.execute("SELECT * FROM jobs").fetchall()
+        with pytest.raises(Unavailable, match=r"Another program has .*store\.db open"):
+            Store(tmp_path / "store.db")
+    assert (tmp_path / "reserve").stat().st_size == RESERVE_BYTES

@@ -2,7 +2,7 @@
 
 import os
 import sqlite3
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,30 +17,28 @@ Statement = tuple[str, Parameters]
 
 class Database:
     def __init__(self, path: Path) -> None:
-        self._reserve = path.with_name("reserve")
-        try:
-            self._open(path)
-        except sqlite3.OperationalError:
-            self._reserve.unlink(missing_ok=True)
-            self._open(path)
+        self._path, self._reserve = path, path.with_name("reserve")
+        self._connection = sqlite3.connect(path)
+        self._connection.row_factory = sqlite3.Row
+        # Set before the first read, this keeps the write-ahead log's index in memory, so that it
+        # works on NFS and needs no room on a full disk.
+        self._connection.execute("PRAGMA locking_mode=EXCLUSIVE")
+        self._transact(self._migrate)
         self.refill_reserve()
 
-    def _open(self, path: Path) -> None:
-        self._connection = connection = sqlite3.connect(path)
-        connection.row_factory = sqlite3.Row
-        (version,) = connection.execute("PRAGMA user_version").fetchone()
+    def _migrate(self) -> None:
+        (version,) = self.read("PRAGMA user_version")[0]
         if version > len(MIGRATIONS):
             raise CosmicError(
-                f"{path} was written by a newer cosmicac (format {version}; this one reads up to "
-                f"{len(MIGRATIONS)}). It is untouched. Upgrade cosmicac."
+                f"{self._path} was written by a newer cosmicac (format {version}; this one reads "
+                f"up to {len(MIGRATIONS)}). It is untouched. Upgrade cosmicac."
             )
-        # Exclusive locking keeps the write-ahead log's index in memory, which also works on NFS.
-        connection.executescript(
-            "PRAGMA locking_mode=EXCLUSIVE; PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL;"
+        self._connection.executescript(
+            "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL;"
             "PRAGMA foreign_keys=ON; PRAGMA secure_delete=ON"
         )
         for number, script in enumerate(MIGRATIONS[version:], version + 1):
-            connection.executescript(
+            self._connection.executescript(
                 f"BEGIN; {script.read_text()} PRAGMA user_version={number}; COMMIT"
             )
 
@@ -56,20 +54,28 @@ class Database:
 
     def write(self, *statements: Statement) -> None:
         """Apply all of the statements or none, and return once they are on disk."""
-        while True:
-            try:
-                return self._commit(statements)
-            except sqlite3.OperationalError as error:
-                if not self._spend_reserve():
-                    raise Unavailable(
-                        f"The store in {self._reserve.parent} cannot be written: {error}. "
-                        "Free some space on that disk."
-                    ) from error
 
-    def _commit(self, statements: Iterable[Statement]) -> None:
-        with self._connection:
+        def apply() -> None:
             for query, parameters in statements:
                 self._connection.execute(query, parameters)
+
+        self._transact(apply)
+
+    def _transact(self, change: Callable[[], None]) -> None:
+        while True:
+            try:
+                with self._connection:
+                    return change()
+            except sqlite3.OperationalError as error:
+                if "locked" in str(error):
+                    raise Unavailable(
+                        f"Another program has {self._path} open. Close it, and try again."
+                    ) from error
+                if not self._spend_reserve():
+                    raise Unavailable(
+                        f"The store in {self._path.parent} cannot be written: {error}. "
+                        "Free some space on that disk."
+                    ) from error
 
     def _spend_reserve(self) -> bool:
         # A little at a time, since the job that filled the disk takes whatever is freed.
