@@ -162,7 +162,7 @@ class JobFiles(asyncssh.SFTPServer):
                 "touch", path, *(time.strftime("%Y%m%d%H%M.%S", t) for t in times), flag
             )
 
-    async def scandir(self, path: bytes) -> AsyncIterator[SFTPName]:
+    async def scandir(self, path: bytes) -> AsyncIterator[SFTPName[bytes]]:
         path = _absolute(path)
         listed = (await self._run("names", path)).split(b"/")[:-1]
         # A pattern that matches nothing stands for itself, which may repeat a real name.
