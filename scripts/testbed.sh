@@ -71,9 +71,6 @@ install_project() {
     sources=$(cd "$ROOT" && find pyproject.toml cosmic daemon images -type f -not -name '*.pyc' |
         sort | xargs sha256sum)
     if [[ -f $stamp && $(<"$stamp") == "$sources" ]]; then return; fi
-    # Those wheels suit the containers' Python 3.11, which the host may not have.
-    pip install --no-index --find-links "$WHEELS" "$TORCH" numpy 2>/dev/null ||
-        pip install --extra-index-url "$TORCH_CPU_INDEX" "$TORCH" numpy
     # pip rebuilds and reinstalls a project given as a folder, even at an unchanged version.
     pip install "${ROOT}[dev]"
     echo "$sources" >"$stamp"
@@ -98,9 +95,14 @@ prepare_all() {
         libc6-dev ca-certificates python3-venv openssh-client rsync git openssl
     install_docker
     prepare_folder
+    # The first engine would otherwise build its image while every test waits.
+    # shellcheck disable=SC2016
+    as_root env CACHE="$COSMIC_TEST_DIR/cache" bash -c 'source "$0"; rootfs python' \
+        "$ROOT/tests/rig/images.sh" >/dev/null &
     download_wheels
     unpack_servers
     install_project
+    wait $!
 }
 
 # No caches in the checkout: under sudo its owner could not remove them.

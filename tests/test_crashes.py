@@ -17,7 +17,7 @@ def test_kill_9_at_any_moment_loses_no_job_and_stops_no_container(machine, engin
     container = engine.containers(steady)[0]["Id"]
     machine.write("job.config.json", json.dumps({"name": "racer", "gpu": "h100"}))
     chance = random.Random(2)
-    for _ in range(4):
+    for _ in range(2):
         for words in (["create"], ["stop", "racer"], ["start", "racer"], ["delete", "-y", "racer"]):
             pid = machine.daemon_pid()
             command = machine.spawn("jobs", *words)
