@@ -6,6 +6,7 @@ import gc
 import os
 import signal
 import sys
+import warnings
 from contextlib import suppress
 from pathlib import Path
 
@@ -33,6 +34,13 @@ def _lock(state: Path, on_demand: bool) -> bool:
     return True
 
 
+def _leave_out_unused_imports() -> None:
+    """FastAPI, uvicorn and requests load these where they can, for 4 MB that we never use."""
+    for name in ("pydantic.v1", "watchfiles", "charset_normalizer", "chardet"):
+        sys.modules[name] = None  # type: ignore[assignment]
+    warnings.filterwarnings("ignore", "Unable to find acceptable character detection")
+
+
 def main() -> int:
     parser = argparse.ArgumentParser("cosmicd")
     parser.add_argument("--on-demand", action="store_true")
@@ -54,6 +62,7 @@ def main() -> int:
         lease.take()
         # Starting makes many objects and little garbage. The server turns this on again.
         gc.disable()
+        _leave_out_unused_imports()
         from cosmicd.server import serve
 
         try:
