@@ -1,4 +1,4 @@
-"""Run the named benchmarks, or all of them, and print the table of docs/performance.md."""
+"""Run the named benchmarks, or all of them, and print the rows of docs/performance.md."""
 
 import os
 import secrets
