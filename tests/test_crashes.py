@@ -69,6 +69,32 @@ def test_a_daemon_started_without_docker_host_finds_its_engine(machine, job):
     assert machine.sh(job, "echo here") == "here\n"
 
 
+def test_a_gpu_in_a_container_that_a_restored_store_never_knew_is_not_handed_out(machine, engine):
+    machine.run("jobs", "list")
+    machine.run("daemon", "stop")
+    backup = (machine.state / "store.db").read_bytes()
+    container = engine.containers(machine.create(gpu="h100:2"))[0]["Id"]
+    machine.run("daemon", "stop")
+    (machine.state / "store.db").write_bytes(backup)
+    waiter = machine.create(gpu="h100")
+    assert waiter["status"] == "QUEUED" and f"docker rm -f {container[:12]}" in waiter["message"]
+    engine.api.remove_container(container, force=True)
+    machine.until(waiter, "RUNNING")
+
+
+def test_a_damaged_or_lost_store_is_named_and_nothing_is_written_over_it(machine, job):
+    machine.run("daemon", "stop")
+    store = machine.state / "store.db"
+    whole = store.read_bytes()
+    for left, words in ((b"x" * 9000, "damaged"), (whole[:5000], "damaged"), (b"", "missing")):
+        store.write_bytes(left)
+        said = machine.run("jobs", "list", code=1).stderr
+        assert f"{store} is {words}" in said and "Restore a backup" in said
+        assert store.read_bytes() == left
+    store.write_bytes(whole)
+    assert machine.sh(job, "echo here") == "here\n"
+
+
 def test_stop_and_delete_work_on_a_full_disk(machine):
     machine.settings('min_free_disk = "1m"\n')
     machine.state.mkdir()

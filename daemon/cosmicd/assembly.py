@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from cosmic.errors import CosmicError
 from cosmicd import aio
 from cosmicd.backend_choice import make_backend
 from cosmicd.backends.interface import Backend
@@ -21,6 +22,7 @@ from cosmicd.jobs.service import Jobs
 from cosmicd.jobs.steps import Steps
 from cosmicd.jobs.views import JobView, job_view
 from cosmicd.settings import Settings
+from cosmicd.store.database import RESTORE
 from cosmicd.store.records import Job
 from cosmicd.store.store import Store
 from cosmicd.streams.holding import Holding
@@ -62,8 +64,15 @@ class Daemon:
         )
 
 
+def _open_store(state: Path) -> Store:
+    path = state / "store.db"
+    if not (path.exists() and path.stat().st_size) and any(state.glob("jobs/*")):
+        raise CosmicError(f"{path} is missing or empty, yet its folder has jobs. {RESTORE}")
+    return Store(path)
+
+
 def assemble(state: Path, settings: Settings) -> Daemon:
-    store, board, webhook = Store(state / "store.db"), Board(), Webhook(settings.webhook)
+    store, board, webhook = _open_store(state), Board(), Webhook(settings.webhook)
     backend = make_backend(state, store, settings)
     policy = Policy(settings, store.accounts, backend.lacks)
     mounts = policy.site_mounts()

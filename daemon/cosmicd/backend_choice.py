@@ -28,6 +28,7 @@ def make_backend(state: Path, store: Store, settings: Settings) -> Backend:
 def _docker(state: Path, store: Store, settings: Settings) -> Backend:
     from cosmicd.backends.docker.backend import DockerBackend
     from cosmicd.backends.docker.builds import Builds
+    from cosmicd.backends.docker.claims import Claims
     from cosmicd.backends.docker.engine import Engine, configured_address
     from cosmicd.backends.docker.images import Images
     from cosmicd.backends.docker.networks import Networks
@@ -49,7 +50,9 @@ def _docker(state: Path, store: Store, settings: Settings) -> Backend:
     networks, pulled = Networks(engine), Pulled(state / "pulled.json")
     builds = Builds(engine, networks, state / "builds", settings.env, mounts)
     images = Images(engine, templates, builds, pulled)
-    return DockerBackend(engine, Layout(state), images, networks, pulled)
+    return DockerBackend(
+        engine, Layout(state), images, networks, pulled, Claims(engine, store.grants)
+    )
 
 
 def _kubernetes(state: Path, store: Store, settings: Settings) -> Backend:

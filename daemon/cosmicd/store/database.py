@@ -2,14 +2,18 @@
 
 import os
 import sqlite3
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cosmic.errors import CosmicError, Unavailable
 
 MIGRATIONS = sorted((Path(__file__).parent / "migrations").glob("*.sql"))
 RESERVE_BYTES = 16 << 20
+RESTORE = (
+    "Jobs' files are untouched. Restore a backup (docs/upkeep.md), or move the folder that holds "
+    "the store aside to begin anew."
+)
 
 Parameters = Sequence[object] | Mapping[str, object]
 Statement = tuple[str, Parameters]
@@ -20,13 +24,13 @@ class Database:
         self._path, self._reserve = path, path.with_name("reserve")
         self._connection = sqlite3.connect(path)
         self._connection.row_factory = sqlite3.Row
-        # Set before the first read, this keeps the write-ahead log's index in memory, so that it
-        # works on NFS and needs no room on a full disk.
-        self._connection.execute("PRAGMA locking_mode=EXCLUSIVE")
         self._transact(self._migrate)
         self.refill_reserve()
 
     def _migrate(self) -> None:
+        # Set before the first read, this keeps the write-ahead log's index in memory, so that it
+        # works on NFS and needs no room on a full disk.
+        self._connection.execute("PRAGMA locking_mode=EXCLUSIVE")
         (version,) = self.read("PRAGMA user_version")[0]
         if version > len(MIGRATIONS):
             raise CosmicError(
@@ -50,7 +54,18 @@ class Database:
                 os.posix_fallocate(file.fileno(), 0, RESERVE_BYTES)
 
     def read(self, query: str, parameters: Parameters = ()) -> list[sqlite3.Row]:
-        return self._connection.execute(query, parameters).fetchall()
+        with self._naming_damage():
+            return self._connection.execute(query, parameters).fetchall()
+
+    @contextmanager
+    def _naming_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            # Every other cause has a subclass of its own.
+            if type(error) is not sqlite3.DatabaseError:
+                raise
+            raise CosmicError(f"{self._path} is damaged ({error}). {RESTORE}") from error
 
     def write(self, *statements: Statement) -> None:
         """Apply all of the statements or none, and return once they are on disk."""
@@ -64,7 +79,7 @@ class Database:
     def _transact(self, change: Callable[[], None]) -> None:
         while True:
             try:
-                with self._connection:
+                with self._naming_damage(), self._connection:
                     return change()
             except sqlite3.OperationalError as error:
                 if "locked" in str(error):

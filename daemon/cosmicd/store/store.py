@@ -42,6 +42,11 @@ class Store:
     def set_setting(self, name: str, value: str) -> None:
         self._database.write(("INSERT OR REPLACE INTO settings VALUES (?, ?)", [name, value]))
 
+    def grants(self) -> set[tuple[str, str]]:
+        """Each live job's id, with each GPU of its latest attempt."""
+        live = self.live.values()
+        return {(job.id, uuid) for job in live if job.attempt for uuid in job.attempt.gpus}
+
     def has_jobs(self) -> bool:
         return bool(self._database.read("SELECT 1 FROM jobs LIMIT 1"))
 

@@ -16,9 +16,10 @@ from cosmic import archive, errors
 from cosmic.states import Reason
 from cosmicd import aio
 from cosmicd.backends import nvidia
-from cosmicd.backends.docker import claims, inside, terminal
+from cosmicd.backends.docker import inside, terminal
 from cosmicd.backends.docker.archives import Archives
 from cosmicd.backends.docker.checks import NO_TOOLKIT, TOOLKIT_FIX, run_checks
+from cosmicd.backends.docker.claims import Claims
 from cosmicd.backends.docker.disks import Disks
 from cosmicd.backends.docker.engine import (
     READER_LABEL,
@@ -68,11 +69,18 @@ class DockerBackend(Backend):
     lacks = {Feature.IMAGE_FILES: "Docker takes no image file. Use a name, like ubuntu:24.04."}
 
     def __init__(
-        self, engine: Engine, layout: Layout, images: Images, networks: Networks, pulled: Pulled
+        self,
+        engine: Engine,
+        layout: Layout,
+        images: Images,
+        networks: Networks,
+        pulled: Pulled,
+        claims: Claims,
     ) -> None:
         self._engine = engine
         self._layout = layout
         self._images = images
+        self._claims = claims
         self._disks = Disks(engine, layout)
         self._helper = Helper(engine)
         self._ports = Ports(engine, layout, self._helper)
@@ -86,7 +94,7 @@ class DockerBackend(Backend):
         return self._snapshots
 
     async def info(self) -> Node:
-        held = await claims.held_by_others(self._engine)
+        held = await self._claims.held_by_others()
         node = Node(
             cpus=os.cpu_count() or 1, memory=host_memory(), free_disk=await self._space.free()
         )
@@ -155,9 +163,7 @@ class DockerBackend(Backend):
     async def _start(self, launches: Sequence[Launch]) -> None:
         names = [self._engine.container_name(each.target) for each in launches]
         try:
-            async with claims.claimed(
-                self._engine, [gpu for each in launches for gpu in each.gpus]
-            ):
+            async with self._claims.claimed([gpu for each in launches for gpu in each.gpus]):
                 for launch, name in zip(launches, names, strict=True):
                     if await self._engine.container(name) is None:
                         await self._create(launch, name)

@@ -1,46 +1,62 @@
-"""Sharing GPUs with other cosmicac installations on the same engine."""
+"""Sharing GPUs with other installations on the same engine, and with containers of no job."""
 
 import asyncio
 import fcntl
 import os
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
+from typing import Any
 
-from cosmicd.backends.docker.engine import GPUS_LABEL, INSTALLATION_LABEL, Engine
+from cosmicd.backends.docker.engine import GPUS_LABEL, INSTALLATION_LABEL, JOB_LABEL, Engine
 from cosmicd.backends.interface import GpuTaken
 
 # A daemon that is killed while it starts a container drops its lock, but dockerd carries on.
 _STARTING_S = 30
 
 
-async def held_by_others(engine: Engine) -> dict[str, str]:
-    """Each GPU that another installation's container has, with words for that container."""
-    containers = await engine.call(
-        lambda api: api.containers(all=True, filters={"label": GPUS_LABEL})
-    )
-    return {
-        uuid: f"another cosmicac (container {each['Id'][:12]})"
-        for each in containers
-        if each["Labels"].get(INSTALLATION_LABEL) != engine.installation
-        and each["State"] not in ("exited", "dead", "removing")
-        and (each["State"] != "created" or time.time() - each["Created"] < _STARTING_S)
-        for uuid in each["Labels"][GPUS_LABEL].split(",")
-    }
+class Claims:
+    def __init__(self, engine: Engine, granted: Callable[[], set[tuple[str, str]]]) -> None:
+        """`granted` gives each job's id with each GPU that the store says it may still hold."""
+        self._engine = engine
+        self._granted = granted
+
+    async def held_by_others(self) -> dict[str, str]:
+        """Each GPU in a container that is none of our jobs', with words for that container."""
+        granted = self._granted()
+        containers = await self._engine.call(
+            lambda api: api.containers(all=True, filters={"label": GPUS_LABEL})
+        )
+        granted |= self._granted()
+        held = {}
+        for each in filter(_may_run, containers):
+            labels, name = each["Labels"], each["Id"][:12]
+            for uuid in filter(None, labels[GPUS_LABEL].split(",")):
+                if labels.get(INSTALLATION_LABEL) != self._engine.installation:
+                    held[uuid] = f"another cosmicac (container {name})"
+                elif (labels[JOB_LABEL], uuid) not in granted:
+                    # The store was restored from before this container began.
+                    held[uuid] = f"a container of no job (`docker rm -f {name}` ends it)"
+        return held
+
+    @asynccontextmanager
+    async def claimed(self, uuids: Sequence[str]) -> AsyncIterator[None]:
+        """Check that nobody else has these GPUs, and keep other installations waiting meanwhile."""
+        with ExitStack() as locks:
+            for uuid in sorted(uuids):
+                lock = _open_lock(uuid)
+                locks.callback(os.close, lock)
+                await asyncio.to_thread(fcntl.flock, lock, fcntl.LOCK_EX)
+            if uuids and not set(uuids).isdisjoint(await self.held_by_others()):
+                raise GpuTaken("Another cosmicac on this machine took the GPU first.")
+            yield
 
 
-@asynccontextmanager
-async def claimed(engine: Engine, uuids: Sequence[str]) -> AsyncIterator[None]:
-    """Check that no other installation has these GPUs, and keep them all waiting meanwhile."""
-    with ExitStack() as locks:
-        for uuid in sorted(uuids):
-            lock = _open_lock(uuid)
-            locks.callback(os.close, lock)
-            await asyncio.to_thread(fcntl.flock, lock, fcntl.LOCK_EX)
-        if uuids and not set(uuids).isdisjoint(await held_by_others(engine)):
-            raise GpuTaken("Another cosmicac on this machine took the GPU first.")
-        yield
+def _may_run(container: dict[str, Any]) -> bool:
+    if container["State"] == "created":
+        return bool(time.time() - container["Created"] < _STARTING_S)
+    return container["State"] not in ("exited", "dead", "removing")
 
 
 def _open_lock(uuid: str) -> int:
