@@ -48,7 +48,7 @@ def machines(engine):
 
     yield make
     if isinstance(engine, Engine):
-        engine.rig("up")
+        engine.revive()
     for machine in made:
         machine.close()
         log = machine.state / "daemon.log"

@@ -60,6 +60,14 @@ class Engine:
                 self.api.remove_container(container["Id"], force=True, v=True)
         self.api.prune_networks()
 
+    def revive(self):
+        """A test may have left it down, or without its images."""
+        try:
+            for image in (self.image, self.small_image):
+                self.api.inspect_image(image)
+        except OSError:
+            self.rig("up")
+
     def rig(self, verb):
         subprocess.run([ROOT / "tests/rig/docker.sh", verb, self.folder], check=True)
 
@@ -240,7 +248,8 @@ class Terminal:
         self.child.delaybeforesend = None
         self.child.logfile_read = self
         self.output = bytearray()
-        self._size = columns, rows
+        self._screen = pyte.Screen(columns, rows)
+        self._emulator, self._shown = pyte.ByteStream(self._screen), 0
 
     def write(self, data):
         self.output += data
@@ -252,9 +261,9 @@ class Terminal:
         if not self.child.closed:
             with suppress(pexpect.TIMEOUT, pexpect.EOF):
                 self.child.read_nonblocking(1 << 16, 0.05)
-        screen = pyte.Screen(*self._size)
-        pyte.ByteStream(screen).feed(bytes(self.output))
-        return "\n".join(screen.display)
+        self._emulator.feed(bytes(self.output[self._shown :]))
+        self._shown = len(self.output)
+        return "\n".join(self._screen.display)
 
     def type(self, keys):
         self.child.send(keys.encode() if isinstance(keys, str) else keys)

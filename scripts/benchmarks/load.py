@@ -91,7 +91,13 @@ def busy(machine):
                 loaded = echo_p99(shell, peer)
             work = "key echo p99 there, while another user floods a shell and copies"
             yield Row(work, "without that user", loaded[0], quiet[0], "ms", 5)
-            yield Row("that loaded p99, for comparison", "`docker exec -it` under that load", *loaded, "ms", None)
+            yield Row(
+                "that loaded p99, for comparison",
+                "`docker exec -it` under that load",
+                *loaded,
+                "ms",
+                None,
+            )
             memory = sum(map(peak_mb, machine.daemon_processes().values()))
             yield Row("daemon and holder there, at their peak", "the limit", memory, 250, "MB", 1)
     finally:
