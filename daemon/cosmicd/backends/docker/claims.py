@@ -28,6 +28,7 @@ class Claims:
         containers = await self._engine.call(
             lambda api: api.containers(all=True, filters={"label": GPUS_LABEL})
         )
+        # Jobs may have begun or ended while the engine answered.
         granted |= self._granted()
         held = {}
         for each in filter(_may_run, containers):
