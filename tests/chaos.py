@@ -20,7 +20,7 @@ import requests
 
 from clusters import installation_of
 from cosmic import archive
-from harness import BUSYBOX_IMAGE, USER, eventually
+from harness import BUSYBOX_IMAGE, PATIENCE_S, USER, eventually
 
 MAX_JOBS = 7
 RUN = """
@@ -67,7 +67,7 @@ class Chaos:
         """Repeated until the daemon answers. With `hang_up`, the first answer is thrown away."""
         headers = {"Content-Type": "application/json", "Idempotency-Key": key or "none"}
         data = body if body is None or isinstance(body, bytes) else json.dumps(body)
-        deadline = time.monotonic() + 120
+        deadline = time.monotonic() + PATIENCE_S
         while True:
             connection = HTTPConnection("localhost")
             connection.sock = socket.socket(socket.AF_UNIX)
@@ -217,7 +217,7 @@ class Chaos:
 
     def check(self):
         try:
-            (listed,) = eventually(self.settled, 90)
+            (listed,) = eventually(self.settled)
         except AssertionError as error:
             raise AssertionError(f"stuck: {self.unsettled}") from error
         alive = {name: job for name, job in self.jobs.items() if not job.deleted}

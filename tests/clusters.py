@@ -105,4 +105,4 @@ class Slurm:
     def clean_up_after(self, machine):
         if (installation := installation_of(machine)) and (left := self.jobs(installation)):
             subprocess.run(["scancel", *(each[0] for each in left)], check=True)
-            eventually(lambda: not self.jobs(installation), 60)
+            eventually(lambda: not self.jobs(installation))

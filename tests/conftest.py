@@ -4,6 +4,7 @@ import shutil
 import signal
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 from clusters import Kubernetes, Slurm
 from harness import WORK, Engine, Machine
@@ -12,6 +13,10 @@ from training import unpacked_libraries
 
 # A run started in the background ignores SIGINT, and so would every command that it starts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# On a busy machine, any example can wait longer for a core than Hypothesis allows by default.
+settings.register_profile("untimed", deadline=None, suppress_health_check=[HealthCheck.too_slow])
+settings.load_profile("untimed")
 
 
 def pytest_addoption(parser):

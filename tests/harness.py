@@ -22,14 +22,17 @@ COSMICAC = str(Path(sys.executable).with_name("cosmicac"))
 PYTHON_IMAGE, BUSYBOX_IMAGE = "rig/python:1", "rig/busybox:1"
 USER = 61000
 """Commands, and so the daemon, run as this uid: nothing may need root."""
+PATIENCE_S = 300
+"""For every wait. It only ends a hang: with all the suites side by side on two cores, a step can
+take ten times as long as alone. What a test expects to be cut short sleeps for 600 s."""
 
 
-def eventually(condition, timeout=30):
+def eventually(condition):
     """Wait for a true value, and return it. The longer it takes, the less often it looks."""
     began = time.monotonic()
     while not (value := condition()):
         waited = time.monotonic() - began
-        assert waited < timeout, f"still false after {timeout} s"
+        assert waited < PATIENCE_S, f"still false after {PATIENCE_S} s"
         time.sleep(min(0.05 + waited / 10, 0.5))
     return value
 
@@ -139,7 +142,7 @@ class Machine:
 
     def program(self, *argv, code=0, input=b"", text=True):
         process = self.spawn_program(*argv)
-        out, err = process.communicate(input, timeout=200)
+        out, err = process.communicate(input, timeout=PATIENCE_S)
         assert b"Traceback (most" not in err or code not in (1, 2, 125), err.decode()
         assert code in (None, process.returncode), (process.returncode, out[-2000:], err[-2000:])
         out, err = (out.decode(), err.decode()) if text else (out, err)
@@ -180,9 +183,9 @@ class Machine:
     def show(self, job):
         return self._peek(f"jobs/{job['id']}") or self.json("jobs", "show", job["id"])
 
-    def until(self, job, status, timeout=60, **fields):
+    def until(self, job, status, **fields):
         wanted = {"status": status, **fields}.items()
-        return eventually(lambda: (now := self.show(job)).items() >= wanted and now, timeout)
+        return eventually(lambda: (now := self.show(job)).items() >= wanted and now)
 
     def sh(self, job, script, **options):
         return self.run("jobs", "exec", job["id"], "--", "sh", "-c", script, **options).stdout
@@ -241,7 +244,7 @@ class Terminal:
             env=machine.env,
             dimensions=(rows, columns),
             preexec_fn=become_user,
-            timeout=60,
+            timeout=PATIENCE_S,
             maxread=1 << 16,
             use_poll=True,
         )
@@ -268,13 +271,13 @@ class Terminal:
     def type(self, keys):
         self.child.send(keys.encode() if isinstance(keys, str) else keys)
 
-    def expect(self, pattern, **options):
-        self.child.expect(pattern.encode(), **options)
+    def expect(self, pattern):
+        self.child.expect(pattern.encode())
         return self.child.match
 
-    def ask(self, line, pattern, **options):
+    def ask(self, line, pattern):
         self.type(f"{line}\r")
-        return self.expect(pattern, **options)
+        return self.expect(pattern)
 
     def wait(self):
         if self.child.isalive() or not self.child.closed:

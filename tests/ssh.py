@@ -1,5 +1,7 @@
 """The real OpenSSH and rsync clients, set up by `jobs ssh-config`."""
 
+from harness import PATIENCE_S
+
 
 class Ssh:
     """OpenSSH refuses a uid with no passwd entry, so it runs as root once the daemon is up."""
@@ -14,6 +16,6 @@ class Ssh:
 
     def __call__(self, *words, code=0, input=b""):
         process = self.spawn(*words)
-        out, err = process.communicate(input, timeout=100)
+        out, err = process.communicate(input, timeout=PATIENCE_S)
         assert process.returncode == code, (process.returncode, out[-2000:], err[-2000:])
         return out, err

@@ -12,7 +12,7 @@ import sys
 import pytest
 
 from cosmicd.backends.environment import IN_JOB_PACKAGE
-from harness import ROOT
+from harness import PATIENCE_S, ROOT
 
 WALK = ROOT / "tests/programs/walk.py"
 PYTHON = os.environ.get("COSMIC_TEST_JOB_PYTHON", sys.executable)
@@ -38,7 +38,7 @@ class Folder:
             env=env,
             capture_output=True,
             text=True,
-            timeout=20,
+            timeout=PATIENCE_S,
         )
         assert ran.returncode == code, ran.stderr
         return ran
@@ -228,7 +228,7 @@ import multiprocessing, time
 with CosmicJob() as job:
     forking = multiprocessing.get_context("fork")
     ready = forking.Event()
-    worker = forking.Process(target=lambda: (ready.set(), time.sleep(30)))
+    worker = forking.Process(target=lambda: (ready.set(), time.sleep(600)))
     worker.start(), ready.wait(), worker.terminate(), worker.join()
     print(worker.exitcode)
 """

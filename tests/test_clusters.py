@@ -9,7 +9,7 @@ import urllib.request
 import pytest
 
 from clusters import ON_EACH
-from harness import ROOT, eventually
+from harness import PATIENCE_S, ROOT, eventually
 from ssh import Ssh
 from team import free_port
 from training import assert_ddp_resumed
@@ -125,6 +125,6 @@ def test_two_shards_of_ddp_on_two_nodes_are_preempted_and_resume(machine, librar
     assert len(engine.nodes_of(job)) == 2
     urgent = machine.batch("true", "--priority", "9", "--gpu", "h100", "--no-upload")
     machine.run("jobs", "wait", urgent["id"])
-    machine.run("jobs", "wait", job["id"], "--timeout", "150s", code=None)
+    machine.run("jobs", "wait", job["id"], "--timeout", f"{PATIENCE_S - 20}s", code=None)
     assert_ddp_resumed(machine.logs(job).decode())
     assert "preempted" in {event["reason"] for event in machine.show(job)["history"]}

@@ -7,7 +7,7 @@ import socket
 import urllib.request
 from contextlib import suppress
 
-from harness import eventually
+from harness import PATIENCE_S, eventually
 
 # It takes its address and secret as the real ones do, and answers with them and its identity.
 EDITOR = r"""#!/usr/bin/python3
@@ -41,7 +41,7 @@ os.rename("opening", "opened")
 def fetch(url):
     with suppress(OSError, http.client.HTTPException):
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        return json.load(direct.open(url, timeout=30))
+        return json.load(direct.open(url, timeout=PATIENCE_S))
 
 
 def install(machine, job, name):
@@ -73,7 +73,7 @@ def test_jupyter_is_reused_and_outlives_the_client_the_daemon_and_a_stop(machine
     again = eventually(lambda: fetch(url))
     assert again["run"] != server["run"] and again["secret"] == server["secret"]
     machine.run("jobs", "delete", "box", "--yes")
-    assert second.wait(30) == 1
+    assert second.wait(PATIENCE_S) == 1
 
 
 def test_code_server_explains_each_failure_and_then_avoids_a_taken_port(machine):

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import COSMICAC
+from harness import COSMICAC, PATIENCE_S
 
 # It answers only once the client has half-closed, and listens on the job's loopback alone.
 DIGESTS = """
@@ -43,7 +43,7 @@ def forwarded(machine, server):
 
 def is_digested(port, seed):
     data = random.Random(seed).randbytes(seed * 50_000)
-    with socket.create_connection(("127.0.0.1", port), timeout=60) as connection:
+    with socket.create_connection(("127.0.0.1", port), timeout=PATIENCE_S) as connection:
         connection.sendall(data)
         connection.shutdown(socket.SHUT_WR)
         return connection.makefile("rb").read() == hashlib.sha256(data).digest() * 40_000
@@ -61,7 +61,7 @@ def test_many_half_closed_connections_at_once_and_again_after_a_drop(machine):
 
 def test_the_jobs_side_can_half_close_too(machine):
     job, port = forwarded(machine, SPEAKS_FIRST)
-    with socket.create_connection(("127.0.0.1", port), timeout=60) as connection:
+    with socket.create_connection(("127.0.0.1", port), timeout=PATIENCE_S) as connection:
         assert connection.makefile("rb").read() == b"hello"
         connection.sendall(b"still here")
     assert machine.sh(job, "until test -s heard; do sleep 0.1; done; cat heard") == "still here"

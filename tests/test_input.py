@@ -19,7 +19,7 @@ from cosmic.client.transport import Transport
 from cosmic.errors import CosmicError, Invalid
 from cosmic.units import format_size, parse_duration, parse_size
 from cosmicd.streams.holder import wire
-from harness import BUSYBOX_IMAGE
+from harness import BUSYBOX_IMAGE, PATIENCE_S
 
 ESCAPE = "\x1b]0;owned\x07\x1b[2J\x9b2J"
 
@@ -71,7 +71,7 @@ def test_each_limit_is_refused_with_its_name(team):
     assert ada.terminal("jobs", "shell", second["id"]).expect("You have 1 shells")
 
     with closing(transport.upgrade(f"/v1/jobs/{first['id']}/exec")) as link:
-        link.settimeout(30)
+        link.settimeout(PATIENCE_S)
         link.sendall(websocket.encode(websocket.BINARY, bytes(5 << 20))[:100_000])
         ((opcode, payload),) = websocket.Decoder().feed(link.recv(1000))
     assert (opcode, int.from_bytes(payload[:2], "big")) == (websocket.CLOSE, 1009)
@@ -110,7 +110,7 @@ def test_any_frames_get_an_answer_and_harm_no_other_stream(team):
         frames.Kind.OPEN, {"command": ["cat"], "screen": screen, "client": "c"}
     )
 
-    @settings(max_examples=25, deadline=None, database=None, derandomize=True)
+    @settings(max_examples=25, database=None, derandomize=True)
     @given(
         st.sampled_from(["exec", "shell", "port"]),
         st.booleans(),
@@ -118,7 +118,7 @@ def test_any_frames_get_an_answer_and_harm_no_other_stream(team):
     )
     def send(stream, opens_well, rest):
         with closing(transport.upgrade(f"/v1/jobs/{job['id']}/{stream}")) as link:
-            link.settimeout(30)
+            link.settimeout(PATIENCE_S)
             sent = [opening] * opens_well + [bytes([kind]) + data for kind, data in rest] + [b""]
             link.sendall(b"".join(websocket.encode(websocket.BINARY, each) for each in sent))
             decoder, got = websocket.Decoder(), []
@@ -158,7 +158,6 @@ def test_any_text_is_an_amount_or_a_clear_error(text):
 FILES = st.dictionaries(st.text("ab é\n*", min_size=1, max_size=120), st.binary(max_size=1500))
 
 
-@settings(deadline=None)
 @given(FILES, st.data())
 def test_an_archive_makes_the_round_trip_and_a_damaged_one_fails_cleanly(
     tmp_path_factory, files, draw

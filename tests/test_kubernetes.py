@@ -14,7 +14,7 @@ from clusters import installation_of
 from cosmic.errors import Unavailable
 from cosmicd.backends.kubernetes.api import Api, Refused
 from cosmicd.backends.kubernetes.pods import Pods
-from harness import BUSYBOX_IMAGE, eventually
+from harness import BUSYBOX_IMAGE, PATIENCE_S, eventually
 from proxy import Proxy
 
 pytestmark = pytest.mark.kubernetes
@@ -88,7 +88,7 @@ def test_a_watch_whose_place_is_gone_lists_again_and_reports_no_outage(engine):
             await pods.now()
             await pods.news()
 
-    asyncio.run(asyncio.wait_for(watch(), 30))
+    asyncio.run(asyncio.wait_for(watch(), PATIENCE_S))
 
 
 def test_each_kind_of_end_has_its_reason(machine, engine):
@@ -123,7 +123,7 @@ def test_a_partly_scheduled_job_runs_nothing_and_gives_its_gpus_back(machine, en
     )
     assert (machine.logs(job), machine.show(holder)["status"]) == (b"", "RUNNING")
     machine.run("jobs", "stop", holder["id"])
-    machine.until(job, "SUCCEEDED", timeout=120)
+    machine.until(job, "SUCCEEDED")
     assert machine.logs(job).count(b"ran") == 2
 
 

@@ -28,7 +28,7 @@ def test_init_create_list_shell_train_and_stop(machine):
     shell = machine.terminal("jobs", "shell", job_id, container_id)
     shell.expect("line-fit:/workspace# ")
     shell.ask("nvidia-smi", r"UUID: GPU-\S+a0")
-    shell.ask("pip3 install torch", "Successfully installed", timeout=200)
+    shell.ask("pip3 install torch", "Successfully installed")
     shell.ask("nano train.py", "GNU nano")
     source = (ROOT / "examples/train.py").read_text()
     shell.type("\x1b[200~" + source.replace("\n", "\r") + "\x1b[201~")

@@ -15,6 +15,13 @@ from harness import eventually, is_alive
 DETACH = "\x1ed"
 COUNTS = "python3 -c \"import time\nfor n in range({}): print(f'line{{n}}'); time.sleep({})\""
 FLOODS = "seq 8000000; touch flooded; echo $((7*7))done"
+WAITS = "echo $((2*2))go; until test -e go; do sleep 0.1; done"
+
+
+def let_go(machine):
+    """End WAITS without the daemon."""
+    (workspace,) = machine.state.glob("workspaces/*")
+    (workspace / "go").touch()
 
 
 def shells(machine, job):
@@ -114,10 +121,11 @@ def test_shells_are_picked_and_killed(machine, job):
 @pytest.mark.parametrize("stalled", ["client", "daemon"])
 def test_a_stalled_viewer_does_not_stall_training_or_cost_memory(machine, engine, job, stalled):
     shell = machine.shell(job)
-    shell.ask(f"echo $((2*2))go; sleep 1; {FLOODS}", "4go")
+    shell.ask(f"{WAITS}; {FLOODS}", "4go")
     pid = shell.child.pid if stalled == "client" else machine.daemon_pid()
     os.kill(pid, signal.SIGSTOP)
-    eventually(lambda: list(machine.state.glob("workspaces/*/flooded")), timeout=90)
+    let_go(machine)
+    eventually(lambda: list(machine.state.glob("workspaces/*/flooded")))
     assert holder_memory(machine) < 30 << 20
     os.kill(pid, signal.SIGCONT)
     shell.expect("older output was skipped")
@@ -127,9 +135,10 @@ def test_a_stalled_viewer_does_not_stall_training_or_cost_memory(machine, engine
 
 def test_a_client_that_was_away_gets_the_end_of_its_shell(machine, job):
     shell = machine.shell(job)
-    shell.ask("echo $((2*2))go; sleep 1; echo $((5*5))last; exit 6", "4go")
+    shell.ask(f"{WAITS}; echo $((5*5))last; exit 6", "4go")
     os.kill(shell.child.pid, signal.SIGSTOP)
     machine.kill_daemon()
+    let_go(machine)
     eventually(lambda: machine.show(job)["shells"][0]["ended"])
     os.kill(shell.child.pid, signal.SIGCONT)
     shell.expect("25last")
@@ -138,12 +147,10 @@ def test_a_client_that_was_away_gets_the_end_of_its_shell(machine, job):
 
 def test_a_shell_that_ends_unseen_can_still_be_read(machine, job):
     shell = machine.shell(job)
-    shell.ask(
-        "echo $((2*2))go; until test -e go; do sleep 0.1; done; echo $((5*5))last; exit 6", "4go"
-    )
+    shell.ask(f"{WAITS}; echo $((5*5))last; exit 6", "4go")
     shell.type(DETACH)
     shell.wait()
-    machine.sh(job, "touch go")
+    let_go(machine)
     eventually(lambda: machine.show(job)["shells"][0]["ended"])
     assert b"Shell 1 has ended" in machine.shell(job).output
     reading = machine.terminal("jobs", "shell", "box", "--attach", "1")
@@ -177,4 +184,4 @@ def test_the_holder_ends_once_its_jobs_are_deleted(machine, job):
     machine.shell(job).kill()
     holder = machine.daemon_processes()["cosmicd.streams.holder"]
     machine.run("jobs", "delete", "--yes", job["id"])
-    eventually(lambda: not is_alive(holder), timeout=60)
+    eventually(lambda: not is_alive(holder))

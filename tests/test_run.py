@@ -114,12 +114,14 @@ def test_retries_cover_crashes_and_a_checkpoint_earns_three(machine):
 
 
 def test_finished_batch_jobs_expire_and_interactive_ones_never(machine):
-    machine.settings('batch_retention = "4s"\n')
+    machine.settings('batch_retention = "1h"\n')
     box = machine.create()
     machine.run("jobs", "stop", box["id"])
     job = machine.batch("true")
     assert machine.json("jobs", "wait", job["id"])["expires_at"]
     assert "Expires" in machine.run("jobs", "show", job["id"]).stdout
+    machine.settings('batch_retention = "1s"\n')
+    machine.run("daemon", "stop")
     eventually(lambda: [each["id"] for each in machine.json("jobs", "list")] == [box["id"]])
     assert os.listdir(machine.state / "jobs") == [box["id"]]
 

@@ -7,6 +7,7 @@ import pytest
 
 from cosmic import CosmicClient, CosmicError
 from cosmic.client.requirements import read_requirements
+from harness import PATIENCE_S
 from test_workspace import make
 
 TRAIN = """
@@ -44,7 +45,7 @@ def test_submit_runs_a_script_with_its_files_and_requirements(machine, engine, c
     make(machine.cwd, {"train.py": TRAIN, "helper.py": "WORD = 'hi'", "data.csv": "1,2"})
     options = {"script": "train.py", "env": {"SEED": 3}, "args": ["--lr", 0.1]}
     job = client.submit(requirements=["tinylib"], **options)
-    assert client.wait_for_completion(job.job_id, timeout=120) == "SUCCEEDED"
+    assert client.wait_for_completion(job.job_id, timeout=PATIENCE_S) == "SUCCEEDED"
     assert client.get_status(job.job_id) == "SUCCEEDED"
     results = client.get_results(job.job_id, tmp_path)
     assert results.output == results["output"] == "42 hi ['--lr', '0.1'] 3 GPU-\n"

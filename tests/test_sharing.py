@@ -100,14 +100,16 @@ def test_only_the_forgotten_job_is_warned_and_stopped(machine, hook):
     training.kill()
     typist = machine.shell(machine.create(name="typist"))
     job = machine.create(name="forgotten", gpu="h100")
+    typist.type("x")
     shell = machine.shell(job)
+    typist.type("x")
     shell.ask("touch /installed; echo $((3*3))done", "9done")
 
     def stopped():
         typist.type("x")
         return machine.show(job)["status"] == "STOPPED"
 
-    eventually(stopped, timeout=90)
+    eventually(stopped)
     shell.expect("forgotten is idle, and will be stopped in 4s")
     states = {
         each["name"]: each["reason"] or each["status"] for each in machine.json("jobs", "list")

@@ -20,7 +20,7 @@ def test_terminal_has_its_size_at_once_and_follows_a_resize(machine, job):
     shell = machine.shell(job, rows=40, columns=120)
     shell.ask("stty size", "40 120")
     shell.child.setwinsize(50, 100)
-    shell.ask("stty size", "50 100")
+    shell.ask('until [ "$(stty size)" = "50 100" ]; do sleep 0.1; done; echo $((2*3))ok', "6ok")
 
 
 def test_control_keys_utf8_and_the_exit_status(machine, job):
@@ -137,7 +137,7 @@ def test_a_command_does_not_outlive_its_client(machine, job, sent):
 def test_quiet_streams_stay_open(machine, job):
     shell = machine.shell(job)
     command = machine.spawn("jobs", "exec", "box", "--", "sh", "-c", "sleep 70; echo alive")
-    shell.ask("sleep 70; echo $((5*5))alive", "25alive", timeout=100)
+    shell.ask("sleep 70; echo $((5*5))alive", "25alive")
     assert (command.stdout.read(), command.wait()) == (b"alive\n", 0)
     assert b"cosmicac:" not in shell.output
 

@@ -7,6 +7,7 @@ import os
 import signal
 import subprocess
 import urllib.request
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -79,8 +80,9 @@ def test_time_limits_and_logs_go_on_when_the_login_node_kills_all_of_ours(machin
     daemon = machine.daemon_pid()
     children = subprocess.check_output(["pgrep", "--parent", str(daemon)]).split()
     for pid in (run.pid, daemon, *map(int, children)):
-        os.kill(pid, signal.SIGKILL)
-    eventually(lambda: not engine.jobs(job["id"]), 60)
+        with suppress(ProcessLookupError):  # a status query that has just ended
+            os.kill(pid, signal.SIGKILL)
+    eventually(lambda: not engine.jobs(job["id"]))
     machine.until(job, "FAILED", reason="time_limit")
     assert machine.logs(job) == b"began\nsaved\n"
     assert 8 <= machine.json("usage")[0]["elapsed_seconds"] < 30

@@ -14,7 +14,7 @@ import asyncssh
 import pytest
 
 from cosmicd.streams.ssh.sftp import JobFiles
-from harness import BUSYBOX_IMAGE, COSMICAC, PYTHON_IMAGE, USER, Terminal
+from harness import BUSYBOX_IMAGE, COSMICAC, PATIENCE_S, PYTHON_IMAGE, USER, Terminal
 from ssh import Ssh
 
 DIGESTS = """
@@ -107,7 +107,7 @@ def test_local_and_socks_forwarding_half_close(machine):
     ssh.spawn("ssh", *forwards, "box.cosmic", "echo up; cat").stdout.readline()
     data = random.randbytes(5_000_000)
     for port in (local, socks):
-        with socket.create_connection(("127.0.0.1", port), timeout=60) as connection:
+        with socket.create_connection(("127.0.0.1", port), timeout=PATIENCE_S) as connection:
             replies = connection.makefile("rb")
             if port == socks:
                 connection.sendall(b"\4\1" + (8888).to_bytes(2, "big") + b"\x7f\0\0\1\0")

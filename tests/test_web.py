@@ -8,10 +8,10 @@ import tarfile
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from harness import WORK
+from harness import PATIENCE_S, WORK
 
 pytestmark = pytest.mark.web
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=PATIENCE_S * 1000)
 
 MARKUP = "<img src=x onerror=document.title='hacked'>"
 TRAIN = """
@@ -34,7 +34,7 @@ def pages():
     def make(**options):
         context = browser.new_context(ignore_https_errors=True, **options)
         page = context.new_page()
-        page.set_default_timeout(60_000)
+        page.set_default_timeout(PATIENCE_S * 1000)
         page.on("pageerror", faults.append)
         page.on("request", lambda r: "//127.0.0.1:" in r.url or faults.append(r.url))
         return page

@@ -11,7 +11,7 @@ from cosmic import CosmicJob
 
 def evict():
     os.kill(os.getpid(), signal.SIGTERM)
-    time.sleep(30)
+    time.sleep(600)
 
 
 def kill():
