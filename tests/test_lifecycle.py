@@ -108,7 +108,8 @@ def test_disk_survives_a_prune_and_its_loss_is_told(machine, engine, job):
     machine.run("jobs", "stop", "box")
     eventually(lambda: not engine.containers(job, all=True))
     for image in engine.api.images(filters={"label": f"cosmicac.job={job['id']}"}):
-        engine.api.remove_image(image["Id"])
+        # Its parents are left to the daemon: two removals of one image make Docker fail one.
+        engine.api.remove_image(image["Id"], noprune=True)
     assert "disk was removed" in machine.run("jobs", "start", "box").stderr
     machine.sh(job, "test -e kept && ! test -e /installed")
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -26,6 +27,7 @@ GPUS_LABEL = "cosmicac.gpus"
 READER_LABEL = "cosmicac.reader"
 
 SLOW_CALL_TIMEOUT_S = 6 * 3600
+_BUSY = re.compile("is already (in progress|running)")
 _LINK_ERRORS = (
     requests.ConnectionError,
     requests.Timeout,
@@ -144,14 +146,19 @@ class Engine:
         return str(created["Id"])
 
     async def remove_container(self, name: str) -> None:
+        with suppress(NotFound):
+            await self._call_in_turn(lambda api: api.remove_container(name, v=True, force=True))
+
+    async def disk_report(self) -> Any:
+        return await self._call_in_turn(lambda api: api.df())
+
+    async def _call_in_turn(self, request: Callable[[Any], T]) -> T:
+        """For what the engine refuses while it does the same for anyone else."""
         while True:
             try:
-                await self.find(
-                    lambda api: api.remove_container(name, v=True, force=True), SLOW_CALL_TIMEOUT_S
-                )
-                return
+                return await self.call(request, SLOW_CALL_TIMEOUT_S)
             except APIError as error:
-                if "already in progress" not in explain(error):
+                if not _BUSY.search(explain(error)):
                     raise
                 await asyncio.sleep(0.1)
 

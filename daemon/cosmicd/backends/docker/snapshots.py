@@ -66,8 +66,13 @@ class DockerSnapshots(Snapshots):
         tag = f"{self._images.saved_by(owner)}:{name}"
         if not await self._engine.image(tag):
             raise NotFound(f"There is no saved template {name!r}. `cosmicac disk` lists them.")
-        # Forced, the name goes even while a job runs on the image.
-        await self._engine.call(lambda api: api.remove_image(tag, force=True))
+        try:
+            # Forced, the name goes even while a job runs on the image.
+            await self._engine.call(lambda api: api.remove_image(tag, force=True))
+        except APIError:
+            # Docker reports a failure if another removal took one of the layers first.
+            if await self._engine.image(tag):
+                raise
 
     async def _keep(self, source: Launch, name: str, progress: Progress) -> str:
         replaced = await self._engine.image(name)

@@ -7,11 +7,13 @@ from typing import Any
 
 from docker.errors import APIError
 
+from cosmic.errors import Unavailable
 from cosmicd.backends.docker.engine import (
     INSTALLATION_LABEL,
     JOB_LABEL,
     SLOW_CALL_TIMEOUT_S,
     Engine,
+    explain,
 )
 from cosmicd.backends.docker.helper import Helper
 from cosmicd.backends.docker.pulled import Pulled
@@ -49,8 +51,14 @@ class Space:
         measured = await self._helper.read(_MEASURE, self._layout.root, "/state")
         for size, kind, name in re.findall(r"^(\d+)\t(\w+)/(\S+)$", measured, re.MULTILINE):
             folders[kind][name] = int(size) << 10
-        report = await self._engine.call(lambda api: api.df(), SLOW_CALL_TIMEOUT_S)
-        images = await self._engine.call(lambda api: api.images(all=True))
+        try:
+            report = await self._engine.disk_report()
+            images = await self._engine.call(lambda api: api.images(all=True))
+        except APIError as error:
+            raise Unavailable(
+                f"Docker could not measure its disk: {explain(error)}. "
+                "That can happen while an image or container is being removed, so try again."
+            ) from error
         sizes = {image["Id"]: image["Size"] for image in images}
 
         def own_size(image: dict[str, Any]) -> int:
