@@ -8,6 +8,8 @@ from pathlib import Path
 JOBS_SOCKET = Path("/.cosmic/door/daemon.sock")
 JOB_KEY = Path("/.cosmic/key")
 """Inside a job, these lead to the daemon."""
+RELAYED_CLIENT = JOBS_SOCKET.with_name("client")
+"""Inside a cluster's job, where the relay to the daemon has unpacked the client."""
 
 
 def _folder(kind: str) -> Path:

@@ -6,7 +6,7 @@ import sys
 import time
 
 from cosmic import paths
-from cosmic.errors import ALREADY_RUNNING, CosmicError, Disconnected
+from cosmic.errors import ALREADY_RUNNING, CosmicError, Disconnected, Unreachable
 
 START_TIMEOUT_S = 60
 
@@ -33,12 +33,20 @@ def connect_if_running() -> socket.socket | None:
 
 
 def connect_from_inside() -> socket.socket:
-    connection = socket.socket(socket.AF_UNIX)
-    if connection.connect_ex(str(paths.JOBS_SOCKET)):
+    """Connect to the daemon from inside a job.
+
+    On a cluster this goes through a relay, which a restarted daemon takes a while to bring back.
+    """
+    is_relayed = paths.RELAYED_CLIENT.exists()
+    deadline = time.monotonic() + (START_TIMEOUT_S if is_relayed else 0)
+    while (connection := socket.socket(socket.AF_UNIX)).connect_ex(str(paths.JOBS_SOCKET)):
         connection.close()
-        raise Disconnected(
-            "The daemon is not running, and a job cannot start it. Any command outside does."
-        )
+        if time.monotonic() >= deadline:
+            error = Unreachable if is_relayed else Disconnected
+            raise error(
+                "The daemon is not running, and a job cannot start it. Any command outside does."
+            )
+        time.sleep(0.1)
     return connection
 
 
