@@ -33,13 +33,17 @@ def _connected(url: str, prompts: bool) -> Session:
 
 
 def _refuse_all(listener: socket.socket, error: errors.CosmicError) -> None:
-    listener.settimeout(0.05)
-    with suppress(TimeoutError):
+    """Give the error to the commands that are waiting. A later one must start a new ssh."""
+    askers = []
+    listener.setblocking(False)
+    with listener, suppress(BlockingIOError):
         while True:
-            with listener.accept()[0] as asker, suppress(OSError):
-                asker.settimeout(1)
-                asker.recv(TARGET_BYTES)
-                asker.sendall(json.dumps(errors.to_wire(error)).encode())
+            askers.append(listener.accept()[0])
+    for asker in askers:
+        with asker, suppress(OSError):
+            asker.settimeout(1)
+            asker.recv(TARGET_BYTES)
+            asker.sendall(json.dumps(errors.to_wire(error)).encode())
 
 
 def _serve(listener: socket.socket, link: Multiplexer, session: Session) -> None:
