@@ -110,15 +110,18 @@ class SlurmDisks(Disks):
             return began
         stack = replace(began, image_id=await self.identify(source, progress))
         if (overlay := self.layout.job(job_id) / "overlay.0.img").exists():
-            async with self._shell_on(source, overlay) as shell:
-                stack = await self._with_changes(source, stack, shell, progress)
+            async with self._shell_on(source, overlay) as (shell, is_in_use):
+                stack = await self._with_changes(source, stack, shell, is_in_use, progress)
         folder = str(self.layout.job(job_id) / "pip")
         pip = await captures.pip_layer(self.stacks, Shell(start_here), source.owner, folder)
         return replace(stack, pip=pip or began.pip)
 
     @asynccontextmanager
-    async def _shell_on(self, source: Launch, overlay: Path) -> AsyncIterator[Shell]:
-        """In the job if it runs. Otherwise here, and shard.sh waits for the overlay meanwhile."""
+    async def _shell_on(self, source: Launch, overlay: Path) -> AsyncIterator[tuple[Shell, bool]]:
+        """Open a shell on a job's disk, and say whether the job is using that disk.
+
+        The shell is in the job if it runs. Otherwise it is here, and shard.sh waits meanwhile.
+        """
 
         async def renew() -> None:
             while True:
@@ -134,18 +137,18 @@ class SlurmDisks(Disks):
                 ):
                     bare = replace(source, mounts=())
                     async with aio.running(renew()), self.builders.open(bare, overlay) as builder:
-                        yield builder.shell
+                        yield builder.shell, False
                     return
             finally:
                 mark.unlink(missing_ok=True)
             record = self.layout.record(target)
             if record.started and not record.signalled:
-                yield Shell(partial(self.access.exec, target))
+                yield Shell(partial(self.access.exec, target)), True
                 return
             await asyncio.sleep(1)
 
     async def _with_changes(
-        self, source: Launch, began: Stack, shell: Shell, progress: Progress
+        self, source: Launch, began: Stack, shell: Shell, is_in_use: bool, progress: Progress
     ) -> Stack:
         job_id, scratch = source.target.job_id, self.stacks.new_layer()
         below, before = await self._baseline(source, began)
@@ -160,7 +163,8 @@ class SlurmDisks(Disks):
         layer_id = digest_of(job_id, below.digest, changes.digest)
         if not self.stacks.layer(layer_id).exists():
             folder = await captures.packed(self.stacks, shell, changes)
-            if changes.has_installs:
+            # Two listings of an unused disk can differ: Apptainer makes mount points for each.
+            if is_in_use and changes.has_installs:
                 later = await layers.list_files(shell, scratch / "later")
                 if not later or (await captures.changes_since(now, later)).has_installs:
                     raise Installing(source.name)
