@@ -21,8 +21,8 @@ import requests
 
 from clusters import installation_of
 from cosmic import archive
-from faults import FaultyEngine, settable_clock
-from harness import BUSYBOX_IMAGE, PATIENCE_S, PYTHON_IMAGE, USER, eventually, is_parked
+from faults import Clock, FaultyEngine
+from harness import BUSYBOX_IMAGE, GNU_IMAGE, PATIENCE_S, USER, eventually, is_parked
 
 MAX_JOBS = 7
 RUN = """
@@ -106,7 +106,7 @@ class Chaos(DaemonChaos):
         machine.state.mkdir()
         options = f"size=640m,uid={USER}"
         subprocess.run(["mount", "-t", "tmpfs", "-o", options, "tmpfs", machine.state], check=True)
-        self.faulty_engine, self.set_clock = FaultyEngine(machine), settable_clock(machine)
+        self.faulty_engine, self.clock = FaultyEngine(machine), Clock(machine)
         self.start_daemon()
         self.ask("GET", "daemon")
         self.bystander = team.join("bystander")
@@ -118,10 +118,7 @@ class Chaos(DaemonChaos):
         subprocess.run(["umount", "--lazy", self.machine.state], check=True)
 
     def start_daemon(self):
-        log = (self.machine.root / "served.log").open("ab")
-        self.daemon = self.machine.spawn(
-            "daemon", "serve", "--listen", f"127.0.0.1:{self.team.port}", stderr=log
-        )
+        self.daemon = self.machine.serve("--listen", f"127.0.0.1:{self.team.port}")
 
     def watch_gpus(self):
         while not self.over:
@@ -167,7 +164,7 @@ class Chaos(DaemonChaos):
             config |= {"type": "BATCH", "sweep": {"n": f"1..{runs}"}, "max_parallel": 1}
         if config["type"] == "GPU_CONTAINER":
             # Layers need GNU's tools, and a disk is compacted only when it wastes much.
-            config["image"], megabytes = pick([(BUSYBOX_IMAGE, 0), (PYTHON_IMAGE, pick([1, 40]))])
+            config["image"], megabytes = pick([(BUSYBOX_IMAGE, 0), (GNU_IMAGE, pick([1, 40]))])
             config["command"] = KEEP_DISK.format(megabytes=megabytes) + config["command"]
         if source:
             config |= {"from": source.id, "image": None}
@@ -384,7 +381,7 @@ class Chaos(DaemonChaos):
         self.check_bystander()
 
     def jump_clock(self):
-        self.set_clock(self.chance.choice([-2, 0, 2, 48]))
+        self.clock.set_wrong(self.chance.choice([-2, 0, 2, 48]))
         self.check_bystander()
 
     # Promises
@@ -481,7 +478,6 @@ class Chaos(DaemonChaos):
         assert not api.volumes(filters=ours)["Volumes"]
         for folder in ("jobs", "workspaces", "merged", "log-times"):
             assert not list(self.machine.state.glob(f"{folder}/*"))
-        assert "Traceback" not in (log := (self.machine.root / "served.log").read_text()), log
 
     def run(self, kills):
         others = ["kill_container", "prune", "fill_disk"] * max(1, kills // 12)

@@ -44,8 +44,7 @@ class ClusterChaos(DaemonChaos):
         return proxy
 
     def start_daemon(self):
-        log = (self.machine.root / "served.log").open("ab")
-        self.daemon = self.machine.spawn("daemon", "serve", stderr=log)
+        self.daemon = self.machine.serve()
 
     # Requests
 
@@ -159,7 +158,6 @@ class ClusterChaos(DaemonChaos):
             eventually(lambda: not self.engine.objects("pods,pvc,secrets,services", ours))
         for folder in ("jobs/*", "workspaces/*", "uploads/*", "layers/*", "stacks/*/*.json"):
             assert not list(self.machine.state.glob(folder))
-        assert "Traceback" not in (log := (self.machine.root / "served.log").read_text()), log
 
     def run(self, kills):
         others = ["kill_container", "cut_off_the_cluster"] * max(1, kills // 6)

@@ -1,5 +1,6 @@
 """The rigs' clusters, in the place of an Engine. The tests run inside their namespaces."""
 
+import fcntl
 import json
 import os
 import sqlite3
@@ -14,6 +15,7 @@ from training_jobs import TORCHRUN
 
 ON_EACH = [pytest.param(name, marks=getattr(pytest.mark, name)) for name in ("kubernetes", "slurm")]
 
+NO_FINALIZERS = '{"metadata":{"finalizers":null}}'
 DPKG = """
 mkdir -p /tmp/p/DEBIAN /tmp/p/usr/bin; cd /tmp
 echo 'echo tool ran' >p/usr/bin/tool; chmod 755 p/usr/bin/tool
@@ -28,7 +30,7 @@ def with_wheels(machine, more=""):
     machine.settings(f'{mounts}[env]\nPIP_FIND_LINKS = "/wheels"\nPIP_NO_INDEX = 1\n{more}')
 
 
-def installation_of(machine):
+def query_store(machine, query):
     for store in (machine.state / "store.db", machine.root / "store.db"):
         if store.exists():
             # A daemon that is this very process still holds its lock, and its log is not merged.
@@ -37,12 +39,43 @@ def installation_of(machine):
                 if (part := store.with_name(store.name + suffix)).exists():
                     copy.with_name(copy.name + suffix).write_bytes(part.read_bytes())
             with closing(sqlite3.connect(copy)) as database:
-                query = "SELECT value FROM settings WHERE name = 'installation'"
-                return database.execute(query).fetchone()[0]
-    return None
+                return database.execute(query).fetchall()
+    return []
 
 
-class Kubernetes:
+def installation_of(machine):
+    rows = query_store(machine, "SELECT value FROM settings WHERE name = 'installation'")
+    return rows[0][0] if rows else None
+
+
+class Cluster:
+    """All workers' tests run on one cluster, and take turns at its cards.
+
+    Otherwise one test's job would keep another's in the queue, or evict it.
+    """
+
+    def __init__(self):
+        self._reserved = {}
+
+    def reserve(self, gpu_type):
+        """Wait until no other test uses cards of this type. They are this test's until it ends."""
+        lock = (WORK / f"{type(self).__name__}-{gpu_type}.lock").open("a")
+        self._reserved[gpu_type] = lock
+        fcntl.flock(lock, fcntl.LOCK_EX)
+
+    def release(self):
+        for lock in self._reserved.values():
+            lock.close()
+
+    def clean_up_after(self, machine):
+        if installation := installation_of(machine):
+            self._remove_all_of(installation)
+            used = query_store(machine, "SELECT gpu_type FROM usage WHERE gpu_count")
+            unreserved = {kind.lower() for (kind,) in used if kind} - self._reserved.keys()
+            assert not unreserved, f"call engine.reserve for {unreserved}"
+
+
+class Kubernetes(Cluster):
     image, small_image = PYTHON_IMAGE, BUSYBOX_IMAGE
     groups = low = ()
     torchrun = TORCHRUN
@@ -57,6 +90,7 @@ class Kubernetes:
         return f'backend = "kubernetes"\n{before}\n[kubernetes]\n{helper}\n{after}'
 
     def __init__(self):
+        super().__init__()
         self._admin = dict(os.environ)
 
     def kubectl(self, *words, **options):
@@ -73,24 +107,19 @@ class Kubernetes:
     def nodes_of(self, job):
         return {pod["spec"]["nodeName"] for pod in self.pods(job)}
 
-    def clean_up_after(self, machine):
-        if installation := installation_of(machine):
-            ours = f"cosmicac/installation={installation}"
-            for pod in self.objects("pods", ours):
-                patch = [
-                    "patch",
-                    "pod",
-                    pod["metadata"]["name"],
-                    "-p",
-                    '{"metadata":{"finalizers":null}}',
-                ]
-                subprocess.run(
-                    ["kubectl", "-n", "cosmicac", *patch], capture_output=True, env=self._admin
-                )
-            self.kubectl("delete", "pods,pvc", "-l", ours, "--grace-period=1", "--wait=false")
+    def _remove_all_of(self, installation):
+        ours = f"cosmicac/installation={installation}"
+        pods = self.objects("pods", ours)
+        for pod in pods:
+            patch = ["patch", "pod", pod["metadata"]["name"], "-p", NO_FINALIZERS]
+            with suppress(subprocess.CalledProcessError):
+                self.kubectl(*patch)
+        self.kubectl("delete", "pods,pvc", "-l", ours, "--grace-period=1", "--wait=false")
+        if pods and self._reserved:
+            eventually(lambda: not self.objects("pods", ours))
 
 
-class Slurm:
+class Slurm(Cluster):
     """Its image cache has the rig's images, as if they had been converted."""
 
     image, small_image = PYTHON_IMAGE, BUSYBOX_IMAGE
@@ -101,9 +130,10 @@ class Slurm:
     cache = WORK / "slurm/images"
 
     def __init__(self):
+        super().__init__()
         for name, kind in ((PYTHON_IMAGE, "python"), (BUSYBOX_IMAGE, "busybox")):
             with suppress(FileExistsError):
-                Images(self.cache, None).file_for(name).symlink_to(WORK / f"cache/{kind}-1.sif")
+                Images(self.cache, None).file_for(name).symlink_to(WORK / f"cache/{kind}-2.sif")
 
     def settings(self, text):
         before, _, after = text.partition("[slurm]\n")
@@ -119,7 +149,7 @@ class Slurm:
         ((_, _, nodes),) = self.jobs(job["id"])
         return subprocess.check_output(["scontrol", "show", "hostnames", nodes]).split()
 
-    def clean_up_after(self, machine):
-        if (installation := installation_of(machine)) and (left := self.jobs(installation)):
+    def _remove_all_of(self, installation):
+        if left := self.jobs(installation):
             subprocess.run(["scancel", *(each[0] for each in left)], check=True)
             eventually(lambda: not self.jobs(installation))

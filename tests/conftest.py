@@ -1,19 +1,26 @@
-import os
+import fcntl
+import gc
+import itertools
 import secrets
 import shutil
 import signal
+from functools import partial
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from clusters import Kubernetes, Slurm
-from harness import WORK, Engine, Machine
+from harness import GNU_IMAGE, WORK, Engine, JobEnded, Machine
 from lab import Laptop
+from memory_machine import Memory, MemoryMachine
 from team import Team
 from training_jobs import unpacked
 
 # A run started in the background ignores SIGINT, and so would every command that it starts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# By default, a third of a worker's start goes to looking for garbage among its imports.
+gc.set_threshold(50_000)
 
 # On a busy machine, any example can wait longer for a core than Hypothesis allows by default.
 settings.register_profile("untimed", deadline=None, suppress_health_check=[HealthCheck.too_slow])
@@ -21,13 +28,17 @@ settings.load_profile("untimed")
 
 
 TODAYS_ENGINES = ("containerd", "rootless", "podman")
+MACHINES = pytest.StashKey()
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     for item in items:
-        if {"engine", "docker_engine", "libraries"} & set(item.fixturenames):
+        is_real = "engine" in item.fixturenames and not item.get_closest_marker("in_memory")
+        if is_real or {"libraries", "pages"} & set(item.fixturenames):
             item.add_marker("engine")
+        if "libraries" in item.fixturenames:
+            item.add_marker("training")
     # The tests in hosts/ run only on the engines that they are marked for.
     kind = config.getoption("--engine")
     others = [
@@ -35,10 +46,17 @@ def pytest_collection_modifyitems(config, items):
     ]
     config.hook.pytest_deselected(items=others)
     items[:] = [item for item in items if item not in others]
+    # A long test that began last would leave a core idle.
+    items.sort(key=lambda item: not item.get_closest_marker("long"))
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def pytest_addoption(parser):
     parser.addoption("--engine", default="docker", choices=["docker", *TODAYS_ENGINES])
+    parser.addoption("--no-fork", action="store_true", help="execute every command afresh")
     parser.addoption("--chaos-kills", type=int, default=6, help="kills of the daemon in that test")
     parser.addoption("--chaos-seed", type=int, default=1)
     parser.addoption("--histories", type=int, default=2000, help="random histories to play")
@@ -49,52 +67,90 @@ def anyio_backend():
     return "asyncio"
 
 
-def an_engine(request, suffix=""):
-    kind, worker = request.config.getoption("--engine"), os.environ.get("PYTEST_XDIST_WORKER", "")
-    started = Engine(WORK / f"{kind}{worker.removeprefix('gw')}{suffix}", kind)
-    yield started
-    started.rig("down")
-    shutil.rmtree(started.folder)
+def an_engine(request):
+    """Start one in the first folder that no worker has, of this run or of one beside it."""
+    kind = request.config.getoption("--engine")
+    for number in itertools.count():
+        with (WORK / f"{kind}{number}.lock").open("a") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                continue
+            started = Engine(WORK / f"{kind}{number}", kind)
+            yield started
+            started.rig("down")
+            shutil.rmtree(started.folder)
+            return
 
 
 @pytest.fixture(scope="session")
 def docker_engine(request):
-    """One for each worker, so that a test may restart it. If it cannot start, the tests fail."""
+    """Each worker's tests share one. If it cannot start, they fail."""
+    yield from an_engine(request)
+
+
+@pytest.fixture
+def own_engine(request):
     yield from an_engine(request)
 
 
 @pytest.fixture(scope="module")
 def second_engine(request):
-    yield from an_engine(request, "b")
+    yield from an_engine(request)
 
 
 @pytest.fixture
 def engine(request):
     """What the test's mark names. scripts/test starts the clusters, and runs the tests in them."""
-    if request.node.get_closest_marker("kubernetes"):
-        return Kubernetes()
-    if request.node.get_closest_marker("slurm"):
-        return Slurm()
+    if request.node.get_closest_marker("in_memory"):
+        return Memory()
+    for mark, kind in (("kubernetes", Kubernetes), ("slurm", Slurm)):
+        if request.node.get_closest_marker(mark):
+            request.addfinalizer((cluster := kind()).release)
+            return cluster
+    if request.node.get_closest_marker("own_engine"):
+        return request.getfixturevalue("own_engine")
     return request.getfixturevalue("docker_engine")
 
 
+@pytest.fixture(autouse=True)
+def default_image(request, monkeypatch):
+    if request.node.get_closest_marker("no_python"):
+        monkeypatch.setattr(Engine, "image", GNU_IMAGE)
+
+
 @pytest.fixture
-def machines(engine):
-    made = []
+def forks(request):
+    return not (request.config.getoption("--no-fork") or request.node.get_closest_marker("no_fork"))
+
+
+@pytest.fixture
+def machines(request, engine, forks):
+    made = request.node.stash[MACHINES] = []
 
     def make(on=None, **options):
-        made.append(Machine(on or engine, WORK / "machines" / secrets.token_hex(4), **options))
+        folder = WORK / "machines" / secrets.token_hex(4)
+        kind = MemoryMachine if isinstance(engine, Memory) else partial(Machine, forks=forks)
+        made.append(kind(on or engine, folder, **options))
         return made[-1]
 
     yield make
-    if isinstance(engine, Engine):
-        engine.revive()
+    logs = []
     for machine in made:
         machine.close()
-        log = machine.state / "daemon.log"
-        logged = log.read_text() if log.exists() else ""
+        logs.append(machine.daemon_log())
         shutil.rmtree(machine.root, ignore_errors=True)
-        assert "Traceback" not in logged, logged
+    assert "Traceback" not in "".join(logs), "".join(logs)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.failed and call.when == "call" and not call.excinfo.errisinstance(JobEnded):
+        for machine in item.stash.get(MACHINES, []):
+            if text := machine.report():
+                report.sections.append(("The jobs and the daemon's log", text))
+    return report
 
 
 @pytest.fixture
@@ -108,8 +164,8 @@ def job(machine):
 
 
 @pytest.fixture
-def laptop(engine, machines):
-    made = Laptop(engine)
+def laptop(engine, machines, forks):
+    made = Laptop(engine, forks)
     yield made
     made.close()
     shutil.rmtree(made.root)
@@ -117,9 +173,7 @@ def laptop(engine, machines):
 
 @pytest.fixture
 def team(machines):
-    made = Team(machines)
-    yield made
-    assert "Traceback" not in made.logged(), made.logged()
+    return Team(machines)
 
 
 @pytest.fixture(scope="session")

@@ -1,22 +1,39 @@
 """Faults that a real engine and a real clock cannot be made to have."""
 
 import socket
+import struct
 import threading
 from contextlib import suppress
 
 from harness import DRIVER
 
 
-def settable_clock(machine):
-    """A function that puts the clock of all that the machine starts so many hours ahead."""
-    offset = machine.root / "offset"
-    machine.env |= {"LD_PRELOAD": str(DRIVER / "clock.so"), "STANDIN_CLOCK": str(offset)}
+class Clock:
+    """The clocks of every program that the machines start from now on. See rig/clock.c."""
 
-    def set_clock(hours):
-        (new := offset.with_suffix(".new")).write_text(str(3600 * hours))
-        new.replace(offset)
+    def __init__(self, *machines):
+        self._file = machines[0].root / "clock"
+        self._file.write_bytes(bytes(16))
+        self._wrong_s = self._skipped_s = 0
+        for machine in machines:
+            machine.env |= {
+                "LD_PRELOAD": str(DRIVER / "clock.so"),
+                "STANDIN_CLOCK": str(self._file),
+            }
 
-    return set_clock
+    def set_wrong(self, hours):
+        """Put the time of day so many hours ahead, though no time has passed."""
+        self._wrong_s = 3600 * hours
+        self._publish()
+
+    def skip(self, seconds):
+        """Let time pass at once."""
+        self._skipped_s += seconds
+        self._publish()
+
+    def _publish(self):
+        with self._file.open("r+b") as file:
+            file.write(struct.pack("qq", self._wrong_s, self._skipped_s))
 
 
 class FaultyEngine:

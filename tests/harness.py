@@ -18,14 +18,17 @@ import docker
 import pexpect
 import pyte
 
+from forking import Fork, daemon_title, run_forked
+
 ROOT = Path(__file__).parent.parent
 WORK = Path(os.environ.get("COSMIC_TEST_DIR", "/var/tmp/cosmicac-test"))
 DRIVER = WORK / "cache/driver"
 COSMICAC = str(Path(sys.executable).with_name("cosmicac"))
-PYTHON_IMAGE, BUSYBOX_IMAGE = "rig/python:1", "rig/busybox:1"
+PYTHON_IMAGE, GNU_IMAGE, BUSYBOX_IMAGE = "rig/python:1", "rig/gnu:1", "rig/busybox:1"
 TOOLKIT_FAULTS = ("cdi-mode", "fault", "grant")
 USER = 61000
 """Commands, and so the daemon, run as this uid: nothing may need root."""
+ENDED = ("SUCCEEDED", "FAILED", "STOPPED")
 PATIENCE_S = int(os.environ.get("COSMIC_TEST_PATIENCE_S", "300"))
 """For every wait. It only ends a hang: with all the suites side by side on two cores, a step can
 take ten times as long as alone. What a test expects to be cut short sleeps for 600 s."""
@@ -48,6 +51,26 @@ def eventually(condition):
         assert waited < PATIENCE_S, f"still false after {PATIENCE_S} s"
         time.sleep(min(0.05 + waited / 10, 0.5))
     return value
+
+
+def history_of(job):
+    lines = [f"{job['name']} is {job['status']}: {job['message']}"]
+    lines += ["  " + " ".join(str(value) for value in e.values() if value) for e in job["history"]]
+    return "\n".join([*lines, f"  its log ends: {job.get('log_tail')!r}"])
+
+
+class JobEnded(AssertionError):
+    def __init__(self, machine, job):
+        log = machine.daemon_log()[-8000:]
+        super().__init__(f"The wait cannot end.\n{history_of(job)}\nThe daemon's log:\n{log}")
+
+
+def _checked(ran, code, text):
+    assert b"Traceback (most" not in ran.stderr or code not in (1, 2, 125), ran.stderr.decode()
+    assert code in (None, ran.returncode), (ran.returncode, ran.stdout[-2000:], ran.stderr[-2000:])
+    if text:
+        ran.stdout, ran.stderr = ran.stdout.decode(), ran.stderr.decode()
+    return ran
 
 
 def is_alive(pid):
@@ -143,14 +166,6 @@ class Engine:
                 self.api.remove_container(container["Id"], force=True, v=True)
         self.api.prune_networks()
 
-    def revive(self):
-        """A test may have left it down, or without its images."""
-        try:
-            for image in (self.image, self.small_image):
-                self.api.inspect_image(image)
-        except OSError:
-            self.rig("up")
-
     def rig(self, verb):
         script = "docker" if self.kind == "containerd" else self.kind
         subprocess.run([ROOT / f"tests/rig/{script}.sh", verb, self.folder], check=True)
@@ -172,7 +187,8 @@ class Engine:
     def is_idle(self):
         return all(map(is_parked, self.api.containers(all=True)))
 
-    def derive(self, name, base=PYTHON_IMAGE, script="true", binds=(), **config):
+    def derive(self, name, base=None, script="true", binds=(), **config):
+        base = base or self.image
         container = self.api.create_container(
             base, ["-c", script], entrypoint="/bin/sh", user="0", host_config={"Binds": list(binds)}
         )
@@ -186,14 +202,15 @@ class Engine:
 class Machine:
     """`engine` is an Engine, or one of the clusters that stand in its place."""
 
-    def __init__(self, engine, folder, gpus_of=None):
-        self.engine = engine
+    def __init__(self, engine, folder, gpus_of=None, forks=False):
+        """With `forks`, `run` and `serve` skip Python's start, as forking.py describes."""
+        self.engine, self.forks = engine, forks
         self.root = folder
         self.cwd, self.home = folder / "project", folder / "home"
         self.driver = gpus_of.driver if gpus_of else folder / "driver"
         for each in (folder, self.cwd, self.home, folder / "driver"):
             each.mkdir(parents=True, exist_ok=True)
-            os.chown(each, USER, USER)
+            self.give(each)
         (folder / "driver/seed").write_text(secrets.token_hex(4))
         self.seed = (self.driver / "seed").read_text()
         cards = (f"GPU-{self.seed}-0000-4000-8000-0000000000a{n}" for n in range(2))
@@ -230,8 +247,14 @@ class Machine:
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         path.chmod(mode)
         for each in (path, *path.parents[: len(Path(name).parts) - 1]):
-            os.chown(each, USER, USER)
+            self.give(each)
         return path
+
+    def give(self, path):
+        os.chown(path, USER, USER)
+
+    def identity(self):
+        return {"user": USER, "group": USER, "extra_groups": self.groups}
 
     def become_user(self):
         os.setgroups(self.groups)
@@ -240,8 +263,7 @@ class Machine:
 
     def spawn_program(self, *argv, **options):
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-        identity = {"user": USER, "group": USER, "extra_groups": self.groups}
-        options = {"cwd": self.cwd, "env": self.env, **pipes, **identity, **options}
+        options = {"cwd": self.cwd, "env": self.env, **pipes, **self.identity(), **options}
         self._children.append(subprocess.Popen(list(map(str, argv)), **options))
         return self._children[-1]
 
@@ -251,13 +273,30 @@ class Machine:
     def program(self, *argv, code=0, input=b"", text=True):
         process = self.spawn_program(*argv)
         out, err = process.communicate(input, timeout=PATIENCE_S)
-        assert b"Traceback (most" not in err or code not in (1, 2, 125), err.decode()
-        assert code in (None, process.returncode), (process.returncode, out[-2000:], err[-2000:])
-        out, err = (out.decode(), err.decode()) if text else (out, err)
-        return subprocess.CompletedProcess(argv, process.returncode, out, err)
+        return _checked(subprocess.CompletedProcess(argv, process.returncode, out, err), code, text)
 
-    def run(self, *words, **options):
-        return self.program(COSMICAC, *words, **options)
+    def fork_setting(self):
+        return {"cwd": self.cwd, "env": self.env, "user": USER, "groups": self.groups}
+
+    def _can_fork(self):
+        """A library can be preloaded only as a program starts."""
+        return self.forks and "LD_PRELOAD" not in self.env
+
+    def run(self, *words, code=0, input=b"", text=True):
+        if not self._can_fork():
+            return self.program(COSMICAC, *words, code=code, input=input, text=text)
+        argv = [COSMICAC, *map(str, words)]
+        return _checked(run_forked(argv, input, PATIENCE_S, **self.fork_setting()), code, text)
+
+    def serve(self, *flags):
+        """Start `daemon serve`, and return its process without waiting for it to listen."""
+        words = ["daemon", "serve", *map(str, flags)]
+        with (self.root / "served.log").open("ab") as log, open(os.devnull) as nothing:
+            if not self._can_fork():
+                return self.spawn(*words, stderr=log)
+            streams = nothing, log, log
+            self._children.append(Fork([COSMICAC, *words], streams, **self.fork_setting()))
+        return self._children[-1]
 
     def json(self, *words, **options):
         return json.loads(self.run(*words, "--json", **options).stdout)
@@ -281,6 +320,7 @@ class Machine:
             return None
         connection = HTTPConnection("localhost")
         connection.sock = socket.socket(socket.AF_UNIX)
+        connection.sock.settimeout(PATIENCE_S)
         with suppress(OSError, HTTPException), connection.sock:
             connection.sock.connect(str(self.state / "daemon.sock"))
             connection.request("GET", f"/v1/{path}")
@@ -291,15 +331,47 @@ class Machine:
     def show(self, job):
         return self._peek(f"jobs/{job['id']}") or self.json("jobs", "show", job["id"])
 
+    def wait_for(self, job, condition):
+        """As `eventually`, for what the job has to bring about. It fails once the job has ended."""
+
+        def check():
+            # The job is read first, since it may meet the condition just as it ends.
+            before = self.show(job)
+            if not (value := condition()) and before["status"] in ENDED:
+                raise JobEnded(self, before)
+            return value
+
+        return eventually(check)
+
+    def _until_shown(self, job, is_wanted):
+        def check():
+            if is_wanted(now := self.show(job)):
+                return now
+            if now["status"] in ENDED:
+                raise JobEnded(self, now)
+
+        return eventually(check)
+
     def until(self, job, status, **fields):
         wanted = {"status": status, **fields}.items()
-        return eventually(lambda: (now := self.show(job)).items() >= wanted and now)
+        return self._until_shown(job, lambda now: now.items() >= wanted)
 
     def until_message(self, job, pattern):
         """A job has no message until the reconciler has first looked at it."""
-        return eventually(
-            lambda: re.search(pattern, (now := self.show(job))["message"] or "") and now
-        )
+        return self._until_shown(job, lambda now: re.search(pattern, now["message"] or ""))
+
+    def until_logged(self, job, text):
+        return self.wait_for(job, lambda: text in (log := self.logs(job)) and log)
+
+    def daemon_log(self):
+        logs = self.state / "daemon.log", self.root / "served.log"
+        return "".join(log.read_text(errors="replace") for log in logs if log.exists())
+
+    def report(self):
+        """What explains a failure: the newest jobs' histories, and the daemon's log."""
+        listed = self._peek("jobs?all=1&everyone=1") or []
+        shown = filter(None, (self._peek(f"jobs/{job['id']}") for job in listed[-10:]))
+        return "\n".join([*map(history_of, shown), self.daemon_log()[-8000:]]).strip()
 
     def sh(self, job, script, **options):
         return self.run("jobs", "exec", job["id"], "--", "sh", "-c", script, **options).stdout
@@ -318,13 +390,15 @@ class Machine:
 
     def daemon_processes(self):
         """The ids of the daemon and the holder of its shells, by their modules' names."""
-        found = {}
+        found, title = {}, f"{daemon_title(self.home)}\n".encode()
         for process in Path("/proc").glob("[0-9]*"):
             with suppress(OSError):
                 argv = (process / "cmdline").read_text(errors="replace").split("\0")
                 ours = f"\0HOME={self.home}\0".encode() in (process / "environ").read_bytes()
                 if ours and argv[1:2] == ["-m"]:
                     found[argv[2]] = int(process.name)
+                elif (process / "comm").read_bytes() == title:
+                    found["cosmicd"] = int(process.name)
         return found
 
     def kill_daemon(self):

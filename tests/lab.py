@@ -1,6 +1,5 @@
 """A laptop, and machines that it reaches by a real sshd. Each is in a network of its own."""
 
-import ctypes
 import os
 import secrets
 import signal
@@ -8,11 +7,11 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
+from forking import enter_namespaces
 from harness import USER, WORK, Machine, eventually
 
 UNPACKED = WORK / "unpacked"
 PASSWORD = "second-factor"
-LIBC = ctypes.CDLL(None, use_errno=True)
 
 
 def sshd_command(*settings):
@@ -48,9 +47,7 @@ class Namespaces:
         assert self.holder.stdout.readline()
 
     def enter(self):
-        for kind in ("net", "mnt"):
-            descriptor = os.open(f"/proc/{self.holder.pid}/ns/{kind}", os.O_RDONLY)
-            assert LIBC.setns(descriptor, 0) == 0
+        enter_namespaces(self.holder.pid)
 
     def run(self, *argv):
         return subprocess.check_output([*map(str, argv)], preexec_fn=self.enter, text=True)
@@ -72,8 +69,8 @@ class Namespaces:
 class Laptop(Machine):
     """It has no Docker."""
 
-    def __init__(self, engine):
-        super().__init__(engine, WORK / "machines" / secrets.token_hex(4))
+    def __init__(self, engine, forks=False):
+        super().__init__(engine, WORK / "machines" / secrets.token_hex(4), forks=forks)
         self.groups, self.boxes = [], []
         self.env = {name: value for name, value in self.env.items() if name not in engine.env}
         # On a busy machine, a login can take longer to answer than a user would wait.
@@ -88,6 +85,9 @@ class Laptop(Machine):
         self.namespaces.enter()
         os.chdir(self.cwd)
         super().become_user()
+
+    def fork_setting(self):
+        return super().fork_setting() | {"namespaces_of": self.namespaces.holder.pid}
 
     def spawn_program(self, *argv, **options):
         identity = {"user": None, "group": None, "extra_groups": None, "start_new_session": True}

@@ -1,6 +1,7 @@
 """A back end whose containers are values. It outlives the daemons that use it, as an engine does.
 
 A command is a script in a few of sh's words: `sleep N`, `exit N`, `trap`, `printf` and `echo`.
+shell_backend.py runs real scripts instead.
 """
 
 import asyncio
@@ -111,9 +112,13 @@ class MemoryEngine(Containers):
         self.double_bookings += held.intersection(launch.allocation.gpus)
         container = Container(launch, self.pending or Observation(Phase.RUNNING))
         self.containers[launch.target] = container
-        if launch.stays_up or self.pending:
+        if not self.pending:
+            self._begin_command(launch)
+
+    def _begin_command(self, launch):
+        if launch.stays_up:
             return
-        seconds, code = 0, 0
+        container, seconds, code = self.containers[launch.target], 0, 0
         for statement in launch.command.argv[-1].split(";"):
             match shlex.split(statement):
                 case ["sleep", amount, *_]:
@@ -144,14 +149,14 @@ class MemoryEngine(Containers):
 
     async def stop(self, target, grace_s, keep_disk=True):
         await self.answer()
-        if (
-            (container := self.containers.get(target))
-            and container.runs
-            and container.ignores_sigterm
-        ):
-            await asyncio.sleep(grace_s)
+        if (container := self.containers.get(target)) and container.runs:
+            await self._wait_out_grace(container, grace_s)
         self.end(target, signalled=True)
         await self.answer()
+
+    async def _wait_out_grace(self, container, grace_s):
+        if container.ignores_sigterm:
+            await asyncio.sleep(grace_s)
 
     async def release(self, targets, keep_disk):
         await self.answer()

@@ -9,6 +9,7 @@ class Proxy:
     def __init__(self, server):
         self.is_up, self.accepted, self.links = True, 0, []
         self.is_silent = False
+        self.bytes_from_clients = 0
         self.loses_reply_to = None
         """A request that holds these bytes gets through, and then the link is cut."""
         self._server = server
@@ -23,10 +24,10 @@ class Proxy:
                 link.close()
                 continue
             self.links += (pair := [link, socket.create_connection(self._server)])
-            for ends in (pair, pair[::-1]):
+            for ends in ((*pair, True), (*pair[::-1], False)):
                 threading.Thread(target=self._copy, args=ends, daemon=True).start()
 
-    def _copy(self, source, sink):
+    def _copy(self, source, sink, is_from_client):
         with suppress(OSError):
             while data := source.recv(1 << 16):
                 if self.loses_reply_to and self.loses_reply_to in data:
@@ -34,6 +35,7 @@ class Proxy:
                     source.shutdown(socket.SHUT_WR)
                 if not self.is_silent:
                     sink.sendall(data)
+                self.bytes_from_clients += len(data) if is_from_client else 0
             sink.shutdown(socket.SHUT_WR)
 
     def cut(self):

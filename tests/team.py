@@ -3,14 +3,24 @@
 import shlex
 import socket
 import ssl
+from contextlib import suppress
 from http.client import HTTPSConnection
 
-from harness import eventually
+from harness import WORK, eventually
+
+# Below those that the kernel hands out, which any other program could get before the test binds it.
+_PORTS = range(10_000, 20_000)
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """A port that no other test is given, even in a run beside this one."""
+    with (WORK / "ports-given").open("ab", buffering=0) as tally:
+        while True:
+            # An append is atomic, so it leaves each writer at a place of its own.
+            tally.write(b".")
+            port = _PORTS[tally.tell() % len(_PORTS)]
+            with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+                return port
 
 
 class Team:
@@ -21,15 +31,9 @@ class Team:
 
     def serve(self, settings="", *flags):
         self.admin.settings(settings)
-        log = (self.admin.root / "served.log").open("ab")
-        listen = f"127.0.0.1:{self.port}"
-        self.daemon = self.admin.spawn("daemon", "serve", "--listen", listen, *flags, stderr=log)
+        self.daemon = self.admin.serve("--listen", f"127.0.0.1:{self.port}", *flags)
         eventually(lambda: self.admin.daemon_pid() == self.daemon.pid)
         return self
-
-    def logged(self):
-        file = self.admin.root / "served.log"
-        return file.read_text() if file.exists() else ""
 
     def laptop(self):
         laptop = self._machines()

@@ -1,37 +1,47 @@
 """What the tests of real torch training share."""
 
+import fcntl
 import hashlib
 import json
 import re
+import subprocess
 import tempfile
 import zipfile
-from contextlib import suppress
 from pathlib import Path
 
-from harness import ROOT, WORK
+from harness import ROOT, USER, WORK
 
 TORCHRUN = (
     "python3 -m torch.distributed.run --nnodes=$COSMIC_TOTAL_SHARDS --node_rank=$COSMIC_SHARD_ID "
     "--rdzv_backend=c10d --rdzv_endpoint=train-0:29400 train.py"
 )
+QUICK_IMPORTS = "import atexit, gc; gc.set_threshold(200_000); atexit.register(gc.freeze)"
+"""Nearly half of the time that Python takes to import torch, and to exit, is garbage collection."""
 
 
 def unpacked(wheels_folder):
     """For the image's Python, unpacked once, which is far quicker than pip."""
     wheels = sorted((WORK / wheels_folder).glob("*.whl"))
-    digest = hashlib.sha256(repr([each.name for each in wheels]).encode()).hexdigest()
-    folder = WORK / "cache" / f"{wheels_folder}-{digest[:8]}"
-    if not folder.exists():
-        partial = Path(tempfile.mkdtemp(dir=folder.parent))
-        for wheel in wheels:
-            with zipfile.ZipFile(wheel) as archive:
-                archive.extractall(partial)
-        # DataLoader workers may start this helper, and zipfile keeps no modes.
-        for each in (partial, *partial.glob("torch/bin/torch_shm_manager")):
-            each.chmod(0o755)
-        with suppress(OSError):  # Another worker was first.
+    contents = repr([QUICK_IMPORTS, *(wheel.name for wheel in wheels)])
+    folder = WORK / "cache" / f"{wheels_folder}-{hashlib.sha256(contents.encode()).hexdigest()[:8]}"
+    with folder.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder.exists():
+            _unpack(wheels, partial := Path(tempfile.mkdtemp(dir=folder.parent)))
             partial.rename(folder)
     return folder
+
+
+def _unpack(wheels, folder):
+    for wheel in wheels:
+        with zipfile.ZipFile(wheel) as archive:
+            archive.extractall(folder)
+    (folder / "usercustomize.py").write_text(QUICK_IMPORTS)
+    # DataLoader workers may start this helper, and zipfile keeps no modes.
+    for path in (folder, *folder.glob("torch/bin/torch_shm_manager")):
+        path.chmod(0o755)
+    # On Slurm a job runs as this user, and would otherwise compile torch at every import.
+    subprocess.run(["chown", "-R", str(USER), folder], check=True)
 
 
 def assert_ddp_resumed(log):

@@ -24,6 +24,7 @@ from harness import BUSYBOX_IMAGE, PATIENCE_S
 ESCAPE = "\x1b]0;owned\x07\x1b[2J\x9b2J"
 
 
+@pytest.mark.long
 def test_schemathesis_finds_no_server_error(team, tmp_path):
     """No job that it makes can start, so none of its image names is ever looked up."""
     root = team.serve('min_free_disk = "1000t"\n').join("root", "--admin")
@@ -78,6 +79,7 @@ def test_each_limit_is_refused_with_its_name(team):
     assert (opcode, int.from_bytes(payload[:2], "big")) == (websocket.CLOSE, 1009)
 
 
+@pytest.mark.in_memory
 def test_nothing_of_anothers_job_acts_on_my_terminal(team):
     ada, root = team.serve().join("ada"), team.join("root", "--admin")
     assert "a name is" in ada.run("batch", "--name", ESCAPE, "true", code=1).stderr

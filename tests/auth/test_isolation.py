@@ -122,6 +122,7 @@ def test_each_user_has_a_cache_that_lasts_until_pruned(team, engine):
     assert ada.run("run", "--", "sh", "-c", "ls ~/.cache/").stdout == ""
 
 
+@pytest.mark.no_python
 def test_a_secret_reaches_its_job_and_appears_nowhere_else(team, engine):
     ada, bob = team.serve().join("ada"), team.join("bob")
     value = "hunter2-it's-$ecret"
@@ -141,6 +142,6 @@ def test_a_secret_reaches_its_job_and_appears_nowhere_else(team, engine):
     layer = Path(shown[-1]["GraphDriver"]["Data"]["UpperDir"])
     files = [*layer.rglob("*"), *team.admin.state.glob("jobs/**/*")]
     assert not any(b"hunter2" in file.read_bytes() for file in files if file.is_file())
-    assert "hunter2" not in json.dumps(shown) + team.logged()
+    assert "hunter2" not in json.dumps(shown) + team.admin.daemon_log()
     ada.run("secrets", "delete", "TOKEN")
     assert "secrets set TOKEN" in ada.run("jobs", "start", "box", code=1).stderr

@@ -10,7 +10,7 @@ import pytest
 from cosmic import CosmicClient
 from cosmic.errors import Forbidden, NotFound
 from cosmicd.api.app import ROUTERS
-from harness import COSMICAC, USER
+from harness import COSMICAC
 from nginx import nginx_before
 from team import ask, free_port
 
@@ -21,11 +21,11 @@ ROUTES = [
 ]
 
 
-def certificate(folder):
-    files = folder / "cert.pem", folder / "key.pem"
+def certificate(machine):
+    files = machine.cwd / "cert.pem", machine.cwd / "key.pem"
     options = "-x509 -newkey rsa:2048 -nodes -subj /CN=lab -addext subjectAltName=IP:127.0.0.1"
     argv = ["openssl", "req", *options.split(), "-out", files[0], "-keyout", files[1]]
-    subprocess.run(argv, check=True, capture_output=True, user=USER)
+    subprocess.run(argv, check=True, capture_output=True, **machine.identity())
     return files
 
 
@@ -68,7 +68,7 @@ def test_a_colleague_joins_with_one_line_and_uses_everything(team):
 
 def test_behind_nginx_with_the_documented_settings(team):
     folder, port = team.admin.cwd, free_port()
-    cert, key = certificate(folder)
+    cert, key = certificate(team.admin)
     team.serve(f'public_url = "https://127.0.0.1:{port}"\npin_certificate = false\n')
     with nginx_before(team, port, cert, key):
         invitation, laptop = team.admin.json("users", "add", "ada"), team.laptop()
@@ -81,6 +81,7 @@ def test_behind_nginx_with_the_documented_settings(team):
         assert "502" in laptop.run("jobs", "list", code=1).stderr
 
 
+@pytest.mark.in_memory
 def test_logins_are_switched_and_a_changed_certificate_is_refused(team):
     laptop = team.serve().join("ada")
     bob = team.admin.json("users", "add", "bob")
@@ -94,7 +95,7 @@ def test_logins_are_switched_and_a_changed_certificate_is_refused(team):
     assert [user["name"] for user in laptop.json("users")] == ["bob"]
 
     team.admin.run("daemon", "stop")
-    cert, key = certificate(team.admin.cwd)
+    cert, key = certificate(team.admin)
     team.serve("", "--certificate", cert, "--key", key)
     assert "your key was not sent" in laptop.run("jobs", "list", code=1).stderr
     assert team.join("eve").json("jobs", "list") == []
@@ -119,6 +120,7 @@ def test_revoking_a_key_ends_its_open_streams_and_not_its_jobs(team):
     assert [row["user"] for row in team.admin.json("usage")] == ["ada (removed)"]
 
 
+@pytest.mark.in_memory
 def test_every_route_needs_a_key_and_none_reaches_anothers_job(team):
     ada, bob = team.serve().join("ada"), team.admin.json("users", "add", "bob")["key"]
     root = team.admin.json("users", "add", "root", "--admin")["key"]
@@ -171,6 +173,7 @@ def test_the_unit_runs_this_daemon_as_this_user(machine):
     assert all(line in unit for line in ("User=root", "KillMode=process", "WantedBy=multi-user"))
 
 
+@pytest.mark.in_memory
 def test_many_wrong_keys_shut_an_address_out_except_for_a_key_that_has_worked_there(team):
     ada = team.serve().join("ada")
     unused = team.admin.json("users", "key", "ada")["key"]

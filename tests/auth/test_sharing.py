@@ -17,6 +17,7 @@ from harness import eventually
 from team import ask
 
 
+@pytest.mark.in_memory
 def test_quotas_refuse_what_could_never_run_and_queue_the_rest(team):
     team.serve('[quota]\ntime = "1h"\npriority = 4\n')
     ada = team.join("ada", "--gpus", "2", "--reserved-gpus", "1")
@@ -36,6 +37,7 @@ def test_quotas_refuse_what_could_never_run_and_queue_the_rest(team):
     ada.until(third, "RUNNING")
 
 
+@pytest.mark.in_memory
 def test_cpus_and_memory_have_quotas_that_a_job_cannot_pass_by_setting_none(team):
     ada = team.serve('[quota]\nmemory = "1GiB"\n').join("ada", "--cpus", "1")
     for flags in (["--cpus", "1.5"], ["--memory", "600MiB", "-N", "2"]):
@@ -52,6 +54,7 @@ def test_cpus_and_memory_have_quotas_that_a_job_cannot_pass_by_setting_none(team
 DEAF = "trap '' TERM; touch deaf; while :; do sleep 1; done"
 
 
+@pytest.mark.in_memory
 def test_the_admins_cap_on_grace_beats_a_users_and_force_beats_any(team):
     ada, admin = team.serve('max_grace = "1s"\n').join("ada"), team.admin
     hers = ada.create(name="hers", command=DEAF, grace="720h")
@@ -69,6 +72,7 @@ def test_the_admins_cap_on_grace_beats_a_users_and_force_beats_any(team):
     assert [each["status"] for each in admin.json("jobs", "list")] == ["STOPPED"]
 
 
+@pytest.mark.in_memory
 def test_admins_stop_reprioritise_and_drain(team):
     ada, root = team.serve().join("ada"), team.join("root", "--admin")
     root.run("gpus", "drain", "0")
@@ -151,7 +155,7 @@ def test_only_the_forgotten_job_is_warned_and_stopped(machine, hook):
         typist.type("x")
         return machine.show(job)["status"] == "STOPPED"
 
-    eventually(stopped)
+    machine.wait_for(job, stopped)
     shell.expect("forgotten is idle, and will be stopped in 4s")
     states = {
         each["name"]: each["reason"] or each["status"] for each in machine.json("jobs", "list")
@@ -167,6 +171,7 @@ def test_only_the_forgotten_job_is_warned_and_stopped(machine, hook):
     eventually(lambda: {(each["event"], each["job"]["name"]) for each in hook.heard} >= expected)
 
 
+@pytest.mark.in_memory
 def test_usage_leaves_out_queued_time_and_outlasts_its_job(machine):
     machine.settings("[prices]\nh100 = 3600\n")
     machine.create(name="holder", gpu="h100")
@@ -187,6 +192,7 @@ def test_usage_leaves_out_queued_time_and_outlasts_its_job(machine):
     assert machine.json("usage", "--since", "2001-01-01", "--until", "2002-01-01") == []
 
 
+@pytest.mark.in_memory
 def test_resizing_a_job_leaves_its_past_usage_alone(machine):
     machine.create(name="dev", gpu="h100")
     for gpu in ("none", "h100:2"):

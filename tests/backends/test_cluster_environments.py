@@ -41,6 +41,7 @@ def run_in(machine, script, *flags):
 
 
 @pytest.mark.timeout(2400)
+@pytest.mark.long
 def test_torch_and_a_program_go_from_inside_one_job_to_two_shards_on_both_nodes(
     machine, monkeypatch
 ):
@@ -50,6 +51,7 @@ def test_torch_and_a_program_go_from_inside_one_job_to_two_shards_on_both_nodes(
     machine.write("train.py", ALL_REDUCE)
     job = machine.until(machine.create("--upload", name="dev"), "RUNNING")
     machine.sh(job, f"{DPKG} pip install -q --no-compile torch")
+    machine.engine.reserve("h100")
     torchrun = machine.engine.torchrun.replace("'", "'\\''")
     submit = f"MINE=1 cosmicac batch --json -s train- -N 2 --gpu h100:2 -- sh -c '{torchrun}'"
     made = json.loads(machine.sh(job, submit))
@@ -66,6 +68,7 @@ def test_torch_and_a_program_go_from_inside_one_job_to_two_shards_on_both_nodes(
     assert max(layers, key=lambda each: each.stat().st_size).exists()
 
 
+@pytest.mark.long
 def test_a_disk_goes_to_runs_templates_and_a_file_and_its_space_comes_back(machine):
     with_wheels(machine)
     job = machine.until(machine.create(name="dev"), "RUNNING")
@@ -103,6 +106,7 @@ def test_a_disk_goes_to_runs_templates_and_a_file_and_its_space_comes_back(machi
 
 @pytest.mark.parametrize("is_root", [True, False])
 def test_requirements_are_built_once_as_one_file_and_before_a_gpu_is_held(machine, is_root):
+    machine.engine.reserve("h100")
     config, settings = ({}, "") if is_root else machine.engine.unprivileged
     with_wheels(machine, settings)
     config = config | {"type": "BATCH", "requirements": ["mpmath"], "gpu": "h100"}

@@ -11,7 +11,7 @@ import pytest
 
 from cluster_chaos import ClusterChaos
 from clusters import ON_EACH, Slurm
-from harness import PATIENCE_S, ROOT, eventually
+from harness import PATIENCE_S, ROOT
 from metric_files import event_file
 from ssh import Ssh
 from team import free_port
@@ -24,6 +24,7 @@ def machine(machine):
 
 
 def test_main_flow_keeps_files_and_pip_installs_and_the_shell_outlives_the_daemon(machine, wheels):
+    machine.engine.reserve("1g.10gb")
     machine.settings(f'mounts = ["{wheels}:/wheels:ro"]\n[env]\nPIP_FIND_LINKS = "/wheels"\n')
     assert "failed" not in {each["status"] for each in machine.json("doctor")}
     assert {"h100-2", "1g.10gb-1"} <= {each["name"] for each in machine.json("pools")}
@@ -71,7 +72,7 @@ def test_main_flow_keeps_files_and_pip_installs_and_the_shell_outlives_the_daemo
         hashlib.sha256(data).hexdigest().encode()
     )
     machine.spawn("jobs", "forward", "box", f"{(local := free_port())}:{port}")
-    eventually(lambda: socket.socket().connect_ex(("127.0.0.1", local)) == 0)
+    machine.wait_for(job, lambda: socket.socket().connect_ex(("127.0.0.1", local)) == 0)
     assert urllib.request.urlopen(f"http://127.0.0.1:{local}/data").read() == data
 
     assert machine.json("jobs", "stop", "box")[0]["status"] == "STOPPED"
@@ -122,6 +123,7 @@ def test_an_interactive_job_gets_my_folder_and_follows_my_edits(machine):
 
 
 def test_what_it_cannot_do_is_refused_with_the_alternative(machine):
+    machine.engine.reserve("1g.10gb")
     machine.write("Dockerfile", "FROM scratch\n")
     refusal = machine.run("batch", "--dockerfile", "Dockerfile", "true", code=1).stderr
     assert "Push its image" in refusal
@@ -133,6 +135,7 @@ def test_what_it_cannot_do_is_refused_with_the_alternative(machine):
 
 
 def test_a_share_is_the_clusters_own_part_of_a_card(machine):
+    machine.engine.reserve("h100")
     on_slurm, small = isinstance(machine.engine, Slurm), machine.engine.small_image
     machine.settings('[slurm]\ngpu_memory = {h100 = "80GiB"}\n' if on_slurm else "")
     made = [machine.create(image=small, gpu="h100", gpu_memory="15GiB") for _ in range(3)]
@@ -157,7 +160,9 @@ def test_time_limits_and_idle_reclaim_hold(machine):
     machine.until(idle, "STOPPED", reason="idle")
 
 
+@pytest.mark.long
 def test_two_shards_of_ddp_on_two_nodes_are_preempted_and_resume(machine, libraries):
+    machine.engine.reserve("h100")
     engine = machine.engine
     machine.settings(f'mounts = ["{libraries}:/libraries"]\n[env]\nPYTHONPATH = "/libraries"\n')
     machine.write("train.py", (ROOT / "tests/programs/ddp.py").read_text())
@@ -176,13 +181,14 @@ def test_the_log_outlasts_dev_stderr_a_failed_command_shows_and_force_ends_the_g
     command = "seq 3; echo w >/dev/stderr; (trap '' TERM; sleep 600) & exit 3"
     job = machine.create("--no-wait", image=machine.engine.small_image, command=command, grace="1h")
     machine.until(job, "RUNNING", reason="exit_code")
-    eventually(lambda: machine.logs(job).startswith(b"1\n2\n3\nw\n"))
+    machine.wait_for(job, lambda: machine.logs(job).startswith(b"1\n2\n3\nw\n"))
     machine.spawn("jobs", "stop", job["id"])
     machine.until(job, "STOPPING")
     assert machine.json("jobs", "stop", job["id"], "--force")[0]["status"] == "STOPPED"
 
 
 def test_a_run_has_metrics_stats_times_and_a_record_and_can_be_made_again(machine):
+    machine.engine.reserve("h100")
     machine.write("events.bin", event_file([(3, "val/acc", 0.75)]))
     machine.write("said", "first")
     script = (
@@ -193,8 +199,8 @@ def test_a_run_has_metrics_stats_times_and_a_record_and_can_be_made_again(machin
     job = machine.batch(script, "--image", machine.engine.small_image, "--gpu", "h100")
     records = [{"loss": 2}, {"step": 3, "val/acc": 0.75}]
     machine.until(job, "RUNNING")
-    eventually(lambda: machine.json("jobs", "metrics", job["id"]) == records)
-    eventually(lambda: "cpu" in machine.json("jobs", "stats", job["id"])["peaks"])
+    machine.wait_for(job, lambda: machine.json("jobs", "metrics", job["id"]) == records)
+    machine.wait_for(job, lambda: "cpu" in machine.json("jobs", "stats", job["id"])["peaks"])
     machine.sh(job, ": >end", code=None)
     first = machine.until(job, "SUCCEEDED")
     assert 0 < machine.json("jobs", "stats", job["id"])["peak_memory"] < 100 << 20
@@ -236,6 +242,8 @@ def test_a_volume_of_my_own_is_mounted_where_the_storage_allows(machine, request
 
 
 @pytest.mark.timeout(0)
+@pytest.mark.long
 def test_random_requests_and_faults_break_no_promise(machine, request):
+    machine.engine.reserve("1g.10gb")
     kills, seed = (request.config.getoption(f"--chaos-{name}") for name in ("kills", "seed"))
     ClusterChaos(machine, seed).run(kills)

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from harness import eventually
 
 
@@ -35,6 +37,7 @@ def test_a_job_waits_says_why_and_starts_by_itself(machine, engine):
     machine.until(waiter, "RUNNING")
 
 
+@pytest.mark.in_memory
 def test_slices_go_by_profile_and_never_as_cards(machine):
     assert grants([machine.create(gpu="1g.10gb")])[0].startswith("MIG-")
     machine.create(gpu={"count": 2})

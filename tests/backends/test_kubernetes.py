@@ -7,6 +7,7 @@ import re
 import subprocess
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -62,9 +63,9 @@ def test_an_outage_fails_no_job_and_logs_outlive_the_pod(machine, engine, proxy)
     job = machine.json("jobs", "show", "cut")
     proxy.cut()
     assert run.wait() == 125 and b"The job goes on" in run.stderr.read()
-    assert "does not answer" in eventually(lambda: machine.show(job)["stalled"])
+    assert "does not answer" in machine.wait_for(job, lambda: machine.show(job)["stalled"])
     engine.kubectl("exec", engine.pods(job)[0]["metadata"]["name"], "--", "touch", "go")
-    eventually(lambda: engine.pods(job)[0]["status"]["phase"] == "Succeeded")
+    machine.wait_for(job, lambda: engine.pods(job)[0]["status"]["phase"] == "Succeeded")
     assert machine.show(job)["status"] == "RUNNING"
     proxy.is_up = True
     assert machine.until(job, "SUCCEEDED")["attempt"] == 1
@@ -104,11 +105,11 @@ def test_a_shell_goes_on_at_the_exact_byte_after_the_api_server_is_cut_off(machi
 def test_a_silent_api_server_is_named(machine, proxy):
     job = machine.until(machine.batch("sleep 600", *SMALL), "RUNNING")
     proxy.is_silent = True
-    assert "(it is silent)" in eventually(lambda: machine.show(job)["stalled"])
+    assert "(it is silent)" in machine.wait_for(job, lambda: machine.show(job)["stalled"])
     assert "it is silent" in machine.run("jobs", "list").stderr
     proxy.cut()
     proxy.is_silent, proxy.is_up = False, True
-    assert eventually(lambda: not machine.show(job)["stalled"])
+    assert machine.wait_for(job, lambda: not machine.show(job)["stalled"])
 
 
 def test_a_watch_whose_place_is_gone_lists_again_and_reports_no_outage(engine):
@@ -158,12 +159,14 @@ def test_each_kind_of_end_has_its_reason(machine, engine):
 
 
 def test_a_partly_scheduled_job_runs_nothing_and_gives_its_gpus_back(machine, engine):
+    engine.reserve("3g.40gb")
     machine.settings('[kubernetes]\ngang_timeout = "4s"\n')
     holder = machine.create(image=BUSYBOX_IMAGE, gpu="3g.40gb")
     job = machine.batch("echo ran", *SMALL, "-N", "2", "--gpu", "3g.40gb", "--priority", "10")
     machine.until_message(job, "Insufficient nvidia.com/mig-3g")
-    eventually(
-        lambda: "gave those back" in (machine.show(job)["message"] or "") and not engine.pods(job)
+    machine.wait_for(
+        job,
+        lambda: "gave those back" in (machine.show(job)["message"] or "") and not engine.pods(job),
     )
     assert (machine.logs(job), machine.show(holder)["status"]) == (b"", "RUNNING")
     machine.run("jobs", "stop", holder["id"])
@@ -172,6 +175,7 @@ def test_a_partly_scheduled_job_runs_nothing_and_gives_its_gpus_back(machine, en
 
 
 def test_a_pool_shapes_the_pod_which_gets_no_token_and_no_secret_in_its_spec(machine, engine):
+    engine.reserve("2g.20gb")
     machine.settings(POOL)
     machine.run("secrets", "set", "TOKEN", input=b"hunter2")
     job = machine.create(image=BUSYBOX_IMAGE, pool="fast", secrets=["TOKEN"])
@@ -204,6 +208,7 @@ def test_gpu_pods_take_the_nvidia_runtime_and_time_sliced_cards_are_seen(machine
 
 
 def test_quotas_hold_before_the_scheduler_sees_a_job(team, engine):
+    engine.reserve("1g.10gb")
     ada = team.serve().join("ada", "--gpus", "1")
     first = ada.create(image=BUSYBOX_IMAGE, gpu="1g.10gb")
     behind = ada.create(image=BUSYBOX_IMAGE, type="BATCH", command="true", gpu="1g.10gb")
@@ -217,16 +222,23 @@ def test_quotas_hold_before_the_scheduler_sees_a_job(team, engine):
     ada.until(behind, "SUCCEEDED")
 
 
-def test_a_reader_that_stalls_across_a_ping_still_gets_all_the_output(machine, job):
+def test_a_stream_stays_open_for_a_reader_that_stalls_past_the_commands_end(machine, engine, job):
+    """A ping of the API server's that met a closed stream would throw its output away."""
     script = "seq 700000; printf 'warned\\0' >&2; exit 7"
     readers = [
         machine.spawn(*words, "--", "sh", "-c", script, stdin=subprocess.DEVNULL)
-        for words in (("jobs", "exec", "box"), ("run",))
+        for words in (("jobs", "exec", "box"), ("run", "--name", "attached"))
     ]
     for each in readers:
         assert each.stdout.readline() == b"1\n"
-    time.sleep(12)  # the API server pings every 5 s
+
+    def is_held_open(job):
+        pod = engine.pods(job)[0]["metadata"]["name"]
+        return "sleep 3600" in engine.kubectl("exec", pod, "--", "ps", "-eo", "args").splitlines()
+
+    for stalled in (job, machine.show({"id": "attached"})):
+        machine.wait_for(stalled, partial(is_held_open, stalled))
     for each in readers:
         assert (len(each.stdout.readlines()), each.wait()) == (699_999, 7)
         assert each.stderr.read().endswith(b"warned\0")
-    assert "sleep 3600" not in machine.sh(job, "ps -eo args").splitlines()
+    assert not is_held_open(job)

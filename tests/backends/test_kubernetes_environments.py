@@ -11,6 +11,7 @@ pytestmark = pytest.mark.kubernetes
 
 
 def test_a_workspace_that_one_node_can_have_keeps_its_borrowers_there(machine, engine):
+    engine.reserve("h100")
     job = machine.until(machine.create(name="dev", gpu="h100"), "RUNNING")
     beside = machine.until(machine.batch("sleep 600", "--from", "dev", "--gpu", "h100"), "RUNNING")
     assert engine.nodes_of(beside) == engine.nodes_of(job)
@@ -30,7 +31,7 @@ def test_with_a_registry_nodes_pull_the_layers_and_without_it_the_daemon_brings_
     (trust / "hosts.toml").write_text(
         f'[host."http://{host}"]\ncapabilities = ["pull", "resolve"]\n'
     )
-    push(f"http://{host}/v2/base", (WORK / "cache/python-1.tar").read_bytes())
+    push(f"http://{host}/v2/base", (WORK / "cache/python-2.tar").read_bytes())
     machine.settings(f'[kubernetes]\nregistry = "http://{host}/lab/environments"\n')
     job = machine.until(machine.create(name="dev", image=f"{host}/base:1"), "RUNNING")
     machine.sh(job, f"{DPKG} rm -r /usr/bin/yes /usr/share/doc /etc/issue; mkdir /etc/issue")

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from clusters import installation_of
-from harness import BUSYBOX_IMAGE, PYTHON_IMAGE, WORK, Engine, Machine, eventually
+from harness import BUSYBOX_IMAGE, GNU_IMAGE, WORK, Engine, Machine, eventually
 
 MB = 1_000_000
 
@@ -60,10 +60,11 @@ def test_a_stop_copies_nothing_frees_the_gpu_and_leaves_no_process_of_the_owners
         machine.sh(job, "cat /opt/tool; echo $TOKEN $COSMIC_ATTEMPT") == "tool\nchanged-since 2\n"
     )
     assert [each["Id"] for each in machine.engine.containers(job)] == [running["Id"]]
-    assert eventually(lambda: machine.logs(job) == b"up\nup\n") and not own_images(machine)
+    assert machine.until_logged(job, b"up\nup\n") == b"up\nup\n" and not own_images(machine)
 
 
 @pytest.mark.containerd
+@pytest.mark.own_engine
 def test_stopped_and_running_jobs_outlast_reboots_and_prunes_with_no_daemon(machines):
     machine = machines()
     engine, jobs = (
@@ -91,6 +92,7 @@ def test_stopped_and_running_jobs_outlast_reboots_and_prunes_with_no_daemon(mach
         assert eventually(lambda job=job: machine.sh(job, "cat /opt/tool runs") == "tool\nx\nx\n")
 
 
+@pytest.mark.no_python
 def test_a_parked_container_that_is_stopped_by_hand_is_started_again_or_else_saved(machine):
     job = machine.create(gpu="h100")
     machine.sh(job, "echo tool >/opt/tool")
@@ -104,7 +106,7 @@ def test_a_parked_container_that_is_stopped_by_hand_is_started_again_or_else_sav
     assert machine.sh(job, "cat /opt/tool") == "tool\n"
 
 
-@pytest.mark.parametrize("image", [PYTHON_IMAGE, BUSYBOX_IMAGE])
+@pytest.mark.parametrize("image", [GNU_IMAGE, BUSYBOX_IMAGE])
 @pytest.mark.containerd
 def test_a_job_moves_to_another_gpu_and_the_space_of_its_deleted_files_comes_back(machine, image):
     as_root = machine.engine.derive("rig/as-root:1", image, User="0")

@@ -84,6 +84,7 @@ NO_SESSION = (
 
 
 def test_the_shells_variables_overrule_nothing_and_a_nodelist_is_a_choice(machine):
+    machine.engine.reserve("1g.10gb")
     machine.env |= {"SBATCH_PARTITION": "main", "SBATCH_GRES": "gpu:h100:2", "SBATCH_QOS": "normal"}
     machine.env |= {"SBATCH_TIMELIMIT": "30", "DBUS_SESSION_BUS_ADDRESS": "unix:path=/absent"}
     machine.settings(
@@ -104,6 +105,7 @@ def test_the_shells_variables_overrule_nothing_and_a_nodelist_is_a_choice(machin
 
 
 def test_the_shapes_example_learns_on_a_mig_gres(machine, libraries):
+    machine.engine.reserve("1g.10gb")
     machine.settings(f'mounts = ["{libraries}:/libraries"]\n[env]\nPYTHONPATH = "/libraries"\n')
     assert_shapes_learns(machine)
 
@@ -167,7 +169,7 @@ def test_an_outage_fails_no_job_and_a_lost_answer_submits_none_twice(machine, en
     running = machine.until(machine.batch(SAVES, *SMALL), "RUNNING")
     proxy.loses_reply_to = b"#SBATCH"
     job = machine.batch("echo ran >>once; cat once", *SMALL)
-    assert "does not answer" in eventually(lambda: machine.show(job)["stalled"])
+    assert "does not answer" in machine.wait_for(job, lambda: machine.show(job)["stalled"])
     eventually(lambda: engine.jobs(job["id"], "--states=all"))
     machine.kill_daemon()
     assert machine.show(running)["status"] == "RUNNING"
@@ -191,7 +193,7 @@ def test_a_pending_job_says_why_and_can_be_stopped(machine, engine):
 def test_an_oci_image_is_converted_once_and_a_sif_is_used_as_it_is(machine):
     host = f"localhost:{free_port()}"
     registry = serve(machine, host)
-    push(f"http://{host}/v2/tiny", (WORK / "cache/busybox-1.tar").read_bytes())
+    push(f"http://{host}/v2/tiny", (WORK / "cache/busybox-2.tar").read_bytes())
     ran = machine.run("run", "--image", f"docker://{host}/tiny:1", "--", "echo $A")
     assert "srun" not in ran.stderr
     assert (ran.stdout, "Converting" in ran.stderr, "INFO" in ran.stderr) == ("b\n", True, False)

@@ -84,6 +84,7 @@ def test_a_host_that_refuses_device_requests_gets_the_runtime_unless_overruled(m
     assert "is not supported" in machine.create(gpu="h100", code=1)["message"]
 
 
+@pytest.mark.no_python
 def test_harmless_variables_reach_the_toolkit_and_stay_out_of_saved_disks(machine, engine):
     engine.set_driver("550.54.15", "12.4")
     image = engine.derive("new-cuda", Env=["NVIDIA_REQUIRE_CUDA=cuda>=12.8", "NVIDIA_GDS=enabled"])
@@ -168,7 +169,7 @@ def test_an_ngc_images_forward_compatibility_reaches_every_command(machine, engi
     job = machine.create(image=image, gpu="h100", command="echo $LD_LIBRARY_PATH")
     expected = "/usr/local/cuda/compat/lib.real:/own\n"
     assert machine.sh(job, "echo $LD_LIBRARY_PATH") == expected
-    assert eventually(lambda: machine.logs(job)).decode().startswith(expected)
+    assert machine.wait_for(job, lambda: machine.logs(job)).decode().startswith(expected)
     left = "echo $LD_LIBRARY_PATH; ls /usr/local/cuda/compat"
     assert machine.run("run", "--from", job["id"], "--", left).stdout == "/own\nlib.real\n"
 

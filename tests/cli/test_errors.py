@@ -3,6 +3,8 @@
 import json
 import sqlite3
 
+import pytest
+
 
 def test_no_docker(machine):
     machine.env["DOCKER_HOST"] = f"unix://{machine.root}/absent.sock"
@@ -43,6 +45,7 @@ def test_unknown_files_jobs_containers_and_images(machine, job):
     assert "Could not pull" in machine.create(image="127.0.0.1:1/nope", code=1)["message"]
 
 
+@pytest.mark.in_memory
 def test_what_can_never_fit_is_refused_at_once(machine):
     for config, cause in [
         ({"gpu": "A100"}, "It has: H100 (2), 1g.10gb (2)"),
@@ -58,12 +61,14 @@ def test_what_can_never_fit_is_refused_at_once(machine):
     assert machine.json("jobs", "list") == []
 
 
+@pytest.mark.in_memory
 def test_bad_settings_name_the_file_and_the_key(machine):
     machine.settings("mount = []\n")
     said = machine.run("jobs", "list", code=1).stderr
     assert "daemon.toml: unknown key 'mount'. Did you mean 'mounts'?" in said
 
 
+@pytest.mark.in_memory
 def test_a_store_from_a_newer_version_is_left_alone(machine):
     machine.run("jobs", "list")
     machine.run("daemon", "stop")
@@ -75,6 +80,7 @@ def test_a_store_from_a_newer_version_is_left_alone(machine):
     assert (machine.state / "store.db").read_bytes() == before
 
 
+@pytest.mark.in_memory
 def test_a_deep_home_works_and_is_closed_to_others(machine):
     home = machine.home / ("deep" * 40)
     machine.env["COSMIC_HOME"] = str(home)

@@ -13,6 +13,9 @@ DOWN = "\x1b[B"
 @pytest.mark.containerd
 @pytest.mark.rootless
 @pytest.mark.podman
+@pytest.mark.no_fork
+@pytest.mark.long
+@pytest.mark.training
 def test_init_create_list_shell_train_and_stop(machine):
     machine.settings(
         f'mounts = ["{WORK}/wheels:/wheels:ro"]\n'
@@ -87,6 +90,7 @@ def test_wizard_offers_what_the_machine_has(machine):
     }
 
 
+@pytest.mark.in_memory
 def test_interrupted_wizard_leaves_no_file(machine):
     wizard = machine.terminal("jobs", "init")
     wizard.expect("Job type")
@@ -97,6 +101,7 @@ def test_interrupted_wizard_leaves_no_file(machine):
     assert not list(machine.cwd.iterdir())
 
 
+@pytest.mark.in_memory
 def test_wizard_asks_before_overwriting(machine):
     file = machine.write("job.config.json", "mine")
     wizard = machine.terminal("jobs", "init")

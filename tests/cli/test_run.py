@@ -1,6 +1,5 @@
 """`run`, `batch`, and how batch jobs end."""
 
-import json
 import os
 import random
 import signal
@@ -48,6 +47,7 @@ def test_run_with_a_terminal(machine):
     assert b"got words\r\n" in machine.logs(only_job(machine))
 
 
+@pytest.mark.in_memory
 def test_a_queued_run_says_why_and_ctrl_c_takes_it_out_of_the_queue(machine):
     machine.create(name="holder", gpu="h100:2")
     waiting = machine.spawn("run", "--name", "late", "-P", "h100-1", "--", "true")
@@ -80,6 +80,7 @@ def test_a_run_whose_client_is_gone_still_runs_once(machine):
     assert machine.logs({"id": "late"}) == b"ran\n"
 
 
+@pytest.mark.in_memory
 def test_batch_prints_only_the_id_and_show_ends_with_the_log(machine):
     script = r"seq 100; printf '10%%\r99%%\n\033[2Jboom\n'; exit 3"
     job_id = machine.run("batch", "--", "sh", "-c", script).stdout.removesuffix("\n")
@@ -87,6 +88,7 @@ def test_batch_prints_only_the_id_and_show_ends_with_the_log(machine):
     assert machine.run("jobs", "show", job_id).stdout.endswith("\n100\n99%\n\\x1b[2Jboom\n")
 
 
+@pytest.mark.in_memory
 def test_a_batch_config_uploads_and_runs(machine):
     machine.write("hello.txt", "hi")
     machine.run("jobs", "init", "--yes", "--type", "BATCH", "--command", "cat hello.txt")
@@ -113,6 +115,7 @@ def test_retries_cover_crashes_and_a_checkpoint_earns_three(machine):
     assert machine.json("jobs", "wait", saved["id"], code=1)["attempt"] == 4
 
 
+@pytest.mark.in_memory
 def test_finished_batch_jobs_expire_and_interactive_ones_never(machine):
     machine.settings('batch_retention = "1h"\n')
     box = machine.create()
@@ -123,22 +126,23 @@ def test_finished_batch_jobs_expire_and_interactive_ones_never(machine):
     machine.settings('batch_retention = "1s"\n')
     machine.run("daemon", "stop")
     eventually(lambda: [each["id"] for each in machine.json("jobs", "list")] == [box["id"]])
-    assert os.listdir(machine.state / "jobs") == [box["id"]]
+    assert os.listdir(machine.disk / "jobs") == [box["id"]]
 
 
+@pytest.mark.in_memory
 def test_pools_come_from_the_inventory_and_the_settings(machine):
     machine.settings('[pools.small]\ngpu = "1g.10gb"\ncpus = 1\nmemory = "1g"\n')
     machine.create(pool="h100-1")
     free = {pool["name"]: pool["free"] for pool in machine.json("pools")}
     assert free == {"cpu": None, "h100-1": 1, "h100-2": 0, "1g.10gb-1": 2, "small": 2}
     assert "1 of 2" in machine.run("pools").stdout
-    words = ["batch", "-P", "small", "--memory", "2g", "--dry-run", "--", "true"]
-    host = json.loads(machine.run(*words).stdout)["HostConfig"]
-    assert (host["NanoCpus"], host["Memory"]) == (1e9, 2 << 30)
-    assert host["DeviceRequests"][0]["DeviceIDs"][0].startswith("MIG-")
+    job = machine.until(machine.batch("sleep 600", "-P", "small", "--memory", "2g"), "RUNNING")
+    assert (job["cpus"], job["memory"]) == (1, 2 << 30)
+    assert job["containers"][0]["gpus"][0].startswith("MIG-")
     assert "h100-2" in machine.run("run", "-P", "a100-8", "--", "true", code=125).stderr
 
 
+@pytest.mark.in_memory
 def test_a_terminal_that_is_not_there_is_refused(machine):
     assert "needs a terminal" in machine.run("run", "--tty", "--", "exit 9", code=125).stderr
     assert machine.json("jobs", "list") == []

@@ -23,6 +23,7 @@ for loss in 9 0.5 "$1"; do echo "{\\"loss\\": $loss, \\"acc\\": 1}"; done \\
 """
 
 
+@pytest.mark.in_memory
 def test_a_sweep_is_one_name_for_all_its_runs(machine):
     machine.write("fit.sh", FIT)
     machine.write("said", "first")
@@ -84,6 +85,7 @@ def test_the_runs_of_a_sweep_share_one_snapshot_and_one_frozen_workspace(machine
     assert {machine.logs(each) for each in runs} == {b"old\nold\n"}
 
 
+@pytest.mark.in_memory
 def test_only_my_own_jobs_can_be_waited_for(team):
     ada = team.serve().join("ada")
     theirs = ada.batch("true", "--name", "mine", "--sweep", "n=1")[0]
@@ -94,6 +96,7 @@ def test_only_my_own_jobs_can_be_waited_for(team):
     assert ada.json("jobs", "list") == []
 
 
+@pytest.mark.in_memory
 def test_the_optuna_example_finds_its_best_trial(machine):
     for file in (ROOT / "examples/optuna").glob("*.py"):
         machine.write(file.name, file.read_text())
@@ -104,6 +107,7 @@ def test_the_optuna_example_finds_its_best_trial(machine):
     assert len(rows) == 4 and printed.startswith(f"best: {rows[0]['name']}, ")
 
 
+@pytest.mark.in_memory
 def test_retention_takes_no_run_of_a_sweep_that_is_still_going(machine):
     machine.settings('batch_retention = "1s"\n')
     failed, going = machine.batch("[ {n} = 2 ] && sleep 600", "--name", "s", "--sweep", "n=1, 2")

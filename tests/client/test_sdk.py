@@ -57,6 +57,7 @@ def test_submit_runs_a_script_with_its_files_and_requirements(machine, engine, c
     assert "absent-package" in failed.message
 
 
+@pytest.mark.in_memory
 def test_waiting_times_out_and_the_rest_of_the_commands_are_methods(machine, client):
     machine.write("idle.py", "import time; time.sleep(600)")
     job = client.submit("idle.py", pool="1g.10gb-1", name="idle", priority=2)

@@ -13,6 +13,7 @@ from harness import USER, eventually
 
 
 @pytest.mark.containerd
+@pytest.mark.no_python
 def test_kill_9_at_any_moment_loses_no_job_and_stops_no_container(machine, engine):
     steady = machine.create(name="steady", gpu="h100")
     container = engine.containers(steady)[0]["Id"]
@@ -34,6 +35,8 @@ def test_kill_9_at_any_moment_loses_no_job_and_stops_no_container(machine, engin
 
 
 @pytest.mark.parametrize("fault", ["restart", "kill"])
+@pytest.mark.own_engine
+@pytest.mark.no_python
 def test_after_a_reboot_jobs_are_stopped_with_their_disks(machine, engine, fault):
     job = machine.create(gpu="h100:2")
     waiter = machine.create(gpu="h100")
@@ -51,6 +54,7 @@ def test_after_a_reboot_jobs_are_stopped_with_their_disks(machine, engine, fault
     machine.sh(job, "test -e /installed -a -e kept")
 
 
+@pytest.mark.own_engine
 def test_an_engine_that_does_not_answer_is_not_taken_for_an_empty_one(machine, engine, job):
     hidden = engine.socket.with_name("hidden")
     machine.kill_daemon()

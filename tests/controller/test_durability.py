@@ -114,7 +114,7 @@ def test_no_job_is_blamed_when_something_else_fills_the_disk(machine, own_disk):
     subprocess.run(filling, shell=True, check=True)
     assert machine.create()["reason"] == "disk"
     lines = len(machine.logs(job))
-    eventually(lambda: len(machine.logs(job)) > lines + 200)
+    machine.wait_for(job, lambda: len(machine.logs(job)) > lines + 200)
     assert machine.show(job)["status"] == "RUNNING"
 
 
@@ -127,6 +127,7 @@ def remove_disks_of(engine, job):
 
 
 @pytest.mark.containerd
+@pytest.mark.no_python
 def test_a_disk_or_snapshot_that_is_gone_is_never_replaced_by_the_bare_image(machine, engine, job):
     machine.sh(job, "touch /installed kept")
     machine.run("jobs", "save", "box", "good")
@@ -147,6 +148,7 @@ def test_a_disk_or_snapshot_that_is_gone_is_never_replaced_by_the_bare_image(mac
 
 
 @pytest.mark.parametrize("how", ["deleted", "pruned"])
+@pytest.mark.no_python
 def test_a_template_that_is_gone_is_never_replaced_by_an_image_of_its_name(machine, engine, how):
     engine.derive("namesake")
     machine.run("jobs", "save", machine.create(name="holder", gpu="h100:2")["id"], "namesake")
@@ -174,6 +176,7 @@ def ask(machine, method, path, body=None, key="a-key-of-one-request"):
         return reply.status, json.loads(reply.read() or "null")
 
 
+@pytest.mark.in_memory
 def test_every_request_is_safe_to_repeat_even_after_a_restart(team):
     admin = team.serve().admin
     admin.run("secrets", "set", "TOKEN", input=b"made-up")
@@ -213,14 +216,14 @@ def test_a_job_that_starts_just_as_the_disk_fills_keeps_its_root_disk(machine, o
 
     faulty.fails = fill_before_start
     job = machine.create("--no-wait", name="dev", command="echo begun >/tmp/mark")
-    (container,) = eventually(lambda: machine.engine.containers(job))
+    (container,) = machine.wait_for(job, lambda: machine.engine.containers(job))
     eventually(lambda: {"sleep 1", "/tmp/mark"} & seen_in(machine.engine.api, container["Id"]))
     faulty.fails = lambda request: False
     machine.kill_daemon()
     for each in machine.state.glob("filler*"):
         each.unlink()
     machine.until(job, "RUNNING")
-    eventually(lambda: "/tmp/mark" in seen_in(machine.engine.api, container["Id"]))
+    machine.wait_for(job, lambda: "/tmp/mark" in seen_in(machine.engine.api, container["Id"]))
     machine.run("jobs", "stop", "dev")
     assert eventually(lambda: machine.engine.parked(job))["Id"] == container["Id"]
 
@@ -231,6 +234,7 @@ def seen_in(api, container):
     return processes | {each["Path"] for each in api.diff(container) or ()}
 
 
+@pytest.mark.in_memory
 def test_uploads_that_made_no_job_are_shown_and_pruned(machine):
     with machine.write("data", "").open("wb") as file:
         file.truncate(900 << 20)
@@ -261,6 +265,6 @@ def test_results_leave_out_mounts_and_virtual_environments(machine, then):
     )
     mounts = ["--mount", f"{data.parent}:/workspace/data:ro", "--mount", f"{data}:/workspace/one"]
     job = machine.batch(f"{script}; echo ready; {then}", *mounts)
-    eventually(lambda: machine.logs(job))
+    machine.until_logged(job, b"ready")
     machine.until(job, "SUCCEEDED" if then == "exit" else "RUNNING")
     assert machine.json("jobs", "results", job["id"], "out")["files"] == ["done", "sub/best.pt"]

@@ -33,6 +33,7 @@ def leftovers(machine):
 @pytest.mark.containerd
 @pytest.mark.podman
 @pytest.mark.rootless
+@pytest.mark.no_python
 def test_a_job_comes_back_whole_on_another_machine_with_no_secret_in_the_file(machines):
     here, there = machines(), machines()
     image = here.engine.derive("exported", Env=["OF_IMAGE=yes"], Volumes={"/var/db": {}})
@@ -65,6 +66,7 @@ def test_a_job_comes_back_whole_on_another_machine_with_no_secret_in_the_file(ma
     assert not leftovers(there)
 
 
+@pytest.mark.no_python
 def test_a_backup_has_batch_jobs_with_their_snapshots_and_names_what_it_missed(machines):
     here, there = machines(), machines()
     dev = here.create(name="dev")

@@ -4,12 +4,13 @@ import json
 import os
 import re
 import signal
-import time
 
 import pytest
 
-from faults import FaultyEngine, settable_clock
+from cosmic.frames import PING_EVERY_S, SILENCE_S
+from faults import Clock, FaultyEngine
 from harness import BUSYBOX_IMAGE, eventually
+from proxy import Proxy
 
 
 def failed_checks(machine):
@@ -37,11 +38,11 @@ def test_every_loop_outlasts_a_500_and_doctor_names_one_that_keeps_failing(machi
     holder = machine.create(gpu="h100", idle_timeout="1h")
     engine.fails = lambda request: "/containers/json" in request or "/stats" in request
     eventually(lambda: any("Sampling the GPUs keeps failing" in c for c in failed_checks(machine)))
-    assert "made-up fault" in eventually(lambda: machine.show(holder)["stalled"])
+    assert "made-up fault" in machine.wait_for(holder, lambda: machine.show(holder)["stalled"])
     daemon, engine.fails = machine.daemon_pid(), lambda request: False
     machine.run("run", "--gpu", "h100", "--", "true")
     eventually(lambda: not failed_checks(machine))
-    eventually(lambda: machine.show(holder)["stalled"] is None)
+    machine.until(holder, "RUNNING", stalled=None)
     assert machine.daemon_pid() == daemon
 
 
@@ -50,7 +51,7 @@ def test_a_job_that_cannot_be_looked_at_shows_that_and_can_still_be_deleted(mach
     cursed = machine.create(name="cursed")
     engine.fails = lambda request: re.search(rf"{cursed['id']}-1-0/json", request)
     machine.engine.api.kill(machine.engine.containers(cursed)[0]["Id"])
-    assert "made-up fault" in eventually(lambda: machine.show(cursed)["stalled"])
+    assert "made-up fault" in machine.wait_for(cursed, lambda: machine.show(cursed)["stalled"])
     other = machine.batch("true")
     assert machine.until(other, "SUCCEEDED")["stalled"] is None
     machine.run("jobs", "delete", "--yes", "cursed")
@@ -86,10 +87,17 @@ def test_training_goes_on_while_its_client_is_suspended(machine, lines):
     assert (out == whole, b"was missed" in err) == (lines < 1_000_000, lines > 1_000_000)
 
 
-def test_a_pipe_that_is_slower_than_any_deadline_loses_nothing(machine):
-    running = machine.spawn("run", "--", "head", "-c", "30M", "/dev/zero")
+def test_a_pipe_that_is_slower_than_any_deadline_loses_nothing(team):
+    laptop, link = team.laptop(), Proxy(("127.0.0.1", team.port))
+    clock, key = Clock(team.admin, laptop), team.serve().admin.json("users", "add", "ada")["key"]
+    laptop.env |= {"COSMIC_URL": f"https://127.0.0.1:{link.port}", "COSMIC_API_KEY": key}
+    running = laptop.spawn("run", "--name", "slow", "--", "head", "-c", "30M", "/dev/zero")
     assert os.read(running.stdout.fileno(), 1) == b"\0"
-    time.sleep(30)  # longer than the silence after which a client counts as away
+    for _ in range(round(3 * SILENCE_S / PING_EVERY_S)):
+        before = link.bytes_from_clients
+        clock.skip(round(PING_EVERY_S))
+        eventually(lambda before=before: link.bytes_from_clients > before)
+        assert team.admin.show({"id": "slow@ada"})["status"] == "RUNNING"
     assert (len(running.stdout.read()), running.wait()) == ((30 << 20) - 1, 0)
 
 
@@ -123,10 +131,14 @@ def test_a_search_path_extends_itself_and_cosmicacs_scripts_need_none(machine):
 
 @pytest.mark.parametrize("hours", [2, -2])
 def test_time_limits_count_real_time_across_a_jump_of_the_clock(machine, hours):
-    set_clock = settable_clock(machine)
-    long, short = (machine.create(time_limit=limit, idle_timeout="1h") for limit in ("1h", "12s"))
+    clock = Clock(machine)
+    long, short = (machine.create(time_limit=limit, idle_timeout="1h") for limit in ("1h", "10m"))
     began = machine.show(long)["started_at"]
-    set_clock(hours)
+    clock.set_wrong(hours)
+    # The daemon has made a pass since the jump, once it has run another job.
+    machine.run("run", "--", "true")
+    assert machine.show(short)["status"] == "RUNNING"
+    clock.skip(600)
     machine.until(short, "FAILED", reason="time_limit")
     machine.kill_daemon()
     machine.run("run", "--", "true")
@@ -138,7 +150,9 @@ def test_the_history_tells_of_shells_that_ended_with_their_holder(machine, job):
     quiet = machine.create(name="quiet")
     machine.shell(job)
     os.kill(machine.daemon_processes()["cosmicd.streams.holder"], signal.SIGKILL)
-    eventually(lambda: "shells were cut off" in machine.run("jobs", "show", "box").stdout)
+    machine.wait_for(
+        job, lambda: "shells were cut off" in machine.run("jobs", "show", "box").stdout
+    )
     assert "cut off" not in machine.run("jobs", "show", quiet["id"]).stdout
     machine.shell(job).ask("echo $((2*2))ok", "4ok")
 
@@ -153,6 +167,7 @@ def test_an_interactive_jobs_command_is_shown_to_fail_and_is_retried_ever_later(
     assert len(tries) == 4 and tries[3] - tries[2] >= 4
 
 
+@pytest.mark.in_memory
 def test_a_batch_jobs_retries_back_off_and_hold_nothing_meanwhile(machine):
     job = machine.batch("cut -d' ' -f1 /proc/uptime; exit 3", "--retries", "3", "--gpu", "h100:2")
     waiting = machine.until_message(job, "pause of 4s")
@@ -164,6 +179,7 @@ def test_a_batch_jobs_retries_back_off_and_hold_nothing_meanwhile(machine):
     ] * 3
 
 
+@pytest.mark.in_memory
 def test_doctor_says_when_daemon_toml_has_changed(machine):
     def status():
         checks = json.loads(machine.run("doctor", "--json", code=None).stdout)
@@ -176,12 +192,14 @@ def test_doctor_says_when_daemon_toml_has_changed(machine):
     assert status() == "failed"
 
 
+@pytest.mark.in_memory
 def test_the_daemons_log_is_bounded(machine):
     machine.run("jobs", "list")
     with (log := machine.state / "daemon.log").open("a") as file:
         file.write("old line\n" * 1_000_000)
     eventually(lambda: log.stat().st_size < 1000)
-    eventually(lambda: log.with_name("daemon.log.1").stat().st_size == 4 << 20)
+    older = log.with_name("daemon.log.1")
+    eventually(lambda: older.exists() and older.stat().st_size == 4 << 20)
 
 
 @pytest.mark.parametrize("spoil", ["printf junk >>", ": >", "head -c 99999 /dev/urandom >"])

@@ -24,6 +24,7 @@ def run_from(machine, script, *flags, source="dev"):
 
 
 @pytest.mark.podman
+@pytest.mark.no_python
 def test_a_snapshot_is_reused_until_any_file_changes_and_goes_when_unused(machine):
     machine.run("secrets", "set", "TOKEN", input=b"hunter2-hunter2")
     dev = machine.create(name="dev", gpu="h100", secrets=["TOKEN"], env={"KEPT": "yes"})
@@ -70,7 +71,7 @@ CHANGE = r"""
     cd /opt; mv folder renamed; rm -r to_link to_folder /usr/bin/diff; ln -s renamed to_link
     mkdir to_folder; touch to_folder/in "$(printf 'odd\\ \n\377*')" ./-T; ln kept hard
     chmod 4711 kept; chown 12:34 renamed/file; mkfifo pipe; echo 10.0.0.1 x >>/etc/hosts
-    python3 -c "import os; os.setxattr('kept', 'user.note', b'kept')"
+    setfattr -n user.note -v kept kept
     cp /usr/bin/tar new; mv new /usr/bin/tar
 """
 LOOK = r"""
@@ -80,6 +81,7 @@ LOOK = r"""
 """
 
 
+@pytest.mark.no_python
 def test_each_kind_of_change_reaches_the_next_job_and_only_the_change_is_stored(machine):
     dev = machine.create(name="dev", gpu="h100")
     fill = "cd /opt; mkdir folder to_link; touch folder/file to_link/file to_folder kept"
@@ -91,8 +93,7 @@ def test_each_kind_of_change_reaches_the_next_job_and_only_the_change_is_stored(
     machine.run("jobs", "start", "dev")
     machine.sh(dev, CHANGE)
     assert run_from(machine, LOOK).stdout == machine.sh(dev, LOOK)
-    xattr = """python3 -c "import os; print(os.getxattr('/opt/kept', 'user.note'))" """
-    assert run_from(machine, xattr).stdout == "b'kept'\n"
+    assert run_from(machine, "getfattr -n user.note --only-values /opt/kept").stdout == "kept"
     assert (
         run_from(
             machine, "ls /etc/ld.so.conf.d /usr/lib/*/ | grep -c 'nvcr\\|libcuda'; true"
@@ -117,6 +118,7 @@ def test_each_kind_of_change_reaches_the_next_job_and_only_the_change_is_stored(
     assert not list(machine.state.rglob("files.tar"))
 
 
+@pytest.mark.no_python
 def test_changes_reach_a_job_whose_image_is_not_root(machine):
     dev = machine.create(name="dev", image=machine.engine.derive("rig/nobody:1", User="65534"))
     for word in ("one", "two"):
@@ -179,6 +181,7 @@ print(json.dumps([sys.prefix, os.getcwd(), dict(os.environ)]))' >s.py && chmod +
     assert "no longer running" in said
 
 
+@pytest.mark.no_python
 def test_a_saved_template_is_offered_outlasts_its_job_and_is_its_owners_alone(team):
     team.serve()
     ada, bob = team.join("ada"), team.join("bob")
@@ -195,6 +198,7 @@ def test_a_saved_template_is_offered_outlasts_its_job_and_is_its_owners_alone(te
     assert "my-env" not in ada.run("templates").stdout
 
 
+@pytest.mark.no_python
 def test_an_admin_sees_and_deletes_templates_and_none_outlasts_its_user(team):
     ada, bob = team.serve().join("ada"), team.join("bob")
     ada.sh(ada.create(name="dev"), "head -c 5000000 /dev/zero >/opt/tool")

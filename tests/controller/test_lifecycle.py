@@ -28,6 +28,7 @@ def gpus(job):
     return job["containers"][0]["gpus"]
 
 
+@pytest.mark.no_python
 def test_stop_frees_the_gpu_and_start_brings_the_disk_back_on_another(machine):
     job = machine.create(gpu="h100")
     machine.sh(job, "echo package >/usr/local/bin/tool; echo data >/workspace/data")
@@ -47,6 +48,7 @@ def test_stop_frees_the_gpu_and_start_brings_the_disk_back_on_another(machine):
     assert statuses[2:] == ["RUNNING", "STOPPING", "STOPPED", "QUEUED", "STARTING", "RUNNING"]
 
 
+@pytest.mark.no_python
 def test_start_resizes_a_stopped_job_only(machine, engine):
     job = machine.create(gpu="h100")
     assert "stop" in machine.run("jobs", "start", job["id"], "--gpu", "none", code=1).stderr
@@ -101,6 +103,7 @@ def test_delete_asks_and_leaves_nothing(machine, engine):
     assert not [*machine.state.glob("jobs/*"), *machine.state.glob("workspaces/*")]
 
 
+@pytest.mark.no_python
 def test_a_copied_disk_survives_a_prune_and_its_loss_is_told(machine, engine, job):
     machine.sh(job, "touch /installed kept")
     machine.run("jobs", "stop", "box")
@@ -175,6 +178,7 @@ def test_shared_memory_is_large(machine, job):
     machine.sh(job, "head -c 512M /dev/zero >/dev/shm/batch")
 
 
+@pytest.mark.in_memory
 def test_a_name_in_use_gets_a_suffix_and_ids_are_never_cut(machine, job):
     machine.write("job.config.json", json.dumps({"name": "box"}))
     assert "this one is box-2" in machine.run("jobs", "create").stderr
@@ -204,9 +208,9 @@ def test_settings_reach_every_job_and_stay_out_of_container_config(machine, engi
 
 
 def test_dry_run_prints_the_request_and_creates_nothing(machine):
-    request = machine.create("--dry-run", gpu="1g.10gb", memory="1g")
+    request = machine.create("--dry-run", gpu="1g.10gb", memory="1g", cpus=1)
     assert request["HostConfig"]["DeviceRequests"][0]["DeviceIDs"][0].startswith("MIG-")
-    assert request["HostConfig"]["Memory"] == 1 << 30
+    assert (request["HostConfig"]["NanoCpus"], request["HostConfig"]["Memory"]) == (1e9, 1 << 30)
     assert machine.json("jobs", "list") == []
 
 

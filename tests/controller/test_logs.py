@@ -67,7 +67,7 @@ def test_one_jobs_flood_holds_up_no_others_log_and_goes_with_it(machine):
     flood = machine.batch("yes", "-N", "2")
     machine.spawn("jobs", "logs", "-f", flood["id"], stdout=subprocess.DEVNULL)
     merged = machine.state / f"merged/{flood['id']}.log"
-    eventually(lambda: merged.exists() and merged.stat().st_size > 100 << 20)
+    machine.wait_for(flood, lambda: merged.exists() and merged.stat().st_size > 100 << 20)
     quiet = machine.run("run", "-N", "2", "--", "echo", "hello").stdout
     assert sorted(quiet.splitlines()) == ["[shard-0] hello", "[shard-1] hello"]
     assert merged.stat().st_blocks * 512 < 32 << 20

@@ -1,6 +1,6 @@
 """Evictions, time limits and reboots, on the real engine."""
 
-from harness import eventually
+import pytest
 
 SAVES = """
 import os, signal, sys, time
@@ -18,7 +18,7 @@ WRAPPED = "cd /tmp && python3 /workspace/t.py; echo after"
 def training(machine, *flags):
     machine.write("t.py", SAVES)
     job = machine.batch(WRAPPED, *flags)
-    eventually(lambda: machine.logs(job))
+    machine.until_logged(job, b"attempt")
     return job
 
 
@@ -75,6 +75,7 @@ def test_a_time_limit_gives_the_same_notice_and_fails(machine):
     assert machine.logs(job) == b"attempt 1\nsaved\n"
 
 
+@pytest.mark.own_engine
 def test_a_reboot_requeues_only_what_is_preemptible(machine, engine):
     again, fixed = training(machine, "--retries", "0"), training(machine, "--no-preemptible")
     machine.kill_daemon()

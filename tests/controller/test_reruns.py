@@ -21,6 +21,7 @@ def rerun(machine, job, *flags, status="SUCCEEDED"):
 
 
 @pytest.mark.containerd
+@pytest.mark.no_python
 def test_a_rerun_has_the_original_files_and_image_whatever_became_of_them(machine):
     engine = machine.engine
     engine.derive("moving:1", script="echo old >/version")
@@ -55,6 +56,7 @@ def test_a_rerun_has_the_original_files_and_image_whatever_became_of_them(machin
     engine.api.remove_image("moving:1")
 
 
+@pytest.mark.no_python
 def test_a_rerun_of_a_job_from_another_has_the_snapshot_that_it_had(machine, job):
     machine.sh(job, "echo old | tee /installed >code")
     first = machine.batch("cat /installed code", "--from", "box", "--workspace", "copy")
@@ -66,6 +68,7 @@ def test_a_rerun_of_a_job_from_another_has_the_snapshot_that_it_had(machine, job
     assert "-- COMMAND" in machine.run("jobs", "rerun", "box", code=1).stderr
 
 
+@pytest.mark.in_memory
 def test_only_its_owner_sees_a_jobs_variables(team):
     ada = team.serve().join("ada")
     job = ada.batch("true", "-e", "PRIVATE=yes")

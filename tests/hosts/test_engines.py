@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from team import free_port
+
 ALL = [pytest.mark.containerd, pytest.mark.rootless, pytest.mark.podman]
 
 
@@ -45,8 +47,7 @@ def test_forward_stop_start_save_and_delete_leave_nothing(machine, engine):
     before = {each["Id"] for each in engine.api.images()}
     job = machine.create(name="box", gpu="h100", command="python3 -m http.server")
     machine.sh(job, "touch /installed; until grep -q :1F40 /proc/net/tcp*; do sleep 0.1; done")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     forward = machine.spawn("jobs", "forward", "box", f"{port}:8000")
     forward.stderr.readline()
     with socket.create_connection(("127.0.0.1", port)) as connection:
@@ -65,7 +66,8 @@ def test_forward_stop_start_save_and_delete_leave_nothing(machine, engine):
 
 
 @pytest.mark.containerd
-def test_free_space_is_that_of_the_containerd_store(machine, engine, small_store):
+@pytest.mark.own_engine
+def test_free_space_is_that_of_the_containerd_store(small_store, machine):
     assert machine.json("disk")["free"] < 1 << 30
     (check,) = (each for each in machine.json("doctor", code=1) if each["name"] == "disk")
     assert check["status"] == "failed"
@@ -82,11 +84,11 @@ def small_store(engine):
     yield
     engine.rig("down")
     subprocess.run(["umount", "--lazy", root], check=True)
-    engine.rig("up")
 
 
 @pytest.mark.containerd
 @pytest.mark.podman
+@pytest.mark.no_python
 def test_a_prune_does_not_add_the_base_image_to_a_stopped_jobs_size(machine, engine, job):
     for turn in range(2):
         machine.run("jobs", "start", "box")

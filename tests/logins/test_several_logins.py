@@ -17,6 +17,7 @@ def boxes(laptop, machines):
     return [laptop.join(name, machines()) for name in ("box2", "box1")][::-1]
 
 
+@pytest.mark.no_python
 def test_a_job_is_found_on_any_login_and_a_change_never_guesses(laptop, machines, boxes):
     one, two = boxes
     third = laptop.join("box3", machines())
@@ -96,6 +97,7 @@ except CosmicError as error:
 """
 
 
+@pytest.mark.no_python
 def test_any_picks_where_it_starts_now_and_a_sweep_is_spread_and_followed(laptop, boxes):
     def submit(*flags):
         ran = laptop.run("batch", "--json", "--on", "any", *flags, "--", WAIT)
@@ -155,19 +157,20 @@ SET_UP = """
 head -c 20M /dev/urandom >/opt/big; ln /opt/big /opt/twin; head -c 10M /dev/urandom >weights
 rm -r /usr/share/doc /usr/bin/yes /srv; echo now a file >/srv; rm /etc/issue; mkdir /etc/issue
 touch "/opt/$(printf 'odd \\377\\n')"; install -o 12 -g 34 -m 600 /dev/null key; chown 56 /opt
-python3 -c 'import os
-os.setxattr("/opt/big", "security.capability", bytes([1, 0, 0, 2, 128]) + bytes(15))'
+setfattr -n security.capability -v 0x0100000280000000000000000000000000000000 /opt/big
 """
 DESCRIBE = """
 sha256sum /opt/big weights /opt/later
 ls -d /opt/odd* | od -c; stat -c '%F %u' /opt /srv /etc/issue
 stat -c '%a %u %s' /opt/big /opt/twin; test /opt/big -ef /opt/twin && echo linked
 ls /usr/share/doc /usr/bin/yes 2>&1; echo $COLOUR
-python3 -c 'import os; print(os.getxattr("/opt/big", "security.capability"))'
+getfattr -n security.capability -e hex --absolute-names /opt/big
 """
 
 
 @pytest.mark.containerd
+@pytest.mark.long
+@pytest.mark.no_python
 def test_a_run_takes_my_environment_along_and_only_what_is_lacking_is_sent(laptop, engines_apart):
     two, one = engines_apart
     data = one.machine.write("data/file", "x").parent
@@ -214,6 +217,8 @@ except CosmicError as error:
 
 
 @pytest.mark.containerd
+@pytest.mark.long
+@pytest.mark.no_python
 def test_a_move_that_is_cut_off_loses_nothing_and_can_be_repeated(laptop, engines_apart):
     two, one = engines_apart
     laptop.run("secrets", "set", "TOKEN", input=b"x")

@@ -186,6 +186,7 @@ def test_the_client_needs_neither_termios_nor_unix_sockets(laptop, machine):
 
 @pytest.mark.slurm
 def test_a_slurm_login_node_is_reached_the_same_way(laptop, machine):
+    machine.engine.reserve("h100")
     laptop.join("cluster", machine, own_network=False)
     laptop.write("data", "from the laptop")
     assert laptop.run("run", "--gpu", "any", "--", "cat", "data").stdout == "from the laptop"

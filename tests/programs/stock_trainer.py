@@ -2,11 +2,13 @@
 
 It trains twice in one process, which saves importing the framework again: first with no
 `resumable`, then with it. FATES is like 1:4:evict,2:9:kill, for attempt, step and what happens.
+The daemon evicts the first attempt, and later_attempts.py plays the rest.
 """
 
 import hashlib
 import os
 import signal
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -37,9 +39,12 @@ def meet_fate(step):
             continue
         if what == "kill":
             os.kill(os.getpid(), signal.SIGKILL)
-        say("waiting to be evicted")
-        while b"signalled" not in Path("/.cosmic/record").read_bytes():
-            time.sleep(0.05)
+        if ATTEMPT == "1":
+            say("waiting to be evicted")
+            while b"signalled" not in Path("/.cosmic/record").read_bytes():
+                time.sleep(0.05)
+        else:
+            subprocess.run(["pkill", "-TERM", "-f", os.environ["EVERY_PROCESS"]])
         # Long enough for DataLoader workers to die of it, if they were going to.
         time.sleep(0.5)
 

@@ -15,6 +15,8 @@ CACHE=$(dirname "$DIR")/cache
 source "$HERE/images.sh"
 export DOCKER_HOST=unix://$DIR/docker.sock STANDIN_TOOLKIT_DIR=$DIR/toolkit
 PATH=$DIR/toolkit:$PATH
+# Memory is plentiful here, and cores are not.
+export GOGC=400
 # Each of these could point the client at the user's own engine, or at its keys.
 unset DOCKER_CONTEXT DOCKER_TLS DOCKER_TLS_VERIFY DOCKER_CERT_PATH
 
@@ -24,8 +26,8 @@ has_image() { docker image inspect "$1" &>/dev/null; }
 await_engine() {
     local deadline=$((SECONDS + 120))
     until is_up; do
-        if ((SECONDS > deadline)); then
-            tail "$DIR/engine.log" >&2
+        if ((SECONDS > deadline)) || grep -qsE '^(panic|fatal error):' "$DIR/engine.log"; then
+            grep -E -A 20 '^(panic|fatal error):' "$DIR/engine.log" >&2 || tail "$DIR/engine.log" >&2
             return 1
         fi
         sleep 0.1
@@ -52,6 +54,7 @@ install_driver() {
 
 import_images() {
     has_image rig/python:1 || docker import "$(rootfs python)" rig/python:1 >/dev/null
+    has_image rig/gnu:1 || docker import "$(rootfs gnu)" rig/gnu:1 >/dev/null
     has_image rig/busybox:1 ||
         docker import --change 'USER 1000' --change 'ENTRYPOINT ["/bin/false"]' \
             "$(rootfs busybox)" rig/busybox:1 >/dev/null

@@ -105,9 +105,28 @@ stop_engine() {
     clear_runtime_state
 }
 
+# Importing the images takes ten times as long as copying an engine's folders that have them.
+copy_images() {
+    local saved
+    saved=$CACHE/engine-$(dockerd --version | cksum | cut -d ' ' -f 1)-2
+    (
+        flock 8
+        if [[ -d $saved ]]; then return; fi
+        start_engine 8>&-
+        import_images
+        stop_engine
+        rm -rf "$saved.new"
+        mkdir "$saved.new"
+        mv "$DIR/data" "$DIR/containerd" "$saved.new"
+        mv "$saved.new" "$saved"
+    ) 8>"$saved.lock"
+    cp -a "$saved"/{data,containerd} "$DIR"
+}
+
 case $1 in
 up)
     install_driver
+    [[ -d $DIR/data || -d $DIR/containerd ]] || copy_images
     is_up || start_engine
     import_images
     ;;

@@ -39,7 +39,7 @@ CGROUP=rig-$(printf %s "$DIR" | sha256sum | cut -c1-8)
 NODES=${NODES:-2}
 NET=10.200.0 # control plane and DNS: .1; node N: .1N, with pods in 10.244.N.0/24
 API=$NET.1
-export PATH=$TOOLS/bin:$PATH KUBECONFIG=$STATE/kubeconfig KUBECACHEDIR=$STATE/kubecache
+export PATH=$TOOLS/bin:$PATH KUBECONFIG=$STATE/kubeconfig KUBECACHEDIR=$STATE/kubecache GOGC=400
 
 wait_for() { # WHAT COMMAND...
   local what=$1 deadline=$((SECONDS + 120))
@@ -66,7 +66,7 @@ in_net() { # BOX COMMAND...
 }
 
 start_box() {
-  setsid -f env -i PATH="$PATH" unshare --net --mount --pid --ipc --uts --fork \
+  setsid -f env -i PATH="$PATH" GOGC=400 unshare --net --mount --pid --ipc --uts --fork \
     bash "$SELF" _box "$DIR" "$1" </dev/null >"$STATE/log/$1.log" 2>&1 9>&-
   wait_for "$1" box_pid "$1"
 }

@@ -81,6 +81,7 @@ def test_a_closed_port_and_a_taken_one_are_explained(machine, job):
     machine.run("jobs", "forward", "box", "70000", code=2)
 
 
+@pytest.mark.in_memory
 def test_bash_completes_job_names(machine, job):
     machine.create(name="other")
     bash = machine.terminal("--norc", program="/bin/bash")

@@ -69,7 +69,7 @@ def test_a_killed_client_returns_to_its_shell_with_recent_output(machine, job):
     first = machine.shell(job)
     first.ask(r"MINE=yes; printf '\033[6n\033[c'; echo $((6*7))said", "42said")
     first.kill()
-    eventually(lambda: shells(machine, job) == [(1, False)])
+    machine.wait_for(job, lambda: shells(machine, job) == [(1, False)])
     assert re.search(r"1 +detached", machine.run("jobs", "show", "box").stdout)
 
     other = machine.shell(job, "--new")
@@ -96,7 +96,7 @@ def test_a_full_screen_program_redraws(machine, job):
     assert first.wait() == 0
     assert b"\x1b[?1049l" in first.output.rpartition(b"kept text")[2]
     again = machine.terminal("jobs", "shell", "box", rows=30, columns=100)
-    eventually(lambda: "Exit" in again.screen().splitlines()[29])
+    machine.wait_for(job, lambda: "Exit" in again.screen().splitlines()[29])
     assert "notes.txt" in again.screen().splitlines()[0]
     assert "kept text" in again.screen()
     assert b"\x1b[?1049h" in again.output
@@ -151,7 +151,7 @@ def test_a_shell_that_ends_unseen_can_still_be_read(machine, job):
     shell.type(DETACH)
     shell.wait()
     let_go(machine)
-    eventually(lambda: machine.show(job)["shells"][0]["ended"])
+    machine.wait_for(job, lambda: machine.show(job)["shells"][0]["ended"])
     assert b"Shell 1 has ended" in machine.shell(job).output
     reading = machine.terminal("jobs", "shell", "box", "--attach", "1")
     reading.expect("25last")

@@ -9,6 +9,8 @@ import time
 
 import pytest
 
+from cosmic.frames import PING_EVERY_S
+from faults import Clock
 from harness import COSMICAC, SLEEPER, eventually
 
 
@@ -133,10 +135,20 @@ def test_a_command_does_not_outlive_its_client(machine, job, sent):
     eventually(lambda: not machine.sh(job, "pgrep -x sleep", code=None))
 
 
-def test_quiet_streams_stay_open(machine, job):
-    shell = machine.shell(job)
-    command = machine.spawn("jobs", "exec", "box", "--", "sh", "-c", "sleep 70; echo alive")
-    shell.ask("sleep 70; echo $((5*5))alive", "25alive")
+def test_quiet_streams_stay_open(machine):
+    clock, wait = Clock(machine), "until [ -e go ]; do sleep 0.1; done"
+    shell = machine.shell(job := machine.create(name="box"))
+    shell.ask(f"echo $((2*2))up; {wait}; echo $((5*5))alive", "4up")
+    command = machine.spawn("jobs", "exec", "box", "--", "sh", "-c", f"echo; {wait}; echo alive")
+    command.stdout.readline()
+    # Past the client's patience, and the 60 s after which docker-py gives a socket up.
+    for _ in range(round(75 / PING_EVERY_S)):
+        clock.skip(round(PING_EVERY_S))
+        # Each wait notices the skip within a slice, and the daemon has pinged once it answers.
+        time.sleep(0.1)
+        machine.show(job)
+    machine.sh(job, "touch go")
+    shell.expect("25alive")
     assert (command.stdout.read(), command.wait()) == (b"alive\n", 0)
     assert b"cosmicac:" not in shell.output
 

@@ -29,6 +29,7 @@ from harness import (
     eventually,
 )
 from ssh import Ssh
+from team import free_port
 
 DIGESTS = """
 import hashlib, socketserver
@@ -208,8 +209,7 @@ def test_local_and_socks_forwarding_half_close(machine):
     job = machine.create(name="box", command=["python3", "-c", DIGESTS])
     machine.sh(job, "until test -e listening; do sleep 0.1; done")
     ssh = Ssh(machine)
-    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
-        local, socks = a.getsockname()[1], b.getsockname()[1]
+    local, socks = free_port(), free_port()
     forwards = ["-L", f"127.0.0.1:{local}:localhost:8888", "-D", f"127.0.0.1:{socks}"]
     ssh.spawn("ssh", *forwards, "box.cosmic", "echo up; cat").stdout.readline()
     data = random.randbytes(5_000_000)

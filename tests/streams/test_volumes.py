@@ -84,12 +84,13 @@ def test_a_remote_user_fills_mounts_shares_and_deletes_a_volume(team):
     assert ada.json("volumes") == [] and not list(team.admin.state.glob("volumes/*"))
 
 
+@pytest.mark.in_memory
 def test_files_are_listed_and_removed_with_their_partial_copies_but_never_through_a_link(machine):
     make_files(machine.cwd, {"set/a": "one", "set/inner/b": "two", "outside/kept": "three"})
     (machine.cwd / "set/link").symlink_to(machine.cwd / "outside")
     machine.run("volumes", "create", "data")
     machine.run("volumes", "cp", "set", "data:")
-    (folder,) = (machine.state / "volumes").glob("*/set")
+    (folder,) = (machine.disk / "volumes").glob("*/set")
     (folder / mirror._partial_name("big", 9, 9)).write_text("cut")
     assert "inner/" in machine.run("volumes", "ls", "data:set").stdout
     assert "link" in machine.run("volumes", "rm", "-y", "data:set/link/kept", code=1).stderr

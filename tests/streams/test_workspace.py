@@ -8,6 +8,7 @@ from cosmic.client.folder import Project
 from harness import BUSYBOX_IMAGE, eventually
 
 
+@pytest.mark.in_memory
 def test_an_upload_past_the_limit_names_the_largest_files(machine):
     machine.write("train.py", "")
     for name, size in {"weights.bin": 2 << 30, "data/set.npy": 300 << 20}.items():

@@ -26,6 +26,7 @@ def refuse(constant):
     raise AssertionError(f"{constant} is not JSON")
 
 
+@pytest.mark.in_memory
 def test_logged_metrics_are_listed_and_plotted_to_fit_the_terminal(machine):
     machine.write("train.py", SCRIPT)
     machine.run("run", "--name", "fit", "--", "python3", "train.py")
@@ -44,6 +45,7 @@ def test_logged_metrics_are_listed_and_plotted_to_fit_the_terminal(machine):
     assert lines[10].split() == ["0", "epoch", "19"]
 
 
+@pytest.mark.in_memory
 def test_job_without_metrics_says_how_to_log_them(machine, job):
     assert "CosmicJob().log" in machine.run("jobs", "metrics", "box").stderr
     assert machine.json("jobs", "metrics", "box") == []
@@ -121,7 +123,7 @@ def test_tensorboard_scalars_are_metrics_and_its_page_outlasts_the_job(with_trai
     machine = with_trainers
     machine.write("write.py", WRITER)
     job = machine.batch("python3 write.py val/acc; until [ -e end ]; do sleep 0.1; done")
-    eventually(lambda: len(machine.json("jobs", "metrics", job["id"])) == 8)
+    machine.wait_for(job, lambda: len(machine.json("jobs", "metrics", job["id"])) == 8)
     records = machine.json("jobs", "metrics", job["id"])
     assert {"step": 3, "val/acc": 0.75} in records and {"step": 3, "loss": "NaN"} in records
     assert "val/acc  last 0.75" in machine.run("jobs", "metrics", job["id"]).stdout
@@ -129,7 +131,7 @@ def test_tensorboard_scalars_are_metrics_and_its_page_outlasts_the_job(with_trai
     opened = machine.spawn("jobs", "open", job["id"], "tensorboard", "--no-browser", "--port", "0")
     url = opened.stdout.readline().decode().strip()
     expected = {"output/.": ["loss"], "workspace/runs/deep/1": ["val/acc"]}
-    eventually(lambda: tags_served_at(url) == expected)
+    machine.wait_for(job, lambda: tags_served_at(url) == expected)
     with pytest.raises(urllib.error.HTTPError, match="404"):
         tags_served_at(url.rsplit("/", 2)[0] + "/")
     machine.sh(job, ": >end", code=None)

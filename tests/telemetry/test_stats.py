@@ -13,7 +13,6 @@ from cosmicd.backends.usage_line import usage_from
 from cosmicd.controller.sampler import Sampler
 from cosmicd.model.observation import HighWater
 from cosmicd.model.resource_history import ResourceHistory
-from harness import eventually
 from memory_backend import MemoryEngine
 from simulation import Simulation, simulate
 
@@ -30,7 +29,9 @@ def test_stats_outlast_the_job_and_the_daemon(machine):
     def stats():
         return machine.json("jobs", "stats", job["id"])
 
-    eventually(lambda: (seen := stats())["peaks"].get("cpu") and seen["peak_memory"] > 150 * MIB)
+    machine.wait_for(
+        job, lambda: (seen := stats())["peaks"].get("cpu") and seen["peak_memory"] > 150 * MIB
+    )
     machine.run("jobs", "stop", job["id"])
     before = stats()
     machine.kill_daemon()

@@ -31,6 +31,7 @@ def run_to_end(machine, job):
     return log_of(machine, job)
 
 
+@pytest.mark.long
 def test_evicted_and_killed_training_ends_with_identical_weights(machine):
     machine.write("train.py", (PROGRAMS / "exact.py").read_text())
     command = ["--gpu", "h100:2", "--", "sh", "-c", "python3 train.py; exit $?"]
@@ -45,7 +46,9 @@ def test_evicted_and_killed_training_ends_with_identical_weights(machine):
     lines = machine.spawn("jobs", "logs", "-f", job["id"]).stdout
     moments = random.Random(7)
     for attempt, how in enumerate(INTERRUPTIONS, 1):
-        assert any(f"attempt {attempt} begins" in line.decode() for line in lines)
+        # However slow the machine is, the later attempts have an epoch to resume from.
+        begins = "attempt 1 begins epoch 1" if attempt == 1 else f"attempt {attempt} begins"
+        assert any(begins in line.decode() for line in lines), log_of(machine, job)
         time.sleep(moments.uniform(0, 0.6))
         if how == "kill":
             machine.engine.api.kill(machine.engine.containers(job)[0]["Id"])
@@ -77,6 +80,7 @@ def test_shapes_example_learns_on_a_mig_slice(machine):
     assert_shapes_learns(machine)
 
 
+@pytest.mark.long
 def test_two_shards_of_ddp_are_evicted_and_end_with_the_weights_of_a_whole_run(machine):
     machine.write("train.py", (PROGRAMS / "ddp.py").read_text())
     flags = ["-N", "2", "-s", "train-", "--gpu", "h100"]

@@ -9,27 +9,30 @@ import pytest
 import cosmic
 from harness import ROOT
 
-TWO_RANKS = "python3 -m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1"
+TWO_RANKS = "-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1"
 # An epoch has four steps. So these are in an epoch, at the end of one, and after the training.
 ALONE = "1:2:evict,2:4:evict,3:10:kill,4:last:evict"
 TOGETHER = "1:3:evict,2:6:evict,3:10:kill"
 
 
 @pytest.mark.parametrize("framework", ["transformers", "lightning"])
-@pytest.mark.parametrize(("python", "fates"), [("python3", ALONE), (TWO_RANKS, TOGETHER)], ids="12")
+@pytest.mark.parametrize(("ranks", "fates"), [("", ALONE), (TWO_RANKS, TOGETHER)], ids="12")
+@pytest.mark.long
 def test_a_stock_trainer_is_evicted_and_killed_and_ends_with_the_same_weights(
-    with_trainers, framework, python, fates
+    with_trainers, framework, ranks, fates
 ):
     machine = with_trainers
     machine.write("train.py", (ROOT / "tests/programs/stock_trainer.py").read_text())
-    job = machine.batch(
-        f"{python} train.py {framework} {fates}", "--gpu", "h100:2", "--grace", "5m"
-    )
+    machine.write("later_attempts.py", (ROOT / "tests/programs/later_attempts.py").read_text())
+    script = f'[ $COSMIC_ATTEMPT = 1 ] || later="later_attempts.py {framework}"; '
+    script += f"python3 $later {ranks} train.py {framework} {fates}"
+    job = machine.batch(script, "--gpu", "h100:2", "--grace", "5m", "--retries", "0")
     for line in machine.spawn("jobs", "logs", "-f", job["id"]).stdout:
         if line.startswith(b"waiting to be evicted"):
             machine.batch("true", "--priority", "9", "--gpu", "h100", "--no-upload")
     ended, log = machine.show(job), machine.logs(job).decode()
-    assert (ended["status"], ended["attempt"]) == ("SUCCEEDED", fates.count(",") + 2), log
+    assert (ended["status"], ended["attempt"]) == ("SUCCEEDED", 2), log
+    assert re.findall(r"attempt (\d) does step last", log)[-1] == str(fates.count(",") + 2), log
     assert ended["notices"] == [] and ended["message"] is None
 
     assert len(set(re.findall(r"(?m)^(?:unbroken|resumed) (\w{64})$", log))) == 1, log

@@ -43,6 +43,7 @@ def series_in(page, name):
     return {each["name"]: each for each in found}
 
 
+@pytest.mark.in_memory
 def test_curves_show_what_the_cli_does_and_name_each_job(machine, pages):
     machine.write("log.py", ODD)
     machine.run("run", "--name", "short", "--", "python3", "log.py", 1900, "own")
@@ -71,6 +72,7 @@ def test_curves_show_what_the_cli_does_and_name_each_job(machine, pages):
     assert page.locator("main img").count() == 0 and "hacked" not in page.title()
 
 
+@pytest.mark.in_memory
 def test_a_sweep_sorts_plots_and_gives_its_best_runs_results(machine, pages):
     machine.write("train.py", TRAIN)
     rates = "lr=0.004,0.1,0.02,0.009"

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from browsers import PHONE, click, download, go, see, shoot
-from harness import BUSYBOX_IMAGE, WORK, eventually
+from harness import BUSYBOX_IMAGE, WORK
 
 pytestmark = pytest.mark.web
 
@@ -72,6 +72,7 @@ def test_create_a_job_share_its_shell_with_the_cli_and_stop_it(machine, pages):
     expect(page.get_by_role("cell", name="local")).to_be_visible()
 
 
+@pytest.mark.in_memory
 def test_the_form_shows_what_is_wrong_and_its_file_means_the_same(machine, pages):
     page = pages.signed_in(machine, "create")
     page.get_by_label("GPU count").fill("0")
@@ -220,7 +221,7 @@ def test_a_jobs_files_record_and_resources_and_running_it_again(machine, pages):
     expect(page.locator(".waits")).to_have_text("fit Running")
     shoot(page, "waits")
     click(page, "fit", "link")
-    eventually(lambda: machine.json("jobs", "stats", "fit")["peak_memory"])
+    machine.wait_for(job, lambda: machine.json("jobs", "stats", "fit")["peak_memory"])
     click(page, "Resources", "link")
     expect(page.get_by_role("heading", name="Memory peak").first).to_be_visible()
     shoot(page, "resources")

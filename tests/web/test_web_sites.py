@@ -130,6 +130,7 @@ def test_an_image_that_its_registry_lacks_is_named(machine, engine, pages):
 
 @pytest.mark.parametrize("cluster", ON_EACH)
 def test_a_job_on_a_cluster_has_its_terminal_log_metrics_and_files(machine, pages, cluster):
+    machine.engine.reserve("h100")
     job = machine.create(name="box", gpu="h100", command=f"{METRICS}; echo logged; sleep 600")
     machine.until(job, "RUNNING")
     page = pages.signed_in(machine, f"job/{job['id']}/terminal")

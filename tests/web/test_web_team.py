@@ -21,6 +21,7 @@ def sign_in(page, key):
     click(page, "Sign in")
 
 
+@pytest.mark.in_memory
 def test_a_team_signs_in_by_key_sees_only_its_own_and_no_other_site_gets_in(team, pages):
     team.serve()
     ada, root = team.join("ada"), team.join("root", "--admin")
@@ -149,6 +150,7 @@ def midnight_before_a_clock_change(zone):
     return other.replace(hour=0, minute=0, second=0, microsecond=0)
 
 
+@pytest.mark.in_memory
 def test_usage_is_the_clis_on_the_right_days_and_of_the_period_chosen_last(machine, pages):
     midnight = midnight_before_a_clock_change(ZoneInfo("Europe/Berlin"))
     machine.run("jobs", "list")
