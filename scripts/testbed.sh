@@ -144,7 +144,7 @@ prepare_all() {
     prepare_folder
     # The first engine would otherwise build these while every test waits. A box has no compiler.
     # shellcheck disable=SC2016
-    as_root env CACHE="$COSMIC_TEST_DIR/cache" bash -c 'source "$0"; rootfs python && rootfs busybox && build_driver' \
+    as_root env CACHE="$COSMIC_TEST_DIR/cache" bash -c 'source "$0"; rootfs gnu && rootfs busybox && build_driver' \
         "$ROOT/tests/rig/images.sh" >/dev/null &
     download_wheels
     download_trainers
