@@ -21,9 +21,9 @@ def on_agent_request(
     The listener that `listen` gives is closed with the connection.
     """
 
-    async def create_agent_listener() -> bool:
+    async def create_agent_listener(channel_type: bytes) -> bool:
         listener = None if connection.is_closed() else listen()
-        vars(connection)["_agent_listener"] = listener
+        vars(connection).update(_agent_listener=listener, _agent_chantype=channel_type)
         return listener is not None
 
     vars(connection)["create_agent_listener"] = create_agent_listener
