@@ -120,3 +120,27 @@ def iterate_from_thread(items: AsyncIterator[T]) -> Iterator[T]:
         return await anext(items, None)
 
     return iter(lambda: asyncio.run_coroutine_threadsafe(take(), loop).result(), None)
+
+
+@asynccontextmanager
+async def lent_to_thread(items: AsyncGenerator[T, None]) -> AsyncIterator[Iterator[T]]:
+    """Give a thread the items, and close them at the end, even while the thread waits for one."""
+    loop = asyncio.get_running_loop()
+    taking: asyncio.Task[T | None] | None = None
+    is_over = False
+
+    async def take() -> T | None:
+        nonlocal taking
+        if is_over:
+            raise asyncio.CancelledError
+        taking = asyncio.current_task()
+        return await anext(items, None)
+
+    try:
+        yield iter(lambda: asyncio.run_coroutine_threadsafe(take(), loop).result(), None)
+    finally:
+        is_over = True
+        # A generator cannot be closed while it is being awaited.
+        if taking and taking.cancel():
+            await asyncio.wait([taking])
+        await items.aclose()

@@ -18,6 +18,7 @@ from starlette.responses import PlainTextResponse
 
 from cosmicd.api.asset_folders import asset_folders
 from cosmicd.api.listener import serve_on
+from cosmicd.backends.docker.engine import Engine
 from cosmicd.backends.docker.raw_socket import take_socket
 from cosmicd.backends.kubernetes.kubeconfig import read_kubeconfig
 from cosmicd.streams.ssh import internals
@@ -47,6 +48,32 @@ def test_docker_py_gives_up_the_socket_of_an_exec(listener):
         taken.setblocking(True)
         taken.sendall(b"keys")
         assert taken.recv(4) == b"KEYS"
+
+
+@pytest.mark.anyio
+async def test_docker_py_hangs_up_a_download_that_is_cancelled(listener):
+    """Docker keeps a container locked, so that it cannot be removed, until then."""
+
+    async def serve(reader, writer):
+        request = await reader.readuntil(b"\r\n\r\n")
+        if request.startswith(b"GET /version"):
+            body = b'{"ApiVersion": "1.41", "MinAPIVersion": "1.12"}'
+            writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body))
+        else:
+            writer.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n4\r\ndata\r\n")
+            await reader.read()
+            hung_up.set()
+        writer.close()
+
+    hung_up = asyncio.Event()
+    async with await asyncio.start_unix_server(serve, sock=listener):
+        engine = Engine("ours", f"unix://{listener.getsockname()}")
+        chunks = engine.stream(lambda api: api.export("container", 4))
+        assert await anext(chunks) == b"data"
+        waiting = asyncio.ensure_future(anext(chunks))
+        await asyncio.sleep(0)
+        waiting.cancel()
+        await asyncio.wait_for(hung_up.wait(), PATIENCE_S)
 
 
 def test_lightkube_gives_a_kubeconfigs_tls_and_credentials(tmp_path):

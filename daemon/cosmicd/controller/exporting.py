@@ -41,9 +41,11 @@ def without_mounts(container: ContainerRef) -> ContainerRef:
     return replace(container, mounts=())
 
 
-async def rewritten(tar: Chunks, rewrite: Callable[[files.Reader], Iterator[bytes]]) -> Chunks:
-    async with aclosing(tar):
-        async for block in aio.iterate_in_thread(archive.in_blocks(rewrite(files.Reader(tar)))):
+async def rewritten(
+    tar: Chunks, rewrite: Callable[[archive.ChunkReader], Iterator[bytes]]
+) -> Chunks:
+    async with files.reading(tar) as reader:
+        async for block in aio.iterate_in_thread(archive.in_blocks(rewrite(reader))):
             yield block
 
 

@@ -4,7 +4,7 @@ import asyncio
 import json
 import time
 from collections.abc import AsyncIterator
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from cosmic import archive
 from cosmic.errors import Conflict, CosmicError, Incompatible, Invalid
 from cosmic.units import format_size
 from cosmicd import aio
@@ -207,8 +208,8 @@ class Importing:
         return await exports.put_disk(container, config, root)
 
     async def _index_of(self, image: str) -> tar_deltas.Index:
-        async with aclosing(self.backend.exports.files_of(image)) as tar:
-            return await asyncio.to_thread(tar_deltas.index_of, files.Reader(tar))
+        async with files.reading(self.backend.exports.files_of(image)) as reader:
+            return await asyncio.to_thread(tar_deltas.index_of, reader)
 
     async def _put_folder(
         self,
@@ -238,7 +239,7 @@ class Importing:
 
 
 async def _write_changes(changes: tar_deltas.DiskChanges, root: Chunks, folder: Path) -> None:
-    def write(reader: files.Reader) -> None:
+    def write(reader: archive.ChunkReader) -> None:
         with (folder / "files.tar").open("wb") as file:
             file.writelines(changes.tar(reader))
         (folder / "retyped").write_bytes(changes.retyped())

@@ -5,7 +5,6 @@ import posixpath
 import stat
 import tarfile
 from collections.abc import AsyncGenerator, Iterator
-from contextlib import aclosing
 
 from cosmic import archive
 from cosmic.errors import Invalid, NotFound
@@ -35,8 +34,8 @@ async def folder(
     except PermissionError:
         # A link, or a folder that only root may read, can be had only through a container.
         _, tar = await files.send(backend, container, running, path)
-        async with aclosing(tar):
-            entries = await asyncio.to_thread(list, _top_level(path, files.Reader(tar)))
+        async with files.reading(tar) as reader:
+            entries = await asyncio.to_thread(list, _top_level(path, reader))
     return sorted(entries, key=lambda each: (each.kind != "folder", each.name))
 
 
@@ -48,7 +47,7 @@ def _mode_of(member: tarfile.TarInfo) -> int:
     return stat.S_IFREG if member.isreg() or member.islnk() else 0
 
 
-def _top_level(path: str, reader: files.Reader) -> Iterator[FolderEntry]:
+def _top_level(path: str, reader: archive.ChunkReader) -> Iterator[FolderEntry]:
     members = (member for member, _ in archive.members(reader))
     if not ((top := next(members, None)) and top.isdir()):
         raise NotFound(f"{path} is no folder.")
@@ -62,12 +61,12 @@ async def file(
     backend: Backend, container: ContainerRef, running: bool, path: str
 ) -> AsyncGenerator[bytes, None]:
     _, tar = await files.send(backend, container, running, path)
-    async with aclosing(tar):
-        async for chunk in aio.iterate_in_thread(_content(path, files.Reader(tar))):
+    async with files.reading(tar) as reader:
+        async for chunk in aio.iterate_in_thread(_content(path, reader)):
             yield chunk
 
 
-def _content(path: str, reader: files.Reader) -> Iterator[bytes]:
+def _content(path: str, reader: archive.ChunkReader) -> Iterator[bytes]:
     _, data = next(members := archive.members(reader), (None, None))
     if data is None:
         raise Invalid(f"{path} is no ordinary file. `cosmicac jobs cp` fetches a folder.")

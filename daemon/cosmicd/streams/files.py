@@ -9,6 +9,7 @@ import re
 import secrets
 import tarfile
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import replace
 
 from cosmic import archive
@@ -35,6 +36,13 @@ class Reader(archive.ChunkReader):
 
     def __init__(self, chunks: AsyncIterator[bytes]) -> None:
         super().__init__(aio.iterate_from_thread(chunks))
+
+
+@asynccontextmanager
+async def reading(chunks: AsyncGenerator[bytes, None]) -> AsyncIterator[archive.ChunkReader]:
+    """Open the chunks as a file for a thread, and close them at the end."""
+    async with aio.lent_to_thread(chunks) as lent:
+        yield archive.ChunkReader(lent)
 
 
 def fingerprint(member: tarfile.TarInfo) -> str:

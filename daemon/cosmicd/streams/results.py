@@ -2,7 +2,6 @@
 
 import tarfile
 from collections.abc import AsyncGenerator, Iterator
-from contextlib import aclosing
 from typing import IO
 
 from cosmic import archive
@@ -45,8 +44,8 @@ async def results(
         _, tar = await files.send(
             backend, container, job.status is Status.RUNNING, folder, needless
         )
-        async with aclosing(tar):
-            chosen = archive.in_blocks(selection.choose(folder, files.Reader(tar)))
+        async with files.reading(tar) as reader:
+            chosen = archive.in_blocks(selection.choose(folder, reader))
             async for chunk in aio.iterate_in_thread(chosen):
                 yield chunk
     yield archive.END
@@ -59,7 +58,7 @@ class _Results:
         self._is_folder: dict[str, bool] = {}
         """Of each name that the output and checkpoint folders have taken."""
 
-    def choose(self, folder: str, reader: files.Reader) -> Iterator[bytes]:
+    def choose(self, folder: str, reader: archive.ChunkReader) -> Iterator[bytes]:
         depth = None
         sent: dict[str, str] = {}
         for member, data in archive.members(reader):

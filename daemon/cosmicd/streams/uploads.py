@@ -5,7 +5,7 @@ import shutil
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -49,7 +49,10 @@ def _dating() -> int:
 
 
 def _store_tar(
-    contents: Contents, reader: files.Reader, depth: int | None, admit: Callable[[str, int], bool]
+    contents: Contents,
+    reader: archive.ChunkReader,
+    depth: int | None,
+    admit: Callable[[str, int], bool],
 ) -> str:
     """Returns its list's id. With no `depth`, the first member is the folder that holds all."""
     found: FileList = {}
@@ -207,8 +210,8 @@ class Uploads:
             return True
 
         _, tar = await files.send(self._backend, source, running, WORKSPACE, mounted)
-        async with aclosing(tar), self.contents.kept_whole(source.owner) as contents:
-            list_id = await asyncio.to_thread(_store_tar, contents, files.Reader(tar), None, admit)
+        async with files.reading(tar) as reader, self.contents.kept_whole(source.owner) as contents:
+            list_id = await asyncio.to_thread(_store_tar, contents, reader, None, admit)
             self._lists.give(workspace_id, list_id, _dating())
             self.contents.note_list(source.owner, list_id)
 

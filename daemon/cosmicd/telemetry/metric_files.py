@@ -73,8 +73,8 @@ class MetricFiles:
                 _, tar = await files.send(
                     self.backend, container, job.status is Status.RUNNING, path
                 )
-                async with aclosing(tar):
-                    async for chunk in aio.iterate_in_thread(_past(offset, files.Reader(tar))):
+                async with files.reading(tar) as reader:
+                    async for chunk in aio.iterate_in_thread(_past(offset, reader)):
                         yield chunk
 
     async def events_as_tar(self, job: Job) -> AsyncGenerator[bytes, None]:
@@ -92,7 +92,7 @@ class MetricFiles:
         yield archive.END
 
 
-def _past(offset: int, reader: files.Reader) -> Iterator[bytes]:
+def _past(offset: int, reader: archive.ChunkReader) -> Iterator[bytes]:
     for _, data in archive.members(reader):
         while data and (block := data.read(archive.BLOCK)):
             if offset < len(block):

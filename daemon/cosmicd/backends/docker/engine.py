@@ -16,7 +16,7 @@ from docker.errors import APIError, NotFound
 from docker.types import CancellableStream
 
 from cosmic.errors import CosmicError, Unavailable
-from cosmicd.aio import iterate_in_thread
+from cosmicd import aio
 from cosmicd.backends.docker.host import NEWEST_API, OLDEST_API, Host, api_version
 from cosmicd.model.observation import Target
 
@@ -184,16 +184,32 @@ class Engine:
         return None
 
     async def stream(self, request: Callable[[Any], Iterator[T]]) -> AsyncGenerator[T, None]:
-        items = await self.call(request, SLOW_CALL_TIMEOUT_S)
+        """Yield the items of a streamed reply, and hang up at the end.
+
+        Until then the engine may keep a container locked, and a quiet stream keeps its thread.
+        """
+        replies: list[requests.Response] = []
+
+        def begin(shared: Any) -> Iterator[T]:
+            api = docker.APIClient(self.address, shared.api_version, SLOW_CALL_TIMEOUT_S)
+            api.hooks["response"].append(lambda reply, **_: replies.append(reply))
+            return request(api)
+
+        def hang_up(begun: asyncio.Task[Any]) -> None:
+            if not begun.cancelled():
+                begun.exception()  # Unless it is taken, asyncio logs one that came too late.
+            for reply in replies:
+                with suppress(OSError, AttributeError):
+                    CancellableStream(iter(()), reply).close()
+
+        beginning = aio.spawn(self.call(begin))
         try:
+            items = await asyncio.shield(beginning)
             with self.reachable():
-                async for item in iterate_in_thread(items):
+                async for item in aio.iterate_in_thread(items):
                     yield item
         finally:
-            # Events and logs can be quiet for ever, and would keep their thread as long.
-            if isinstance(items, CancellableStream):
-                with suppress(OSError, AttributeError):
-                    items.close()
+            beginning.add_done_callback(hang_up)
 
     async def image(self, name: str) -> Any:
         try:
