@@ -21,8 +21,9 @@ import requests
 
 from clusters import installation_of
 from cosmic import archive
+from engines import is_parked
 from faults import Clock, FaultyEngine
-from harness import BUSYBOX_IMAGE, GNU_IMAGE, PATIENCE_S, USER, eventually, is_parked
+from harness import BUSYBOX_IMAGE, GNU_IMAGE, PATIENCE_S, USER, eventually
 
 MAX_JOBS = 7
 RUN = """

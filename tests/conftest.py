@@ -10,8 +10,10 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from clusters import Kubernetes, Slurm
-from harness import GNU_IMAGE, WORK, Engine, JobEnded, Machine
+from engines import Engine
+from harness import GNU_IMAGE, WORK
 from lab import Laptop
+from machines import JobEnded, Machine
 from memory_machine import Memory, MemoryMachine
 from team import Team
 from training_jobs import unpacked

@@ -8,7 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from forking import enter_namespaces
-from harness import USER, WORK, Machine, eventually
+from harness import USER, WORK, eventually
+from machines import Machine
 
 UNPACKED = WORK / "unpacked"
 PASSWORD = "second-factor"

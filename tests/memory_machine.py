@@ -8,7 +8,8 @@ import signal
 from contextlib import suppress
 from pathlib import Path
 
-from harness import BUSYBOX_IMAGE, PYTHON_IMAGE, Machine
+from harness import BUSYBOX_IMAGE, PYTHON_IMAGE
+from machines import Machine
 
 
 class Memory:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import JobEnded
+from machines import JobEnded
 
 pytestmark = pytest.mark.in_memory
 

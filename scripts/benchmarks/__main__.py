@@ -16,7 +16,9 @@ import logins
 import telemetry
 import uploads
 from clusters import Kubernetes, Slurm
-from harness import WORK, Engine, Machine
+from engines import Engine
+from harness import WORK
+from machines import Machine
 
 ON_BOTH_STORES = {
     each.__name__: each

@@ -8,8 +8,8 @@ from functools import partial
 from playwright.sync_api import sync_playwright
 
 from browsers import Browsers
-from harness import Machine
 from load import FINISHED, add_finished
+from machines import Machine
 from measure import Row, alternate
 
 _SHOW = """async ([place, selector]) => {

@@ -6,7 +6,8 @@ import subprocess
 from pathlib import Path
 
 from cosmic import CosmicClient
-from harness import BUSYBOX_IMAGE, COSMICAC, WORK, eventually, is_parked
+from engines import is_parked
+from harness import BUSYBOX_IMAGE, COSMICAC, WORK, eventually
 from measure import Row, alternate, timed
 
 MB = 1_000_000

@@ -17,8 +17,9 @@ from cosmicd.model.job import Attempt, DesiredState, Job, Needs, Spec
 from cosmicd.model.node import Gpu, Node
 from cosmicd.scheduler.placement import place
 from cosmicd.store.store import Store
-from harness import BUSYBOX_IMAGE, COSMICAC, USER, Machine, eventually
+from harness import BUSYBOX_IMAGE, COSMICAC, USER, eventually
 from interactive import echo_times, ready
+from machines import Machine
 from measure import Row, alternate, timed
 from team import Team
 

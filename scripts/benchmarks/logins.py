@@ -5,8 +5,10 @@ import shutil
 import time
 from contextlib import contextmanager
 
-from harness import COSMICAC, WORK, Engine, Machine
+from engines import Engine
+from harness import COSMICAC, WORK
 from lab import Laptop
+from machines import Machine
 from measure import Row, alternate
 
 PROMPT = "/workspace# "

@@ -5,9 +5,8 @@ import re
 
 import pytest
 
-import harness
 from clusters import DPKG, ON_EACH, Slurm, with_wheels
-from harness import PYTHON_IMAGE, eventually
+from harness import PATIENCE_S, PYTHON_IMAGE, eventually
 
 # The 20 MiB are many files, since Slurm's second capture may copy the odd one again.
 CHANGES = f"""{DPKG}
@@ -46,7 +45,8 @@ def test_torch_and_a_program_go_from_inside_one_job_to_two_shards_on_both_nodes(
     machine, monkeypatch
 ):
     # Apptainer's overlay goes through FUSE, where torch takes minutes to write even on idle cores.
-    monkeypatch.setattr(harness, "PATIENCE_S", 4 * harness.PATIENCE_S)
+    for module in ("harness", "machines"):
+        monkeypatch.setattr(f"{module}.PATIENCE_S", 4 * PATIENCE_S)
     with_wheels(machine, machine.engine.shared)
     machine.write("train.py", ALL_REDUCE)
     job = machine.until(machine.create("--upload", name="dev"), "RUNNING")

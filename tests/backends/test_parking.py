@@ -7,7 +7,9 @@ import subprocess
 import pytest
 
 from clusters import installation_of
-from harness import BUSYBOX_IMAGE, GNU_IMAGE, WORK, Engine, Machine, eventually
+from engines import Engine
+from harness import BUSYBOX_IMAGE, GNU_IMAGE, WORK, eventually
+from machines import Machine
 
 MB = 1_000_000
 

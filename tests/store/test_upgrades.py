@@ -13,7 +13,9 @@ from pathlib import Path
 
 import pytest
 
-from harness import ROOT, USER, WORK, Engine, Machine, eventually
+from engines import Engine
+from harness import ROOT, USER, WORK, eventually
+from machines import Machine
 from team import Team
 
 FIXTURES = ROOT / "tests/fixtures"

@@ -18,18 +18,10 @@ import asyncssh
 import pytest
 
 from cosmicd.streams.ssh.sftp import JobFiles
-from harness import (
-    BUSYBOX_IMAGE,
-    COSMICAC,
-    PATIENCE_S,
-    PYTHON_IMAGE,
-    SLEEPER,
-    USER,
-    Terminal,
-    eventually,
-)
+from harness import BUSYBOX_IMAGE, COSMICAC, PATIENCE_S, PYTHON_IMAGE, SLEEPER, USER, eventually
 from ssh import Ssh
 from team import free_port
+from terminals import Terminal
 
 DIGESTS = """
 import hashlib, socketserver
@@ -139,7 +131,7 @@ def test_a_login_shell_has_its_profile_the_jobs_path_and_a_terminal(machine, mon
     sent = "-oSetEnv=LANG=xx_XX.UTF-8 LC_TIME=POSIX LC_MINE=$(id) OTHER=1"
     shown = "echo $LANG $LC_TIME $LC_MINE [$OTHER$seen] ${SSH_CONNECTION##* }"
     assert ssh("ssh", sent, "box.cosmic", shown) == (b"C.UTF-8 POSIX $(id) [] 22\n", b"")
-    monkeypatch.setattr("harness.USER", 0)
+    monkeypatch.setattr("machines.USER", 0)
     terminal = Terminal(machine, ["/usr/bin/ssh", "-F", str(ssh.config), "box.cosmic"], 30, 100)
     terminal.expect(r"box:/workspace[#$] ")
     terminal.ask("stty size; echo $TERM", "30 100\r\nxterm\r")
