@@ -148,7 +148,7 @@ def machines(request, engine, forks):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     report = yield
-    if report.failed and call.when == "call" and not call.excinfo.errisinstance(JobEnded):
+    if report.failed and call.when != "teardown" and not call.excinfo.errisinstance(JobEnded):
         for machine in item.stash.get(MACHINES, []):
             if text := machine.report():
                 report.sections.append(("The jobs and the daemon's log", text))

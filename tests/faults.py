@@ -6,12 +6,16 @@ import threading
 from contextlib import suppress
 
 from harness import DRIVER
+from memory_machine import MemoryMachine
 
 
 class Clock:
     """The clocks of every program that the machines start from now on. See rig/clock.c."""
 
     def __init__(self, *machines):
+        for machine in machines:
+            assert not isinstance(machine, MemoryMachine), "A Clock needs a real engine."
+            assert not machine.daemon_processes(), "Make the Clock before the first command."
         self._file = machines[0].root / "clock"
         self._file.write_bytes(bytes(16))
         self._wrong_s = self._skipped_s = 0

@@ -24,16 +24,11 @@ from harness import (
 from terminals import Terminal
 
 
-def history_of(job):
-    lines = [f"{job['name']} is {job['status']}: {job['message']}"]
-    lines += ["  " + " ".join(str(value) for value in e.values() if value) for e in job["history"]]
-    return "\n".join([*lines, f"  its log ends: {job.get('log_tail')!r}"])
-
-
 class JobEnded(AssertionError):
-    def __init__(self, machine, job):
+    def __init__(self, machine, job, awaited):
+        cause = f"Waited for {awaited}, but {job['name']} has ended as {job['status']}."
         log = machine.daemon_log()[-8000:]
-        super().__init__(f"The wait cannot end.\n{history_of(job)}\nThe daemon's log:\n{log}")
+        super().__init__(f"{cause}\n{machine.history_of(job)}\nThe daemon's log:\n{log}")
 
 
 def _checked(ran, code, text):
@@ -176,47 +171,55 @@ class Machine:
     def show(self, job):
         return self._peek(f"jobs/{job['id']}") or self.json("jobs", "show", job["id"])
 
-    def wait_for(self, job, condition):
-        """As `eventually`, for what the job has to bring about. It fails once the job has ended."""
+    def wait_for(self, job, condition, awaited="a condition"):
+        """As `eventually`, but it fails once the job has ended."""
 
         def check():
             # The job is read first, since it may meet the condition just as it ends.
             before = self.show(job)
             if not (value := condition()) and before["status"] in ENDED:
-                raise JobEnded(self, before)
+                raise JobEnded(self, before, awaited)
             return value
 
         return eventually(check)
 
-    def _until_shown(self, job, is_wanted):
+    def _until_shown(self, job, is_wanted, awaited):
         def check():
             if is_wanted(now := self.show(job)):
                 return now
             if now["status"] in ENDED:
-                raise JobEnded(self, now)
+                raise JobEnded(self, now, awaited)
 
         return eventually(check)
 
     def until(self, job, status, **fields):
-        wanted = {"status": status, **fields}.items()
-        return self._until_shown(job, lambda now: now.items() >= wanted)
+        wanted = {"status": status, **fields}
+        return self._until_shown(job, lambda now: now.items() >= wanted.items(), wanted)
 
     def until_message(self, job, pattern):
         """A job has no message until the reconciler has first looked at it."""
-        return self._until_shown(job, lambda now: re.search(pattern, now["message"] or ""))
+        awaited = f"the message {pattern!r}"
+        return self._until_shown(job, lambda now: re.search(pattern, now["message"] or ""), awaited)
 
     def until_logged(self, job, text):
-        return self.wait_for(job, lambda: text in (log := self.logs(job)) and log)
+        text, awaited = os.fsencode(text), f"{text!r} in the log"
+        return self.wait_for(job, lambda: text in (log := self.logs(job)) and log, awaited)
+
+    def history_of(self, job):
+        events = (" ".join(str(value) for value in e.values() if value) for e in job["history"])
+        log = self.run("jobs", "logs", job["id"], "--tail", 10, code=None, text=False)
+        lines = [f"{job['name']} is {job['status']}. {job['message'] or ''}", *events]
+        return "\n  ".join([*lines, f"its log ends: {(log.stdout + log.stderr)[-1000:]!r}"])
 
     def daemon_log(self):
         logs = self.state / "daemon.log", self.root / "served.log"
         return "".join(log.read_text(errors="replace") for log in logs if log.exists())
 
     def report(self):
-        """What explains a failure: the newest jobs' histories, and the daemon's log."""
+        """What explains a failure: the daemon's log and, if it is up, its newest jobs."""
         listed = self._peek("jobs?all=1&everyone=1") or []
         shown = filter(None, (self._peek(f"jobs/{job['id']}") for job in listed[-10:]))
-        return "\n".join([*map(history_of, shown), self.daemon_log()[-8000:]]).strip()
+        return "\n".join([*map(self.history_of, shown), self.daemon_log()[-8000:]]).strip()
 
     def sh(self, job, script, **options):
         return self.run("jobs", "exec", job["id"], "--", "sh", "-c", script, **options).stdout

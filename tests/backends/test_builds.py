@@ -191,14 +191,15 @@ def test_a_remote_users_dockerfile_reaches_only_what_their_job_could(team):
     assert "lack of `memory`" in run(start, "RUN head -c 300000000 /dev/zero | tail")
 
 
-def test_deleting_a_job_takes_no_stage_from_a_build(machine):
+def test_deleting_a_job_takes_no_stage_from_a_build(machine, engine):
     stages = f"FROM {BUSYBOX_IMAGE} AS first\nRUN echo made >/tmp/a\nFROM {BUSYBOX_IMAGE}\n"
-    machine.write(
-        "Dockerfile", f"{stages}RUN echo wait$((1 + 1)); sleep 8\nCOPY --from=first /tmp/a /a"
-    )
+    wait = "RUN echo wait$((1 + 1)); until [ -e /tmp/go ]; do sleep 0.1; done"
+    machine.write("Dockerfile", f"{stages}{wait}\nCOPY --from=first /tmp/a /a")
     other = machine.create()
     job = machine.batch("cat /a", "--dockerfile", "Dockerfile")
     machine.until_logged(job, b"wait2")
     machine.run("jobs", "delete", "--yes", other["id"])
+    (step,) = (each for each in engine.api.containers() if "/tmp/go" in each["Command"])
+    engine.api.exec_start(engine.api.exec_create(step, "touch /tmp/go"))
     machine.run("jobs", "wait", job["id"])
     assert machine.logs(job).endswith(b"made\n")
