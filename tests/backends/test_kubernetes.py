@@ -115,6 +115,8 @@ def test_a_silent_api_server_is_named(machine, proxy):
 def test_a_watch_whose_place_is_gone_lists_again_and_reports_no_outage(engine):
     """A young cluster remembers every change of its pods, but not the time before a new kind."""
     engine.kubectl("apply", "-f", "-", input=NEW_KIND)
+    # `kubectl wait` fails at once if it looks before the new kind has any condition.
+    eventually(lambda: "Established" in engine.kubectl("get", "crd/things.rig.invalid", "-ojson"))
     engine.kubectl("wait", "crd/things.rig.invalid", "--for", "condition=Established")
 
     async def watch():
