@@ -276,6 +276,18 @@ def unpack(found: Iterable[Member], root: Path, open_to_all: bool = False) -> li
     return names
 
 
+def without_top(found: Iterable[Member]) -> Iterator[Member]:
+    """Yield the members of an archive of one folder, named from inside that folder."""
+    depth = None
+    for member, data in found:
+        parts = parts_of(member.name)
+        depth = len(parts) if depth is None else depth
+        member.name = "/".join(parts[depth:])
+        if member.islnk():
+            member.linkname = "/".join(parts_of(member.linkname)[depth:])
+        yield member, data
+
+
 def unpack_item(stream: Readable, destination: Path) -> None:
     """Unpack an archive of one file or folder as `destination`, and touch nothing beside it."""
     destination = destination.resolve()

@@ -1,14 +1,18 @@
-"""Putting jobs' summaries in order."""
+"""Comparing jobs' summaries: their order, their winner, and how each differs from the rest."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from typing import Any, TypeVar
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from cosmic.errors import NotFound
+from cosmic.errors import Invalid, NotFound
+from cosmic.goals import direction_of, validation_metric
+from cosmic.states import Status
 
-Summary = TypeVar("Summary", bound=Mapping[str, Any])
+Row = dict[str, Any]
+"""A job's summary, as the API gives it."""
 
 
 def _number(value: object) -> float:
@@ -18,28 +22,87 @@ def _number(value: object) -> float:
         return math.nan
 
 
-def in_order(rows: list[Summary], by: str, descending: bool, best: bool) -> list[Summary]:
-    """Jobs with no number for it come last, whichever way the rest go."""
-    metrics = dict.fromkeys(name for row in rows for name in row["metrics"])
-    parameters = dict.fromkeys(name for row in rows for name in row["parameters"])
-    if metrics and by not in (*metrics, *parameters, "time"):
-        known = ", ".join([*metrics, *parameters, "time"])[:400]
-        raise NotFound(f"None of these jobs has {by!r}. Sort by one of: {known}.")
+def judged_metric(name: str, metric: Mapping[str, Any], goals: Mapping[str, str]) -> Row:
+    """Return a metric's summary with its `best_is` and its `best`."""
+    direction = direction_of(name, goals)
+    return {**metric, "best_is": direction, "best": metric[direction] if direction else None}
 
-    def value_of(row: Summary) -> object:
-        if metric := row["metrics"].get(by):
-            return metric["best"] if best else metric["last"]
-        return row["seconds"] if by == "time" else row["parameters"].get(by)
 
-    def key(row: Summary) -> tuple[float, str]:
-        number = _number(value := value_of(row))
-        return (math.inf, str(value)) if math.isnan(number) else (number, "")
+class Comparison:
+    def __init__(self, rows: Sequence[Row], goals: Mapping[str, str] = {}) -> None:
+        """`goals` go before those that the jobs were submitted with."""
+        self._goals = dict(goals)
+        for row in rows:
+            self._goals = self._goals | row["goals"] | self._goals
+        usual = {kind: _most_common(rows, f"{kind}_id") for kind in ("code", "environment")}
+        self.rows = [self._judged(row, usual) for row in rows]
+        self.parameters = list(dict.fromkeys(name for row in rows for name in row["parameters"]))
+        self.metrics: dict[str, str | None] = {
+            name: metric["best_is"] for row in self.rows for name, metric in row["metrics"].items()
+        }
 
-    def has_value(row: Summary) -> bool:
-        is_text = by in row["parameters"] and by not in metrics
-        return is_text or not math.isnan(_number(value_of(row)))
+    def _judged(self, row: Row, usual: Mapping[str, object]) -> Row:
+        metrics = {name: judged_metric(name, m, self._goals) for name, m in row["metrics"].items()}
+        differs = [kind for kind in usual if row[f"{kind}_id"] not in (None, usual[kind])]
+        return {**row, "metrics": metrics, "differs": differs}
 
-    if best and any(row["metrics"][by]["best_is"] == "max" for row in rows if by in row["metrics"]):
-        descending = True
-    having = sorted(filter(has_value, rows), key=key, reverse=descending)
-    return having + [row for row in rows if not has_value(row)]
+    @property
+    def goal(self) -> str | None:
+        """The metric that the winner is judged by."""
+        results = (name for name in self.metrics if name not in self.parameters)
+        return next(iter(self._goals), None) or validation_metric(results)
+
+    def required_goal(self) -> str:
+        if self.goal is None:
+            logged = ", ".join(self.metrics)[:400] or "nothing"
+            raise Invalid(
+                "No metric says which run is best. Name one, like --goal val_loss=min. "
+                f"These runs have logged {logged}."
+            )
+        return self.goal
+
+    def winner(self) -> Row | None:
+        """Return the run with the best value of the goal, among those that have succeeded."""
+        if (goal := self.goal) is None or goal not in self.metrics:
+            return None
+        first = self.in_order(goal, best=True)[0]
+        has_value = first["metrics"].get(goal, {}).get("best") is not None
+        return first if has_value and first["status"] == Status.SUCCEEDED else None
+
+    def in_order(self, by: str, descending: bool = False, best: bool = False) -> list[Row]:
+        """Sort by a metric's last value, a parameter, or time. Jobs with no value come last.
+
+        With `best`, sort by a metric's best value, and put the jobs that succeeded first.
+        """
+        if self.metrics and by not in (*self.metrics, *self.parameters, "time"):
+            known = ", ".join([*self.metrics, *self.parameters, "time"])[:400]
+            raise NotFound(f"None of these jobs has {by!r}. Sort by one of: {known}.")
+        if best and self.metrics and not self.metrics.get(by):
+            raise Invalid(
+                f"Nothing says whether a low or a high {by} is best. For a metric, add --goal "
+                f"{by}=min or --goal {by}=max. Or leave out --best."
+            )
+
+        def value_of(row: Row) -> object:
+            if by in self.metrics:
+                return row["metrics"].get(by, {}).get("best" if best else "last")
+            return row["seconds"] if by == "time" else row["parameters"].get(by)
+
+        def key(row: Row) -> tuple[float, str]:
+            number = _number(value := value_of(row))
+            return (math.inf, str(value)) if math.isnan(number) else (number, "")
+
+        def has_value(row: Row) -> bool:
+            is_text = by in row["parameters"] and by not in self.metrics
+            return is_text or not math.isnan(_number(value_of(row)))
+
+        descending = self.metrics.get(by) == "max" if best else descending
+        ranked = sorted(filter(has_value, self.rows), key=key, reverse=descending)
+        if best:
+            ranked.sort(key=lambda row: row["status"] != Status.SUCCEEDED)
+        return ranked + [row for row in self.rows if not has_value(row)]
+
+
+def _most_common(rows: Sequence[Row], field: str) -> object:
+    counts = Counter(row[field] for row in rows if row[field])
+    return counts.most_common(1)[0][0] if counts else None

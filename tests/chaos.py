@@ -168,7 +168,7 @@ class Chaos(DaemonChaos):
             config["image"], megabytes = pick([(BUSYBOX_IMAGE, 0), (GNU_IMAGE, pick([1, 40]))])
             config["command"] = KEEP_DISK.format(megabytes=megabytes) + config["command"]
         if source:
-            config |= {"from": source.id, "image": None}
+            config |= {"from": source.id, "image": None, "workspace": pick(["live", "copy"])}
         hang_up = pick([True, False])
 
         def request():
@@ -241,8 +241,8 @@ class Chaos(DaemonChaos):
 
         def request():
             if self.send("PUT", f"jobs/{job.id}/files?path=.&name={name}", tar) is not None:
-                path = min(self.machine.state.glob(f"workspaces/*/{name}"), key=os.path.getctime)
-                job.files[path] = data
+                copies = filter(os.path.exists, (folder / name for folder in self.workspaces()))
+                job.files[min(copies, key=os.path.getctime)] = data
 
         return request
 
@@ -426,11 +426,14 @@ class Chaos(DaemonChaos):
             self.check_files(alive[job["name"]], job)
         self.pruned = False
 
+    def workspaces(self):
+        return [*self.machine.state.glob("workspaces/*"), *self.machine.state.glob("views/*/upper")]
+
     def written_by_jobs(self, pattern):
         """An import that was cut off has a copy of a workspace, until it is cleared away."""
-        for folder in self.machine.state.glob("workspaces/*"):
+        for folder in self.workspaces():
             with suppress(FileNotFoundError):
-                if (folder / f"inode-{folder.stat().st_ino}").exists():
+                if folder.name == "upper" or (folder / f"inode-{folder.stat().st_ino}").exists():
                     yield from folder.glob(pattern)
 
     def check_runs(self, known, job):
@@ -477,7 +480,7 @@ class Chaos(DaemonChaos):
             each["Name"] for each in api.networks(filters=ours) if "shards" in each["Name"]
         ] == []
         assert not api.volumes(filters=ours)["Volumes"]
-        for folder in ("jobs", "workspaces", "merged", "log-times"):
+        for folder in ("jobs", "workspaces", "views", "frozen/*", "merged", "log-times"):
             assert not list(self.machine.state.glob(f"{folder}/*"))
 
     def run(self, kills):

@@ -156,7 +156,14 @@ class ClusterChaos(DaemonChaos):
         if not self.on_slurm:
             ours = f"cosmicac/installation={installation_of(self.machine)},cosmicac/job"
             eventually(lambda: not self.engine.objects("pods,pvc,secrets,services", ours))
-        for folder in ("jobs/*", "workspaces/*", "uploads/*", "layers/*", "stacks/*/*.json"):
+        for folder in (
+            "jobs/*",
+            "workspaces/*",
+            "uploads/*",
+            "frozen/*/*",
+            "layers/*",
+            "stacks/*/*.json",
+        ):
             assert not list(self.machine.state.glob(folder))
 
     def run(self, kills):

@@ -102,6 +102,13 @@ class Engine:
             with suppress(docker.errors.APIError):
                 self.api.remove_container(container["Id"], force=True, v=True)
         self.api.prune_networks()
+        for volume in self.api.volumes(filters={"name": "cosmicac-view-"})["Volumes"] or ():
+            with suppress(docker.errors.APIError):
+                self.api.remove_volume(volume["Name"])
+        names = (name for image in self.api.images() for name in image["RepoTags"] or ())
+        for name in (name for name in names if "cosmicac-kept-" in name):
+            with suppress(docker.errors.APIError):
+                self.api.remove_image(name)
 
     def rig(self, verb):
         script = "docker" if self.kind == "containerd" else self.kind

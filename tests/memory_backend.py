@@ -60,7 +60,15 @@ class MemoryEngine(Containers):
 
     def backend(self, places_jobs=False):
         return Backend(
-            "memory", self, _NoAccess(), _Storage(self), _Images(), LACKS, places_jobs, None
+            "memory",
+            self,
+            _NoAccess(),
+            _Storage(self),
+            _Images(),
+            LACKS,
+            places_jobs,
+            None,
+            None,
         )
 
     def running(self):
@@ -181,7 +189,11 @@ class _Images:
     async def _nothing(self, *arguments):
         return None
 
-    prepare = build = image_id = hides_workspace = check_room_to_move = _nothing
+    async def capture_for_job(self, source, job_id, progress):
+        return source.environment.image
+
+    share_snapshot = _nothing
+    prepare = build = image_id = keep_image = hides_workspace = check_room_to_move = _nothing
 
 
 class _NoAccess:
@@ -197,6 +209,9 @@ class _Storage:
 
     def log(self, target):
         return self._engine.containers.get(target) or Container(None, Observation(Phase.UNSTARTED))
+
+    def has_gathered_results(self, job_id):
+        return True
 
     def storage_path(self, job_id):
         return "memory"

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from cosmicd.telemetry.metric_files import METRICS_FILE
 from cosmicd.telemetry.metrics import Metrics
 
-RUNNING = SimpleNamespace(id="job", open_attempt=True)
+RUNNING = SimpleNamespace(id="job", open_attempt=True, attempt_number=1)
 
 
 def lines_of(records):

@@ -14,8 +14,9 @@ from dataclasses import replace
 from cosmic.errors import Conflict
 from cosmicd import aio
 from cosmicd.backends.control_files import IN_JOB_PACKAGE
-from cosmicd.backends.interface.storage import DiskUsage
+from cosmicd.backends.folder_sizes import MEASURE, usage_in
 from cosmicd.backends.layout import Layout
+from cosmicd.backends.local_freezer import LocalFreezer
 from cosmicd.backends.local_storage import LocalStorage
 from cosmicd.backends.slurm import files
 from cosmicd.backends.slurm.processes import LocalProcess
@@ -46,7 +47,14 @@ class ShellEngine(MemoryEngine):
         backend = super().backend(places_jobs)
         offered = (Feature.USERS, Feature.DRAINING, Feature.VOLUMES, Feature.LOCAL_PATHS)
         lacks = {feature: why for feature, why in backend.lacks.items() if feature not in offered}
-        return replace(backend, access=self, storage=_Folders(self._layout), lacks=lacks)
+        storage, freezer = _Folders(self._layout), LocalFreezer(self._layout)
+        return replace(backend, access=self, storage=storage, freezer=freezer, lacks=lacks)
+
+    async def observe(self, targets):
+        return {
+            target: replace(seen, uses_checkpoints=self._layout.uses_checkpoints(target.job_id))
+            for target, seen in (await super().observe(targets)).items()
+        }
 
     def _begin_command(self, launch):
         self._layout.make_data_folders(launch)
@@ -145,7 +153,7 @@ class _Folders(LocalStorage):
     async def remove_workspace(self, workspace_id):
         await files.remove(self._layout.workspace(workspace_id))
 
-    async def remove_volume(self, folder):
+    async def remove_folder(self, folder):
         await files.remove(folder)
 
     def reads_directly(self, container, path):
@@ -159,8 +167,8 @@ class _Folders(LocalStorage):
         await files.write(self._layout.data_mounts(container), folder, tar)
 
     async def disk_usage(self):
-        return DiskUsage({}, {}, {}, [], [])
+        return usage_in(await self._run_in(self._layout.root, MEASURE))
 
     async def reclaim(self, item):
-        await files.remove(self._layout.cache(item.name))
+        await self._reclaim_cache(item)
         return True

@@ -81,7 +81,7 @@ class Simulation:
     async def create(self, command=None, **config):
         batch = {"type": "BATCH", "command": command} if command else {}
         parsed = JobConfig.model_validate({**batch, **config})
-        return await self.daemon.creation.create(LOCAL, parsed, Origin())
+        return (await self.daemon.creation.create(LOCAL, parsed, Origin()))[0]
 
     def now(self, job):
         return self.store.get(job.id)

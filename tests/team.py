@@ -1,5 +1,6 @@
 """A shared machine, and colleagues' laptops with no Docker on them."""
 
+import json
 import shlex
 import socket
 import ssl
@@ -46,7 +47,8 @@ class Team:
         line = self.admin.run("users", "add", name, *flags).stdout
         laptop = self.laptop()
         laptop.run(*shlex.split(line)[1:])
-        laptop.key = shlex.split(line)[4]
+        (login,) = json.loads((laptop.home / "logins.json").read_text())["logins"].values()
+        laptop.key = login["key"]
         return laptop
 
 

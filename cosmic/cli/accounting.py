@@ -94,6 +94,12 @@ def usage(
         print(slurm_columns.table(headings, figures, in_slurm, at=len(headings)))
 
 
+def _holders(thing: dict[str, Any]) -> str:
+    names = thing["held_by"]
+    more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
+    return ", ".join(names[:5]) + more or "-"
+
+
 def disk(as_json: AsJson = False) -> None:
     """Show disk use by user, job, template and image: your own, or everyone's for an admin."""
     used = connect().disk()
@@ -115,6 +121,10 @@ def disk(as_json: AsJson = False) -> None:
             [each["id"], format_size(each["bytes"]), each["user"], each["name"]]
             for each in used["jobs"]
         ],
+        ("KEPT FOR RUNS", "SIZE", "USER", "HELD BY"): [
+            [each["kind"], format_size(each["bytes"]), each["user"], _holders(each)]
+            for each in used["kept"]
+        ],
         ("TEMPLATE", "SIZE", "USER"): [
             [each["name"], format_size(each["bytes"]), each["user"]] for each in used["templates"]
         ],
@@ -122,8 +132,13 @@ def disk(as_json: AsJson = False) -> None:
             [e["name"], "?" if e["bytes"] is None else format_size(e["bytes"]), e["user"]]
             for e in used.get("volumes", ())
         ],
-        ("IMAGE", "SIZE", "IN USE"): [
-            [each["name"], format_size(each["bytes"]), "yes" if each["in_use"] else "no"]
+        ("IMAGE", "SIZE", "IN USE", "HELD BY"): [
+            [
+                each["name"],
+                format_size(each["bytes"]),
+                "yes" if each["in_use"] else "no",
+                _holders(each),
+            ]
             for each in used["images"]
         ],
     }
@@ -136,13 +151,22 @@ def disk(as_json: AsJson = False) -> None:
         output.say("Nothing is stored.")
 
 
-def prune(yes: Yes = False, as_json: AsJson = False) -> None:
-    """Preview, then remove, unused images and uploads, and the caches of idle users."""
+def prune(
+    models: Annotated[
+        bool, typer.Option("--models", help="Also downloaded models, and all else in ~/.cache.")
+    ] = False,
+    yes: Yes = False,
+    as_json: AsJson = False,
+) -> None:
+    """Preview, then remove, unused images and uploads, and idle users' package caches."""
     client = connect()
-    spare = client.spare()
+    spare = client.spare(models)
     if spare and not as_json:
-        rows = [[each["kind"], each["name"], format_size(each["bytes"])] for each in spare]
-        print(output.table(["KIND", "NAME", "SIZE"], rows), flush=True)
+        rows = [
+            [each["kind"], each["name"], format_size(each["bytes"]), each["description"]]
+            for each in spare
+        ]
+        print(output.table(["KIND", "NAME", "SIZE", "WHAT"], rows), flush=True)
     asking = bool(spare) and not yes and not as_json and output.can_ask()
     if asking and not typer.confirm("Remove these?", err=True):
         raise CosmicError("Nothing was removed.")

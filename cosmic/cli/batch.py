@@ -13,7 +13,14 @@ import typer
 
 from cosmic.cli import live, output, words
 from cosmic.cli.login_flag import connect
-from cosmic.cli.options import TOOL_FAILED, AsJson, ContainerArgument, JobArgument, RemoteExit
+from cosmic.cli.options import (
+    TOOL_FAILED,
+    AsJson,
+    ContainerArgument,
+    Goals,
+    JobArgument,
+    RemoteExit,
+)
 from cosmic.client.job import Job, stands_for_sweep
 from cosmic.states import Status
 from cosmic.units import format_size, parse_duration
@@ -90,29 +97,47 @@ def results(
     checkpoints: Annotated[
         bool, typer.Option("--checkpoints", help="Also COSMIC_CHECKPOINT_DIR, as checkpoints/.")
     ] = False,
+    best: Annotated[
+        bool, typer.Option("--best", help="Of a sweep, only the winner's, directly in FOLDER.")
+    ] = False,
+    goal: Goals = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Replace files that did not come from this job.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Download COSMIC_OUTPUT_DIR, and what the job made or changed under /workspace.
 
     Each run of a sweep gets a folder of its own.
     """
+    from cosmic.client.results_folder import ResultsFolder
+
     client = connect()
     runs = client.jobs_of(job)
-    is_sweep, found = stands_for_sweep(job, runs), runs[0]
+    if goal and not best:
+        raise typer.BadParameter("--goal picks a winner. Add --best.")
+    if best:
+        unfinished, runs = sum(not run.ended for run in runs), [client.best_run(runs, goal or ())]
+        so_far = f" so far; {unfinished:,} have yet to end" if unfinished else ""
+        output.say(f"The best run is {runs[0].name}{so_far}.")
+    is_sweep, found = not best and stands_for_sweep(job, runs), runs[0]
     name = job.rpartition("/")[2] if is_sweep else found.name
     destination = folder or Path("results", name)
     files: dict[str, Path] = {}
     with live.progress_bar() as progress:
+        for each in runs if is_sweep else ():
+            ResultsFolder(destination / each.name, each, force)  # A refusal comes before any file.
         for each in (each for each in runs if each.attempt or not is_sweep):
             within = f"{each.name}/" if is_sweep else ""
-            own = client.download_results(each, destination / within, progress, checkpoints)
+            own = client.download_results(each, destination / within, progress, checkpoints, force)
             files |= {within + file: path for file, path in own.items()}
     if folder is None and destination.exists():
         # Or each later job would upload them again.
         (destination / ".cosmicignore").unlink(missing_ok=True)
         (destination / ".cosmicignore").write_text("*\n")
     if as_json:
-        output.print_json({"path": str(destination.absolute()), "files": list(files)})
+        winner = {"id": found.id, "name": found.name} if best else {}
+        output.print_json({"path": str(destination.absolute()), "files": list(files), **winner})
     for path in [] if as_json else files.values():
         print(output.plain(path))
     if checkpoints and not any("checkpoints/" in each for each in files):

@@ -11,7 +11,7 @@ from cosmic.cli import output
 from cosmic.cli.accounting import csv_cell
 from cosmic.cli.login_flag import connect
 from cosmic.cli.metrics import shown_value
-from cosmic.cli.options import AsJson, JobArguments
+from cosmic.cli.options import AsJson, Goals, JobArguments
 from cosmic.client.records import Summary
 from cosmic.units import format_duration
 
@@ -24,8 +24,10 @@ def compare(
     ] = None,
     descending: Annotated[bool, typer.Option("--descending", help="The highest first.")] = False,
     best: Annotated[
-        bool, typer.Option("--best", help="By its best value, the winner first.")
+        bool,
+        typer.Option("--best", help="By the best value of that or the goal, the winner first."),
     ] = False,
+    goal: Goals = None,
     metric: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Show only these, not all.")
     ] = None,
@@ -35,9 +37,9 @@ def compare(
     """Compare jobs or sweeps: parameters, status, time, and each metric's last and best value."""
     if as_csv and as_json:
         raise typer.BadParameter("give --csv or --json, not both.")
-    if (descending or best) and not sort:
+    if descending and not sort:
         raise typer.BadParameter("say what to sort by, with --sort METRIC.")
-    rows = connect().compare(jobs, sort, descending, best)
+    rows = connect().compare(jobs, sort, descending, best, goal or ())
     known = {name: each["best_is"] for row in rows for name, each in row["metrics"].items()}
     if known and (unknown := [name for name in metric or () if name not in known]):
         raise typer.BadParameter(f"no job has {unknown[0]!r}. They have: {', '.join(known)[:400]}.")
@@ -48,13 +50,18 @@ def compare(
         return
     parameters = list(dict.fromkeys(name for row in rows for name in row["parameters"]))
     names = dict.fromkeys([*(each for each in [sort] if each in known), *(metric or known)])
-    metrics = [name for name in names if name in known and name in (metric or known)]
-    headings = [f"{name} ({kind})" for name in metrics for kind in ("last", known[name])]
+    metrics = {name: known[name] for name in names if name in known and name in (metric or known)}
+    headings = [f"{name} ({kind})" for name in metrics for kind in ("last", known[name]) if kind]
+    notes = [_note(row) for row in rows]
+    last = ["note"] if any(notes) else []
     if as_csv:
         writer = csv.writer(sys.stdout)
-        writer.writerow(map(csv_cell, ["id", "name", "status", "seconds", *parameters, *headings]))
-        for row in rows:
+        writer.writerow(
+            map(csv_cell, ["id", "name", "status", "seconds", *parameters, *headings, *last])
+        )
+        for row, note in zip(rows, notes, strict=True):
             values = [row["status"], row["seconds"], *_values(row, parameters, metrics)]
+            values += [note] if last else []
             writer.writerow([csv_cell(row["id"]), csv_cell(row["name"]), *map(_cell, values)])
         return
     shown = [
@@ -64,16 +71,28 @@ def compare(
             format_duration(row["seconds"]),
             *(row["parameters"].get(name, "-") for name in parameters),
             *("-" if each is None else shown_value(each) for each in _values(row, [], metrics)),
+            *([note or "-"] if last else []),
         ]
-        for row in rows
+        for row, note in zip(rows, notes, strict=True)
     ]
-    print(output.table(["NAME", "STATUS", "TIME", *parameters, *headings], shown))
+    headings = ["NAME", "STATUS", "TIME", *parameters, *headings, *map(str.upper, last)]
+    print(output.table(headings, shown))
 
 
-def _values(row: Summary, parameters: list[str], metrics: list[str]) -> list[float | str | None]:
+def _note(row: Summary) -> str:
+    notes = [f"{kind} differs" for kind in row["differs"]]
+    return ", ".join(["resumed", *notes] if row["resumed"] else notes)
+
+
+def _values(
+    row: Summary, parameters: list[str], directions: dict[str, str | None]
+) -> list[float | str | None]:
     values: list[float | str | None] = [row["parameters"].get(name) for name in parameters]
-    for found in map(row["metrics"].get, metrics):
-        values += [found["last"], found["best"]] if found else [None, None]
+    for name, direction in directions.items():
+        found = row["metrics"].get(name)
+        values.append(found["last"] if found else None)
+        if direction:
+            values.append(found["best"] if found else None)
     return values
 
 

@@ -9,7 +9,16 @@ from typing import Annotated, Any
 
 import typer
 
-from cosmic.cli.options import Cpus, Gpu, GpuMemory, Memory, complete_job, given, may_be_script
+from cosmic.cli.options import (
+    Cpus,
+    Goals,
+    Gpu,
+    GpuMemory,
+    Memory,
+    complete_job,
+    given,
+    may_be_script,
+)
 from cosmic.client.config_file import anchor_image, anchor_mount
 from cosmic.client.local_fields import read_env_file
 from cosmic.errors import Invalid
@@ -23,7 +32,9 @@ def _option(*flags: str, metavar: str, help: str, **bounds: Any) -> Any:
 
 
 def _environment(files: list[Path], assignments: list[str]) -> dict[str, str]:
-    env = {name: value for file in files for name, value in read_env_file(file).items()}
+    env: dict[str, str] = {}
+    for file in files:
+        env |= read_env_file(file, env)
     for name, equals, value in (each.partition("=") for each in assignments):
         if not equals and name not in os.environ:
             raise Invalid(
@@ -56,8 +67,9 @@ def _config_from(
     workspace: Annotated[
         Text,
         _option(
-            metavar="live|copy|upload",
-            help="With --from: share its /workspace, freeze a copy of it, or send this folder.",
+            metavar="copy|live|upload",
+            help="With --from: a copy of its /workspace, as for `batch`; that very folder, as for "
+            "`run`; or this folder.",
             autocompletion=lambda: ["live", "copy", "upload"],
         ),
     ] = None,
@@ -110,8 +122,15 @@ def _config_from(
         int | None, _option(metavar="N", min=1, max=10, help="10 goes first; 5 by default.")
     ] = None,
     preemptible: Annotated[
-        bool | None, typer.Option(help="Whether a higher priority may evict it, as by default.")
+        bool | None,
+        typer.Option(
+            help="Whether a higher priority may evict it. By default, once it can resume."
+        ),
     ] = None,
+    resume_args: Annotated[
+        Text, _option(metavar="'ARGS'", help="Added to the command in each later attempt.")
+    ] = None,
+    goal: Goals = None,
     time_limit: Annotated[
         Text, _option(metavar="TIME", help="For each attempt, like 1h30m.")
     ] = None,
@@ -130,7 +149,7 @@ def _config_from(
     ] = None,
     after: Annotated[Texts, _job_option("--after", "Wait until it has succeeded.")] = None,
     inputs: Annotated[
-        Texts, _job_option("--input", "The same, with its output at /cosmic/inputs/NAME.")
+        Texts, _job_option("--input", "The same, with its results at /cosmic/inputs/NAME.")
     ] = None,
     account: Annotated[Text, _option(metavar="NAME", help="Slurm's account to charge.")] = None,
     qos: Annotated[Text, _option(metavar="NAME", help="Slurm's quality of service.")] = None,
@@ -159,6 +178,8 @@ def _config_from(
         dockerfile=dockerfile,
         priority=priority,
         preemptible=preemptible,
+        resume_args=resume_args,
+        goal=goal,
         time_limit=time_limit,
         grace=grace,
         idle_timeout=idle_timeout,

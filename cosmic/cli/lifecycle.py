@@ -1,8 +1,8 @@
-"""`jobs create`, `start`, `stop` and `delete`."""
+"""`jobs create`, `start` and `stop`."""
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,13 +10,13 @@ import typer
 
 from cosmic.cli import live, output, words
 from cosmic.cli.login_flag import connect, destination
-from cosmic.cli.options import AsJson, Cpus, Gpu, GpuMemory, JobArguments, Memory, Why, Yes, given
+from cosmic.cli.options import AsJson, Cpus, Gpu, GpuMemory, JobArguments, Memory, Why, given
 from cosmic.cli.sync import tell_upload
 from cosmic.client.client import Client
 from cosmic.client.config_file import DEFAULT_FILE, mounts_workspace, read_config
 from cosmic.client.job import Job, stands_for_sweep
 from cosmic.client.local_fields import asks_for_upload
-from cosmic.errors import CosmicError, Forbidden, Invalid, NotFound
+from cosmic.errors import CosmicError, Forbidden, Invalid
 from cosmic.states import JobType, Reason, Status
 
 if TYPE_CHECKING:
@@ -52,11 +52,13 @@ def create(
             print_plan(client.plan(config), as_json)
             return
         batch = str(config.get("type")).strip().upper() == JobType.BATCH
-        job = create_from(client, config, by_default=batch, no_upload=no_upload)
+        job = create_from(client, config, by_default=batch, no_upload=no_upload, wait=not no_wait)
     except (Invalid, Forbidden) as error:
         raise type(error)(f"{file}: {error}") from error
     if job.get("sweep"):
         report_sweep(client, job, as_json)
+        if job.reason == Reason.SNAPSHOT:
+            raise CosmicError(f"{job.name} failed. {job.message}")
     else:
         _report_start(client, job, no_wait, as_json)
 
@@ -87,6 +89,7 @@ def create_from(
     by_default: bool,
     no_upload: bool,
     attached: bool = False,
+    wait: bool = True,
 ) -> Job:
     """`by_default` is whether this folder is sent where the config says nothing of it."""
     has_workspace = config.get("from") or mounts_workspace(config)
@@ -97,19 +100,40 @@ def create_from(
     implied = by_default and not (no_upload or has_workspace) and config.get("upload") is not False
     sent: list[Uploaded] = []
     with live.progress_bar() as progress:
-        job = client.create(config, Path() if implied else None, progress, attached, sent.append)
+        folder = Path() if implied else None
+        job = client.create(config, folder, progress, attached, sent.append, wait=False)
     for each in sent:
         tell_upload(each)
     if job.shares_workspace and "workspace" not in config:
         output.say(
             "cosmicac: /workspace is live, and shared with the job that this runs from. "
-            "`--workspace copy` freezes it, and `--workspace upload` sends this folder."
+            "`--workspace copy` gives it its own, and `--workspace upload` sends this folder."
         )
     name = job.get("sweep") or job.name
     if (wanted := config.get("name")) is not None and str(wanted).strip() != name:
         output.say(f"You have a job named {wanted}, so this one is {name}.")
+    tell_renaming(job)
     tell_notices(job)
-    return job
+    return once_captured(client, job) if wait else job
+
+
+def tell_renaming(job: Job) -> None:
+    if renamed := job.get("renamed"):
+        output.say(f"The earlier {job.sweep or job.name} is now {', '.join(renamed[:5])}.")
+
+
+def once_captured(client: Client, job: Job) -> Job:
+    """Wait for a new job's snapshot, showing its progress. Ctrl-C stops the job."""
+    try:
+        with live.activity() as activity:
+            captured = client.wait_until_captured(job, lambda now: show_progress(activity, now))
+    except KeyboardInterrupt:
+        for part in job.sweep_parts() if job.sweep else [job.with_login(job.id)]:
+            client.stop(part, wait=False)
+        output.say(f"{job.sweep or job.name} is stopped.")
+        raise
+    tell_notices(captured, job)
+    return captured
 
 
 def tell_notices(job: Job, told: Job | None = None) -> None:
@@ -125,7 +149,7 @@ def start(
     cpus: Cpus = None,
     memory: Memory = None,
     fresh: Annotated[
-        bool, typer.Option("--fresh", help="If its disk is gone, start from its image.")
+        bool, typer.Option("--fresh", help="If its disk or image is gone, start without it.")
     ] = False,
     no_wait: NoWait = False,
     as_json: AsJson = False,
@@ -135,7 +159,7 @@ def start(
     Of a sweep, it starts the runs that were stopped or have failed.
     """
     client, resources = connect(), given(gpu=gpu, gpu_memory=gpu_memory, cpus=cpus, memory=memory)
-    found = [(each, client.jobs_of(each)) for each in _in_full(client, jobs)]
+    found = [(each, client.jobs_of(each)) for each in in_full(client, jobs)]
     started: list[Job] = []
     for typed, runs in found:
         if stands_for_sweep(typed, runs):
@@ -154,7 +178,7 @@ def start(
 
 
 @contextmanager
-def _if_interrupted(notice: str) -> Iterator[None]:
+def if_interrupted(notice: str) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
@@ -166,7 +190,7 @@ def _report_start(client: Client, job: Job, no_wait: bool, as_json: bool) -> Non
     if not no_wait:
         name = job.with_login(job.name)
         going_on = f"{job.name} goes on starting. `cosmicac jobs stop {name}` stops it."
-        with _if_interrupted(going_on), live.activity() as activity:
+        with if_interrupted(going_on), live.activity() as activity:
             told, job = job, client.wait_until_placed(job, lambda now: show_progress(activity, now))
         tell_notices(job, told)
     if as_json:
@@ -197,11 +221,11 @@ def show_progress(activity: live.Activity, job: Job) -> None:
     activity.show(progress_of(job), transfer.get("done_bytes"), transfer.get("total_bytes"))
 
 
-def _in_full(client: Client, references: list[str]) -> list[str]:
+def in_full(client: Client, references: list[str]) -> list[str]:
     return [each for typed in references for each in client.in_full(typed, changing=True)]
 
 
-def _find_all(client: Client, references: list[str]) -> dict[str, list[Job]]:
+def find_all(client: Client, references: list[str]) -> dict[str, list[Job]]:
     """By a job's id or a sweep's name. The newest are first, since they may need the older."""
     found = [(each, client.jobs_of(each)) for each in references]
     found.sort(key=lambda each: each[1][0].created_at, reverse=True)
@@ -211,7 +235,7 @@ def _find_all(client: Client, references: list[str]) -> dict[str, list[Job]]:
     }
 
 
-def _title(key: str, jobs: list[Job]) -> str:
+def title_of(key: str, jobs: list[Job]) -> str:
     if stands_for_sweep(key, jobs):
         return f"the sweep {key} ({words.counted(len(jobs), 'run')})"
     return jobs[0].with_login(jobs[0].name)
@@ -228,13 +252,13 @@ def stop(
 ) -> None:
     """Stop jobs or sweeps. Their GPUs are freed, and their disks are kept."""
     client = connect()
-    found = _find_all(client, jobs := _in_full(client, jobs))
+    found = find_all(client, jobs := in_full(client, jobs))
     # All are asked before any is waited for, so that their graces run side by side.
     for key in found:
         client.stop(key, wait=False, reason=reason, force=force)
     ended: dict[str, Job] = {}
     for key, before in found.items():
-        with _if_interrupted("Stopping goes on."):
+        with if_interrupted("Stopping goes on."):
             runs = [
                 client.follow(each, lambda now: now.status != Status.STOPPING)
                 for each in client.jobs_of(key)
@@ -244,7 +268,7 @@ def stop(
             output.say(f"{key}: {words.counts(Counter(each.status for each in runs))}.")
         else:
             verb = "has" if runs[0].status in (Status.SUCCEEDED, Status.FAILED) else "is"
-            output.say(f"{_title(key, runs)} {verb} {runs[0].status.lower()}.")
+            output.say(f"{title_of(key, runs)} {verb} {runs[0].status.lower()}.")
             tell_notices(runs[0], before[0])
     if as_json:
         output.print_json([ended[each] for each in _ids_as_typed(client, jobs)])
@@ -252,28 +276,3 @@ def stop(
 
 def _ids_as_typed(client: Client, references: list[str]) -> list[str]:
     return list(dict.fromkeys(job.id for each in references for job in client.jobs_of(each)))
-
-
-def delete(jobs: JobArguments, yes: Yes = False, force: Force = False) -> None:
-    """Delete jobs or sweeps, with their disks, workspaces and logs."""
-    client = connect()
-    for each in jobs if yes else ():
-        client.places_to_delete(each)
-    found = _find_all(client, _in_full(client, jobs))
-    files = (
-        "its own files"
-        if all(job.shares_workspace for runs in found.values() for job in runs)
-        else "/workspace and all other files"
-    )
-    question = f"Delete {', '.join(_title(*each) for each in found.items())}, with {files}"
-    if not yes and not output.can_ask():
-        raise Invalid("Deleting a job removes its files for good. Add --yes to confirm.")
-    if not yes and not typer.confirm(f"{question}?", err=True):
-        raise CosmicError("Nothing was deleted.")
-    for key in found:
-        with suppress(NotFound):
-            client.delete(key, wait=False, force=force)
-    for key, runs in found.items():
-        with _if_interrupted("Deleting goes on."), suppress(NotFound):
-            client.delete(key)
-        output.say(f"{key if stands_for_sweep(key, runs) else _title(key, runs)} is deleted.")

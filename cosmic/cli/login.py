@@ -1,6 +1,8 @@
 """`login` and `logout`."""
 
 import os
+from contextlib import suppress
+from dataclasses import replace
 from typing import Annotated
 from urllib.parse import urlsplit
 
@@ -12,7 +14,8 @@ from cosmic.cli.options import AsJson
 from cosmic.client.client import Client
 from cosmic.client.logins import ALL, ANY, PRIVATE, Login, Saved, SshAddress
 from cosmic.client.ssh import connections
-from cosmic.errors import NotFound, Unavailable
+from cosmic.client.transport import route
+from cosmic.errors import NotFound, Unauthorized, Unavailable
 
 
 def login(
@@ -54,9 +57,10 @@ def login(
         saved.current = name or _name_for(new, saved)
         _join_over_ssh(new, install, saved)
     elif where and key:
-        new = Login.of(where, key, fingerprint)
+        new = _exchanged(Login.of(where, key, fingerprint))
         client = Client(login=new)
-        saved.current = name or f"{client.me()['name']}@{urlsplit(new.url).netloc}"
+        user = client.me()["name"]
+        saved.current = name or f"{user}@{urlsplit(new.url).netloc}"
         saved.logins[saved.current] = new
         _compare_versions(client.daemon()["version"], "Both can be used.")
     elif where:
@@ -85,6 +89,17 @@ def login(
             for n, url in urls.items()
         ]
         print(output.table(["", "NAME", "ADDRESS"], rows))
+
+
+def _exchanged(given: Login) -> Login:
+    """Swap the key of a login line, which stays in the shell's history, for one of our own."""
+    import secrets
+
+    key, (_, dot, fingerprint) = f"cosmic_{secrets.token_urlsafe(24)}", given.key.partition(".")
+    # A second try is refused if the reply to the first was lost, and the new key works then too.
+    with suppress(Unauthorized):
+        Client(login=given).transport.call("PUT", route("me", "key"), {"key": key})
+    return replace(given, key=key + dot + fingerprint)
 
 
 def logout(

@@ -47,7 +47,7 @@ COMMANDS = {
     "jobs ssh-proxy": "ssh.ssh_proxy",
     "jobs stop": "lifecycle.stop",
     "jobs start": "lifecycle.start",
-    "jobs delete": "lifecycle.delete",
+    "jobs delete": "deletion.delete",
     "jobs save": "templates.save",
     "jobs export": "exports.export_job",
     "jobs import": "exports.import_job",

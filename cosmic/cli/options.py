@@ -40,6 +40,12 @@ JobArguments = Annotated[
 ContainerArgument = Annotated[
     str | None, typer.Argument(metavar="CONTAINER", help="Not needed when the job has one.")
 ]
+Goals = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--goal", metavar="METRIC=max|min", help="Which way is best. The first picks the winner."
+    ),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 Why = Annotated[

@@ -10,10 +10,11 @@ from cosmic.cli.job_flags import as_command, with_job_flags
 from cosmic.cli.lifecycle import (
     NoUpload,
     create_from,
+    once_captured,
     print_plan,
     report_sweep,
-    show_progress,
     tell_notices,
+    tell_renaming,
 )
 from cosmic.cli.login_flag import connect, destination
 from cosmic.cli.options import AsJson, JobArgument
@@ -61,7 +62,9 @@ def submit(
     if dry_run:
         print_plan(client.plan(config), as_json)
         return
-    job = create_from(client, config, by_default=True, no_upload=no_upload, attached=attached)
+    job = create_from(
+        client, config, by_default=True, no_upload=no_upload, attached=attached, wait=not attached
+    )
     if attached:
         from cosmic.cli.attach import attend_run
 
@@ -96,13 +99,12 @@ def rerun(
         made = client.job_from(again.prepare(again.uploader(None), progress, tell_upload)())
     if not made.sweep:
         output.say(f"{made.name} is {made.status.lower()}. {made.message or ''}".strip())
+    tell_renaming(made)
     tell_notices(made)
-    _report(client, made, as_json)
+    _report(client, once_captured(client, made), as_json)
 
 
 def _report(client: Client, job: Job, as_json: bool) -> None:
-    if job.source:
-        job = _once_captured(client, job)
     if job.get("sweep"):
         report_sweep(client, job, as_json)
     else:
@@ -111,22 +113,6 @@ def _report(client: Client, job: Job, as_json: bool) -> None:
         raise CosmicError(f"{job.name} failed. {job.message}")
     if job.reason == Reason.DEPENDENCY and job.ended:
         output.say(f"warning: {job.name} has failed already. {job.message}")
-
-
-def _once_captured(client: Client, job: Job) -> Job:
-    """What is installed after the command has returned must not reach the job."""
-    try:
-        with live.activity() as activity:
-            return client.follow(
-                job,
-                lambda now: now.reason != Reason.SNAPSHOT or now.ended,
-                lambda now: show_progress(activity, now),
-            )
-    except KeyboardInterrupt:
-        for each in job.sweep_parts() if job.get("sweep") else [job.with_login(job.id)]:
-            client.stop(each, wait=False)
-        output.say(f"{job.get('sweep') or job.name} is stopped.")
-        raise
 
 
 def _like_this_shell(here: Job, config: dict[str, Any]) -> dict[str, Any]:

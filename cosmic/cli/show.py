@@ -27,6 +27,7 @@ def _facts(job: Job) -> list[tuple[str, object]]:
         ("Exit code", job.exit_code),
         ("Image", job.image),
         ("Image id", job.get("image_id")),
+        ("Environment", job.environment_id),
         ("From", job.source),
         ("Sweep", job.get("sweep")),
         ("Parameters", " ".join(f"{k}={v}" for k, v in job.get("parameters", {}).items())),
@@ -38,10 +39,13 @@ def _facts(job: Job) -> list[tuple[str, object]]:
         ("GPU", job.gpu and words.gpu(job)),
         ("CPUs", job.cpus and f"{job.cpus:g}"),
         ("Memory", job.memory and format_size(job.memory)),
-        ("Priority", f"{job.priority}, {'' if job.preemptible else 'not '}preemptible"),
+        ("Resume args", job.config.get("resume_args")),
+        ("Goal", " ".join(f"{name}={way}" for name, way in job.config.get("goal", {}).items())),
+        ("Priority", f"{job.priority}, {_eviction(job)}"),
         ("Time limit", job.time_limit and format_duration(job.time_limit)),
         ("Idle timeout", job.idle_timeout and format_duration(job.idle_timeout)),
         *(("Variable", f"{k}={v}") for k, v in job.get("config", {}).get("env", {}).items()),
+        *(("Variable", f"{name} (hidden)") for name in job.credentials),
         ("Secrets", ", ".join(job.secrets)),
         ("Requires", ", ".join(job.requirements)),
         (
@@ -57,6 +61,12 @@ def _facts(job: Job) -> list[tuple[str, object]]:
             for each in job.containers
         ),
     ]
+
+
+def _eviction(job: Job) -> str:
+    if job.preemptible:
+        return "preemptible"
+    return "not preemptible" + ("" if "preemptible" in job.config else " until it can resume")
 
 
 def _shells(job: Job) -> str:

@@ -49,10 +49,19 @@ def _warn(
         output.say(f"warning: {warning}")
 
 
+def _tell_withheld(names: Collection[str]) -> None:
+    if names:
+        output.say(
+            f"cosmicac: these stay here, as they may hold secrets: {_named(names, 30)}. Pass "
+            "variables with --env-file FILE. To send a file, put !NAME in .cosmicignore."
+        )
+
+
 def tell_upload(sent: Uploaded) -> None:
     news = f"{format_size(sent.new_bytes)} new" if sent.new_bytes else "nothing new"
     what = _count(sent.files) + (f" to build {sent.built_from}" if sent.built_from else "")
     output.say(f"cosmicac: sent {what} ({format_size(sent.bytes)}, {news}).")
+    _tell_withheld(sent.withheld)
     _warn(sent.secrets, sent.ignore_file, sent.stray_links, sent.warnings)
 
 
@@ -67,6 +76,7 @@ def _tell_sync(job: str, synced: Synced) -> None:
         )
     elif not (synced["written"] or synced["removed"]):
         output.say(f"{job} has all of your changes.")
+    _tell_withheld(synced["withheld"])
     _warn(synced["secrets"], ".cosmicignore", synced["stray_links"], synced["warnings"])
 
 

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from cosmic.client.dispatch import Dispatch
 from cosmic.client.job import Job, JobReference, reference, stands_for_sweep
@@ -22,6 +22,7 @@ from cosmic.errors import (
     Conflict,
     CosmicError,
     Disconnected,
+    Invalid,
     NotFound,
     TimedOut,
     Unavailable,
@@ -38,7 +39,9 @@ if TYPE_CHECKING:
     from cosmic.client.forward import Forward
     from cosmic.client.records import Curve, Gpu, Stats, Summary, Sweep, Synced
     from cosmic.client.uploads import Uploaded
+    from cosmic.comparison import Comparison
 
+Goals = str | Sequence[str] | Mapping[str, str]
 OnChange = Callable[[Job], None]
 _STALL_PATIENCE_S = 5.0
 _OUTAGE_PATIENCE_S = 600.0
@@ -47,7 +50,7 @@ _OUTAGE_PATIENCE_S = 600.0
 def _in_order(parts: list[list[Job]]) -> list[Job]:
     """The runs of a sweep's parts, by their numbers."""
     if len(parts) > 1:
-        parts = sorted(parts, key=lambda runs: int(runs[0].name.rpartition(".")[2]))
+        parts = sorted(parts, key=lambda runs: int(runs[0].name.rpartition(".")[2].split("-")[0]))
     return [job for runs in parts for job in runs]
 
 
@@ -55,8 +58,8 @@ class Client(Machines, Team, Volumes):
     """Talks to `url`, or COSMIC_URL, or the saved login, or else the private daemon, which it
     starts if need be. Safe to share between threads.
 
-    A job is given as a `Job`, a name, an id or a unique prefix of an id, or as LOGIN/JOB. Every
-    failure is a `CosmicError`.
+    A job is given as a `Job`, a name, an id or its first 6 characters or more, or as LOGIN/JOB.
+    Every failure is a `CosmicError`.
     """
 
     def daemon(self) -> dict[str, Any]:
@@ -187,15 +190,27 @@ class Client(Machines, Team, Volumes):
         progress: OnProgress | None = None,
         attached: bool = False,
         on_upload: Callable[[Uploaded], None] | None = None,
+        wait: bool = True,
     ) -> Job:
-        """Create a job from the fields of job.config.json. It returns without waiting.
+        """Create a job from the fields of job.config.json. With `from`, wait for its snapshot.
 
         The folder `upload` becomes its /workspace, less what git ignores and .cosmicignore names.
         That is the current folder if the config asks for an upload. For a config with `sweep`, it
         returns the first run, whose `sweep` is the name that stands for them all.
         """
         dispatch = Dispatch(self, config, lambda each: each.uploader(upload))
-        return dispatch.create(progress, on_upload, attached=attached or None)
+        job = dispatch.create(progress, on_upload, attached=attached or None)
+        return self.wait_until_captured(job) if wait else job
+
+    def wait_until_captured(self, job: Job, on_change: OnChange | None = None) -> Job:
+        """Wait until no change in a new job's `from` job can reach it any more."""
+
+        def is_captured(now: Job) -> bool:
+            return now.reason != Reason.SNAPSHOT or now.ended
+
+        for login in job.get("logins", ())[1:] if job.source else ():
+            self.follow(self.on(login).runs_here(str(job.sweep))[0], is_captured, on_change)
+        return Job(job | self.follow(job, is_captured, on_change)) if job.source else job
 
     def rerun(self, job: JobReference, failed: bool = False, **changes: Any) -> Job:
         """A new batch job with the first one's config, files and very image.
@@ -208,7 +223,7 @@ class Client(Machines, Team, Volumes):
             changes["gpu"] = {"count": int(changes["gpu"])}
         at, job = (self.on(on) if (on := changes.pop("on", None)) else self).locate(job, True)
         again = at.submission(changes, job, failed)
-        return at.job_from(again.prepare(again.uploader(None))())
+        return at.wait_until_captured(at.job_from(again.prepare(again.uploader(None))()))
 
     def submission(
         self, config: Mapping[str, Any], rerun_of: JobReference | None = None, failed: bool = False
@@ -280,6 +295,18 @@ class Client(Machines, Team, Volumes):
         flags = {"all": everything or None, "everyone": everyone or None, "in_sweeps": in_sweeps}
         return [self.job_from(each) for each in self._get("jobs", **filters, **flags)]
 
+    def matching_jobs(
+        self,
+        patterns: str | Sequence[str] = (),
+        status: str | Sequence[str] | None = None,
+        older_than: str | float | None = None,
+    ) -> list[Job]:
+        """Return the jobs that `jobs delete` would take with these patterns and filters."""
+        from cosmic.client.selection import selected
+
+        patterns = [patterns] if isinstance(patterns, str) else patterns
+        return selected(self.list_jobs(everything=True, status=status), patterns, older_than)
+
     def sweeps(self, everything: bool = False, everyone: bool = False) -> list[Sweep]:
         """Each with its runs counted by status."""
         return list(self._get("sweeps", all=everything or None, everyone=everyone or None))
@@ -294,17 +321,41 @@ class Client(Machines, Team, Volumes):
         sort: str | None = None,
         descending: bool = False,
         best: bool = False,
+        goal: Goals = (),
     ) -> list[Summary]:
-        """Each job's parameters, status, time and metrics. `sort` is by last values, or `best`."""
+        """Each job's parameters, status, time and metrics. `sort` is by last values.
+
+        With `best`, it is by best values, of `sort` or else of the goal, with the winner first.
+        """
+        comparison = self._comparison(jobs, goal)
+        sort = sort or (comparison.required_goal() if best else None)
+        rows = comparison.in_order(sort, descending, best) if sort else comparison.rows
+        return cast("list[Summary]", rows)
+
+    def best_run(self, jobs: JobReference | Sequence[JobReference], goal: Goals = ()) -> Job:
+        """Return the run with the best value of the goal, among those that have succeeded."""
+        metric = (comparison := self._comparison(jobs, goal)).required_goal()
+        if (winner := comparison.winner()) is None:
+            raise Conflict(
+                f"There is no winner: no run that has succeeded has logged {metric}. "
+                "`cosmicac jobs compare` shows what they have, and --goal names another metric."
+            )
+        return self.on(winner.get("login")).get_job(winner["id"])
+
+    def _comparison(self, jobs: JobReference | Sequence[JobReference], goal: Goals) -> Comparison:
         from concurrent.futures import ThreadPoolExecutor
 
-        from cosmic.comparison import in_order
+        from cosmic.comparison import Comparison
+        from cosmic.goals import parse_goals
 
+        try:
+            goals = parse_goals(goal)
+        except ValueError as error:
+            raise Invalid(f"goal: {error}") from error
         named = [jobs] if isinstance(jobs, str | Job) else jobs
         found = {job.id: job for each in named for job in self.jobs_of(each)}
         with ThreadPoolExecutor(8) as pool:
-            rows = list(pool.map(self._summary, found.values()))
-        return in_order(rows, sort, descending, best) if sort else rows
+            return Comparison(list(pool.map(self._summary, found.values())), goals)
 
     @reads_job
     def _summary(self, job: Job) -> Any:
@@ -411,6 +462,7 @@ class Client(Machines, Team, Volumes):
         is_sweep = stands_for_sweep(job, jobs)
         while waiting := [each for each in jobs if not each.ended]:
             left_s = None if timeout is None else timeout - (time.monotonic() - began)
+            now = waiting[-1]
             try:
                 for now in self.changes(waiting[-1], left_s):
                     if now.ended:
@@ -421,6 +473,10 @@ class Client(Machines, Team, Volumes):
             except NotFound:
                 if not is_sweep:
                     raise
+            if is_sweep and now.sweep:
+                # A newer sweep may have taken the name meanwhile.
+                _, at, owner = str(job).partition("@")
+                job = f"{now.sweep}{at}{owner}"
             jobs = self.runs_here(job) if is_sweep else [now]
         return jobs
 
@@ -488,14 +544,21 @@ class Client(Machines, Team, Volumes):
     def download_results(
         self,
         job: JobReference,
-        folder: Path,
+        folder: str | os.PathLike[str],
         progress: OnProgress | None = None,
         checkpoints: bool = False,
+        force: bool = False,
     ) -> dict[str, Path]:
-        from cosmic.client.results import download
+        """Without `force`, it replaces only files that it has fetched from this job before."""
+        from pathlib import Path
 
-        path = route("jobs", reference(job), "results", checkpoints=checkpoints or None)
-        return download(self._transport, path, folder, progress)
+        from cosmic.client.results import download_results
+        from cosmic.client.results_folder import ResultsFolder
+
+        found = job if isinstance(job, Job) else self.get_job(job)
+        path = route("jobs", found.id, "results", checkpoints=checkpoints or None)
+        destination = ResultsFolder(Path(folder), found, force)
+        return download_results(self._transport, path, destination, progress)
 
     @reads_job
     def download_events(self, job: JobReference, folder: str | Path) -> dict[str, Path]:

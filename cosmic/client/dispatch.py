@@ -113,7 +113,7 @@ class Dispatch:
         if self._source:
             # The files that it sees must not depend on where it happens to go.
             self._config["workspace"] = self._config.get("workspace") or "copy"
-        offers, is_name_taken = self._offers()
+        offers, name_holders = self._offers()
         if not self._config.get("sweep"):
             login, why = choice.best_for_one(offers)
             self._client.note(f"It goes to {login}: {why}.")
@@ -123,7 +123,9 @@ class Dispatch:
         shares = (f"{n} to {e} ({min(n, offers[e]['can_start'])} now)" for e, n in counts.items())
         self._client.note(f"Its runs go where they start soonest: {', '.join(shares)}.")
         name, token = str(self._config.get("name") or "").strip()[:55], os.urandom(6).hex()
-        if is_name_taken or not name:
+        # The earlier sweep gives up its name only on the machines that get a part of this one.
+        is_taken = any(job.type != "BATCH" or job.login not in counts for job in name_holders)
+        if is_taken or not name:
             name = f"{name[:48] or 'sweep'}-{token[:6]}"
         limits, targets, done = most and choice.divided(int(most), counts), [], 0
         for login, count in counts.items():
@@ -135,8 +137,8 @@ class Dispatch:
             )
         return targets
 
-    def _offers(self) -> tuple[dict[str, Offer], bool]:
-        """With whether any machine has a job of the sweep's name."""
+    def _offers(self) -> tuple[dict[str, Offer], list[Job]]:
+        """With the jobs that have the sweep's name, on any machine."""
         uploader = self._uploader_for(self._client.submission(self._config))
         name = str((self._config.get("sweep") and self._config.get("name")) or "").strip()[:55]
         taken: list[Job] = []
@@ -158,7 +160,7 @@ class Dispatch:
             raise Unavailable(f"No machine can take the job.{listed}")
         for login, cause in causes.items():
             self._client.note(f"Not {login}: {cause}")
-        return asked.answers, bool(taken)
+        return asked.answers, taken
 
     def plan(self) -> dict[str, Any]:
         client = self._targets()[0].client

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from cosmic.client.credentials import may_be_secret
 from cosmic.client.ignore_rules import Rule, Rules
 from cosmic.client.repository import GitFailed, Repository
 from cosmic.errors import CosmicError, Invalid
@@ -43,6 +44,13 @@ class _Scope:
     """They stand in for a repository."""
     settled: bool | None = None
     """Whether all here is sent or left, in place of what git would say."""
+    is_vouched_for: bool = False
+    """Whether it is a folder of keys that .cosmicignore names."""
+
+    def git_tracks(self, path: str) -> bool:
+        if not self.repository:
+            return False
+        return path[len(self.repository[0]) :] in self.repository[1].tracked
 
     def git_ignores(self, path: str, is_folder: bool) -> bool:
         if self.settled is not None:
@@ -57,11 +65,13 @@ class Project:
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.top = os.path.join(os.path.realpath(folder), "")
         self.warnings: list[str] = []
+        self._vouched_for: set[str] = set()
 
     def entries(self) -> Iterator[tuple[str, str]]:
         """The path and the name of each file, link and folder. A folder precedes its contents."""
         if not os.path.isdir(self.top):
             raise Invalid(f"{self.top[:-1]} is not a folder. Name the project's folder.")
+        self._vouched_for.clear()
         try:
             with ExitStack() as cleanup:
                 pending = [(self.top, self._outermost(cleanup))]
@@ -73,6 +83,10 @@ class Project:
                             pending.append((f"{path}/", inner))
         except (GitFailed, BrokenPipeError) as error:
             raise CosmicError(f"git broke off ({error}). See what `git status` says.") from error
+
+    def may_send_secret(self, name: str) -> bool:
+        """Whether git tracks a file that `entries` gave, or .cosmicignore names it."""
+        return self.top + name in self._vouched_for
 
     def _ask_git(self, folder: str, cleanup: ExitStack) -> tuple[str, Repository] | None:
         try:
@@ -128,4 +142,10 @@ class Project:
                 if not any(rules.take_back_inside(path[len(at) :]) for at, rules in scope.ours):
                     continue
                 inner = replace(scope, settled=False)
+            # `!data/` does not vouch for a key in there, but `!.ssh` does.
+            is_named = bool(rule and rule.names_it) and (not is_folder or may_be_secret(name, b""))
+            if is_named or scope.is_vouched_for or scope.git_tracks(path):
+                self._vouched_for.add(path)
+            if is_named and is_folder:
+                inner = replace(inner, is_vouched_for=True)
             yield path, inner if is_folder else None

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from cosmic.client.job import Job
+from cosmic.secret_variables import is_credential
 
 _PARTICULAR = re.compile(
     # The GPUs of this job.
@@ -20,12 +21,6 @@ _PARTICULAR = re.compile(
     # This shell and its terminal.
     r"|_|PWD|OLDPWD|SHLVL|PS1|PROMPT_COMMAND|TERM|LINES|COLUMNS|TMUX\w*|STY"
 )
-_CREDENTIAL = re.compile(
-    r"(?:^|_)(?:\w*TOKEN|SECRET|\w*PASSWORD|PASSWD|PASSPHRASE|(?:API|ACCESS)?KEY|CREDENTIALS?|AUTH)"
-    r"(?:_|$)",
-    re.IGNORECASE,
-)
-_LOGIN_IN_URL = re.compile(r"://[^/@\s:]*:[^/@\s]+@")
 _THREAD_POOLS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _FOR_SHARDS = re.compile(r"NCCL_(?:HOSTID|P2P_DISABLE|CUMEM_\w+)")
 _TELLING_LENGTH = 8
@@ -47,8 +42,7 @@ def carried_over(here: Job, env: Mapping[str, str]) -> tuple[dict[str, Any], lis
             continue
         if (
             name in here.secrets
-            or _CREDENTIAL.search(name)
-            or _LOGIN_IN_URL.search(value)
+            or is_credential(name, value)
             or any(each in value for each in values)
         ):
             withheld.append(name)

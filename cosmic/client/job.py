@@ -71,6 +71,8 @@ class Job(dict[str, Any]):
     # Only `get_job` gives these.
     config: dict[str, Any]
     image_id: str | None
+    environment_id: str | None
+    credentials: list[str]
     git: Git | None
     rerun_of: str | None
     max_parallel: int | None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 import re
+from collections import ChainMap
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,6 +16,8 @@ from cosmic.errors import Invalid
 
 if TYPE_CHECKING:
     from cosmic.client.recipes import Recipe
+
+_MOST_EXPANDED = 1 << 20
 
 
 def asks_for_upload(config: Mapping[str, Any]) -> bool:
@@ -62,11 +65,13 @@ def resolved(config: Mapping[str, Any]) -> Mapping[str, Any]:
     return {**rest, "env": {**read_env_file(file), **env}}
 
 
-def read_env_file(file: str | os.PathLike[str]) -> dict[str, str]:
+def read_env_file(file: str | os.PathLike[str], earlier: Mapping[str, str] = {}) -> dict[str, str]:
+    """${NAME} is from an earlier line, or else from `earlier`, or else from our own variables."""
     from dotenv.parser import parse_stream
+    from dotenv.variables import parse_variables
 
     text = read_text(Path(file).expanduser(), most_mib=1)
-    env = {}
+    env: dict[str, str] = {}
     # Unlike the library's dotenv_values, its parser tells of a line that it cannot read.
     for name, value, (written, line), failed in parse_stream(io.StringIO(text, newline=None)):
         line += written[: len(written) - len(written.lstrip())].count("\n")
@@ -77,6 +82,11 @@ def read_env_file(file: str | os.PathLike[str]) -> dict[str, str]:
             )
         if name and value is None and name not in os.environ:
             raise Invalid(f"{file}, line {line}: {name} is not set here. Write {name}=VALUE.")
-        if name:
-            env[name] = os.environ[name] if value is None else value
+        if name and value is None:
+            env[name] = os.environ[name]
+        elif name and value is not None:
+            known = ChainMap(env, dict(earlier), os.environ)
+            env[name] = "".join(part.resolve(known) for part in parse_variables(value))
+            if sum(map(len, env.values())) > _MOST_EXPANDED:
+                raise Invalid(f"{file}, line {line}: with ${{NAME}} expanded, it passes 1 MiB.")
     return env

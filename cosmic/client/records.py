@@ -104,6 +104,7 @@ class Synced(TypedDict):
     removed: list[str]
     conflicts: list[str]
     secrets: list[str]
+    withheld: list[str]
     stray_links: dict[str, str]
     warnings: list[str]
 
@@ -174,7 +175,7 @@ class Sweep(TypedDict):
 class MetricSummary(TypedDict):
     last: float | str
     best: float | None
-    best_is: str
+    best_is: str | None
     min: float | None
     max: float | None
 
@@ -186,6 +187,11 @@ class Summary(TypedDict):
     parameters: dict[str, str]
     seconds: float
     metrics: dict[str, MetricSummary]
+    goals: dict[str, str]
+    resumed: bool
+    code_id: str | None
+    environment_id: str | None
+    differs: list[str]
 
 
 class Volume(TypedDict):

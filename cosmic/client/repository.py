@@ -63,11 +63,14 @@ class Repository:
         self._folder = folder
         self._cleanup = cleanup
         self._checker: subprocess.Popen[bytes] | None = None
-        with _git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard") as git:
+        listing = "ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard"
+        with _git(folder, *listing) as git:
             listed, complaint = git.communicate()
         if git.returncode:
             raise GitFailed(os.fsdecode(complaint).partition("\n")[0].removeprefix("fatal: "))
-        self._kept = set(os.fsdecode(listed).split("\0")) - {"", "./"}
+        tagged = os.fsdecode(listed).split("\0")
+        self.tracked = {line[2:] for line in tagged if not line.startswith("?")}
+        self._kept = {line[2:] for line in tagged} - {"", "./"}
         self.lists_nothing = not self._kept
         folders = self._kept
         while folders := {name.rpartition("/")[0] for name in folders} - self._kept:

@@ -10,6 +10,7 @@ from typing import Any
 
 from cosmic import archive
 from cosmic.client.files import Counted, OnProgress
+from cosmic.client.results_folder import ResultsFolder
 from cosmic.client.transport import Transport, route
 
 
@@ -40,6 +41,13 @@ def download(
         names = archive.unpack(archive.members(stream), folder)
         stream.read_to_end()
     return {name: folder / name for name in sorted(names)}
+
+
+def download_results(
+    transport: Transport, path: str, folder: ResultsFolder, progress: OnProgress | None
+) -> dict[str, Path]:
+    with folder.staging() as staged:
+        return folder.take(staged, list(download(transport, path, staged, progress)))
 
 
 def read_metrics(transport: Transport, job_id: str) -> Iterator[dict[str, Any]]:

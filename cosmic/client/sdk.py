@@ -53,7 +53,8 @@ class CosmicClient(Client):
         """Run a Python script as a batch job, with the local files that it needs.
 
         `gpu="auto"` is one GPU where the machine has any, or else the pool's. `fields` are any
-        others of job.config.json, such as `name`, `on`, `sweep`, `after` and `inputs`.
+        others of job.config.json, such as `name`, `on`, `sweep`, `after` and `inputs`. With
+        `from`, the script's files lie over a copy of that job's /workspace.
         """
         arguments = shlex.split(args) if isinstance(args, str) else _listed(args)
         found = discover(
@@ -89,7 +90,6 @@ class CosmicClient(Client):
             },
             "priority": priority,
             "pool": pool,
-            **({"workspace": "upload"} if fields.get("from") else {}),
             **fields,
         }
         if found.import_folders:
@@ -98,7 +98,7 @@ class CosmicClient(Client):
             config["env"]["PYTHONPATH"] = ":".join([str(given), *folders])
         if gpu != "auto":
             config["gpu"] = {"count": int(gpu)} if isinstance(gpu, int) else gpu
-        return Dispatch(self, config, uploader_for, defaults_on).create()
+        return self.wait_until_captured(Dispatch(self, config, uploader_for, defaults_on).create())
 
     def get_status(self, job_id: JobReference) -> Status:
         """It equals its name: `status == "SUCCEEDED"`."""
@@ -109,16 +109,24 @@ class CosmicClient(Client):
         return Status(self.wait(job_id, timeout).status)
 
     def get_results(
-        self, job_id: JobReference, path: PathName | None = None, checkpoints: bool = False
+        self,
+        job_id: JobReference,
+        path: PathName | None = None,
+        checkpoints: bool = False,
+        force: bool = False,
+        best: bool = False,
     ) -> Results:
-        """The job's output and metrics, with its files downloaded to `path` or a new folder."""
-        job = self.get_job(job_id)
+        """The job's output and metrics, with its files downloaded to `path` or a new folder.
+
+        With `best`, they are those of a sweep's winner.
+        """
+        job = self.best_run(job_id) if best else self.get_job(job_id)
         folder = Path(path or tempfile.mkdtemp(prefix=f"cosmicac-{job.name}-"))
         return Results(
             status=Status(job.status),
             exit_code=job.exit_code,
             output=b"".join(self.logs(job, build=False)).decode(errors="replace"),
             metrics=self.metrics(job),
-            files=self.download_results(job, folder, checkpoints=checkpoints),
+            files=self.download_results(job, folder, checkpoints=checkpoints, force=force),
             path=folder,
         )

@@ -39,9 +39,9 @@ class Submission:
             was["sweep"] = [each.parameters for each in runs]
         if runs or changes.get("sweep"):
             was |= {"command": None, "env": {}}
-        config = rerun_config(was, changes)
-        if "workspace" in changes:
-            config = {"from": was.get("from"), **config, "upload": asks_for_upload(changes)}
+        if "upload" in changes and (first.source or changes.get("from")):
+            changes = {"workspace": "upload", **changes}
+        config = rerun_config(was, changes) | {"upload": asks_for_upload(changes)}
         same_files = "upload" not in changes and "workspace" not in changes
         return cls(transport, config, {"rerun_of": first.id, "same_files": same_files})
 
@@ -63,7 +63,7 @@ class Submission:
         return self._plan(config)
 
     def _plan(self, config: Mapping[str, Any]) -> dict[str, Any]:
-        path = route("plans", rerun_of=self.query.get("rerun_of"))
+        path = route("plans", **self.query)
         return dict(self.transport.call("POST", path, config))
 
     def uploader(self, folder: str | os.PathLike[str] | None) -> Uploader | None:
@@ -100,7 +100,7 @@ class Submission:
 
             with asking_for_commit(uploader.top) as answer:
                 uploader.look()
-                if uploader.latest.files:
+                if uploader.latest.files or uploader.withheld:
                     query["workspace"], uploaded = uploader.send(
                         progress, lambda: self._plan(config)
                     )

@@ -40,6 +40,7 @@ def keep_in_step(
         secrets = [name for name in sent.secrets if name in written]
         links = {name: target for name, target in sent.stray_links.items() if name in written}
         about = {"secrets": secrets, "stray_links": links, "warnings": sent.warnings}
+        about["withheld"] = list(sent.withheld)
         return cast(Synced, {**done, **about})
 
     def catch_up() -> Synced | None:

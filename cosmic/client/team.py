@@ -110,9 +110,9 @@ class Team:
     def disk(self) -> Record:
         return dict(self._get("disk"))
 
-    def spare(self) -> list[Record]:
-        """What `prune` could remove."""
-        return list(self._get("disk", "spare"))
+    def spare(self, models: bool = False) -> list[Record]:
+        """What `prune` could remove. With `models`, that includes the downloads in ~/.cache."""
+        return list(self._get("disk", "spare", models=models or None))
 
     def prune(self, spare: Sequence[Mapping[str, Any]]) -> list[Record]:
         return list(self._transport.call("POST", route("disk", "prune"), spare))

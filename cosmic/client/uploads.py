@@ -6,7 +6,7 @@ import itertools
 import json
 import os
 import tarfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -34,13 +34,15 @@ class Uploaded:
     new_bytes: int
     """Those that the daemon did not have."""
     secrets: list[str]
-    """The files that may hold a key or a password."""
+    """The files that were sent, though they may hold a key or a password."""
     stray_links: dict[str, str]
     """Links to what was not sent, with their targets."""
     warnings: list[str]
     built_from: str = ""
     """The file whose build they are for, if they are not the job's /workspace."""
     ignore_file: str = ".cosmicignore"
+    withheld: Sequence[str] = ()
+    """The files that may hold a key or a password, and so were not sent."""
 
 
 class Uploader:
@@ -64,6 +66,8 @@ class Uploader:
         self._warnings: list[str] = []
         self._purpose: dict[str, str] = {}
         self.paths: dict[str, str] = {}
+        self._may_send_secret: Callable[[str], bool] = lambda name: True
+        self.withheld: list[str] = []
 
     @classmethod
     def of_folder(
@@ -78,7 +82,7 @@ class Uploader:
             return (each for each in project.entries() if each[0] != left_out)
 
         uploader = cls(transport, project.top, entries, fix)
-        uploader._warnings = project.warnings
+        uploader._warnings, uploader._may_send_secret = project.warnings, project.may_send_secret
         return uploader
 
     @classmethod
@@ -99,6 +103,11 @@ class Uploader:
 
         self.paths = {}
         self.latest = scan.scan(self.top, noting(), self.latest, self._fix)
+        self.withheld = sorted(n for n in self.latest.secrets if not self._may_send_secret(n))
+        for name in self.withheld:
+            del self.latest.files[name], self.paths[name]
+            self.latest.stamps.pop(name, None)
+            self.latest.secrets.remove(name)
         self.latest.files = file_list.with_folders(self.latest.files)
         return self.latest.files != self._sent.files
 
@@ -167,5 +176,6 @@ class Uploader:
             secrets=sorted(self.latest.secrets),
             stray_links={name: files[name].value for name in scan.stray_links(files)},
             warnings=list(dict.fromkeys(self._warnings)),
+            withheld=self.withheld,
             **self._purpose,
         )

@@ -12,7 +12,7 @@ from typing import Any
 from cosmic.training import generators, places
 from cosmic.training.metrics import MetricsFile
 from cosmic.training.notices import say
-from cosmic.training.ranks import RankStore
+from cosmic.training.ranks import RankStore, check_world_size
 from cosmic.training.saver import Saver
 from cosmic.training.snapshot import Snapshot
 from cosmic.training.state import State
@@ -39,6 +39,8 @@ class CosmicJob:
         self._attempt = os.environ.get("COSMIC_ATTEMPT", "")
         self._pid = os.getpid()
         self._rank, ranks = places.rank_and_size()
+        if places.told_to_resume() is not False:
+            check_world_size(self.checkpoint_dir, self.name, ranks)
         self._store: Store
         if ranks > 1:
             self._store = RankStore(

@@ -19,6 +19,21 @@ from cosmic.training.snapshot import Damaged, Snapshot
 from cosmic.training.store import Store
 
 
+def check_world_size(folder: Path, run: str, size: int) -> None:
+    """Refuse to go on from checkpoints that another number of processes saved.
+
+    Each rank's state is its own, so it cannot be dealt out anew. A fresh start would lose it.
+    """
+    pattern = re.compile(rf"{re.escape(run)}(?:\.rank\d+of(\d+))?\.\d+\.ckpt")
+    sizes = {int(found[1] or 1) for found in map(pattern.fullmatch, os.listdir(folder)) if found}
+    if sizes and size not in sizes and not (folder / f".{run}.complete").exists():
+        raise RuntimeError(
+            f"The checkpoints of {run} in {folder} were saved with a WORLD_SIZE of {max(sizes)}, "
+            f"and it is now {size}. They are kept. Resume with as many processes as before, or "
+            "set RESUME_FROM_CHECKPOINT=false to start afresh."
+        )
+
+
 class RankStore(Store):
     def __init__(
         self, folder: Path, run: str, keep: int, rank: int, size: int, interval_s: float

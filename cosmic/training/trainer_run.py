@@ -45,6 +45,8 @@ class TrainerRun:
         self.device: Any = "cpu"
         self._name = places.run_name(name)
         self._folder = places.folder("COSMIC_CHECKPOINT_DIR", "checkpoints")
+        # Any file there tells the daemon that the job can be evicted.
+        (self._folder / ".resumable").touch()
         self._attempt = os.environ.get("COSMIC_ATTEMPT", "")
         self._saved_step: int | None = None
         self._began_at = self._due_at = time.monotonic()

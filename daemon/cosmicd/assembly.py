@@ -183,7 +183,7 @@ def assemble_around(
             store, backend.access, sampler, reconciler, webhook, settings.gpu_sharing
         ),
         metrics=metrics,
-        summaries=Summaries(store, metrics),
+        summaries=Summaries(store, metrics, uploads),
         gpu_history=GpuHistory(store, inventory),
         idle=IdleReclaim(store, backend.access, launches, shells, reconciler, webhook),
     )

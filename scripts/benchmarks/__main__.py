@@ -9,6 +9,7 @@ import batch
 import cluster_environments
 import dashboard
 import environments
+import frozen
 import interactive
 import kubernetes
 import load
@@ -40,6 +41,8 @@ BENCHMARKS = {
         batch.queue,
         batch.handover,
         batch.sweep,
+        frozen.frozen,
+        frozen.frozen_files,
         uploads.resubmit,
         uploads.watch,
         logins.over_ssh,

@@ -38,8 +38,8 @@ def test_schemathesis_finds_no_server_error(team, tmp_path):
     argv += [f"--header=Authorization: Bearer {root.key}", "--checks=not_a_server_error"]
     argv += ["--phases=coverage,fuzzing", "--max-examples=10", "--seed=1", "--no-color"]
     argv += [f"--request-timeout={PATIENCE_S}"]
-    # These run a container each time, and take no input.
-    argv += ["--exclude-path-regex=^/v1/(checks|disk|disk/spare)$"]
+    # Three run a container each time. The last would take away the key that the rest need.
+    argv += ["--exclude-path-regex=^/v1/(checks|disk|disk/spare|me/key)$"]
     ran = subprocess.run(argv, cwd=tmp_path, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stdout.partition(" FAILURES ")[2][:6000] or ran.stdout
 

@@ -113,11 +113,11 @@ def test_each_user_has_a_cache_that_lasts_until_pruned(team, engine):
     assert [each["bytes"] >> 20 for each in used["jobs"][:2]] == [3, 2]
 
     images = set(engine.api.images(quiet=True))  # those of one second come in any order
-    assert "cache  ada" in team.admin.run("disk", "prune").stdout
-    assert bob.json("disk", "prune", "--yes")["removed"] == []
-    assert [each["name"] for each in team.admin.json("disk", "prune", "--yes")["removed"]] == [
-        "ada"
-    ]
+    assert "models  ada" in team.admin.run("disk", "prune", "--models").stdout
+    assert bob.json("disk", "prune", "--models", "--yes")["removed"] == []
+    assert team.admin.json("disk", "prune", "--yes")["removed"] == []
+    (removed,) = team.admin.json("disk", "prune", "--models", "--yes")["removed"]
+    assert removed["name"] == "ada"
     assert set(engine.api.images(quiet=True)) == images
     assert ada.run("run", "--", "sh", "-c", "ls ~/.cache/").stdout == ""
 

@@ -91,6 +91,7 @@ def test_logins_are_switched_and_a_changed_certificate_is_refused(team):
     assert [user["name"] for user in laptop.json("users")] == ["ada"]
     laptop.run("logout", "second")
     assert [each["current"] for each in laptop.json("login")] == [False, True]
+    bob = team.admin.json("users", "key", "bob")
     laptop.env |= {"COSMIC_URL": bob["url"], "COSMIC_API_KEY": bob["key"]}
     assert [user["name"] for user in laptop.json("users")] == ["bob"]
 

@@ -59,7 +59,8 @@ def test_torch_and_a_program_go_from_inside_one_job_to_two_shards_on_both_nodes(
     assert len(machine.engine.nodes_of(made)) == 2
     machine.kill_daemon()
     machine.run("jobs", "wait", made["id"])
-    assert machine.sh(job, "cat rank0 rank1") == "3 tool ran 1\n" * 2
+    assert machine.json("jobs", "results", made["id"], "out")["files"] == ["rank0", "rank1"]
+    assert {rank.read_text() for rank in machine.cwd.glob("out/rank*")} == {"3 tool ran 1\n"}
 
     layers = sorted(machine.state.glob("layers/*/files.*"))
     assert 0 < len(layers) < 4 and len(list(machine.state.glob("jobs/*/pip/*"))) == 0

@@ -99,6 +99,8 @@ def test_one_users_password_fetches_nothing_for_another(team, engine):
         ada.run("secrets", "set", "127.0.0.1:5000", "--username", "ada", input=b"secret")
         ada.run("run", "--image", PRIVATE, "--", "true")
         assert "no basic auth" in bob.create(image=PRIVATE, code=1)["message"]
+    assert "image" not in [each["kind"] for each in team.admin.json("disk", "prune")["spare"]]
+    ada.run("jobs", "delete", "--yes", "*")
     eventually(engine.is_idle)
     removed = team.admin.json("disk", "prune", "--yes")["removed"]
     assert [each["name"] for each in removed if each["kind"] == "image"] == [PRIVATE]

@@ -145,9 +145,10 @@ def test_each_kind_of_end_has_its_reason(machine, engine):
         "exit_code": machine.batch("exit 137", *SMALL),
         "image_pull": machine.batch("true", "--image", "localhost:1/absent:1"),
     }
-    drained = machine.batch('[ "$RESUME_FROM_CHECKPOINT" ] || sleep 600', *SMALL)
+    resumes = '[ "$RESUME_FROM_CHECKPOINT" ] || { : >$COSMIC_CHECKPOINT_DIR/c; sleep 600; }'
+    drained = machine.batch(resumes, *SMALL)
     deleted = machine.create(image=BUSYBOX_IMAGE)
-    machine.until(drained, "RUNNING")
+    machine.wait_for(drained, lambda: machine.show(drained)["preemptible"])
     name = engine.pods(drained)[0]["metadata"]["name"]
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
     path = f"/api/v1/namespaces/cosmicac/pods/{name}/eviction"

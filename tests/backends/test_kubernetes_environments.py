@@ -13,14 +13,22 @@ pytestmark = pytest.mark.kubernetes
 def test_a_workspace_that_one_node_can_have_keeps_its_borrowers_there(machine, engine):
     engine.reserve("h100")
     job = machine.until(machine.create(name="dev", gpu="h100"), "RUNNING")
-    beside = machine.until(machine.batch("sleep 600", "--from", "dev", "--gpu", "h100"), "RUNNING")
+    live = ["--from", "dev", "--workspace", "live"]
+    beside = machine.until(machine.batch("sleep 600", *live, "--gpu", "h100"), "RUNNING")
     assert engine.nodes_of(beside) == engine.nodes_of(job)
-    spread = machine.until(machine.batch("true", "--from", "dev", "-N", "2"), "FAILED")
+    spread = machine.until(machine.batch("true", *live, "-N", "2"), "FAILED")
     assert "--workspace copy" in spread["message"]
     machine.sh(job, "echo mine >file")
-    copied = machine.batch("cat file", "--from", "dev", "-N", "2", "--workspace", "copy")
+    copied = machine.batch("cat file", "--from", "dev", "-N", "2")
     machine.run("jobs", "wait", copied["id"])
     assert machine.logs(copied, copied["containers"][1]["id"]) == b"mine\n"
+
+
+def test_a_job_that_has_never_run_has_an_empty_workspace_to_copy(machine):
+    machine.settings('[pools.nowhere.kubernetes]\nnode_selector = {absent = "label"}\n')
+    machine.create("--no-wait", name="dev", image=machine.engine.small_image, pool="nowhere")
+    run = machine.until(machine.batch("ls -A; echo listed", "--from", "dev"), "SUCCEEDED")
+    assert machine.logs(run) == b"listed\n"
 
 
 def test_with_a_registry_nodes_pull_the_layers_and_without_it_the_daemon_brings_them(

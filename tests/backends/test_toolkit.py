@@ -152,7 +152,7 @@ def test_what_the_first_release_saved_is_scrubbed_as_it_starts(machine, engine):
     machine.run("jobs", "start", "dev", "--gpu", "none")
     assert machine.sh(job, f"ls /installed; {LITTER}") == "/installed\n"
     assert machine.sh(machine.create(image="kept"), f"ls /installed; {LITTER}") == "/installed\n"
-    machine.run("jobs", "start", "child")
+    machine.run("jobs", "rerun", "child", "--workspace", "live", "--name", "child")
     machine.run("jobs", "wait", "child")
     assert machine.logs({"id": "child"}) == b""
     assert machine.run("run", "--image", "unscrubbed", "--", "sh", "-c", LITTER).stdout != ""

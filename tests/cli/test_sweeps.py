@@ -8,7 +8,6 @@ import sys
 
 import pytest
 
-from cosmic.comparison import in_order
 from cosmic.errors import Invalid
 from cosmic.states import JobType
 from cosmicd.model.job import Job, Spec
@@ -54,12 +53,12 @@ def test_a_sweep_is_one_name_for_all_its_runs(machine):
     assert (machine.cwd / "results/fit/fit.2/result").read_text() == "=1;$(id) {x}\n"
 
     machine.write("said", "edited")
-    (again,) = machine.json("jobs", "rerun", "fit", "--failed", "-e", "MENDED=1")
+    (again,) = machine.json("jobs", "rerun", "fit", "--failed", "--name", "fit-2", "-e", "MENDED=1")
     assert (again["name"], again["parameters"]["x"]) == ("fit-2.1", "NaN")
     gather = ["--input", "fit-2", "--input", "fit.2", "--no-upload", "cat /cosmic/inputs/*/result"]
     assert machine.run("run", *gather).stdout == "=1;$(id) {x}\n" * 2
     assert machine.logs(again) == b"first"
-    changes = ["-e", "X={x}", "--", "echo {label} $X"]
+    changes = ["--name", "one", "-e", "X={x}", "--", "echo {label} $X"]
     single = json.loads(machine.run("jobs", "rerun", "fit.2", "--json", *changes).stdout)
     assert machine.until(single, "SUCCEEDED")["parameters"]["x"] == "2"
     assert machine.logs(single) == b"=1;$(id) 2\n"
@@ -74,15 +73,6 @@ def test_a_sweep_is_one_name_for_all_its_runs(machine):
     assert len(machine.json("jobs", "start", "long")) == 30
     machine.run("jobs", "delete", "--yes", "--force", "long", "fit", "fit-2")
     assert {each["sweep"] for each in machine.json("jobs", "list", "--all")} == {None}
-
-
-def test_the_runs_of_a_sweep_share_one_snapshot_and_one_frozen_workspace(machine, job):
-    machine.sh(job, "echo old | tee /installed >code")
-    flags = ["--from", "box", "--workspace", "copy", "--sweep", "n=1..3", "--max-parallel", "1"]
-    runs = machine.batch("cat /installed code; echo {n} >>code", *flags)
-    machine.sh(job, "echo new | tee /installed >code")
-    machine.run("jobs", "wait", runs[0]["sweep"])
-    assert {machine.logs(each) for each in runs} == {b"old\nold\n"}
 
 
 @pytest.mark.in_memory
@@ -123,9 +113,3 @@ def test_a_combination_that_lacks_a_value_is_refused():
     draft = Job("id", "me", "s", "w", Spec(JobType.BATCH, "x", command=("{a}", "{b}")), (), 0, 0)
     with pytest.raises(Invalid, match=r"run 2 has no value for \{b\}"):
         runs_of(draft, "s", [{"a": "1", "b": "2"}, {"a": "3"}])
-
-
-@pytest.mark.parametrize(("kind", "order"), [("max", [0.9, 0.7]), ("min", [0.7, 0.9])])
-def test_by_the_best_value_the_winner_is_first(kind, order):
-    rows = [{"parameters": {}, "metrics": {"m": {"best": n, "best_is": kind}}} for n in (0.7, 0.9)]
-    assert [row["metrics"]["m"]["best"] for row in in_order(rows, "m", False, True)] == order

@@ -15,6 +15,7 @@ D="line
 break"
 EMPTY=
 MINE
+BOTH=${MINE}/${B}/${NOT_SET_HERE:-else}
 WINS=file
 """
 
@@ -29,10 +30,11 @@ def test_values_stay_text_and_env_wins(tmp_path, monkeypatch, encoding, newline)
         "env": {
             "A": "1",
             "B": "two words",
-            "C": "$HOME ${A} `x`",
+            "C": "$HOME 1 `x`",
             "D": "line\nbreak",
             "EMPTY": "",
             "MINE": "here",
+            "BOTH": "here/two words/else",
             "WINS": "env",
         }
     }
@@ -46,8 +48,9 @@ def test_values_stay_text_and_env_wins(tmp_path, monkeypatch, encoding, newline)
         (b"NOT_SET_HERE\n", "line 1: NOT_SET_HERE is not set"),
         ("A=1\nB=é\n".encode("latin-1"), "line 2: this is not UTF-8"),
         (b"#" * (2 << 20), "over 1 MiB"),
+        (b"A=hunter2\n" + b"A=${A}${A}\n" * 40, "line 19: .* passes 1 MiB"),
     ],
-    ids=["quote", "name", "unset", "latin-1", "large"],
+    ids=["quote", "name", "unset", "latin-1", "large", "doubling"],
 )
 def test_a_mistake_is_named_by_file_and_line_and_no_value_is_shown(tmp_path, content, said):
     (file := tmp_path / "my.env").write_bytes(content)

@@ -9,6 +9,7 @@ import pytest
 
 from cosmic.client import scan
 from cosmic.client.folder import Project
+from cosmic.client.uploads import Uploader
 from cosmic.errors import Invalid
 from harness import make_files
 
@@ -188,3 +189,16 @@ def test_a_change_that_keeps_size_and_time_is_seen_and_keys_are_named(tmp_path):
     second = scan.scan(project.top, project.entries(), first, "")
     assert [name for name in second.files if second.files[name] != first.files[name]] == ["a"]
     assert sorted(second.secrets) == ["conf/.env", "deploy"]
+
+
+def test_a_key_file_is_sent_only_if_git_tracks_it_or_cosmicignore_names_it(tmp_path):
+    git(tmp_path, "init", "-q")
+    keys = [".env", "tracked.pem", "data/id_rsa", "conf/.env.prod", ".ssh/config"]
+    make_files(tmp_path, dict.fromkeys(keys, "x") | {"deploy": "-----BEGIN PRIVATE KEY-----"})
+    make_files(tmp_path, {".cosmicignore": "!data/\n!.env.prod\n!.ssh\n"})
+    git(tmp_path, "add", "tracked.pem")
+    uploader = Uploader.of_folder(None, tmp_path, "")
+    for _ in range(2):
+        uploader.look()
+        assert uploader.withheld == [".env", "data/id_rsa", "deploy"]
+        assert uploader.latest.files.keys() & {*keys, "deploy"} == {keys[1], *keys[3:]}

@@ -71,7 +71,7 @@ def test_a_power_cut_just_after_a_job_succeeds_loses_no_result(machines, own_dis
     assert (after.show(job)["attempt"], len(after.logs(job).split())) == (1, 1000)
     after.run("jobs", "results", job["id"], "out")
     after.run("jobs", "cp", f"{job['id']}:/cosmic/checkpoints/c", "out")
-    found = {each.name: each.read_text() for each in (after.cwd / "out").iterdir()}
+    found = {each.name: each.read_text() for each in after.cwd.glob("out/[!.]*")}
     assert found == {"best.pt": "w\n", "r": "r\n", "c": "c\n"}
 
 
@@ -158,7 +158,7 @@ def test_a_template_that_is_gone_is_never_replaced_by_an_image_of_its_name(machi
             filters={"label": f"cosmicac.job={machine.show({'id': 'holder'})['id']}"},
         )
         engine.api.remove_image(next(each for each in image["RepoTags"] if "saved" in each))
-    job = machine.batch("true", "--image", "namesake", "--gpu", "h100")
+    job = machine.create("--no-wait", image="namesake", gpu="h100")
     if how == "deleted":
         machine.run("templates", "delete", "namesake")
     machine.run("jobs", "stop", "holder")
@@ -180,7 +180,7 @@ def ask(machine, method, path, body=None, key="a-key-of-one-request"):
 def test_every_request_is_safe_to_repeat_even_after_a_restart(team):
     admin = team.serve().admin
     admin.run("secrets", "set", "TOKEN", input=b"made-up")
-    job = admin.until(admin.batch("true"), "SUCCEEDED")
+    job = admin.until(admin.batch("exit 1"), "FAILED")
     requests = [
         ("POST", "users/ada", "{}", "the-first-request-key"),
         ("POST", "users/ada/keys"),
@@ -188,7 +188,7 @@ def test_every_request_is_safe_to_repeat_even_after_a_restart(team):
         ("POST", f"jobs/{job['id']}/start", "{}"),
     ]
     first = [ask(admin, *each) for each in requests]
-    admin.until(job, "SUCCEEDED", attempt=2)
+    admin.until(job, "FAILED", attempt=2)
     admin.kill_daemon()
     team.serve()
     again = [ask(admin, *each) for each in requests]
@@ -198,7 +198,7 @@ def test_every_request_is_safe_to_repeat_even_after_a_restart(team):
     (ada,) = admin.json("users")
     assert {key["id"] for key in ada["keys"]} == {reply["key_id"] for _, reply in first[:2]}
     team.laptop().run("login", again[1][1]["url"], "--key", again[1][1]["key"])
-    assert (admin.show(job)["status"], admin.show(job)["attempt"]) == ("SUCCEEDED", 2)
+    assert (admin.show(job)["status"], admin.show(job)["attempt"]) == ("FAILED", 2)
     assert ask(admin, "POST", "users/ada", "{}", "another-request-key")[0] == 409
     config = json.dumps({"type": "BATCH", "command": "true"})
     assert len({ask(admin, "POST", "jobs", config, key="")[1]["id"] for _ in range(2)}) == 2

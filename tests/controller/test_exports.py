@@ -83,8 +83,10 @@ def test_a_backup_has_batch_jobs_with_their_snapshots_and_names_what_it_missed(m
     there.run("jobs", "start", "child")
     there.run("jobs", "wait", "child")
     assert there.run("jobs", "logs", "child", "1").stdout == "tool\n" * 2
+    again = there.json("jobs", "start", "first")
     assert (
-        "snapshot that first ran in is gone" in there.run("jobs", "start", "first", code=1).stderr
+        there.until(again, "SUCCEEDED")["environment_id"]
+        != there.show({"id": "child"})["environment_id"]
     )
 
 

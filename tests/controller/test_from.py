@@ -60,9 +60,9 @@ def test_jobs_that_share_a_workspace_keep_their_own_results_and_outlast_each_oth
     assert run_from(machine, script, "--name", "child").stdout == "tool\ndata\n"
     assert machine.json("jobs", "results", "child")["files"] == ["result"]
     machine.run("jobs", "delete", "dev", "--yes")
-    machine.run("jobs", "start", "child")
+    machine.run("jobs", "rerun", "child", "--workspace", "live")
     machine.run("jobs", "wait", "child")
-    assert machine.run("jobs", "logs", "child").stdout == "tool\ndata\n" * 2
+    assert machine.run("jobs", "logs", "child").stdout == "tool\ndata\n"
     refusal = machine.run("batch", "--from", "child", "--image", "x", "true", code=1).stderr
     assert "takes no image" in refusal
 
@@ -115,6 +115,9 @@ def test_each_kind_of_change_reaches_the_next_job_and_only_the_change_is_stored(
     )
     machine.sh(dev, "head -c 20000000 /dev/urandom >/opt/large2")
     assert run_from(machine, LOOK).stdout == machine.sh(dev, LOOK)
+    runs = machine.json("jobs", "list", "--status", "succeeded")
+    assert list(machine.state.rglob("files.tar"))
+    machine.run("jobs", "delete", "--yes", *(run["id"] for run in runs))
     assert not list(machine.state.rglob("files.tar"))
 
 

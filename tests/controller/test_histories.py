@@ -40,6 +40,8 @@ class History:
             needed = [job.id for job in earlier if name in (job.name, job.sweep)]
         if script and chance.random() < 0.2:
             config |= {"sweep": {"n": "1..2"}, "max_parallel": 1}
+        if script:
+            config["preemptible"] = chance.choice([True, True, None])
         first = await self.sim.create(
             script, **config, priority=chance.choice([1, 5, 9]), grace="1s"
         )
@@ -112,6 +114,10 @@ class History:
             if ended and ended.reason == "dependency":
                 assert any(self.was_ever_unsuccessful(each) for each in self.needs[job.id])
                 continue
+            if job.spec.preemptible is None:
+                assert "preempted" not in [event.reason for event in sim.store.history(job.id)]
+                if ended and ended.reason == "lost":
+                    continue
             succeeded = {
                 t.attempt
                 for t, c in engine.containers.items()

@@ -9,6 +9,7 @@ def save(*_):
     print("saved")
     sys.exit(0)
 signal.signal(signal.SIGTERM, save)
+open(os.environ["COSMIC_CHECKPOINT_DIR"] + "/.lock", "w").close()
 print("attempt", os.environ["COSMIC_ATTEMPT"])
 time.sleep(0 if os.environ.get("RESUME_FROM_CHECKPOINT") else 600)
 """

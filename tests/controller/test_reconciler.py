@@ -40,11 +40,15 @@ def outcome(job):
         ({"retries": 1}, {"exit_code": 130}, ("FAILED", "exit_code", 130, 1)),
         ({}, {"exit_code": 3, "has_checkpoint": True}, ("SUCCEEDED", None, 0, 2)),
         ({}, {"exit_code": 137, "out_of_memory": True}, ("FAILED", "out_of_memory", 137, 1)),
-        ({}, {}, ("SUCCEEDED", None, 0, 2)),
+        ({}, {}, ("FAILED", "lost", None, 1)),
+        ({}, {"uses_checkpoints": True}, ("SUCCEEDED", None, 0, 2)),
+        ({"resume_args": "1"}, {}, ("SUCCEEDED", None, 0, 2)),
+        ({"preemptible": True}, {}, ("SUCCEEDED", None, 0, 2)),
         ({"preemptible": False}, {}, ("FAILED", "lost", None, 1)),
         ({"type": "GPU_CONTAINER"}, {}, ("STOPPED", "lost", None, 1)),
-        ({}, {"reason": Reason.PREEMPTED}, ("SUCCEEDED", None, 0, 2)),
-        ({}, {"reason": Reason.DRAINED}, ("SUCCEEDED", None, 0, 2)),
+        ({}, {"reason": Reason.PREEMPTED}, ("FAILED", "preempted", None, 1)),
+        ({"preemptible": True}, {"reason": Reason.PREEMPTED}, ("SUCCEEDED", None, 0, 2)),
+        ({"preemptible": True}, {"reason": Reason.DRAINED}, ("SUCCEEDED", None, 0, 2)),
         ({}, {"reason": Reason.EVICTED}, ("FAILED", "evicted", None, 1)),
         ({}, {"reason": Reason.CANCELLED}, ("STOPPED", "cancelled", None, 1)),
         ({}, {"reason": Reason.IMAGE_BUILD}, ("FAILED", "image_build", None, 1)),
@@ -97,7 +101,8 @@ def test_a_grace_counts_from_the_stop_through_a_crash_unless_it_is_forced(play, 
 
 def test_an_evicted_job_says_for_whom_and_resumes_after_it(play):
     async def story(sim):
-        low = await sim.until_status(await sim.create(LONG, gpu="h100:2", priority=1), "RUNNING")
+        low = await sim.create(LONG, gpu="h100:2", priority=1, preemptible=True)
+        await sim.until_status(low, "RUNNING")
         await sim.until_status(await sim.create(LONG, gpu="h100", name="urgent"), "RUNNING")
         await asyncio.sleep(5)
         shown = job_view(sim.daemon, sim.now(low))

@@ -40,8 +40,8 @@ def test_a_rerun_has_the_original_files_and_image_whatever_became_of_them(machin
     assert commit in machine.run("jobs", "show", first["id"]).stdout
 
     machine.write("said", "edited\n")
-    engine.api.tag("moving:1", "kept", "1")
     engine.derive("moving:1", script="echo new >/version")
+    engine.api.prune_images()
     again = rerun(machine, first, "-e", "B=2", "--gpu", "none")
     assert machine.logs(again) == b"first\nold\n12\n"
     assert (again["gpu"], again["time_limit"], again["git"]) == (None, 90, first["git"])
@@ -51,20 +51,23 @@ def test_a_rerun_has_the_original_files_and_image_whatever_became_of_them(machin
     made = machine.until(machine.create(**first["config"]), "SUCCEEDED")
     assert made["config"] == {**first["config"], "name": made["name"]}
     machine.run("jobs", "delete", "-y", first["id"])
-    engine.api.remove_image("kept:1")
-    assert "--image moving:1" in rerun(machine, again, status="FAILED")["message"]
+    engine.api.remove_image(first["image_id"], force=True)
+    failed = rerun(machine, again, status="FAILED")
+    assert "--image moving:1" in failed["message"]
+    machine.run("jobs", "start", failed["id"], "--fresh")
+    assert machine.logs(machine.until(failed, "SUCCEEDED")) == b"first\nnew\n12\n"
     engine.api.remove_image("moving:1")
 
 
 @pytest.mark.no_python
 def test_a_rerun_of_a_job_from_another_has_the_snapshot_that_it_had(machine, job):
     machine.sh(job, "echo old | tee /installed >code")
-    first = machine.batch("cat /installed code", "--from", "box", "--workspace", "copy")
+    first = machine.batch("cat /installed code", "--from", "box")
     machine.until(first, "SUCCEEDED")
     machine.sh(job, "echo new | tee /installed >code")
     assert machine.logs(rerun(machine, first)) == b"old\nold\n"
     assert machine.logs(rerun(machine, first, "--from", "box")) == b"new\nold\n"
-    assert "--from JOB" in machine.run("jobs", "rerun", first["id"], code=1).stderr
+    assert machine.logs(rerun(machine, first)) == b"old\nold\n"
     assert "-- COMMAND" in machine.run("jobs", "rerun", "box", code=1).stderr
 
 
@@ -81,7 +84,7 @@ def test_only_its_owner_sees_a_jobs_variables(team):
 def test_a_job_that_is_evicted_with_no_checkpoint_says_so_to_the_end(tmp_path, has_checkpoint):
     async def story():
         sim = Simulation(tmp_path, MemoryEngine())
-        job = await sim.create("sleep 10")
+        job = await sim.create("sleep 10", preemptible=True)
         await asyncio.sleep(5)
         sim.engine.end(Target(job.id, 1), has_checkpoint=has_checkpoint)
         return await sim.until_settled(job)

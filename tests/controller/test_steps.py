@@ -57,18 +57,19 @@ def test_a_sweep_is_made_whole_or_not_at_all(play):
 
 def test_a_name_is_one_jobs_or_one_sweeps(play):
     async def story(sim):
-        await sim.create("echo x", name="a.2")
-        names = [(await sim.create("echo {n}", name=n, sweep={"n": 1})).sweep for n in "abb"]
-        assert [*names, (await sim.create("echo x", name="b")).name] == ["a-2", "b", "b-2", "b-3"]
-        with pytest.raises(Invalid, match=r"is a sweep.*b\.1"):
-            sim.daemon.jobs.find(LOCAL, "b")
+        jobs = [await sim.create("echo x", name="a.2")]
+        jobs += [await sim.create("echo {n}", name=n, sweep={"n": 1}) for n in "abb"]
+        jobs.append(await sim.create("echo x", name="b"))
+        assert [sim.now(job).name for job in jobs] == ["a.2-2", "a.1", "b-2.1", "b-3.1", "b"]
+        with pytest.raises(Invalid, match=r"is a sweep.*b-2\.1"):
+            sim.daemon.jobs.find(LOCAL, "b-2")
 
     play(story)
 
 
 def test_a_step_waits_through_an_eviction_and_a_retry_and_holds_nothing(play):
     async def story(sim):
-        first = await sim.create("sleep 20", name="first", retries=1)
+        first = await sim.create("sleep 20", name="first", retries=1, preemptible=True)
         step = await sim.create("echo x", gpu="h100:2", priority=9, after="first")
         other = await sim.create("echo x", gpu="h100:2", priority=1)
         assert (await sim.until_settled(other)).status == "SUCCEEDED"

@@ -140,8 +140,9 @@ def test_any_picks_where_it_starts_now_and_a_sweep_is_spread_and_followed(laptop
         box.machine.until(second, "QUEUED", reason="max_parallel")
     assert "run of a sweep" in laptop.run("jobs", "move", second["id"], "--to=box1", code=1).stderr
     stopped = laptop.json("jobs", "stop", "--force", name)
-    assert name != "grid" and [each["status"] for each in stopped] == ["STOPPED"] * 4
-    laptop.run("jobs", "delete", "-y", "grid", name)
+    assert name == "grid" and [each["status"] for each in stopped] == ["STOPPED"] * 4
+    assert len(laptop.json("jobs", "compare", "grid-2")) == 6
+    laptop.run("jobs", "delete", "-y", "grid", "grid-2")
 
     said = laptop.program(sys.executable, "-c", LOSING_REPLIES).stdout
     (made,) = laptop.json("jobs", "list", "--on", "all")

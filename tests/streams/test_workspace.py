@@ -59,8 +59,11 @@ def test_queued_jobs_store_a_folder_once_and_it_goes_with_the_last(team):
     (ada.cwd / "absolute").symlink_to(ada.cwd / "version")
     flags = ("batch", "--gpu", "h100", "--image", BUSYBOX_IMAGE, "cat absolute; wc -c <weights")
     first = ada.run(*flags)
-    assert "sent 5 files (3 MiB, 3 MiB new)" in first.stderr
-    assert "secrets: .env." in first.stderr and "sent: common -> ../common." in first.stderr
+    assert "sent 4 files (3 MiB, 3 MiB new)" in first.stderr
+    assert (
+        "stay here, as they may hold secrets: .env." in first.stderr
+        and "sent: common -> ../common." in first.stderr
+    )
     second = ada.run(*flags)
     ada.write("version", "2")
     third = ada.run(*flags)

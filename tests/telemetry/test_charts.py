@@ -4,15 +4,17 @@ import asyncio
 import math
 from datetime import datetime
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 
+from cosmic.comparison import Comparison
 from cosmic.errors import Invalid, Unavailable
-from cosmic.states import Status
-from cosmicd.model.job import Run
+from cosmic.states import JobType, Status
+from cosmicd.model.job import Run, Spec
 from cosmicd.telemetry import usage
 from cosmicd.telemetry.charts import charts_of
-from cosmicd.telemetry.comparison import Table, summary_of
+from cosmicd.telemetry.comparison import summary_of
 from cosmicd.telemetry.summaries import Summaries
 from metric_files import Files, curves_in, lines_of
 from simulation import simulate
@@ -20,7 +22,9 @@ from simulation import simulate
 
 def job_named(name, **more):
     ended = {"status": Status.SUCCEEDED, "attempt": True, "attempt_number": 1, "open_attempt": None}
-    return SimpleNamespace(id=name, name=name, spec=SimpleNamespace(parameters={}), **ended | more)
+    return SimpleNamespace(
+        id=name, name=name, workspace_id=name, spec=Spec(JobType.BATCH, "x"), **ended | more
+    )
 
 
 def curves_of(**values):
@@ -60,24 +64,15 @@ def test_a_chart_spans_all_its_jobs_and_those_past_sixty_are_counted_and_found()
     assert [each.name for each in charts_of(jobs, 0, "LAYER69").charts] == ["layer69"]
 
 
-def test_the_winner_goes_by_held_out_data_and_a_run_that_diverged_wins_only_by_its_best():
+def test_the_winner_goes_by_the_best_value_of_held_out_data():
     runs = {
         "steady": curves_of(lr=[1], samples_per_second=[9], loss=[1], val_acc=[0.5, 0.7]),
         "diverged": curves_of(val_acc=[0.9, math.nan], never=[math.nan]),
         "silent": [],
     }
-    table = Table([summary_of(job_named(name), [], each) for name, each in runs.items()])
-    assert table.likeliest_goal() == "val_acc"
-    assert [table.winner("val_acc", best).name for best in (False, True)] == ["steady", "diverged"]
-    assert [table.winner("never", best) for best in (False, True)] == [None, None]
-    assert [each.name for each in table.sorted("unlogged", False, False)] == [*runs]
-
-
-def test_a_run_that_failed_wins_only_if_no_other_can():
-    failed = summary_of(job_named("failed", status=Status.FAILED), [], curves_of(loss=[0.1]))
-    whole = summary_of(job_named("whole"), [], curves_of(loss=[0.5]))
-    assert Table([failed, whole]).winner("loss", False) is whole
-    assert Table([failed]).winner("loss", False) is failed
+    rows = [summary_of(job_named(name), [], each).model_dump() for name, each in runs.items()]
+    assert (Comparison(rows).goal, Comparison(rows).winner()["name"]) == ("val_acc", "diverged")
+    assert Comparison(rows, {"never": "min"}).winner() is None
 
 
 def test_summaries_are_read_once_and_slow_or_failing_ones_are_counted_as_unread():
@@ -91,9 +86,9 @@ def test_summaries_are_read_once_and_slow_or_failing_ones_are_counted_as_unread(
         return curves_of_all
 
     async def story():
-        summaries = Summaries(
-            SimpleNamespace(attempts=lambda _: []), SimpleNamespace(curves=curves)
-        )
+        store, uploads = SimpleNamespace(attempts=lambda _: []), AsyncMock()
+        uploads.code_id.return_value = None
+        summaries = Summaries(store, SimpleNamespace(curves=curves), uploads)
         jobs = [*map(job_named, ("quick", "slow", "broken")), job_named("queued", attempt=None)]
         known = await summaries.soon(jobs)
         assert (known.unread, known.problem) == (2, "broken: No pod.")

@@ -2,6 +2,7 @@
 
 import pytest
 
+from cosmic import CosmicJob
 from cosmic.training.ranks import RankStore
 from cosmic.training.snapshot import Snapshot
 
@@ -64,3 +65,16 @@ def test_ranks_that_are_stopped_one_state_apart_lose_only_that_one(tmp_path):
         rank.assign(*range(epochs))
         rank.store.save_for_others()
     assert {each.resumed["epoch"] for each in both(tmp_path)} == {10}
+
+
+@pytest.mark.parametrize("size", [1, 4])
+def test_another_world_size_is_refused_and_the_checkpoints_stay(tmp_path, monkeypatch, size):
+    for rank in both(tmp_path):
+        rank.assign(0, 1)
+    saved = set(tmp_path.glob("*.ckpt"))
+    for name in ("COSMIC_CHECKPOINT_DIR", "COSMIC_OUTPUT_DIR"):
+        monkeypatch.setenv(name, str(tmp_path))
+    monkeypatch.setenv("WORLD_SIZE", str(size))
+    with pytest.raises(RuntimeError, match=f"WORLD_SIZE of 2, and it is now {size}"):
+        CosmicJob("run")
+    assert set(tmp_path.glob("*.ckpt")) == saved

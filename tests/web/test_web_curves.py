@@ -81,7 +81,7 @@ def test_a_sweep_sorts_plots_and_gives_its_best_runs_results(machine, pages):
     page = pages.signed_in(machine, viewport={"width": 1200, "height": 900})
     click(page, "fit", "link")
     names = page.locator("tbody a")
-    expect(page.locator(".facts")).to_contain_text("fit.3 SucceededHighest last val_accuracy")
+    expect(page.locator(".facts")).to_contain_text("fit.3 SucceededHighest val_accuracy")
     saved = download(page, "Download its results")
     with tarfile.open(saved.path()) as tar:
         assert (saved.suggested_filename, tar.getnames()) == (

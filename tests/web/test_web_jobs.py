@@ -128,9 +128,7 @@ def test_a_double_click_stops_one_job_and_an_old_one_is_found(machine, pages):
     page.get_by_label("Filter").fill("ancient")
     page.reload()
     expect(page.locator("tbody tr")).to_have_count(1)
-    click(page, "Start ancient")
-    see(page, "can overwrite its results")
-    click(page, "Cancel")
+    expect(page.locator("tbody button")).to_have_text(["Delete"])
 
     page.get_by_label("Filter").fill("")
     page.get_by_label("Status").select_option("Running")
@@ -143,7 +141,6 @@ def test_a_double_click_stops_one_job_and_an_old_one_is_found(machine, pages):
         expect(page.locator("tbody tr")).to_have_count(1)
     machine.until(second, "STOPPED")
     assert machine.show(first)["status"] == "RUNNING"
-    assert machine.json("jobs", "show", "ancient")["attempt"] == 1
 
 
 def test_a_live_log_stays_text_keeps_a_selection_and_says_what_it_leaves_out(machine, pages):

@@ -10,6 +10,7 @@ from cosmic.states import ENDED
 from cosmicd.api.access import CallersJob, TheDaemon
 from cosmicd.api.files import in_the_way
 from cosmicd.api.streaming import TAR, Streamed
+from cosmicd.guest.paths import CHECKPOINT_DIR, OUTPUT_DIR, WORKSPACE
 from cosmicd.model.shards import shard_of
 from cosmicd.streams import results
 
@@ -75,5 +76,6 @@ async def read_results(job: CallersJob, daemon: TheDaemon, checkpoints: bool = F
     With `checkpoints`, it also has the checkpoint folder, as checkpoints/.
     """
     container = daemon.launches.ref(job)
-    tar = results.results(daemon.uploads, daemon.backend, job, container, checkpoints)
+    folders = [OUTPUT_DIR, CHECKPOINT_DIR, WORKSPACE] if checkpoints else [OUTPUT_DIR, WORKSPACE]
+    tar = results.results(daemon.uploads, daemon.backend, job, container, folders)
     return (await Streamed.begun(tar, TAR)).until(lambda: in_the_way(daemon, job))

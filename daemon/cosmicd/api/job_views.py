@@ -61,7 +61,7 @@ class JobView(BaseModel):
     command: list[str]
     mounts: list[Mount]
     priority: int
-    preemptible: bool
+    preemptible: bool = Field(description="Whether it can be evicted now.")
     time_limit: float | None = Field(description="Seconds.")
     idle_timeout: float | None = Field(description="Seconds.")
     secrets: list[str]
@@ -127,6 +127,8 @@ def _explanation(job: Job, conditions: Conditions) -> tuple[Reason | None, str |
     working, wait = conditions.working, conditions.waiting
     if job.status is Status.STARTING:
         return None, working.message if working else job.message, None
+    if job.status is Status.QUEUED and job.open_attempt and wait and wait.after == job.attempt:
+        return job.reason, f"{job.message or ''}{wait.message}".strip(), None
     if job.status is not Status.QUEUED or job.open_attempt:
         return job.reason, job.message, None
     if job.needs_build:
@@ -156,6 +158,7 @@ def job_view(daemon: Daemon, job: Job) -> JobView:
     transfer = conditions.working.transfer if conditions.working else None
     slurm = job.attempt.slurm if job.attempt else None
     state = (
+        job.name,
         slurm,
         job.status,
         reason,
@@ -219,7 +222,7 @@ def job_view(daemon: Daemon, job: Job) -> JobView:
         command=list(spec.command),
         mounts=list(spec.mounts),
         priority=spec.priority,
-        preemptible=spec.preemptible,
+        preemptible=job.is_preemptible,
         time_limit=spec.time_limit_s,
         idle_timeout=spec.idle_timeout_s,
         secrets=list(spec.secrets),

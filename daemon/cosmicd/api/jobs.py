@@ -2,7 +2,7 @@
 
 import asyncio
 from contextlib import suppress
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from pydantic import Field
@@ -34,7 +34,7 @@ from cosmicd.controller.creation import Origin, Part
 from cosmicd.controller.offers import Offer
 from cosmicd.model.config import JobConfig, Resources
 from cosmicd.model.job import Job
-from cosmicd.model.job_record import written_config_of
+from cosmicd.model.job_record import environment_id_of, written_config_of
 from cosmicd.scheduler.sources import in_reach
 from cosmicd.store.store import Store
 from cosmicd.streams.shells import ShellView
@@ -52,7 +52,9 @@ class JobDetail(JobView):
         description="The job.config.json that would make it again. Only its owner gets `env`."
     )
     image_id: str | None
-    git: GitView | None = Field(description="Of the folder that was uploaded for it.")
+    environment_id: str | None = Field(description="Differs if what it began with installed does.")
+    git: GitView | None = Field(description="Of the files that it began with.")
+    credentials: list[str] = Field(description="Its variables that are kept as secrets are.")
     rerun_of: str | None
     max_parallel: int | None = Field(description="Of its sweep.")
     dependencies: list[DependencyView] = Field(description="The jobs of its `after` and `inputs`.")
@@ -62,6 +64,10 @@ class JobDetail(JobView):
     log_tail: str | None = Field(
         description="The last lines of the log of a failed or interactive job."
     )
+
+
+class NewJob(JobView):
+    renamed: list[str] = Field(description="The new names of what had its name before.")
 
 
 async def _origin(
@@ -91,7 +97,7 @@ async def create_job(
     asker: Asker,
     idempotency_key: Annotated[str | None, Header(max_length=128)] = None,
     attached: bool = False,
-) -> JobView:
+) -> NewJob:
     """`workspace` and `recipe_files` are uploads' ids, and `commit` is that of the first.
 
     For a config with `sweep`, the reply is the first run. With `spread`, which is a token and the
@@ -100,17 +106,16 @@ async def create_job(
     `same_files` that job's upload. An `attached` batch job waits for its `attach` stream.
     """
     key = idempotency_key or None
-    return job_view(
-        daemon, await daemon.creation.create(caller.name, config, origin, key, attached, asker)
-    )
+    job, renamed = await daemon.creation.create(caller.name, config, origin, key, attached, asker)
+    return NewJob(**dict(job_view(daemon, job)), renamed=renamed)
 
 
 @router.post("/plans")
 async def plan_job(
-    config: JobConfig, daemon: TheDaemon, caller: Caller, asker: Asker, rerun_of: str | None = None
+    config: JobConfig, origin: TheOrigin, daemon: TheDaemon, caller: Caller, asker: Asker
 ) -> dict[str, Any]:
     """What the back end would be asked for this config. Nothing is created."""
-    return await daemon.creation.plan(caller.name, config, asker, rerun_of)
+    return await daemon.creation.plan(caller.name, config, asker, origin)
 
 
 @router.post("/offers")
@@ -159,10 +164,10 @@ def _config_of(job: Job, store: Store) -> dict[str, Any]:
     source = store.get(spec.source) if spec.source else None
     config = written_config_of(job, source, store.has_upload(job.workspace_id))
     # A success that has since been deleted need not be waited for again.
-    there = store.outcomes([each.job_id for each in spec.after])
+    there = store.names_of([each.job_id for each in spec.after])
     needed = [e for e in spec.after if e.job_id in there or e.is_input or not e.is_met]
     for field, is_input in (("after", False), ("inputs", True)):
-        if names := [each.name for each in needed if each.is_input == is_input]:
+        if names := [there.get(e.job_id, e.job_id) for e in needed if e.is_input == is_input]:
             config[field] = names
     return config
 
@@ -173,19 +178,22 @@ async def show_job(job: ManagedJob, daemon: TheDaemon, caller: Caller) -> JobDet
     shows_log = job.status is Status.FAILED or job.spec.type is JobType.GPU_CONTAINER
     spec, store = job.spec, daemon.store
     config, outcomes = _config_of(job, store), store.outcomes([e.job_id for e in spec.after])
+    names = store.names_of(outcomes)
     if job.owner != caller.name:
         config.pop("env", None)
     return JobDetail(
         **dict(job_view(daemon, job)),
         config=config,
-        image_id=store.image_id(job.id),
+        image_id=(image_id := store.image_id(job.id)),
+        environment_id=environment_id_of(job, image_id),
+        credentials=list(spec.credentials) if job.owner == caller.name else [],
         git=GitView(commit=spec.commit, dirty=spec.dirty) if spec.commit else None,
         rerun_of=spec.rerun_of,
         max_parallel=spec.max_parallel,
         dependencies=[
             DependencyView(
                 id=each.job_id,
-                name=each.name,
+                name=names.get(each.job_id, each.name),
                 status=outcomes[each.job_id].status if each.job_id in outcomes else None,
                 is_input=each.is_input,
                 is_met=each.is_met,
@@ -249,11 +257,21 @@ async def start_job(
 
 
 @router.post("/jobs/{job}/rerun", status_code=201)
-async def rerun_job(job: CallersJob, daemon: TheDaemon, asker: Asker, key: RequestKey) -> JobView:
-    """A new batch job with this one's config, files and image. `POST /jobs` can change those."""
-    config = JobConfig.model_validate(rerun_config(_config_of(job, daemon.store), {}))
-    origin = Origin(rerun_of=job.id, same_files=True)
-    made = await daemon.creation.create(job.owner, config, origin, key, False, asker)
+async def rerun_job(
+    job: CallersJob,
+    daemon: TheDaemon,
+    asker: Asker,
+    key: RequestKey,
+    workspace: Literal["live", "copy"] | None = None,
+) -> JobView:
+    """A new batch job with this one's config, files and image. `POST /jobs` can change those.
+
+    A job that ran in a live workspace needs `workspace`, since its files were not kept.
+    """
+    changes = {"workspace": workspace} if workspace else {}
+    config = JobConfig.model_validate(rerun_config(_config_of(job, daemon.store), changes))
+    origin = Origin(rerun_of=job.id, same_files=workspace is None)
+    made, _ = await daemon.creation.create(job.owner, config, origin, key, False, asker)
     return job_view(daemon, made)
 
 

@@ -6,6 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query, Request, Response
 from pydantic import BaseModel, Field
 
+from cosmic import comparison
 from cosmic.errors import Forbidden, NotFound
 from cosmic.states import Status
 from cosmicd.api.access import Asker, Caller, TheDaemon, require_admin
@@ -16,7 +17,7 @@ from cosmicd.controller.finding import sweep_runs
 from cosmicd.model.config import Resources
 from cosmicd.model.job import Job, SweepCounts
 from cosmicd.model.timestamps import timestamp
-from cosmicd.telemetry.comparison import Summary, Table
+from cosmicd.telemetry.comparison import Summary
 
 router = APIRouter(tags=["sweeps"])
 
@@ -31,9 +32,9 @@ class SweepView(BaseModel):
 class Comparison(Page[Summary]):
     counts: dict[str, int] = Field(description="Of all its runs, by status.")
     parameters: list[str]
-    metrics: dict[str, str] = Field(description='Whether each is best at its "min" or "max".')
-    best_by: str | None = Field(description="The metric that is sorted by, or else the likeliest.")
-    best: Summary | None = Field(description="The run that wins on that, by last or `best` value.")
+    metrics: dict[str, str | None] = Field(description='Whether each is best at "min" or "max".')
+    best_by: str | None = Field(description="Its goal, or else a well-known validation metric.")
+    best: Summary | None = Field(description="The run that succeeded with the best value of that.")
     unread: int = Field(description="Runs whose metrics are not known yet. Ask again.")
     problem: str | None = Field(description="Why some could not be read.")
 
@@ -87,18 +88,23 @@ async def compare_runs(
     if runs[0].owner != caller.name:
         raise Forbidden(f"Only {runs[0].owner} can see the metrics of that sweep.")
     known = await daemon.summaries.soon(runs)
-    table = Table(known.summaries)
-    offset, items = window.cut(table.sorted(sort, descending, best))
-    best_by = sort if sort in table.metrics else table.likeliest_goal()
+    table = comparison.Comparison([summary.model_dump() for summary in known.summaries])
+    # A metric that no run has logged yet leaves them in their own order.
+    if sort and sort in (*table.metrics, *table.parameters, "time"):
+        rows = table.in_order(sort, descending, best and bool(table.metrics.get(sort)))
+    else:
+        rows = table.rows[::-1] if descending else table.rows
+    offset, items = window.cut(rows)
+    winner = None if known.unread else table.winner()
     return Comparison(
         total=len(runs),
         offset=offset,
-        items=items,
+        items=[Summary(**row) for row in items],
         counts=Counter(job.status for job in runs),
         parameters=table.parameters,
         metrics=table.metrics,
-        best_by=best_by,
-        best=table.winner(best_by, best) if best_by and not known.unread else None,
+        best_by=table.goal,
+        best=Summary(**winner) if winner else None,
         unread=known.unread,
         problem=known.problem,
     )

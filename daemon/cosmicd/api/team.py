@@ -6,9 +6,10 @@ from datetime import datetime, timedelta, timezone
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from cosmic.errors import Conflict
+from cosmicd.api import credentials
 from cosmicd.api.access import AdminsOnly, Caller, RequestKey, TheDaemon
 from cosmicd.auth import secrets
 from cosmicd.auth.users import Invitation, UserChange, UserView
@@ -28,6 +29,16 @@ class Removal(BaseModel):
 @router.get("/me")
 async def show_caller(daemon: TheDaemon, caller: Caller) -> UserView:
     return daemon.users.view(caller)
+
+
+class NewKey(BaseModel):
+    key: str = Field(pattern=r"^cosmic_[A-Za-z0-9_-]{32}$", description="24 random bytes.")
+
+
+@router.put("/me/key", status_code=204)
+async def exchange_key(new: NewKey, request: Request, daemon: TheDaemon) -> None:
+    """Put a key of the caller's making in place of the one that this request comes with."""
+    daemon.users.exchange(credentials.bearer(request), new.key)
 
 
 @router.get("/users", dependencies=AdminsOnly)
@@ -70,7 +81,7 @@ async def remove_user(name: str, daemon: TheDaemon, caller: Caller) -> None:
     daemon.users.revoke(daemon.users.removable(name).name, None)
     # These go first, so that a failure leaves nothing to the next user of that name.
     await daemon.templates.delete_all(name)
-    await daemon.backend.storage.reclaim(Reclaimable("cache", name, 0))
+    await daemon.backend.storage.reclaim(Reclaimable("models", name, 0))
     daemon.store.accounts.remove_user(name)
 
 
@@ -163,8 +174,9 @@ async def show_disk(daemon: TheDaemon, caller: Caller) -> disk.DiskView:
 
 
 @router.get("/disk/spare")
-async def list_spare(daemon: TheDaemon, caller: Caller) -> list[Reclaimable]:
-    return await disk.reclaimable(daemon.store, daemon.backend, daemon.uploads, caller)
+async def list_spare(daemon: TheDaemon, caller: Caller, models: bool = False) -> list[Reclaimable]:
+    """With `models`, it has the downloads in idle users' ~/.cache too."""
+    return await disk.reclaimable(daemon.store, daemon.backend, daemon.uploads, caller, models)
 
 
 @router.post("/disk/prune")

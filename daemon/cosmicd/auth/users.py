@@ -69,7 +69,8 @@ class Users:
         if found := self._accounts.find_key(key.partition(".")[0]):
             return found
         raise Unauthorized(
-            "The key is missing, wrong or revoked. Ask an admin for a new login line."
+            "The key is missing, wrong or revoked, or its login line has been used: each works "
+            "once. Ask an admin for a new login line."
         )
 
     @contextmanager
@@ -139,6 +140,13 @@ class Users:
         return Invitation(
             name=name, key_id=key_id, url=endpoint.url, key=key, fingerprint=endpoint.fingerprint
         )
+
+    def exchange(self, old_key: str, new_key: str) -> None:
+        """A login line stays in a shell's history, so its key must stop working once it is used."""
+        key = self.key(old_key)
+        if self._accounts.find_key(new_key):
+            raise Invalid("That key is in use. Make the new one from random bytes.")
+        self._accounts.replace_key(key.id, new_key)
 
     def change(self, name: str, change: UserChange) -> UserView:
         return self.view(self._change(self._find(name), change))

@@ -1,6 +1,7 @@
 """Looking through folders that jobs write. What is closed to us, or goes meanwhile, is left out."""
 
 import os
+import re
 import stat
 import time
 from collections import deque
@@ -8,9 +9,19 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from cosmicd.backends.interface.storage import FolderEntry
+from cosmicd.guest.scripts import script_text
+
 _SEARCH_S = 5
 _NOT_SEARCHED = (".git", "node_modules", "site-packages", "__pycache__")
 _BLOCK = 1 << 19
+LIST_SCRIPT = script_text("list_folder.sh")
+_LISTED = re.compile(rb"([0-9a-f]{1,4}) (\d{1,19}) (-?\d{1,19}) \./([^/]+)/\n")
+
+
+def listed_by_script(printed: bytes) -> Iterator[FolderEntry]:
+    for mode, size, modified, name in _LISTED.findall(printed):
+        yield FolderEntry.of(os.fsdecode(name), int(mode, 16), int(size), int(modified))
 
 
 def _entries(folder: str) -> list[os.DirEntry[str]]:

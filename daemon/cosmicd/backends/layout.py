@@ -33,13 +33,30 @@ class Layout:
         self.root = root
 
     def workspace(self, workspace_id: str) -> Path:
-        return self.root / "workspaces" / workspace_id
+        """For a view, the folder has only what has been written over its base."""
+        upper = self.view(workspace_id) / "upper"
+        return upper if upper.exists() else self.root / "workspaces" / workspace_id
+
+    def view(self, workspace_id: str) -> Path:
+        """The folders of a workspace that is an overlay mount over a frozen tree."""
+        return self.root / "views" / workspace_id
+
+    def base_of(self, workspace_id: str) -> Path | None:
+        """Return the frozen tree under a workspace, if that is a view."""
+        try:
+            return self.root / (self.view(workspace_id) / "base").read_text()
+        except FileNotFoundError:
+            return None
 
     def job(self, job_id: str) -> Path:
         return self.root / "jobs" / job_id
 
     def output(self, job_id: str) -> Path:
         return self.job(job_id) / "output"
+
+    def results(self, job_id: str) -> Path:
+        """Made once the job is another's input."""
+        return self.job(job_id) / "results"
 
     def checkpoints(self, job_id: str) -> Path:
         return self.job(job_id) / "checkpoints"
@@ -74,7 +91,7 @@ class Layout:
             Mount(str(self.output(job_id)), OUTPUT_DIR),
             Mount(str(self.checkpoints(job_id)), CHECKPOINT_DIR),
             Mount(str(self.cache(container.owner)), CACHE_DIR),
-            *(Mount(str(self.output(e.job_id)), e.target, True) for e in container.inputs),
+            *(Mount(str(self.results(e.job_id)), e.target, True) for e in container.inputs),
             *container.mounts,
         ]
         return list({mount.target: mount for mount in mounts}.values())
@@ -123,6 +140,13 @@ class Layout:
                 return Record.read(file.read(MAX_RECORD_BYTES))
         except (FileNotFoundError, PermissionError):
             return Record.read(b"")
+
+    def uses_checkpoints(self, job_id: str) -> bool:
+        """Whether there is a file in the job's checkpoint folder, or a subfolder closed to us."""
+        errors: list[OSError] = []
+        folders = itertools.islice(os.walk(self.checkpoints(job_id), onerror=errors.append), 100)
+        has_file = any(names for _, _, names in folders)
+        return has_file or any(isinstance(error, PermissionError) for error in errors)
 
     def has_checkpoint(self, job_id: str) -> bool:
         try:

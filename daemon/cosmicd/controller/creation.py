@@ -1,25 +1,26 @@
 """Making jobs: from a config and its files to one stored job, or to all the runs of a sweep."""
 
-import itertools
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from cosmic.errors import Conflict, Invalid, NotFound, TooMany
-from cosmic.names import MAX_NAME
+from cosmic.errors import Conflict, CosmicError, Invalid, NotFound, TooMany
 from cosmic.states import JobType
 from cosmicd.backends.interface import Backend
 from cosmicd.controller import dependencies
+from cosmicd.controller.capturing import workspace_holder
 from cosmicd.controller.finding import find_job, sweep_runs
 from cosmicd.controller.inventory import Inventory
-from cosmicd.controller.launches import Launches
+from cosmicd.controller.launches import Launches, image_of
 from cosmicd.controller.mounts import check_mounts_exist
 from cosmicd.controller.reconciler import Reconciler
 from cosmicd.model import grid, lifecycle
 from cosmicd.model.config import JobConfig
 from cosmicd.model.job import Dependency, DesiredState, Job, Spec, new_id
 from cosmicd.model.node import Feature
-from cosmicd.scheduler import admission, reruns, sources, sweeps
+from cosmicd.scheduler import admission, naming, reruns, sources, sweeps
 from cosmicd.scheduler.capacity import Cards, needs_of
 from cosmicd.scheduler.policy import Policy
 from cosmicd.scheduler.strategy import Strategy
@@ -67,6 +68,19 @@ def check_room(store: Store, most: int, owner: str, more: int = 1) -> None:
         )
 
 
+def _runs_of(draft: Job, config: JobConfig, part: Part | None = None) -> list[Job]:
+    """Return the runs of the config's sweep, or else the draft alone."""
+    if not config.sweep:
+        return [draft]
+    parameters = grid.parameters_of_runs(config.sweep)
+    if part is None:
+        return sweeps.runs_of(draft, draft.name, parameters)
+    if not part.first <= part.last <= len(parameters):
+        raise Invalid(f"The sweep has no runs from {part.first} to {part.last}.")
+    draft = replace(draft, spec=replace(draft.spec, spread=part.spread))
+    return sweeps.runs_of(draft, draft.name, parameters[part.first - 1 : part.last], part.first)
+
+
 class Creation:
     def __init__(
         self,
@@ -98,43 +112,74 @@ class Creation:
         request_key: str | None = None,
         attached: bool = False,
         asker: Job | None = None,
-    ) -> Job:
-        """Returns a sweep's first run. A request that is repeated with its key makes no more."""
+    ) -> tuple[Job, list[str]]:
+        """Return the job or a sweep's first run, and the new names of what had its name before.
+
+        A request that is repeated with its key makes no more.
+        """
         if request_key and (earlier := self._store.requested_as(owner, request_key)):
-            return earlier
+            return earlier, []
         if attached and config.sweep:
             raise Invalid("sweep: `run` stays with one job. Use `cosmicac batch`.")
-        spec = await self._admit(owner, config, asker, origin.rerun_of)
-        recipe, recipe_files = spec.recipe, origin.recipe_files or ""
-        if recipe and config.recipe:
-            list_id = await self._uploads.recipe_list(owner, recipe_files, recipe)
-            recipe = replace(recipe, list_id=list_id)
-        # Nothing is awaited from here on, so what is checked still holds when the jobs are stored.
+        spec = await self._admit(owner, config, asker, origin, attached)
+        if spec.recipe and config.recipe:
+            list_id = await self._uploads.recipe_list(owner, origin.recipe_files or "", spec.recipe)
+            spec = replace(spec, recipe=replace(spec.recipe, list_id=list_id))
+        async with self._fixed_to_image(owner, spec) as spec:
+            return self._add(owner, config, spec, origin, request_key, asker)
+
+    @asynccontextmanager
+    async def _fixed_to_image(self, owner: str, spec: Spec) -> AsyncIterator[Spec]:
+        """A run has the image that its name stands for now, however long it waits."""
+        environments, image_id = self._backend.environments, None
+        if spec.type is JobType.BATCH and not spec.source:
+            # The job's start looks again, and tells of whatever is wrong.
+            with suppress(CosmicError):
+                image_id = await environments.keep_image(owner, image_of(spec))
+        try:
+            yield replace(spec, image_id=spec.image_id or image_id)
+        except CosmicError:
+            if image_id and not self._store.needs_image(image_id, besides=""):
+                await environments.release_image(image_id)
+            raise
+
+    def _add(
+        self,
+        owner: str,
+        config: JobConfig,
+        spec: Spec,
+        origin: Origin,
+        request_key: str | None,
+        asker: Job | None,
+    ) -> tuple[Job, list[str]]:
+        """It awaits nothing, so what it checks still holds when the jobs are stored."""
         if request_key and (earlier := self._store.requested_as(owner, request_key)):
-            return earlier
+            return earlier, []
         if config.recipe:
-            self._uploads.unclaimed(owner, recipe_files)
-        attached = attached and spec.type is JobType.BATCH and spec.shards == 1
-        draft = self._draft(owner, config, replace(spec, attached=attached, recipe=recipe), asker)
-        draft = self._with_files(replace(draft, request_key=request_key), origin)
-        self._store.add(*self._named(draft, config, origin.part))
+            self._uploads.unclaimed(owner, origin.recipe_files or "")
+        draft = replace(self._draft(owner, config, spec, asker), request_key=request_key)
+        name, renamed = naming.claim_name(self._store, draft, bool(config.sweep), asker)
+        if origin.part and name != draft.name:
+            raise Conflict(f"The name {draft.name} is in use. Give the sweep another.")
+        draft = self._with_files(replace(draft, name=name), origin)
+        self._store.add(*_runs_of(draft, config, origin.part), renamed=renamed)
         dependencies.settle(self._store)
         self._reconciler.wake()
         if config.recipe:
-            self._store.forget_workspace(recipe_files)
-        return find_job(self._store, owner, draft.id)
+            self._store.forget_workspace(origin.recipe_files or "")
+        return find_job(self._store, owner, draft.id), naming.names_of(renamed)
 
     async def drafts(self, owner: str, config: JobConfig) -> list[Job]:
         """The jobs that the config would make. Nothing is stored."""
-        spec = await self._admit(owner, config, None, None)
-        return self._named(self._draft(owner, config, spec, None), config)
+        spec = await self._admit(owner, config, None, Origin())
+        return _runs_of(self._draft(owner, config, spec, None), config)
 
     async def plan(
-        self, owner: str, config: JobConfig, asker: Job | None, rerun_of: str | None
+        self, owner: str, config: JobConfig, asker: Job | None, origin: Origin
     ) -> dict[str, Any]:
         """Of a sweep, the first run's."""
-        spec, node = await self._admit(owner, config, asker, rerun_of), await self._inventory.now()
-        job, cards = self._named(self._draft(owner, config, spec, asker), config)[0], Cards(node)
+        spec, node = await self._admit(owner, config, asker, origin), await self._inventory.now()
+        job, cards = _runs_of(self._draft(owner, config, spec, asker), config)[0], Cards(node)
         free = cards.free(each for each in self._store.live.values() if each.open_attempt)
         needs = needs_of(job)
         gpus = (free if free.fits(needs) else cards.all).share_for(needs).matching(needs)
@@ -144,20 +189,31 @@ class Creation:
         return await self._backend.containers.plan(self._launches.all_of(job))
 
     def add_imported(self, job: Job) -> Job:
-        self._store.add(job := replace(job, name=self._free_name(job.owner, job.name)))
+        self._store.add(
+            job := replace(job, name=naming.free_name(self._store, job.owner, job.name))
+        )
         return job
 
     async def _admit(
-        self, owner: str, config: JobConfig, asker: Job | None, rerun_of: str | None
+        self,
+        owner: str,
+        config: JobConfig,
+        asker: Job | None,
+        origin: Origin,
+        attached: bool = False,
     ) -> Spec:
         if asker:
             sources.check_asked_from_inside(config, asker)
-        first = find_job(self._store, owner, rerun_of, asker=asker) if rerun_of else None
-        config = reruns.with_template_of(first, config) if first else config
+        first = None
+        if origin.rerun_of:
+            first = find_job(self._store, owner, origin.rerun_of, asker=asker)
+            reruns.check_files_are_known(first, origin.same_files)
+            config = reruns.with_template_of(first, config)
         node = await self._inventory.for_job(
             bool(config.pool or config.gpu_memory or (config.gpu and config.gpu.count))
         )
         spec = admission.admit(owner, config, self._settings, self._policy, self._strategy, node)
+        spec = replace(spec, attached=attached and spec.type is JobType.BATCH and spec.shards == 1)
         if config.source:
             source = find_job(self._store, owner, config.source, asker=asker)
             inside = asker is not None and asker.id == source.id
@@ -172,6 +228,8 @@ class Creation:
             builds = bool(spec.recipe or spec.requirements) and not spec.source
             spec = spec if config.sweep else reruns.with_parameters_of(first, spec)
             spec = replace(spec, rerun_of=first.id, awaits_build=builds)
+        if config.workspace and not spec.source and not (first and config.workspace == "upload"):
+            raise Invalid("workspace: it says what a job with `from` works in. Add --from JOB.")
         if config.same_gpu:
             self._policy.require(Feature.SAME_GPU, "same_gpu")
             spec = sources.on_same_gpu(spec, self._store.get(spec.source or ""), node)
@@ -189,21 +247,27 @@ class Creation:
         check_room(self._store, self._settings.max_jobs, owner, runs)
         # A volume may have been deleted while the job was being admitted.
         self._policy.renewed(owner, spec)
-        workspace_id, job_id, now = new_id(), new_id(), time.time()
         if spec.source:
-            source = find_job(self._store, owner, spec.snapshot_of or spec.source)
-            sources.check_is_there(source)
-            workspace_id = source.workspace_id if spec.shares_workspace else workspace_id
-        return Job(
+            sources.check_is_there(find_job(self._store, owner, spec.snapshot_of or spec.source))
+        job_id, now = new_id(), time.time()
+        name = config.name or f"{'sweep' if config.sweep else 'job'}-{job_id[:6]}"
+        after = self._dependencies(owner, config, asker)
+        if first := self._store.get(spec.rerun_of or ""):
+            after = reruns.under_names_of(first, after)
+        job = Job(
             id=job_id,
             owner=owner,
-            name=config.name or f"{'sweep' if config.sweep else 'job'}-{job_id[:6]}",
-            workspace_id=workspace_id,
-            spec=replace(spec, after=self._dependencies(owner, config, asker)),
+            name=naming.shortened(name, for_sweep=bool(config.sweep)),
+            workspace_id=new_id(),
+            spec=replace(spec, after=after),
             container_ids=tuple(new_id() for _ in range(spec.shards)),
             created_at=now,
             queued_at=now,
         )
+        if spec.shares_workspace:
+            sources.check_is_there(holder := workspace_holder(self._store, job))
+            job = replace(job, workspace_id=holder.workspace_id)
+        return job
 
     def _dependencies(
         self, owner: str, config: JobConfig, asker: Job | None
@@ -238,40 +302,11 @@ class Creation:
             raise Invalid(f"inputs: these are {count:,} jobs, and the most is {MAX_INPUTS:,}.")
         return tuple(found.values())
 
-    def _named(self, draft: Job, config: JobConfig, part: Part | None = None) -> list[Job]:
-        if not config.sweep:
-            return [replace(draft, name=self._free_name(draft.owner, draft.name))]
-        name = self._free_name(draft.owner, draft.name, for_sweep=True)
-        parameters = grid.parameters_of_runs(config.sweep)
-        if part is None:
-            return sweeps.runs_of(draft, name, parameters)
-        if name != draft.name:
-            raise Conflict(f"The name {draft.name} is in use. Give the sweep another.")
-        if not part.first <= part.last <= len(parameters):
-            raise Invalid(f"The sweep has no runs from {part.first} to {part.last}.")
-        draft = replace(draft, spec=replace(draft.spec, spread=part.spread))
-        return sweeps.runs_of(draft, name, parameters[part.first - 1 : part.last], part.first)
-
-    def _free_name(self, owner: str, wanted: str, for_sweep: bool = False) -> str:
-        def is_free(name: str) -> bool:
-            if self._store.is_taken(owner, name):
-                return False
-            runs = self._store.names_from(owner, f"{name}.") if for_sweep else ()
-            return not any(each[len(name) + 1 :].isdigit() for each in runs)
-
-        longest = MAX_NAME - (sweeps.LONGEST_SUFFIX if for_sweep else 0)
-        if is_free(wanted[:longest]):
-            return wanted[:longest]
-        stem = wanted[: longest - 7]
-        taken = self._store.names_from(owner, f"{stem}-")
-        names = (f"{stem}-{n}" for n in itertools.count(2))
-        return next(name for name in names if name not in taken and is_free(name))
-
     def _with_files(self, job: Job, origin: Origin) -> Job:
         spec, upload = replace(job.spec, commit=origin.commit, dirty=origin.dirty), origin.upload
-        if upload and spec.source and spec.workspace != "upload":
+        if upload and spec.shares_workspace:
             raise Invalid(
-                "from: the job uses that job's /workspace, so it takes no upload. "
+                "from: the job shares that job's /workspace, so it takes no upload. "
                 'For your own files in that environment, set workspace to "upload".'
             )
         if upload and not self._store.is_unclaimed_upload(job.owner, upload):
@@ -280,4 +315,6 @@ class Creation:
             first = find_job(self._store, job.owner, spec.rerun_of)
             upload = self._uploads.again(first)
             spec = replace(spec, commit=first.spec.commit, dirty=first.spec.dirty)
+            if spec.workspace == "copy" and not self._uploads.frozen.tree_of(first.workspace_id):
+                spec = replace(spec, workspace="upload")  # Nothing is to be copied again.
         return replace(job, workspace_id=upload or job.workspace_id, spec=spec)

@@ -113,14 +113,15 @@ class Exporting:
     async def _streams_of(self, job: Job, held: Holdings | None) -> Streams:
         launches = self.launches.all_of(job)
         described = ExportedJob(
-            config=job_record.config_of(job),
+            config=job_record.exported_config_of(job),
             attempt=min(job.attempt_number, exported.MAX_ATTEMPT),
-            has_run=any(each.status is Status.RUNNING for each in self.store.history(job.id))
-            or job.last_gpus is not None,
+            has_run=job.has_run or job.last_gpus is not None,
             has_snapshot=launches[0].environment.has_snapshot
             or job.spec.saved_template
             or job.spec.recipe is not None,
-            uploaded=await self.uploads.fingerprints(job.workspace_id),
+            uploaded=await asyncio.to_thread(
+                dict, await self.uploads.fingerprints(job.workspace_id)
+            ),
             departure=_departure(job, False) if held else None,
             refers_to_contents=bool(held and held.contents),
         )

@@ -5,6 +5,9 @@ from cosmicd.model.job import Job
 from cosmicd.scheduler.sources import in_reach
 from cosmicd.store.store import Store
 
+SHORTEST_ID_PREFIX = 6
+"""A shorter one is too likely to be a mistyped name, or the name of a deleted job."""
+
 
 def _owner_and_name(owner: str, reference: str, anyones: bool) -> tuple[str, str]:
     name, _, user = reference.partition("@")
@@ -22,8 +25,9 @@ def sweep_runs(
 def find_job(
     store: Store, owner: str, reference: str, anyones: bool = False, asker: Job | None = None
 ) -> Job:
-    """By name, then by id, a unique prefix of one, or Slurm's id. Another's can be NAME@USER too.
+    """Find a job by its name, its id, the start of its id, or Slurm's id for it.
 
+    With `anyones`, another user's is found too, by its whole id or as NAME@USER.
     Code in the job `asker` finds only that job, and those that it has started.
     """
     job = store.named(*_owner_and_name(owner, reference, anyones))
@@ -34,9 +38,13 @@ def find_job(
             f"{reference} is a sweep, and this takes one job, such as {runs[0].name}. "
             f"`cosmicac jobs list --sweep {reference}` shows them."
         )
-    whose = None if anyones else owner
-    in_slurm = store.with_slurm_id(whose, reference) if reference.isdecimal() else []
-    found = [*in_slurm, *store.with_id_prefix(whose, reference)] if reference else []
+    job = store.get(reference)
+    if job and (anyones or job.owner == owner) and in_reach(job, asker):
+        return job
+    in_slurm = store.with_slurm_id(owner, reference) if reference.isdecimal() else []
+    found = list(in_slurm)
+    if len(reference) >= SHORTEST_ID_PREFIX:
+        found += store.with_id_prefix(owner, reference)
     found = list({job.id: job for job in found if in_reach(job, asker)}.values())
     if len(found) > 1:
         choices = ", ".join(f"{job.id} ({job.name})" for job in found)

@@ -30,7 +30,7 @@ from cosmicd.model import exported, lifecycle
 from cosmicd.model.config import JobConfig
 from cosmicd.model.exported import Departure, DiskConfig, ExportedJob, Holdings
 from cosmicd.model.fields import describe
-from cosmicd.model.job import Copy, Job, Needs, new_id
+from cosmicd.model.job import IMPORTED_SNAPSHOT, Copy, Job, Needs, new_id
 from cosmicd.scheduler import admission, moves
 from cosmicd.scheduler.policy import Policy
 from cosmicd.settings import Settings
@@ -144,7 +144,7 @@ class Importing:
             owner=owner,
             name=config.name or f"job-{job_id[:6]}",
             workspace_id=job_id,
-            spec=replace(spec, snapshot="imported" if described.has_snapshot else None),
+            spec=replace(spec, snapshot=IMPORTED_SNAPSHOT if described.has_snapshot else None),
             container_ids=tuple(new_id() for _ in range(spec.shards)),
             created_at=now,
             queued_at=now,

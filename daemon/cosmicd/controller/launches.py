@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from cosmic.archive import Member
@@ -19,7 +19,7 @@ from cosmicd.backends.interface.launch import (
 )
 from cosmicd.guest.commands import command_of
 from cosmicd.guest.paths import CHECKPOINT_DIR, INPUTS_DIR, OUTPUT_DIR
-from cosmicd.model.job import Job, Mount
+from cosmicd.model.job import Job, Mount, Spec
 from cosmicd.model.observation import Target
 from cosmicd.model.variables import layered
 from cosmicd.scheduler.policy import Policy
@@ -73,7 +73,7 @@ class Launches:
         spec, grace_s = job.spec, self.policy.grace_s(job.owner, job.spec)
         identity = {
             "COSMIC_JOB_ID": job.id,
-            "COSMIC_JOB_NAME": job.name,
+            "COSMIC_JOB_NAME": job.former_name or job.name,
             "COSMIC_ATTEMPT": str(job.attempt_number),
             "COSMIC_OUTPUT_DIR": OUTPUT_DIR,
             "COSMIC_CHECKPOINT_DIR": CHECKPOINT_DIR,
@@ -86,7 +86,8 @@ class Launches:
             "MASTER_PORT": str(MASTER_PORT),
             "NODE_RANK": str(shard),
         }
-        if spec.type is JobType.BATCH and job.attempt_number > 1:
+        command, values = command_of(job)
+        if spec.type is JobType.BATCH and job.has_run:
             identity["RESUME_FROM_CHECKPOINT"] = "true"
         # These size their pools by the machine's cores, and then crawl under a limit.
         pools = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
@@ -96,32 +97,28 @@ class Launches:
         stored, needs = self.accounts.secrets_of(job.owner).values(), spec.needs
         return Launch(
             **vars(self.ref(job, shard)),
-            environment=Environment(
-                image=spec.image,
-                image_id=spec.image_id,
-                requirements=spec.requirements,
-                recipe=spec.recipe,
+            environment=replace(
+                image_of(spec),
                 recipe_files=partial(self._recipe_files, job),
                 user=spec.user,
                 has_snapshot=bool(spec.source or spec.snapshot),
-                saved_template=spec.saved_template,
                 fresh=spec.fresh,
                 registries=self.accounts.registries_of(job.owner),
             ),
             command=Command(
-                argv=command_of(spec),
+                argv=command,
                 env=layered(
                     threads,
                     patience,
                     _share_variables(job),
                     rendezvous,
                     self.settings.env,
-                    spec.env,
+                    spec.public_env,
+                    values,
                     identity,
                 ),
-                secrets={
-                    s.name: s.value for s in stored if s.name in spec.secrets and not s.username
-                },
+                secrets=spec.credentials
+                | {s.name: s.value for s in stored if s.name in spec.secrets and not s.username},
                 job_key=self.keys.of(job),
                 attached=spec.attached,
                 retries=spec.retries or 0,
@@ -137,10 +134,25 @@ class Launches:
                 max_processes=self.settings.max_processes,
             ),
             scheduling=Scheduling(
-                grace_s, spec.priority, spec.preemptible, spec.time_limit_s, spec.slurm_options
+                grace_s,
+                spec.priority,
+                bool(spec.preemptible),
+                spec.time_limit_s,
+                spec.slurm_options,
             ),
             peers=peers,
         )
+
+
+def image_of(spec: Spec) -> Environment:
+    """Return the part of a job's environment that says which image it is."""
+    return Environment(
+        spec.image,
+        spec.image_id,
+        spec.requirements,
+        spec.recipe,
+        saved_template=spec.saved_template,
+    )
 
 
 def _share_variables(job: Job) -> dict[str, str]:

@@ -9,6 +9,7 @@ from cosmicd.controller.inventory import Inventory
 from cosmicd.model.conditions import Waiting
 from cosmicd.model.job import DesiredState, Job
 from cosmicd.model.node import Node
+from cosmicd.scheduler.cluster_evictions import held_up
 from cosmicd.scheduler.placement import Evict, Start, Wait
 from cosmicd.scheduler.policy import Policy
 from cosmicd.scheduler.strategy import Strategy
@@ -56,10 +57,11 @@ class Queue:
     async def decide(self) -> list[Start | Evict]:
         """Returns what is to be done now. The caller must store it without awaiting anything."""
         self.rest_s = 0
-        if not (queue := self.jobs()):
+        running = [job for job in self._store.live.values() if job.open_attempt]
+        if not (queue := self.jobs()) and not held_up(running):
             self._conditions.waiting.replace_all({})
             return []
-        needs_gpus = any(job.spec.needs.gpu_count for job in queue)
+        needs_gpus = not queue or any(job.spec.needs.gpu_count for job in queue)
         looking = self._inventory.now(_DRIVER_WAIT_S if needs_gpus else None)
         node, now = await aio.within(_BACKEND_S, "The back end", looking), self._clock.now()
         # A job may have come meanwhile. If it needs what was not looked at, the next pass has it.

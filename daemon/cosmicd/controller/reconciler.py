@@ -99,7 +99,10 @@ class Reconciler:
         await self._observe([j for j in live.values() if j.open_attempt and j.id not in self._busy])
         dependencies.settle(self._store)
         in_use = dependencies.being_read(self._store).keys() | {
-            job.spec.snapshot_of or job.spec.source for job in live.values() if job.needs_snapshot
+            needed
+            for job in live.values()
+            if job.needs_snapshot
+            for needed in (job.spec.snapshot_of, job.spec.source)
         }
         for job in [job for job in live.values() if job.open_attempt is None]:
             if job.desired_state is DesiredState.DELETE and job.id not in in_use:

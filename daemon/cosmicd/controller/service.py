@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from cosmic.errors import Conflict
+from cosmic.states import JobType, Reason, Status
 from cosmicd.backends.interface import Backend
 from cosmicd.backends.interface.launch import NoRoom
 from cosmicd.controller import dependencies
@@ -80,6 +81,16 @@ class Jobs:
         owner = job.owner
         if job.desired_state is DesiredState.DELETE:
             raise Conflict(f"{job.name} is being deleted.")
+        if job.status is Status.SUCCEEDED and job.spec.type is JobType.BATCH:
+            raise Conflict(
+                f"{job.name} has succeeded, and another attempt could change its results. "
+                f"`cosmicac jobs rerun {job.name}` runs it again, as a new job."
+            )
+        if job.has_run and job.spec.source and not job.spec.snapshot:
+            raise Conflict(
+                f"The environment that {job.name} ran in was not kept by an earlier version. "
+                f"`cosmicac jobs rerun {job.name} --from JOB` runs it in a new one."
+            )
         if job.desired_state is not DesiredState.RUN:
             job = dependencies.ready_to_start_again(self._store, job)
         needs, spec = resources.applied_to(job.spec.needs), job.spec
@@ -98,10 +109,12 @@ class Jobs:
         attached = job.spec.attached and job.desired_state is DesiredState.RUN
         copy = spec.copy and replace(spec.copy, was_started=True)
         spec = replace(spec, attached=attached, fresh=fresh, copy=copy, moving=False)
+        if fresh and job.reason is Reason.IMAGE_PULL:
+            spec = replace(spec, image_id=None)
         if job.desired_state is not DesiredState.RUN or needs != job.spec.needs:
             self._policy.check(owner, spec := self._policy.renewed(owner, spec))
             notices = *self._policy.notices(owner, needs, spec), *admission.notices(spec, node)
-            spec = replace(spec, notices=notices)
+            spec = self._policy.with_forced_preemption(owner, replace(spec, notices=notices))
         return lifecycle.ask_to_run(replace(job, spec=spec), time.time())
 
     async def _check_room_to_resize(self, job: Job) -> None:

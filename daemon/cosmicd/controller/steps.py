@@ -5,11 +5,12 @@ import time
 from collections import defaultdict
 from dataclasses import replace
 
-from cosmic.errors import Conflict, Invalid, NotFound, TooLarge
-from cosmic.states import JobType, Reason, Status
+from cosmic.errors import Conflict, Invalid, NotFound
+from cosmic.states import JobType, Reason
 from cosmicd import aio
 from cosmicd.backends.interface import Backend
 from cosmicd.backends.interface.launch import GpuTaken, Launch, LaunchFailed, NoRoom, Progress
+from cosmicd.controller.capturing import Capturing
 from cosmicd.controller.conditions import ConditionTable
 from cosmicd.controller.launches import Launches
 from cosmicd.controller.logs import Logs
@@ -19,8 +20,8 @@ from cosmicd.model import lifecycle, shards
 from cosmicd.model.conditions import Transfer, Working
 from cosmicd.model.job import DesiredState, Job
 from cosmicd.model.observation import Observation, Phase
-from cosmicd.scheduler import sources
 from cosmicd.store.store import Store
+from cosmicd.streams.results import results
 from cosmicd.streams.uploads import Uploads
 
 # In a pipe, each step that is told of is a line among the command's own.
@@ -52,7 +53,9 @@ class Steps:
         self._starts: defaultdict[str, asyncio.Semaphore] = defaultdict(
             lambda: asyncio.Semaphore(8)
         )
-        self._shares = aio.Locks()
+        self._capturing = Capturing(store, backend, launches, uploads)
+        self._gathering = aio.Locks()
+        self._forgetting = aio.Locks()
         self._builds: defaultdict[str, asyncio.Semaphore] = defaultdict(
             lambda: asyncio.Semaphore(2)
         )
@@ -65,9 +68,9 @@ class Steps:
 
         def alike() -> list[Job]:
             """The runs of a sweep have one environment, and so one outcome."""
-            if not job.sweep:
+            if not (sweep := self._now(job).sweep):
                 return [self._now(job)]
-            runs = (e for e in self._store.live.values() if e.sweep == job.sweep)
+            runs = (e for e in self._store.live.values() if e.sweep == sweep)
             return [each for each in runs if each.owner == job.owner and each.needs_build]
 
         try:
@@ -78,9 +81,17 @@ class Steps:
             why, now = str(error), time.time()
             self._store.save(*(lifecycle.never_started(e, reason, why, now) for e in alike()))
         else:
-            self._store.save(
-                *(replace(e, spec=replace(e.spec, awaits_build=False)) for e in alike())
-            )
+            image_id = await self._kept_image(job, self._launches.of(job))
+            built = (replace(run, spec=replace(run.spec, awaits_build=False)) for run in alike())
+            self._store.save(*(lifecycle.fixed_to_image(run, image_id) for run in built))
+
+    async def _kept_image(self, job: Job, launch: Launch) -> str | None:
+        """Return the id of the job's image, which is prepared, and keep it if the job is a run."""
+        image_id = await self._backend.environments.image_id(launch)
+        if fixed := lifecycle.fixed_to_image(job, image_id).spec.image_id:
+            environment = replace(launch.environment, image_id=fixed)
+            await self._backend.environments.keep_image(job.owner, environment)
+        return image_id
 
     async def _build(self, job: Job) -> bool:
         progress, floor = self._progress_of(job), self._launches.settings.min_free_disk
@@ -96,56 +107,13 @@ class Steps:
     async def capture(self, job: Job) -> None:
         """Take the snapshot for a job with `from`. It is not queued yet, so it holds no GPU."""
         try:
-            snapshot = await self._snapshot_for(job)
+            snapshot = await self._capturing.capture(job, self._progress_of(job))
         except (Conflict, LaunchFailed) as error:
+            job = lifecycle.never_started(self._now(job), Reason.SNAPSHOT, str(error), time.time())
+        else:
             job = self._now(job)
-            self._store.save(lifecycle.never_started(job, Reason.SNAPSHOT, str(error), time.time()))
-            return
-        self._set_snapshot(job, snapshot)
-        if job.spec.snapshot_of:
-            return
-        for older in sources.superseded(self._store.derived_from_the_same(job), snapshot):
-            if (still := self._store.get(older.id)) and not still.live:
-                self._set_snapshot(still, None)
-                await self._backend.environments.drop_snapshot(older.id)
-
-    async def _snapshot_for(self, job: Job) -> str:
-        if first_id := job.spec.snapshot_of:
-            await self._until_captured(first_id)
-            if (first := self._store.get(first_id)) and first.spec.snapshot:
-                await self._take_over_snapshot(first, job)
-                return first.spec.snapshot
-            if job.spec.rerun_of == first_id:
-                raise Conflict("The first run's snapshot is gone. Rerun it with --from JOB.")
-        await self._until_captured(source_id := str(job.spec.source))
-        if (source := self._store.get(source_id)) is None:
-            raise Conflict("The job that it ran --from has been deleted. Create it again.")
-        if job.spec.workspace == "copy":
-            await self._freeze_workspace(source, job)
-        return await self._backend.environments.capture_for_job(
-            self._launches.of(source), job.id, self._progress_of(job)
-        )
-
-    async def _until_captured(self, job_id: str) -> None:
-        await self._store.changes.until(
-            job_id, lambda: not ((job := self._store.get(job_id)) and job.needs_snapshot)
-        )
-
-    async def _take_over_snapshot(self, first: Job, job: Job) -> None:
-        lists = self._store.file_lists
-        frozen = lists.of(first.workspace_id) if job.spec.workspace == "copy" else None
-        if frozen and job.sweep and not lists.of(job.workspace_id):
-            lists.give(job.workspace_id, frozen.list_id, frozen.listed_at)
-        async with self._shares[job.owner]:
-            await self._backend.environments.share_snapshot(first.id, job.id)
-
-    async def _freeze_workspace(self, source: Job, job: Job) -> None:
-        self._progress_of(job)(f"Copying the /workspace of {source.name}")
-        running = source.status is Status.RUNNING
-        try:
-            await self._uploads.freeze(self._launches.ref(source), running, job.workspace_id)
-        except (Conflict, Invalid, NotFound, TooLarge) as error:
-            raise Conflict(f"The /workspace of {source.name} was not copied. {error}") from error
+            job = replace(job, spec=replace(job.spec, snapshot=snapshot))
+        self._store.save(job)
 
     def _progress_of(self, job: Job) -> Progress:
         def progress(message: str, transfer: Transfer | None = None) -> None:
@@ -155,10 +123,6 @@ class Steps:
 
     def _now(self, job: Job) -> Job:
         return self._store.get(job.id) or job
-
-    def _set_snapshot(self, job: Job, snapshot: str | None) -> None:
-        job = self._now(job)
-        self._store.save(replace(job, spec=replace(job.spec, snapshot=snapshot)))
 
     async def launch(self, job: Job) -> None:
         live, launches = self._store.live, self._launches.all_of(job)
@@ -202,13 +166,17 @@ class Steps:
         ]
         if not self._uploads.is_filled(job.workspace_id):
             await self._fill_workspace(job)
+        for dependency in job.spec.after:
+            if dependency.is_input:
+                await self._gather_results(dependency.job_id, self._progress_of(job))
         await self._name_hidden_files(job, launches[0])
         # A job that stays up goes on from its own disk, which is no image to run another in.
         image_id = self._store.image_id(job.id) if launches[0].stays_up else None
         if not image_id and job.last_gpus is None:
-            image_id = await self._backend.environments.image_id(launches[0])
+            image_id = await self._kept_image(job, launches[0])
         if image_id:
-            self._store.save(lifecycle.noted(self._now(job), image_id=image_id))
+            job = lifecycle.fixed_to_image(self._now(job), image_id)
+            self._store.save(lifecycle.noted(job, image_id=image_id))
         return next(filter(None, notices), None)
 
     async def _fill_workspace(self, job: Job) -> None:
@@ -221,6 +189,20 @@ class Steps:
             raise LaunchFailed(Reason.START_FAILED, str(error)) from error
         finally:
             telling.cancel()
+
+    async def _gather_results(self, job_id: str, progress: Progress) -> None:
+        """Put all the results of an input in one folder, once for all the jobs that read it."""
+        storage = self._backend.storage
+        async with self._gathering[job_id]:
+            if not (job := self._store.get(job_id)) or storage.has_gathered_results(job_id):
+                return
+            progress(f"Gathering the results of {job.name}")
+            container = self._launches.ref(job)
+            changes = results(self._uploads, self._backend, job, container, [WORKSPACE])
+            try:
+                await aio.even_if_cancelled(storage.gather_results(container, changes))
+            except (Conflict, Invalid, NotFound) as error:
+                raise LaunchFailed(Reason.START_FAILED, str(error)) from error
 
     async def _name_hidden_files(self, job: Job, launch: Launch) -> None:
         """Somebody who uploads or mounts a workspace means to replace the image's."""
@@ -286,6 +268,11 @@ class Steps:
             await self._backend.containers.release(shards.targets_of(job), keep_disk=False)
         await self._backend.containers.remove(job.id)
         await self._logs.remove(job)
-        if self._store.workspace_users(job.workspace_id) == 1:
-            await self._uploads.remove(job.workspace_id)
-        self._store.forget(job)
+        # Of two jobs that are deleted together, one must see that it is the last to need a thing.
+        async with self._forgetting[job.workspace_id]:
+            if self._store.workspace_users(job.workspace_id) == 1:
+                await self._uploads.remove(job.owner, job.workspace_id)
+            async with self._forgetting[image_id := job.spec.image_id]:
+                if image_id and not self._store.needs_image(image_id, besides=job.id):
+                    await self._backend.environments.release_image(image_id)
+                self._store.forget(job)

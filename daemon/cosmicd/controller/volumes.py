@@ -141,7 +141,7 @@ class Volumes:
         # From here no new job can have it. After a crash it is listed again, to be deleted again.
         del self._table[volume.owner, volume.name]
         try:
-            await self._storage.remove_volume(Path(volume.path))
+            await self._storage.remove_folder(Path(volume.path))
         except BaseException:
             self._table.setdefault((volume.owner, volume.name), volume)
             raise

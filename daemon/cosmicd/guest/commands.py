@@ -1,16 +1,21 @@
 """Command lines for a container. Users' text is only ever an argument."""
 
 from cosmicd.guest.scripts import script_text
-from cosmicd.model.job import Spec
+from cosmicd.model import resume_arguments
+from cosmicd.model.job import Job
 
 HANG_UP = script_text("hang_up.sh")
 _IN_FOLDER = script_text("in_folder.sh")
 
 
-def command_of(spec: Spec) -> tuple[str, ...]:
-    if spec.workdir and spec.command:
-        return ("/bin/sh", "-c", _IN_FOLDER, "cosmicac", spec.workdir, *spec.command)
-    return spec.command
+def command_of(job: Job) -> tuple[tuple[str, ...], dict[str, str]]:
+    """Return the command of the job's latest attempt, and any variables that it needs."""
+    spec, command, variables = job.spec, job.spec.command, dict[str, str]()
+    if spec.resume_args and job.has_run:
+        command, variables = resume_arguments.added_to(command, spec.resume_args, spec.parameters)
+    if spec.workdir and command:
+        command = ("/bin/sh", "-c", _IN_FOLDER, "cosmicac", spec.workdir, *command)
+    return command, variables
 
 
 def hang_up_command(pid: int, at_once: bool) -> list[str]:

@@ -1,12 +1,14 @@
 """job.config.json, as it is written."""
 
 import re
+import shlex
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Discriminator, Field, Tag
 
 from cosmic.errors import Invalid
+from cosmic.goals import parse_goals
 from cosmic.names import check_job_name
 from cosmic.states import JobType
 from cosmicd.model import grid
@@ -109,6 +111,20 @@ def _slurm_name(name: str) -> str:
     return name
 
 
+def _arguments(text: str) -> str:
+    try:
+        words = shlex.split(text)
+    except ValueError:
+        raise ValueError("has a quote that is not closed.") from None
+    if not words or "\n" in (text := text.strip()) or "<<" in text:
+        raise ValueError("should be arguments on one line, like --init_from=resume.")
+    return text
+
+
+def _goals(value: object) -> object:
+    return parse_goals(value) if isinstance(value, str | list | dict) else value
+
+
 def _above_zero(seconds: float) -> float:
     if not seconds:
         raise ValueError("should be more than zero. Leave it out for no limit.")
@@ -139,6 +155,13 @@ JobNames = Annotated[
     BeforeValidator(
         lambda value: [value] if isinstance(value, str) else value,
         json_schema_input_type=str | list[str],
+    ),
+]
+Goals = Annotated[
+    dict[Text, Literal["min", "max"]],
+    Field(max_length=100),
+    BeforeValidator(
+        _goals, json_schema_input_type=str | list[str] | dict[str, Literal["min", "max"]]
     ),
 ]
 ImageName = Annotated[str, AfterValidator(_image_name)]
@@ -188,7 +211,7 @@ class JobConfig(Resources):
 
     schema_url: str | None = Field(None, alias="$schema")
     name: Annotated[Scalar, AfterValidator(check_job_name)] | None = Field(
-        None, description="A name that is in use gets a suffix."
+        None, description="A BATCH job takes it from an earlier one. Otherwise it gets a suffix."
     )
     type: Annotated[JobType, BeforeValidator(_job_type)] = Field(
         JobType.GPU_CONTAINER,
@@ -217,7 +240,15 @@ class JobConfig(Resources):
     secrets: list[Text] = Field([], description="Stored secrets, given as variables by name.")
     priority: Annotated[int, Field(ge=1, le=10), Number] = Field(5, description="10 goes first.")
     preemptible: bool | None = Field(
-        None, description="Whether higher priority may evict it. By default, true for BATCH."
+        None,
+        description="Whether higher priority may evict it. By default, a BATCH job once it can "
+        "resume.",
+    )
+    resume_args: Annotated[Text, AfterValidator(_arguments)] | None = Field(
+        None, description="Added to the command in each attempt after the first."
+    )
+    goal: Goals = Field(
+        {}, description='Like {"val_loss": "min"}. The first is what a sweep is judged by.'
     )
     time_limit: Annotated[Seconds, AfterValidator(_above_zero)] | None = Field(
         None, description="For each attempt."
@@ -239,7 +270,9 @@ class JobConfig(Resources):
         None, alias="from", description="A job whose environment and /workspace this one uses."
     )
     workspace: Literal["live", "copy", "upload"] | None = Field(
-        None, description="With `from`: share its /workspace (live), copy it, or send this folder."
+        None,
+        description="With `from`: a copy of its /workspace (the default for BATCH), that very "
+        "folder (live), or this folder (upload).",
     )
     same_gpu: bool = Field(False, description="With `from`: run on that job's own cards.")
     upload: bool | None = Field(

@@ -6,11 +6,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from cosmic.secret_variables import is_credential
 from cosmic.states import ENDED, JobType, Reason, Status, Word
 from cosmicd.model.observation import SlurmJob
 
 Uploaded = dict[str, str]
 """A fingerprint of each file that a workspace began with, by name."""
+IMPORTED_SNAPSHOT = "imported"
+"""The name of every snapshot that came in an export."""
 
 
 class DesiredState(Word):
@@ -105,7 +108,8 @@ class Spec:
     env: dict[str, str] = field(default_factory=dict)
     mounts: tuple[Mount, ...] = ()
     priority: int = 5
-    preemptible: bool = False
+    preemptible: bool | None = False
+    """None lets it be evicted once it can resume."""
     time_limit_s: float | None = None
     grace_s: float = 30
     retries: int | None = None
@@ -122,6 +126,10 @@ class Spec:
     pool: str | None = None
     workdir: str | None = None
     user: str | None = None
+    resume_args: str | None = None
+    """Added to the command in each attempt after the first."""
+    goals: dict[str, str] = field(default_factory=dict)
+    """Whether each of these metrics is best at its "min" or "max". The first judges a sweep."""
     source: str | None = None
     """The id of the job whose environment and workspace it uses."""
     workspace: str = "live"
@@ -143,7 +151,7 @@ class Spec:
     snapshot_of: str | None = None
     """The id of the job whose snapshot it takes over, in place of a new one of its source."""
     commit: str | None = None
-    """Of the repository that its files were uploaded from."""
+    """Of the repository that its files came from."""
     dirty: bool = False
     parameters: dict[str, str] = field(default_factory=dict)
     template: Template | None = None
@@ -171,6 +179,15 @@ class Spec:
         each, count = self.needs, self.shards
         amounts = {name: getattr(each, name) * count for name in ("gpu_count", "cpus", "memory")}
         return replace(each, **amounts) if count > 1 else each
+
+    @cached_property
+    def credentials(self) -> dict[str, str]:
+        """The variables that look like credentials. They are treated as secrets are."""
+        return {name: value for name, value in self.env.items() if is_credential(name, value)}
+
+    @property
+    def public_env(self) -> dict[str, str]:
+        return {name: value for name, value in self.env.items() if name not in self.credentials}
 
     @property
     def gpus(self) -> float:
@@ -250,12 +267,26 @@ class Job:
     """Those that an interactive job last ran on. On any others, its disk has to be copied."""
     cannot_move: str | None = None
     """Why it waits for those very GPUs."""
+    has_run: bool = False
+    """Whether an attempt that has ended had begun its command."""
+    uses_checkpoints: bool = False
+    """Whether a file has been seen in its checkpoint folder. The training API makes one at once."""
+    former_name: str | None = None
+    """The name that it began to run under, if a newer job has taken that since."""
     attempt: Attempt | None = None
     """The latest one. Every earlier attempt is released."""
 
     @property
     def attempt_number(self) -> int:
         return self.attempt.number if self.attempt else 0
+
+    @property
+    def can_resume(self) -> bool:
+        return self.uses_checkpoints or self.spec.resume_args is not None
+
+    @property
+    def is_preemptible(self) -> bool:
+        return self.can_resume if self.spec.preemptible is None else self.spec.preemptible
 
     @property
     def grant(self) -> tuple[object, ...]:

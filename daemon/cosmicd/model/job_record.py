@@ -1,9 +1,10 @@
 """From a job back to the config that asks for it. Secrets are in it by name."""
 
+import hashlib
 from typing import Any
 
 from cosmic.units import format_duration, format_size, parse_duration, parse_size
-from cosmicd.model.job import Job
+from cosmicd.model.job import IMPORTED_SNAPSHOT, Job
 
 
 def _duration(seconds: float | None) -> str | None:
@@ -35,10 +36,12 @@ def config_of(job: Job) -> dict[str, Any]:
         "mounts": mounts,
         "command": spec.command,
         "requirements": spec.requirements,
-        "env": spec.env,
+        "env": spec.public_env,
         "secrets": spec.secrets,
         "priority": spec.priority,
         "preemptible": spec.preemptible,
+        "resume_args": spec.resume_args,
+        "goal": spec.goals or None,
         "time_limit": _duration(spec.time_limit_s),
         "idle_timeout": _duration(spec.idle_timeout_s),
         "grace": _duration(spec.grace_s),
@@ -49,6 +52,23 @@ def config_of(job: Job) -> dict[str, Any]:
         "user": spec.user,
     }
     return {name: value for name, value in config.items() if value is not None}
+
+
+def exported_config_of(job: Job) -> dict[str, Any]:
+    """Its credentials become secrets, which have to be set where it is imported."""
+    secrets = dict.fromkeys([*job.spec.secrets, *job.spec.credentials])
+    return config_of(job) | {"secrets": list(secrets)}
+
+
+def environment_id_of(job: Job, image_id: str | None) -> str | None:
+    """Return an id for what was installed as the job began. `image_id` is what it ran in."""
+    spec = job.spec
+    facts: object = spec.snapshot
+    if spec.snapshot in (None, IMPORTED_SNAPSHOT):
+        if not (image_id := image_id or spec.image_id):
+            return None
+        facts = image_id, spec.requirements
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:12]
 
 
 def written_config_of(job: Job, source: Job | None, has_upload: bool) -> dict[str, Any]:

@@ -87,7 +87,10 @@ def imported(job: Job, attempt_number: int, has_run: bool, now: float) -> Job:
     attempt = Attempt(attempt_number, (), now, ended_at=now, released=True)
     has_disk = has_run and job.spec.type is JobType.GPU_CONTAINER
     job = replace(
-        job, attempt=attempt if attempt_number else None, last_gpus=() if has_disk else None
+        job,
+        attempt=attempt if attempt_number else None,
+        last_gpus=() if has_disk else None,
+        has_run=has_run,
     )
     message = "Imported."
     if job.spec.copy and job.spec.copy.is_environment:
@@ -131,6 +134,14 @@ def begin_attempt(job: Job, gpus: Sequence[Gpu], now: float) -> Job:
     return replace(_as(job, Status.STARTING, why), attempt=attempt, overtaken=0, not_before=None)
 
 
+def fixed_to_image(job: Job, image_id: str | None) -> Job:
+    """Make a batch job keep to this very image, whatever its name comes to stand for."""
+    spec = job.spec
+    if spec.type is not JobType.BATCH or spec.image_id or spec.source or spec.snapshot:
+        return job
+    return replace(job, spec=replace(spec, image_id=image_id))
+
+
 def noted(job: Job, **facts: Any) -> Job:
     """With more of its attempt's record filled in."""
     return replace(job, attempt=replace(_attempt(job), **facts))
@@ -158,7 +169,8 @@ def started(
     job: Job, now: float, disk_notice: str | None = None, gpu_type: str | None = None
 ) -> Job:
     attempt = replace(_attempt(job), started_at=now, gpu_type=gpu_type or _attempt(job).gpu_type)
-    job = replace(job, attempt=attempt, evicted=False, spec=replace(job.spec, fresh=False))
+    spec = replace(job.spec, fresh=False)
+    job = replace(job, attempt=attempt, evicted=False, spec=spec)
     if job.spec.type is JobType.GPU_CONTAINER:
         job = replace(job, last_gpus=attempt.gpus, cannot_move=None)
     if job.status not in (Status.STARTING, Status.QUEUED):
@@ -216,7 +228,8 @@ def released(job: Job) -> Job:
 def _close(job: Job, now: float, exit_code: int | None = None) -> Job:
     attempt = _attempt(job)
     attempt = replace(attempt, ended_at=max(now, attempt.started_at or 0), exit_code=exit_code)
-    return replace(job, attempt=attempt, exit_code=exit_code)
+    has_run = job.has_run or attempt.started_at is not None
+    return replace(job, attempt=attempt, exit_code=exit_code, has_run=has_run)
 
 
 def failed_to_start(job: Job, reason: Reason, message: str, now: float) -> Job:
@@ -274,7 +287,7 @@ def ended(job: Job, seen: Observation, now: float, shard: int = 0) -> Job:
     ending, cause = seen.reason, seen.message
     if job.ending and job.ending.reason is not Reason.SHARD:
         ending, cause = job.ending.reason, job.ending.cause
-    job = noted(job, image_id=_attempt(job).image_id or seen.image_id)
+    job = noted(_with_checkpoint_use(job, [seen]), image_id=_attempt(job).image_id or seen.image_id)
     job = _close(job, min(now, seen.ended_at or now), code)
     peak = _attempt(job).peak_memory
     at_peak = f" Its peak was {format_size(peak)}." if peak else ""
@@ -305,9 +318,13 @@ def ended(job: Job, seen: Observation, now: float, shard: int = 0) -> Job:
         return _finish(job, now, Status.FAILED, ending, cause)
     if ending is Reason.RESOURCES:
         return _requeue(job, ending, cause)
-    if ending in (Reason.PREEMPTED, Reason.DRAINED) and code is None and job.spec.preemptible:
+    # A batch job that has yet to begin its command has nothing to lose.
+    may_go_on = job.is_preemptible or (job.spec.preemptible is None and not job.has_run)
+    if ending in (Reason.PREEMPTED, Reason.DRAINED) and code is None and may_go_on:
         return _evicted(job, seen, ending, cause)
     again = f"`cosmicac jobs start {job.name}` starts it again, with its files."
+    if job.spec.preemptible is None and not may_go_on:
+        again = f"It has no checkpoint that cosmicac knows of, so it is not queued again. {again}"
     if ending not in (None, Reason.LOST) and code is None:
         return _crashed(job, seen, now, ending, f"{cause} {again}")
     if seen.out_of_memory and not seen.signalled:
@@ -326,7 +343,7 @@ def ended(job: Job, seen: Observation, now: float, shard: int = 0) -> Job:
         return _crashed(job, seen, now, Reason.EXIT_CODE, message)
     causes = "a reboot, a restart of the engine, or a kill"
     message = (ending and cause) or f"{who or 'Its container'} ended unasked: {causes}."
-    if job.spec.type is JobType.BATCH and job.spec.preemptible:
+    if job.spec.type is JobType.BATCH and may_go_on:
         # This costs no retry, so a job that keeps losing its container must not spin.
         brief = now - (_attempt(job).started_at or now) < _BRIEF_RUN_S
         pause_s = min(_retry_pause_s(job.attempt_number - 1), _BRIEF_RUN_S) if brief else 0
@@ -335,7 +352,8 @@ def ended(job: Job, seen: Observation, now: float, shard: int = 0) -> Job:
 
 
 def _evicted(job: Job, seen: Observation, reason: Reason, message: str | None) -> Job:
-    if job.spec.type is JobType.BATCH and _attempt(job).started_at and not seen.has_checkpoint:
+    has_nothing = not (seen.has_checkpoint or job.spec.resume_args)
+    if job.spec.type is JobType.BATCH and _attempt(job).started_at and has_nothing:
         job = with_notices(job, STARTED_OVER)
     return replace(_requeue(job, reason, message), evicted=True)
 
@@ -362,6 +380,12 @@ def _crashed(job: Job, seen: Observation, now: float, reason: Reason, message: s
     return _requeue(job, reason, f"{message} Retry {job.retries_used} of {allowed}.")
 
 
+def _with_checkpoint_use(job: Job, seen: Sequence[Observation]) -> Job:
+    """Return the same job if it is not newly seen to use its checkpoint folder."""
+    is_seen = any(shard.uses_checkpoints or shard.has_checkpoint for shard in seen)
+    return replace(job, uses_checkpoints=True) if is_seen and not job.uses_checkpoints else job
+
+
 def observed(job: Job, seen: Sequence[Observation], now: float) -> Iterator[Job]:
     """Yields each state that an open attempt passes through, given what is seen of its shards.
 
@@ -374,12 +398,15 @@ def observed(job: Job, seen: Sequence[Observation], now: float) -> Iterator[Job]
         slurm = replace(known or slurm, **{k: v for k, v in vars(slurm).items() if v})
         if slurm != known:
             yield (job := noted(job, slurm=slurm))
+    if (resumable := _with_checkpoint_use(job, seen)) is not job:
+        yield (job := resumable)
     if (warned := with_notices(job, *(each.notice for each in seen))) is not job:
         yield (job := warned)
     if _attempt(job).started_at is None and (running or seen[0].started_at) and not pending:
         yield (job := started(job, min(now, seen[0].started_at or now), gpu_type=seen[0].gpu_type))
     if running and running[0].image_id and not _attempt(job).image_id:
-        yield (job := noted(job, image_id=running[0].image_id))
+        image_id = running[0].image_id
+        yield (job := noted(fixed_to_image(job, image_id), image_id=image_id))
     if job.ending or not (running or pending):
         return
     failed = shards.first_to_fail(seen)

@@ -84,6 +84,8 @@ class Node:
     min_free_disk: int = 0
     pools: tuple[str, ...] = ()
     """A cluster's own names for groups of machines."""
+    queues_by_priority: bool = False
+    """A cluster gives the GPUs that a job frees to our waiting job of the highest priority."""
     sharing: Sharing = Sharing()
     share_offers: tuple[ShareOffer, ...] = ()
     time_sliced: tuple[Gpu, ...] = ()

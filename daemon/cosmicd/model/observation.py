@@ -61,6 +61,8 @@ class Observation:
     """Whether the container was told to end before the command had ended."""
     out_of_memory: bool = False
     has_checkpoint: bool = False
+    uses_checkpoints: bool = False
+    """Whether its checkpoint folder has any file, such as the training API's lock."""
     reason: Reason | None = None
     """Why a cluster keeps it waiting, or is ending it, or has. None while it is only starting."""
     message: str | None = None

@@ -20,7 +20,7 @@ def _in_text(text: str, values: Mapping[str, str]) -> str:
     return _PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), text)
 
 
-def _script_index(command: Sequence[str]) -> int | None:
+def script_index(command: Sequence[str]) -> int | None:
     """Of the word that a shell runs, as in `sh -c SCRIPT` or `env A=1 bash -lc SCRIPT`."""
     shell = next((n for n, e in enumerate(command) if posixpath.basename(e) in _SHELLS), None)
     for index in range(shell + 1, len(command)) if shell is not None else ():
@@ -69,7 +69,7 @@ def filled_in(
     command: Sequence[str], env: Mapping[str, str], values: Mapping[str, str]
 ) -> tuple[tuple[str, ...], dict[str, str]]:
     variables = {name: _in_text(text, values) for name, text in env.items()}
-    script = _script_index(command)
+    script = script_index(command)
     words = tuple(
         _in_script(word, values, variables) if index == script else _in_text(word, values)
         for index, word in enumerate(command)

@@ -55,6 +55,7 @@ def as_one(seen: Sequence[Observation], ending: Ending | None) -> Observation:
         seen[cause],
         signalled=told or seen[cause].signalled,
         has_checkpoint=any(each.has_checkpoint for each in seen),
+        uses_checkpoints=any(each.uses_checkpoints for each in seen),
         ended_at=max((each.ended_at for each in seen if each.ended_at), default=None),
     )
 

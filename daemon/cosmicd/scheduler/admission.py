@@ -6,7 +6,7 @@ from dataclasses import replace
 from cosmic.errors import Invalid
 from cosmic.states import JobType
 from cosmicd.guest.paths import WORKSPACE
-from cosmicd.model import cuda, gpu_types
+from cosmicd.model import cuda, gpu_types, resume_arguments
 from cosmicd.model.config import SLURM_FIELDS, JobConfig, is_image_file
 from cosmicd.model.job import Needs, Recipe, Spec
 from cosmicd.model.node import Feature, Limit, Node
@@ -26,13 +26,13 @@ def admit(
 ) -> Spec:
     pool, needs = _pool(config.pool, settings, node) if config.pool else (None, Needs())
     spec = spec_of(owner, config, settings, policy, pool, needs)
-    for field in ("sweep", "after", "inputs"):
+    for field in ("sweep", "after", "inputs", "resume_args"):
         if getattr(config, field) and spec.type is not JobType.BATCH:
             raise Invalid(f'{field}: this is for jobs that end. Set "type": "BATCH".')
+    if spec.resume_args:
+        resume_arguments.added_to(spec.command, spec.resume_args, {})
     if config.max_parallel and not config.sweep:
         raise Invalid("max_parallel: it limits the runs of a sweep. Add --sweep NAME=V,V.")
-    if config.workspace and not config.source:
-        raise Invalid("workspace: it says what a job with `from` works in. Add --from JOB.")
     if is_image_file(spec.image) and not config.source:
         policy.require(Feature.IMAGE_FILES, "image")
     if config.recipe and config.recipe.tool == "dockerfile":
@@ -49,7 +49,8 @@ def admit(
     spec = policy.with_defaults(owner, spec, "priority" in config.model_fields_set)
     spec = strategy.fitted(spec, node)
     policy.check(owner, spec)
-    return replace(spec, notices=(*policy.notices(owner, asked, spec), *notices(spec, node)))
+    spec = replace(spec, notices=(*policy.notices(owner, asked, spec), *notices(spec, node)))
+    return policy.with_forced_preemption(owner, spec)
 
 
 def spec_of(
@@ -80,7 +81,9 @@ def spec_of(
         env=config.env,
         mounts=policy.mounts(owner, config.mounts),
         priority=config.priority,
-        preemptible=batch if config.preemptible is None else config.preemptible,
+        preemptible=config.preemptible if batch else bool(config.preemptible),
+        resume_args=config.resume_args,
+        goals=dict(config.goal),
         time_limit_s=config.time_limit,
         grace_s=Spec.grace_s if config.grace is None else config.grace,
         retries=config.retries,

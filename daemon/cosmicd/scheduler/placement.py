@@ -84,7 +84,7 @@ def _in_turn(queue: Sequence[Job], running: Sequence[Job]) -> Iterator[Job]:
 
 
 def _can_evict(job: Job, other: Job) -> bool:
-    return other.spec.preemptible and other.spec.priority < job.spec.priority
+    return other.is_preemptible and other.spec.priority < job.spec.priority
 
 
 def _will_end(job: Job) -> bool:
@@ -157,7 +157,7 @@ class _Plan:
     def _left_for(self, job: Job, pool: Capacity, by_right: bool = False) -> Capacity:
         """What the waiting jobs ahead leave of `pool`; `by_right` counts on none giving way."""
         # Claims are only ever added, so the same question goes on from where it last got to.
-        asker = by_right, job.spec.priority, job.spec.preemptible, _will_end(job)
+        asker = by_right, job.spec.priority, job.is_preemptible, _will_end(job)
         key = asker, pool.gpus, pool.millicores, pool.memory, frozenset(pool.lacking.items())
         counted, pool = self._left.get(key, (0, pool))
         for claim in self._claims[counted:]:
@@ -192,7 +192,7 @@ class _Plan:
         # Skip the search for a job whose resource shape has already failed in this pass.
         sharer = needs.sharer if self._node.sharing.between == "one_user" else ""
         amounts = needs.gpu_count, needs.gpu_type, needs.gpu_memory, needs.cpus, needs.memory
-        shape = amounts, sharer, spec.priority, spec.preemptible, _will_end(job)
+        shape = amounts, sharer, spec.priority, job.is_preemptible, _will_end(job)
         if shape not in self._blocked:
             if self._free.fits(needs) and self._left_for(job, self._free).fits(needs):
                 self._start(job, needs)
@@ -209,8 +209,10 @@ class _Plan:
         if ahead := self._blocked[shape]:
             self._wait(job, Reason.PRIORITY, waiting.behind(ahead, job))
             return
-        if (why := self._lacking.get(key := (owner, needs, spec.source, spec.type))) is None:
-            why = waiting.lacking(job, needs, self._node, self._free, self._holders)
+        if (
+            why := self._lacking.get(key := (owner, needs, spec.source, spec.type, spec.priority))
+        ) is None:
+            why = waiting.lacking(job, needs, self._node, self._free, self._holders, self._staying)
             self._lacking[key] = why
         self._wait(job, *why)
 

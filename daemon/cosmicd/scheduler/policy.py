@@ -72,11 +72,22 @@ class Policy:
             memory = format_size(spec.needs.memory)
             yield f"It sets no `memory`, so it is limited to {memory}, from your quota."
 
+    def _must_be_preemptible(self, owner: str, spec: Spec) -> bool:
+        most = self.quota_of(owner).reserved_gpus
+        return most is not None and spec.gpus > most
+
+    def with_forced_preemption(self, owner: str, spec: Spec) -> Spec:
+        """Make a job preemptible from its start, if its owner's quota allows nothing else."""
+        if spec.preemptible is not None or not self._must_be_preemptible(owner, spec):
+            return spec
+        notice = "Your quota makes it preemptible: if evicted with no checkpoint, it starts over."
+        return replace(spec, preemptible=True, notices=(*spec.notices, notice))
+
     def check(self, owner: str, spec: Spec) -> None:
         quota, count = self.quota_of(owner), spec.gpus
         if quota.gpus is not None and count > quota.gpus:
             raise _over("gpu", f"{quota.gpus} GPUs at once")
-        if not spec.preemptible and quota.reserved_gpus is not None and count > quota.reserved_gpus:
+        if spec.preemptible is False and self._must_be_preemptible(owner, spec):
             most = f"{quota.reserved_gpus} GPUs in jobs that cannot be evicted"
             raise _over("gpu", most, 'Ask for fewer, set "preemptible": true')
         if quota.cpus and round(spec.total.cpus, 3) > quota.cpus:

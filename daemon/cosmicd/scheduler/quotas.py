@@ -35,7 +35,7 @@ class Holdings:
         held, needs = self._held[job.owner], job.spec.total
         held.gpus += self._more_gpus(job, self._grants)
         self._grants.add(job.grant)
-        if not job.spec.preemptible:
+        if not job.is_preemptible:
             held.reserved_gpus += self._more_gpus(job, self._reserved_grants)
             self._reserved_grants.add(job.grant)
         held.millicores += round(needs.cpus * 1000)
@@ -71,7 +71,7 @@ class Holdings:
             return None
         held, needs = self._held[job.owner], job.spec.total
         gpus = self._more_gpus(job, self._grants)
-        reserved = 0 if job.spec.preemptible else self._more_gpus(job, self._reserved_grants)
+        reserved = 0 if job.is_preemptible else self._more_gpus(job, self._reserved_grants)
         if _passes(quota.gpus, held.gpus, gpus):
             facts = f"{held.gpus:.3g} of your {quota.gpus} GPUs, and it needs {gpus:.3g}"
         elif _passes(quota.reserved_gpus, held.reserved_gpus, reserved):

@@ -1,16 +1,12 @@
 """Jobs that are made again from another's record: `jobs rerun`."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from cosmic.errors import Conflict, Invalid
 from cosmicd.model import placeholders
 from cosmicd.model.config import JobConfig
-from cosmicd.model.job import Job, Spec
-
-_NOT_SHARED = (
-    "With an image of its own it no longer shares the /workspace that the first run had. It has "
-    "only the files that were uploaded there."
-)
+from cosmicd.model.job import Dependency, Job, Spec
 
 
 def in_environment_of(first: Job, image_id: str | None, spec: Spec, config: JobConfig) -> Spec:
@@ -20,7 +16,7 @@ def in_environment_of(first: Job, image_id: str | None, spec: Spec, config: JobC
     if config.source or has_dockerfile:
         return spec
     if was.source and (config.image or config.recipe or config.requirements):
-        return replace(spec, notices=(*spec.notices, _NOT_SHARED)) if was.shares_workspace else spec
+        return spec
     if not (config.recipe or config.requirements):
         is_replaced = config.image and was.recipe and was.recipe.tool == "dockerfile"
         recipe = None if is_replaced else was.recipe
@@ -33,23 +29,41 @@ def in_environment_of(first: Job, image_id: str | None, spec: Spec, config: JobC
     if config.recipe or config.requirements:
         return spec
     if not (was.source or was.snapshot):
-        return replace(spec, image_id=image_id or was.image_id)
+        return replace(spec, image_id=was.image_id or image_id)
     if not was.source:
         raise Conflict(f"{first.name} was imported with its disk. Add --from {first.name}.")
     if not was.snapshot:
         raise Conflict(
-            f"The snapshot of {first.name} is not kept, since a later run took a newer one, or it "
-            "never had one. Give --from JOB or --image, to run in an environment as it is now."
+            f"{first.name} has no snapshot. Give --from JOB or --image, to run in an environment "
+            "as it is now."
         )
-    return replace(spec, source=was.source, workspace=was.workspace, snapshot_of=first.id)
+    workspace = config.workspace or was.workspace
+    return replace(spec, source=was.source, workspace=workspace, snapshot_of=first.id)
+
+
+def check_files_are_known(first: Job, same_files: bool) -> None:
+    if first.spec.shares_workspace and same_files:
+        raise Conflict(
+            f"{first.name} ran in the live /workspace of another job, so the files that it began "
+            "with were not kept. Say which to use: --workspace copy for that /workspace as it is "
+            "now, --workspace live to share it again, or --workspace upload for this folder."
+        )
+
+
+def under_names_of(first: Job, after: Sequence[Dependency]) -> tuple[Dependency, ...]:
+    """An input is mounted where the first run had it, though it may have been renamed since."""
+    names = {dependency.job_id: dependency.name for dependency in first.spec.after}
+    return tuple(replace(new, name=names.get(new.job_id, new.name)) for new in after)
 
 
 def with_template_of(first: Job, config: JobConfig) -> JobConfig:
-    """A sweep is made again from what still has {NAME} in it."""
+    """Add what a client is not shown: credentials, and a sweep's command with {NAME} in it."""
     if not (config.command or first.spec.command):
         raise Invalid(f"{first.name} has no command to run again. Add one: -- COMMAND.")
     if not config.sweep:
-        return config
+        hidden = first.spec.credentials.items()
+        credentials = {name: value for name, value in hidden if name not in config.secrets}
+        return config.model_copy(update={"env": credentials | config.env})
     was = first.spec.template or first.spec
     changed = {"command": config.command or list(was.command), "env": was.env | config.env}
     return config.model_copy(update=changed)

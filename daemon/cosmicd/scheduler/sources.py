@@ -1,6 +1,6 @@
 """Jobs that run in another job's environment: `--from`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import replace
 
 from cosmic.errors import Conflict, Forbidden, Invalid
@@ -14,7 +14,15 @@ from cosmicd.scheduler.fit import SHARING_IS_OFF
 from cosmicd.scheduler.policy import Policy
 
 MAX_NESTING = 32
-_NO_DISK = "An ended batch job keeps no disk, so this has only what that job began with."
+
+
+def default_workspace(job_type: JobType, attached: bool, source: Job) -> str:
+    """Only a job that stands in for a command in the source's own shell shares its files.
+
+    The files of a batch job that has ended are its results, which no other job may change.
+    """
+    is_record = source.spec.type is JobType.BATCH and source.status in ENDED
+    return "copy" if is_record or (job_type is JobType.BATCH and not attached) else "live"
 
 
 def derived(spec: Spec, config: JobConfig, source: Job, policy: Policy, inside: bool) -> Spec:
@@ -27,8 +35,8 @@ def derived(spec: Spec, config: JobConfig, source: Job, policy: Policy, inside: 
             f"The job runs in the environment of {source.name}, so it takes no image or "
             "requirements. Install what it needs there."
         )
-    has_no_disk = source.spec.type is JobType.BATCH and source.status in ENDED
-    workspace, mounts = config.workspace or "live", policy.renewed(source.owner, source.spec).mounts
+    workspace = config.workspace or default_workspace(spec.type, spec.attached, source)
+    mounts = policy.renewed(source.owner, source.spec).mounts
     if workspace != "live":
         mounts = tuple(each for each in mounts if each.target != WORKSPACE)
     return replace(
@@ -38,10 +46,25 @@ def derived(spec: Spec, config: JobConfig, source: Job, policy: Policy, inside: 
         user=spec.user or source.spec.user,
         image=source.spec.image,
         requirements=source.spec.requirements,
-        notices=(*spec.notices, _NO_DISK) if has_no_disk else spec.notices,
-        env=spec.env if inside else layered(source.spec.env, spec.env),
+        notices=(*spec.notices, *_not_carried_over(spec, config, source, inside)),
+        env=spec.env if inside else layered(source.spec.public_env, spec.env),
         mounts=mounts + spec.mounts,
     )
+
+
+def _not_carried_over(spec: Spec, config: JobConfig, source: Job, inside: bool) -> Iterator[str]:
+    if source.spec.type is JobType.BATCH and source.status in ENDED:
+        yield "An ended batch job keeps no disk, so this has only what that job began with."
+    is_chosen = config.same_gpu or config.pool or "gpu" in config.model_fields_set
+    if source.spec.needs.gpu_count and not (spec.needs.gpu_count or is_chosen):
+        yield (
+            f"{source.name} has a GPU, but this job has none, so it runs on the CPU. Add --gpu any "
+            "for one of its own, --same-gpu to share that one, or --gpu none."
+        )
+    withheld = source.spec.credentials.keys() - {*spec.env, *spec.secrets}
+    if withheld and not inside:
+        names = ", ".join(sorted(withheld))
+        yield f"The credentials of {source.name} stay there, unless you add --secret or -e: {names}"
 
 
 def on_same_gpu(spec: Spec, source: Job | None, node: Node) -> Spec:
@@ -68,7 +91,7 @@ def on_same_gpu(spec: Spec, source: Job | None, node: Node) -> Spec:
         gpu_fraction=theirs.gpu_fraction,
         same_gpu_as=theirs.same_gpu_as or source.id,
         priority=min(spec.priority, theirs.priority),
-        preemptible=spec.preemptible or theirs.preemptible,
+        preemptible=theirs.preemptible or spec.preemptible,
     )
 
 
@@ -96,14 +119,3 @@ def check_asked_from_inside(config: JobConfig, asker: Job) -> None:
 
 def in_reach(job: Job, asker: Job | None) -> bool:
     return asker is None or asker.id in (job.id, *job.spec.started_by)
-
-
-def superseded(siblings: Iterable[Job], snapshot: str) -> list[Job]:
-    """Ended batch jobs with an older snapshot. Each would hold gigabytes until deleted."""
-    return [
-        job
-        for job in siblings
-        if job.spec.type is JobType.BATCH
-        and not job.live
-        and job.spec.snapshot not in (None, snapshot)
-    ]

@@ -10,6 +10,7 @@ from cosmicd.model.job import Job, Needs, Spec
 from cosmicd.model.node import Node
 from cosmicd.scheduler import fit
 from cosmicd.scheduler.capacity import Capacity
+from cosmicd.scheduler.cluster_evictions import ClusterEvictions
 from cosmicd.scheduler.placement import Decision, Start, Wait, place, rank
 from cosmicd.scheduler.quotas import Holdings
 
@@ -64,6 +65,9 @@ class LocalPlacement(Strategy):
 class ClusterPlacement(Strategy):
     """Each shard goes to one of the cluster's machines. We only hold jobs to their quotas."""
 
+    def __init__(self) -> None:
+        self._evictions = ClusterEvictions()
+
     def fitted(self, spec: Spec, node: Node) -> Spec:
         if not spec.needs.gpu_memory:
             fit.check_gpus(spec, node, "the cluster")
@@ -84,6 +88,8 @@ class ClusterPlacement(Strategy):
             else:
                 holdings.add(job)
                 decisions.append(Start(job, ()))
+        if node.queues_by_priority:
+            decisions += self._evictions.decide(node, running)
         return decisions
 
     def count_fitting(self, needs: Needs, room: Capacity) -> int | None:

@@ -15,7 +15,7 @@ def runs_of(draft: Job, name: str, parameters: list[dict[str, str]], first: int 
     """The first has the draft's workspace. The rest take over its snapshot, if it needs one."""
     spec, runs = draft.spec, list[Job]()
     template, size = Template(spec.command, spec.env), len(repr(spec))
-    used = placeholders.names_in([*spec.command, *spec.env.values()])
+    used = placeholders.names_in([*spec.command, *spec.env.values(), spec.resume_args or ""])
     unused = dict.fromkeys(each for values in parameters for each in values if each not in used)
     notices = (
         *spec.notices,
@@ -50,7 +50,7 @@ def runs_of(draft: Job, name: str, parameters: list[dict[str, str]], first: int 
                 container_ids=tuple(new_id() for _ in draft.container_ids),
                 created_at=at,
                 queued_at=at,
-                spec=replace(own, snapshot_of=spec.snapshot_of or (spec.source and draft.id)),
+                spec=replace(own, snapshot_of=spec.source and draft.id),
             )
         runs.append(run)
     return runs

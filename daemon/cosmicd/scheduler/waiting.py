@@ -1,7 +1,7 @@
 """Why a queued job waits, in words."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from cosmic.states import JobType, Reason
 from cosmic.units import format_duration, format_size
@@ -99,8 +99,24 @@ def _own_card(job: Job, needs: Needs, free: Capacity, holders: Holders) -> str:
     )
 
 
+def cannot_evict(job: Job, holders: Iterable[Job]) -> str:
+    """Name one of the jobs in its way that has a lower priority, and yet cannot be evicted."""
+    for other in holders:
+        if other.spec.priority < job.spec.priority and not other.is_preemptible:
+            why = "has no checkpoint" if other.spec.preemptible is None else "is not preemptible"
+            return f" It cannot evict {seen_by(job.owner, other)}, which {why}."
+    return ""
+
+
+def _holds_what_is_lacking(other: Job, needs: Needs, free: Capacity) -> bool:
+    if free.count(needs) < needs.gpu_count:
+        return bool(free.cards.held_by(other).touches(needs))
+    held = other.spec.needs
+    return bool((needs.cpus and held.cpus) or (needs.memory and held.memory))
+
+
 def lacking(
-    job: Job, needs: Needs, node: Node, free: Capacity, holders: Holders
+    job: Job, needs: Needs, node: Node, free: Capacity, holders: Holders, running: Sequence[Job]
 ) -> tuple[Reason, str]:
     if needs.gpu_count and node.driver_problem:
         return Reason.DRIVER, (
@@ -118,4 +134,6 @@ def lacking(
         )
     only_gpus = len(short) == 1 and free.count(needs) < needs.gpu_count
     offer = _own_card(job, needs, free, holders) if only_gpus else ""
-    return Reason.RESOURCES, f"Waiting for {' and '.join(short)}. It starts by itself.{offer}"
+    unevictable = cannot_evict(job, (e for e in running if _holds_what_is_lacking(e, needs, free)))
+    message = f"Waiting for {' and '.join(short)}.{unevictable} It starts by itself.{offer}"
+    return Reason.RESOURCES, message

@@ -74,6 +74,9 @@ class Accounts:
         )
         return key
 
+    def replace_key(self, key_id: str, key: str) -> None:
+        self._database.write(("UPDATE keys SET digest = ? WHERE id = ?", [_digest(key), key_id]))
+
     def find_key(self, key: str) -> Key | None:
         return next(iter(self._keys("digest = ?", _digest(key))), None)
 

@@ -1,4 +1,4 @@
-"""Which list of files each workspace was given."""
+"""Which files each workspace was given: an uploaded list, a frozen tree, or both."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ class Listed:
     owner: str
     list_id: str
     listed_at: int
-    filled: bool
+    was_synced: bool
     claimed: bool
 
 
@@ -20,19 +20,39 @@ class FileLists:
         self._database = database
 
     def of(self, workspace_id: str) -> Listed | None:
-        columns = "owner, file_list, listed_at, filled, claimed"
+        columns = "owner, file_list, listed_at, synced_list NOT NULL, claimed"
         query = f"SELECT {columns} FROM workspaces WHERE id = ? AND file_list NOT NULL"
         return next((Listed(*row) for row in self._database.read(query, [workspace_id])), None)
 
-    def add_upload(self, workspace_id: str, owner: str, list_id: str, at: int) -> None:
+    def add_upload(
+        self, workspace_id: str, owner: str, list_id: str | None, at: int, frozen: str | None = None
+    ) -> None:
         self._database.write(
             rows.put_workspace(workspace_id, owner, claimed=False),
-            _setting(workspace_id, file_list=list_id, listed_at=at, filled=False),
+            _setting(workspace_id, file_list=list_id, listed_at=at, frozen=frozen, filled=False),
         )
 
-    def give(self, workspace_id: str, list_id: str, at: int) -> None:
-        """To a workspace that has no files yet."""
-        self._database.write(_setting(workspace_id, file_list=list_id, listed_at=at, filled=False))
+    def frozen_of(self, workspace_id: str) -> tuple[str, str] | None:
+        """Return the owner and the name of the frozen tree that a workspace begins as."""
+        query = "SELECT owner, frozen FROM workspaces WHERE id = ? AND frozen NOT NULL"
+        return next(
+            ((owner, name) for owner, name in self._database.read(query, [workspace_id])), None
+        )
+
+    def give_frozen(self, workspace_id: str, name: str) -> None:
+        """To a workspace that no job has run in."""
+        self._database.write(_setting(workspace_id, frozen=name, filled=False))
+
+    def drop_frozen(self, workspace_id: str) -> None:
+        self._database.write(_setting(workspace_id, frozen=None))
+
+    def frozen_in_use(self, owner: str) -> set[str]:
+        query = "SELECT DISTINCT frozen FROM workspaces WHERE owner = ? AND frozen NOT NULL"
+        return {name for (name,) in self._database.read(query, [owner])}
+
+    def is_filled(self, workspace_id: str) -> bool:
+        query = "SELECT 1 FROM workspaces WHERE id = ? AND NOT filled"
+        return not self._database.read(query, [workspace_id])
 
     def set_filled(self, workspace_id: str) -> None:
         self._database.write(_setting(workspace_id, filled=True))

@@ -59,8 +59,8 @@ def put_workspace(workspace_id: str, owner: str, claimed: bool) -> Statement:
 
 
 def copy_workspace(original_id: str, workspace_id: str) -> Statement:
-    """Of one that is still only a list of files, or is empty."""
-    columns = "owner, created_at, uploaded, file_list, listed_at, filled"
+    """Of one that is not filled yet."""
+    columns = "owner, created_at, uploaded, file_list, listed_at, frozen, filled"
     query = (
         f"INSERT INTO workspaces (id, {columns}) SELECT ?, {columns} FROM workspaces WHERE id = ?"
     )
@@ -203,5 +203,8 @@ def job_from(row: sqlite3.Row) -> Job:
         not_before=row["not_before"],
         last_gpus=tuple(json.loads(row["last_gpus"])) if row["last_gpus"] else None,
         cannot_move=row["cannot_move"],
+        has_run=bool(row["has_run"]),
+        uses_checkpoints=bool(row["uses_checkpoints"]),
+        former_name=row["former_name"],
         attempt=attempt_from(row) if row["attempt"] else None,
     )

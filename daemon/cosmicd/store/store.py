@@ -80,8 +80,8 @@ class Store:
     def requested_as(self, owner: str, request_key: str) -> Job | None:
         return self._one("WHERE owner = ? AND request_key = ?", [owner, request_key])
 
-    def with_id_prefix(self, owner: str | None, prefix: str) -> list[Job]:
-        where = f"WHERE {_OWNED} AND id >= ? AND id < ? LIMIT 5"
+    def with_id_prefix(self, owner: str, prefix: str) -> list[Job]:
+        where = "WHERE owner = ? AND id >= ? AND id < ? LIMIT 5"
         return self._jobs(where, [owner, prefix, prefix + "~"])
 
     def with_slurm_id(self, owner: str | None, slurm_id: str) -> list[Job]:
@@ -111,11 +111,9 @@ class Store:
     def in_sweep(self, owner: str, name: str) -> list[Job]:
         return self._jobs("WHERE owner = ? AND sweep = ? ORDER BY jobs.created_at", [owner, name])
 
-    def is_taken(self, owner: str, name: str) -> bool:
-        """By a job or a sweep."""
-        query = """SELECT 1 FROM jobs WHERE owner = :owner AND name = :name
-            UNION ALL SELECT 1 FROM jobs WHERE owner = :owner AND sweep = :name LIMIT 1"""
-        return bool(self._database.read(query, {"owner": owner, "name": name}))
+    def sweep_names_from(self, owner: str, prefix: str) -> set[str]:
+        query = "SELECT DISTINCT sweep FROM jobs WHERE owner = ? AND sweep >= ? AND sweep < ?"
+        return {row["sweep"] for row in self._database.read(query, [owner, prefix, prefix + "~"])}
 
     def sweeps(self, owner: str | None, started_by: str | None = None) -> list[SweepCounts]:
         inside = (
@@ -148,6 +146,10 @@ class Store:
             job_id: Outcome(Status(status), ended_at, wish == DesiredState.DELETE)
             for job_id, status, ended_at, wish in found
         }
+
+    def names_of(self, job_ids: Collection[str]) -> dict[str, str]:
+        query = "SELECT id, name FROM jobs WHERE id IN (SELECT value FROM json_each(?))"
+        return {row[0]: row[1] for row in self._database.read(query, [json.dumps([*job_ids])])}
 
     def history(self, job_id: str) -> list[Event]:
         found = self._database.read("SELECT * FROM events WHERE job_id = ? ORDER BY id", [job_id])
@@ -184,12 +186,16 @@ class Store:
         query = "INSERT OR REPLACE INTO resource_histories VALUES (?, ?)"
         self._database.write((query, [job_id, history.encoded()]))
 
-    def add(self, first: Job, *others: Job) -> None:
-        """New jobs, in one transaction. The others' workspaces begin as the first one's."""
+    def add(self, first: Job, *others: Job, renamed: Sequence[Job] = ()) -> None:
+        """Store new jobs, and the earlier ones that give up their names, in one transaction.
+
+        The others' workspaces begin as the first one's.
+        """
         statements = [rows.put_workspace(first.workspace_id, first.owner, claimed=True)]
         own = (job.workspace_id for job in others if job.workspace_id != first.workspace_id)
         statements += (rows.copy_workspace(first.workspace_id, each) for each in own)
-        self._write(statements, [(None, job) for job in (first, *others)])
+        changes = [(self.get(job.id), job) for job in renamed]
+        self._write(statements, changes + [(None, job) for job in (first, *others)])
 
     def save(self, *jobs: Job) -> None:
         if jobs:
@@ -295,9 +301,20 @@ class Store:
     def forget_workspace(self, workspace_id: str) -> None:
         self._database.write(rows.drop_if_unused(workspace_id))
 
-    def derived_from_the_same(self, job: Job) -> list[Job]:
-        fields = "json_extract(spec, '$.source') = ? AND json_extract(spec, '$.snapshot') NOT NULL"
-        return self._jobs(f"WHERE {fields}", [job.spec.source])
+    def needs_image(self, image_id: str, besides: str) -> bool:
+        """Whether a job other than `besides` is fixed to that image."""
+        query = "SELECT 1 FROM jobs WHERE json_extract(spec, '$.image_id') = ? AND id != ? LIMIT 1"
+        return bool(self._database.read(query, [image_id, besides]))
+
+    def jobs_by_image(self) -> dict[str, set[str]]:
+        """Return the ids of the jobs that ran in each image, or are fixed to it."""
+        query = """SELECT image_id, job_id FROM attempts WHERE image_id NOT NULL
+            UNION SELECT json_extract(spec, '$.image_id'), id FROM jobs
+            WHERE json_extract(spec, '$.image_id') IS NOT NULL"""
+        found: dict[str, set[str]] = {}
+        for image_id, job_id in self._database.read(query):
+            found.setdefault(image_id, set()).add(job_id)
+        return found
 
     def workspace_users(self, workspace_id: str) -> int:
         query = "SELECT count(*) FROM jobs WHERE workspace_id = ?"

@@ -31,7 +31,7 @@ class AttachRequest(ExecRequest):
 def _argv(job: Job, streams: str) -> list[str]:
     if not job.spec.attached:
         raise Conflict(f"{job.name} does not wait for a client. Use `cosmicac jobs logs -f`.")
-    return processes.script(_ATTACH, streams, *command_of(job.spec))
+    return processes.script(_ATTACH, streams, *command_of(job)[0])
 
 
 async def attach_pipes(

@@ -30,6 +30,8 @@ _RECEIVE = script_text("receive_files.sh")
 _HARMLESS = ("file changed as we read it", "socket ignored", "File removed before we read it")
 _MOST_EXCLUDED = 200
 
+Chunks = AsyncGenerator[bytes, None]
+
 
 class Reader(archive.ChunkReader):
     """Chunks from the loop, as a file for a thread."""

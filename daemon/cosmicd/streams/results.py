@@ -1,7 +1,7 @@
 """The results that a batch job leaves."""
 
 import tarfile
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from typing import IO
 
 from cosmic import archive
@@ -11,39 +11,41 @@ from cosmicd import aio
 from cosmicd.backends.interface import Backend
 from cosmicd.backends.interface.launch import ContainerRef
 from cosmicd.guest.paths import CHECKPOINT_DIR, OUTPUT_DIR, WORKSPACE
-from cosmicd.model.job import Job, Uploaded
+from cosmicd.model.job import Job
 from cosmicd.streams import files
 from cosmicd.streams.uploads import Uploads
 
 
 async def results(
-    uploads: Uploads, backend: Backend, job: Job, container: ContainerRef, checkpoints: bool
+    uploads: Uploads,
+    backend: Backend,
+    job: Job,
+    container: ContainerRef,
+    folders: Sequence[str] = (OUTPUT_DIR, WORKSPACE),
 ) -> AsyncGenerator[bytes, None]:
     """A tar of the output folder, and beside its files those that the job made in /workspace.
 
     Mounts and virtual environments are left out, as is what no upload has.
     """
-    # A host folder or another job's workspace has its results where the user wants them already.
-    borrowed = job.spec.shares_workspace or any(
-        mount.target == WORKSPACE for mount in container.mounts
-    )
-    has_own = not borrowed and uploads.is_filled(job.workspace_id)
-    wanted = {OUTPUT_DIR: True, CHECKPOINT_DIR: checkpoints, WORKSPACE: has_own}
-    folders = [folder for folder, is_wanted in wanted.items() if is_wanted]
+    if not has_own_workspace(job, container) or not uploads.is_filled(job.workspace_id):
+        folders = [folder for folder in folders if folder != WORKSPACE]
     left_out: set[str] = set()
     for folder in folders:
         container, mounted = files.without_mounts_under(container, folder)
         left_out |= {f"{folder}/{each}" for each in mounted}
-    if has_own:
-        left_out |= {
-            f"{WORKSPACE}/{each}" for each in await backend.storage.virtual_environments(container)
-        }
+    if WORKSPACE in folders:
+        venvs = await backend.storage.virtual_environments(container)
+        if tree := uploads.frozen.tree_of(job.workspace_id):
+            venvs += tree.virtual_environments
+        left_out |= {f"{WORKSPACE}/{venv}" for venv in venvs}
     selection = _Results(await uploads.fingerprints(job.workspace_id), left_out)
     for folder in folders:
         needless = [each[len(folder) + 1 :] for each in left_out if each.startswith(f"{folder}/")]
-        _, tar = await files.send(
-            backend, container, job.status is Status.RUNNING, folder, needless
-        )
+        if folder == WORKSPACE and (changes := backend.freezer.changes_of(container)):
+            tar = backend.storage.read_archive(changes, folder)
+        else:
+            running = job.status is Status.RUNNING
+            _, tar = await files.send(backend, container, running, folder, needless)
         async with files.reading(tar) as reader:
             chosen = archive.in_blocks(selection.choose(folder, reader))
             async for chunk in aio.iterate_in_thread(chosen):
@@ -51,8 +53,14 @@ async def results(
     yield archive.END
 
 
+def has_own_workspace(job: Job, container: ContainerRef) -> bool:
+    """A host folder or another job's workspace has results where the user wants them already."""
+    is_mounted = any(mount.target == WORKSPACE for mount in container.mounts)
+    return not (job.spec.shares_workspace or is_mounted)
+
+
 class _Results:
-    def __init__(self, uploaded: Uploaded, left_out: set[str]) -> None:
+    def __init__(self, uploaded: Mapping[str, str], left_out: set[str]) -> None:
         self._left_out = tuple(f"{each}/" for each in left_out)
         self._uploaded = uploaded
         self._is_folder: dict[str, bool] = {}
@@ -72,7 +80,8 @@ class _Results:
 
     def _name_for(self, folder: str, parts: list[str], member: tarfile.TarInfo) -> str | None:
         name = "/".join(parts)
-        if f"{folder}/{name}/".startswith(self._left_out):
+        # A view notes each file that was removed as a device.
+        if member.isdev() or f"{folder}/{name}/".startswith(self._left_out):
             return None
         if folder == OUTPUT_DIR:
             self._is_folder[name] = member.isdir()

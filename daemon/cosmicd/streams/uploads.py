@@ -1,13 +1,16 @@
 """Uploads, from the client's list of files to a workspace that holds them."""
 
 import asyncio
-import shutil
+import functools
+import hashlib
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections import ChainMap
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from cosmic import archive, file_list
 from cosmic.errors import Conflict, Invalid, NotFound, TooLarge
@@ -17,15 +20,15 @@ from cosmic.units import format_size
 from cosmicd import aio
 from cosmicd.backends.interface import Backend
 from cosmicd.backends.interface.launch import ContainerRef
-from cosmicd.guest.paths import WORKSPACE
 from cosmicd.model import dockerfile
 from cosmicd.model.accounts import LOCAL
-from cosmicd.model.job import Job, Recipe, Uploaded, new_id
+from cosmicd.model.job import Job, Recipe, new_id
 from cosmicd.store.file_lists import Listed
 from cosmicd.store.store import Store
 from cosmicd.streams import files
 from cosmicd.streams.content_store import ContentStore
 from cosmicd.streams.contents import Contents, Damaged, blocks_of, member_of
+from cosmicd.streams.frozen_workspaces import FrozenWorkspaces
 
 _LIMITS = f"{format_size(MAX_UPLOAD_BYTES)} and {MAX_UPLOAD_FILES:,} files"
 _EXPIRED = "That upload has expired, or another job has it. Upload again."
@@ -48,21 +51,24 @@ def _dating() -> int:
     return int(time.time()) - 2
 
 
-def _store_tar(
-    contents: Contents,
-    reader: archive.ChunkReader,
-    depth: int | None,
-    admit: Callable[[str, int], bool],
-) -> str:
-    """Returns its list's id. With no `depth`, the first member is the folder that holds all."""
+@functools.lru_cache(1024)
+def _content_id(folder: Path, list_id: str) -> str:
+    """Unlike the list's own id, it does not depend on the files' times."""
+    listed = Contents(folder).read_list(list_id).items()
+    undated = {name: item._replace(mtime=0) for name, item in listed}
+    return hashlib.sha256(file_list.encode(undated)).hexdigest()
+
+
+def _store_tar(contents: Contents, reader: archive.ChunkReader) -> str:
+    """Returns its list's id."""
     found: FileList = {}
+    total = 0
     with contents.adding() as put:
         for count, (member, data) in enumerate(archive.members(reader)):
             if count > MAX_UPLOAD_FILES:
                 raise TooLarge(f"It has over {MAX_UPLOAD_FILES:,} files. {USE_A_VOLUME}")
-            parts = archive.parts_of(member.name)
-            depth = len(parts) if depth is None else depth
-            if not (name := "/".join(parts[depth:])) or not admit(name, member.size):
+            _check_size(total := total + member.size)
+            if not (name := "/".join(archive.parts_of(member.name))):
                 continue
             if data:
                 kind = PROGRAM if member.mode & 0o100 else FILE
@@ -72,7 +78,7 @@ def _store_tar(
                 found[name] = Item(FOLDER)
             elif member.issym():
                 found[name] = Item(LINK, value=member.linkname)
-            elif twin := found.get("/".join(archive.parts_of(member.linkname)[depth:])):
+            elif twin := found.get("/".join(archive.parts_of(member.linkname))):
                 found[name] = twin
         reader.read_to_end()
         encoded = file_list.encode(file_list.with_folders(found))
@@ -83,6 +89,7 @@ def _store_tar(
 class Uploads:
     def __init__(self, store: Store, backend: Backend, folder: Path, min_free_disk: int) -> None:
         self.contents = ContentStore(store, folder)
+        self.frozen = FrozenWorkspaces(store, backend, min_free_disk)
         self.turns = aio.Locks()
         """By workspace, for whatever gives it files or removes it."""
         self.receiving: list[str] = []
@@ -90,7 +97,6 @@ class Uploads:
         self._lists = store.file_lists
         self._backend = backend
         self._folder = folder
-        self._min_free_disk = min_free_disk
 
     def _add(self, owner: str, list_id: str, complete: bool) -> str:
         self._lists.add_upload(upload := new_id(), owner, list_id, _dating())
@@ -118,9 +124,13 @@ class Uploads:
             return Offer(self._add(owner, list_id, complete=not missing), list_id, missing)
 
     def again(self, job: Job) -> str | None:
-        """A new upload of the files that a job was given, if it was given any."""
-        if listed := self._lists.of(job.workspace_id):
-            return self._add(job.owner, listed.list_id, complete=True)
+        """Make a new upload of the files that a job was given, if it was given any."""
+        listed, tree = self._lists.of(job.workspace_id), self.frozen.tree_of(job.workspace_id)
+        if listed or tree:
+            list_id, frozen = listed.list_id if listed else None, tree.folder.name if tree else None
+            self._lists.add_upload(upload := new_id(), job.owner, list_id, _dating(), frozen)
+            self._store.set_uploaded(upload, {})
+            return upload
         if self._store.has_upload(job.workspace_id):
             raise Conflict(
                 f"The files that {job.name} began with were not kept: it is imported, or older "
@@ -183,37 +193,9 @@ class Uploads:
 
     async def receive_whole(self, owner: str, tar: AsyncIterator[bytes]) -> str:
         """Make an upload of an archive's files."""
-        total, reader = 0, files.Reader(tar)
-
-        def admit(name: str, size: int) -> bool:
-            nonlocal total
-            _check_size(total := total + size)
-            return True
-
         async with self.contents.kept_whole(owner) as contents:
-            list_id = await asyncio.to_thread(_store_tar, contents, reader, 0, admit)
+            list_id = await asyncio.to_thread(_store_tar, contents, files.Reader(tar))
             return self._add(owner, list_id, complete=True)
-
-    async def freeze(self, source: ContainerRef, running: bool, workspace_id: str) -> None:
-        """Give a new workspace the list of what another holds now. Its mounts are left out."""
-        if self._lists.of(workspace_id):
-            return
-        await self.fill(source.workspace_id)
-        source, mounted = files.without_mounts_under(source, WORKSPACE)
-        left_out = tuple(f"{each}/" for each in mounted)
-
-        def admit(name: str, size: int) -> bool:
-            if f"{name}/".startswith(left_out):
-                return False
-            if shutil.disk_usage(self._folder).free - size < self._min_free_disk:
-                raise Conflict("The disk has no room for it. See `cosmicac disk`.")
-            return True
-
-        _, tar = await files.send(self._backend, source, running, WORKSPACE, mounted)
-        async with files.reading(tar) as reader, self.contents.kept_whole(source.owner) as contents:
-            list_id = await asyncio.to_thread(_store_tar, contents, reader, None, admit)
-            self._lists.give(workspace_id, list_id, _dating())
-            self.contents.note_list(source.owner, list_id)
 
     async def given(self, workspace_id: str) -> FileList:
         """The files that a workspace was given, dated as they are in it."""
@@ -233,17 +215,34 @@ class Uploads:
             return await self.given(workspace_id)
         return {}
 
-    async def fingerprints(self, workspace_id: str) -> Uploaded:
+    async def fingerprints(self, workspace_id: str) -> Mapping[str, str]:
+        """Return a fingerprint of each file that a workspace began with. A look-up may block."""
         given = await self.given_if_known(workspace_id)
-        return self._store.uploaded(workspace_id) | await asyncio.to_thread(
+        uploaded = self._store.uploaded(workspace_id) | await asyncio.to_thread(
             lambda: {name: files.fingerprint(member_of(name, i)) for name, i in given.items()}
         )
+        tree: Any = self.frozen.tree_of(workspace_id)
+        return ChainMap(uploaded, tree) if tree else uploaded
+
+    async def code_id(self, workspace_id: str) -> str | None:
+        """Return an id that two workspaces share only if they began with the same files."""
+        listed, tree = self._lists.of(workspace_id), self.frozen.tree_of(workspace_id)
+
+        def read() -> str | None:
+            with suppress(Damaged, OSError):
+                ids = [tree.code_id] if tree else []
+                if listed:
+                    ids.append(_content_id(self._folder / listed.owner, listed.list_id))
+                return hashlib.sha256(" ".join(ids).encode()).hexdigest()[:12] if ids else None
+            return None
+
+        return await asyncio.to_thread(read)
 
     def is_filled(self, workspace_id: str) -> bool:
-        return not (listed := self._lists.of(workspace_id)) or listed.filled
+        return self._lists.is_filled(workspace_id)
 
     async def fill(self, workspace_id: str) -> None:
-        """Turn a workspace that is only a list into files. It may be cancelled."""
+        """Give a workspace the files that it is to begin with. It may be cancelled."""
         called_off = threading.Event()
         try:
             if not self.is_filled(workspace_id):
@@ -253,29 +252,44 @@ class Uploads:
 
     async def _fill(self, workspace_id: str, called_off: threading.Event) -> None:
         async with self.turns[workspace_id]:
-            if not (listed := self._lists.of(workspace_id)) or listed.filled:
+            if self.is_filled(workspace_id):
                 return
-            contents, given = self.contents.of(listed.owner), await self.given(workspace_id)
-
-            def members() -> Iterator[archive.Member]:
-                for member, data in contents.members(given):
-                    if called_off.is_set():
-                        raise Conflict("The job was stopped.")
-                    member.mtime = member.mtime if data else listed.listed_at
-                    yield member, data
-
             # An earlier try may have been cut short. No job has run in it yet.
             await self._backend.storage.remove_workspace(workspace_id)
             try:
-                await self._backend.storage.fill_workspace(workspace_id, members())
-            except Conflict as error:
-                if isinstance(error, Damaged):
-                    # The next upload is then checked file by file, and mends the store.
-                    await asyncio.to_thread(contents.remove, [listed.list_id])
+                if listed := self._lists.of(workspace_id):
+                    await self._unpack(workspace_id, listed, called_off)
+                await self.frozen.thaw(workspace_id)
+            except Conflict:
                 await self._backend.storage.remove_workspace(workspace_id)
                 raise
             self._lists.set_filled(workspace_id)
 
-    async def remove(self, workspace_id: str) -> None:
+    async def _unpack(self, workspace_id: str, listed: Listed, called_off: threading.Event) -> None:
+        contents, given = self.contents.of(listed.owner), await self.given(workspace_id)
+
+        def members() -> Iterator[archive.Member]:
+            for member, data in contents.members(given):
+                if called_off.is_set():
+                    raise Conflict("The job was stopped.")
+                member.mtime = member.mtime if data else listed.listed_at
+                yield member, data
+
+        try:
+            await self._backend.storage.fill_workspace(workspace_id, members())
+        except Damaged:
+            # The next upload is then checked file by file, and mends the store.
+            await asyncio.to_thread(contents.remove, [listed.list_id])
+            raise
+
+    async def freeze(self, source: ContainerRef, running: bool, workspace_id: str) -> list[str]:
+        """As `FrozenWorkspaces.freeze`, for a source that may not have its own files yet."""
+        await self.fill(source.workspace_id)
+        async with self.turns[workspace_id]:
+            return await self.frozen.freeze(source, running, workspace_id)
+
+    async def remove(self, owner: str, workspace_id: str) -> None:
         async with self.turns[workspace_id]:
             await self._backend.storage.remove_workspace(workspace_id)
+            if self.frozen.tree_of(workspace_id):
+                await self.frozen.release(owner, workspace_id)

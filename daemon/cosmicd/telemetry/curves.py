@@ -4,6 +4,7 @@ A curve is thinned to the lowest and the highest value of each stretch, so no sp
 value that is not finite leaves a gap.
 """
 
+import bisect
 import itertools
 import json
 import math
@@ -16,6 +17,7 @@ from pydantic.json_schema import SkipJsonSchema
 COUNTERS = ("step", "epoch")
 MOST_STRETCHES = 498
 _MOST_RESTARTS = 100
+_MOST_SPLITS = 20
 NOT_FINITE = ("NaN", "Infinity", "-Infinity")
 _SHOWN_CHARACTERS = 200
 
@@ -71,7 +73,10 @@ class Series:
         self.points: list[Point] = []
         self.means: list[Point] = []
         self.gaps: list[Point] = []
-        self.restarts: list[int] = []
+        self.restarts: list[Point] = []
+        """The first points after its counter went back."""
+        self.repeats: list[Point] = []
+        """The first points whose counter is that of the point before."""
         self.first = self.last = Point(math.nan, 0, math.nan, math.nan)
         self.last_value: Any = None
         self.by_step = self.by_epoch = True
@@ -99,7 +104,10 @@ class Series:
             self.by_epoch = False
         goes_back = point.step < last.step or point.epoch < last.epoch
         if goes_back and len(self.restarts) < _MOST_RESTARTS:
-            self.restarts.append(self.count)
+            self.restarts.append(point)
+        elif not point.step > last.step and len(self.repeats) < _MOST_RESTARTS:
+            is_level = point.step == last.step or point.epoch == last.epoch
+            self.repeats += [point] if is_level and not point.epoch > last.epoch else []
 
     def extend(self, later: "Series") -> None:
         def moved(point: Point) -> Point:
@@ -111,10 +119,33 @@ class Series:
         self.points += map(moved, later.points)
         self.means += map(moved, later.means)
         self.gaps += map(moved, later.gaps)
-        self.restarts += (each + self.count for each in later.restarts)
+        self.restarts += map(moved, later.restarts)
+        self.repeats += map(moved, later.repeats)
         self.last, self.last_value = moved(later.last), later.last_value
         self.count += later.count
         self.unplotted += later.unplotted
+
+    def drop_redone(self, most_restarts: int) -> None:
+        """Drop the values at steps that a later attempt of the job has begun to do again.
+
+        A counter that goes back more often than the job was restarted does so for its own reasons.
+        """
+        turns = sorted([*self.restarts, *self.repeats], key=lambda point: point.record)
+        turns = turns if len(turns) <= most_restarts else self.restarts
+        if not 0 < len(turns) <= min(most_restarts, _MOST_RESTARTS - 1):
+            return
+
+        def stands(point: Point) -> bool:
+            return all(_place(point) < _place(turn) for turn in turns if point.record < turn.record)
+
+        self.points, self.means, self.gaps = (
+            list(filter(stands, points)) for points in (self.points, self.means, self.gaps)
+        )
+        kept = {point.record: point for point in (*self.points, *self.gaps, *turns, self.last)}
+        ordered = [kept[record] for record in sorted(kept) if stands(kept[record])]
+        self.first, self.restarts = self.first if stands(self.first) else ordered[0], []
+        self.by_step = all(a.step <= b.step for a, b in itertools.pairwise([*ordered, self.last]))
+        self.by_epoch = all(a.epoch < b.epoch for a, b in itertools.pairwise(ordered))
 
     def thin(self, most_stretches: int = MOST_STRETCHES) -> None:
         if not math.isfinite(self.last.y) and type(self.last_value) is not _Shown:
@@ -122,10 +153,18 @@ class Series:
         if self.count <= 2 * most_stretches:
             return
         # Powers of two, so that a wider stretch is made of whole narrower ones.
-        shift = ((self.count - 1) // most_stretches).bit_length()
+        shift = (
+            (self.count - 1) // max(1, most_stretches - len(self.restarts[:_MOST_SPLITS]))
+        ).bit_length()
+
+        # No stretch spans a restart, so that an attempt keeps its own lowest and highest value.
+        restarts = [point.record for point in self.restarts[:_MOST_SPLITS]]
+
+        def stretch_of(point: Point) -> tuple[int, int]:
+            return point.record >> shift, bisect.bisect(restarts, point.record)
 
         def stretches(points: Iterable[Point]) -> Iterable[list[Point]]:
-            return (list(each) for _, each in itertools.groupby(points, lambda p: p[1] >> shift))
+            return (list(each) for _, each in itertools.groupby(points, stretch_of))
 
         self.means = [_mean_of(each) for each in stretches(self.means)]
         if len(self.points) + len(self.gaps) <= 2 * most_stretches:
@@ -136,6 +175,11 @@ class Series:
             for point in sorted({min(each), max(each)}, key=lambda p: p.record)
         ]
         self.gaps = [each[0] for each in stretches(self.gaps)]
+
+
+def _place(point: Point) -> tuple[float, ...]:
+    """Return the counters of a point, for ordering."""
+    return tuple(value for value in (point.epoch, point.step) if not math.isnan(value))
 
 
 def _mean_of(points: list[Point]) -> Point:
@@ -168,11 +212,14 @@ def _counter_of(name: str, series: Series) -> Literal["step", "epoch", "record"]
     return "record"
 
 
-def curve_of(name: str, parts: Sequence[Series], run: str | None = None) -> Curve:
+def curve_of(
+    name: str, parts: Sequence[Series], attempts: int = 1, run: str | None = None
+) -> Curve:
     """`parts` follow one another, as the files of a job's attempts do."""
     whole = Series()
     for part in parts:
         whole.extend(part)
+    whole.drop_redone(attempts - 1)
     whole.thin()
     over = _counter_of(name, whole)
     ends = (whole.first, whole.last)
@@ -185,7 +232,9 @@ def curve_of(name: str, parts: Sequence[Series], run: str | None = None) -> Curv
         over=over,
         points=[(x, y) for x, y in placed if math.isfinite(y)],
         gaps=[x for x, y in placed if not math.isfinite(y)],
-        restarts=[*map(float, whole.restarts[:_MOST_RESTARTS])] if over == "record" else [],
+        restarts=[float(point.record) for point in whole.restarts[:_MOST_RESTARTS]]
+        if over == "record"
+        else [],
         span=(placed[0][0], placed[-1][0]),
         count=whole.count,
         unplotted=whole.unplotted,

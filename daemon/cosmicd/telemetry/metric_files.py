@@ -5,7 +5,7 @@ import re
 import tarfile
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cosmic import archive
 from cosmic.errors import NotFound
@@ -52,8 +52,11 @@ class MetricFiles:
         """Writers put the time and the host's name in a file's."""
         if not (writer := _WRITER.search(path)):
             return False
-        launch = self.launches.of(job)
-        hosts = launch.peers or (job.name, launch.host_name)
+        launches = [
+            self.launches.of(job),
+            self.launches.of(replace(job, name=job.former_name or job.name)),
+        ]
+        hosts = launches[0].peers or [n for e in launches for n in (e.name, e.host_name)]
         is_named = f"{writer[2]}.".startswith(tuple(f"{each}." for each in hosts))
         until = (job.ended_at or float("inf")) + _CLOCK_SKEW_S
         return is_named and job.created_at - _CLOCK_SKEW_S <= int(writer[1]) <= until

@@ -59,10 +59,13 @@ class _JobMetrics:
         self.final_for: object = None
         """The ended attempt after which its files were last read."""
         self.searched_until = -math.inf
+        self.attempts = 1
 
     def draw(self) -> None:
         logged, *events = self.files.values()
-        self.curves = [curve_of(_as_text(name), [each]) for name, each in logged.series.items()]
+        self.curves = [
+            curve_of(_as_text(name), [each], self.attempts) for name, each in logged.series.items()
+        ]
         by_tag: defaultdict[str, dict[str, _File]] = defaultdict(dict)
         for path, file in sorted(self.files.items(), key=lambda each: each[1].decoder.began_at):
             for tag in file.series if file in events else ():
@@ -70,7 +73,7 @@ class _JobMetrics:
                 if tag not in logged.series and tag != "step":
                     by_tag[tag][path] = file
         for tag, files in by_tag.items():
-            self.curves += _curves_of_tag(tag, files)
+            self.curves += _curves_of_tag(tag, files, self.attempts)
         everything = (each for file in self.files.values() for each in file.series.values())
         self.points = _COST_OF_A_JOB + sum(
             len(each.points) + len(each.means) + len(each.gaps) + 2 for each in everything
@@ -81,7 +84,7 @@ def _as_text(name: str) -> str:
     return name.encode(errors="replace").decode()
 
 
-def _curves_of_tag(tag: str, files: dict[str, _File]) -> Iterator[Curve]:
+def _curves_of_tag(tag: str, files: dict[str, _File], attempts: int) -> Iterator[Curve]:
     """Attempts follow one another, but Keras writes train/ and validation/ side by side."""
     side_by_side = any(
         later.decoder.began_at < earlier.decoder.ended_at
@@ -93,7 +96,7 @@ def _curves_of_tag(tag: str, files: dict[str, _File]) -> Iterator[Curve]:
         folder = _as_text(posixpath.dirname(path[len(common) :].lstrip("/")) or ".")
         runs[folder if side_by_side else None].append(file.series[tag])
     for run, parts in runs.items():
-        yield curve_of(tag, parts, run if len(runs) > 1 else None)
+        yield curve_of(tag, parts, attempts, run if len(runs) > 1 else None)
 
 
 class Metrics:
@@ -132,6 +135,7 @@ class Metrics:
                 known.files[path] = _File(path)
                 await self._read_on(job, known, path)
         if (state := [(each, each.offset) for each in known.files.values()]) != known.drawn_from:
+            known.attempts = job.attempt_number
             await asyncio.to_thread(known.draw)
             known.drawn_from = state
 

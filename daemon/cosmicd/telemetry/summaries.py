@@ -9,6 +9,7 @@ from cosmic.errors import as_cosmic
 from cosmicd import aio
 from cosmicd.model.job import Job
 from cosmicd.store.store import Store
+from cosmicd.streams.uploads import Uploads
 from cosmicd.telemetry.comparison import Summary, summary_of
 from cosmicd.telemetry.metrics import Metrics
 
@@ -26,11 +27,12 @@ class Known:
 
 
 def _stage(job: Job) -> object:
-    return job.attempt_number, bool(job.open_attempt)
+    return job.attempt_number, bool(job.open_attempt), job.spec.snapshot, job.spec.image_id
 
 
 class Summaries:
-    def __init__(self, store: Store, metrics: Metrics) -> None:
+    def __init__(self, store: Store, metrics: Metrics, uploads: Uploads) -> None:
+        self._uploads = uploads
         self._store = store
         self._metrics = metrics
         self._latest: OrderedDict[str, tuple[object, Summary]] = OrderedDict()
@@ -40,14 +42,17 @@ class Summaries:
     async def of(self, job: Job) -> Summary:
         if job.open_attempt or not (summary := self._remembered(job)):
             curves = await self._metrics.curves(job)
-            summary = summary_of(job, self._store.attempts(job.id), curves)
+            is_live = job.spec.shares_workspace
+            code_id = None if is_live else await self._uploads.code_id(job.workspace_id)
+            summary = summary_of(job, self._store.attempts(job.id), curves, code_id)
             self._remember(job, summary)
         return summary
 
     async def soon(self, jobs: Sequence[Job]) -> Known:
         """What is known after a moment. Reading goes on: on a cluster, each job can take a pod."""
         turns = asyncio.Semaphore(_READERS)
-        due = [job for job in jobs if job.open_attempt or not self._remembered(job)]
+        begun = [job for job in jobs if job.attempt]
+        due = [job for job in begun if job.open_attempt or not self._remembered(job)]
         for job in due:
             if job.id not in self._reading:
                 self._reading[job.id] = aio.spawn(self._read(job, turns))
@@ -56,7 +61,7 @@ class Summaries:
         found = [(job, self._remembered(job)) for job in jobs]
         return Known(
             [each or summary_of(job, self._store.attempts(job.id), []) for job, each in found],
-            unread=sum(each is None for _, each in found),
+            unread=sum(each is None for job, each in found if job.attempt),
             problem=next(filter(None, (task.result() for task in done)), None),
         )
 
@@ -72,13 +77,11 @@ class Summaries:
         return None
 
     def _remembered(self, job: Job) -> Summary | None:
-        if not job.attempt:
-            return summary_of(job, [], [])
         stage, summary = self._latest.get(job.id, (None, None))
         if summary is None or stage != _stage(job):
             return None
         self._latest.move_to_end(job.id)
-        summary.status = job.status
+        summary.status, summary.name = job.status, job.name
         return summary
 
     def _remember(self, job: Job, summary: Summary) -> None:

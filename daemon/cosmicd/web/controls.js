@@ -27,13 +27,7 @@ export function controls(job, me, done) {
   const [button, route] = [buttonsFor(job.id, job.name, done), path`jobs/${job.id}`];
   const isMine = job.owner === me.name;
   const title = isMine ? job.name : `${job.owner}'s job ${job.name}`;
-  const start = async () => {
-    const risk =
-      "It has succeeded. It runs again in the same files, and can overwrite its results.";
-    if (job.status !== "SUCCEEDED" || (await confirmed(`Start ${title}?`, risk, "Start"))) {
-      await call("POST", `${route}/start`, { body: {} });
-    }
-  };
+  const start = () => call("POST", `${route}/start`, { body: {} });
   const remove = async () => {
     const isShared = job.workspace === "live";
     const files = isShared ? "Its own files go" : "Its /workspace and all its other files go";
@@ -46,7 +40,7 @@ export function controls(job, me, done) {
     ".buttons",
     {},
     hasEnded(job)
-      ? isMine && button("Start", start)
+      ? isMine && job.status !== "SUCCEEDED" && button("Start", start)
       : button("Stop", () => stop(route, title, isMine, !isMine)),
     button("Delete", remove),
   );

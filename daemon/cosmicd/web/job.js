@@ -96,14 +96,14 @@ export function render(main, { me, signal, rest: [reference = "", asked] }) {
     );
 
   async function runAgain() {
-    const files =
-      job.workspace === "live"
-        ? "It shares a live /workspace, so it runs the files as they are now."
-        : "It gets the files that this one began with, and none of your edits since.";
+    const workspace = job.workspace === "live" ? "copy" : null;
+    const files = workspace
+      ? "This one shared a live /workspace. The new one gets a copy of that as it is now."
+      : "It gets the files that this one began with, and none of your edits since.";
     const what = `A new batch job runs the same command, in the same image. ${files}`;
     if (!(await ask(`Run ${job.name} again?`, h("p", {}, what), "Run", "main"))) return;
     const headers = { "Idempotency-Key": requestKey };
-    const made = await call("POST", path`jobs/${job.id}/rerun`, { headers });
+    const made = await call("POST", path`jobs/${job.id}/rerun`, { headers, query: { workspace } });
     if (!signal.aborted) location.hash = link(["job", made.id]);
   }
 

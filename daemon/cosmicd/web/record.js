@@ -41,6 +41,7 @@ export const record = tabOf((job) =>
       ["Will be deleted", job.expires_at && clock(job.expires_at)],
       ["Commit", job.git && `${job.git.commit}${job.git.dirty ? ", with changes" : ""}`],
       ["Image id", job.image_id],
+      ["Environment", job.environment_id],
       ["Rerun of", other(job.rerun_of)],
       ["Environment of", other(job.source)],
       ["Slurm id", job.slurm?.id],

@@ -15,17 +15,23 @@ const VALUES = [
   ["best", "Best values"],
 ];
 
-function winner({ best, best_by, metrics }, which) {
-  if (!best) return null;
+function winner({ best, best_by, metrics }) {
+  const unjudged = "No metric says which run is best. Submit a sweep with --goal METRIC=min or max.";
+  if (!best) return !best_by && Object.keys(metrics).length > 0 && h("p.muted", {}, unjudged);
   const href = signed(path`jobs/${best.id}/results`);
   const results = { href, download: `${best.name}-results.tar`, "data-key": "results" };
   const way = metrics[best_by] === "max" ? "Highest" : "Lowest";
   const about = facts([
     ["Best run", [jobLink(best), " ", badge(best)]],
-    [`${way} ${which === "last" ? "last " : ""}${best_by}`, figure(best.metrics[best_by][which])],
+    [`${way} ${best_by}`, figure(best.metrics[best_by].best)],
     ...Object.entries(best.parameters),
   ]);
   return card("", h(".heading", {}, about, h("a.button.main", results, "Download its results")));
+}
+
+function marks({ resumed, differs }) {
+  const notes = [...(resumed ? ["resumed"] : []), ...differs.map((kind) => `${kind} differs`)];
+  return notes.length > 0 && h("span.muted", {}, ` ${notes.join(", ")}`);
 }
 
 export function render(main, { me, signal, rest: [name = ""] }) {
@@ -57,7 +63,7 @@ export function render(main, { me, signal, rest: [name = ""] }) {
   function sorter(label, key) {
     const isCurrent = sort() === key;
     const isHighestBest = page.metrics[key] === "max";
-    const isFixed = values.value === "best" && Object.hasOwn(page.metrics, key ?? "");
+    const isFixed = values.value === "best" && ["min", "max"].includes(page.metrics[key]);
     const onclick = () => {
       const descending = isCurrent && !isFixed ? !isDescending() : isHighestBest;
       choose({ sort: key, descending, offset: null });
@@ -82,7 +88,7 @@ export function render(main, { me, signal, rest: [name = ""] }) {
     };
     return [
       h("span.ticked", {}, box, jobLink(run)),
-      [badge(run), " ", divergence(Object.values(run.metrics))],
+      [badge(run), " ", divergence(Object.values(run.metrics)), marks(run)],
       ...page.parameters.map((each) => run.parameters[each] ?? "–"),
       ...metrics.map(cell),
       duration(Math.round(run.seconds)),
@@ -101,7 +107,7 @@ export function render(main, { me, signal, rest: [name = ""] }) {
     const cut = `The first ${metrics.length} of ${count(all.length)} metrics.`;
     const buttons = sweepControls({ name, owner: me.name, counts: page.counts }, me, view.refresh);
     fill(top, h("h1", {}, name, badges(page.counts)), buttons);
-    fill(best, winner(page, values.value || "last"));
+    fill(best, winner(page));
     // The frame stays, so that it keeps how far it is scrolled.
     fill(scroller, table(headings, rows));
     fill(

@@ -12,9 +12,15 @@ from cosmicd.backends import setups
 from cosmicd.backends.build_log import BuildLog
 from cosmicd.backends.cluster.builds import Builds
 from cosmicd.backends.cluster.disks import Disks, Installing, NoBuilder
-from cosmicd.backends.cluster.stacks import CAPTURED, GIVEN, TEMPLATES, Stack, Stacks
+from cosmicd.backends.cluster.stacks import CAPTURED, GIVEN, KEPT, TEMPLATES, Stack, Stacks
 from cosmicd.backends.interface.environments import Environments, Image
-from cosmicd.backends.interface.launch import Launch, LaunchFailed, Progress, image_has_changed
+from cosmicd.backends.interface.launch import (
+    Environment,
+    Launch,
+    LaunchFailed,
+    Progress,
+    image_has_changed,
+)
 from cosmicd.backends.interface.storage import Storage
 from cosmicd.backends.templates import Template
 from cosmicd.model.job import Mount
@@ -74,8 +80,7 @@ class ClusterEnvironments(Environments):
         if asked.has_snapshot:
             raise LaunchFailed(
                 Reason.START_FAILED,
-                f"The snapshot that {launch.name} ran in is gone: a newer one took its place. "
-                "Create the job again with --from.",
+                f"The snapshot that {launch.name} ran in is gone. Create it again with --from.",
             )
         plain = Stack(asked.image, asked.image_id)
         # Its requirements, if any, are in its own folder for pip.
@@ -83,8 +88,7 @@ class ClusterEnvironments(Environments):
             return plain
         async with self.stacks.working():
             if "+" in (asked.image_id or ""):
-                kept = (e for e in self.stacks.under(GIVEN).values() if e.id == asked.image_id)
-                if not (stack := next(kept, None)):
+                if not (stack := self.stacks.with_id(str(asked.image_id))):
                     raise image_has_changed(launch)
             else:
                 stack = await self._made(launch, plain, progress)
@@ -163,8 +167,22 @@ class ClusterEnvironments(Environments):
             raise LaunchFailed(Reason.SNAPSHOT, message)
         await self.stacks.put(stack, GIVEN, job_id)
 
-    async def drop_snapshot(self, job_id: str) -> None:
-        await self.stacks.drop_job(job_id)
+    async def keep_image(self, owner: str, environment: Environment) -> str | None:
+        """Only layers are the daemon's to keep. A plain image is its registry's, or a file."""
+        if environment.image_id:
+            stack = self.stacks.with_id(environment.image_id)
+        elif environment.saved_template and not (environment.recipe or environment.requirements):
+            stack = self.stacks.get(TEMPLATES, owner, environment.image)
+        else:
+            return None
+        if not (stack and stack.all_layers):
+            return None
+        if not self.stacks.get(KEPT, stack.digest):
+            await self.stacks.put(stack, KEPT, stack.digest)
+        return stack.id
+
+    async def release_image(self, image_id: str) -> None:
+        await self.stacks.drop(KEPT, image_id.rpartition("+")[2])
 
     async def save_template(self, source: Launch, name: str, progress: Progress) -> None:
         async with self.stacks.working():

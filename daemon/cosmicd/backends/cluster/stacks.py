@@ -9,6 +9,7 @@ import json
 import os
 import secrets
 import shutil
+from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import asdict, dataclass, replace
@@ -18,11 +19,11 @@ from cosmic.errors import Conflict
 from cosmic.units import format_size
 from cosmicd.backends import durability
 from cosmicd.backends.interface.launch import Launch
-from cosmicd.backends.interface.storage import DiskUsage, ImageUsage, TemplateUsage
+from cosmicd.backends.interface.storage import DiskUsage, ImageUsage, SnapshotUsage, TemplateUsage
 
 GIVEN, CAPTURED, BASELINE, IMPORTED = _OF_JOBS = "given", "captured", "baseline", "imported"
 """What a job starts from; its last capture; what its next is compared with; and what came in."""
-BUILT, TEMPLATES = "built", "templates"
+BUILT, TEMPLATES, KEPT = "built", "templates", "kept"
 _BUILT_IMAGE = "cosmicac-built:"
 
 
@@ -57,7 +58,7 @@ class Stack:
 
 
 class Stacks:
-    """A stack's name is a path: KIND/JOB, built/KEY or templates/OWNER/NAME."""
+    """A stack's name is a path: KIND/JOB, built/KEY, kept/DIGEST or templates/OWNER/NAME."""
 
     def __init__(self, root: Path, min_free_disk: int) -> None:
         self._layers, self._folder = root / "layers", root / "stacks"
@@ -76,6 +77,11 @@ class Stacks:
         prefix = "".join(f"{each}/" for each in folder)
         found = list(self._by_name.items())
         return {name[len(prefix) :]: each for name, each in found if name.startswith(prefix)}
+
+    def with_id(self, stack_id: str) -> Stack | None:
+        """Find one that a job is fixed to, or has started from."""
+        kept = self.get(KEPT, stack_id.rpartition("+")[2])
+        return kept or next((e for e in self.under(GIVEN).values() if e.id == stack_id), None)
 
     async def put(self, stack: Stack, *name: str) -> None:
         async with self.working():
@@ -158,25 +164,34 @@ class Stacks:
         return sum(file.stat().st_size for each in layers for file in self.layer(each).glob("*"))
 
     def added_to(self, usage: DiskUsage) -> DiskUsage:
-        """A layer counts for its template or build, or else for one of its jobs. It blocks."""
+        """A layer counts for its template or build, or its runs, or else its job. It blocks."""
         templates, built, jobs = self.under(TEMPLATES), self.under(BUILT), dict(usage.jobs)
         counted = {e for stack in (*templates.values(), *built.values()) for e in stack.all_layers}
-        for kind in (CAPTURED, GIVEN):
-            for job_id, stack in self.under(kind).items():
-                jobs[job_id] = jobs.get(job_id, 0) + self.size_of(set(stack.all_layers) - counted)
-                counted.update(stack.all_layers)
+        holders: defaultdict[str, list[str]] = defaultdict(list)
+        for job_id, stack in self.under(GIVEN).items():
+            for layer in set(stack.all_layers) - counted:
+                holders[layer].append(job_id)
+        snapshots = [SnapshotUsage(self.size_of([layer]), ids) for layer, ids in holders.items()]
+        counted.update(holders)
+        for job_id, stack in self.under(CAPTURED).items():
+            jobs[job_id] = jobs.get(job_id, 0) + self.size_of(set(stack.all_layers) - counted)
+            counted.update(stack.all_layers)
         images = [
-            ImageUsage(_BUILT_IMAGE + key, self.size_of(each.all_layers), self._is_used(each))
+            ImageUsage(
+                _BUILT_IMAGE + key, self.size_of(each.all_layers), self._is_used(each), each.id
+            )
             for key, each in built.items()
         ]
         saved = [
             TemplateUsage(os.path.dirname(name), os.path.basename(name), self.size_of(e.all_layers))
             for name, e in templates.items()
         ]
-        return replace(usage, jobs=jobs, images=[*usage.images, *images], templates=saved)
+        return replace(
+            usage, jobs=jobs, images=[*usage.images, *images], templates=saved, snapshots=snapshots
+        )
 
     def _is_used(self, built: Stack) -> bool:
-        users = (*self.under(GIVEN).values(), *self.under(TEMPLATES).values())
+        users = (stack for kind in (GIVEN, KEPT, TEMPLATES) for stack in self.under(kind).values())
         return any(set(built.all_layers) <= set(each.all_layers) for each in users)
 
     async def reclaim(self, image: str) -> bool:

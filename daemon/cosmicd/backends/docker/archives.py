@@ -46,7 +46,9 @@ class Archives:
         """One that has `path`, and whether it was made for the purpose; that one never starts."""
         self._layout.make_data_folders(container)
         mounts = [
-            each for each in data_mounts(self._layout, container) if os.path.exists(each["Source"])
+            each
+            for each in data_mounts(self._layout, container)
+            if each["Type"] == "volume" or os.path.exists(each["Source"])
         ]
         image = None
         if not any(f"{path}/".startswith(each["Target"] + "/") for each in mounts):

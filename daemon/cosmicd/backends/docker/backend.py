@@ -14,6 +14,7 @@ from cosmicd.backends.docker.dockerfiles import Dockerfiles
 from cosmicd.backends.docker.engine import Engine
 from cosmicd.backends.docker.environments import DockerEnvironments
 from cosmicd.backends.docker.exports import DockerExports
+from cosmicd.backends.docker.freezer import DockerFreezer
 from cosmicd.backends.docker.helper import Helper
 from cosmicd.backends.docker.images import Images
 from cosmicd.backends.docker.networks import Networks
@@ -80,6 +81,7 @@ def docker_backend(
         allocation=Allocation(max_processes=settings.max_processes),
     )
     archives = Archives(engine, layout, disks, helper)
+    freezer = DockerFreezer(engine, layout, helper)
     return Backend(
         name="docker",
         containers=DockerContainers(
@@ -97,7 +99,8 @@ def docker_backend(
             upkeep,
         ),
         access=DockerAccess(engine, layout, Ports(engine, layout, helper), driver),
-        storage=DockerStorage(engine, layout, space, helper, archives, networks),
+        storage=DockerStorage(engine, layout, space, helper, archives, networks, freezer),
+        freezer=freezer,
         environments=environments,
         lacks=LACKS,
         places_jobs=False,

@@ -97,7 +97,9 @@ class Dockerfiles:
     ) -> None:
         limits, network = launch.allocation, network_of(self.engine, launch.owner)
         proxies = {
-            name: value for name, value in launch.command.env.items() if _PROXY.fullmatch(name)
+            name: value
+            for name, value in (launch.command.env | launch.command.secrets).items()
+            if _PROXY.fullmatch(name)
         }
         query: dict[str, object] = {
             "t": tag,

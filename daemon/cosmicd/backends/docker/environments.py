@@ -14,6 +14,7 @@ from cosmicd.backends.docker.space import Space
 from cosmicd.backends.interface.environments import Environments, Image
 from cosmicd.backends.interface.launch import (
     ContainerRef,
+    Environment,
     Launch,
     LaunchFailed,
     NoRoom,
@@ -103,8 +104,11 @@ class DockerEnvironments(Environments):
     async def share_snapshot(self, holder_id: str, job_id: str) -> None:
         await self._snapshots.share(holder_id, job_id)
 
-    async def drop_snapshot(self, job_id: str) -> None:
-        await self._snapshots.drop(job_id)
+    async def keep_image(self, owner: str, environment: Environment) -> str | None:
+        return await self._images.keep(owner, environment)
+
+    async def release_image(self, image_id: str) -> None:
+        await self._images.release(image_id)
 
     async def save_template(self, source: Launch, name: str, progress: Progress) -> None:
         await self._snapshots.save_template(source, name, progress)

@@ -57,22 +57,22 @@ class Helper:
         }
         return await self._engine.create(config)
 
-    async def read(self, script: str, folder: Path, seen_at: str) -> str:
-        """What a script prints, with a folder mounted read-only."""
+    async def output(self, argv: Sequence[str], mounts: Sequence[dict[str, Any]]) -> bytes:
+        """Run a program as root, and return what it prints."""
         container = await self.create(
-            ["/bin/sh", "-c", script],
-            "",
-            Mounts=[bind(folder, seen_at, read_only=True)],
-            AutoRemove=False,
-            LogConfig={"Type": "json-file"},
+            argv, "", Mounts=mounts, AutoRemove=False, LogConfig={"Type": "json-file"}
         )
         try:
             await self._engine.call(lambda api: api.start(container))
-            await self._engine.call(lambda api: api.wait(container, SLOW_CALL_TIMEOUT_S))
-            printed: bytes = await self._engine.call(lambda api: api.logs(container, stderr=False))
+            await self._engine.exit_code(container, SLOW_CALL_TIMEOUT_S)
+            return await self._engine.call(lambda api: bytes(api.logs(container, stderr=False)))
         finally:
-            await self._engine.remove_container(container)
-        return printed.decode(errors="replace")
+            await asyncio.shield(self._engine.remove_container(container))
+
+    async def read(self, script: str, folder: Path, seen_at: str) -> str:
+        """What a script prints, with a folder mounted read-only."""
+        mounts = [bind(folder, seen_at, read_only=True)]
+        return (await self.output(["/bin/sh", "-c", script], mounts)).decode(errors="replace")
 
     async def tar_of(self, mount: dict[str, Any], job_id: str) -> AsyncGenerator[bytes, None]:
         """A tar of what a mount holds, under the name that it has as its target."""
@@ -102,7 +102,7 @@ class Helper:
         """Remove a folder that a container has written in, as any user."""
         with suppress(RecursionError):
             await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
-        if not folder.exists():
+        if not os.path.lexists(folder):
             return
         container = await self.create(
             ["/bin/rm", "-rf", f"/parent/{folder.name}"],
@@ -113,5 +113,5 @@ class Helper:
         await self._engine.find(
             lambda api: api.wait(container, condition="removed"), SLOW_CALL_TIMEOUT_S
         )
-        if folder.exists():
+        if os.path.lexists(folder):
             raise CosmicError(f"Could not remove {folder}. Remove it as root.")

@@ -25,13 +25,21 @@ from cosmicd.backends.docker.engine import (
 from cosmicd.backends.docker.pulled import EVERYONE, Pulled
 from cosmicd.backends.docker.tar_calls import get_archive
 from cosmicd.backends.interface.environments import Image
-from cosmicd.backends.interface.launch import Launch, LaunchFailed, Progress, image_has_changed
+from cosmicd.backends.interface.launch import (
+    Environment,
+    Launch,
+    LaunchFailed,
+    Progress,
+    image_has_changed,
+)
 from cosmicd.backends.nvidia import Driver
 from cosmicd.backends.templates import Template
 from cosmicd.model.accounts import LOCAL
 from cosmicd.model.conditions import Transfer
 
-_INTERNAL = re.compile(r"cosmicac-(disk|built|helper|saved)\b")
+_INTERNAL = re.compile(r"cosmicac-(disk|built|helper|kept|saved)\b")
+KEPT = "cosmicac-kept-"
+"""Begins the second name of an image that a run is fixed to."""
 
 
 class Images:
@@ -71,13 +79,35 @@ class Images:
         self._mark(owner, name).unlink(missing_ok=True)
         return was_known
 
-    async def _saved(self, launch: Launch) -> Any:
-        owner, name = launch.owner, launch.environment.image
+    def _kept_name(self, image_id: str) -> str:
+        return f"{KEPT}{self._engine.installation}:{image_id.rpartition(':')[2][:16]}"
+
+    async def keep(self, owner: str, environment: Environment) -> str | None:
+        name = environment.image
+        if environment.image_id:
+            image = await self._engine.image(environment.image_id)
+        elif environment.recipe or environment.requirements or name in self._templates:
+            return None
+        else:
+            image = await self._saved(owner, environment) or await self.usable(name, owner)
+        if not image:
+            return None
+        kept, names = self._kept_name(image["Id"]), image["RepoTags"] or ()
+        # An image goes with its last name, so one that has none must not be given one.
+        if names and not any(other.endswith(kept) for other in names):
+            await commits.tag(self._engine, image["Id"], kept)
+        return str(image["Id"])
+
+    async def release(self, image_id: str) -> None:
+        await commits.untag(self._engine, self._kept_name(image_id))
+
+    async def _saved(self, owner: str, environment: Environment) -> Any:
+        name = environment.image
         if not re.fullmatch(r"[\w.-]{1,63}", name):
             return None
         if image := await commits.scrubbed(self._engine, f"{self.saved_by(owner)}:{name}"):
             self.note_saved(owner, name)
-        elif launch.environment.saved_template or self._mark(owner, name).exists():
+        elif environment.saved_template or self._mark(owner, name).exists():
             raise LaunchFailed(
                 Reason.IMAGE_PULL,
                 f"Your template {name} has been deleted, or removed from Docker. Save it again. "
@@ -119,7 +149,8 @@ class Images:
         elif template := self._templates.get(name):
             image = await self._from_template(template, launch, progress)
         else:
-            image = await self._saved(launch) or await self._pulled(name, launch, progress)
+            image = await self._saved(launch.owner, launch.environment)
+            image = image or await self._pulled(name, launch, progress)
         if recipe and recipe.tool != "dockerfile":
             image = await self._builds.installed(launch, image, recipe, progress)
         if launch.environment.requirements:

@@ -66,6 +66,8 @@ class Observer:
                 seen[target] = self._ended(target, name, await self._state_of(name))
             else:
                 seen[target] = Observation(Phase.UNSTARTED)
+            if self._layout.uses_checkpoints(target.job_id):
+                seen[target] = replace(seen[target], uses_checkpoints=True)
         has_peaks = any(each.high_water for each in seen.values())
         # With no memory cgroup of its own, a container has read the peak of the engine's.
         if has_peaks and Limit.MEMORY in (await self._engine.host()).unenforced:

@@ -27,6 +27,7 @@ from cosmicd.backends.layout import WRITTEN, Layout
 from cosmicd.backends.nvidia import Driver, Report
 from cosmicd.guest.paths import CONTROL_DIR, WORKSPACE
 from cosmicd.model.backend_options import DockerOptions
+from cosmicd.model.job import Mount
 from cosmicd.model.node import Limit
 
 # Docker 28 cannot copy to or from a container that has a file mounted inside a read-only mount.
@@ -35,9 +36,29 @@ _GRANT_LABEL, _DRIVER_LABEL = "cosmicac.grant", "cosmicac.driver"
 
 
 def data_mounts(layout: Layout, container: ContainerRef) -> list[dict[str, Any]]:
+    own_workspace = Mount(str(layout.workspace(container.workspace_id)), WORKSPACE)
     return [
-        bind(each.source, each.target, each.read_only) for each in layout.data_mounts(container)
+        view_mount(layout, container.workspace_id)
+        if mount == own_workspace and layout.base_of(container.workspace_id)
+        else bind(mount.source, mount.target, mount.read_only)
+        for mount in layout.data_mounts(container)
     ]
+
+
+def view_mount(layout: Layout, workspace_id: str) -> dict[str, Any]:
+    """The volume holds no files of its own, and the engine makes it again if it has been pruned."""
+    view = layout.view(workspace_id)
+    folders = f"lowerdir={layout.base_of(workspace_id)}/files,upperdir={view}/upper"
+    # With these, a folder can be renamed, and each file that is written is whole in upper/.
+    options = f"{folders},workdir={view}/work,redirect_dir=on,metacopy=off,index=off"
+    driver = {"Name": "local", "Options": {"type": "overlay", "device": "overlay", "o": options}}
+    return {
+        "Type": "volume",
+        # A volume keeps its first options, and the state folder may have moved since.
+        "Source": f"cosmicac-view-{hashlib.sha256(options.encode()).hexdigest()[:16]}",
+        "Target": WORKSPACE,
+        "VolumeOptions": {"NoCopy": True, "DriverConfig": driver},
+    }
 
 
 def image_volumes(

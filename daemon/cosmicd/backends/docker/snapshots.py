@@ -59,8 +59,8 @@ class Snapshots:
         if given := await self.given_to(launch.target.job_id):
             return given
         message = (
-            f"The snapshot that {launch.name} ran in is gone: it was removed from Docker, or a "
-            "newer one took its place. Create the job again with --from."
+            f"The snapshot that {launch.name} ran in has been removed from Docker. "
+            "Create the job again with --from."
         )
         raise LaunchFailed(Reason.START_FAILED, message)
 
@@ -103,11 +103,6 @@ class Snapshots:
             message = "The first run's snapshot was removed from Docker. Rerun it with --from JOB."
             raise LaunchFailed(Reason.SNAPSHOT, message)
         await self._give(job_id, stack)
-
-    async def drop(self, job_id: str) -> None:
-        await commits.untag(self._engine, self.tag_for_job(job_id))
-        layers.link_layers((), self._layout.layers(job_id))
-        await self._disks.remove_unused()
 
     async def let_go(self, job_id: str) -> None:
         """An ended job's last snapshot stays only as long as other jobs have it."""

@@ -5,6 +5,7 @@ import re
 import time
 from collections import Counter
 from collections.abc import Awaitable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,24 +14,24 @@ from docker.errors import APIError
 from cosmic.errors import Unavailable
 from cosmic.units import format_duration, format_size
 from cosmicd import aio
-from cosmicd.backends import durability
+from cosmicd.backends import durability, folder_sizes
 from cosmicd.backends.docker.engine import (
     INSTALLATION_LABEL,
     JOB_LABEL,
     SLOW_CALL_TIMEOUT_S,
     Engine,
+    bind,
     explain,
 )
 from cosmicd.backends.docker.helper import Helper
+from cosmicd.backends.docker.images import KEPT
 from cosmicd.backends.docker.pulled import Pulled
 from cosmicd.backends.free_space import free_bytes
 from cosmicd.backends.interface.launch import NoRoom, Progress
-from cosmicd.backends.interface.storage import DiskUsage, ImageUsage, TemplateUsage
+from cosmicd.backends.interface.storage import DiskUsage, ImageUsage, SnapshotUsage, TemplateUsage
 from cosmicd.backends.layout import Layout
 from cosmicd.model.conditions import Transfer
 
-# Run as root, since containers write as root. du follows no link.
-_MEASURE = "cd /state && for each in jobs workspaces caches; do du -k -d 1 $each 2>/dev/null; done"
 _STAT_S = 20
 
 T = TypeVar("T")
@@ -111,12 +112,9 @@ class Space:
         return str(labels.get(JOB_LABEL, "")) if ours else ""
 
     async def usage(self) -> DiskUsage:
-        folders: dict[str, Counter[str]] = {
-            name: Counter() for name in ("jobs", "workspaces", "caches")
-        }
-        measured = await self._helper.read(_MEASURE, self._layout.root, "/state")
-        for size, kind, name in re.findall(r"^(\d+)\t(\w+)/(\S+)$", measured, re.MULTILINE):
-            folders[kind][name] = int(size) << 10
+        argv = ["/bin/sh", "-c", folder_sizes.MEASURE, "cosmicac", "/state"]
+        measured = await self._helper.output(argv, [bind(self.state, "/state", read_only=True)])
+        usage = folder_sizes.usage_in(measured)
         try:
             report = await self._engine.disk_report()
             images = await self._engine.images()
@@ -130,17 +128,22 @@ class Space:
         def own_size(image: dict[str, Any]) -> int:
             return int(max(0, image["Size"] - bases.get(image["Id"], {}).get("Size", 0)))
 
-        jobs = folders["jobs"]
+        jobs, snapshots = Counter(usage.jobs), []
+        given = re.compile(rf"cosmicac-disk-{self._engine.installation}-(\w+):given")
         for container in report["Containers"] or ():
             jobs[self._job_of(container)] += container.get("SizeRw", 0)
         for volume in report["Volumes"] or ():
             jobs[self._job_of(volume)] += max(0, volume["UsageData"]["Size"])
         for image in images:
-            jobs[self._job_of(image)] += own_size(image)
+            if holders := [found[1] for found in map(given.fullmatch, image["RepoTags"]) if found]:
+                is_ours = self._job_of(image)
+                snapshots.append(SnapshotUsage(own_size(image) if is_ours else 0, holders))
+            else:
+                jobs[self._job_of(image)] += own_size(image)
         needed = {each["ImageID"] for each in report["Containers"] or ()}
         needed |= {base["Id"] for base in bases.values()}
         ours = [
-            ImageUsage(name, own_size(image), image["Id"] in needed)
+            ImageUsage(name, own_size(image), image["Id"] in needed, image["Id"])
             for image in images
             if (name := self._our_name_for(image))
         ]
@@ -150,7 +153,7 @@ class Space:
             for image in images
             for found in filter(None, map(saved.fullmatch, image["RepoTags"]))
         ]
-        return DiskUsage(jobs, folders["workspaces"], folders["caches"], ours, templates)
+        return replace(usage, jobs=jobs, images=ours, templates=templates, snapshots=snapshots)
 
     async def _bases_of(self, images: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
         """By id, the image that has the most of each one's first layers.
@@ -171,7 +174,9 @@ class Space:
         return bases
 
     def _our_name_for(self, image: dict[str, Any]) -> str | None:
-        tags, labels = image["RepoTags"], image["Labels"] or {}
+        ours = f"{KEPT}{self._engine.installation}:"
+        tags = [tag for tag in image["RepoTags"] if not tag.startswith(ours)]
+        labels = image["Labels"] or {}
         built = labels.get(INSTALLATION_LABEL) == self._engine.installation and all(
             tag.startswith("cosmicac-built:") for tag in tags
         )

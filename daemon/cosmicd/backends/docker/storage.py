@@ -5,13 +5,14 @@ from pathlib import Path
 
 from cosmicd.backends.docker import footprints
 from cosmicd.backends.docker.archives import Archives
-from cosmicd.backends.docker.engine import Engine
+from cosmicd.backends.docker.engine import Engine, bind
+from cosmicd.backends.docker.freezer import DockerFreezer
 from cosmicd.backends.docker.helper import Helper
 from cosmicd.backends.docker.networks import Networks
 from cosmicd.backends.docker.space import Space
 from cosmicd.backends.interface.launch import ContainerRef
-from cosmicd.backends.interface.storage import DiskUsage, Footprint, Reclaimable
-from cosmicd.backends.layout import Layout, make_folder
+from cosmicd.backends.interface.storage import DiskUsage, FolderEntry, Footprint, Reclaimable
+from cosmicd.backends.layout import Layout
 from cosmicd.backends.local_storage import LocalStorage
 
 
@@ -24,6 +25,7 @@ class DockerStorage(LocalStorage):
         helper: Helper,
         archives: Archives,
         networks: Networks,
+        freezer: DockerFreezer,
     ) -> None:
         super().__init__(layout)
         self._engine = engine
@@ -31,11 +33,23 @@ class DockerStorage(LocalStorage):
         self._helper = helper
         self._archives = archives
         self._networks = networks
+        self._freezer = freezer
 
     async def remove_workspace(self, workspace_id: str) -> None:
-        await self._helper.remove_folder(self._layout.workspace(workspace_id))
+        await self._freezer.remove_workspace(workspace_id)
 
-    async def remove_volume(self, folder: Path) -> None:
+    async def list_folder(self, container: ContainerRef, path: str) -> list[FolderEntry]:
+        workspace_id = container.workspace_id
+        is_in_workspace = self._mounted(container, path)[0] == self._layout.workspace(workspace_id)
+        if is_in_workspace and self._layout.base_of(workspace_id):
+            return await self._freezer.list_folder(workspace_id, path)
+        return await super().list_folder(container, path)
+
+    async def _run_in(self, folder: Path, script: str) -> bytes:
+        argv = ["/bin/sh", "-c", script, "cosmicac", "/folder"]
+        return await self._helper.output(argv, [bind(folder, "/folder")])
+
+    async def remove_folder(self, folder: Path) -> None:
         await self._helper.remove_folder(folder)
 
     def read_archive(self, container: ContainerRef, path: str) -> AsyncGenerator[bytes, None]:
@@ -60,8 +74,6 @@ class DockerStorage(LocalStorage):
     async def reclaim(self, item: Reclaimable) -> bool:
         if item.kind == "image":
             return await self._space.remove_image(item.name)
-        await self._helper.remove_folder(self._layout.cache(item.name))
-        # Docker could not start a parked container again with one of its mounts missing.
-        make_folder(self._layout.cache(item.name), 0o777)
+        await self._reclaim_cache(item)
         await self._networks.remove(item.name)
         return True

@@ -11,6 +11,7 @@ from cosmicd.backends.interface.access import Access
 from cosmicd.backends.interface.containers import Containers
 from cosmicd.backends.interface.environments import Environments
 from cosmicd.backends.interface.exports import Exports
+from cosmicd.backends.interface.freezer import Freezer
 from cosmicd.backends.interface.storage import Storage
 from cosmicd.model.node import Feature
 
@@ -27,3 +28,4 @@ class Backend:
     places_jobs: bool
     """Whether a scheduler of its own chooses each job's machines and GPUs."""
     exports: Exports
+    freezer: Freezer

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Literal
 
-from cosmicd.backends.interface.launch import ContainerRef, Launch, Progress
+from cosmicd.backends.interface.launch import ContainerRef, Environment, Launch, Progress
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,15 @@ class Environments(ABC):
         """Give a job the snapshot that was captured for another."""
 
     @abstractmethod
-    async def drop_snapshot(self, job_id: str) -> None:
-        """Let go of the snapshot that was captured for a job."""
+    async def keep_image(self, owner: str, environment: Environment) -> str | None:
+        """Keep an image until it is released, whatever becomes of its name, and return its id.
+
+        It is the one with the environment's `image_id`, or else the one that its name stands for
+        now. Returns None if that has yet to be pulled or built, or is not ours to keep.
+        """
+
+    @abstractmethod
+    async def release_image(self, image_id: str) -> None: ...
 
     @abstractmethod
     async def save_template(self, source: Launch, name: str, progress: Progress) -> None: ...

@@ -18,7 +18,7 @@ from cosmicd.model.observation import Target
 
 @dataclass(frozen=True)
 class Input:
-    """Another job's output folder, which is mounted read-only."""
+    """Another job's results, in a folder that is mounted read-only."""
 
     job_id: str
     data_id: str
@@ -110,6 +110,7 @@ class Scheduling:
     grace_s: float = 30
     priority: int = 5
     preemptible: bool = False
+    """Whether a cluster's own scheduler may evict it."""
     time_limit_s: float | None = None
     slurm_options: dict[str, str] = field(default_factory=dict)
 
@@ -155,8 +156,9 @@ def image_has_changed(launch: Launch) -> LaunchFailed:
     fix = "--dockerfile FILE" if name == "dockerfile" else f"--image {name}"
     return LaunchFailed(
         Reason.IMAGE_PULL,
-        f"The very image that the first run had ({launch.environment.image_id}) is no longer here. "
-        f"To run in {name} as it is now, give `jobs rerun` {fix}.",
+        f"The very image that this run is fixed to ({launch.environment.image_id}) is no longer "
+        f"here. To use {name} as it is now, give `jobs rerun` {fix}; or, to go on with this job's "
+        f"files and checkpoints, run `cosmicac jobs start {launch.name} --fresh`.",
     )
 
 

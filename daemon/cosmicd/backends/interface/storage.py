@@ -3,14 +3,19 @@
 import stat
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from cosmic.archive import Member
 from cosmicd.backends.interface.launch import ContainerRef
 from cosmicd.backends.logfile import LogFile
+from cosmicd.guest.scripts import script_text
 from cosmicd.model.observation import Target
+
+GATHER_RESULTS = script_text("gather_results.sh")
+PACKAGE_CACHES = ("pip", "uv", "pypoetry", "conda", "mamba", "npm", "yarn")
+"""The folders of ~/.cache that hold only what a package manager would fetch again by itself."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,16 @@ class ImageUsage:
     name: str
     bytes: int
     in_use: bool
+    id: str | None = None
+    """As jobs' records have it."""
+
+
+@dataclass(frozen=True)
+class SnapshotUsage:
+    """Layers that go with the last of these jobs."""
+
+    bytes: int
+    job_ids: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -45,15 +60,22 @@ class DiskUsage:
     caches: Mapping[str, int]
     images: Sequence[ImageUsage]
     templates: Sequence[TemplateUsage]
+    snapshots: Sequence[SnapshotUsage] = ()
+    frozen: Mapping[str, int] = field(default_factory=dict)
+    """By each tree's name. A file that several have counts for one of them."""
+    models: Mapping[str, int] = field(default_factory=dict)
+    """The part of each owner's cache that is outside `PACKAGE_CACHES`."""
 
 
 @dataclass(frozen=True)
 class Reclaimable:
-    """An image of ours, an owner's cache, or an upload that no job has claimed."""
+    """An image of ours, an upload that no job has claimed, or a part of an owner's ~/.cache."""
 
-    kind: Literal["image", "cache", "upload"]
+    kind: Literal["image", "upload", "cache", "models"]
+    """A "cache" is of packages. All else in ~/.cache counts as "models"."""
     name: str
     bytes: int
+    description: str = ""
 
 
 @dataclass(frozen=True)
@@ -105,6 +127,16 @@ class Storage(ABC):
         """
 
     @abstractmethod
+    def has_gathered_results(self, job_id: str) -> bool: ...
+
+    @abstractmethod
+    async def gather_results(self, container: ContainerRef, changes: AsyncIterator[bytes]) -> None:
+        """Make the folder that other jobs mount as an input, by running `GATHER_RESULTS`.
+
+        `changes` is a tar of what the job made in its workspace.
+        """
+
+    @abstractmethod
     def log(self, target: Target) -> LogFile: ...
 
     @abstractmethod
@@ -133,7 +165,8 @@ class Storage(ABC):
         """Where a user's volume is to be. Only a back end with `Feature.VOLUMES` is asked."""
         raise NotImplementedError
 
-    async def remove_volume(self, folder: Path) -> None:
+    async def remove_folder(self, folder: Path) -> None:
+        """Remove a folder here that jobs have written in, such as a volume."""
         raise NotImplementedError
 
     async def free_disk(self) -> int | None:
@@ -149,4 +182,4 @@ class Storage(ABC):
 
     @abstractmethod
     async def reclaim(self, item: Reclaimable) -> bool:
-        """Remove an image or a cache. Returns False, and leaves it, if it has come into use."""
+        """Remove an image or part of a cache. Returns False if it has come into use, and stays."""

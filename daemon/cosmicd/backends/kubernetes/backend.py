@@ -15,6 +15,7 @@ from cosmicd.backends.kubernetes.builders import Builders
 from cosmicd.backends.kubernetes.captures import KubernetesDisks
 from cosmicd.backends.kubernetes.containers import KubernetesContainers
 from cosmicd.backends.kubernetes.deliveries import Deliveries
+from cosmicd.backends.kubernetes.freezer import KubernetesFreezer
 from cosmicd.backends.kubernetes.manifests import Manifests
 from cosmicd.backends.kubernetes.nodes import Nodes
 from cosmicd.backends.kubernetes.observer import Observer
@@ -90,4 +91,5 @@ def kubernetes_backend(
         lacks=LACKS,
         places_jobs=True,
         exports=ClusterExports(environments, stacks, disks),
+        freezer=KubernetesFreezer(state, staging, storage),
     )

@@ -71,7 +71,8 @@ class KubernetesContainers(ClusterContainers):
         self._registry = registry
 
     async def info(self, driver_wait_s: float | None = None) -> Node:
-        return inventory.cluster(await self._nodes.now(), (await self._pods.now()).values())
+        node = inventory.cluster(await self._nodes.now(), (await self._pods.now()).values())
+        return replace(node, queues_by_priority=self._options.priority_classes)
 
     async def checks(self) -> list[Check]:
         trial = Launch(

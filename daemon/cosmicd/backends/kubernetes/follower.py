@@ -37,7 +37,7 @@ class Follower:
     def __init__(
         self, api: Api, pod: str, log: Path, save_every_s: float, changed: Callable[[], None]
     ) -> None:
-        self.ready = self.calls_daemon = False
+        self.ready = self.calls_daemon = self.uses_checkpoints = False
         self.disk: disks.DiskState | None = None
         self._save_every_s = save_every_s
         self.started_at: float | None = None
@@ -79,7 +79,8 @@ class Follower:
 
     def _told(self) -> object:
         disk = self.disk and self.disk.word
-        return self.ready, self.started_at, self.command_exit, self.calls_daemon, disk
+        said = self.ready, self.calls_daemon, self.uses_checkpoints
+        return said, self.started_at, self.command_exit, disk
 
     async def _listen(self, process: Process) -> None:
         rest = b""
@@ -88,6 +89,7 @@ class Follower:
             before = self._told()
             self.ready |= b"ready" in lines
             self.calls_daemon |= b"calls" in lines
+            self.uses_checkpoints |= b"resumable" in lines
             for line in lines:
                 self.command_exit = Record.read(line).command_exit or self.command_exit
                 # It tells how many whole seconds ago, so the two clocks need not agree.

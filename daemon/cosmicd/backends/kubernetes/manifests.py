@@ -347,7 +347,7 @@ class Manifests:
             {"name": "shm", "mountPath": "/dev/shm"},
             *_own_mounts(launch),
             *(
-                {"name": f"input{n}", "mountPath": e.target, "subPath": "output", "readOnly": True}
+                {"name": f"input{n}", "mountPath": e.target, "subPath": "results", "readOnly": True}
                 for n, e in enumerate(launch.inputs)
             ),
         ]

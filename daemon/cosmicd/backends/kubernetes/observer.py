@@ -117,6 +117,7 @@ class Observer:
             gpu_type=self._nodes.type_held_by(pod),
             image_id=states.image_id(pod),
             command_exit=follower.command_exit,
+            uses_checkpoints=follower.uses_checkpoints,
             calls_daemon=follower.calls_daemon,
             notice=follower.disk.warning if follower.disk else None,
         )

@@ -11,14 +11,18 @@ from cosmicd.model.observation import HighWater, Observation, Phase, Target
 
 class Outcomes:
     def __init__(self, state: Path) -> None:
-        self._state = state
+        self.state = state
 
     def job(self, job_id: str) -> Path:
-        return self._state / "jobs" / job_id
+        return self.state / "jobs" / job_id
 
     def log(self, target: Target) -> Path:
         """It is made once the pod has been, so it also tells a lost pod from one to come."""
         return self.job(target.job_id) / f"{target.attempt}.{target.shard}.log"
+
+    def results_mark(self, job_id: str) -> Path:
+        """It is made once the job's volume has the folder that other jobs mount as an input."""
+        return self.job(job_id) / "results-gathered"
 
     def note_created(self, target: Target) -> None:
         self.job(target.job_id).mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,7 @@
 """Files that wait here for a job's first pod, so that the pod decides where its volume is made."""
 
 import shutil
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from cosmicd.backends.kubernetes.manifests import VOLUME_DIR, VolumeRef
@@ -34,4 +35,8 @@ class Staging:
 
     def clear(self, volume: VolumeRef) -> None:
         for folder in self._folders(volume).values():
-            shutil.rmtree(folder, ignore_errors=True)
+            # It goes in one step, so that a reader can tell whether it was whole throughout.
+            gone = folder.with_name(f"{folder.name}.gone")
+            shutil.rmtree(gone, ignore_errors=True)
+            with suppress(FileNotFoundError):
+                shutil.rmtree(folder.rename(gone), ignore_errors=True)

@@ -133,6 +133,7 @@ def outcome(pod: Object, now: float) -> Observation:
         signalled=record.signalled,
         out_of_memory=out_of_memory,
         has_checkpoint="checkpoint" in text.split(),
+        uses_checkpoints="resumable" in text.split(),
         high_water=record.high_water,
         image_id=image_id(pod),
         reason=why[0] if why else None,

@@ -13,20 +13,27 @@ from lightkube.utils.quantity import parse_quantity
 from cosmic import archive
 from cosmic.errors import TooLarge
 from cosmicd import aio
-from cosmicd.backends import durability
+from cosmicd.backends import durability, folder_sizes, folders
 from cosmicd.backends.cluster.shell import Shell, chunks_of
 from cosmicd.backends.cluster.stacks import Stacks
 from cosmicd.backends.interface.access import Process
 from cosmicd.backends.interface.launch import ContainerRef
-from cosmicd.backends.interface.storage import DiskUsage, FolderEntry, Reclaimable, Storage
+from cosmicd.backends.interface.storage import (
+    GATHER_RESULTS,
+    DiskUsage,
+    FolderEntry,
+    Reclaimable,
+    Storage,
+)
 from cosmicd.backends.kubernetes import inventory, states
 from cosmicd.backends.kubernetes.api import Api
-from cosmicd.backends.kubernetes.manifests import CACHE_ANNOTATION, Manifests, VolumeRef
+from cosmicd.backends.kubernetes.manifests import CACHE_ANNOTATION, VOLUME_DIR, Manifests, VolumeRef
 from cosmicd.backends.kubernetes.observer import Observer
 from cosmicd.backends.kubernetes.outcomes import Outcomes
 from cosmicd.backends.kubernetes.process import shell_in
 from cosmicd.backends.kubernetes.staging import Staging
 from cosmicd.backends.kubernetes.volumes import FIND_VENVS, Volumes, listing_of, venvs_listed_by
+from cosmicd.backends.local_storage import run_in
 from cosmicd.backends.logfile import LogFile
 from cosmicd.guest.scripts import script_text
 from cosmicd.model.job import data_id
@@ -34,8 +41,6 @@ from cosmicd.model.observation import Target
 
 _FIND_EVENTS = script_text("kubernetes/find_events.sh")
 _EVENT_FILE = re.compile(rb"^(\d{1,15}) (/(?:workspace|cosmic/output)/[^\0\n]+)$", re.MULTILINE)
-_LIST_FOLDER = script_text("kubernetes/list_folder.sh")
-_FOLDER_ENTRY = re.compile(rb"([0-9a-f]{1,4}) (\d{1,19}) (-?\d{1,19}) \./([^/]+)/\n")
 _MOST_LISTED_BYTES = 16 << 20
 _READ_FROM = 'PATH=/usr/bin:/bin:$PATH; [ ! -f "$1" ] || exec tail -c "+$2" "$1" 2>/dev/null'
 
@@ -114,16 +119,25 @@ class KubernetesStorage(Storage):
             await process.wait()
 
     async def list_folder(self, container: ContainerRef, path: str) -> list[FolderEntry]:
-        async with self._on_volume(container, _LIST_FOLDER, path) as process:
+        async with self._on_volume(container, folders.LIST_SCRIPT, path) as process:
             listed = await listing_of(process, _MOST_LISTED_BYTES)
             if len(listed) >= _MOST_LISTED_BYTES:
                 raise TooLarge(f"{path} has too many files to list. `cosmicac jobs cp` fetches it.")
             if await process.wait():
                 raise FileNotFoundError(path)
-        return [
-            FolderEntry.of(os.fsdecode(name), int(mode, 16), int(size), int(modified))
-            for mode, size, modified, name in _FOLDER_ENTRY.findall(listed)
-        ]
+        return list(folders.listed_by_script(listed))
+
+    def has_gathered_results(self, job_id: str) -> bool:
+        return self._outcomes.results_mark(job_id).exists()
+
+    async def gather_results(self, container: ContainerRef, changes: AsyncIterator[bytes]) -> None:
+        volume, clear = VolumeRef.of(container), f"rm -rf {VOLUME_DIR}/results.new"
+        async with self._volumes.shell(volume) as shell:
+            await shell.ask("gather its results", clear)
+            await self._volumes.write(volume, f"{VOLUME_DIR}/results.new/changes", changes)
+            await shell.ask("gather its results", GATHER_RESULTS, VOLUME_DIR)
+        self._outcomes.results_mark(container.target.job_id).touch()
+        await self._volumes.dismiss(container.data_id)
 
     def log(self, target: Target) -> LogFile:
         return LogFile(self._outcomes.log(target))
@@ -183,5 +197,6 @@ class KubernetesStorage(Storage):
                 jobs[job_id] = taken
             else:
                 workspaces[volume_id] = taken
-        usage = DiskUsage(jobs, workspaces, caches, [], [])
+        here = folder_sizes.usage_in(await run_in(self._outcomes.state, folder_sizes.MEASURE))
+        usage = DiskUsage(jobs, workspaces, caches, [], [], frozen=here.frozen)
         return await asyncio.to_thread(self._stacks.added_to, usage)

@@ -10,6 +10,7 @@ from cosmicd.backends.cluster.relays import Relays
 from cosmicd.backends.cluster.stacks import Stacks
 from cosmicd.backends.interface import Backend
 from cosmicd.backends.layout import Layout, make_folder
+from cosmicd.backends.local_freezer import LocalFreezer
 from cosmicd.backends.slurm.access import SlurmAccess
 from cosmicd.backends.slurm.attempts import Attempts
 from cosmicd.backends.slurm.builders import Builders
@@ -73,4 +74,5 @@ def slurm_backend(
         lacks=LACKS,
         places_jobs=True,
         exports=ClusterExports(environments, stacks, disks),
+        freezer=LocalFreezer(layout),
     )

@@ -44,7 +44,9 @@ async def remove(folder: Path) -> None:
     await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
     force = 'chmod -R u+rwX "$1"; rm -rf "$1" || unshare --map-auto --map-root-user rm -rf "$1"'
     with suppress(OSError):
-        if folder.exists():
+        if folder.is_symlink() or folder.is_file():
+            folder.unlink()
+        elif folder.exists():
             await (await asyncio.create_subprocess_exec("sh", "-c", force, "-", folder)).wait()
     if folder.exists():
         raise CosmicError(f"Could not remove {folder}. Remove it by hand.")

@@ -98,6 +98,8 @@ class Observer:
         is_partial = events.disk == "pip" and self._attempts.noted(target, "stays-up")
         notices = [*[_NO_OVERLAY] * bool(is_partial), *self._substitutes(target, events, job)]
         seen = self._phase_of(target, slurm_id, events)
+        if seen.phase is Phase.ENDED:
+            seen = replace(seen, uses_checkpoints=self._layout.uses_checkpoints(target.job_id))
         return replace(seen, slurm=job, notice=" ".join(notices) or None)
 
     def _substitutes(self, target: Target, events: Events, job: SlurmJob) -> Iterator[str]:

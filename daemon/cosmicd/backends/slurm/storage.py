@@ -1,13 +1,13 @@
 """Jobs' files on the cluster's shared file system."""
 
 import asyncio
-import math
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from cosmicd.backends.cluster.stacks import Stacks
-from cosmicd.backends.folders import bytes_under
+from cosmicd.backends.folder_sizes import MEASURE, usage_in
 from cosmicd.backends.interface.launch import ContainerRef
 from cosmicd.backends.interface.storage import DiskUsage, ImageUsage, Reclaimable
 from cosmicd.backends.layout import Layout
@@ -26,7 +26,7 @@ class SlurmStorage(LocalStorage):
     async def remove_workspace(self, workspace_id: str) -> None:
         await files.remove(self._layout.workspace(workspace_id))
 
-    async def remove_volume(self, folder: Path) -> None:
+    async def remove_folder(self, folder: Path) -> None:
         await files.remove(folder)
 
     def reads_directly(self, container: ContainerRef, path: str) -> bool:
@@ -43,17 +43,13 @@ class SlurmStorage(LocalStorage):
         await files.write(mounts_of(self._layout, container), folder, tar)
 
     async def reclaim(self, item: Reclaimable) -> bool:
-        if item.kind == "cache":
-            await files.remove(self._layout.cache(item.name))
+        if item.kind != "image":
+            await self._reclaim_cache(item)
             return True
         images = await asyncio.to_thread(self._images)
         if spare := [each for each in images if each.name == item.name and not each.in_use]:
             Path(item.name).unlink()
         return bool(spare) or await self._stacks.reclaim(item.name)
-
-    def _sizes(self, kind: str) -> dict[str, int]:
-        folders = self._layout.root.glob(f"{kind}/*")
-        return {each.name: bytes_under(each, math.inf) or 0 for each in folders}
 
     def _images(self) -> list[ImageUsage]:
         """Those in an `image_cache` are left out, since others' jobs may need them."""
@@ -68,8 +64,6 @@ class SlurmStorage(LocalStorage):
         ]
 
     async def disk_usage(self) -> DiskUsage:
-        jobs, workspaces, caches = await asyncio.gather(
-            *(asyncio.to_thread(self._sizes, each) for each in ("jobs", "workspaces", "caches"))
-        )
-        usage = DiskUsage(jobs, workspaces, caches, await asyncio.to_thread(self._images), [])
+        usage = usage_in(await self._run_in(self._layout.root, MEASURE))
+        usage = replace(usage, images=await asyncio.to_thread(self._images))
         return await asyncio.to_thread(self._stacks.added_to, usage)

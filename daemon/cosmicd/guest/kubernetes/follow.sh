@@ -23,6 +23,10 @@ done &
     for pause in 1 1 2 2 4 5 5 10; do sleep $pause && usage >&2; done
     while sleep 15; do usage >&2; done
 ) &
+(
+    until [ -n "$(find /cosmic/checkpoints ! -type d 2>/dev/null | head -n 1)" ]; do sleep 2; done
+    echo resumable >&2
+) &
 while read -r order count; do
     case $order in
     go) : >/.cosmic/go ;;

@@ -67,5 +67,6 @@ while set -- /.cosmic/draining.*; [ -e "$1" ] && [ $((turn += 1)) -le 600 ]; do 
 for each in /cosmic/checkpoints/*; do
     [ ! -e "$each" ] || { echo checkpoint >>/.cosmic/record; break; }
 done
+[ -z "$(find /cosmic/checkpoints ! -type d | head -n 1)" ] || echo resumable >>/.cosmic/record
 echo "logged $size" >>/.cosmic/record
 exit $code

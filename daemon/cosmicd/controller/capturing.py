@@ -1,0 +1,110 @@
+"""Fixing what a run is made of: the snapshot of its `from` job, and its first files."""
+
+import asyncio
+import posixpath
+from dataclasses import dataclass, field, replace
+
+from cosmic.errors import Conflict, Invalid, NotFound, TooLarge
+from cosmic.states import Status
+from cosmicd import aio
+from cosmicd.backends.interface import Backend
+from cosmicd.backends.interface.launch import Progress
+from cosmicd.controller.launches import Launches
+from cosmicd.guest.paths import WORKSPACE
+from cosmicd.model import lifecycle
+from cosmicd.model.job import Job
+from cosmicd.store.store import Store
+from cosmicd.streams import frozen_commit
+from cosmicd.streams.uploads import Uploads
+
+
+def workspace_holder(store: Store, job: Job) -> Job:
+    """Return a job that has the /workspace of this one's `from` job, which may be gone itself."""
+    first = store.get(job.spec.snapshot_of or "")
+    holder = first if first and first.spec.shares_workspace else store.get(job.spec.source or "")
+    if holder is None:
+        raise Conflict("The job that it ran --from has been deleted, with its /workspace.")
+    return holder
+
+
+@dataclass(frozen=True)
+class Capturing:
+    store: Store
+    backend: Backend
+    launches: Launches
+    uploads: Uploads
+    _sharing: aio.Locks = field(default_factory=aio.Locks)
+
+    async def capture(self, job: Job, progress: Progress) -> str:
+        """Give the job its files and its snapshot. Returns the snapshot's name."""
+        first = await self._once_captured(job.spec.snapshot_of)
+        if first and not first.spec.snapshot:
+            first = None
+        if job.spec.rerun_of and job.spec.snapshot_of and not first:
+            raise Conflict("The first run's snapshot is gone. Rerun it with --from JOB.")
+        source = first or await self._once_captured(job.spec.source)
+        if source is None:
+            raise Conflict("The job that it ran --from has been deleted. Create it again.")
+        if job.spec.workspace == "copy" and not self.uploads.frozen.tree_of(job.workspace_id):
+            if first and job.sweep and first.sweep == self._now(job).sweep:
+                await self._share_files(first, job)
+            else:
+                await self._freeze_files(workspace_holder(self.store, job), job, progress)
+        environments = self.backend.environments
+        if first is None:
+            return await environments.capture_for_job(self.launches.of(source), job.id, progress)
+        async with self._sharing[job.owner]:
+            await environments.share_snapshot(first.id, job.id)
+        return str(first.spec.snapshot)
+
+    async def _once_captured(self, job_id: str | None) -> Job | None:
+        def is_captured() -> bool:
+            return not ((job := self.store.get(job_id or "")) and job.needs_snapshot)
+
+        await self.store.changes.until(job_id or "", is_captured)
+        return self.store.get(job_id or "")
+
+    def _now(self, job: Job) -> Job:
+        return self.store.get(job.id) or job
+
+    async def _share_files(self, first: Job, job: Job) -> None:
+        """Give a run of a sweep the files of the sweep's first run."""
+        async with self.uploads.turns[job.workspace_id]:
+            self._note_commit(job, first.spec.commit, first.spec.dirty)
+            if tree := self.uploads.frozen.tree_of(first.workspace_id):
+                self.store.file_lists.give_frozen(job.workspace_id, tree.folder.name)
+
+    async def _freeze_files(self, source: Job, job: Job, progress: Progress) -> None:
+        progress(f"Copying the /workspace of {source.name}")
+        container, running = self.launches.ref(source), source.status is Status.RUNNING
+        try:
+            changing = await self.uploads.freeze(container, running, job.workspace_id)
+        except (Conflict, Invalid, NotFound, TooLarge) as error:
+            raise Conflict(f"The /workspace of {source.name} was not copied. {error}") from error
+        if changing:
+            notice = f"{source.name} was writing these as they were copied: {', '.join(changing)}"
+            self.store.save(lifecycle.with_notices(self._now(job), notice[:500]))
+        # Files that were uploaded over the copy have a commit of their own.
+        if not job.spec.commit and (found := await self._commit_of(source, job)):
+            self._note_commit(job, *found)
+
+    async def _commit_of(self, source: Job, job: Job) -> tuple[str, bool] | None:
+        """That of a repository among the frozen files, or else that of the source's upload."""
+        if not (tree := self.uploads.frozen.tree_of(job.workspace_id)):
+            return None
+        workdir = posixpath.relpath(posixpath.join(WORKSPACE, job.spec.workdir or ""), WORKSPACE)
+        if found := await asyncio.to_thread(frozen_commit.commit_in, tree, workdir):
+            return found
+        if not source.spec.commit:
+            return None
+        listed = self.store.file_lists.of(source.workspace_id)
+        if source.spec.dirty or not listed or listed.was_synced:
+            return source.spec.commit, True
+        uploaded = await self.uploads.given_if_known(source.workspace_id)
+        differs = await asyncio.to_thread(frozen_commit.differs_from_upload, tree, uploaded)
+        return source.spec.commit, differs
+
+    def _note_commit(self, job: Job, commit: str | None, dirty: bool) -> None:
+        if commit:
+            job = self._now(job)
+            self.store.save(replace(job, spec=replace(job.spec, commit=commit, dirty=dirty)))

@@ -1,0 +1,291 @@
+"""Freeze a workspace as a tree of files that never changes, or copy such a tree for a job.
+
+It takes one request as JSON, and prints its answer as JSON. On Docker it runs as root in a helper
+container, since a job's files may be closed to the daemon. So it needs only the standard library,
+and it follows no link in a folder that a job can write.
+
+A tree is a folder that holds:
+  files/      the workspace. A file that an earlier tree has too is a hard link to that one.
+  index.gz    the name of each file by its key, for the next freeze to find it by
+  about.json  `code_id`, `bytes` and `venvs`
+"""
+
+import errno
+import fcntl
+import gzip
+import hashlib
+import json
+import os
+import stat
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+_FICLONE = 0x40049409
+_OPEN = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+_NOT_CODE = {".git", "__pycache__", ".ipynb_checkpoints"}
+_COPY_TRIES = 3
+_CLOCK_LAG_S = 0.02
+"""Files are dated by a coarser clock than time.time()."""
+
+
+class Entry(NamedTuple):
+    name: str
+    folder: int
+    """A descriptor of the folder that holds it."""
+    leaf: str
+    status: os.stat_result
+
+
+def walk(folder: int, prefix: str = "") -> Iterator[Entry]:
+    """Yield each file, link and folder in the order of their names, a folder before its files."""
+    for leaf in sorted(os.listdir(folder)):
+        try:
+            entry = Entry(prefix + leaf, folder, leaf, os.lstat(leaf, dir_fd=folder))
+            mode = entry.status.st_mode
+            if not stat.S_ISDIR(mode):
+                if stat.S_ISREG(mode) or stat.S_ISLNK(mode):
+                    yield entry
+                continue
+            inner = os.open(leaf, _OPEN | os.O_DIRECTORY, dir_fd=folder)
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        try:
+            yield entry
+            yield from walk(inner, f"{entry.name}/")
+        finally:
+            os.close(inner)
+
+
+def _stamp(status: os.stat_result) -> str:
+    """Any change to a file changes this, since no program can set a ctime."""
+    return f"{status.st_ino} {status.st_ctime_ns} {status.st_size} {status.st_mtime_ns}"
+
+
+def _set_metadata(path: str, status: os.stat_result) -> None:
+    with suppress(OSError):  # Only root can give a file away.
+        os.lchown(path, status.st_uid, status.st_gid)
+    if not stat.S_ISLNK(status.st_mode):
+        removable = stat.S_IRWXU if stat.S_ISDIR(status.st_mode) else 0
+        os.chmod(path, stat.S_IMODE(status.st_mode) | removable)
+    os.utime(path, ns=(status.st_mtime_ns, status.st_mtime_ns), follow_symlinks=False)
+
+
+def _copy_data(source: int, copy: int, size: int) -> None:
+    """Share the blocks where the file system can. Otherwise copy all but the holes."""
+    with suppress(OSError):
+        fcntl.ioctl(copy, _FICLONE, source)
+        return
+    os.ftruncate(copy, size)
+    position = 0
+    while position < size:
+        try:
+            position = os.lseek(source, position, os.SEEK_DATA)
+            end = min(size, os.lseek(source, position, os.SEEK_HOLE))
+        except OSError as error:
+            if error.errno == errno.ENXIO:
+                return
+            raise
+        os.lseek(copy, position, os.SEEK_SET)
+        while position < end:
+            if not (sent := os.sendfile(copy, source, position, end - position)):
+                return
+            position += sent
+
+
+def _copy_file(entry: Entry, path: str) -> bool:
+    """Return False if the file changed during each try, so that the copy may be of no one state."""
+    source = os.open(entry.leaf, _OPEN, dir_fd=entry.folder)
+    try:
+        for _ in range(_COPY_TRIES):
+            before = os.fstat(source)
+            with open(path, "wb", buffering=0) as copy:
+                _copy_data(source, copy.fileno(), before.st_size)
+                with suppress(OSError):
+                    for name in os.listxattr(source):
+                        os.setxattr(copy.fileno(), name, os.getxattr(source, name))
+            if is_whole := _stamp(os.fstat(source)) == _stamp(before):
+                break
+    finally:
+        os.close(source)
+    _set_metadata(path, before)
+    return is_whole
+
+
+class Writer:
+    """Writes entries under a folder."""
+
+    def __init__(self, top: str) -> None:
+        self._top = top
+        self._folders: list[tuple[str, os.stat_result]] = []
+        self.changing: list[str] = []
+
+    def add(self, entry: Entry, twin: str | None) -> None:
+        """`twin` is a file that is the same, and that nobody writes."""
+        path, mode = f"{self._top}/{entry.name}", entry.status.st_mode
+        if stat.S_ISDIR(mode):
+            os.makedirs(path, exist_ok=True)
+            self._folders.append((path, entry.status))
+        elif stat.S_ISLNK(mode):
+            os.symlink(os.readlink(entry.leaf, dir_fd=entry.folder), path)
+            _set_metadata(path, entry.status)
+        elif not (twin and self._link(twin, path)) and not _copy_file(entry, path):
+            self.changing.append(entry.name)
+
+    @staticmethod
+    def _link(twin: str, path: str) -> bool:
+        with suppress(OSError):
+            os.link(twin, path)
+            return True
+        return False
+
+    def finish(self) -> None:
+        for path, status in reversed(self._folders):
+            _set_metadata(path, status)
+
+
+class Freeze:
+    def __init__(
+        self,
+        source: str,
+        trees: str,
+        prefix: str,
+        room: int,
+        base: str | None = None,
+        by_content: bool = False,
+    ) -> None:
+        """Freeze the folder `source` as a new tree in `trees`, whose name begins with `prefix`.
+
+        `base` names the tree that the source is a view of. With `by_content`, the source is a
+        passing copy, whose inodes say nothing about the files that it was made from.
+        """
+        self._source = os.open(source, os.O_RDONLY | os.O_DIRECTORY)
+        self._trees, self._prefix, self._room = trees, prefix, room
+        self._base, self._by_content = base, by_content
+        self._twins: dict[str, str] = {}
+
+    def _key(self, entry: Entry) -> str:
+        """Return what is the same in two freezes only if the entry is the same."""
+        status = entry.status
+        owner_and_mode = f"{status.st_uid} {status.st_gid} {status.st_mode}"
+        if stat.S_ISDIR(status.st_mode):
+            return owner_and_mode
+        if stat.S_ISLNK(status.st_mode):
+            return os.readlink(entry.leaf, dir_fd=entry.folder)
+        facts = f"{owner_and_mode} {status.st_size} {status.st_mtime_ns}"
+        if self._by_content:
+            digest = hashlib.sha256()
+            with open(os.open(entry.leaf, _OPEN, dir_fd=entry.folder), "rb") as file:
+                while block := file.read(1 << 20):
+                    digest.update(block)
+            return f"{digest.hexdigest()} {facts}"
+        # Each new link to a file of the base changes its ctime, so that cannot be in its key.
+        if self._base:
+            with suppress(OSError):
+                below = os.lstat(path := f"{self._trees}/{self._base}/files/{entry.name}")
+                if _is_same_file(below, status):
+                    self._twins[key := f"{status.st_ino} {facts}"] = path
+                    return key
+        return _stamp(status)
+
+    def _keyed_entries(self) -> Iterator[tuple[Entry, str]]:
+        for entry in walk(self._source):
+            with suppress(FileNotFoundError):
+                yield entry, self._key(entry)
+
+    def _read_latest_index(self) -> None:
+        names = (name for name in os.listdir(self._trees) if name.startswith(f"{self._prefix}-"))
+        if latest := max((f"{self._trees}/{n}" for n in names), key=os.path.getmtime, default=None):
+            with gzip.open(f"{latest}/index.gz", "rt") as file:
+                self._twins = {key: f"{latest}/files/{name}" for key, name in map(json.loads, file)}
+
+    def run(self) -> dict[str, Any]:
+        self._read_latest_index()
+        digest, needed, newest = hashlib.sha256(), 0, 0.0
+        for entry, key in self._keyed_entries():
+            digest.update(os.fsencode(f"{entry.name}\0{key}\0"))
+            needed += 0 if key in self._twins else entry.status.st_blocks * 512
+            newest = max(newest, entry.status.st_ctime)
+        if os.path.exists(f"{self._trees}/{(name := self._name(digest.hexdigest()))}"):
+            return {"name": name, "changing": []}
+        if needed > self._room:
+            return {"lacking": needed - self._room}
+        # Archives and some file systems date files in whole seconds. Once this second is over, any
+        # further change, here or in a job that starts from the tree, shows as a later one.
+        time.sleep(min(1, max(0, int(newest) + 1 - time.time())) + _CLOCK_LAG_S)
+        return self._build(settled_before=int(time.time() - _CLOCK_LAG_S))
+
+    def _name(self, digest: str) -> str:
+        return f"{self._prefix}-{digest[:16]}"
+
+    def _build(self, settled_before: int) -> dict[str, Any]:
+        partial = f"{self._trees}/partial-{os.urandom(6).hex()}"
+        os.makedirs(files := f"{partial}/files")
+        writer, digest, code, size = Writer(files), hashlib.sha256(), hashlib.sha256(), 0
+        venvs = []
+        with gzip.open(f"{partial}/index.gz", "wt", compresslevel=1) as index:
+            for entry, key in self._keyed_entries():
+                name, status = entry.name, entry.status
+                try:
+                    writer.add(entry, twin := self._twins.get(key))
+                except FileNotFoundError:
+                    continue
+                if stat.S_ISREG(status.st_mode):
+                    if twin or self._by_content or status.st_ctime < settled_before:
+                        print(json.dumps([key, name]), file=index)
+                        self._twins[key] = f"{files}/{name}"
+                    else:
+                        key = os.urandom(8).hex()
+                    size += status.st_blocks * 512
+                digest.update(os.fsencode(f"{name}\0{key}\0"))
+                if not stat.S_ISDIR(status.st_mode) and _NOT_CODE.isdisjoint(name.split("/")):
+                    facts = key if stat.S_ISLNK(status.st_mode) else status.st_mtime_ns
+                    code.update(os.fsencode(f"{name}\0{status.st_size} {facts}\0"))
+                if entry.leaf == "pyvenv.cfg" and "/" in name:
+                    venvs.append(name.rpartition("/")[0])
+        writer.finish()
+        with open(f"{partial}/about.json", "w") as file:
+            json.dump({"code_id": code.hexdigest(), "bytes": size, "venvs": venvs}, file)
+        # The daemon names it, once it is on the disk.
+        names = {"name": self._name(digest.hexdigest()), "partial": os.path.basename(partial)}
+        return {**names, "changing": writer.changing[:20]}
+
+
+def _is_same_file(below: os.stat_result, seen: os.stat_result) -> bool:
+    """A view shows a file under the inode number that it has in the tree."""
+    fields = ("st_ino", "st_size", "st_mtime_ns", "st_mode", "st_uid", "st_gid")
+    return all(getattr(below, field) == getattr(seen, field) for field in fields)
+
+
+def copy(files: str, workspace: str, link: bool = False) -> dict[str, Any]:
+    """Copy a tree's files into a workspace. What that has already is left as it is."""
+    writer, taken = Writer(workspace), "\0"
+    for entry in walk(os.open(files, os.O_RDONLY | os.O_DIRECTORY)):
+        if entry.name.startswith(taken):
+            continue
+        with suppress(FileNotFoundError):
+            there = os.lstat(f"{workspace}/{entry.name}").st_mode
+            if not (stat.S_ISDIR(there) and stat.S_ISDIR(entry.status.st_mode)):
+                taken = f"{entry.name}/"
+                continue
+        writer.add(entry, f"{files}/{entry.name}" if link else None)
+    writer.finish()
+    return {}
+
+
+def main(verb: str, request: str) -> None:
+    os.umask(0o022)
+    arguments = json.loads(request)
+    try:
+        answer = Freeze(**arguments).run() if verb == "freeze" else copy(**arguments)
+    except OSError as error:
+        answer = {"error": f"{error.strerror}: {error.filename}" if error.filename else str(error)}
+    except RecursionError:
+        answer = {"error": "Its folders are nested too deeply"}
+    print(json.dumps(answer))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,80 @@
+"""Names that are in use. A new batch job or sweep takes its name from an earlier one."""
+
+import itertools
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from cosmic.names import MAX_NAME
+from cosmic.states import JobType
+from cosmicd.model.job import Job
+from cosmicd.scheduler.sources import in_reach
+from cosmicd.scheduler.sweeps import LONGEST_SUFFIX
+from cosmicd.store.store import Store
+
+_ROOM_FOR_NUMBER = 7
+
+
+def shortened(name: str, for_sweep: bool) -> str:
+    return name[: MAX_NAME - (LONGEST_SUFFIX if for_sweep else 0)]
+
+
+def holders_of(store: Store, owner: str, name: str, for_sweep: bool) -> list[Job]:
+    """Return the jobs whose names stand in the way of a new job or sweep of this name."""
+    names = [name]
+    if for_sweep:
+        numbered = store.names_from(owner, f"{name}.")
+        names += [other for other in numbered if other[len(name) + 1 :].isdigit()]
+    runs = store.in_sweep(owner, name)
+    others = (store.named(owner, other) for other in set(names) - {run.name for run in runs})
+    return runs + list(filter(None, others))
+
+
+def free_name(
+    store: Store, owner: str, wanted: str, for_sweep: bool = False, avoided: Sequence[str] = ()
+) -> str:
+    """Return `wanted` if nothing has that name, or else `wanted` with the first free suffix."""
+    wanted = shortened(wanted, for_sweep)
+    stem = shortened(f"{wanted}{'-' * _ROOM_FOR_NUMBER}", for_sweep)[:-_ROOM_FOR_NUMBER]
+    taken = {*store.names_from(owner, f"{stem}-"), *store.sweep_names_from(owner, stem), *avoided}
+    names = itertools.chain([wanted], (f"{stem}-{number}" for number in itertools.count(2)))
+    return next(
+        name
+        for name in names
+        if name not in taken and not holders_of(store, owner, name, for_sweep)
+    )
+
+
+def claim_name(
+    store: Store, draft: Job, for_sweep: bool, asker: Job | None
+) -> tuple[str, list[Job]]:
+    """Return the name of a new job or sweep, and the earlier jobs as they are to be renamed."""
+    owner, name = draft.owner, shortened(draft.name, for_sweep)
+    holders = holders_of(store, owner, name, for_sweep)
+    is_all_batch = all(job.spec.type is JobType.BATCH for job in (draft, *holders))
+    if not (is_all_batch and all(in_reach(job, asker) for job in holders)):
+        return free_name(store, owner, name, for_sweep), []
+    renamed: list[Job] = []
+    for job in (job for job in holders if job.sweep != name):
+        given = [other.name for other in renamed]
+        renamed.append(_renamed(job, free_name(store, owner, job.name, avoided=given)))
+    if runs := [job for job in holders if job.sweep == name]:
+        sweep = free_name(store, owner, name, for_sweep=True)
+        renamed += [
+            replace(_renamed(run, sweep + run.name.removeprefix(name)), sweep=sweep) for run in runs
+        ]
+    return name, renamed
+
+
+def names_of(jobs: Sequence[Job]) -> list[str]:
+    """Return each job's name, or its sweep's for a run that is named after that."""
+    names = (job.sweep if job.name.rpartition(".")[2].isdigit() else None for job in jobs)
+    return list(dict.fromkeys(name or job.name for name, job in zip(names, jobs, strict=True)))
+
+
+def _renamed(job: Job, name: str) -> Job:
+    # A command that its message suggests must not lead to the new holder of the name.
+    in_command = rf"(`cosmicac jobs \w+ ){re.escape(job.name)}(?=[` ])"
+    message = job.message and re.sub(in_command, lambda found: found[1] + name, job.message)
+    former_name = job.former_name or (job.name if job.attempt else None)
+    return replace(job, name=name, message=message, former_name=former_name)
