@@ -23,7 +23,7 @@ async def changes_since(before: Listing, now: Listing) -> Changes:
     return changes
 
 
-async def packed(stacks: Stacks, shell: Shell, changes: Changes) -> Path:
+async def packed(stacks: Stacks, shell: layers.RootShell, changes: Changes) -> Path:
     return (await layers.pack(shell, changes, stacks.new_layer(changes.space), ())).folder
 
 

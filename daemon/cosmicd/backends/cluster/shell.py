@@ -14,6 +14,7 @@ from cosmicd.backends.interface.access import Process
 
 _MOST_SAID_BYTES = 1 << 20
 _SILENCE_S = 1800
+SCRIPT_S = 2 * _SILENCE_S
 
 
 class ScriptFailed(Conflict):
@@ -42,7 +43,7 @@ class Shell:
     async def __call__(self, script: str, stdin: bytes, stdout: Path, most_bytes: int) -> int:
         process = await self.start(["/bin/sh", "-c", script])
         running = layers.run_into_file(process, stdin, stdout, most_bytes)
-        result: int = await aio.within(2 * _SILENCE_S, "Reading a job's files", running)
+        result: int = await aio.within(SCRIPT_S, "Reading a job's files", running)
         return result
 
     async def stream(
@@ -83,7 +84,7 @@ class Shell:
                     said += chunk[: _MOST_SAID_BYTES - len(said)]
             return said
 
-        return await aio.within(2 * _SILENCE_S, f"The script to {deed}", gather())
+        return await aio.within(SCRIPT_S, f"The script to {deed}", gather())
 
     async def save(self, deed: str, file: Path, most_bytes: int, script: str, *words: str) -> None:
         async with aclosing(self.stream(deed, script, *words)) as chunks:

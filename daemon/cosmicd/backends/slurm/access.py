@@ -7,8 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from cosmic.errors import Conflict, CosmicError
+from cosmicd import aio
 from cosmicd.backends import local_terminals
 from cosmicd.backends.cluster.access import PROBE, ClusterAccess, activity_from
+from cosmicd.backends.cluster.shell import SCRIPT_S
 from cosmicd.backends.interface.access import Activity, Process, Size, Terminal, Usage
 from cosmicd.backends.interface.launch import Allocation
 from cosmicd.backends.layout import Layout
@@ -32,6 +34,12 @@ class SlurmAccess(ClusterAccess):
 
     async def exec(self, target: Target, argv: Sequence[str], as_root: bool = False) -> Process:
         return await StepProcess.start(self._step(target), argv)
+
+    async def run_into_file(
+        self, target: Target, script: str, stdin: bytes, stdout: Path, most_bytes: int
+    ) -> int:
+        running = self._step(target).run_into_file(script, stdin, stdout, most_bytes)
+        return await aio.within(SCRIPT_S, "Reading a job's files", running)
 
     async def open_terminal(self, target: Target, argv: Sequence[str], size: Size) -> Terminal:
         program = self._step(target).terminal(local_terminals.entering(argv, size))

@@ -15,7 +15,6 @@ from cosmicd.backends.cluster import captures
 from cosmicd.backends.cluster.disks import Builder, Disks, Installing
 from cosmicd.backends.cluster.shell import Shell
 from cosmicd.backends.cluster.stacks import BASELINE, Stack, Stacks, digest_of
-from cosmicd.backends.interface.access import Access
 from cosmicd.backends.interface.environments import Image
 from cosmicd.backends.interface.launch import (
     ContainerRef,
@@ -24,9 +23,11 @@ from cosmicd.backends.interface.launch import (
     Progress,
     image_has_changed,
 )
+from cosmicd.backends.layers import RootShell
 from cosmicd.backends.layout import Layout, make_folder
 from cosmicd.backends.listings import Listing
 from cosmicd.backends.slurm import files
+from cosmicd.backends.slurm.access import SlurmAccess
 from cosmicd.backends.slurm.attempts import Attempts
 from cosmicd.backends.slurm.builders import Builders
 from cosmicd.backends.slurm.choices import Chooser
@@ -48,7 +49,7 @@ class SlurmDisks(Disks):
     sifs: Images
     chooser: Chooser
     builders: Builders
-    access: Access
+    access: SlurmAccess
 
     def images(self) -> list[Image]:
         return self.sifs.offered()
@@ -117,7 +118,9 @@ class SlurmDisks(Disks):
         return replace(stack, pip=pip or began.pip)
 
     @asynccontextmanager
-    async def _shell_on(self, source: Launch, overlay: Path) -> AsyncIterator[tuple[Shell, bool]]:
+    async def _shell_on(
+        self, source: Launch, overlay: Path
+    ) -> AsyncIterator[tuple[RootShell, bool]]:
         """Open a shell on a job's disk, and say whether the job is using that disk.
 
         The shell is in the job if it runs. Otherwise it is here, and shard.sh waits meanwhile.
@@ -143,12 +146,12 @@ class SlurmDisks(Disks):
                 mark.unlink(missing_ok=True)
             record = self.layout.record(target)
             if record.started and not record.signalled:
-                yield Shell(partial(self.access.exec, target)), True
+                yield partial(self.access.run_into_file, target), True
                 return
             await asyncio.sleep(1)
 
     async def _with_changes(
-        self, source: Launch, began: Stack, shell: Shell, is_in_use: bool, progress: Progress
+        self, source: Launch, began: Stack, shell: RootShell, is_in_use: bool, progress: Progress
     ) -> Stack:
         job_id, scratch = source.target.job_id, self.stacks.new_layer()
         below, before = await self._baseline(source, began)

@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from cosmic.errors import Conflict, CosmicError
@@ -22,6 +22,10 @@ _PIPE = asyncio.subprocess.PIPE
 _TRIES = 3
 _ENTER = script_text("slurm/exec.sh")
 _WITH_RESULT = '"$@"; read -r code 2>/dev/null <"$0" || kill -KILL $$; rm "$0"; exit "$code"'
+# exec.sh's first line is for us. A file that could not be written whole is removed.
+_INTO_FILE = (
+    'most=$1; shift; "$@" | { read -r id; echo "$id"; head -c "$most" >"$0" || rm -f "$0"; }'
+)
 _RELAY = """
 import os, socket, sys, threading
 try:
@@ -52,17 +56,31 @@ class Step:
         self._srun = ["srun", *where, "--overlap", "--chdir=/", "--quiet"]
         self._control = control
 
-    def _entering(self, option: str, streams: str, argv: Sequence[str]) -> list[str]:
+    def _entering(
+        self, option: str, streams: str, argv: Sequence[str], wrapper: Sequence[str] = ()
+    ) -> list[str]:
         result = str(self._control / f"exit-{secrets.token_hex(8)}")
-        enter = ["bash", str(self._control / "enter.sh"), result, streams]
+        enter = [*wrapper, "bash", str(self._control / "enter.sh"), result, streams]
         return ["/bin/sh", "-c", _WITH_RESULT, result, *self._srun, option, *enter, *argv]
 
     def terminal(self, argv: Sequence[str]) -> list[str]:
         unset = (f"--unset={name}" for name in os.environ.keys() - commands.environment().keys())
         return ["env", *unset, *self._entering("--pty", "terminal", argv)]
 
-    async def spawn(self, argv: Sequence[str]) -> asyncio.subprocess.Process:
-        return await spawn(self._entering("--unbuffered", "pipes", argv))
+    async def spawn(
+        self, argv: Sequence[str], wrapper: Sequence[str] = ()
+    ) -> asyncio.subprocess.Process:
+        """`wrapper` runs on the node, outside the container."""
+        return await spawn(self._entering("--unbuffered", "pipes", argv, wrapper))
+
+    async def run_into_file(self, script: str, stdin: bytes, stdout: Path, most_bytes: int) -> int:
+        """Do the work of a `RootShell`. The node writes the file, as srun sends line by line."""
+        wrapper = ["/bin/sh", "-c", _INTO_FILE, str(stdout), str(most_bytes + 1)]
+        with closing(await StepProcess.start(self, ["/bin/sh", "-c", script], wrapper)) as process:
+            await process.write(stdin)
+            process.close_stdin()
+            exit_code = await process.wait()
+        return exit_code if stdout.exists() and stdout.stat().st_size <= most_bytes else 2
 
     async def dial(self, host: str, port: int) -> socket.socket:
         """The container shares its node's network, so the relay runs beside it."""
@@ -95,10 +113,13 @@ class StepProcess(LocalProcess):
         self._hangs_up = False
 
     @classmethod
-    async def start(cls, step: Step, argv: Sequence[str]) -> "StepProcess":
+    async def start(
+        cls, step: Step, argv: Sequence[str], wrapper: Sequence[str] = ()
+    ) -> "StepProcess":
         """On a busy node a step can end without a word. Its command has not begun then."""
         for _ in range(_TRIES):
-            process = cls(step, await step.spawn(["/bin/sh", "-c", _ENTER, "cosmicac", *argv]))
+            command = ["/bin/sh", "-c", _ENTER, "cosmicac", *argv]
+            process = cls(step, await step.spawn(command, wrapper))
             with ExitStack() as unless_begun:
                 unless_begun.callback(process.close)
                 if await process._begin():
