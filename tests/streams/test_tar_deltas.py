@@ -13,6 +13,7 @@ from cosmic.errors import Incompatible
 from cosmicd.backends.layers import APPLY
 from cosmicd.streams import tar_deltas
 from cosmicd.streams.contents import Contents
+from cosmicd.streams.held_contents import HeldContents
 
 NAMES = ["a", "b", "c c", "-d", "e\n", "f\udcff", "long" * 40]
 
@@ -70,13 +71,17 @@ def test_contents_that_the_other_side_has_are_not_sent_and_come_back(tmp_path):
     (folder / "as large").write_bytes(known[::-1])
     with contents.adding() as put:
         put([known])
-    sent = b"".join(tar_deltas.referring(tar_of(folder), contents.sizes(), tmp_path))
+    (frozen := tmp_path / "frozen").mkdir()
+    (frozen / "link").symlink_to(folder / "as large")
+    for copy in (frozen / "earlier name", folder / "weights"):
+        copy.write_bytes(known[1:])
+    held = HeldContents(contents, frozen)
+    assert len(held.sizes()) == 2
+    sent = b"".join(tar_deltas.referring(tar_of(folder), held.sizes(), tmp_path))
     assert len(sent) < 1.1 * len(known)
 
     def whole():
-        return archive.ChunkReader(
-            tar_deltas.made_whole(archive.ChunkReader(iter([sent])), contents)
-        )
+        return archive.ChunkReader(tar_deltas.made_whole(archive.ChunkReader(iter([sent])), held))
 
     assert tar_deltas.index_of(whole()) == tar_deltas.index_of(tar_of(folder))
     contents.remove([hashlib.sha256(known).hexdigest()])

@@ -36,6 +36,7 @@ from cosmicd.scheduler.policy import Policy
 from cosmicd.settings import Settings
 from cosmicd.store.store import Store
 from cosmicd.streams import files, sealed_tar, tar_deltas
+from cosmicd.streams.held_contents import HeldContents
 from cosmicd.streams.uploads import Uploads
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -69,7 +70,7 @@ class Importing:
 
     async def holdings(self, owner: str, departure: Departure) -> Holdings:
         exports, earlier = self.backend.exports, self._earlier_copies(owner, departure)
-        contents = await asyncio.to_thread(self.uploads.contents.of(owner).sizes)
+        contents = await asyncio.to_thread(self._held_contents(owner, departure).sizes)
         bases = await self._bases(owner, departure)
         for copy in (job.spec.copy for job in earlier):
             if copy and departure.base and copy.base == departure.base and copy.image in bases:
@@ -79,6 +80,12 @@ class Importing:
                 index = await self._index_of(basis)
                 return Holdings.model_construct(basis=basis, files=index, contents=contents)
         return Holdings(contents=contents)
+
+    def _held_contents(self, owner: str, departure: Departure | None) -> HeldContents:
+        copies = self.store.copies_of(owner, departure.job_id) if departure else []
+        trees = (self.uploads.frozen.made_from(owner, job.workspace_id) for job in copies[::-1])
+        tree = next(filter(None, trees), None)
+        return HeldContents(self.uploads.contents.of(owner), tree.files if tree else None)
 
     def _earlier_copies(self, owner: str, departure: Departure) -> list[Job]:
         """Those that a new one is to replace."""
@@ -221,7 +228,7 @@ class Importing:
     ) -> None:
         tar = reader.stream(stream)
         if described.refers_to_contents:
-            contents = self.uploads.contents.of(container.owner)
+            contents = self._held_contents(container.owner, described.departure)
             tar = rewritten(tar, partial(tar_deltas.made_whole, contents=contents))
         await self.backend.exports.put_folder(container, path, tar)
 

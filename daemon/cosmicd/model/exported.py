@@ -45,7 +45,7 @@ class Holdings(BaseModel):
     files: dict[str, tuple[bool, int, str]] = {}
     """The basis's, by quoted name: whether it is a folder, its size, and a digest of it."""
     contents: dict[str, int] = {}
-    """The sizes of the owner's uploaded files, by their SHA-256."""
+    """The sizes of the owner's files that need not be sent, by their SHA-256."""
 
 
 class ExportedJob(BaseModel):

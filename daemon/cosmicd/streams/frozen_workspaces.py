@@ -32,6 +32,12 @@ class FrozenWorkspaces:
         found = self._store.file_lists.frozen_of(workspace_id)
         return FrozenTree(self._folder.joinpath(*found)) if found else None
 
+    def made_from(self, owner: str, workspace_id: str) -> FrozenTree | None:
+        """Return one of the trees that were frozen from a workspace, if any is still in use."""
+        in_use = self._store.file_lists.frozen_in_use(owner)
+        name = max((name for name in in_use if name.startswith(f"{workspace_id}-")), default=None)
+        return FrozenTree(self._folder / owner / name) if name else None
+
     def _room(self) -> int:
         return shutil.disk_usage(self._folder).free - self._min_free_disk
 

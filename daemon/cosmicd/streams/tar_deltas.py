@@ -10,8 +10,9 @@ from typing import IO
 from urllib.parse import quote, unquote_to_bytes
 
 from cosmic import archive
-from cosmic.errors import Incompatible, Invalid
-from cosmicd.streams.contents import Contents, blocks_of
+from cosmic.errors import Invalid
+from cosmicd.streams.contents import blocks_of
+from cosmicd.streams.held_contents import HeldContents
 
 Index = dict[str, tuple[bool, int, str]]
 """As `Holdings.files`."""
@@ -135,15 +136,13 @@ def referring(
     yield archive.END
 
 
-def made_whole(tar: archive.ChunkReader, contents: Contents) -> Iterator[bytes]:
+def made_whole(tar: archive.ChunkReader, contents: HeldContents) -> Iterator[bytes]:
     for member, data in archive.members(tar):
         if member.type != _REFERENCE:
             yield from _written(member, data)
             continue
         if not re.fullmatch("[0-9a-f]{64}", member.linkname):
             raise Invalid(f"{member.name[:200]!r} refers to no content.")
-        if not contents.has(member.linkname):
-            raise Incompatible("A file that was not sent has been removed from here meanwhile.")
         with contents.open(member.linkname) as file:
             member.size, member.linkname = file.seek(0, 2), ""
             file.seek(0)
