@@ -72,7 +72,8 @@ class Comparison:
     def in_order(self, by: str, descending: bool = False, best: bool = False) -> list[Row]:
         """Sort by a metric's last value, a parameter, or time. Jobs with no value come last.
 
-        With `best`, sort by a metric's best value, and put the jobs that succeeded first.
+        With `best`, sort by a metric's best value, and put the jobs that succeeded first. Of those,
+        one that ended at NaN comes last, since the model that it saved last is likely ruined.
         """
         if self.metrics and by not in (*self.metrics, *self.parameters, "time"):
             known = ", ".join([*self.metrics, *self.parameters, "time"])[:400]
@@ -96,10 +97,13 @@ class Comparison:
             is_text = by in row["parameters"] and by not in self.metrics
             return is_text or not math.isnan(_number(value_of(row)))
 
+        def has_diverged(row: Row) -> bool:
+            return not math.isfinite(_number(row["metrics"][by]["last"]))
+
         descending = self.metrics.get(by) == "max" if best else descending
         ranked = sorted(filter(has_value, self.rows), key=key, reverse=descending)
-        if best:
-            ranked.sort(key=lambda row: row["status"] != Status.SUCCEEDED)
+        if best and by in self.metrics:
+            ranked.sort(key=lambda row: (row["status"] != Status.SUCCEEDED, has_diverged(row)))
         return ranked + [row for row in self.rows if not has_value(row)]
 
 

@@ -47,6 +47,12 @@ def test_only_a_run_that_has_succeeded_can_win(status):
     assert Comparison([other, row("diverged", "SUCCEEDED", None)]).winner() is None
 
 
+def test_a_run_that_ended_at_nan_does_not_win_by_an_earlier_value():
+    diverged, whole = row("diverged", "SUCCEEDED", 0.1), row("whole", "SUCCEEDED", 0.5)
+    diverged["metrics"]["val_loss"]["last"] = "NaN"
+    assert Comparison([diverged, whole]).winner()["name"] == "whole"
+
+
 def curve(attempts, *logged):
     series = Series()
     for step, value in logged:
