@@ -40,8 +40,10 @@ def eventually(condition):
 
 
 def is_alive(pid):
+    """A killed process shows as a zombie while its other threads still hold its files and locks."""
     with suppress(FileNotFoundError, ProcessLookupError):
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+        status = Path(f"/proc/{pid}/status").read_text()
+        return "\nState:\tZ" not in status or "\nThreads:\t1\n" not in status
     return False
 
 

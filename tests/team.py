@@ -7,7 +7,7 @@ import ssl
 from contextlib import suppress
 from http.client import HTTPSConnection
 
-from harness import WORK, eventually
+from harness import WORK, eventually, is_alive
 
 # Below those that the kernel hands out, which any other program could get before the test binds it.
 _PORTS = range(10_000, 20_000)
@@ -33,7 +33,12 @@ class Team:
     def serve(self, settings="", *flags):
         self.admin.settings(settings)
         self.daemon = self.admin.serve("--listen", f"127.0.0.1:{self.port}", *flags)
-        eventually(lambda: self.admin.daemon_pid() == self.daemon.pid)
+
+        def is_serving():
+            assert is_alive(self.daemon.pid), "the daemon has ended"
+            return self.admin.daemon_pid() == self.daemon.pid
+
+        eventually(is_serving)
         return self
 
     def laptop(self):

@@ -52,6 +52,8 @@ def test_with_a_registry_nodes_pull_the_layers_and_without_it_the_daemon_brings_
     assert machine.sh(pulled, describe) == "tool ran\nb\n"
 
     registry.kill()
-    brought = machine.until(machine.batch("sleep 600", "--from", "dev"), "RUNNING")
+    # Only the node of dev has the base image, and a live workspace keeps the job there.
+    brought = machine.batch("sleep 600", "--from", "dev", "--workspace", "live")
+    brought = machine.until(brought, "RUNNING")
     assert "could not be pushed" in str(brought["notices"])
     assert machine.sh(brought, describe) == "tool ran\nb\n"

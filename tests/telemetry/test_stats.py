@@ -17,7 +17,7 @@ from memory_backend import MemoryEngine
 from simulation import Simulation, simulate
 
 MIB = 1 << 20
-HOLD = "import time; held = b'x' * (150 << 20)\nwhile True: pass"
+HOLD = "import time; held = b'x' * (150 << 20)\nwhile sum(range(99_999)): time.sleep(0.02)"
 
 
 @pytest.mark.containerd
