@@ -29,6 +29,7 @@ GPUS_LABEL = "cosmicac.gpus"
 READER_LABEL = "cosmicac.reader"
 BUILT_FOR_LABEL = "cosmicac.owner"
 HELPER_LABEL = "cosmicac.helper"
+_KEPT_CONNECTIONS = 64
 """On a container that runs no job, it names the daemon process that made it."""
 SHAPE_LABEL = "cosmicac.shape"
 """On a container that can be parked, a digest of all that is fixed when it is created."""
@@ -140,7 +141,9 @@ class Engine:
         clients = self._clients
         if timeout_s not in clients:
             version = self._api_version = self._api_version or self._agree_on_version()
-            clients[timeout_s] = docker.APIClient(self.address, version, timeout_s)
+            clients[timeout_s] = docker.APIClient(
+                self.address, version, timeout_s, max_pool_size=_KEPT_CONNECTIONS
+            )
         return clients[timeout_s]
 
     def _agree_on_version(self) -> str:

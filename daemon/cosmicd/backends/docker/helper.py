@@ -59,6 +59,7 @@ class Helper:
 
     async def output(self, argv: Sequence[str], mounts: Sequence[dict[str, Any]]) -> bytes:
         """Run a program as root, and return what it prints."""
+        # A wait for a container that removes itself can miss that, and then never returns.
         container = await self.create(
             argv, "", Mounts=mounts, AutoRemove=False, LogConfig={"Type": "json-file"}
         )
@@ -104,14 +105,8 @@ class Helper:
             await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
         if not os.path.lexists(folder):
             return
-        container = await self.create(
-            ["/bin/rm", "-rf", f"/parent/{folder.name}"],
-            "",
-            Mounts=[bind(folder.parent, "/parent")],
-        )
-        await self._engine.call(lambda api: api.start(container))
-        await self._engine.find(
-            lambda api: api.wait(container, condition="removed"), SLOW_CALL_TIMEOUT_S
+        await self.output(
+            ["/bin/rm", "-rf", f"/parent/{folder.name}"], [bind(folder.parent, "/parent")]
         )
         if os.path.lexists(folder):
             raise CosmicError(f"Could not remove {folder}. Remove it as root.")
