@@ -53,8 +53,13 @@ class Comparison:
         return next(iter(self._goals), None) or validation_metric(results)
 
     def required_goal(self) -> str:
+        if self.goal is None and not self.metrics:
+            raise Invalid(
+                "These runs have no metrics, so none is best. A run's metrics are its TensorBoard "
+                "scalars, and the lines of $COSMIC_OUTPUT_DIR/metrics.jsonl. Then --goal picks one."
+            )
         if self.goal is None:
-            logged = ", ".join(self.metrics)[:400] or "nothing"
+            logged = ", ".join(self.metrics)[:400]
             raise Invalid(
                 "No metric says which run is best. Name one, like --goal val_loss=min. "
                 f"These runs have logged {logged}."

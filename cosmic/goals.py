@@ -70,10 +70,11 @@ def parse_goals(goals: str | Iterable[object] | Mapping[str, object]) -> dict[st
     """Read "acc=max", a list of such, or {"acc": "max"}. Raises ValueError."""
     if isinstance(goals, Mapping):
         goals = [f"{name}={direction}" for name, direction in goals.items()]
-    parsed = {}
-    for goal in [goals] if isinstance(goals, str) else goals:
+    parsed: dict[str, str] = {}
+    for goal in goals if isinstance(goals, Iterable) and not isinstance(goals, str) else [goals]:
         name, _, direction = (part.strip() for part in str(goal).rpartition("="))
         if not name or direction.lower() not in ("min", "max"):
             raise ValueError(f"should be like val_loss=min or acc=max, not {str(goal)[:80]!r}.")
-        parsed[name] = direction.lower()
+        if parsed.setdefault(name, direction.lower()) != direction.lower():
+            raise ValueError(f"has both min and max for {name[:80]!r}. Give one.")
     return parsed

@@ -291,7 +291,11 @@ class Client(Machines, Team, Volumes):
         statuses = [
             each.upper() for each in ([status] if isinstance(status, str) else status or ())
         ]
-        filters = {"status": statuses or None, "name": name, "sweep": sweep}
+        if unknown := [word for word in statuses if word not in list(Status)]:
+            known = ", ".join(Status).lower()
+            raise Invalid(f"status: there is no {unknown[0][:40].lower()!r}. Give one of: {known}.")
+        filters = {"status": statuses or None, "name": name}
+        filters["sweep"] = sweep and self.current_name(sweep)
         flags = {"all": everything or None, "everyone": everyone or None, "in_sweeps": in_sweeps}
         return [self.job_from(each) for each in self._get("jobs", **filters, **flags)]
 

@@ -87,7 +87,7 @@ class Job(dict[str, Any]):
 
         def __getattr__(self, name: str) -> Any:
             try:
-                return self[name]
+                return SweepName.of(self) if name == "sweep" and self[name] else self[name]
             except KeyError:
                 hint = ": only `get_job` gives that" if name in Job.__annotations__ else ""
                 raise AttributeError(name + hint) from None
@@ -119,6 +119,17 @@ class Job(dict[str, Any]):
     @property
     def ended(self) -> bool:
         return self.status in ENDED
+
+
+class SweepName(str):
+    """A sweep's name, which still leads to that sweep after a newer one has taken the name."""
+
+    run: Job
+
+    @classmethod
+    def of(cls, run: Job) -> SweepName:
+        (name := cls(run["sweep"])).run = run
+        return name
 
 
 JobReference = Job | str

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from cosmic.client.job import Job, reference
 from cosmic.client.text_files import read_text
 from cosmic.errors import Invalid
+from cosmic.secret_variables import is_credential
 
 if TYPE_CHECKING:
     from cosmic.client.recipes import Recipe
@@ -68,7 +69,7 @@ def resolved(config: Mapping[str, Any]) -> Mapping[str, Any]:
 def read_env_file(file: str | os.PathLike[str], earlier: Mapping[str, str] = {}) -> dict[str, str]:
     """${NAME} is from an earlier line, or else from `earlier`, or else from our own variables."""
     from dotenv.parser import parse_stream
-    from dotenv.variables import parse_variables
+    from dotenv.variables import Variable, parse_variables
 
     text = read_text(Path(file).expanduser(), most_mib=1)
     env: dict[str, str] = {}
@@ -86,7 +87,11 @@ def read_env_file(file: str | os.PathLike[str], earlier: Mapping[str, str] = {})
             env[name] = os.environ[name]
         elif name and value is not None:
             known = ChainMap(env, dict(earlier), os.environ)
-            env[name] = "".join(part.resolve(known) for part in parse_variables(value))
+            parts = list(parse_variables(value))
+            # With the credential beside it, the daemon knows to hide a value that contains it.
+            used = {part.name for part in parts if isinstance(part, Variable)} & known.keys()
+            env |= {key: known[key] for key in sorted(used) if is_credential(key, known[key])}
+            env[name] = "".join(part.resolve(known) for part in parts)
             if sum(map(len, env.values())) > _MOST_EXPANDED:
                 raise Invalid(f"{file}, line {line}: with ${{NAME}} expanded, it passes 1 MiB.")
     return env

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
-from cosmic.client.job import Job, JobReference, reference, stands_for_sweep
+from cosmic.client.job import Job, JobReference, SweepName, reference, stands_for_sweep
 from cosmic.client.logins import Login, Saved, current_login
 from cosmic.client.transport import Transport, route
 from cosmic.errors import Conflict, CosmicError, Disconnected, Invalid, NotFound, Unreachable
@@ -183,7 +183,7 @@ class Machines:
         """There is one, but for a sweep that was spread. `changing` forbids any guess."""
         if isinstance(job, Job):
             return [(self.on(job.login), job)]
-        login, _, name = job.rpartition("/")
+        login, _, name = (job := self.current_name(job)).rpartition("/")
         if login and (self._saved.logins or not self.login or login == self.login):
             if changing and self._is_pinned and self.login not in (None, login):
                 raise Invalid(f"{job} is not on {self.login}. Name only one of the two logins.")
@@ -191,6 +191,24 @@ class Machines:
         if self._is_pinned or len(self.logins) < 2:
             return [(self, job)]
         return [(self.on(each), job) for each in self._search(job, changing)]
+
+    def current_name(self, name: str) -> str:
+        """Return the name that a run's `sweep` has now. Any other name is left as it is."""
+        if not isinstance(name, SweepName):
+            return name
+        from datetime import datetime, timedelta
+
+        def created(job: Job) -> datetime:
+            return datetime.fromisoformat(job.created_at.replace("Z", "+00:00"))
+
+        at = self.on(name.run.login)
+        if found := at.runs_if_here(name.run):
+            return str(found[0].sweep)
+        # That run has been deleted. The others were made within a moment of it.
+        holders = at.runs_if_here(str(name))
+        if holders and created(holders[0]) - created(name.run) > timedelta(seconds=0.1):
+            raise NotFound(f"A newer sweep is named {name} now. `sweeps()` lists the others.")
+        return str(name)
 
     def places_to_delete(self, job: JobReference) -> list[tuple[Self, JobReference]]:
         """Deleting `dev` twice must not take the next machine's `dev` too."""

@@ -40,7 +40,7 @@ class ResultsFolder:
             if record["id"] in (job.id, job.moved_from):
                 self._fetched = dict(record["files"])
             elif not force and any(os.path.lexists(path / name) for name in record["files"]):
-                other = f"{record['name']} ({record['id']})"
+                other = f"{record['id']}, named {record['name']} at the time"
                 raise Conflict(f"{path} has the results of another job, {other}. {_WAYS_OUT}")
 
     @contextmanager

@@ -27,6 +27,8 @@ def selected(
         age_s = parse_duration(older_than) if isinstance(older_than, str) else older_than
     except ValueError as error:
         raise Invalid(f"--older-than: {error}") from error
+    if age_s is not None and age_s < 0:
+        raise Invalid("--older-than: it cannot be negative.")
 
     def is_named(job: Job) -> bool:
         names = [name for name in (job.name, job.sweep) if name]

@@ -10,6 +10,7 @@ from typing import cast
 from cosmic.client import scan
 from cosmic.client.files import OnProgress
 from cosmic.client.records import Synced
+from cosmic.client.repository import asking_for_commit
 from cosmic.client.transport import Transport, route
 from cosmic.client.uploads import Uploader
 from cosmic.errors import Conflict, CosmicError, Disconnected, TooLarge, Unavailable
@@ -33,8 +34,9 @@ def keep_in_step(
     uploader = Uploader.of_folder(transport, folder, fix)
 
     def sync(**options: bool) -> Synced:
-        upload, sent = uploader.send(progress)
-        path = route("jobs", job_id, "sync", upload=upload, **options)
+        with asking_for_commit(uploader.top) as commit:
+            upload, sent = uploader.send(progress)
+            path = route("jobs", job_id, "sync", upload=upload, **options, **commit())
         done = transport.call("POST", path)
         written = set(done["written"])
         secrets = [name for name in sent.secrets if name in written]

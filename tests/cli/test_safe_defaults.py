@@ -38,6 +38,34 @@ def test_a_name_goes_to_the_newest_run_and_an_input_stays_the_same_job(machine):
     assert "jobs rerun tok" in machine.run("jobs", "start", "tok", code=1).stderr
 
 
+OLD_SWEEP = """
+import cosmic, time
+client = cosmic.CosmicClient()
+config = {"type": "BATCH", "name": "fit", "command": "true"}
+old = client.create(config | {"sweep": {"n": "1,2"}})
+time.sleep(0.2)
+new = client.create(config | {"sweep": {"n": "3,4"}})
+print(*(run.parameters["n"] for run in client.wait_for_all(old.sweep)))
+client.delete(old.sweep)
+try:
+    client.delete(old.sweep)
+except cosmic.CosmicError:
+    client.delete(new)
+    print(*(run.parameters["n"] for run in client.jobs_of(new.sweep)))
+"""
+
+
+def test_a_runs_sweep_leads_to_that_sweep_after_another_has_taken_its_name(machine):
+    assert machine.program(sys.executable, "-c", OLD_SWEEP).stdout == "1 2\n4\n"
+
+
+def test_a_copy_names_its_checkpoints_and_a_result_is_never_shared_live(machine):
+    machine.run("run", "--name", "first", "mkdir out; : >out/ckpt.pt")
+    assert "has 'out/ckpt.pt'" in machine.run("batch", "--from", "first", "true").stderr
+    refused = machine.run("batch", "--from", "first", "--workspace", "live", "true", code=1)
+    assert "could change its results" in refused.stderr
+
+
 def test_the_start_of_an_id_needs_six_characters_and_finds_only_my_jobs(team):
     ada = team.serve().join("ada")
     job_id = ada.batch("true")["id"]
@@ -136,6 +164,14 @@ def test_credentials_reach_a_job_and_its_reruns_and_nothing_else(machine):
     assert derived.stdout == "db\n" and "URL, WANDB_API_KEY" in derived.stderr
 
 
+def test_a_value_that_is_built_from_a_credential_is_one_and_a_setting_is_not(machine):
+    machine.env["OPENAI_API_KEY"] = "made-up"
+    machine.write("vars", "HEADER=Bearer ${OPENAI_API_KEY}\nPAD_TOKEN=<pad>\nSORT_KEY=loss\n")
+    job = machine.until(machine.batch("echo $HEADER", "--env-file", "vars"), "SUCCEEDED")
+    assert machine.logs(job) == b"Bearer made-up\n"
+    assert job["config"]["env"] == {"PAD_TOKEN": "<pad>", "SORT_KEY": "loss"}
+
+
 def test_a_login_line_works_once(team):
     line = shlex.split(team.serve().admin.run("users", "add", "ada").stdout)[1:]
     (laptop := team.laptop()).run(*line)
@@ -177,6 +213,16 @@ def test_a_run_has_the_commit_of_the_workspace_that_it_copies(machine):
             assert run["git"] == {"commit": git("rev-parse", "HEAD"), "dirty": dirty}
             machine.sh(source, "echo more >>code.py")
     assert not list(machine.disk.glob("frozen/*/*/files/ran"))
+
+    run, first = machine.until(machine.batch("sleep 600"), "RUNNING"), git("rev-parse", "HEAD")
+    (machine.cwd / ".cosmicignore").unlink()
+    machine.write("code.py", "two\n")
+    git("commit", "-qam", "two")
+    for job in (uploaded, run):
+        machine.run("jobs", "sync", job["id"], "--force")
+    later = machine.show(machine.batch("true", "--from", "uploaded"))
+    assert later["git"] == {"commit": git("rev-parse", "HEAD"), "dirty": False}
+    assert machine.show(run)["git"] == {"commit": first, "dirty": True}
 
 
 def test_many_jobs_are_deleted_by_pattern_status_and_age_after_a_preview(machine):

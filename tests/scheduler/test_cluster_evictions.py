@@ -50,4 +50,4 @@ def test_each_waiting_job_evicts_once_and_for_itself():
 
 def test_a_job_that_cannot_resume_stays_and_is_named():
     (wait,) = ClusterEvictions().decide(cluster(one="x"), [job("x", 1), urgent(1)])
-    assert (wait.job.id, wait.message) == ("urgent", " It cannot evict x, which has no checkpoint.")
+    assert wait.job.id == "urgent" and "cannot evict x, which has no checkpoint" in wait.message

@@ -69,9 +69,10 @@ def test_the_winner_goes_by_the_best_value_of_held_out_data():
         "steady": curves_of(lr=[1], samples_per_second=[9], loss=[1], val_acc=[0.5, 0.7]),
         "diverged": curves_of(val_acc=[0.9, math.nan], never=[math.nan]),
         "silent": [],
+        "overfitted": curves_of(val_acc=[0.8, 0.6]),
     }
     rows = [summary_of(job_named(name), [], each).model_dump() for name, each in runs.items()]
-    assert (Comparison(rows).goal, Comparison(rows).winner()["name"]) == ("val_acc", "diverged")
+    assert (Comparison(rows).goal, Comparison(rows).winner()["name"]) == ("val_acc", "overfitted")
     assert Comparison(rows, {"never": "min"}).winner() is None
 
 

@@ -11,6 +11,7 @@ from cosmic.units import format_size
 from cosmicd import aio
 from cosmicd.api.access import Caller, CallersJob, TheDaemon
 from cosmicd.api.files import in_the_way
+from cosmicd.model import lifecycle
 from cosmicd.model.shards import running_target
 
 router = APIRouter(tags=["uploads"])
@@ -65,7 +66,13 @@ async def send_contents(upload: str, request: Request, daemon: TheDaemon, caller
 
 @router.post("/jobs/{job}/sync")
 async def sync(
-    job: CallersJob, upload: str, daemon: TheDaemon, force: bool = False, check_folder: bool = False
+    job: CallersJob,
+    upload: str,
+    daemon: TheDaemon,
+    force: bool = False,
+    check_folder: bool = False,
+    commit: Annotated[str | None, Query(pattern="^[0-9a-f]{40,64}$")] = None,
+    dirty: bool = False,
 ) -> SyncView:
     """Brings a running job's /workspace up to date with an upload, which is used up.
 
@@ -74,6 +81,11 @@ async def sync(
     running_target(job, "0")
     syncing = daemon.syncs.sync(daemon.launches.ref(job), upload, force, check_folder)
     done = await aio.first(syncing, in_the_way(daemon, job))
+    if done.written or done.removed or commit not in (None, job.spec.commit):
+        ids = job.id, job.spec.source if job.spec.shares_workspace else None
+        jobs = filter(None, (daemon.store.get(job_id or "") for job_id in ids))
+        dirty = dirty or bool(done.conflicts)
+        daemon.store.save(*(lifecycle.synced(other, commit, dirty) for other in jobs))
     return SyncView(**{kind: list(map(_text, names)) for kind, names in vars(done).items()})
 
 

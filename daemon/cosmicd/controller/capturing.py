@@ -84,8 +84,19 @@ class Capturing:
         if changing:
             notice = f"{source.name} was writing these as they were copied: {', '.join(changing)}"
             self.store.save(lifecycle.with_notices(self._now(job), notice[:500]))
-        # Files that were uploaded over the copy have a commit of their own.
-        if not job.spec.commit and (found := await self._commit_of(source, job)):
+        tree = self.uploads.frozen.tree_of(job.workspace_id)
+        if tree and tree.checkpoints:
+            names = ", ".join(f"{name[-100:]!a}" for name in tree.checkpoints)
+            notice = (
+                f"Its copy of {source.name} has {names}. A script that finds a checkpoint by "
+                "itself goes on from there. To train afresh, give it a new output folder."
+            )
+            self.store.save(lifecycle.with_notices(self._now(job), notice))
+        found = await self._commit_of(source, job)
+        if uploaded := job.spec.commit:
+            # The uploaded files lie over a copy, which may have others.
+            self._note_commit(job, uploaded, job.spec.dirty or found != (uploaded, False))
+        elif found:
             self._note_commit(job, *found)
 
     async def _commit_of(self, source: Job, job: Job) -> tuple[str, bool] | None:
@@ -98,7 +109,7 @@ class Capturing:
         if not source.spec.commit:
             return None
         listed = self.store.file_lists.of(source.workspace_id)
-        if source.spec.dirty or not listed or listed.was_synced:
+        if source.spec.dirty or not listed:
             return source.spec.commit, True
         uploaded = await self.uploads.given_if_known(source.workspace_id)
         differs = await asyncio.to_thread(frozen_commit.differs_from_upload, tree, uploaded)

@@ -284,7 +284,9 @@ class Creation:
                 try:
                     jobs = runs or [find_job(self._store, owner, reference, asker=asker)]
                 except NotFound as error:
-                    raise NotFound(f"{'--input' if is_input else '--after'}: {error}") from error
+                    flag = "--input" if is_input else "--after"
+                    hint = f"If it has been deleted, name another with {flag}."
+                    raise NotFound(f"{flag}: {error} {hint}") from error
                 for job in jobs:
                     if job.spec.type is not JobType.BATCH:
                         raise Invalid(

@@ -1,5 +1,7 @@
 """From what a user typed to jobs."""
 
+import re
+
 from cosmic.errors import Invalid, NotFound
 from cosmicd.model.job import Job
 from cosmicd.scheduler.sources import in_reach
@@ -55,7 +57,8 @@ def find_job(
             )
         raise Invalid(f"More than one job's id starts with {reference}: {choices}. Give more.")
     if not found:
-        raise NotFound(
-            f"No job has the name or id {reference[:80]!r}. `cosmicac jobs list` shows yours."
-        )
+        hint = "`cosmicac jobs list` shows yours."
+        if re.fullmatch(f"[0-9a-f]{{3,{SHORTEST_ID_PREFIX - 1}}}", reference):
+            hint += f" The start of an id needs {SHORTEST_ID_PREFIX} characters."
+        raise NotFound(f"No job has the name or id {reference[:80]!r}. {hint}")
     return found[0]

@@ -7,7 +7,7 @@ and it follows no link in a folder that a job can write.
 A tree is a folder that holds:
   files/      the workspace. A file that an earlier tree has too is a hard link to that one.
   index.gz    the name of each file by its key, for the next freeze to find it by
-  about.json  `code_id`, `bytes` and `venvs`
+  about.json  `code_id`, `bytes`, `venvs` and the first few `checkpoints`
 """
 
 import errno
@@ -16,6 +16,7 @@ import gzip
 import hashlib
 import json
 import os
+import re
 import stat
 import sys
 import time
@@ -26,6 +27,7 @@ from typing import Any, NamedTuple
 _FICLONE = 0x40049409
 _OPEN = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 _NOT_CODE = {".git", "__pycache__", ".ipynb_checkpoints"}
+_CHECKPOINT = re.compile(r".*\.ckpt|(ckpt|checkpoint|last|latest).*\.(pth?|tar)|checkpoint-\d+")
 _COPY_TRIES = 3
 _CLOCK_LAG_S = 0.02
 """Files are dated by a coarser clock than time.time()."""
@@ -224,7 +226,7 @@ class Freeze:
         partial = f"{self._trees}/partial-{os.urandom(6).hex()}"
         os.makedirs(files := f"{partial}/files")
         writer, digest, code, size = Writer(files), hashlib.sha256(), hashlib.sha256(), 0
-        venvs = []
+        venvs, checkpoints = [], []
         with gzip.open(f"{partial}/index.gz", "wt", compresslevel=1) as index:
             for entry, key in self._keyed_entries():
                 name, status = entry.name, entry.status
@@ -245,9 +247,12 @@ class Freeze:
                     code.update(os.fsencode(f"{name}\0{status.st_size} {facts}\0"))
                 if entry.leaf == "pyvenv.cfg" and "/" in name:
                     venvs.append(name.rpartition("/")[0])
+                if _CHECKPOINT.fullmatch(entry.leaf) and "/site-packages/" not in name:
+                    checkpoints.append(name)
         writer.finish()
         with open(f"{partial}/about.json", "w") as file:
-            json.dump({"code_id": code.hexdigest(), "bytes": size, "venvs": venvs}, file)
+            about = {"code_id": code.hexdigest(), "bytes": size, "venvs": venvs}
+            json.dump({**about, "checkpoints": checkpoints[:3]}, file)
         # The daemon names it, once it is on the disk.
         names = {"name": self._name(digest.hexdigest()), "partial": os.path.basename(partial)}
         return {**names, "changing": writer.changing[:20]}

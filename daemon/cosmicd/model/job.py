@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from cosmic.secret_variables import is_credential
+from cosmic.secret_variables import credentials_in
 from cosmic.states import ENDED, JobType, Reason, Status, Word
 from cosmicd.model.observation import SlurmJob
 
@@ -183,7 +183,7 @@ class Spec:
     @cached_property
     def credentials(self) -> dict[str, str]:
         """The variables that look like credentials. They are treated as secrets are."""
-        return {name: value for name, value in self.env.items() if is_credential(name, value)}
+        return credentials_in(self.env)
 
     @property
     def public_env(self) -> dict[str, str]:

@@ -142,6 +142,16 @@ def fixed_to_image(job: Job, image_id: str | None) -> Job:
     return replace(job, spec=replace(spec, image_id=image_id))
 
 
+def synced(job: Job, commit: str | None, dirty: bool) -> Job:
+    """Note the commit of a folder that was synced to the job. A run has then had two versions."""
+    spec = job.spec
+    if spec.type is JobType.BATCH or not commit:
+        commit, dirty = spec.commit, True
+    job = replace(job, spec=replace(spec, commit=commit, dirty=dirty))
+    is_run = spec.type is JobType.BATCH
+    return with_notices(job, "`jobs sync` changed its files as it ran.") if is_run else job
+
+
 def noted(job: Job, **facts: Any) -> Job:
     """With more of its attempt's record filled in."""
     return replace(job, attempt=replace(_attempt(job), **facts))

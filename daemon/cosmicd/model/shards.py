@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from cosmic.errors import Conflict, Invalid, NotFound
-from cosmic.states import Reason, Status
+from cosmic.states import JobType, Reason, Status
 from cosmicd.model.job import DesiredState, Ending, Job
 from cosmicd.model.observation import Observation, Phase, Target
 
@@ -68,6 +68,8 @@ def running_target(job: Job, container: str | None = None) -> Target:
         raise Conflict(f"{job.name} is not running: it has failed. {job.message}")
     if job.desired_state is DesiredState.RUN:
         advice = f"`cosmicac jobs show {job.name}` says why."
+    elif job.status is Status.SUCCEEDED and job.spec.type is JobType.BATCH:
+        advice = f"To work in a copy of it, use `cosmicac run --from {job.name}`."
     else:
         advice = f"Run `cosmicac jobs start {job.name}` first."
     verb = "has" if job.status is Status.SUCCEEDED else "is"

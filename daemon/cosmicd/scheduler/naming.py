@@ -67,9 +67,9 @@ def claim_name(
 
 
 def names_of(jobs: Sequence[Job]) -> list[str]:
-    """Return each job's name, or its sweep's for a run that is named after that."""
-    names = (job.sweep if job.name.rpartition(".")[2].isdigit() else None for job in jobs)
-    return list(dict.fromkeys(name or job.name for name, job in zip(names, jobs, strict=True)))
+    """Return the new name of each renamed sweep, and of each job that is in none of those."""
+    sweeps = {job.sweep for job in jobs if job.name.rpartition(".")[2].isdigit()}
+    return list(dict.fromkeys((job.sweep in sweeps and job.sweep) or job.name for job in jobs))
 
 
 def _renamed(job: Job, name: str) -> Job:

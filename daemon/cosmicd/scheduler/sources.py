@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from cosmic.errors import Conflict, Forbidden, Invalid
-from cosmic.states import ENDED, JobType
+from cosmic.states import ENDED, JobType, Status
 from cosmicd.guest.paths import WORKSPACE
 from cosmicd.model.config import JobConfig
 from cosmicd.model.job import DesiredState, Job, Spec
@@ -36,6 +36,12 @@ def derived(spec: Spec, config: JobConfig, source: Job, policy: Policy, inside: 
             "requirements. Install what it needs there."
         )
     workspace = config.workspace or default_workspace(spec.type, spec.attached, source)
+    is_result = source.spec.type is JobType.BATCH and source.status is Status.SUCCEEDED
+    if workspace == "live" and is_result and not source.spec.shares_workspace:
+        raise Conflict(
+            f"{source.name} has succeeded, and a job in its live /workspace could change its "
+            "results. Leave out --workspace, to work in a copy."
+        )
     mounts = policy.renewed(source.owner, source.spec).mounts
     if workspace != "live":
         mounts = tuple(each for each in mounts if each.target != WORKSPACE)

@@ -100,12 +100,17 @@ def _own_card(job: Job, needs: Needs, free: Capacity, holders: Holders) -> str:
 
 
 def cannot_evict(job: Job, holders: Iterable[Job]) -> str:
-    """Name one of the jobs in its way that has a lower priority, and yet cannot be evicted."""
-    for other in holders:
-        if other.spec.priority < job.spec.priority and not other.is_preemptible:
-            why = "has no checkpoint" if other.spec.preemptible is None else "is not preemptible"
-            return f" It cannot evict {seen_by(job.owner, other)}, which {why}."
-    return ""
+    """Name a job in its way for each reason why one of a lower priority cannot be evicted."""
+    no_checkpoint = "has no checkpoint in $COSMIC_CHECKPOINT_DIR and no --resume-args"
+    by_reason = {
+        no_checkpoint if other.spec.preemptible is None else "is not preemptible": other
+        for other in holders
+        if other.spec.priority < job.spec.priority and not other.is_preemptible
+    }
+    return "".join(
+        f" It cannot evict {seen_by(job.owner, other)}, which {why}."
+        for why, other in sorted(by_reason.items())
+    )
 
 
 def _holds_what_is_lacking(other: Job, needs: Needs, free: Capacity) -> bool:

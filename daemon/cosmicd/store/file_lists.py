@@ -11,7 +11,6 @@ class Listed:
     owner: str
     list_id: str
     listed_at: int
-    was_synced: bool
     claimed: bool
 
 
@@ -20,7 +19,7 @@ class FileLists:
         self._database = database
 
     def of(self, workspace_id: str) -> Listed | None:
-        columns = "owner, file_list, listed_at, synced_list NOT NULL, claimed"
+        columns = "owner, file_list, listed_at, claimed"
         query = f"SELECT {columns} FROM workspaces WHERE id = ? AND file_list NOT NULL"
         return next((Listed(*row) for row in self._database.read(query, [workspace_id])), None)
 

@@ -31,6 +31,11 @@ class FrozenTree(Mapping[str, str]):
     def virtual_environments(self) -> list[str]:
         return list(self._about["venvs"])
 
+    @property
+    def checkpoints(self) -> list[str]:
+        """The first few files and folders that are named as training scripts name theirs."""
+        return list(self._about["checkpoints"])
+
     def __getitem__(self, name: str) -> str:
         try:
             status = os.lstat(path := f"{self.files}/{name}")

@@ -12,6 +12,10 @@ ALTER TABLE jobs ADD COLUMN former_name TEXT;
 CREATE INDEX jobs_by_image ON jobs (json_extract(spec, '$.image_id'))
 WHERE json_extract(spec, '$.image_id') IS NOT NULL;
 DROP INDEX jobs_by_source;
+-- A sync did not note its commit, so those files may not be the ones of the job's.
+UPDATE jobs SET spec = json_set(spec, '$.dirty', json('true'))
+WHERE json_extract(spec, '$.commit') IS NOT NULL
+AND workspace_id IN (SELECT id FROM workspaces WHERE synced_list NOT NULL);
 
 -- The name of the frozen tree, among its owner's, that a workspace begins as. The files of its
 -- `file_list`, if it has one too, lie over that.
