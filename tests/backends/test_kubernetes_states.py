@@ -31,6 +31,14 @@ def test_an_eviction_for_node_pressure_has_the_kubelets_words():
     assert seen.reason == "evicted" and said in seen.message
 
 
+def test_a_pod_that_lost_the_race_to_make_a_folder_is_given_time_to_try_again():
+    said = 'failed to create subPath directory for volumeMount "data" of container "files"'
+    state = {"waiting": {"reason": "CreateContainerConfigError", "message": said}}
+    racing = pod(startTime="2026-01-01T12:00:00Z", initContainerStatuses=[{"state": state}])
+    assert states.start_failure(racing, NOON + 5) is None
+    assert said in states.start_failure(racing, NOON + 600)[1]
+
+
 def test_a_disruption_that_never_came_ends_nothing():
     assert states.disruption(pod(told="PreemptionByScheduler")) is None
 

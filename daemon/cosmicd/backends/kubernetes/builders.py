@@ -62,7 +62,7 @@ class Builders:
         while (pod := (await self._pods.now()).get(name)) and not states.is_over(pod, time.time()):
             if "running" in states.container_state(pod):
                 return pod
-            if failure := states.start_failure(pod):
+            if failure := states.start_failure(pod, time.time()):
                 raise LaunchFailed(*failure)
             why = states.waiting(pod, time.time(), False).message or ""
             if "nodeName" not in pod["spec"] and time.monotonic() > give_up_at:

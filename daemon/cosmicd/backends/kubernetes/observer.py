@@ -88,7 +88,7 @@ class Observer:
         if pod is None or states.is_over(pod, now):
             self._in_background("collect", target, lambda: self._collect(target))
             return Observation(Phase.PENDING, message="Fetching the last of its output")
-        if failure := states.start_failure(pod):
+        if failure := states.start_failure(pod, now):
             return Observation(Phase.PENDING, reason=failure[0], message=failure[1], give_up=True)
         # The status can go on saying so after the job has begun, and its upload has been removed.
         begun = follower and follower.started_at

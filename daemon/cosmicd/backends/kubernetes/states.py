@@ -15,6 +15,8 @@ from cosmicd.model.observation import Observation, Phase
 _BINDING_S = 30
 # A kubelet that is alive confirms a pod's end well within this of its deadline.
 _UNCONFIRMED_S = 60
+# Pods that start together race to make their volume's folders, and the loser's next try works.
+_FOLDER_RACE, _FOLDER_RACE_S = "failed to create subPath directory", 300
 
 _NODE_LOST = Reason.LOST, "Its node stopped answering, or was removed."
 _DISRUPTIONS = {
@@ -76,7 +78,7 @@ def disruption(pod: Object) -> tuple[Reason, str] | None:
     return DELETED if is_deleting(pod) else None
 
 
-def start_failure(pod: Object) -> tuple[Reason, str] | None:
+def start_failure(pod: Object, now: float) -> tuple[Reason, str] | None:
     """The kubelet would try again for ever, while the pod holds its GPUs."""
     for each in (
         *pod["status"].get("initContainerStatuses", ()),
@@ -87,7 +89,9 @@ def start_failure(pod: Object) -> tuple[Reason, str] | None:
         if waiting.get("reason") in _PULL_FAILURES:
             fix = "Set helper_image in daemon.toml." if each["name"] == "files" else _PULL_FIX
             return Reason.IMAGE_PULL, f"Could not pull {each['image']}: {cause}.\n{fix}"
-        if waiting.get("reason") == "CreateContainerConfigError" and "timed out" not in cause:
+        is_new = now < (moment(pod["status"].get("startTime")) or now) + _FOLDER_RACE_S
+        may_pass = "timed out" in cause or (_FOLDER_RACE in cause and is_new)
+        if waiting.get("reason") == "CreateContainerConfigError" and not may_pass:
             return Reason.START_FAILED, f"Kubernetes could not start it: {cause}."
     return None
 

@@ -126,7 +126,7 @@ class Volumes:
         while (pod := (await self._pods.now()).get(name)) and time.monotonic() < deadline:
             if "running" in states.container_state(pod):
                 return name
-            if failure := states.start_failure(pod):
+            if failure := states.start_failure(pod, time.time()):
                 raise CosmicError(failure[1])
             why = states.waiting(pod, time.time(), False).message
             await self._pods.news()
