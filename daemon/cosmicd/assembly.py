@@ -138,7 +138,7 @@ def assemble_around(
     inventory = Inventory(store, backend, settings)
     logs = Logs(store, backend.storage, settings.log_limit, state)
     sampler = Sampler(store, backend.access)
-    steps = Steps(store, backend, conditions, launches, logs, uploads, sampler)
+    steps = Steps(store, backend, conditions, launches, logs, uploads, sampler.closed)
     queue = Queue(store, conditions, inventory, policy, strategy, clock)
     reconciler = Reconciler(store, backend.containers, conditions, steps, queue, clock, supervisor)
     shells = Shells(store, backend.access, HolderClient(state / "holder.sock"), settings.max_shells)

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from cosmicd.backends.interface import Backend
 from cosmicd.backends.interface.storage import DiskUsage, ImageUsage, Reclaimable, TemplateUsage
-from cosmicd.controller.housekeeping import remove_upload
+from cosmicd.controller.unclaimed_uploads import remove_upload
 from cosmicd.controller.volumes import Volumes
 from cosmicd.model.accounts import User
 from cosmicd.model.job import Job, Upload

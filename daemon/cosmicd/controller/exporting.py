@@ -16,9 +16,9 @@ from cosmicd.backends import layers
 from cosmicd.backends.interface import Backend
 from cosmicd.backends.interface.exports import ExportedDisk
 from cosmicd.backends.interface.launch import ContainerRef
-from cosmicd.controller.housekeeping import remove_upload
 from cosmicd.controller.launches import Launches
 from cosmicd.controller.logs import Logs
+from cosmicd.controller.unclaimed_uploads import remove_upload
 from cosmicd.guest.paths import CHECKPOINT_DIR, OUTPUT_DIR, WORKSPACE
 from cosmicd.model import exported, job_record
 from cosmicd.model.exported import Departure, ExportedJob, Holdings

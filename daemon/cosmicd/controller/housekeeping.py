@@ -13,6 +13,7 @@ from cosmicd.backends.interface import Backend
 from cosmicd.controller.logs import Logs
 from cosmicd.controller.service import Jobs
 from cosmicd.controller.supervisor import Supervisor
+from cosmicd.controller.unclaimed_uploads import remove_upload
 from cosmicd.model.job import Job
 from cosmicd.store.store import Store
 from cosmicd.streams.content_store import ContentStore
@@ -86,18 +87,6 @@ class Housekeeping:
             for each in parts:
                 await asyncio.to_thread(each.trim)
             self._trimmed_to[job.id] = starts
-
-
-async def remove_upload(store: Store, backend: Backend, workspace_id: str) -> bool:
-    """False if a job has claimed it."""
-    if not store.abandon_upload(workspace_id):
-        return False
-    if not store.file_lists.of(workspace_id):
-        # An import that never ended has the id of the job that it was to become.
-        await backend.containers.remove(workspace_id)
-        await backend.storage.remove_workspace(workspace_id)
-    store.forget_workspace(workspace_id)
-    return True
 
 
 def rotate_daemon_log(path: Path) -> None:

@@ -21,10 +21,10 @@ from cosmicd.backends.interface import Backend
 from cosmicd.backends.interface.launch import ContainerRef
 from cosmicd.controller.creation import Creation
 from cosmicd.controller.exporting import FOLDERS, Chunks, rewritten, without_mounts
-from cosmicd.controller.housekeeping import remove_upload
 from cosmicd.controller.launches import Launches
 from cosmicd.controller.mounts import check_mounts_exist
 from cosmicd.controller.service import Jobs
+from cosmicd.controller.unclaimed_uploads import remove_upload
 from cosmicd.guest.paths import WORKSPACE
 from cosmicd.model import exported, lifecycle
 from cosmicd.model.config import JobConfig

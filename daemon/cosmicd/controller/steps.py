@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from cosmic.errors import Conflict, Invalid, NotFound
@@ -14,7 +15,6 @@ from cosmicd.controller.capturing import Capturing
 from cosmicd.controller.conditions import ConditionTable
 from cosmicd.controller.launches import Launches
 from cosmicd.controller.logs import Logs
-from cosmicd.controller.sampler import Sampler
 from cosmicd.guest.paths import WORKSPACE
 from cosmicd.model import lifecycle, shards
 from cosmicd.model.conditions import Transfer, Working
@@ -41,9 +41,9 @@ class Steps:
         launches: Launches,
         logs: Logs,
         uploads: Uploads,
-        sampler: Sampler,
+        with_peak_memory: Callable[[Job, Sequence[Observation]], Job],
     ) -> None:
-        self._sampler = sampler
+        self._with_peak_memory = with_peak_memory
         self._store = store
         self._backend = backend
         self._conditions = conditions
@@ -244,7 +244,7 @@ class Steps:
             flushing = self._backend.storage.flush(self._launches.refs(job))
             await aio.first(flushing, self._store.changes.until(job.id, is_unwanted))
             await self._logs.note_times()
-        job = self._sampler.closed(self._now(job), seen)
+        job = self._with_peak_memory(self._now(job), seen)
         whole = shards.as_one(seen, job.ending)
         self._store.save(lifecycle.ended(job, whole, time.time(), shards.first_to_fail(seen) or 0))
 
