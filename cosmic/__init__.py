@@ -8,12 +8,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from cosmic.client.files.results import Results
     from cosmic.client.job import Job
-    from cosmic.client.records import Gpu, User
-    from cosmic.client.results import Results
     from cosmic.client.sdk import CosmicClient
-    from cosmic.errors import CosmicError
-    from cosmic.states import Status
+    from cosmic.protocol.errors import CosmicError
+    from cosmic.protocol.records import Gpu, User
+    from cosmic.protocol.states import Status
     from cosmic.training import CheckpointManager, CosmicJob, CosmicTrainer, resumable
 
 __version__ = "0.2.0"
@@ -36,14 +36,14 @@ __all__ = [
 _MODULES = {
     "CheckpointManager": "training",
     "CosmicClient": "client.sdk",
-    "CosmicError": "errors",
+    "CosmicError": "protocol.errors",
     "CosmicJob": "training",
     "CosmicTrainer": "training",
-    "Gpu": "client.records",
+    "Gpu": "protocol.records",
     "Job": "client.job",
-    "Results": "client.results",
-    "Status": "states",
-    "User": "client.records",
+    "Results": "client.files.results",
+    "Status": "protocol.states",
+    "User": "protocol.records",
     "resumable": "training",
 }
 

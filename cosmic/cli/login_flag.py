@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from cosmic.cli import output
-from cosmic.errors import CosmicError, Unavailable
+from cosmic.cli.ui import output
+from cosmic.protocol.errors import CosmicError, Unavailable
 
 if TYPE_CHECKING:
     from cosmic.client.client import Client
@@ -22,7 +22,7 @@ chosen: str | None = None
 
 
 def complete_login(incomplete: str) -> list[str]:
-    from cosmic.client.logins import Saved
+    from cosmic.client.transport.logins import Saved
 
     with suppress(CosmicError):
         return [each for each in Saved.load().in_use() if each.startswith(incomplete)]

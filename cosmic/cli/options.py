@@ -17,7 +17,7 @@ class RemoteExit(Exception):
 
 def complete_job(incomplete: str) -> list[str]:
     from cosmic.client.client import Client
-    from cosmic.errors import CosmicError
+    from cosmic.protocol.errors import CosmicError
 
     login, slash, _ = incomplete.rpartition("/")
     try:

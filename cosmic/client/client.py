@@ -11,14 +11,14 @@ from contextlib import suppress
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, cast
 
-from cosmic.client.dispatch import Dispatch
 from cosmic.client.job import Job, JobReference, reference, stands_for_sweep
-from cosmic.client.machines import Machines, changes_job, reads_job
+from cosmic.client.machines.dispatch import Dispatch
+from cosmic.client.routing import Machines, changes_job, reads_job
 from cosmic.client.submission import Submission
 from cosmic.client.team import Team
-from cosmic.client.transport import lost, route
+from cosmic.client.transport.daemon import lost, route
 from cosmic.client.volumes import Volumes
-from cosmic.errors import (
+from cosmic.protocol.errors import (
     Conflict,
     CosmicError,
     Disconnected,
@@ -28,18 +28,18 @@ from cosmic.errors import (
     Unavailable,
     from_wire,
 )
-from cosmic.states import Reason, Status
+from cosmic.protocol.states import Reason, Status
 
 if TYPE_CHECKING:
     from pathlib import Path
     from subprocess import CompletedProcess
 
-    from cosmic.client.channel import Channel
-    from cosmic.client.files import OnProgress
-    from cosmic.client.forward import Forward
-    from cosmic.client.records import Curve, Gpu, Stats, Summary, Sweep, Synced
-    from cosmic.client.uploads import Uploaded
-    from cosmic.comparison import Comparison
+    from cosmic.client.files.copying import OnProgress
+    from cosmic.client.files.uploads import Uploaded
+    from cosmic.client.streams.forward import Forward
+    from cosmic.client.transport.channel import Channel
+    from cosmic.protocol.records import Curve, Gpu, Stats, Summary, Sweep, Synced
+    from cosmic.rules.comparison import Comparison
 
 Goals = str | Sequence[str] | Mapping[str, str]
 OnChange = Callable[[Job], None]
@@ -112,7 +112,7 @@ class Client(Machines, Team, Volumes):
         """Write a stopped job to one file: config, disk, files and log, and no secret's value."""
         from pathlib import Path
 
-        from cosmic.client import exports
+        from cosmic.client.files import exports
 
         exports.export_job(
             self._transport, reference(job), path := Path(file).expanduser(), progress
@@ -129,7 +129,7 @@ class Client(Machines, Team, Volumes):
         """Make a stopped job from what `export_job` wrote. A name that is in use gets a suffix."""
         from pathlib import Path
 
-        from cosmic.client import exports
+        from cosmic.client.files import exports
 
         return self.job_from(
             exports.import_job(self._transport, Path(file).expanduser(), name, mounts, progress)
@@ -139,9 +139,9 @@ class Client(Machines, Team, Volumes):
         self, job: JobReference, to: str, mounts: bool = True, progress: OnProgress | None = None
     ) -> Job:
         """Take a stopped or queued job to another login, and return it as it is there."""
-        from cosmic.client import carrying
+        from cosmic.client.machines import migration
 
-        return carrying.move(self, job, to, mounts, progress)
+        return migration.move(self, job, to, mounts, progress)
 
     def backup(
         self,
@@ -264,7 +264,7 @@ class Client(Machines, Team, Volumes):
 
         `on_pause` hears why a later one has to wait, as for a job that is stopped.
         """
-        from cosmic.client.sync import keep_in_step
+        from cosmic.client.files.sync import keep_in_step
 
         def wait_out(obstacle: CosmicError) -> None:
             if on_pause:
@@ -349,8 +349,8 @@ class Client(Machines, Team, Volumes):
     def _comparison(self, jobs: JobReference | Sequence[JobReference], goal: Goals) -> Comparison:
         from concurrent.futures import ThreadPoolExecutor
 
-        from cosmic.comparison import Comparison
-        from cosmic.goals import parse_goals
+        from cosmic.rules.comparison import Comparison
+        from cosmic.rules.goals import parse_goals
 
         try:
             goals = parse_goals(goal)
@@ -500,7 +500,7 @@ class Client(Machines, Team, Volumes):
         Without `build`, the output of building its environment is left out. With `timestamps`,
         each line is led by its time, and each attempt by a line of its own.
         """
-        from cosmic.client import log_stamps, logs
+        from cosmic.client.streams import log_stamps, logs
 
         def marks_from(offset: int) -> Any:
             return self._get("jobs", job_id, "logs", "times", container=container, offset=offset)
@@ -529,7 +529,7 @@ class Client(Machines, Team, Volumes):
 
     @reads_job
     def iter_metrics(self, job: JobReference) -> Iterator[dict[str, Any]]:
-        from cosmic.client.results import read_metrics
+        from cosmic.client.files.results import read_metrics
 
         return read_metrics(self._transport, self._id(job))
 
@@ -556,8 +556,8 @@ class Client(Machines, Team, Volumes):
         """Without `force`, it replaces only files that it has fetched from this job before."""
         from pathlib import Path
 
-        from cosmic.client.results import download_results
-        from cosmic.client.results_folder import ResultsFolder
+        from cosmic.client.files.results import download_results
+        from cosmic.client.files.results_folder import ResultsFolder
 
         found = job if isinstance(job, Job) else self.get_job(job)
         path = route("jobs", found.id, "results", checkpoints=checkpoints or None)
@@ -567,7 +567,7 @@ class Client(Machines, Team, Volumes):
     @reads_job
     def download_events(self, job: JobReference, folder: str | Path) -> dict[str, Path]:
         """The TensorBoard files that the job has written."""
-        from cosmic.client.results import download
+        from cosmic.client.files.results import download
 
         return download(self._transport, route("jobs", reference(job), "tensorboard"), folder, None)
 
@@ -612,7 +612,7 @@ class Client(Machines, Team, Volumes):
         from subprocess import CompletedProcess
         from tempfile import TemporaryFile
 
-        from cosmic.client.relay import Relay
+        from cosmic.client.streams.relay import Relay
 
         argv = ["/bin/sh", "-c", command] if isinstance(command, str) else list(command)
         with TemporaryFile() as given, TemporaryFile() as out, TemporaryFile() as err:
@@ -633,9 +633,9 @@ class Client(Machines, Team, Volumes):
         progress: OnProgress | None = None,
     ) -> None:
         """Copy a file or folder into a running job, as `cp -r` would."""
-        from cosmic.client import files
+        from cosmic.client.files import copying
 
-        files.upload(self._transport, reference(job), os.fspath(source), destination, progress)
+        copying.upload(self._transport, reference(job), os.fspath(source), destination, progress)
 
     @reads_job
     def download(
@@ -646,9 +646,9 @@ class Client(Machines, Team, Volumes):
         progress: OnProgress | None = None,
     ) -> Path:
         """Copy a file or folder out of a job, running or not. Returns where it now is."""
-        from cosmic.client import files
+        from cosmic.client.files import copying
 
-        return files.download(
+        return copying.download(
             self._transport, reference(job), source, os.fspath(destination), progress
         )
 
@@ -662,7 +662,7 @@ class Client(Machines, Team, Volumes):
         on_error: Callable[[CosmicError], None] | None = None,
     ) -> Forward:
         """Listen here for connections to a port in the job. The result has `port` and `close`."""
-        from cosmic.client.forward import Forward
+        from cosmic.client.streams.forward import Forward
 
         found = self.get_job(job)
         if found.ended:
@@ -674,7 +674,7 @@ class Client(Machines, Team, Volumes):
     @changes_job
     def open_channel(self, job: JobReference, stream: str, request: Mapping[str, Any]) -> Channel:
         """One of a job's websocket streams, as docs/reference/api.md describes them."""
-        from cosmic.client.channel import BeatingChannel, Channel
+        from cosmic.client.transport.channel import BeatingChannel, Channel
 
         kind = BeatingChannel if request.get("heartbeat") else Channel
         return kind(self._transport, route("jobs", reference(job), stream), request)

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from cosmic.client.job import Job
-from cosmic.secret_variables import is_credential
+from cosmic.rules.secret_variables import is_credential
 
 _PARTICULAR = re.compile(
     # The GPUs of this job.

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from cosmic.states import ENDED
+from cosmic.protocol.states import ENDED
 
 if TYPE_CHECKING:
-    from cosmic.client.records import (
+    from cosmic.protocol.records import (
         Attempt,
         Container,
         Dependency,

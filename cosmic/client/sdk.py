@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from cosmic.client.client import Client
-from cosmic.client.discovery import discover
-from cosmic.client.dispatch import Dispatch
+from cosmic.client.files.results import Results
+from cosmic.client.files.uploads import Uploader
 from cosmic.client.job import Job, JobReference
-from cosmic.client.results import Results
+from cosmic.client.machines.dispatch import Dispatch
+from cosmic.client.project.discovery import discover
 from cosmic.client.submission import Submission
-from cosmic.client.uploads import Uploader
-from cosmic.limits import USE_A_VOLUME
-from cosmic.states import JobType, Status
+from cosmic.protocol.limits import USE_A_VOLUME
+from cosmic.protocol.states import JobType, Status
 
 PathName = str | os.PathLike[str]
 

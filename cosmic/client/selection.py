@@ -8,8 +8,8 @@ from datetime import datetime
 from fnmatch import fnmatchcase
 
 from cosmic.client.job import Job
-from cosmic.errors import Invalid
-from cosmic.units import parse_duration
+from cosmic.protocol.errors import Invalid
+from cosmic.rules.units import parse_duration
 
 
 def is_pattern(text: str) -> bool:

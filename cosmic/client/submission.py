@@ -7,16 +7,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from cosmic.client.local_fields import asks_for_upload, resolved, with_environment
-from cosmic.client.transport import Transport, route
-from cosmic.limits import USE_A_VOLUME
-from cosmic.reruns import rerun_config
+from cosmic.client.project.local_fields import asks_for_upload, resolved, with_environment
+from cosmic.client.transport.daemon import Transport, route
+from cosmic.protocol.limits import USE_A_VOLUME
+from cosmic.rules.reruns import rerun_config
 
 if TYPE_CHECKING:
-    from cosmic.client.choice import Offer
-    from cosmic.client.files import OnProgress
+    from cosmic.client.files.copying import OnProgress
+    from cosmic.client.files.uploads import Uploaded, Uploader
     from cosmic.client.job import Job
-    from cosmic.client.uploads import Uploaded, Uploader
+    from cosmic.client.machines.choice import Offer
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Submission:
         """How soon it would start. `list_id` is of the files that were last sent from here."""
         config, recipe = with_environment(_resolved(self.transport, self.config))
         if recipe:
-            from cosmic.client.uploads import Uploader
+            from cosmic.client.files.uploads import Uploader
 
             (sender := Uploader.of_recipe(self.transport, recipe)).look()
             config["recipe"] = recipe.described(sender.latest.files)
@@ -70,7 +70,7 @@ class Submission:
         """Of `folder`, or else of the current one if the config asks for an upload."""
         if folder is None and not asks_for_upload(self.config):
             return None
-        from cosmic.client.uploads import Uploader
+        from cosmic.client.files.uploads import Uploader
 
         fix = f"Name them in .cosmicignore, or use --no-upload. {USE_A_VOLUME}"
         image = str(self.config.get("image"))
@@ -89,14 +89,14 @@ class Submission:
         config, recipe = with_environment(_resolved(self.transport, self.config))
         sent: list[Uploaded] = []
         if recipe:
-            from cosmic.client.uploads import Uploader
+            from cosmic.client.files.uploads import Uploader
 
             sender = Uploader.of_recipe(self.transport, recipe)
             config["recipe"] = recipe.described({})
             self._plan(config)
             sender.look()
         if uploader:
-            from cosmic.client.repository import asking_for_commit
+            from cosmic.client.project.repository import asking_for_commit
 
             with asking_for_commit(uploader.top) as answer:
                 uploader.look()

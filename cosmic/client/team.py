@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
-from cosmic.client.transport import Transport, retrying, route
-from cosmic.errors import Invalid
-from cosmic.units import parse_duration
+from cosmic.client.transport.daemon import Transport, retrying, route
+from cosmic.protocol.errors import Invalid
+from cosmic.rules.units import parse_duration
 
 if TYPE_CHECKING:
-    from cosmic.client.records import User
+    from cosmic.protocol.records import User
 
 Record = dict[str, Any]
 
@@ -42,7 +42,7 @@ class Team:
         """Its `url` signs one browser in to the dashboard: over ssh, while this program runs."""
         if not (url := self._transport.ssh_url):
             return dict(self._transport.call("POST", route("web", "links")))
-        from cosmic.client.ssh.dashboard import address_for
+        from cosmic.client.transport.ssh.dashboard import address_for
 
         link = dict(self._transport.call("POST", route("web", "links", ssh=True)))
         return link | {"url": address_for(url) + link["url"]}

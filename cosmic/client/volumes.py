@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cosmic.client.transport import Transport, route
-from cosmic.errors import Disconnected, Invalid, NotFound
+from cosmic.client.transport.daemon import Transport, route
+from cosmic.protocol.errors import Disconnected, Invalid, NotFound
 
 if TYPE_CHECKING:
-    from cosmic import mirror
-    from cosmic.client.files import OnProgress
-    from cosmic.client.records import Volume
+    from cosmic.client.files.copying import OnProgress
+    from cosmic.protocol.records import Volume
+    from cosmic.transfer import mirror
 
 _TRIES = 5
 _REQUEST_BYTES = 1 << 20
@@ -69,7 +69,7 @@ class Volumes:
         return self._entries(route("volumes", volume, "listing", path=path, deep=deep))
 
     def _entries(self, address: str) -> dict[str, mirror.Entry]:
-        from cosmic.mirror import Entry
+        from cosmic.transfer.mirror import Entry
 
         with self._transport.open("GET", address) as reply:
             return {
@@ -87,8 +87,8 @@ class Volumes:
 
         Only what the volume lacks is sent, down to the rest of a file. Returns how many bytes.
         """
-        from cosmic import archive, mirror
-        from cosmic.client.files import reported
+        from cosmic.client.files.copying import reported
+        from cosmic.transfer import archive, mirror
 
         local = Path(source).expanduser()
         if not (local.is_file() or local.is_dir()):
@@ -117,8 +117,8 @@ class Volumes:
         progress: OnProgress | None = None,
     ) -> int:
         """The other way round, by the same rules."""
-        from cosmic import archive, mirror
-        from cosmic.client.files import Counted
+        from cosmic.client.files.copying import Counted
+        from cosmic.transfer import archive, mirror
 
         there, local = "/".join(archive.parts_of(path.lstrip("/"))), Path(destination).expanduser()
         if not (found := self._listing(volume, there, deep=False).get(there)):

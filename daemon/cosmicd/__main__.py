@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from cosmic import paths
-from cosmic.errors import ALREADY_RUNNING, CosmicError
+from cosmic.protocol.errors import ALREADY_RUNNING, CosmicError
 from cosmicd.lease import Lease
 
 _ON_DEMAND = b"on-demand"

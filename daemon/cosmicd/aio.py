@@ -14,7 +14,7 @@ from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from cosmic.errors import Unavailable
+from cosmic.protocol.errors import Unavailable
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from cosmic import paths
-from cosmic.errors import CosmicError
+from cosmic.protocol.errors import CosmicError
 from cosmicd import aio
 from cosmicd.auth.failed_logins import FailedLogins
 from cosmicd.auth.job_keys import JobKeys
@@ -15,30 +15,31 @@ from cosmicd.auth.sessions import Sessions
 from cosmicd.auth.users import Users
 from cosmicd.backend_choice import make_backend
 from cosmicd.backends.interface import Backend
-from cosmicd.controller import disk_guard, housekeeping, log_times
 from cosmicd.controller.clock import Clock
 from cosmicd.controller.conditions import ConditionTable
-from cosmicd.controller.creation import Creation
-from cosmicd.controller.disk_guard import DiskGuard
-from cosmicd.controller.exporting import Exporting
-from cosmicd.controller.housekeeping import Housekeeping
-from cosmicd.controller.idle import IdleReclaim
-from cosmicd.controller.importing import Importing
 from cosmicd.controller.inventory import Inventory
 from cosmicd.controller.launches import Launches
-from cosmicd.controller.logs import Logs
-from cosmicd.controller.mounts import mounts_for_every_job
-from cosmicd.controller.offers import Offers
 from cosmicd.controller.queue import Queue
 from cosmicd.controller.reconciler import Reconciler
-from cosmicd.controller.sampler import Sampler
-from cosmicd.controller.saving import Templates
-from cosmicd.controller.service import Jobs
-from cosmicd.controller.share_guard import ShareGuard
 from cosmicd.controller.steps import Steps
 from cosmicd.controller.supervisor import Supervisor
-from cosmicd.controller.volumes import Volumes
-from cosmicd.controller.webhook import Webhook
+from cosmicd.logs import times
+from cosmicd.logs.job_logs import Logs
+from cosmicd.monitors import disk_guard, housekeeping
+from cosmicd.monitors.disk_guard import DiskGuard
+from cosmicd.monitors.housekeeping import Housekeeping
+from cosmicd.monitors.idle import IdleReclaim
+from cosmicd.monitors.sampler import Sampler
+from cosmicd.monitors.share_guard import ShareGuard
+from cosmicd.monitors.webhook import Webhook
+from cosmicd.operations.creation import Creation
+from cosmicd.operations.exporting import Exporting
+from cosmicd.operations.importing import Importing
+from cosmicd.operations.jobs import Jobs
+from cosmicd.operations.mounts import mounts_for_every_job
+from cosmicd.operations.offers import Offers
+from cosmicd.operations.saving import Templates
+from cosmicd.operations.volumes import Volumes
 from cosmicd.scheduler.policy import Policy
 from cosmicd.scheduler.strategy import ClusterPlacement, LocalPlacement, Strategy
 from cosmicd.settings import Settings
@@ -46,13 +47,13 @@ from cosmicd.store.database import RESTORE
 from cosmicd.store.store import Store
 from cosmicd.streams.holder_client import HolderClient
 from cosmicd.streams.shells import Shells
-from cosmicd.streams.sync import Syncs
-from cosmicd.streams.uploads import Uploads
 from cosmicd.telemetry import gpu_history
 from cosmicd.telemetry.gpu_history import GpuHistory
 from cosmicd.telemetry.metric_files import MetricFiles
 from cosmicd.telemetry.metrics import Metrics
 from cosmicd.telemetry.summaries import Summaries
+from cosmicd.transfer.sync import Syncs
+from cosmicd.transfer.uploads import Uploads
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,7 @@ class Daemon:
             repeat("Sampling the GPUs", self.gpu_history.look, gpu_history.EVERY_S),
             repeat("Sampling what jobs use", self.sampler.look, 1),
             repeat("Keeping jobs to their shares", self.share_guard.look, 1),
-            repeat("Timing logs", self.logs.note_times, log_times.EVERY_S),
+            repeat("Timing logs", self.logs.note_times, times.EVERY_S),
             repeat("Looking for lost shells", self.shells.notice_losses, 2),
         )
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cosmic.errors import Invalid
 from cosmic.paths import settings_file
+from cosmic.protocol.errors import Invalid
 from cosmicd.backends.interface import Backend
-from cosmicd.backends.templates import Template, load_templates
-from cosmicd.controller.mounts import mounts_for_every_job
-from cosmicd.model.fields import suggestion
+from cosmicd.backends.rootfs.templates import Template, load_templates
+from cosmicd.model.config.fields import suggestion
 from cosmicd.model.node import Feature
+from cosmicd.operations.mounts import mounts_for_every_job
 from cosmicd.scheduler.policy import Policy
 from cosmicd.settings import Settings
 from cosmicd.store.store import Store
@@ -59,7 +59,7 @@ def _site(store: Store, settings: Settings, lacks: Mapping[Feature, str]) -> "Si
 
 def _docker(state: Path, store: Store, settings: Settings) -> Backend:
     from cosmicd.backends.docker.backend import LACKS, docker_backend
-    from cosmicd.backends.docker.engine import Engine, configured_address
+    from cosmicd.backends.docker.engine.connection import Engine, configured_address
 
     # A daemon started again from a shell with no DOCKER_HOST must still find its containers.
     address = configured_address() or (store.setting("engine") if store.has_jobs() else None)
@@ -72,7 +72,7 @@ def _docker(state: Path, store: Store, settings: Settings) -> Backend:
 
 def _kubernetes(state: Path, store: Store, settings: Settings) -> Backend:
     try:
-        from cosmicd.backends.kubernetes.api import Api
+        from cosmicd.backends.kubernetes.api.connection import Api
     except ModuleNotFoundError as error:
         raise Invalid(
             f'backend = "kubernetes" needs {error.name}. In a clone: pip install ".[kubernetes]"'

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 
-from cosmic.errors import CosmicError
+from cosmic.protocol.errors import CosmicError
 
 log = logging.getLogger("cosmicd")
 

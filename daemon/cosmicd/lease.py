@@ -12,7 +12,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from cosmic.errors import Conflict
+from cosmic.protocol.errors import Conflict
 
 _RENEW_S = 5
 STALE_S = 60

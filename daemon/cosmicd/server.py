@@ -17,8 +17,8 @@ from starlette.applications import Starlette
 from cosmic import __version__, paths
 from cosmicd import aio
 from cosmicd.api.app import create_app
-from cosmicd.api.gate import Gate
 from cosmicd.api.listener import serve_on
+from cosmicd.api.middleware.gate import Gate
 from cosmicd.assembly import Daemon, assemble
 from cosmicd.auth import tls
 from cosmicd.model.accounts import LOCAL

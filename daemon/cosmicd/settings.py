@@ -8,17 +8,16 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError
 
-from cosmic.errors import Invalid
+from cosmic.protocol.errors import Invalid
 from cosmicd.model.accounts import Quota
-from cosmicd.model.backend_options import (
+from cosmicd.model.config.backend_options import (
     DockerOptions,
     KubernetesOptions,
     PodOptions,
     SlurmOptions,
     SubmitOptions,
 )
-from cosmicd.model.config import MIN_MEMORY, ImageName, Resources
-from cosmicd.model.fields import (
+from cosmicd.model.config.fields import (
     AnyMount,
     Bytes,
     Env,
@@ -29,6 +28,7 @@ from cosmicd.model.fields import (
     describe,
     suggestion,
 )
+from cosmicd.model.config.job_config import MIN_MEMORY, ImageName, Resources
 from cosmicd.model.node import Sharing
 
 if sys.version_info >= (3, 11):

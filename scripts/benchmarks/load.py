@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cosmic import CosmicClient
-from cosmic.states import JobType, Status
+from cosmic.protocol.states import JobType, Status
 from cosmicd.model.job import Attempt, DesiredState, Job, Needs, Spec
 from cosmicd.model.node import Gpu, Node
 from cosmicd.scheduler.placement import place

@@ -12,12 +12,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cosmic import archive, frames
-from cosmic.client import websocket
-from cosmic.client.logins import Login
-from cosmic.client.transport import Transport
-from cosmic.errors import CosmicError, Invalid
-from cosmic.units import format_size, parse_duration, parse_size
+from cosmic.client.transport import websocket
+from cosmic.client.transport.daemon import Transport
+from cosmic.client.transport.logins import Login
+from cosmic.protocol import frames
+from cosmic.protocol.errors import CosmicError, Invalid
+from cosmic.rules.units import format_size, parse_duration, parse_size
+from cosmic.transfer import archive
 from cosmicd.streams.holder import wire
 from harness import BUSYBOX_IMAGE, PATIENCE_S
 

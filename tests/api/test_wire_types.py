@@ -6,7 +6,7 @@ import typing
 import pytest
 
 import cosmic
-from cosmic.client import records
+from cosmic.protocol import records
 from cosmicd.api.app import create_app
 
 SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from cosmic import CosmicClient
-from cosmic.errors import Forbidden, NotFound
+from cosmic.protocol.errors import Forbidden, NotFound
 from cosmicd.api.app import ROUTERS
 from harness import COSMICAC
 from nginx import nginx_before

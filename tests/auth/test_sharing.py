@@ -10,7 +10,7 @@ from datetime import datetime
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from cosmic.cli.accounting import csv_cell
+from cosmic.cli.admin.accounting import csv_cell
 from cosmicd.model.job import Run
 from cosmicd.telemetry.usage import summarise
 from harness import eventually

@@ -10,7 +10,7 @@ from dataclasses import replace
 import pytest
 
 from clusters import ON_EACH
-from cosmic.errors import CosmicError, NotFound
+from cosmic.protocol.errors import CosmicError, NotFound
 from cosmicd import aio
 from cosmicd.assembly import assemble
 from cosmicd.backends.interface.access import Size

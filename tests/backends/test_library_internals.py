@@ -18,9 +18,9 @@ from starlette.responses import PlainTextResponse
 
 from cosmicd.api.asset_folders import asset_folders
 from cosmicd.api.listener import serve_on
-from cosmicd.backends.docker.engine import Engine
-from cosmicd.backends.docker.raw_socket import take_socket
-from cosmicd.backends.kubernetes.kubeconfig import read_kubeconfig
+from cosmicd.backends.docker.engine.connection import Engine
+from cosmicd.backends.docker.engine.raw_socket import take_socket
+from cosmicd.backends.kubernetes.api.kubeconfig import read_kubeconfig
 from cosmicd.streams.ssh import internals
 from harness import PATIENCE_S
 from ssh import connected

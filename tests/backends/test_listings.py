@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cosmicd.backends.listings import Listing, changes_between
+from cosmicd.backends.rootfs.listings import Listing, changes_between
 
 NAMES = ["a", "b", "c d", "-e", "new\nline"]
 

@@ -10,21 +10,21 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cosmic.errors import CosmicError
+from cosmic.protocol.errors import CosmicError
 from cosmicd import aio
 from cosmicd.backends.cluster.access import activity_from
 from cosmicd.backends.control_files import environment_script
+from cosmicd.backends.host.layout import Layout
 from cosmicd.backends.interface.launch import Allocation
 from cosmicd.backends.kubernetes import states
-from cosmicd.backends.kubernetes.volumes import venvs_listed_by
-from cosmicd.backends.layout import Layout
+from cosmicd.backends.kubernetes.storage.volumes import venvs_listed_by
 from cosmicd.backends.record import Record
 from cosmicd.backends.slurm.attempts import Attempts
 from cosmicd.backends.slurm.observer import Observer
 from cosmicd.backends.slurm.queue import Queue
 from cosmicd.backends.usage_line import usage_from
-from cosmicd.controller.merging import _prefixed
 from cosmicd.controller.supervisor import Supervisor
+from cosmicd.logs.merging import _prefixed
 from cosmicd.model.observation import CommandExit, Target
 from cosmicd.model.variables import layered
 from metric_files import curves_in

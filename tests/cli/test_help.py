@@ -57,5 +57,5 @@ def test_the_jobs_help_has_each_of_its_commands_under_its_task():
 
 def test_a_typed_command_loads_neither_the_tasks_nor_other_commands():
     loaded = help_of("jobs", "list")[1]
-    assert "cosmic.cli.listing" in loaded
-    assert {"cosmic.cli.tasks", "cosmic.cli.wizard", "rich"}.isdisjoint(loaded)
+    assert "cosmic.cli.jobs.listing" in loaded
+    assert {"cosmic.cli.tasks", "cosmic.cli.jobs.wizard", "rich"}.isdisjoint(loaded)

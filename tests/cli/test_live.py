@@ -34,5 +34,5 @@ def test_a_bar_has_bytes_rate_and_time_left_and_keeps_the_cursor():
 def test_the_command_line_starts_without_rich_or_the_wire_types():
     script = "import sys, cosmic.cli.main, cosmic.cli.listing; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert "cosmic.cli.live" in loaded
-    assert {"rich", "cosmic.client.records"}.isdisjoint(loaded)
+    assert "cosmic.cli.ui.live" in loaded
+    assert {"rich", "cosmic.protocol.records"}.isdisjoint(loaded)

@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
-from cosmic.errors import Invalid
-from cosmic.states import JobType
+from cosmic.protocol.errors import Invalid
+from cosmic.protocol.states import JobType
 from cosmicd.model.job import Job, Spec
 from cosmicd.scheduler.sweeps import runs_of
 from harness import ROOT, eventually

@@ -5,8 +5,8 @@ import socket
 import pytest
 
 from cosmic import paths
-from cosmic.client import private
-from cosmic.errors import Disconnected, Unreachable
+from cosmic.client.transport import private
+from cosmic.protocol.errors import Disconnected, Unreachable
 
 
 @pytest.fixture

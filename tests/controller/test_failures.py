@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from cosmic.frames import PING_EVERY_S, SILENCE_S
+from cosmic.protocol.frames import PING_EVERY_S, SILENCE_S
 from faults import Clock, FaultyEngine
 from harness import BUSYBOX_IMAGE, eventually
 from proxy import Proxy

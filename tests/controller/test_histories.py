@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
-from cosmic.errors import Conflict, NotFound, Unavailable
+from cosmic.protocol.errors import Conflict, NotFound, Unavailable
 from memory_backend import MemoryEngine
 from simulation import Simulation, simulate
 

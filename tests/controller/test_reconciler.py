@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from cosmic.states import Reason
-from cosmicd.api.job_views import job_view
+from cosmic.protocol.states import Reason
+from cosmicd.api.schemas.jobs import job_view
 from cosmicd.backends.interface.launch import GpuTaken, LaunchFailed
 from cosmicd.model import lifecycle
 from cosmicd.model.observation import Observation, Phase, Target

@@ -6,8 +6,8 @@ from unittest import mock
 
 import pytest
 
-from cosmic.errors import Conflict, Invalid, TooMany
-from cosmicd.api.job_views import job_view
+from cosmic.protocol.errors import Conflict, Invalid, TooMany
+from cosmicd.api.schemas.jobs import job_view
 from cosmicd.model.accounts import LOCAL
 from cosmicd.model.observation import Target
 from memory_backend import MemoryEngine

@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from cosmicd.backends.host.nvidia import Driver
 from cosmicd.backends.interface.containers import DRIVER_WAIT_S
-from cosmicd.backends.nvidia import Driver
 from cosmicd.model import cuda
 from cosmicd.model.node import Sharing
 
@@ -114,7 +114,7 @@ def test_two_processes_on_a_card_are_told_apart_and_each_context_fits_the_margin
 
 def test_torch_keeps_to_the_share_that_it_is_told(tmp_path):
     guest = Path(__file__).parents[2] / "daemon/cosmicd/guest"
-    shutil.copy(guest / "sitecustomize.py", tmp_path)
+    shutil.copy(guest / "runtime/sitecustomize.py", tmp_path)
     takes = (
         "import os, sys, torch; print(os.environ.get('PYTORCH_CUDA_ALLOC_CONF'), flush=True); "
         "size = torch.cuda.get_device_properties(0).total_memory * float(sys.argv[1]); "

@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from cosmic.client.config_file import read_config
-from cosmic.errors import CosmicError, Invalid
-from cosmic.units import format_duration, parse_duration, parse_size
-from cosmicd.model.config import JobConfig, json_schema
-from cosmicd.model.fields import describe
+from cosmic.client.project.config_file import read_config
+from cosmic.protocol.errors import CosmicError, Invalid
+from cosmic.rules.units import format_duration, parse_duration, parse_size
+from cosmicd.model.config.fields import describe
+from cosmicd.model.config.job_config import JobConfig, json_schema
 from cosmicd.model.gpu_types import matches, short_type
 from cosmicd.model.node import Gpu
 from harness import ROOT

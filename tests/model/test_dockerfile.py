@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cosmic.errors import CosmicError
-from cosmicd.model import dockerfile
+from cosmic.protocol.errors import CosmicError
+from cosmicd.model.config import dockerfile
 
 
 def rewritten(text, is_remote=True):

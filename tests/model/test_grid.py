@@ -7,11 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from cosmic.errors import Invalid
-from cosmicd.model import grid
-from cosmicd.model.config import JobConfig
-from cosmicd.model.fields import describe
-from cosmicd.model.placeholders import filled_in
+from cosmic.protocol.errors import Invalid
+from cosmicd.model.config import grid
+from cosmicd.model.config.fields import describe
+from cosmicd.model.config.job_config import JobConfig
+from cosmicd.model.config.placeholders import filled_in
 
 
 def runs(sweep):

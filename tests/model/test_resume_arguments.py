@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from cosmic.errors import Invalid
-from cosmicd.model.resume_arguments import added_to
+from cosmic.protocol.errors import Invalid
+from cosmicd.model.config.resume_arguments import added_to
 
 SHOW = "printf '[%s]'"
 

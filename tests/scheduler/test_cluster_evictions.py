@@ -1,6 +1,6 @@
 """On Kubernetes, the daemon makes room for an urgent job from jobs that can resume."""
 
-from cosmic.states import JobType, Reason, Status
+from cosmic.protocol.states import JobType, Reason, Status
 from cosmicd.model.job import Attempt, Job, Needs, Spec
 from cosmicd.model.node import Gpu, Node
 from cosmicd.scheduler.cluster_evictions import ClusterEvictions

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from cosmic.states import JobType, Status
+from cosmic.protocol.states import JobType, Status
 from cosmicd.model import lifecycle
 from cosmicd.model.gpu_types import matches
 from cosmicd.scheduler.capacity import Cards

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import pytest
 
-from cosmic.errors import Invalid
-from cosmic.states import JobType, Status
+from cosmic.protocol.errors import Invalid
+from cosmic.protocol.states import JobType, Status
 from cosmicd.model.accounts import Quota
 from cosmicd.model.job import Needs, Run, Spec, charged_once
 from cosmicd.model.node import Gpu, Node, ShareOffer, Sharing

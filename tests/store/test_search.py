@@ -2,7 +2,7 @@
 
 import asyncio
 
-from cosmic.states import Status
+from cosmic.protocol.states import Status
 from memory_backend import MemoryEngine
 from simulation import Simulation, simulate
 

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from cosmic.errors import Unavailable
+from cosmic.protocol.errors import Unavailable
 from cosmicd.model.job import Needs, Run
 from cosmicd.store.database import MIGRATIONS, RESERVE_BYTES
 from cosmicd.store.store import Store

@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from cosmic.frames import PING_EVERY_S
+from cosmic.protocol.frames import PING_EVERY_S
 from faults import Clock
 from harness import COSMICAC, SLEEPER, eventually
 

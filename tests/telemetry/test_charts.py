@@ -8,9 +8,9 @@ from unittest.mock import AsyncMock
 
 import pytest
 
-from cosmic.comparison import Comparison
-from cosmic.errors import Invalid, Unavailable
-from cosmic.states import JobType, Status
+from cosmic.protocol.errors import Invalid, Unavailable
+from cosmic.protocol.states import JobType, Status
+from cosmic.rules.comparison import Comparison
 from cosmicd.model.job import Run, Spec
 from cosmicd.telemetry import usage
 from cosmicd.telemetry.charts import charts_of

@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 
 from cosmic import Job
-from cosmic.cli import metrics
+from cosmic.cli.jobs import metrics
 from harness import eventually
 from metric_files import curves_in, lines_of
 

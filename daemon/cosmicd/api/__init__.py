@@ -1,1 +1,1 @@
-"""Routes. They parse, call `jobs` or `streams`, and reply."""
+"""The HTTP API. A route parses its request, calls an operation or a stream, and replies."""

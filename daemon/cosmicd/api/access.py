@@ -5,9 +5,9 @@ from typing import Annotated
 from fastapi import Depends, Header
 from starlette.requests import HTTPConnection
 
-from cosmic.errors import Forbidden
-from cosmicd.api.changes import SHORTEST_KEY
-from cosmicd.api.gate import ASKER, PASS
+from cosmic.protocol.errors import Forbidden
+from cosmicd.api.middleware.changes import SHORTEST_KEY
+from cosmicd.api.middleware.gate import ASKER, PASS
 from cosmicd.assembly import Daemon
 from cosmicd.model.accounts import User
 from cosmicd.model.job import Job

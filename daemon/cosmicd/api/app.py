@@ -6,13 +6,16 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from cosmic import __version__, errors
-from cosmicd.api import (
-    batch,
+from cosmic import __version__
+from cosmic.protocol import errors
+from cosmicd.api.middleware.editor_proxy import EditorProxy
+from cosmicd.api.middleware.gate import error_reply
+from cosmicd.api.routes import (
     editors,
     exports,
     files,
     jobs,
+    logs,
     machine,
     search,
     sockets,
@@ -24,14 +27,12 @@ from cosmicd.api import (
     volumes,
     web,
 )
-from cosmicd.api.editor_proxy import EditorProxy
-from cosmicd.api.gate import error_reply
-from cosmicd.api.listing import Listing
+from cosmicd.api.schemas.listing import Listing
 from cosmicd.assembly import Daemon
-from cosmicd.model.fields import describe
+from cosmicd.model.config.fields import describe
 
 ROUTERS = (
-    *(jobs, search, sweeps, uploads, batch, telemetry, exports, files, volumes),
+    *(jobs, search, sweeps, uploads, logs, telemetry, exports, files, volumes),
     *(machine, team, templates, web, editors, sockets),
 )
 

@@ -4,7 +4,7 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from cosmic.errors import Conflict
+from cosmic.protocol.errors import Conflict
 
 _OURS = Path(__file__).parent.parent / "web"
 

@@ -6,7 +6,7 @@ from typing import Any
 import uvicorn
 from starlette.types import ASGIApp
 
-from cosmic import frames
+from cosmic.protocol import frames
 
 
 async def serve_on(app: ASGIApp, listener: socket.socket, **tls_files: Any) -> uvicorn.Server:

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from cosmic.errors import TooMany, Unauthorized
+from cosmic.protocol.errors import TooMany, Unauthorized
 
 MAX_FAILURES, WINDOW_S = 30, 60
 _REMEMBERED = 10_000

@@ -3,7 +3,7 @@
 import hmac
 import secrets
 
-from cosmic.errors import Unauthorized
+from cosmic.protocol.errors import Unauthorized
 from cosmicd.model.job import Job
 from cosmicd.store.store import Store
 

@@ -5,9 +5,9 @@ import time
 
 from pydantic import BaseModel, Field
 
-from cosmic.errors import Invalid, NotFound, TooLarge, TooMany
+from cosmic.protocol.errors import Invalid, NotFound, TooLarge, TooMany
 from cosmicd.model.accounts import Secret
-from cosmicd.model.fields import MAX_TEXT_BYTES, variable_name
+from cosmicd.model.config.fields import MAX_TEXT_BYTES, variable_name
 from cosmicd.model.timestamps import timestamp
 from cosmicd.store.accounts import Accounts
 

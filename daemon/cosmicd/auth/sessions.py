@@ -4,7 +4,7 @@ import re
 import secrets
 import time
 
-from cosmic.errors import Unauthorized
+from cosmic.protocol.errors import Unauthorized
 from cosmicd.model.accounts import Session
 from cosmicd.store.accounts import Accounts
 

@@ -7,9 +7,9 @@ import ssl
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
-from cosmic.errors import CosmicError, Invalid
+from cosmic.protocol.errors import CosmicError, Invalid
 from cosmicd.auth.users import PublicEndpoint
-from cosmicd.backends import durability
+from cosmicd.backends.host import durability
 from cosmicd.settings import Settings
 
 

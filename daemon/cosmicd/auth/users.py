@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from pydantic import BaseModel, Field
 
-from cosmic.errors import Conflict, Invalid, NotFound, Unauthorized
+from cosmic.protocol.errors import Conflict, Invalid, NotFound, Unauthorized
 from cosmicd.model.accounts import LOCAL, Key, Quota, User
 from cosmicd.model.node import Feature
 from cosmicd.model.timestamps import timestamp

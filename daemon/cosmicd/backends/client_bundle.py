@@ -18,8 +18,8 @@ _PACKAGE = Path(cosmic.__file__).parent
 _refreshing = threading.Lock()
 _MAIN = "from cosmic.cli import start\n\nstart()\n"
 
-FIND_PYTHON = script_text("find_python.sh")
-COMMAND = f"#!/bin/sh\n{FIND_PYTHON}{script_text('cosmicac.sh')}".encode()
+FIND_PYTHON = script_text("runtime/find_python.sh")
+COMMAND = f"#!/bin/sh\n{FIND_PYTHON}{script_text('runtime/cosmicac.sh')}".encode()
 
 
 def _sources() -> Iterator[tuple[Path, Path]]:

@@ -15,7 +15,7 @@ from cosmicd.guest.scripts import script_text
 from cosmicd.model.variables import own_name_pattern
 
 USER_BASE = "/cosmic/pip"
-_SCRIPTS = {name: script_text(name).encode() for name in ("launcher.sh", "logger.sh")}
+_SCRIPTS = {name: script_text(f"runtime/{name}").encode() for name in ("launcher.sh", "logger.sh")}
 _PACKAGE = Path(cosmic.__file__).parent
 IN_JOB_PACKAGE = {
     f"python/cosmic/{file.relative_to(_PACKAGE)}": file.read_bytes()
@@ -34,7 +34,7 @@ _WHERE_UNSET = {
 _JAX_SHARE = """[ "$XLA_PYTHON_CLIENT_MEM_FRACTION$XLA_CLIENT_MEM_FRACTION" ] ||
     export XLA_PYTHON_CLIENT_MEM_FRACTION="$COSMIC_GPU_FRACTION"
 """
-_PROCESS_DEFAULTS = script_text("process_defaults.sh")
+_PROCESS_DEFAULTS = script_text("runtime/process_defaults.sh")
 
 
 def _as_shell_word(name: str, value: str) -> str:
@@ -64,6 +64,6 @@ def control_files(launch: Launch) -> dict[str, bytes]:
     limits = f"log_limit={launch.command.log_limit} retries={launch.command.retries}\n"
     files = {**_SCRIPTS, "limits": limits.encode(), **IN_JOB_PACKAGE}
     if launch.allocation.gpu_memory:
-        files["python/sitecustomize.py"] = script_text("sitecustomize.py").encode()
+        files["python/sitecustomize.py"] = script_text("runtime/sitecustomize.py").encode()
         env += _JAX_SHARE
     return {**files, "env": env.encode()}

@@ -1,4 +1,4 @@
-"""What guest/usage.sh prints. Any process in the job could print it too."""
+"""What guest/runtime/usage.sh prints. Any process in the job could print it too."""
 
 import re
 
@@ -6,7 +6,7 @@ from cosmicd.backends.interface.access import Usage
 from cosmicd.guest.scripts import script_text
 from cosmicd.model.node import Gpu
 
-USAGE = script_text("usage.sh")
+USAGE = script_text("runtime/usage.sh")
 TICKS_PER_S = 100
 MOST_BYTES = 4096
 

@@ -1,1 +1,1 @@
-"""Everything that acts on jobs: the reconciler, its steps, and the other background loops."""
+"""The reconciler, which alone starts and ends containers, with its steps and its queue."""

@@ -4,8 +4,8 @@ import asyncio
 import posixpath
 from dataclasses import dataclass, field, replace
 
-from cosmic.errors import Conflict, Invalid, NotFound, TooLarge
-from cosmic.states import Status
+from cosmic.protocol.errors import Conflict, Invalid, NotFound, TooLarge
+from cosmic.protocol.states import Status
 from cosmicd import aio
 from cosmicd.backends.interface import Backend
 from cosmicd.backends.interface.launch import Progress
@@ -14,8 +14,8 @@ from cosmicd.guest.paths import WORKSPACE
 from cosmicd.model import lifecycle
 from cosmicd.model.job import Job
 from cosmicd.store.store import Store
-from cosmicd.streams import frozen_commit
-from cosmicd.streams.uploads import Uploads
+from cosmicd.transfer import frozen_commit
+from cosmicd.transfer.uploads import Uploads
 
 
 def workspace_holder(store: Store, job: Job) -> Job:

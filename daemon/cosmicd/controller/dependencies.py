@@ -2,7 +2,7 @@
 
 import time
 
-from cosmic.errors import Conflict
+from cosmic.protocol.errors import Conflict
 from cosmicd.model import dependencies
 from cosmicd.model.job import DesiredState, Job
 from cosmicd.store.store import Store

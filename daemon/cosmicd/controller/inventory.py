@@ -3,7 +3,7 @@
 import json
 from dataclasses import replace
 
-from cosmic.errors import Invalid, NotFound
+from cosmic.protocol.errors import Invalid, NotFound
 from cosmicd.backends.interface import Backend
 from cosmicd.backends.interface.containers import DRIVER_WAIT_S
 from cosmicd.model.node import Feature, Node, Sharing

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
-from cosmic.archive import Member
-from cosmic.states import JobType
+from cosmic.protocol.states import JobType
+from cosmic.transfer.archive import Member
 from cosmicd.auth.job_keys import JobKeys
 from cosmicd.backends.interface.launch import (
     Allocation,
@@ -25,7 +25,7 @@ from cosmicd.model.variables import layered
 from cosmicd.scheduler.policy import Policy
 from cosmicd.settings import Settings
 from cosmicd.store.accounts import Accounts
-from cosmicd.streams.content_store import ContentStore
+from cosmicd.transfer.content_store import ContentStore
 
 MASTER_PORT = 29500
 

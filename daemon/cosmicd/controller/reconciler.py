@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
-from cosmic.errors import Unavailable
-from cosmic.states import Reason
+from cosmic.protocol.errors import Unavailable
+from cosmic.protocol.states import Reason
 from cosmicd import aio
 from cosmicd.backends.interface.containers import Containers
 from cosmicd.controller import dependencies

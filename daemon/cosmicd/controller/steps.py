@@ -6,23 +6,23 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from cosmic.errors import Conflict, Invalid, NotFound
-from cosmic.states import JobType, Reason
+from cosmic.protocol.errors import Conflict, Invalid, NotFound
+from cosmic.protocol.states import JobType, Reason
 from cosmicd import aio
 from cosmicd.backends.interface import Backend
 from cosmicd.backends.interface.launch import GpuTaken, Launch, LaunchFailed, NoRoom, Progress
 from cosmicd.controller.capturing import Capturing
 from cosmicd.controller.conditions import ConditionTable
 from cosmicd.controller.launches import Launches
-from cosmicd.controller.logs import Logs
 from cosmicd.guest.paths import WORKSPACE
+from cosmicd.logs.job_logs import Logs
 from cosmicd.model import lifecycle, shards
 from cosmicd.model.conditions import Transfer, Working
 from cosmicd.model.job import DesiredState, Job
 from cosmicd.model.observation import Observation, Phase
 from cosmicd.store.store import Store
-from cosmicd.streams.results import results
-from cosmicd.streams.uploads import Uploads
+from cosmicd.transfer.results import results
+from cosmicd.transfer.uploads import Uploads
 
 # In a pipe, each step that is told of is a line among the command's own.
 _WORTH_TELLING_S = 1

@@ -1,11 +1,11 @@
 """Command lines for a container. Users' text is only ever an argument."""
 
 from cosmicd.guest.scripts import script_text
-from cosmicd.model import resume_arguments
+from cosmicd.model.config import resume_arguments
 from cosmicd.model.job import Job
 
-HANG_UP = script_text("hang_up.sh")
-_IN_FOLDER = script_text("in_folder.sh")
+HANG_UP = script_text("runtime/hang_up.sh")
+_IN_FOLDER = script_text("runtime/in_folder.sh")
 
 
 def command_of(job: Job) -> tuple[tuple[str, ...], dict[str, str]]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from cosmic.states import Reason
+from cosmic.protocol.states import Reason
 from cosmicd.model.job import Attempt
 
 

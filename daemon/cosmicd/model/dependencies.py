@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from cosmic.states import Reason, Status
+from cosmic.protocol.states import Reason, Status
 from cosmicd.model import lifecycle
 from cosmicd.model.job import Dependency, Job
 

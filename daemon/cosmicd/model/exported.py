@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
-from cosmicd.model.config import ImageName
-from cosmicd.model.fields import InsidePath, Text
+from cosmicd.model.config.fields import InsidePath, Text
+from cosmicd.model.config.job_config import ImageName
 
 FORMAT = 1
 MAX_ATTEMPT = 10_000

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from cosmic.secret_variables import credentials_in
-from cosmic.states import ENDED, JobType, Reason, Status, Word
+from cosmic.protocol.states import ENDED, JobType, Reason, Status, Word
+from cosmic.rules.secret_variables import credentials_in
 from cosmicd.model.observation import SlurmJob
 
 Uploaded = dict[str, str]

@@ -3,7 +3,7 @@
 import hashlib
 from typing import Any
 
-from cosmic.units import format_duration, format_size, parse_duration, parse_size
+from cosmic.rules.units import format_duration, format_size, parse_duration, parse_size
 from cosmicd.model.job import IMPORTED_SNAPSHOT, Job
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from cosmic import bashisms
-from cosmic.states import ENDED, JobType, Reason, Status
-from cosmic.units import format_duration, format_size
+from cosmic.protocol.states import ENDED, JobType, Reason, Status
+from cosmic.rules import bashisms
+from cosmic.rules.units import format_duration, format_size
 from cosmicd.model import shards
 from cosmicd.model.gpu_types import short_type
 from cosmicd.model.job import Attempt, DesiredState, Ending, Job

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from cosmic.states import Reason
+from cosmic.protocol.states import Reason
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from cosmic.errors import Conflict, Invalid, NotFound
-from cosmic.states import JobType, Reason, Status
+from cosmic.protocol.errors import Conflict, Invalid, NotFound
+from cosmic.protocol.states import JobType, Reason, Status
 from cosmicd.model.job import DesiredState, Ending, Job
 from cosmicd.model.observation import Observation, Phase, Target
 

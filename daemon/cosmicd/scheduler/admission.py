@@ -3,11 +3,12 @@
 import re
 from dataclasses import replace
 
-from cosmic.errors import Invalid
-from cosmic.states import JobType
+from cosmic.protocol.errors import Invalid
+from cosmic.protocol.states import JobType
 from cosmicd.guest.paths import WORKSPACE
-from cosmicd.model import cuda, gpu_types, resume_arguments
-from cosmicd.model.config import SLURM_FIELDS, JobConfig, is_image_file
+from cosmicd.model import cuda, gpu_types
+from cosmicd.model.config import resume_arguments
+from cosmicd.model.config.job_config import SLURM_FIELDS, JobConfig, is_image_file
 from cosmicd.model.job import Needs, Recipe, Spec
 from cosmicd.model.node import Feature, Limit, Node
 from cosmicd.scheduler.policy import Policy

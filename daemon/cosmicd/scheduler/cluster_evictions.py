@@ -7,7 +7,7 @@ nor is evicted, and the daemon stops it for an urgent job. The scheduler then ta
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from cosmic.states import Reason, Status
+from cosmic.protocol.states import Reason, Status
 from cosmicd.model import gpu_types
 from cosmicd.model.job import Job
 from cosmicd.model.node import Node

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from cosmic.errors import Invalid
-from cosmic.units import format_size
+from cosmic.protocol.errors import Invalid
+from cosmic.rules.units import format_size
 from cosmicd.model import gpu_types
 from cosmicd.model.job import Needs, Spec
 from cosmicd.model.node import Node

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from cosmic.errors import Conflict
-from cosmic.states import ENDED, Status
+from cosmic.protocol.errors import Conflict
+from cosmic.protocol.states import ENDED, Status
 from cosmicd.model.exported import Departure
 from cosmicd.model.job import DesiredState, Job
 

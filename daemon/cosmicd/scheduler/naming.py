@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from cosmic.names import MAX_NAME
-from cosmic.states import JobType
+from cosmic.protocol.states import JobType
+from cosmic.rules.names import MAX_NAME
 from cosmicd.model.job import Job
 from cosmicd.scheduler.sources import in_reach
 from cosmicd.scheduler.sweeps import LONGEST_SUFFIX

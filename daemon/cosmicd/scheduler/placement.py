@@ -12,7 +12,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from cosmic.states import JobType, Reason
+from cosmic.protocol.states import JobType, Reason
 from cosmicd.model.accounts import Quota
 from cosmicd.model.job import Job, Needs
 from cosmicd.model.node import Gpu, Node

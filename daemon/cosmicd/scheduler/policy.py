@@ -5,11 +5,11 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, replace
 
-from cosmic.errors import Forbidden, Invalid
-from cosmic.units import format_duration, format_size
+from cosmic.protocol.errors import Forbidden, Invalid
+from cosmic.rules.units import format_duration, format_size
 from cosmicd.model.accounts import LOCAL, Quota
-from cosmicd.model.config import MIN_MEMORY
-from cosmicd.model.fields import MountConfig, suggestion
+from cosmicd.model.config.fields import MountConfig, suggestion
+from cosmicd.model.config.job_config import MIN_MEMORY
 from cosmicd.model.job import Mount, Needs, Spec
 from cosmicd.model.node import Feature
 from cosmicd.settings import Settings, Volume

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from cosmicd.model import gpu_types
-from cosmicd.model.config import Resources
+from cosmicd.model.config.job_config import Resources
 from cosmicd.model.job import Needs
 from cosmicd.model.node import Node
 

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from cosmic.states import Reason
-from cosmic.units import format_size
+from cosmic.protocol.states import Reason
+from cosmic.rules.units import format_size
 from cosmicd.model.accounts import Quota
 from cosmicd.model.job import Job
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from cosmic.errors import Conflict, Invalid
-from cosmicd.model import placeholders
-from cosmicd.model.config import JobConfig
+from cosmic.protocol.errors import Conflict, Invalid
+from cosmicd.model.config import placeholders
+from cosmicd.model.config.job_config import JobConfig
 from cosmicd.model.job import Dependency, Job, Spec
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from cosmic.errors import Conflict, Forbidden, Invalid
-from cosmic.states import ENDED, JobType, Status
+from cosmic.protocol.errors import Conflict, Forbidden, Invalid
+from cosmic.protocol.states import ENDED, JobType, Status
 from cosmicd.guest.paths import WORKSPACE
-from cosmicd.model.config import JobConfig
+from cosmicd.model.config.job_config import JobConfig
 from cosmicd.model.job import DesiredState, Job, Spec
 from cosmicd.model.node import Node
 from cosmicd.model.variables import layered

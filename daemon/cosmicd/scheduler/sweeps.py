@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from cosmic.errors import Invalid, TooLarge
-from cosmicd.model import placeholders
-from cosmicd.model.fields import MAX_TEXT_BYTES
+from cosmic.protocol.errors import Invalid, TooLarge
+from cosmicd.model.config import placeholders
+from cosmicd.model.config.fields import MAX_TEXT_BYTES
 from cosmicd.model.job import Job, Template, new_id
 
 LONGEST_SUFFIX = len(".9999999")

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
-from cosmic.states import JobType, Reason
-from cosmic.units import format_duration, format_size
+from cosmic.protocol.states import JobType, Reason
+from cosmic.rules.units import format_duration, format_size
 from cosmicd.model.job import Job, Needs
 from cosmicd.model.node import Gpu, Node
 from cosmicd.scheduler.capacity import Capacity

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from cosmic.errors import CosmicError, Unavailable
+from cosmic.protocol.errors import CosmicError, Unavailable
 
 MIGRATIONS = sorted((Path(__file__).parent / "migrations").glob("*.sql"))
 RESERVE_BYTES = 16 << 20

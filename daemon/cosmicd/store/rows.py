@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import fields
 from typing import Any
 
-from cosmic.states import JobType, Reason, Status
+from cosmic.protocol.states import JobType, Reason, Status
 from cosmicd.model.job import (
     Attempt,
     Copy,

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cosmic.states import Status
+from cosmic.protocol.states import Status
 from cosmicd.model.job import SweepCounts
 from cosmicd.store.database import Database
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from cosmic.states import JobType, Status
+from cosmic.protocol.states import JobType, Status
 from cosmicd.model.dependencies import Outcome
 from cosmicd.model.job import (
     Attempt,

@@ -1,1 +1,1 @@
-"""Shells, commands, logs, files and ports, written once above the back ends."""
+"""Shells, commands and ports, written once above the back ends."""

@@ -5,8 +5,8 @@ The launcher of such a job waits for this, and runs the command unattached if no
 
 import os
 
-from cosmic.errors import Conflict
-from cosmic.frames import Kind
+from cosmic.protocol.errors import Conflict
+from cosmic.protocol.frames import Kind
 from cosmicd import aio
 from cosmicd.backends.interface import Backend
 from cosmicd.backends.interface.access import Process
@@ -20,7 +20,7 @@ from cosmicd.streams.commands import ExecRequest, controls, pump
 from cosmicd.streams.link import Link, Socket
 from cosmicd.streams.shells import ShellRequest, Shells
 
-_ATTACH = script_text("attach.sh")
+_ATTACH = script_text("runtime/attach.sh")
 
 
 class AttachRequest(ExecRequest):

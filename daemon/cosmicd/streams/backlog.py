@@ -3,10 +3,10 @@
 import asyncio
 from collections import deque
 
-from cosmic import frames
-from cosmic.errors import Disconnected
-from cosmic.frames import Kind
-from cosmic.units import format_size
+from cosmic.protocol import frames
+from cosmic.protocol.errors import Disconnected
+from cosmic.protocol.frames import Kind
+from cosmic.rules.units import format_size
 from cosmicd import aio
 from cosmicd.streams.link import Link
 

@@ -6,10 +6,10 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from cosmic.frames import Kind
+from cosmic.protocol.frames import Kind
 from cosmicd import aio
 from cosmicd.backends.interface.access import Access, Process
-from cosmicd.model.fields import Text
+from cosmicd.model.config.fields import Text
 from cosmicd.model.observation import Target
 from cosmicd.streams import processes
 from cosmicd.streams.backlog import Backlog

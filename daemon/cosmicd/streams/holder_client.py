@@ -11,10 +11,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from cosmic import frames
-from cosmic.errors import CosmicError, Unavailable
-from cosmic.frames import Kind
 from cosmic.paths import socket_address
+from cosmic.protocol import frames
+from cosmic.protocol.errors import CosmicError, Unavailable
+from cosmic.protocol.frames import Kind
 from cosmicd import aio
 from cosmicd.streams.holder.wire import pack, unpack
 

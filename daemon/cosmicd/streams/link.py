@@ -1,4 +1,4 @@
-"""The daemon's end of a stream to a client. cosmic.frames describes the frames."""
+"""The daemon's end of a stream to a client. cosmic.protocol.frames describes the frames."""
 
 import asyncio
 import signal
@@ -9,11 +9,11 @@ from typing import Annotated, Any, Protocol, TypeVar
 
 from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
-from cosmic import frames
-from cosmic.errors import Invalid
-from cosmic.frames import Kind
+from cosmic.protocol import frames
+from cosmic.protocol.errors import Invalid
+from cosmic.protocol.frames import Kind
 from cosmicd.backends.interface.access import Size
-from cosmicd.model.fields import describe
+from cosmicd.model.config.fields import describe
 
 Model = TypeVar("Model", bound=BaseModel)
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from pydantic import BaseModel, Field
 
-from cosmic.errors import Conflict
-from cosmic.frames import CHUNK, Kind
+from cosmic.protocol.errors import Conflict
+from cosmic.protocol.frames import CHUNK, Kind
 from cosmicd import aio
 from cosmicd.backends.interface.access import Access
 from cosmicd.model.observation import Target

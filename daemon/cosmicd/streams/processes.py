@@ -6,20 +6,20 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
-from cosmic.errors import Conflict, CosmicError
-from cosmic.frames import CHUNK
+from cosmic.protocol.errors import Conflict, CosmicError
+from cosmic.protocol.frames import CHUNK
 from cosmicd import aio
-from cosmicd.backends import terminals
+from cosmicd.backends.host import terminals
 from cosmicd.backends.interface.access import Access, Process, Size, Terminal
 from cosmicd.guest.commands import hang_up_command
 from cosmicd.guest.scripts import script_text
 from cosmicd.model.observation import Target
 from cosmicd.streams.link import Screen
 
-SHELL_SETUP = script_text("shell_setup.sh")
-SHELL = ("/bin/sh", "-c", SHELL_SETUP + script_text("shell.sh"), "cosmicac")
+SHELL_SETUP = script_text("shells/shell_setup.sh")
+SHELL = ("/bin/sh", "-c", SHELL_SETUP + script_text("shells/shell.sh"), "cosmicac")
 
-_WITH_TERM = script_text("with_term.sh")
+_WITH_TERM = script_text("shells/with_term.sh")
 
 # A job's PATH may lack the usual tools, or have others of the same names.
 _OWN_PATH = "job_path=$PATH PATH=/usr/sbin:/usr/bin:/sbin:/bin:$PATH"

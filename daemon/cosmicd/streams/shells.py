@@ -8,10 +8,10 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from cosmic import frames
-from cosmic.errors import Conflict, Disconnected, NotFound, TooMany, Unavailable
-from cosmic.frames import Kind
-from cosmic.states import Status
+from cosmic.protocol import frames
+from cosmic.protocol.errors import Conflict, Disconnected, NotFound, TooMany, Unavailable
+from cosmic.protocol.frames import Kind
+from cosmic.protocol.states import Status
 from cosmicd import aio
 from cosmicd.backends.interface.access import Access, Size
 from cosmicd.guest.scripts import script_text
@@ -30,7 +30,7 @@ _HOLDER_LOST = (
     "foreground has probably ended: see `ps`."
 )
 
-_END_SESSION = script_text("end_session.sh")
+_END_SESSION = script_text("shells/end_session.sh")
 
 
 class ShellRequest(BaseModel):

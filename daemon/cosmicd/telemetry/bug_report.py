@@ -12,10 +12,10 @@ from importlib import metadata
 from pydantic import BaseModel, Field
 
 from cosmic import __version__, paths
-from cosmic.errors import CosmicError
-from cosmic.states import Reason, Status
+from cosmic.protocol.errors import CosmicError
+from cosmic.protocol.states import Reason, Status
+from cosmicd.backends.host.logfile import LogFile
 from cosmicd.backends.interface.containers import Check
-from cosmicd.backends.logfile import LogFile
 from cosmicd.controller.inventory import Inventory
 from cosmicd.model.accounts import LOCAL
 from cosmicd.model.cuda import dotted

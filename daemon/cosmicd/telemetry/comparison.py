@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel, Field
 
-from cosmic.comparison import judged_metric
-from cosmic.states import Status
+from cosmic.protocol.states import Status
+from cosmic.rules.comparison import judged_metric
 from cosmicd.model.job import Attempt, Job
 from cosmicd.model.job_record import environment_id_of
 from cosmicd.telemetry.curves import COUNTERS, Curve

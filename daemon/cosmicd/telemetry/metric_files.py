@@ -7,17 +7,17 @@ from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
 
-from cosmic import archive
-from cosmic.errors import NotFound
-from cosmic.states import Status
+from cosmic.protocol.errors import NotFound
+from cosmic.protocol.states import Status
+from cosmic.transfer import archive
 from cosmicd import aio
 from cosmicd.backends.interface import Backend
 from cosmicd.controller.launches import Launches
 from cosmicd.guest.paths import OUTPUT_DIR, WORKSPACE
 from cosmicd.model.job import Job
 from cosmicd.store.store import Store
-from cosmicd.streams import files
-from cosmicd.streams.uploads import Uploads
+from cosmicd.transfer import files
+from cosmicd.transfer.uploads import Uploads
 
 METRICS_FILE = f"{OUTPUT_DIR}/metrics.jsonl"
 _WRITER = re.compile(r"tfevents\.(\d{1,12})\.([^/]*)$")

@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from cosmic.states import Status
+from cosmic.protocol.states import Status
 from cosmicd.model.gpu_types import short_type
 from cosmicd.model.node import Node
 from cosmicd.scheduler.capacity import holders

@@ -5,13 +5,13 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cosmic.errors import as_cosmic
+from cosmic.protocol.errors import as_cosmic
 from cosmicd import aio
 from cosmicd.model.job import Job
 from cosmicd.store.store import Store
-from cosmicd.streams.uploads import Uploads
 from cosmicd.telemetry.comparison import Summary, summary_of
 from cosmicd.telemetry.metrics import Metrics
+from cosmicd.transfer.uploads import Uploads
 
 _PATIENCE_S = 2
 _READERS = 2

@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, Field
 
-from cosmic.errors import Invalid
+from cosmic.protocol.errors import Invalid
 from cosmicd.model.job import Run
 from cosmicd.model.observation import SlurmJob
 from cosmicd.model.timestamps import timestamp

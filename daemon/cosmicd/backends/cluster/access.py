@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
+from cosmicd.backends.host.local_terminals import LocalTerminals
 from cosmicd.backends.interface.access import Access, Activity, Size
 from cosmicd.backends.interface.launch import Allocation
-from cosmicd.backends.local_terminals import LocalTerminals
 from cosmicd.backends.usage_line import TICKS_PER_S
 from cosmicd.guest.scripts import script_text
 
-PROBE = script_text("probe.sh")
+PROBE = script_text("runtime/probe.sh")
 
 
 def activity_from(line: bytes, allocation: Allocation) -> Activity | None:

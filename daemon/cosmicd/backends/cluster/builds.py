@@ -7,22 +7,22 @@ from collections.abc import Iterator
 from contextlib import aclosing
 from dataclasses import replace
 
-from cosmic import archive
-from cosmic.states import Reason
+from cosmic.protocol.states import Reason
+from cosmic.transfer import archive
 from cosmicd import aio
-from cosmicd.backends import layers
-from cosmicd.backends.build_log import BuildLog
 from cosmicd.backends.cluster import captures
 from cosmicd.backends.cluster.disks import Builder, Disks, NoBuilder
 from cosmicd.backends.cluster.shell import ScriptFailed, chunks_of
 from cosmicd.backends.cluster.stacks import BUILT, Stack, Stacks, digest_of
 from cosmicd.backends.control_files import USER_BASE
 from cosmicd.backends.interface.launch import Allocation, Launch, LaunchFailed
-from cosmicd.backends.setups import RECIPE_DIR, RUN_SETUP, Setup
+from cosmicd.backends.rootfs import layers
+from cosmicd.backends.rootfs.build_log import BuildLog
+from cosmicd.backends.rootfs.setups import RECIPE_DIR, RUN_SETUP, Setup
 from cosmicd.guest.paths import WORKSPACE
 from cosmicd.guest.scripts import script_text
 
-_FOR_THE_USER = script_text("install_for_user.sh")
+_FOR_THE_USER = script_text("build/install_for_user.sh")
 _IN_A_VENV = 75
 _NEEDS_ROOT = (
     "It is installed as root, with GNU's tar and findutils, which this image or site does not "

@@ -4,14 +4,14 @@ import asyncio
 import re
 from pathlib import Path
 
-from cosmicd.backends import layers
 from cosmicd.backends.cluster.shell import Shell
 from cosmicd.backends.cluster.stacks import Stacks, digest_of
 from cosmicd.backends.control_files import USER_BASE
-from cosmicd.backends.listings import LINKER_CACHE, Changes, File, Listing, changes_between
+from cosmicd.backends.rootfs import layers
+from cosmicd.backends.rootfs.listings import LINKER_CACHE, Changes, File, Listing, changes_between
 from cosmicd.guest.scripts import script_text
 
-_PIP_FOLDER = script_text("pip_folder.sh")
+_PIP_FOLDER = script_text("rootfs/pip_folder.sh")
 _GROWTH_BYTES = 256 << 20
 
 

@@ -12,8 +12,8 @@ from cosmicd.guest.scripts import script_text
 
 COMMAND = "bin/cosmicac"
 LAYERS_DIR = "/.cosmic-layers"
-_USER_PIP = script_text("usercustomize.py").encode()
-_INSTALL = script_text("install_requirements.sh")
+_USER_PIP = script_text("build/usercustomize.py").encode()
+_INSTALL = script_text("build/install_requirements.sh")
 # The container makes that mark where its whole disk lasts, and pip's own folder is not yet in use.
 _PIP_FOLDER = f"""[ -e {CONTROL_DIR}/pip-on-disk ] ||
     export PYTHONUSERBASE={USER_BASE} PATH="{USER_BASE}/bin:$PATH"

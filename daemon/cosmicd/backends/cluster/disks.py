@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
-from cosmic.errors import Conflict
+from cosmic.protocol.errors import Conflict
 from cosmicd.backends.cluster.shell import Shell
 from cosmicd.backends.cluster.stacks import Stack
 from cosmicd.backends.interface.environments import Image

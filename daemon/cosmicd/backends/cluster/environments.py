@@ -4,12 +4,10 @@ import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from cosmic.errors import Conflict, NotFound
-from cosmic.states import Reason
-from cosmic.units import format_size
+from cosmic.protocol.errors import Conflict, NotFound
+from cosmic.protocol.states import Reason
+from cosmic.rules.units import format_size
 from cosmicd import aio
-from cosmicd.backends import setups
-from cosmicd.backends.build_log import BuildLog
 from cosmicd.backends.cluster.builds import Builds
 from cosmicd.backends.cluster.disks import Disks, Installing, NoBuilder
 from cosmicd.backends.cluster.stacks import CAPTURED, GIVEN, KEPT, TEMPLATES, Stack, Stacks
@@ -22,7 +20,9 @@ from cosmicd.backends.interface.launch import (
     image_has_changed,
 )
 from cosmicd.backends.interface.storage import Storage
-from cosmicd.backends.templates import Template
+from cosmicd.backends.rootfs import setups
+from cosmicd.backends.rootfs.build_log import BuildLog
+from cosmicd.backends.rootfs.templates import Template
 from cosmicd.model.job import Mount
 
 _TRIES = 20

@@ -12,15 +12,16 @@ from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from cosmic import archive
-from cosmic.errors import Conflict, Incompatible, Invalid
+from cosmic.protocol.errors import Conflict, Incompatible, Invalid
+from cosmic.transfer import archive
 from cosmicd import aio
-from cosmicd.backends import durability
 from cosmicd.backends.cluster.builds import unpack_pip_layer
 from cosmicd.backends.cluster.disks import Builder, Disks
 from cosmicd.backends.cluster.environments import ClusterEnvironments
 from cosmicd.backends.cluster.stacks import GIVEN, IMPORTED, TEMPLATES, Stack, Stacks
 from cosmicd.backends.control_files import USER_BASE
+from cosmicd.backends.host import durability
+from cosmicd.backends.host.layout import make_folder
 from cosmicd.backends.interface.exports import ExportedDisk, Exports, FillLayer
 from cosmicd.backends.interface.launch import (
     ContainerRef,
@@ -29,13 +30,12 @@ from cosmicd.backends.interface.launch import (
     LaunchFailed,
     quietly,
 )
-from cosmicd.backends.layout import make_folder
 from cosmicd.guest.paths import CHECKPOINT_DIR, OUTPUT_DIR, WORKSPACE
 from cosmicd.guest.scripts import script_text
 from cosmicd.model.exported import DiskConfig
 from cosmicd.model.observation import Target
 
-_WHOLE_DISK = script_text("whole_disk.sh")
+_WHOLE_DISK = script_text("rootfs/whole_disk.sh")
 _DESCRIBE = 'printf "%s\\0" "$(uname -m)" "$(id -u):$(id -g)"; cat /proc/$$/environ'
 _NOT_THE_IMAGES = re.compile(
     r"(?:(?:APPTAINER|SINGULARITY|KUBERNETES|COSMIC)_\w+|HOME|HOSTNAME|PWD|OLDPWD|SHLVL|_|PS1|TERM"

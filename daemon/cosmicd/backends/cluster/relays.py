@@ -14,9 +14,9 @@ from contextlib import closing, suppress
 from functools import cache
 
 from cosmic import paths
-from cosmic.errors import CosmicError
-from cosmic.frames import CHUNK
 from cosmic.multiplexer import Multiplexer
+from cosmic.protocol.errors import CosmicError
+from cosmic.protocol.frames import CHUNK
 from cosmicd import aio
 from cosmicd.backends import client_bundle
 from cosmicd.backends.cluster.shell import chunks_of
@@ -25,8 +25,8 @@ from cosmicd.failures import report
 from cosmicd.guest.scripts import script_text
 from cosmicd.model.observation import Observation, Target
 
-_START = client_bundle.FIND_PYTHON + script_text("start_relay.sh")
-_RELAY = script_text("relay.py")
+_START = client_bundle.FIND_PYTHON + script_text("runtime/start_relay.sh")
+_RELAY = script_text("runtime/relay.py")
 _MOST_CONNECTIONS = 64
 _MAX_PAUSE_S = 30
 

@@ -6,11 +6,11 @@ from contextlib import aclosing, closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from cosmic.errors import Conflict
-from cosmic.frames import CHUNK
+from cosmic.protocol.errors import Conflict
+from cosmic.protocol.frames import CHUNK
 from cosmicd import aio
-from cosmicd.backends import layers
 from cosmicd.backends.interface.access import Process
+from cosmicd.backends.rootfs import layers
 
 _MOST_SAID_BYTES = 1 << 20
 _SILENCE_S = 1800

@@ -15,9 +15,9 @@ from contextlib import asynccontextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from cosmic.errors import Conflict
-from cosmic.units import format_size
-from cosmicd.backends import durability
+from cosmic.protocol.errors import Conflict
+from cosmic.rules.units import format_size
+from cosmicd.backends.host import durability
 from cosmicd.backends.interface.launch import Launch
 from cosmicd.backends.interface.storage import DiskUsage, ImageUsage, SnapshotUsage, TemplateUsage
 

@@ -5,14 +5,14 @@ from pathlib import Path
 
 from docker.errors import APIError
 
-from cosmic.errors import Unavailable
-from cosmicd.backends.docker.engine import Engine, explain
-from cosmicd.backends.docker.host import Host
-from cosmicd.backends.docker.probe import Probe
-from cosmicd.backends.docker.space import Space
-from cosmicd.backends.free_space import disk_check
+from cosmic.protocol.errors import Unavailable
+from cosmicd.backends.docker.engine.connection import Engine, explain
+from cosmicd.backends.docker.engine.host import Host
+from cosmicd.backends.docker.gpu.probe import Probe
+from cosmicd.backends.docker.storage.space import Space
+from cosmicd.backends.host.free_space import disk_check
+from cosmicd.backends.host.nvidia import Driver, Report
 from cosmicd.backends.interface.containers import Check
-from cosmicd.backends.nvidia import Driver, Report
 from cosmicd.model import cuda
 from cosmicd.model.node import Limit
 

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 
 from docker.errors import APIError
 
-from cosmic.errors import CosmicError
+from cosmic.protocol.errors import CosmicError
 from cosmicd import aio
-from cosmicd.backends.docker.compaction import Compaction
-from cosmicd.backends.docker.disks import Disks
-from cosmicd.backends.docker.engine import INSTALLATION_LABEL, JOB_LABEL, Engine
-from cosmicd.backends.docker.parking import Parking, is_parked
-from cosmicd.backends.layout import Layout
+from cosmicd.backends.docker.containers.parking import Parking, is_parked
+from cosmicd.backends.docker.engine.connection import INSTALLATION_LABEL, JOB_LABEL, Engine
+from cosmicd.backends.docker.rootfs.compaction import Compaction
+from cosmicd.backends.docker.rootfs.disks import Disks
+from cosmicd.backends.host.layout import Layout
 from cosmicd.model.observation import Target
 
 _EVERY_S = 600

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from cosmic.errors import Invalid
+from cosmic.protocol.errors import Invalid
 from cosmicd.backends.interface.launch import Allocation
 from cosmicd.model.node import Gpu
 from cosmicd.model.observation import HighWater, Target

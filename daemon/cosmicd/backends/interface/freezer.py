@@ -21,7 +21,7 @@ class FreezeRequest:
 
 
 class Freezer(ABC):
-    """guest/freeze.py does the work, and describes a tree."""
+    """guest/files/freeze.py does the work, and describes a tree."""
 
     folder: Path
     """Where the trees are kept, in a folder for each owner."""

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from cosmic.archive import Member
-from cosmic.errors import Conflict, CosmicError, Invalid
-from cosmic.states import Reason
-from cosmic.units import format_size
+from cosmic.protocol.errors import Conflict, CosmicError, Invalid
+from cosmic.protocol.states import Reason
+from cosmic.rules.units import format_size
+from cosmic.transfer.archive import Member
 from cosmicd.model.accounts import LOCAL
 from cosmicd.model.conditions import Transfer
 from cosmicd.model.job import Mount, Recipe, data_id

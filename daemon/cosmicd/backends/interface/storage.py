@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from cosmic.archive import Member
+from cosmic.transfer.archive import Member
+from cosmicd.backends.host.logfile import LogFile
 from cosmicd.backends.interface.launch import ContainerRef
-from cosmicd.backends.logfile import LogFile
 from cosmicd.guest.scripts import script_text
 from cosmicd.model.observation import Target
 
-GATHER_RESULTS = script_text("gather_results.sh")
+GATHER_RESULTS = script_text("files/gather_results.sh")
 PACKAGE_CACHES = ("pip", "uv", "pypoetry", "conda", "mamba", "npm", "yarn")
 """The folders of ~/.cache that hold only what a package manager would fetch again by itself."""
 

@@ -9,23 +9,23 @@ from cosmicd.backends.cluster.exports import ClusterExports
 from cosmicd.backends.cluster.relays import Relays
 from cosmicd.backends.cluster.stacks import Stacks
 from cosmicd.backends.interface import Backend
-from cosmicd.backends.kubernetes.access import KubernetesAccess
-from cosmicd.backends.kubernetes.api import Api
-from cosmicd.backends.kubernetes.builders import Builders
-from cosmicd.backends.kubernetes.captures import KubernetesDisks
+from cosmicd.backends.kubernetes.access.entering import KubernetesAccess
+from cosmicd.backends.kubernetes.api.connection import Api
+from cosmicd.backends.kubernetes.api.nodes import Nodes
+from cosmicd.backends.kubernetes.api.pods import Pods
 from cosmicd.backends.kubernetes.containers import KubernetesContainers
-from cosmicd.backends.kubernetes.deliveries import Deliveries
-from cosmicd.backends.kubernetes.freezer import KubernetesFreezer
 from cosmicd.backends.kubernetes.manifests import Manifests
-from cosmicd.backends.kubernetes.nodes import Nodes
 from cosmicd.backends.kubernetes.observer import Observer
 from cosmicd.backends.kubernetes.outcomes import Outcomes
-from cosmicd.backends.kubernetes.pods import Pods
-from cosmicd.backends.kubernetes.registry import Registry
-from cosmicd.backends.kubernetes.staging import Staging
-from cosmicd.backends.kubernetes.storage import KubernetesStorage
-from cosmicd.backends.kubernetes.volumes import Volumes
-from cosmicd.model.backend_options import KubernetesOptions, PodOptions
+from cosmicd.backends.kubernetes.rootfs.builders import Builders
+from cosmicd.backends.kubernetes.rootfs.captures import KubernetesDisks
+from cosmicd.backends.kubernetes.rootfs.deliveries import Deliveries
+from cosmicd.backends.kubernetes.rootfs.registry import Registry
+from cosmicd.backends.kubernetes.storage.freezer import KubernetesFreezer
+from cosmicd.backends.kubernetes.storage.job_files import KubernetesStorage
+from cosmicd.backends.kubernetes.storage.staging import Staging
+from cosmicd.backends.kubernetes.storage.volumes import Volumes
+from cosmicd.model.config.backend_options import KubernetesOptions, PodOptions
 from cosmicd.model.node import ONLY_ON_SLURM, Feature
 
 LACKS = {

@@ -3,14 +3,14 @@
 import asyncio
 from collections.abc import Mapping
 
-from cosmic.errors import CosmicError
+from cosmic.protocol.errors import CosmicError
 from cosmicd.backends.interface.containers import Check
 from cosmicd.backends.kubernetes import inventory
-from cosmicd.backends.kubernetes.api import Api, Object, Refused
+from cosmicd.backends.kubernetes.api.connection import Api, Object, Refused
+from cosmicd.backends.kubernetes.api.nodes import Nodes
 from cosmicd.backends.kubernetes.manifests import priority_class
-from cosmicd.backends.kubernetes.nodes import Nodes
 from cosmicd.model import gpu_types
-from cosmicd.model.backend_options import KubernetesOptions
+from cosmicd.model.config.backend_options import KubernetesOptions
 
 _NEEDED = {
     "pods": ("create", "get", "list", "watch", "patch", "delete"),

@@ -8,28 +8,29 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from cosmic.errors import Conflict
-from cosmic.states import Reason
+from cosmic.protocol.errors import Conflict
+from cosmic.protocol.states import Reason
 from cosmicd import aio
 from cosmicd.backends.cluster.containers import ClusterContainers
 from cosmicd.backends.cluster.relays import Relays
 from cosmicd.backends.cluster.stacks import Stacks
 from cosmicd.backends.interface.containers import Check
 from cosmicd.backends.interface.launch import Environment, Launch, LaunchFailed
-from cosmicd.backends.kubernetes import disks, inventory, states
-from cosmicd.backends.kubernetes.api import Api, Object, Refused
-from cosmicd.backends.kubernetes.builders import Builders
+from cosmicd.backends.kubernetes import inventory, states
+from cosmicd.backends.kubernetes.access.process import run_beside
+from cosmicd.backends.kubernetes.api.connection import Api, Object, Refused
+from cosmicd.backends.kubernetes.api.nodes import Nodes
+from cosmicd.backends.kubernetes.api.pods import Pods
 from cosmicd.backends.kubernetes.checks import run_checks
 from cosmicd.backends.kubernetes.manifests import SHARED, Manifests, VolumeRef
-from cosmicd.backends.kubernetes.nodes import Nodes
 from cosmicd.backends.kubernetes.observer import Observer
 from cosmicd.backends.kubernetes.outcomes import Outcomes
-from cosmicd.backends.kubernetes.pods import Pods
-from cosmicd.backends.kubernetes.process import run_beside
-from cosmicd.backends.kubernetes.registry import Registry
-from cosmicd.backends.kubernetes.staging import Staging
-from cosmicd.backends.kubernetes.volumes import Volumes
-from cosmicd.model.backend_options import KubernetesOptions
+from cosmicd.backends.kubernetes.rootfs import disks
+from cosmicd.backends.kubernetes.rootfs.builders import Builders
+from cosmicd.backends.kubernetes.rootfs.registry import Registry
+from cosmicd.backends.kubernetes.storage.staging import Staging
+from cosmicd.backends.kubernetes.storage.volumes import Volumes
+from cosmicd.model.config.backend_options import KubernetesOptions
 from cosmicd.model.job import data_id
 from cosmicd.model.node import Node
 from cosmicd.model.observation import Observation, Phase, Target

@@ -7,13 +7,13 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from cosmic.errors import CosmicError
+from cosmic.protocol.errors import CosmicError
 from cosmicd import aio
 from cosmicd.backends.cluster.access import PROBE
 from cosmicd.backends.interface.access import Process, Usage
-from cosmicd.backends.kubernetes import disks
-from cosmicd.backends.kubernetes.api import Api
-from cosmicd.backends.kubernetes.process import PodProcess
+from cosmicd.backends.kubernetes.access.process import PodProcess
+from cosmicd.backends.kubernetes.api.connection import Api
+from cosmicd.backends.kubernetes.rootfs import disks
 from cosmicd.backends.record import Record
 from cosmicd.backends.usage_line import USAGE, usage_from
 from cosmicd.failures import report

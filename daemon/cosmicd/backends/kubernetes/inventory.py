@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from lightkube.utils.quantity import parse_quantity
 
-from cosmicd.backends.kubernetes.api import Object
+from cosmicd.backends.kubernetes.api.connection import Object
 from cosmicd.model import gpu_types
 from cosmicd.model.node import Gpu, Node, ShareOffer
 

@@ -16,13 +16,13 @@ from cosmicd.backends.cluster.control_files import (
 )
 from cosmicd.backends.control_files import USER_BASE
 from cosmicd.backends.interface.launch import ContainerRef, Environment, Launch
-from cosmicd.backends.kubernetes import disks
-from cosmicd.backends.kubernetes.api import Object
+from cosmicd.backends.kubernetes.api.connection import Object
 from cosmicd.backends.kubernetes.inventory import JOB_LABEL, PRODUCT, WHOLE, GpuRequest
-from cosmicd.backends.setups import RECIPE_DIR
+from cosmicd.backends.kubernetes.rootfs import disks
+from cosmicd.backends.rootfs.setups import RECIPE_DIR
 from cosmicd.guest.paths import CACHE_DIR, CONTROL_DIR, WORKSPACE
 from cosmicd.guest.scripts import script_text
-from cosmicd.model.backend_options import KubernetesOptions, PodOptions
+from cosmicd.model.config.backend_options import KubernetesOptions, PodOptions
 from cosmicd.model.job import Mount
 from cosmicd.model.observation import Target
 

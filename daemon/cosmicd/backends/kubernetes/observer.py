@@ -7,25 +7,26 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from cosmic.errors import CosmicError, NotFound
-from cosmic.states import Reason
-from cosmic.units import format_duration
+from cosmic.protocol.errors import CosmicError, NotFound
+from cosmic.protocol.states import Reason
+from cosmic.rules.units import format_duration
 from cosmicd import aio
 from cosmicd.backends.cluster.containers import installing_on
 from cosmicd.backends.cluster.shell import ScriptFailed
-from cosmicd.backends.kubernetes import disks, states
-from cosmicd.backends.kubernetes.api import Api, Object
-from cosmicd.backends.kubernetes.deliveries import Deliveries
+from cosmicd.backends.kubernetes import states
+from cosmicd.backends.kubernetes.api.connection import Api, Object
+from cosmicd.backends.kubernetes.api.nodes import Nodes
+from cosmicd.backends.kubernetes.api.pods import Pods
 from cosmicd.backends.kubernetes.follower import Follower, copy_log
 from cosmicd.backends.kubernetes.manifests import FINALIZER, LAYERS_ANNOTATION, Manifests
-from cosmicd.backends.kubernetes.nodes import Nodes
 from cosmicd.backends.kubernetes.outcomes import Outcomes
-from cosmicd.backends.kubernetes.pods import Pods
-from cosmicd.backends.kubernetes.staging import Staging
-from cosmicd.backends.kubernetes.volumes import Volumes
+from cosmicd.backends.kubernetes.rootfs import disks
+from cosmicd.backends.kubernetes.rootfs.deliveries import Deliveries
+from cosmicd.backends.kubernetes.storage.staging import Staging
+from cosmicd.backends.kubernetes.storage.volumes import Volumes
 from cosmicd.failures import report
 from cosmicd.guest.scripts import script_text
-from cosmicd.model.backend_options import KubernetesOptions
+from cosmicd.model.config.backend_options import KubernetesOptions
 from cosmicd.model.observation import Observation, Phase, Target
 
 _HAS_CHECKPOINT = 45

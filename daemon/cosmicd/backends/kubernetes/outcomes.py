@@ -5,7 +5,7 @@ import os
 from dataclasses import asdict
 from pathlib import Path
 
-from cosmic.states import Reason
+from cosmic.protocol.states import Reason
 from cosmicd.model.observation import HighWater, Observation, Phase, Target
 
 

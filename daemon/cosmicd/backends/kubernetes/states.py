@@ -4,10 +4,10 @@ import re
 from collections.abc import Collection, Iterable
 from datetime import datetime
 
-from cosmic.states import Reason
-from cosmicd.backends.kubernetes.api import Object
-from cosmicd.backends.kubernetes.disks import UNRESTORED
+from cosmic.protocol.states import Reason
+from cosmicd.backends.kubernetes.api.connection import Object
 from cosmicd.backends.kubernetes.manifests import HELPER_LABEL, claims_of
+from cosmicd.backends.kubernetes.rootfs.disks import UNRESTORED
 from cosmicd.backends.record import UNREADY, Record
 from cosmicd.model.observation import Observation, Phase
 

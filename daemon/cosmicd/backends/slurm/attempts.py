@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cosmicd.backends.cluster.control_files import COMMAND, cluster_control_files
+from cosmicd.backends.host.layout import Layout, make_folder, write_file
 from cosmicd.backends.interface.access import Usage
 from cosmicd.backends.interface.launch import Launch
-from cosmicd.backends.layout import Layout, make_folder, write_file
 from cosmicd.backends.usage_line import USAGE, usage_from
 from cosmicd.guest.scripts import script_text
 from cosmicd.model.observation import Target

@@ -8,9 +8,9 @@ from cosmicd.backends.cluster.environments import ClusterEnvironments, Site
 from cosmicd.backends.cluster.exports import ClusterExports
 from cosmicd.backends.cluster.relays import Relays
 from cosmicd.backends.cluster.stacks import Stacks
+from cosmicd.backends.host.freezer import LocalFreezer
+from cosmicd.backends.host.layout import Layout, make_folder
 from cosmicd.backends.interface import Backend
-from cosmicd.backends.layout import Layout, make_folder
-from cosmicd.backends.local_freezer import LocalFreezer
 from cosmicd.backends.slurm.access import SlurmAccess
 from cosmicd.backends.slurm.attempts import Attempts
 from cosmicd.backends.slurm.builders import Builders
@@ -20,7 +20,7 @@ from cosmicd.backends.slurm.disks import SlurmDisks
 from cosmicd.backends.slurm.images import Images
 from cosmicd.backends.slurm.inventory import Hosts
 from cosmicd.backends.slurm.storage import SlurmStorage
-from cosmicd.model.backend_options import SlurmOptions, SubmitOptions
+from cosmicd.model.config.backend_options import SlurmOptions, SubmitOptions
 from cosmicd.model.node import Feature
 
 LACKS = {

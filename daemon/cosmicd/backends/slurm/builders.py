@@ -9,13 +9,13 @@ from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from cosmic.errors import Conflict
+from cosmic.protocol.errors import Conflict
 from cosmicd import aio
 from cosmicd.backends.cluster.disks import Builder, NoBuilder
 from cosmicd.backends.cluster.shell import ScriptFailed, Shell
 from cosmicd.backends.control_files import USER_BASE
+from cosmicd.backends.host.layout import Layout, make_folder
 from cosmicd.backends.interface.launch import Launch
-from cosmicd.backends.layout import Layout, make_folder
 from cosmicd.backends.slurm import files
 from cosmicd.backends.slurm.attempts import write_shims
 from cosmicd.backends.slurm.images import Images, with_setup
@@ -23,11 +23,11 @@ from cosmicd.backends.slurm.processes import LocalProcess, start_here
 from cosmicd.backends.slurm.script import SQUASHED, mount_option, overlay_options
 from cosmicd.guest.paths import CACHE_DIR, CONTROL_DIR, WORKSPACE
 from cosmicd.guest.scripts import script_text
-from cosmicd.model.backend_options import SlurmOptions, SubmitOptions
+from cosmicd.model.config.backend_options import SlurmOptions, SubmitOptions
 from cosmicd.model.job import Mount
 
 _ENTER, _SQUASH = script_text("slurm/builder.sh"), script_text("slurm/squash.sh")
-_COPY_FAKEROOT, _PACK = script_text("slurm/copy_fakeroot.sh"), script_text("pack_layer.sh")
+_COPY_FAKEROOT, _PACK = script_text("slurm/copy_fakeroot.sh"), script_text("rootfs/pack_layer.sh")
 _FOLDERS = {"tmp": "/tmp", "pip": USER_BASE, "workspace": WORKSPACE, "control": CONTROL_DIR}
 # What a login shell or a set-up line prints must not get into an archive.
 _CHATTER_TO_STDERR = 'exec "$@" 3>&1 >&2'

@@ -4,14 +4,14 @@ import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
-from cosmic.errors import CosmicError
-from cosmicd.backends.free_space import disk_check
+from cosmic.protocol.errors import CosmicError
+from cosmicd.backends.host.free_space import disk_check
 from cosmicd.backends.interface.containers import Check
 from cosmicd.backends.slurm import commands, inventory
 from cosmicd.backends.slurm.images import with_setup
 from cosmicd.backends.slurm.site import named_options, node_choice, with_exported
 from cosmicd.model import gpu_types
-from cosmicd.model.backend_options import SlurmOptions, SubmitOptions
+from cosmicd.model.config.backend_options import SlurmOptions, SubmitOptions
 
 _LOAD = 'Under [slurm] in daemon.toml, add a line such as setup = ["module load apptainer"].'
 _CAN_FAKE_ROOT = "unshare --user --map-root-user true && test -w /dev/fuse"

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from cosmic.states import Reason
-from cosmic.units import format_duration
+from cosmic.protocol.states import Reason
+from cosmic.rules.units import format_duration
 from cosmicd.backends.interface.launch import Launch, LaunchFailed
 from cosmicd.backends.slurm import commands, inventory, site
 from cosmicd.backends.slurm.images import Images
 from cosmicd.backends.slurm.script import Choice
 from cosmicd.model import gpu_types
-from cosmicd.model.backend_options import SlurmOptions, SubmitOptions
+from cosmicd.model.config.backend_options import SlurmOptions, SubmitOptions
 
 
 class Chooser:

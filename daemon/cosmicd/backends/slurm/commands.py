@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 
-from cosmic.errors import CosmicError, Unavailable
+from cosmic.protocol.errors import CosmicError, Unavailable
 
 _TIMEOUT_S = 180
 _OUTAGE = re.compile(

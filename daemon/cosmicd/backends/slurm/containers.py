@@ -10,14 +10,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from cosmic.errors import Unavailable
-from cosmic.states import Reason
+from cosmic.protocol.errors import Unavailable
+from cosmic.protocol.states import Reason
 from cosmicd.backends.cluster.containers import ClusterContainers
 from cosmicd.backends.cluster.relays import Relays
 from cosmicd.backends.cluster.stacks import Stacks
+from cosmicd.backends.host.layout import Layout
 from cosmicd.backends.interface.containers import Check
 from cosmicd.backends.interface.launch import Launch, LaunchFailed
-from cosmicd.backends.layout import Layout
 from cosmicd.backends.slurm import commands, files, inventory, states
 from cosmicd.backends.slurm.attempts import Attempts
 from cosmicd.backends.slurm.checks import run_checks
@@ -25,7 +25,7 @@ from cosmicd.backends.slurm.choices import Chooser
 from cosmicd.backends.slurm.observer import Observer
 from cosmicd.backends.slurm.queue import Queue
 from cosmicd.backends.slurm.script import Choice, sbatch_script
-from cosmicd.model.backend_options import SlurmOptions, SubmitOptions
+from cosmicd.model.config.backend_options import SlurmOptions, SubmitOptions
 from cosmicd.model.node import Node
 from cosmicd.model.observation import Observation, Phase, Target
 

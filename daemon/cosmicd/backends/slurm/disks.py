@@ -7,14 +7,15 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from cosmic.errors import Conflict
-from cosmic.states import Reason
+from cosmic.protocol.errors import Conflict
+from cosmic.protocol.states import Reason
 from cosmicd import aio
-from cosmicd.backends import durability, layers
 from cosmicd.backends.cluster import captures
 from cosmicd.backends.cluster.disks import Builder, Disks, Installing
 from cosmicd.backends.cluster.shell import Shell
 from cosmicd.backends.cluster.stacks import BASELINE, Stack, Stacks, digest_of
+from cosmicd.backends.host import durability
+from cosmicd.backends.host.layout import Layout, make_folder
 from cosmicd.backends.interface.environments import Image
 from cosmicd.backends.interface.launch import (
     ContainerRef,
@@ -23,9 +24,9 @@ from cosmicd.backends.interface.launch import (
     Progress,
     image_has_changed,
 )
-from cosmicd.backends.layers import RootShell
-from cosmicd.backends.layout import Layout, make_folder
-from cosmicd.backends.listings import Listing
+from cosmicd.backends.rootfs import layers
+from cosmicd.backends.rootfs.layers import RootShell
+from cosmicd.backends.rootfs.listings import Listing
 from cosmicd.backends.slurm import files
 from cosmicd.backends.slurm.access import SlurmAccess
 from cosmicd.backends.slurm.attempts import Attempts

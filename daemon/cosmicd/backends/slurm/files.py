@@ -7,8 +7,8 @@ from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from cosmic.errors import CosmicError, NotFound
-from cosmicd.backends import local_tar
+from cosmic.protocol.errors import CosmicError, NotFound
+from cosmicd.backends.host import local_tar
 from cosmicd.model.job import Mount
 
 

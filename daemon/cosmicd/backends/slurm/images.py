@@ -12,8 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 from uuid import UUID
 
-from cosmic.states import Reason
-from cosmic.units import format_size
+from cosmic.protocol.states import Reason
+from cosmic.rules.units import format_size
 from cosmicd.backends.interface.environments import Image
 from cosmicd.backends.interface.launch import Launch, LaunchFailed, Progress
 from cosmicd.backends.slurm import commands

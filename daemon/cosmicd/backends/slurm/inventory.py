@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from cosmic.errors import Unavailable
+from cosmic.protocol.errors import Unavailable
 from cosmicd.backends.slurm import commands
 from cosmicd.model import gpu_types
 from cosmicd.model.node import Gpu, Node, ShareOffer

@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from cosmic.errors import Unavailable
-from cosmic.states import Reason
+from cosmic.protocol.errors import Unavailable
+from cosmic.protocol.states import Reason
 from cosmicd import aio
 from cosmicd.backends.cluster.containers import installing_on
-from cosmicd.backends.layout import Layout
+from cosmicd.backends.host.layout import Layout
 from cosmicd.backends.record import UNREADY
 from cosmicd.backends.slurm import inventory, states
 from cosmicd.backends.slurm.attempts import Attempts, Events

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Literal
 
-from cosmic.errors import Unavailable
-from cosmic.frames import CHUNK
+from cosmic.protocol.errors import Unavailable
+from cosmic.protocol.frames import CHUNK
 from cosmicd import aio
 from cosmicd.backends.interface.access import Process
 from cosmicd.backends.slurm import commands

@@ -6,7 +6,7 @@ import os
 import time
 from dataclasses import dataclass
 
-from cosmic.errors import Unavailable
+from cosmic.protocol.errors import Unavailable
 from cosmicd.backends.slurm import commands
 from cosmicd.model.observation import SlurmJob
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from cosmicd.backends.cluster.control_files import LAYERS_DIR, has_pip_on_node
 from cosmicd.backends.control_files import USER_BASE
+from cosmicd.backends.host.layout import Layout
 from cosmicd.backends.interface.launch import ContainerRef, Launch
-from cosmicd.backends.layout import Layout
 from cosmicd.guest.scripts import script_text
-from cosmicd.model.backend_options import SlurmOptions, SubmitOptions
+from cosmicd.model.config.backend_options import SlurmOptions, SubmitOptions
 from cosmicd.model.job import Mount
 
 # Slurm's notice can come a minute early, and counts from before the container is up. A long limit

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from cosmic.states import Reason
+from cosmic.protocol.states import Reason
 from cosmicd.backends.interface.launch import LaunchFailed
 from cosmicd.backends.slurm import commands
-from cosmicd.model.backend_options import NAMED_OPTIONS, SubmitOptions
+from cosmicd.model.config.backend_options import NAMED_OPTIONS, SubmitOptions
 
 
 def with_exported(given: SubmitOptions) -> SubmitOptions:

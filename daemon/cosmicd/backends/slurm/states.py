@@ -2,7 +2,7 @@
 
 import re
 
-from cosmic.states import Reason
+from cosmic.protocol.states import Reason
 from cosmicd.model.observation import Observation, Phase
 
 _WAITS = [

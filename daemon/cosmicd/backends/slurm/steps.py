@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
-from cosmic.errors import Conflict, CosmicError
-from cosmic.frames import CHUNK
+from cosmic.protocol.errors import Conflict, CosmicError
+from cosmic.protocol.frames import CHUNK
 from cosmicd import aio
 from cosmicd.backends.slurm import commands
 from cosmicd.backends.slurm.processes import LocalProcess, spawn

@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from cosmicd.backends.cluster.stacks import Stacks
-from cosmicd.backends.folder_sizes import MEASURE, usage_in
+from cosmicd.backends.host.folder_sizes import MEASURE, usage_in
+from cosmicd.backends.host.layout import Layout
+from cosmicd.backends.host.storage import LocalStorage
 from cosmicd.backends.interface.launch import ContainerRef
 from cosmicd.backends.interface.storage import DiskUsage, ImageUsage, Reclaimable
-from cosmicd.backends.layout import Layout
-from cosmicd.backends.local_storage import LocalStorage
 from cosmicd.backends.slurm import files
 from cosmicd.backends.slurm.images import Images
 from cosmicd.backends.slurm.script import exporting, mounts_of

@@ -12,8 +12,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from cosmic import frames
-from cosmic.frames import Kind
+from cosmic.protocol import frames
+from cosmic.protocol.frames import Kind
 from cosmicd.streams.holder.shell import BUFFER, Peer, Shell
 from cosmicd.streams.holder.wire import HEADER_BYTES, is_few_keys, unpack
 

@@ -2,7 +2,7 @@
 
 import re
 
-from cosmic.modes import Modes
+from cosmic.protocol.terminal_modes import Modes
 
 KEPT_BYTES = 2 << 20
 REPLAYED_BYTES = 64 << 10

@@ -7,8 +7,8 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from cosmic import frames
-from cosmic.frames import Kind
+from cosmic.protocol import frames
+from cosmic.protocol.frames import Kind
 from cosmicd import holes
 from cosmicd.streams.holder.history import History
 from cosmicd.streams.holder.wire import pack

@@ -5,13 +5,13 @@ import secrets
 
 import asyncssh
 
-from cosmic.errors import CosmicError
+from cosmic.protocol.errors import CosmicError
 from cosmicd.backends.interface.access import Access, Process
 from cosmicd.guest.scripts import script_text
 from cosmicd.model.observation import Target
 from cosmicd.streams import processes
 
-_SCRIPT = script_text("file_operations.sh")
+_SCRIPT = script_text("ssh/file_operations.sh")
 _MAX_REPLY = 32 << 20
 # The ends of the complaints of coreutils, busybox, dash and bash, in the C locale.
 _MISSING = re.compile(r"(no such file( or directory)?|nonexistent( directory)?|not a directory)$")

@@ -4,7 +4,7 @@ import socket
 
 import asyncssh
 
-from cosmic.errors import CosmicError, Invalid, TooMany
+from cosmic.protocol.errors import CosmicError, Invalid, TooMany
 from cosmicd.backends.interface.access import Access
 from cosmicd.model.observation import Target
 from cosmicd.streams.ssh import internals

@@ -7,8 +7,8 @@ from typing import Literal
 import asyncssh
 from pydantic import ValidationError
 
-from cosmic.errors import CosmicError, Invalid
-from cosmic.frames import CHUNK
+from cosmic.protocol.errors import CosmicError, Invalid
+from cosmic.protocol.frames import CHUNK
 from cosmicd import aio
 from cosmicd.backends.interface.access import Access, Process
 from cosmicd.model.observation import Target

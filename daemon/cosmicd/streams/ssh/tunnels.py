@@ -8,8 +8,8 @@ from functools import partial
 import asyncssh
 from asyncssh.stream import SSHTCPStreamSession
 
-from cosmic.errors import CosmicError
-from cosmic.frames import CHUNK
+from cosmic.protocol.errors import CosmicError
+from cosmic.protocol.frames import CHUNK
 from cosmicd import aio
 from cosmicd.backends.interface.access import Access
 from cosmicd.model.observation import Target

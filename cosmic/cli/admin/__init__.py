@@ -1,0 +1,1 @@
+"""Commands for users, quotas, usage and disk space."""

@@ -1,0 +1,1 @@
+"""Commands for files, volumes, exports and secrets."""

@@ -1,0 +1,101 @@
+"""`jobs export`, `jobs import`, `jobs move` and `backup`."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cosmic.cli.login_flag import complete_login, connect
+from cosmic.cli.options import AsJson, JobArgument, complete_job
+from cosmic.cli.ui import live, output
+from cosmic.cli.ui.signals import interrupt_when_ended
+from cosmic.protocol.errors import CosmicError, Disconnected
+from cosmic.protocol.states import Status
+from cosmic.rules.units import format_size
+
+File = Annotated[Path, typer.Argument(metavar="FILE")]
+
+
+@contextmanager
+def _transfer(if_cut_off: str) -> Iterator[Callable[[int, int | None], None] | None]:
+    interrupt_when_ended()
+    try:
+        with live.progress_bar() as progress:
+            yield progress
+    except Disconnected as error:
+        raise Disconnected(if_cut_off) from error
+
+
+def export_job(job: JobArgument, file: File, as_json: AsJson = False) -> None:
+    """Write a stopped job to one file: its config, disk, files and log."""
+    cut_off = (
+        "The export was cut off: the job was started or deleted, the daemon ended, or its disk "
+        "could not be read. No file was written. Run it again, and if that fails too, see the log "
+        "that `cosmicac daemon status` names."
+    )
+    with _transfer(cut_off) as progress:
+        size = connect().export_job(job, file, progress).stat().st_size
+    if as_json:
+        output.print_json({"file": str(file), "bytes": size})
+    output.say(f"Wrote {file}, of {format_size(size)}. `cosmicac jobs import` brings the job back.")
+
+
+def import_job(
+    file: File,
+    name: Annotated[str | None, typer.Option(help="In place of the name that it had.")] = None,
+    no_mounts: Annotated[bool, typer.Option("--no-mounts", help="Leave its mounts out.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Make a stopped job from a file that `jobs export` or `backup` wrote."""
+    cut_off = "The import was cut off. Unless `cosmicac jobs list` has the job, run it again."
+    with _transfer(cut_off) as progress:
+        job = connect().import_job(file, name, not no_mounts, progress)
+    if as_json:
+        output.print_json(job)
+    else:
+        print(job.id)
+    for mount in job.mounts:
+        output.say(f"It mounts {mount['volume'] or mount['source']} at {mount['target']}.")
+    if job.secrets:
+        output.say(f"It gets your secrets {', '.join(job.secrets)}.")
+    output.say(f"{job.name} is imported, and stopped. Next: cosmicac jobs start {job.name}")
+
+
+def move(
+    job: JobArgument,
+    to: Annotated[
+        str, typer.Option(metavar="LOGIN", help="Where it goes.", autocompletion=complete_login)
+    ],
+    no_mounts: Annotated[bool, typer.Option("--no-mounts", help="Leave its mounts out.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Take a stopped or queued job to another login, sending only what that one lacks."""
+    with live.progress_bar() as progress:
+        moved = connect().move(job, to, not no_mounts, progress)
+    output.print_json(moved) if as_json else print(moved.id)
+    name = f"{to}/{moved.name}"
+    then = f" Next: cosmicac jobs start {name}" if moved.status == Status.STOPPED else ""
+    output.say(f"It is now {name}, and {moved.status.lower()}.{then}")
+
+
+def backup(
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER")],
+    jobs: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[JOB]...", help="By default, all.", autocompletion=complete_job),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Export your stopped and ended jobs into a folder, a file each."""
+    with _transfer("The backup was cut off. Run it again.") as progress:
+        outcomes = connect().backup(folder, jobs or (), progress)
+    if as_json:
+        output.print_json(outcomes)
+    for each in outcomes:
+        output.say(f"{each['name']}: {each['file'] or each['error']}")
+    if missed := [each["name"] for each in outcomes if each["error"]]:
+        raise CosmicError(f"Not backed up: {', '.join(missed)}.")
+    if not outcomes:
+        output.say("You have no jobs to back up.")

@@ -1,0 +1,165 @@
+"""`volumes`."""
+
+import re
+from typing import Annotated
+
+import typer
+
+from cosmic.cli.login_flag import connect
+from cosmic.cli.options import AsJson, Yes
+from cosmic.cli.ui import live, output
+from cosmic.protocol.errors import CosmicError, Disconnected, Invalid
+from cosmic.protocol.records import Volume
+from cosmic.rules.units import format_size
+
+
+def _complete(incomplete: str) -> list[str]:
+    try:
+        return [e["name"] for e in connect().volumes() if e["name"].startswith(incomplete)]
+    except CosmicError:
+        return []
+
+
+def _complete_place(incomplete: str) -> list[str]:
+    # With one answer alone, the shell would put a space after the colon.
+    return [f"{name}:{rest}" for name in _complete(incomplete) for rest in ("", "/") if incomplete]
+
+
+Name = Annotated[str, typer.Argument(metavar="NAME", autocompletion=_complete)]
+Place = Annotated[str, typer.Argument(metavar="VOLUME[:PATH]", autocompletion=_complete_place)]
+_PLACE = "A local path, or VOLUME:PATH."
+
+
+def list_volumes(as_json: AsJson = False) -> None:
+    """List the volumes that you can mount: your own, those shared with you, and the admin's."""
+    found = connect().volumes()
+    if as_json:
+        output.print_json(found)
+        return
+    rows = [
+        [
+            each["name"],
+            "-" if each["bytes"] is None else format_size(each["bytes"]),
+            "read and write" if each["writable"] else "read",
+            each["owner"] or "the admin",
+            ", ".join(each["shared_with"]) or "-",
+        ]
+        for each in found
+    ]
+    print(output.table(["NAME", "SIZE", "YOU MAY", "OWNER", "SHARED WITH"], rows))
+    if not found:
+        output.say("No volumes yet. `cosmicac volumes create NAME` makes one.")
+
+
+def _tell_sharing(volume: Volume, as_json: bool) -> None:
+    if as_json:
+        output.print_json(volume)
+    if readers := ", ".join(volume["shared_with"]):
+        output.say(f"{readers} can mount it read-only, as {volume['name']}@{volume['owner']}.")
+
+
+def create(
+    name: Annotated[str, typer.Argument(metavar="NAME")],
+    share: Annotated[
+        list[str] | None, typer.Option(metavar="USER", help="Somebody who may read it.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make an empty volume, which outlasts jobs."""
+    made = connect().create_volume(name, share or [])
+    output.say(
+        f"Fill it: `cosmicac volumes cp FOLDER {name}:`. `--mount {name}` gives it to a job."
+    )
+    _tell_sharing(made, as_json)
+
+
+def share(
+    name: Name,
+    users: Annotated[list[str], typer.Argument(metavar="USER...")],
+    remove: Annotated[bool, typer.Option("--remove", help="Take their access away.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Let other users read a volume."""
+    changed = connect().share_volume(name, [] if remove else users, users if remove else [])
+    if remove:
+        output.say("Their jobs that are running or queued keep it until they end.")
+    _tell_sharing(changed, as_json)
+
+
+def copy(
+    source: Annotated[
+        str, typer.Argument(metavar="SRC", help=_PLACE, autocompletion=_complete_place)
+    ],
+    destination: Annotated[
+        str, typer.Argument(metavar="DST", help=_PLACE, autocompletion=_complete_place)
+    ],
+    recursive: Annotated[bool, typer.Option("-r", hidden=True)] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Copy a file or folder to or from a volume. Run again, it sends only what is missing.
+
+    SRC becomes DST, or goes into it if DST ends in a slash or a colon.
+    """
+    out_of, into = (re.fullmatch(r"(?s)(\w[\w.@-]*):(.*)", each) for each in (source, destination))
+    if bool(out_of) == bool(into):
+        raise typer.BadParameter(
+            "exactly one side must be VOLUME:PATH. Write a local name that has a colon as ./a:b."
+        )
+    size = 0
+    try:
+        with live.progress_bar() as progress:
+            if out_of:
+                size = connect().download_from_volume(out_of[1], out_of[2], destination, progress)
+            elif into:
+                size = connect().upload_to_volume(source, into[1], into[2], progress)
+    except Disconnected as error:
+        raise Disconnected(
+            "The copy was cut off: the daemon ended, or a file could not be read. Run it again, "
+            "and it goes on from where it was."
+        ) from error
+    if as_json:
+        output.print_json({"source": source, "destination": destination, "bytes": size})
+    output.say(f"Copied. {format_size(size)} had to be sent.")
+
+
+def list_files(place: Place, as_json: AsJson = False) -> None:
+    """List a folder of a volume, with what cut copies have left."""
+    volume, _, path = place.partition(":")
+    found = connect().volume_files(volume, path)
+    if as_json:
+        output.print_json([{"name": name, **each._asdict()} for name, each in found.items()])
+        return
+    rows = [
+        [
+            name + {"d": "/", "l": f" -> {each.link}"}.get(each.kind, ""),
+            format_size(each.size) if each.kind == "f" else "-",
+        ]
+        for name, each in found.items()
+    ]
+    print(output.table(["NAME", "SIZE"], rows))
+
+
+def remove(place: Place, yes: Yes = False, as_json: AsJson = False) -> None:
+    """Remove a file or a folder from a volume."""
+    volume, _, path = place.partition(":")
+    if path:
+        _confirm(f"Remove {output.plain(place)}?", yes)
+    connect().remove_from_volume(volume, path)
+    if as_json:
+        output.print_json({"name": volume, "path": path})
+
+
+def _confirm(question: str, yes: bool) -> None:
+    if not yes and not output.can_ask():
+        raise Invalid("This removes files for good. Add --yes to confirm.")
+    if not yes and not typer.confirm(question, err=True):
+        raise CosmicError("Nothing was deleted.")
+
+
+def delete(name: Name, yes: Yes = False, as_json: AsJson = False) -> None:
+    """Delete a volume with its files. An admin names another's as NAME@USER."""
+    _confirm(f"Delete {output.plain(name)}, with its files?", yes)
+    connect().delete_volume(name)
+    if as_json:
+        output.print_json({"name": name})
+    output.say(f"{name} is deleted.")

@@ -1,0 +1,1 @@
+"""Commands that create, enter, inspect and end jobs."""

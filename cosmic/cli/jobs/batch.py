@@ -1,0 +1,150 @@
+"""`jobs logs`, `wait` and `results`."""
+
+import codecs
+import json
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cosmic.cli.login_flag import connect
+from cosmic.cli.options import (
+    TOOL_FAILED,
+    AsJson,
+    ContainerArgument,
+    Goals,
+    JobArgument,
+    RemoteExit,
+)
+from cosmic.cli.ui import live, output, words
+from cosmic.client.job import Job, stands_for_sweep
+from cosmic.protocol.states import Status
+from cosmic.rules.units import format_size, parse_duration
+
+
+def logs(
+    job: JobArgument,
+    container: ContainerArgument = None,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Go on until the job ends.")
+    ] = False,
+    tail: Annotated[
+        int | None, typer.Option(metavar="N", min=0, help="Begin N lines from the end.")
+    ] = None,
+    timestamps: Annotated[
+        bool, typer.Option("--timestamps", "-t", help="Put times before lines, and mark attempts.")
+    ] = False,
+    as_json: Annotated[bool, typer.Option("--json", help='Lines of {"output": TEXT}.')] = False,
+) -> None:
+    """Print the output of a job's command, over all its attempts."""
+
+    def skipped(count: int) -> None:
+        output.say(f"cosmicac: {format_size(count)} of older output is past the log's size limit.")
+
+    chunks = connect().logs(job, follow, tail, container, skipped, timestamps=timestamps)
+    if as_json:
+        for text in codecs.iterdecode(chunks, "utf-8", "replace"):
+            print(json.dumps({"output": text}), flush=True)
+    write_out(chunks)
+
+
+def write_out(chunks: Iterable[bytes]) -> None:
+    for chunk in chunks:
+        rest = memoryview(chunk)
+        while rest:
+            rest = rest[os.write(sys.stdout.fileno(), rest) :]
+
+
+def exit_code_of(job: Job) -> int:
+    return TOOL_FAILED if job.exit_code is None else job.exit_code
+
+
+def wait(
+    job: JobArgument,
+    timeout: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Give up after this long, like 10m.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Wait until a job has ended, through any preemption, and exit with its status.
+
+    For a sweep it waits for every run, and exits with the status of the first that did not succeed.
+    """
+    try:
+        timeout_s = parse_duration(timeout) if timeout else None
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--timeout") from error
+    runs = connect().wait_for_all(job, timeout_s)
+    ended = next((each for each in runs if each.status != Status.SUCCEEDED), runs[0])
+    if as_json:
+        output.print_json(runs if stands_for_sweep(job, runs) else ended)
+    if stands_for_sweep(job, runs):
+        output.say(f"{job}: {words.counts(Counter(each.status for each in runs))}.")
+    if ended.message:
+        output.say(f"{ended.name}: {ended.message}")
+    raise RemoteExit(exit_code_of(ended))
+
+
+def results(
+    job: JobArgument,
+    folder: Annotated[
+        Path | None, typer.Argument(metavar="FOLDER", help="results/NAME by default.")
+    ] = None,
+    checkpoints: Annotated[
+        bool, typer.Option("--checkpoints", help="Also COSMIC_CHECKPOINT_DIR, as checkpoints/.")
+    ] = False,
+    best: Annotated[
+        bool, typer.Option("--best", help="Of a sweep, only the winner's, directly in FOLDER.")
+    ] = False,
+    goal: Goals = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Replace files that did not come from this job.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Download COSMIC_OUTPUT_DIR, and what the job made or changed under /workspace.
+
+    Each run of a sweep gets a folder of its own.
+    """
+    from cosmic.client.files.results_folder import ResultsFolder
+
+    client = connect()
+    runs = client.jobs_of(job)
+    if goal and not best:
+        raise typer.BadParameter("--goal picks a winner. Add --best.")
+    if best:
+        unfinished, runs = sum(not run.ended for run in runs), [client.best_run(runs, goal or ())]
+        so_far = f" so far; {unfinished:,} have yet to end" if unfinished else ""
+        output.say(f"The best run is {runs[0].name}{so_far}.")
+    is_sweep, found = not best and stands_for_sweep(job, runs), runs[0]
+    name = job.rpartition("/")[2] if is_sweep else found.name
+    destination = folder or Path("results", name)
+    files: dict[str, Path] = {}
+    with live.progress_bar() as progress:
+        for each in runs if is_sweep else ():
+            ResultsFolder(destination / each.name, each, force)  # A refusal comes before any file.
+        for each in (each for each in runs if each.attempt or not is_sweep):
+            within = f"{each.name}/" if is_sweep else ""
+            own = client.download_results(each, destination / within, progress, checkpoints, force)
+            files |= {within + file: path for file, path in own.items()}
+    if folder is None and destination.exists():
+        # Or each later job would upload them again.
+        (destination / ".cosmicignore").unlink(missing_ok=True)
+        (destination / ".cosmicignore").write_text("*\n")
+    if as_json:
+        winner = {"id": found.id, "name": found.name} if best else {}
+        output.print_json({"path": str(destination.absolute()), "files": list(files), **winner})
+    for path in [] if as_json else files.values():
+        print(output.plain(path))
+    if checkpoints and not any("checkpoints/" in each for each in files):
+        output.say(f"{name} has nothing in COSMIC_CHECKPOINT_DIR.")
+    if found.shares_workspace:
+        output.say("These are the files in COSMIC_OUTPUT_DIR. Its /workspace is its --from job's.")
+    elif not files:
+        output.say(f"{name} has made no files.")
+    elif going := next((each for each in runs if not each.ended), None):
+        output.say(f"{going.name} is still {going.status.lower()}, so these may change.")

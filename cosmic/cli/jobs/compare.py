@@ -1,0 +1,102 @@
+"""`jobs compare`."""
+
+import csv
+import re
+import sys
+from typing import Annotated
+
+import typer
+
+from cosmic.cli.admin.accounting import csv_cell
+from cosmic.cli.jobs.metrics import shown_value
+from cosmic.cli.login_flag import connect
+from cosmic.cli.options import AsJson, Goals, JobArguments
+from cosmic.cli.ui import output
+from cosmic.protocol.records import Summary
+from cosmic.rules.units import format_duration
+
+
+def compare(
+    jobs: JobArguments,
+    sort: Annotated[
+        str | None,
+        typer.Option(metavar="METRIC", help="By its last value. Or a parameter, or time."),
+    ] = None,
+    descending: Annotated[bool, typer.Option("--descending", help="The highest first.")] = False,
+    best: Annotated[
+        bool,
+        typer.Option("--best", help="By the best value of that or the goal, the winner first."),
+    ] = False,
+    goal: Goals = None,
+    metric: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Show only these, not all.")
+    ] = None,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Compare jobs or sweeps: parameters, status, time, and each metric's last and best value."""
+    if as_csv and as_json:
+        raise typer.BadParameter("give --csv or --json, not both.")
+    if descending and not sort:
+        raise typer.BadParameter("say what to sort by, with --sort METRIC.")
+    rows = connect().compare(jobs, sort, descending, best, goal or ())
+    known = {name: each["best_is"] for row in rows for name, each in row["metrics"].items()}
+    if known and (unknown := [name for name in metric or () if name not in known]):
+        raise typer.BadParameter(f"no job has {unknown[0]!r}. They have: {', '.join(known)[:400]}.")
+    for row in rows if metric else ():
+        row["metrics"] = {n: each for n, each in row["metrics"].items() if n in (metric or ())}
+    if as_json:
+        output.print_json(rows)
+        return
+    parameters = list(dict.fromkeys(name for row in rows for name in row["parameters"]))
+    names = dict.fromkeys([*(each for each in [sort] if each in known), *(metric or known)])
+    metrics = {name: known[name] for name in names if name in known and name in (metric or known)}
+    headings = [f"{name} ({kind})" for name in metrics for kind in ("last", known[name]) if kind]
+    notes = [_note(row) for row in rows]
+    last = ["note"] if any(notes) else []
+    if as_csv:
+        writer = csv.writer(sys.stdout)
+        writer.writerow(
+            map(csv_cell, ["id", "name", "status", "seconds", *parameters, *headings, *last])
+        )
+        for row, note in zip(rows, notes, strict=True):
+            values = [row["status"], row["seconds"], *_values(row, parameters, metrics)]
+            values += [note] if last else []
+            writer.writerow([csv_cell(row["id"]), csv_cell(row["name"]), *map(_cell, values)])
+        return
+    shown = [
+        [
+            "/".join(map(str, filter(None, [row.get("login"), row["name"]]))),
+            row["status"].capitalize(),
+            format_duration(row["seconds"]),
+            *(row["parameters"].get(name, "-") for name in parameters),
+            *("-" if each is None else shown_value(each) for each in _values(row, [], metrics)),
+            *([note or "-"] if last else []),
+        ]
+        for row, note in zip(rows, notes, strict=True)
+    ]
+    headings = ["NAME", "STATUS", "TIME", *parameters, *headings, *map(str.upper, last)]
+    print(output.table(headings, shown))
+
+
+def _note(row: Summary) -> str:
+    notes = [f"{kind} differs" for kind in row["differs"]]
+    return ", ".join(["resumed", *notes] if row["resumed"] else notes)
+
+
+def _values(
+    row: Summary, parameters: list[str], directions: dict[str, str | None]
+) -> list[float | str | None]:
+    values: list[float | str | None] = [row["parameters"].get(name) for name in parameters]
+    for name, direction in directions.items():
+        found = row["metrics"].get(name)
+        values.append(found["last"] if found else None)
+        if direction:
+            values.append(found["best"] if found else None)
+    return values
+
+
+def _cell(value: float | str | None) -> object:
+    """A number is meant as one here, with all its digits."""
+    is_number = re.fullmatch(r"-?\d+(\.\d+)?(e[-+]?\d+)?", str(value), re.ASCII | re.IGNORECASE)
+    return value if is_number else csv_cell(value)

@@ -1,0 +1,132 @@
+"""`jobs show`."""
+
+import re
+import shlex
+from collections import Counter
+
+from cosmic.cli.login_flag import connect
+from cosmic.cli.options import AsJson, JobArgument
+from cosmic.cli.ui import output, slurm_columns, words
+from cosmic.client.job import Job
+from cosmic.rules.units import format_duration, format_size
+
+_SLURM_LABELS = "Slurm id", "Node", "Partition", "Account", "QOS"
+
+
+def _facts(job: Job) -> list[tuple[str, object]]:
+    return [
+        ("Name", job.name),
+        ("Id", job.id),
+        *zip(_SLURM_LABELS, slurm_columns.cells([job.get("slurm")]), strict=True),
+        ("Type", job.type),
+        ("Status", words.status(job)),
+        *(("", line) for line in f"{job.message or ''}\n{job.stalled or ''}".splitlines()),
+        *(("Warning", notice) for notice in job.get("notices", ()) if notice != job.message),
+        ("Remark", job.remark if job.reason != "admin" else None),
+        ("Owner", job.owner if job.owner != "local" else None),
+        ("Exit code", job.exit_code),
+        ("Image", job.image),
+        ("Image id", job.get("image_id")),
+        ("Environment", job.environment_id),
+        ("From", job.source),
+        ("Sweep", job.get("sweep")),
+        ("Parameters", " ".join(f"{k}={v}" for k, v in job.get("parameters", {}).items())),
+        ("After", ", ".join(job.get("config", {}).get("after", ()))),
+        ("Inputs", ", ".join(job.get("config", {}).get("inputs", ()))),
+        ("Rerun of", job.get("rerun_of")),
+        ("Commit", (git := job.get("git")) and git["commit"] + (", dirty" if git["dirty"] else "")),
+        ("Command", shlex.join(job.command)),
+        ("GPU", job.gpu and words.gpu(job)),
+        ("CPUs", job.cpus and f"{job.cpus:g}"),
+        ("Memory", job.memory and format_size(job.memory)),
+        ("Resume args", job.config.get("resume_args")),
+        ("Goal", " ".join(f"{name}={way}" for name, way in job.config.get("goal", {}).items())),
+        ("Priority", f"{job.priority}, {_eviction(job)}"),
+        ("Time limit", job.time_limit and format_duration(job.time_limit)),
+        ("Idle timeout", job.idle_timeout and format_duration(job.idle_timeout)),
+        *(("Variable", f"{k}={v}") for k, v in job.get("config", {}).get("env", {}).items()),
+        *(("Variable", f"{name} (hidden)") for name in job.credentials),
+        ("Secrets", ", ".join(job.secrets)),
+        ("Requires", ", ".join(job.requirements)),
+        (
+            "Expires",
+            job.expires_at and f"deleted no sooner than {words.local_time(job.expires_at)}",
+        ),
+        *(
+            ("Mount", f"{each['source']}:{each['target']}{':ro' if each['read_only'] else ''}")
+            for each in job.mounts
+        ),
+        *(
+            ("Container", " ".join(filter(None, [each["id"], each["name"], *each["gpus"]])))
+            for each in job.containers
+        ),
+    ]
+
+
+def _eviction(job: Job) -> str:
+    if job.preemptible:
+        return "preemptible"
+    return "not preemptible" + ("" if "preemptible" in job.config else " until it can resume")
+
+
+def _shells(job: Job) -> str:
+    rows = [
+        [
+            f"{shell['number']}"
+            + (f" (shard {shell['shard']})" if len(job.containers) > 1 else ""),
+            "ended" if shell["ended"] else "attached" if shell["attached"] else "detached",
+            f"{words.age(shell['opened_at'])} ago",
+            f"{words.age(shell['active_at'])} ago",
+        ]
+        for shell in job.shells
+    ]
+    return output.table(["SHELL", "STATE", "OPENED", "ACTIVE"], rows)
+
+
+def _attempts(job: Job) -> str:
+    rows: list[list[object]] = [
+        [
+            each["number"],
+            words.local_time(each["started_at"]) if each["started_at"] else "-",
+            words.time_taken(each["started_at"], each["ended_at"]),
+            ", ".join(f"{n} x {name}" for name, n in Counter(each["gpus"]).items()) or "-",
+            each["driver"] or "-",
+            format_size(each["peak_memory"]) if each["peak_memory"] else "-",
+        ]
+        for each in job.attempts
+    ]
+    headings = ["ATTEMPT", "STARTED", "RAN", "GPUS", "DRIVER", "PEAK MEMORY"]
+    in_slurm: list[slurm_columns.Attempts] = [[each.get("slurm")] for each in job.attempts]
+    return slurm_columns.table(headings, rows, in_slurm, at=len(headings))
+
+
+def _history(job: Job) -> str:
+    rows = [
+        [
+            words.local_time(event["at"]),
+            event["attempt"] or "-",
+            event["status"].capitalize(),
+            re.split(r"\.(?:\s|$)|\n", event["message"] or "")[0],
+        ]
+        for event in job.history
+    ]
+    return output.table(["TIME", "ATTEMPT", "STATUS", "WHY"], rows)
+
+
+def show(job: JobArgument, as_json: AsJson = False) -> None:
+    """Show a job, with its record, its shells and its history.
+
+    With --json, `config` is the job.config.json that would make it again.
+    """
+    found = connect().get_job(job)
+    if as_json:
+        output.print_json(found)
+        return
+    print(output.columns([fact for fact in _facts(found) if fact[1] not in (None, "")]))
+    if found.shells:
+        print(f"\n{_shells(found)}")
+    if found.get("attempts"):
+        print(f"\n{_attempts(found)}")
+    print(f"\n{_history(found)}")
+    if found.log_tail:
+        print(f"\n{output.paint('LAST OUTPUT', 'heading')}\n{output.plain(found.log_tail)}")

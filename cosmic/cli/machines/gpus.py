@@ -1,0 +1,82 @@
+"""`gpus`, `pools` and `jobs schema`."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from cosmic.cli.login_flag import connect, from_each
+from cosmic.cli.options import AsJson, Watch
+from cosmic.cli.ui import live, output, words
+from cosmic.client.client import Client
+from cosmic.rules.units import format_size
+
+if TYPE_CHECKING:
+    from cosmic.protocol.records import Gpu
+
+_NO_GPU = "There is no GPU that cosmicac can see. Try `cosmicac doctor`."
+
+
+def _gpu_row(gpu: "Gpu") -> list[object]:
+    return [
+        f"{gpu['host']}:{gpu['index']}" if gpu["host"] else gpu["index"],
+        gpu["type"] + (" (MIG)" if gpu["slice"] else ""),
+        f"{format_size(gpu['memory_used'])} / {format_size(gpu['memory'])}"
+        if gpu["memory"] is not None and gpu["memory_used"] is not None
+        else format_size(gpu["memory"])
+        if gpu["memory"]
+        else "-",
+        "-" if gpu["load_percent"] is None else f"{gpu['load_percent']}%",
+        output.paint("free", "good")
+        if gpu["free"]
+        else ", ".join(filter(None, [words.holders(gpu), ("drained" if gpu["drained"] else "")])),
+    ]
+
+
+def _gpu_table(found: list["Gpu"]) -> str:
+    if not found:
+        return _NO_GPU
+    headings = ["CARD", "TYPE", "MEMORY", "LOAD", "HELD BY"]
+    if "login" not in found[0]:
+        return output.table(headings, list(map(_gpu_row, found)))
+    return output.table(["LOGIN", *headings], [[e.get("login"), *_gpu_row(e)] for e in found])
+
+
+def gpus(watch: Watch = False, as_json: AsJson = False) -> None:
+    """Show each GPU and MIG slice, and who holds it."""
+    fetch = partial(from_each, connect(), Client.gpus)
+    if watch:
+        live.watch(fetch, _gpu_table, as_json)
+    found = fetch()
+    if as_json:
+        output.print_json(found)
+    elif found:
+        print(_gpu_table(found))
+    else:
+        output.say(_NO_GPU)
+
+
+def pools(as_json: AsJson = False) -> None:
+    """Show the named sets of resources that -P takes, and how many of each are free."""
+    found = connect().pools()
+    if as_json:
+        output.print_json(found)
+        return
+    rows = [
+        [
+            pool["name"],
+            f"{pool['gpu_count']} x {pool['gpu_type'] or 'any'}"
+            + words.share(pool.get("gpu_memory"))
+            if pool["gpu_count"]
+            else "-",
+            f"{pool['cpus']:g}" if pool["cpus"] else "-",
+            format_size(pool["memory"]) if pool["memory"] else "-",
+            "any number" if pool["free"] is None else f"{pool['free']} of {pool['total']}",
+            "-" if pool.get("share_left") is None else format_size(pool["share_left"]),
+        ]
+        for pool in found
+    ]
+    print(output.table(["POOL", "GPUS", "CPUS", "MEMORY", "FREE", "LARGEST SHARE"], rows))
+
+
+def schema(as_json: AsJson = False) -> None:
+    """Print the JSON Schema of job.config.json."""
+    output.print_json(connect().config_schema())

@@ -1,0 +1,1 @@
+"""Printing and terminals, for all commands."""

@@ -1,0 +1,136 @@
+"""Output that is redrawn: progress, and the `--watch` views.
+
+rich takes longer to import than most commands take to run, so it is loaded only to draw.
+"""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, NoReturn, TypeVar
+
+from cosmic.cli.ui.output import is_terminal, plain, say
+from cosmic.protocol.errors import Disconnected, Unavailable
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+T = TypeVar("T")
+
+_WORTH_A_BAR_S = 0.25
+
+
+class Activity:
+    """One line of progress that a terminal rewrites. Elsewhere, each new step gets a line."""
+
+    def __init__(self) -> None:
+        self._began = time.monotonic()
+        self._line = ""
+        self._bar: Progress | None = None
+
+    def show(self, text: str | None, done: int | None = None, total: int | None = None) -> None:
+        """With `done`, a terminal gets a bar of bytes, whose title is `text` up to its colon."""
+        line = plain(text or "").replace("\n", " ")
+        title = line.partition(": ")[0]
+        if not is_terminal(sys.stderr):
+            if title and title != self._line:
+                say(title)
+            self._line = title
+        elif done is not None and time.monotonic() - self._began > _WORTH_A_BAR_S:
+            self._rewrite("")
+            self._draw_bar(title, done, total)
+        else:
+            self._remove_bar()
+            self._rewrite(line)
+
+    def _rewrite(self, line: str) -> None:
+        if line != self._line:
+            width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
+            print(f"\r\x1b[K{line[: width - 1]}", end="", file=sys.stderr, flush=True)
+            self._line = line
+
+    def _draw_bar(self, title: str, done: int, total: int | None) -> None:
+        if self._bar is None:
+            self._bar = _new_bar()
+            self._bar.add_task(title, completed=done, total=total)
+            self._bar.start()
+            # Left hidden, the cursor would stay so if we were killed or suspended.
+            self._bar.console.show_cursor()
+        self._bar.update(self._bar.task_ids[0], description=title, completed=done, total=total)
+
+    def _remove_bar(self) -> None:
+        if self._bar is not None:
+            self._bar.stop()
+            self._bar = None
+
+
+def _new_bar() -> "Progress":
+    from rich import progress
+    from rich.console import Console
+
+    return progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.DownloadColumn(binary_units=True),
+        progress.TransferSpeedColumn(),
+        progress.TimeRemainingColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    )
+
+
+@contextmanager
+def activity() -> Iterator[Activity]:
+    shown = Activity()
+    try:
+        yield shown
+    finally:
+        shown.show(None)
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[int, int | None], None] | None]:
+    """Gives None where there is no terminal to draw on."""
+    with activity() as shown:
+        yield partial(shown.show, None) if is_terminal(sys.stderr) else None
+
+
+def watch(fetch: Callable[[], T], render: Callable[[T], str], as_json: bool) -> NoReturn:
+    """On a terminal the view is redrawn in place. Elsewhere it is printed when it changes."""
+    now = fetch()
+    if is_terminal(sys.stdout) and not as_json:
+        _redraw_for_ever(now, fetch, render)
+    while True:
+        print(json.dumps(now, indent=2) if as_json else render(now), flush=True)
+        shown = now
+        while now == shown:
+            now = _fetch_again(fetch)
+
+
+def _fetch_again(fetch: Callable[[], T]) -> T:
+    while True:
+        time.sleep(1)
+        try:
+            return fetch()
+        except (Disconnected, Unavailable) as outage:
+            say(outage)
+            time.sleep(2)
+
+
+def _redraw_for_ever(now: T, fetch: Callable[[], T], render: Callable[[T], str]) -> NoReturn:
+    from rich.live import Live
+    from rich.text import Text
+
+    with Live(auto_refresh=False) as live:
+        live.console.show_cursor()
+        while True:
+            # Lists are oldest first, so on a small screen the headings and the end are kept.
+            headings, *rows = render(now).split("\n")
+            shown = "\n".join([headings, *rows[-max(1, live.console.height - 2) :]])
+            live.update(Text.from_ansi(shown, overflow="ellipsis", no_wrap=True), refresh=True)
+            now = _fetch_again(fetch)

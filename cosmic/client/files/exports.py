@@ -1,0 +1,47 @@
+"""A stopped job as one file, and back."""
+
+from __future__ import annotations
+
+import json
+import os
+from functools import partial
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import Any
+
+from cosmic.client.files.copying import Counted, OnProgress
+from cosmic.client.transport.daemon import Transport, route
+from cosmic.protocol.errors import Invalid
+from cosmic.transfer import archive
+
+
+def export_job(transport: Transport, job: str, file: Path, progress: OnProgress | None) -> None:
+    """The file gets its name only once it is whole and on the disk. Only its owner can read it."""
+    if str(file) == "-" or (file.exists() and not file.is_file()):
+        raise Invalid(f"{file} is no ordinary file. Name one, such as job.tar.")
+    if not file.parent.is_dir():
+        raise Invalid(f"There is no folder {file.parent}. Make it, or mount its drive.")
+    file = file.resolve()
+    with (
+        transport.open("GET", route("jobs", job, "export")) as reply,
+        NamedTemporaryFile(dir=file.parent, prefix=".cosmic-partial-", delete=False) as partly,
+    ):
+        try:
+            stream = Counted(reply, None, progress)
+            for chunk in iter(partial(stream.read, archive.BLOCK), b""):
+                partly.write(chunk)
+            partly.flush()
+            os.fsync(partly.fileno())
+            os.replace(partly.name, file)
+        finally:
+            Path(partly.name).unlink(missing_ok=True)
+
+
+def import_job(
+    transport: Transport, file: Path, name: str | None, mounts: bool, progress: OnProgress | None
+) -> dict[str, Any]:
+    with file.open("rb") as opened:
+        stream = Counted(opened, os.fstat(opened.fileno()).st_size or None, progress)
+        chunks = iter(partial(stream.read, archive.BLOCK), b"")
+        with transport.open("POST", route("imports", name=name, mounts=mounts), chunks) as reply:
+            return dict(json.load(reply))

@@ -1,0 +1,1 @@
+"""Choosing among several machines, and moving work between them."""

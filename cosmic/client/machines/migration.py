@@ -1,0 +1,205 @@
+"""Taking a job, or only its environment, from one machine to another through this one."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from cosmic.client.files.copying import OnProgress
+from cosmic.client.job import Job, JobReference
+from cosmic.client.transport.daemon import lost, route
+from cosmic.protocol.errors import Conflict, Disconnected, Incompatible, Invalid, NotFound
+from cosmic.rules.units import format_size
+from cosmic.transfer import archive
+
+if TYPE_CHECKING:
+    from cosmic.client.client import Client
+
+_WORKSPACE = "/workspace"
+_RESOURCES = "gpu", "cpus", "memory", "priority", "preemptible", "time_limit", "shards"
+
+
+def _target_of(mount: Any) -> str:
+    """As a config has it: a text, or an object."""
+    if isinstance(mount, Mapping):
+        return str(mount.get("target") or mount.get("source")).rstrip("/")
+    source, *rest = str(mount).split(":")
+    return next((each for each in rest if each.startswith("/")), source).rstrip("/")
+
+
+def _mounts_of(job: Job, left_out: set[str]) -> list[dict[str, Any]]:
+    kept = (each for each in job.mounts if each["target"] not in left_out)
+    return [{"source": e["volume"] or e["source"], "target": e["target"]} for e in kept]
+
+
+def _check_nothing_is_lacking(to: Client, secrets: object, mounts: object, mount_fix: str) -> None:
+    lacking = to.transport.call(
+        "POST", route("imports", "lacking"), {"secrets": secrets, "mounts": mounts}
+    )
+    causes = [
+        f"the secret {name}: run `cosmicac secrets set {name} --on {to.login}`"
+        for name in lacking["secrets"]
+    ]
+    causes += [f"the mount {each}: make it there, or {mount_fix}" for each in lacking["mounts"]]
+    if causes:
+        raise Invalid(
+            f"Nothing was sent, since {to.login} lacks:" + "".join(f"\n{e}." for e in causes)
+        )
+
+
+def _unmounted(config: Mapping[str, Any]) -> set[str]:
+    """The source's mounts that the new job does not take: it has its own there, or a copy."""
+    return {_WORKSPACE, *map(_target_of, config.get("mounts") or ())}
+
+
+def checked(source: Client, to: Client, config: Mapping[str, Any]) -> dict[str, Any]:
+    """A config that runs `from` another machine's job, as `to` can check it before it has that."""
+    job = source.get_job(config["from"])
+    if config.get("same_gpu") or config.get("workspace") == "live":
+        raise Invalid(
+            f"{job.name} is on {source.login}, so a job on {to.login} can share neither its GPU "
+            "nor its live /workspace. Use --workspace copy or upload, and --gpu."
+        )
+    if any(config.get(e) for e in ("image", "requirements", "requirements_file", "dockerfile")):
+        raise Invalid(
+            f"The job runs in the environment of {job.name}, so it takes no image or requirements."
+        )
+    mounts = [*_mounts_of(job, _unmounted(config)), *(config.get("mounts") or ())]
+    fix = "put another in its place with --mount SOURCE:TARGET"
+    _check_nothing_is_lacking(to, config.get("secrets") or [], mounts, fix)
+    return {name: value for name, value in config.items() if name not in ("from", "workspace")}
+
+
+def carry_environment(
+    source: Client, to: Client, config: Mapping[str, Any], progress: OnProgress | None
+) -> dict[str, Any]:
+    """Returns the config, now `from` a stopped copy on that machine."""
+    job, workspace = source.get_job(config["from"]), config.get("workspace") or "copy"
+    name = f"{job.name[:36]}-from-" + re.sub(r"[^A-Za-z0-9]+", "-", str(source.login))[:20]
+    try:
+        copy, _, size = _copy(
+            *(source, to, job, {"name": name.rstrip("-")}, progress),
+            environment=True,
+            workspace=workspace == "copy",
+            unmounted=sorted(_unmounted(config)),
+        )
+    except Disconnected as error:
+        raise Disconnected(
+            f"{error}\nThe copy was cut off, and no job was made. Run it again."
+        ) from error
+    with_files = " and a copy of its /workspace" if workspace == "copy" else ""
+    source.note(
+        f"{to.login} has the environment of {job.name}{with_files}, for {format_size(size)} sent."
+    )
+    return {**config, "from": copy.id, "workspace": workspace}
+
+
+def _copy(
+    source: Client,
+    to: Client,
+    job: Job,
+    as_imported: Mapping[str, object],
+    progress: OnProgress | None,
+    **as_exported: object,
+) -> tuple[Job, Any, int]:
+    """Returns the stopped copy, the job's departure, and the bytes that were sent."""
+    source.note(f"Comparing {job.name} on {source.login} with what {to.login} has.")
+    path = route("jobs", job.id, "departure", environment=as_exported.get("environment"))
+    departure, sent = source.transport.call("GET", path), 0
+    question, headers = json.dumps(departure).encode(), {"Content-Type": "application/json"}
+    with to.transport.open("POST", route("imports", "holdings"), question, headers) as reply:
+        holdings = reply.read()
+
+    def send(less: bytes) -> Job:
+        def chunks() -> Iterator[bytes]:
+            nonlocal sent
+            try:
+                while chunk := export.read(archive.BLOCK):
+                    yield chunk
+                    sent += len(chunk)
+                    if progress:
+                        progress(sent, None)
+            except OSError as error:
+                # Or it would pass for the other daemon's refusal, which would then be waited for.
+                raise lost(type(error).__name__) from error
+
+        with (
+            source.transport.open(
+                "POST", route("jobs", job.id, "export", **as_exported), less
+            ) as export,
+            to.transport.open("POST", route("imports", **as_imported), chunks()) as made,
+        ):
+            return to.job_from(json.load(made))
+
+    try:
+        copy = send(holdings)
+    except Incompatible as error:
+        source.note(f"All of it is sent, since what {to.login} has is of no use: {error}")
+        copy = send(b"")
+    return copy, departure, sent
+
+
+def move(
+    client: Client, typed: JobReference, login: str, mounts: bool, progress: OnProgress | None
+) -> Job:
+    """The copy is made, the source deleted, and only then the copy queued: it never runs twice."""
+    to = client.on(login)
+    source, job = _to_move(client, typed, to)
+    if source is not None:
+        job = _copy_and_delete(source, to, job, mounts, progress)
+    return to.start(job) if job.moving else job
+
+
+def _to_move(client: Client, typed: JobReference, to: Client) -> tuple[Client | None, Job]:
+    """With no client if the job has arrived already, by a move that may have been cut short."""
+    name = typed.name if isinstance(typed, Job) else typed.rpartition("/")[2]
+    arrived = next((e for e in to.runs_if_here(name) if e.get("moved_from")), None)
+    is_bare = isinstance(typed, str) and "/" not in typed
+    try:
+        source, own = client.locate(typed, changing=True)
+        if source.login == to.login and arrived and is_bare:
+            source, own = client.locate(str(arrived.moved_from), changing=True)
+        job = source.get_job(own)
+    except NotFound:
+        by_id = (e for e in to.list_jobs() if str(e.get("moved_from")).startswith(name))
+        if arrived := arrived or (next(by_id, None) if len(name) > 3 else None):
+            return None, arrived
+        raise
+    if source.login != to.login:
+        return source, job
+    if not arrived:
+        raise Conflict(
+            f"{job.name} is on {to.login} already. For another's job, write LOGIN/{job.name}."
+        )
+    return None, job
+
+
+def _copy_and_delete(
+    source: Client, to: Client, job: Job, mounts: bool, progress: OnProgress | None
+) -> Job:
+    if job.deleting:
+        copies = (each for each in to.list_jobs(True) if each.get("moved_from") == job.id)
+        if copy := next(copies, None):
+            return copy
+    departure = source.transport.call("GET", route("jobs", job.id, "departure"))
+    kept = _mounts_of(job, set()) if mounts else []
+    _check_nothing_is_lacking(to, job.secrets, kept, "move it with --no-mounts")
+    if departure["was_queued"]:
+        to.submission({name: job.config[name] for name in _RESOURCES if name in job.config}).plan()
+    try:
+        copy, departure, size = _copy(source, to, job, {"mounts": mounts}, progress)
+        source.transport.call(
+            "DELETE", route("jobs", job.id, "departure", attempt=departure["attempt"])
+        )
+    except Disconnected as error:
+        raise Disconnected(
+            f"{error}\nThe move was cut off, and nothing is lost. Run it again, or start "
+            f"{job.with_login(job.name)} where it is."
+        ) from error
+    source.note(f"Sent {format_size(size)}.")
+    with suppress(NotFound, Disconnected):
+        source.follow(job, lambda now: False)
+    return copy

@@ -1,0 +1,1 @@
+"""Reading the user's project: its config, its environment, and which files to send."""

@@ -1,0 +1,215 @@
+"""From the file that a project keeps its environment in, to a recipe and the files that it needs.
+
+The daemon runs the real tool on them. They are read here only to find what else it will want.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from cosmic.client.project.folder import Project
+from cosmic.client.project.ignore_rules import Rules
+from cosmic.client.project.requirements import Requirements
+from cosmic.client.project.text_files import read_text
+from cosmic.protocol.errors import Invalid, NotFound
+from cosmic.transfer import archive, file_list
+from cosmic.transfer.file_list import FileList
+
+# An editable package follows its Python files, so only these are cause to install it again.
+_OF_AN_EDITABLE = Rules(
+    """
+    pyproject.toml setup.py setup.cfg MANIFEST.in uv.toml .python-version VERSION version.txt
+    *requirements*.txt *requirements*.in requirements/ CMakeLists.txt *.cmake meson.build Cargo.*
+    *.c *.cc *.cpp *.cu *.cuh *.h *.hpp *.pyx *.pxd *.rs
+    """.split()  # noqa: SIM905
+)
+_DOCKERFILE_FROM_OUTSIDE = ".cosmicac.Dockerfile"
+
+
+def _name_of(path: Path, place: str) -> str:
+    name = os.path.relpath(path)
+    if name.split("/")[0] == "..":
+        at = "" if place == str(path) else f"{place}: "
+        raise Invalid(
+            f"{at}{path} is outside this folder, which is all that the job gets. "
+            "Run cosmicac from a folder that holds both."
+        )
+    return name
+
+
+def _is_under(name: str, folders: list[str]) -> bool:
+    return any(each == "." or f"{name}/".startswith(f"{each}/") for each in folders)
+
+
+@dataclass
+class Recipe:
+    tool: str
+    file: str
+    needed: list[str] = field(default_factory=list)
+    """Files and folders, any change to which means a new build."""
+    editable: list[str] = field(default_factory=list)
+    variables: set[str] = field(default_factory=set)
+    context: dict[str, str] = field(default_factory=dict)
+    """A Dockerfile's: paths by name."""
+
+    def including(self, wanted: Requirements) -> Recipe:
+        self.needed += [_name_of(*each) for each in wanted.files.items()]
+        self.editable += [_name_of(*each) for each in wanted.editable.items()]
+        self.variables |= wanted.variables
+        return self
+
+    def entries(self) -> Iterator[tuple[str, str]]:
+        found = dict(self.context)
+        projects = list(self.editable)
+        for name in self.needed:
+            if any(Path(name, each).exists() for each in ("pyproject.toml", "setup.py")):
+                projects.append(name)
+            else:
+                # Wheels are often in a folder that git ignores.
+                walked = archive.walk(Path(name), name)
+                found |= {os.path.normpath(n): os.path.realpath(p) for p, n in walked}
+        for folder in projects:
+            found |= {os.path.normpath(f"{folder}/{n}"): p for p, n in Project(folder).entries()}
+        return ((path, name) for name, path in found.items() if name != ".")
+
+    def described(self, files: FileList) -> dict[str, Any]:
+        """The config's `recipe`, given its files as they were sent."""
+        inputs: FileList = {}
+        for name, item in files.items():
+            if self.context or _is_under(name, self.needed) or _OF_AN_EDITABLE.cover(name):
+                inputs[name] = item._replace(mtime=0)
+            elif name.endswith("/__init__.py") and name.count("/") <= 2:
+                inputs[name] = file_list.Item(file_list.FILE)  # a new package may need mapping
+        inputs = {n: i for n, i in inputs.items() if self.context or i.kind != file_list.FOLDER}
+        return {
+            "tool": self.tool,
+            "file": self.file,
+            "inputs": hashlib.sha256(file_list.encode(inputs)).hexdigest(),
+            "variables": sorted(self.variables),
+        }
+
+
+def _read_toml(file: Path) -> tuple[str, dict[str, Any]]:
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+    try:
+        return (text := read_text(file)), tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise Invalid(f"{file} is not valid TOML: {error}.") from error
+
+
+def _place_of(file: Path, text: str, words: str) -> str:
+    line = text[: max(0, text.find(words))].count("\n") + 1
+    return f"{file}, line {line}"
+
+
+def _of_pyproject(file: Path) -> Recipe | list[str]:
+    text, tables = _read_toml(file)
+    project, folder = tables.get("project"), _name_of(file.parent, str(file))
+    listed = project.get("dependencies", []) if isinstance(project, dict) else None
+    is_package = "build-system" in tables or (file.parent / "setup.py").exists()
+    if is_package or (listed is not None and "dependencies" in project.get("dynamic", ())):  # type: ignore[union-attr]
+        return Recipe("project", _name_of(file, str(file)), [os.path.relpath(file)], [folder])
+    if not isinstance(listed, list):
+        raise Invalid(f"{file} has neither [build-system] nor a [project] with `dependencies`.")
+    wanted = Requirements()
+    for each in map(str, listed):
+        wanted.add(each, _place_of(file, text, each), file.parent)
+    return wanted.lines
+
+
+def _of_uv_lock(file: Path) -> Recipe:
+    (text, lock), pyproject = _read_toml(file), file.parent / "pyproject.toml"
+    _read_toml(pyproject)
+    beside = (file.parent / name for name in ("uv.toml", ".python-version"))
+    wanted = Requirements(files={each: str(file) for each in (file, pyproject)})
+    wanted.files |= {each: str(file) for each in beside if each.exists()}
+    packages = lock.get("package")
+    if not isinstance(packages, list) or not all(isinstance(each, dict) for each in packages):
+        raise Invalid(f"{file} lists no packages. Make it again with `uv lock`.")
+    sources = [each["source"] for each in packages if isinstance(each.get("source"), dict)]
+    for kind, value in (pair for each in sources for pair in each.items()):
+        if kind in ("git", "url", "subdirectory") or re.match(r"/|\w+://", str(value)):
+            continue
+        path, place = file.parent / str(value), _place_of(file, text, f'{kind} = "{value}"')
+        if not path.exists():
+            raise NotFound(f"{place}: there is no {path}. Run `uv lock`.")
+        if kind == "editable":
+            wanted.editable[path] = place
+        else:
+            wanted.files[path / "pyproject.toml" if kind == "virtual" else path] = place
+    return Recipe("uv", _name_of(file, str(file))).including(wanted)
+
+
+def _of_environment_yml(file: Path) -> Recipe:
+    import yaml
+
+    try:
+        described = yaml.safe_load(text := read_text(file))
+    except yaml.YAMLError as error:
+        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
+        raise Invalid(f"{file}, line {mark.line + 1 if mark else 1}: {problem}.") from error
+    listed = described.get("dependencies") if isinstance(described, dict) else None
+    if not isinstance(listed, list):
+        raise Invalid(f"{file} has no list of `dependencies`, as conda's environment.yml does.")
+    wanted = Requirements(cwd=file.parent, files={file: str(file)})
+    for section in (each.get("pip") for each in listed if isinstance(each, dict)):
+        for line in map(str, section if isinstance(section, list) else ()):
+            wanted.add(line, _place_of(file, text, line), file.parent)
+    return Recipe("conda", _name_of(file, str(file))).including(wanted)
+
+
+def of_requirements_files(files: list[Path]) -> Recipe | list[str]:
+    """A list, if that is all there is to them. A list can be installed on any back end."""
+    lines = []
+    for file in files:
+        if isinstance(found := _of_one_file(file), list):
+            lines += found
+        elif len(files) == 1:
+            return found
+        else:
+            raise Invalid(
+                f"{file} needs other files of yours, so it is installed alone. "
+                "Name one file, which can include others with lines like `-r dev.txt`."
+            )
+    return lines
+
+
+def _of_one_file(file: Path) -> Recipe | list[str]:
+    if file.suffix == ".toml":
+        return _of_pyproject(file)
+    if file.suffix in (".yml", ".yaml"):
+        return _of_environment_yml(file)
+    if file.name == "uv.lock":
+        return _of_uv_lock(file)
+    if file.name in ("poetry.lock", "Pipfile", "Pipfile.lock", "pixi.lock", "pdm.lock"):
+        raise Invalid(
+            f"{file} is not read. Have its tool export a requirements.txt, and name that."
+        )
+    wanted = Requirements().read(file)
+    if not wanted.needs_files:
+        return wanted.lines
+    return Recipe("pip", _name_of(file, str(file))).including(wanted)
+
+
+def of_dockerfile(file: Path) -> Recipe:
+    """Its context is the current folder, as with `docker build -f FILE .`."""
+    from docker.utils.build import exclude_paths
+
+    read_text(file)
+    name = os.path.relpath(file)
+    name = _DOCKERFILE_FROM_OUTSIDE if name.startswith("../") else name
+    ignore_files = filter(Path.is_file, (Path(f"{file}.dockerignore"), Path(".dockerignore")))
+    lines = read_text(found).splitlines() if (found := next(ignore_files, None)) else []
+    patterns = [line.strip() for line in lines if line.strip() and not line.startswith("#")]
+    context = {each: os.path.abspath(each) for each in exclude_paths(".", patterns, name)}
+    return Recipe("dockerfile", name, context={**context, name: os.path.realpath(file)})

@@ -1,0 +1,264 @@
+"""Several logins at once: asking them side by side, and finding which one has a job."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+
+from cosmic.client.job import Job, JobReference, SweepName, reference, stands_for_sweep
+from cosmic.client.transport.daemon import Transport, route
+from cosmic.client.transport.logins import Login, Saved, current_login
+from cosmic.protocol.errors import (
+    Conflict,
+    CosmicError,
+    Disconnected,
+    Invalid,
+    NotFound,
+    Unreachable,
+)
+from cosmic.rules.units import parse_duration
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+T = TypeVar("T")
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+_PATIENCE = "2.5s"
+
+
+class Answers(Generic[T]):
+    """By login, in their order."""
+
+    def __init__(self, answers: dict[str, T], failures: dict[str, CosmicError]) -> None:
+        self.answers = answers
+        self.failures = failures
+
+    def __repr__(self) -> str:
+        return f"Answers(answers={self.answers!r}, failures={self.failures!r})"
+
+
+def _patience_s() -> float:
+    try:
+        return parse_duration(os.environ.get("COSMIC_LOGIN_PATIENCE") or _PATIENCE)
+    except ValueError as error:
+        raise Invalid(f"COSMIC_LOGIN_PATIENCE: {error}") from error
+
+
+def _routing(changing: bool) -> Callable[[Method], Method]:
+    def decorate(method: Method) -> Method:
+        @functools.wraps(method)
+        def on_its_machine(self: Machines, job: JobReference, *rest: Any, **named: Any) -> Any:
+            return method(*self.locate(job, changing), *rest, **named)
+
+        return cast(Method, on_its_machine)
+
+    return decorate
+
+
+reads_job, changes_job = _routing(False), _routing(True)
+"""For a method whose first argument is a job, which is then called on that job's machine."""
+
+
+class Machines:
+    def __init__(
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        *,
+        login: Login | None = None,
+        on: str | None = None,
+        on_note: Callable[[str], None] | None = None,
+    ) -> None:
+        """`on` is a saved login, to keep to. `on_note` hears which machine is used, and why."""
+        if on and (url or api_key or login):
+            raise Invalid("Give `on`, or an address and a key, and not both.")
+        is_addressed = not on and bool(login or url or os.environ.get("COSMIC_URL"))
+        self._saved = Saved({}) if is_addressed else Saved.load()
+        self._is_pinned = on is not None
+        self._on_note = on_note
+        self._noted: set[str] = set()
+        self.logins = list(dict.fromkeys([*filter(None, [on]), *self._saved.in_use()]))
+        """The names of those that are in use."""
+        self.logins = [] if is_addressed else self.logins
+        self.login = None if is_addressed else on or self._saved.current
+        """The name of the one that this client talks to, unless it was given an address."""
+        chosen = self._saved.login(on) if on else login or current_login(url, api_key)
+        self._transport = Transport(chosen)
+
+    def on(self, login: str | None, prompts: bool = True) -> Self:
+        """A client that keeps to that saved login, or with None to this one's."""
+        other = copy.copy(self)
+        other._is_pinned = True
+        if login is not None and (login != self.login or not prompts):
+            other._saved = self._saved if self.login else Saved.load()
+            other.login = login
+            other.logins = list(dict.fromkeys([*self.logins, *other._saved.in_use(), login]))
+            other._transport = Transport(other._saved.login(login), prompts=prompts)
+        return other
+
+    def on_all(
+        self, question: Callable[[Self], T], logins: Iterable[str] | None = None
+    ) -> Answers[T]:
+        """Ask every login side by side. One that fails or is slow is left among the failures."""
+        names, patience_s = list(self.logins if logins is None else logins), _patience_s()
+        outcomes: dict[str, T | BaseException] = {}
+
+        def ask(name: str) -> None:
+            try:
+                # Several prompts at once could not be told apart.
+                outcomes[name] = question(self.on(name, prompts=False))
+            except BaseException as error:
+                outcomes[name] = error
+
+        threads = [threading.Thread(target=ask, args=[each], daemon=True) for each in names]
+        deadline = time.monotonic() + patience_s
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join(max(0, deadline - time.monotonic()))
+        found = Answers[T]({}, {})
+        silence = (
+            f"It was silent for {patience_s:g} s. COSMIC_LOGIN_PATIENCE sets how long to wait."
+        )
+        for name in names:
+            outcome = outcomes.get(name, Unreachable(silence))
+            if isinstance(outcome, CosmicError):
+                found.failures[name] = outcome
+            elif isinstance(outcome, BaseException):
+                raise outcome
+            else:
+                found.answers[name] = outcome
+        return found
+
+    @property
+    def transport(self) -> Transport:
+        return self._transport
+
+    def note(self, text: str) -> None:
+        if self._on_note and text not in self._noted:
+            self._noted.add(text)
+            self._on_note(text)
+
+    def job_from(self, fields: Mapping[str, Any]) -> Job:
+        """With several logins, a job remembers which one it came from."""
+        return Job(fields, login=self.login) if len(self.logins) > 1 else Job(fields)
+
+    def runs_here(self, job: JobReference) -> list[Job]:
+        """That job alone, or this machine's runs of the sweep of that name."""
+        return self._ask_job_or_sweep(job, "GET")
+
+    def _ask_job_or_sweep(
+        self, job: JobReference, method: str, *verb: str, **query: object
+    ) -> list[Job]:
+        path = route("jobs", reference(job), *verb, **query)
+        with suppress(Invalid):
+            return [self.job_from(self._transport.call(method, path))]
+        with suppress(NotFound):
+            runs = self._transport.call(method, route("sweeps", reference(job), *verb, **query))
+            return [self.job_from(each) for each in runs]
+        # The first refusal may be out of date: a sweep that was being deleted is gone by now.
+        return [self.job_from(self._transport.call(method, path))]
+
+    def runs_if_here(self, job: JobReference) -> list[Job]:
+        with suppress(NotFound):
+            return self.runs_here(job)
+        return []
+
+    def locate(self, job: JobReference, changing: bool = False) -> tuple[Self, JobReference]:
+        """A client that keeps to the job's machine, and the job as that machine knows it."""
+        first, *others = self.places_of(job, changing)
+        if others:
+            parts = " or ".join(f"{each.login}/{name}" for each, name in (first, *others))
+            raise Invalid(f"{job} is a sweep on several machines. Name one run; or {parts}.")
+        return first
+
+    def in_full(self, job: str, changing: bool = False) -> list[str]:
+        """As LOGIN/JOB, if there are several logins: once, or for each part of a spread sweep."""
+        places = self.places_of(job, changing)
+        return [f"{at.login}/{name}" if len(at.logins) > 1 else str(name) for at, name in places]
+
+    def places_of(
+        self, job: JobReference, changing: bool = False
+    ) -> list[tuple[Self, JobReference]]:
+        """There is one, but for a sweep that was spread. `changing` forbids any guess."""
+        if isinstance(job, Job):
+            return [(self.on(job.login), job)]
+        login, _, name = (job := self.current_name(job)).rpartition("/")
+        if login and (self._saved.logins or not self.login or login == self.login):
+            if changing and self._is_pinned and self.login not in (None, login):
+                raise Invalid(f"{job} is not on {self.login}. Name only one of the two logins.")
+            return [(self.on(login), name)]
+        if self._is_pinned or len(self.logins) < 2:
+            return [(self, job)]
+        return [(self.on(each), job) for each in self._search(job, changing)]
+
+    def current_name(self, name: str) -> str:
+        """Return the name that a run's `sweep` has now. Any other name is left as it is."""
+        if not isinstance(name, SweepName):
+            return name
+        from datetime import datetime, timedelta
+
+        def created(job: Job) -> datetime:
+            return datetime.fromisoformat(job.created_at.replace("Z", "+00:00"))
+
+        at = self.on(name.run.login)
+        if found := at.runs_if_here(name.run):
+            return str(found[0].sweep)
+        # That run has been deleted. The others were made within a moment of it.
+        holders = at.runs_if_here(str(name))
+        if holders and created(holders[0]) - created(name.run) > timedelta(seconds=0.1):
+            raise NotFound(f"A newer sweep is named {name} now. `sweeps()` lists the others.")
+        return str(name)
+
+    def places_to_delete(self, job: JobReference) -> list[tuple[Self, JobReference]]:
+        """Deleting `dev` twice must not take the next machine's `dev` too."""
+        (at, own), *others = places = self.places_of(job, changing=True)
+        is_found = isinstance(job, str) and own == job and at.login != self.login and not others
+        if is_found and at.runs_here(job)[0].id != job:
+            raise Conflict(
+                f"{self.login} has no {job}. To delete that of {at.login}, write {at.login}/{job}."
+            )
+        return places
+
+    def _search(self, job: str, changing: bool) -> list[str]:
+        def spread_of(runs: list[Job]) -> str | None:
+            return runs[0].get("spread") if stands_for_sweep(job, runs) else None
+
+        current = str(self.login)
+        if (here := self.runs_if_here(job)) and not spread_of(here):
+            return [current]
+        asked = self.on_all(lambda at: at.runs_if_here(job), self.logins[1:])
+        found = {name: runs for name, runs in {current: here, **asked.answers}.items() if runs}
+        silent = " ".join(f"{name} did not answer: {why}" for name, why in asked.failures.items())
+        if not found:
+            hint = silent or "`cosmicac jobs list --on all` shows yours."
+            where = "any login that answered" if silent else "any login"
+            raise NotFound(f"No job has the name or id {job[:80]!r}, on {where}. {hint}")
+        spread = spread_of(first := next(iter(found.values())))
+        parts = [name for name, runs in found.items() if spread and spread_of(runs) == spread]
+        choices = " or ".join(f"{name}/{job}" for name in (parts if here else found))
+        if spread and (here or len(parts) == len(found)):
+            lacking = int(spread.partition("-")[2]) - len(parts)
+            if silent and lacking > 0:
+                raise Disconnected(
+                    f"{job} is spread over several machines, and {silent}\n"
+                    f"For the runs that can be reached, write {choices}."
+                )
+            if lacking > 0:
+                self.note(f"{job} was spread over more machines than now have runs of it.")
+            return parts
+        if len(found) > 1:
+            raise Invalid(f"{job} is on more than one login. Write {choices}.")
+        if changing and silent and job != first[0].id:
+            raise Conflict(
+                f"If you mean {choices}, write that. Another may have that name: {silent}"
+            )
+        self.note(f"{job} is on {first[0].login}.")
+        return list(found)

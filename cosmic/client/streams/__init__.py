@@ -1,0 +1,1 @@
+"""Live connections to a job: shells, commands, logs, ports and editors."""

@@ -1,0 +1,125 @@
+"""A view of a held shell that outlives its connections."""
+
+from __future__ import annotations
+
+import os
+import select
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from cosmic.client.streams.relay import Exit, Relay
+from cosmic.client.transport.channel import Channel
+from cosmic.protocol import frames
+from cosmic.protocol.errors import Disconnected, Unavailable
+from cosmic.protocol.frames import Kind
+from cosmic.protocol.terminal_modes import Modes
+
+ESCAPE = b"\x1e"
+DETACH_KEYS = (ESCAPE + b"d", ESCAPE + b".", ESCAPE + b"\x04")
+DETACH_HELP = "Ctrl-^ then d"
+QUIET_RECONNECT_S = 3.0
+
+
+class Detached(Exception):
+    pass
+
+
+class TerminalRelay(Relay):
+    """Follows the modes that the far end sets, so that the terminal can be put back."""
+
+    def __init__(self, stdin: int, stdout: int) -> None:
+        super().__init__(stdin, stdout, stdout)
+        self.modes = Modes()
+
+    def on_output(self, frame: bytes) -> None:
+        self.modes.feed(frame[1:])
+
+
+class ShellView(TerminalRelay):
+    def __init__(self, stdin: int, stdout: int, say: Callable[[str], None]) -> None:
+        super().__init__(stdin, stdout)
+        self.client = os.urandom(12).hex()
+        self._say = say
+        self._offset = 0
+        self._escape_pending = False
+        self._keys = bytearray()
+        """Typed, and not known to have reached the shell."""
+        self._keys_start = 0
+
+    def attend(self, channel: Channel, reopen: Callable[[dict[str, Any]], Channel]) -> Exit:
+        """Relay until the shell ends, whatever happens to the connection. Raises `Detached`."""
+        while True:
+            try:
+                return self.run(channel)
+            except Disconnected:
+                self.finish_writing()
+                channel = self._reconnect(reopen)
+
+    def _reconnect(self, reopen: Callable[[dict[str, Any]], Channel]) -> Channel:
+        since, told, pause_s = time.monotonic(), False, 0.05
+        while True:
+            with suppress(Disconnected, Unavailable):
+                channel = reopen({"client": self.client, "offset": self._offset})
+                if told:
+                    self._say("reconnected")
+                return channel
+            if not told and time.monotonic() - since > QUIET_RECONNECT_S:
+                self._say(f"connection lost; the shell goes on. Reconnecting ({DETACH_HELP} quits)")
+                told = True
+            pause_s = min(2 * pause_s, 3)
+            self._take_keys_for(pause_s)
+
+    def _take_keys_for(self, seconds: float) -> None:
+        assert self.stdin is not None
+        readers = [self.stdin] if len(self._keys) < frames.WINDOW - frames.CHUNK else []
+        if select.select(readers, [], [], seconds)[0]:
+            keys, detach = self._split_escape(os.read(self.stdin, frames.CHUNK) or DETACH_KEYS[0])
+            self._keys += keys
+            if detach:
+                raise Detached
+
+    def _split_escape(self, typed: bytes) -> tuple[bytes, bool]:
+        """The keys that are for the shell, and whether the user then asked to detach."""
+        if not self._escape_pending and ESCAPE not in typed:
+            return typed, False
+        typed = ESCAPE * self._escape_pending + typed
+        if found := [typed.index(keys) for keys in DETACH_KEYS if keys in typed]:
+            return typed[: min(found)], True
+        self._escape_pending = typed.endswith(ESCAPE)
+        return typed.removesuffix(ESCAPE), False
+
+    def on_open(self, channel: Channel) -> None:
+        self._offset = channel.opened["offset"]
+        self.on_acknowledged(channel.opened["input"] - self._keys_start)
+        for start in range(0, len(self._keys), frames.CHUNK):
+            super().on_input(channel, bytes(self._keys[start : start + frames.CHUNK]))
+
+    def on_acknowledged(self, count: int) -> None:
+        del self._keys[:count]
+        self._keys_start += count
+
+    def on_input(self, channel: Channel, data: bytes) -> None:
+        keys, detach = self._split_escape(data)
+        self._keys += keys
+        try:
+            if keys:
+                super().on_input(channel, keys)
+        finally:
+            if detach:
+                self.on_input_end(channel)
+
+    def on_input_end(self, channel: Channel) -> None:
+        with suppress(Disconnected):
+            super().on_input_end(channel)
+        raise Detached
+
+    def on_output(self, frame: bytes) -> None:
+        super().on_output(frame)
+        if frame[0] == Kind.STDOUT:
+            self._offset += len(frame) - 1
+
+    def on_other(self, frame: bytes) -> None:
+        if frame[0] == Kind.GAP:
+            self._offset = frames.value_of(frame)["offset"]

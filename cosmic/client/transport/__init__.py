@@ -1,0 +1,1 @@
+"""Reaching a daemon: over its Unix socket, over TLS, or through ssh."""

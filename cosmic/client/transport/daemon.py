@@ -1,0 +1,166 @@
+"""Requests to the daemon."""
+
+from __future__ import annotations
+
+import base64
+import json
+import os
+import socket
+import ssl
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from http import HTTPStatus
+from http.client import HTTPConnection, HTTPException, HTTPResponse
+from typing import Any, TypeVar
+from urllib.parse import quote, urlencode, urlsplit
+
+from cosmic import PROTOCOL, __version__
+from cosmic.client.transport import private
+from cosmic.client.transport.logins import FROM_INSIDE, Login
+from cosmic.protocol import errors
+
+TRIES = 5
+
+T = TypeVar("T")
+
+
+def route(*parts: object, **query: object) -> str:
+    """A path under /v1. Its parts and values stay text, whatever is in them."""
+    if any(part == "" or "/" in str(part) for part in parts):
+        kind = str(parts[0]).removesuffix("s")
+        raise errors.NotFound(f"No {kind} has the name or id {parts[1]!r}.")
+    for text in map(str, (*parts, *query.values())):
+        if text.encode(errors="replace").decode() != text:
+            raise errors.Invalid(f"{text!a} is not valid UTF-8. Rename it, or name its folder.")
+    path = "/".join(quote(str(part), safe="") for part in parts)
+    given = {name: value for name, value in query.items() if value is not None}
+    return f"/v1/{path}?{urlencode(given, doseq=True)}" if given else f"/v1/{path}"
+
+
+def lost(error: object) -> errors.Disconnected:
+    return errors.Disconnected(f"The connection to the daemon was lost ({error}).")
+
+
+def retrying(attempt: Callable[[], T]) -> T:
+    for _ in range(TRIES - 1):
+        try:
+            return attempt()
+        except errors.Unreachable:
+            raise
+        except errors.Disconnected:
+            time.sleep(0.1)
+    return attempt()
+
+
+_CUT_OFF = (ConnectionResetError, HTTPException, ssl.SSLError, TimeoutError)
+
+
+def _refusal(reply: HTTPResponse) -> errors.CosmicError:
+    try:
+        error = errors.from_wire(json.load(reply)["error"])
+    except (ValueError, KeyError, TypeError):
+        said = f"{reply.status} {reply.reason}"
+        if reply.status in (502, 503, 504):
+            return lost(f"its proxy says {said}")
+        return errors.CosmicError(
+            f"The answer was {said}, and not from a cosmicac daemon. Check the address, and any "
+            "proxy's settings against docs/reference/team.md."
+        )
+    version = reply.headers.get("Cosmic-Version", __version__)
+    if version != __version__:
+        return type(error)(f"{error} (The daemon is version {version}, and this is {__version__}.)")
+    return error
+
+
+class Transport:
+    def __init__(
+        self, login: Login | None, start_daemon: bool = True, prompts: bool = True
+    ) -> None:
+        """With no login, it talks to the private daemon. `prompts` is whether ssh may ask."""
+        self._prompts = prompts
+        self.ssh_url = login.url if login and login.is_ssh else None
+        login = None if self.ssh_url else login
+        self._login = login
+        self._start_daemon = start_daemon
+        self.job_key = login.key if login and login.url == FROM_INSIDE else None
+        self._address = urlsplit(login.url if login else "http://localhost")
+        self._headers = {"Host": self._address.netloc, "Cosmic-Protocol": PROTOCOL}
+        if login:
+            self._headers["Authorization"] = f"Bearer {login.key}"
+
+    def _connect(self) -> socket.socket:
+        if self.job_key:
+            return private.connect_from_inside()
+        if self.ssh_url:
+            from cosmic.client.transport.ssh import connections
+
+            return connections.connect(self.ssh_url, prompts=self._prompts)
+        if self._login:
+            from cosmic.client.transport import remote
+
+            return remote.connect(self._login)
+        if self._start_daemon:
+            return private.connect()
+        if connection := private.connect_if_running():
+            return connection
+        raise errors.NotFound("The daemon is not running. The next command starts it.")
+
+    @contextmanager
+    def open(
+        self,
+        method: str,
+        path: str,
+        body: bytes | Iterable[bytes] | None = None,
+        headers: Mapping[str, str] = {},
+    ) -> Iterator[HTTPResponse]:
+        """One request, with its reply left to be read."""
+        connection = HTTPConnection("localhost")
+        connection.sock = self._connect()
+        try:
+            # A refusal can come before the whole body is sent, and says more.
+            with suppress(ConnectionError, ssl.SSLError):
+                connection.request(
+                    method, self._address.path + path, body, {**self._headers, **headers}
+                )
+            reply = connection.getresponse()
+            if reply.status >= 300:
+                raise _refusal(reply)
+            yield reply
+        except _CUT_OFF as error:
+            raise lost(type(error).__name__) from error
+        finally:
+            connection.close()
+
+    def upgrade(self, path: str) -> socket.socket:
+        """A connection on which websocket frames follow. The daemon sends none before we do."""
+        headers = {
+            "Connection": "Upgrade",
+            "Upgrade": "websocket",
+            "Sec-WebSocket-Version": "13",
+            "Sec-WebSocket-Key": base64.b64encode(os.urandom(16)).decode(),
+        }
+        connection = HTTPConnection("localhost")
+        connection.sock = stream = self._connect()
+        try:
+            connection.request("GET", self._address.path + path, headers=self._headers | headers)
+            with connection.getresponse() as reply:
+                if reply.status == HTTPStatus.SWITCHING_PROTOCOLS:
+                    return stream
+                refusal = _refusal(reply)
+        except (OSError, HTTPException) as error:
+            connection.close()
+            raise lost(type(error).__name__) from error
+        connection.close()
+        raise refusal
+
+    def call(self, method: str, path: str, body: object = None) -> Any:
+        """A JSON request. Every one is safe to repeat, so a restart of the daemon goes unseen."""
+        headers = {"Content-Type": "application/json", "Idempotency-Key": os.urandom(12).hex()}
+        content = None if body is None else json.dumps(body).encode()
+
+        def attempt() -> Any:
+            with self.open(method, path, content, headers) as reply:
+                return json.loads(reply.read() or b"null")
+
+        return retrying(attempt)

@@ -1,0 +1,127 @@
+"""One run of the user's ssh: getting past its noise, and saying why it failed."""
+
+from __future__ import annotations
+
+import re
+import shlex
+import subprocess
+import sys
+import threading
+from collections import deque
+from pathlib import Path
+from typing import IO, cast
+
+from cosmic.client.transport.logins import SshAddress
+from cosmic.protocol.errors import Conflict, CosmicError, Unauthorized, Unreachable
+
+MARK = b"cosmicac-ssh "
+"""Leads each line that is ours. A banner or a profile can print anything before it."""
+_QUIET_S = 2
+_OPTIONS = (
+    *("RemoteCommand=none", "ClearAllForwardings=yes", "ForwardAgent=no", "ForwardX11=no"),
+    # A master of the user's is still used, with its second factor already given.
+    "ControlMaster=no",
+    # A link that has died is noticed in half a minute.
+    *("ConnectTimeout=10", "ServerAliveInterval=10", "ServerAliveCountMax=3"),
+)
+
+
+def _script(name: str) -> bytes:
+    """It goes over stdin, since the user's own shell there may not quote as sh does."""
+    common, own, wrapper = (
+        Path(__file__).with_name(each).read_text() for each in ("common.sh", name, "as_login.sh")
+    )
+    return f"{{\nscript={shlex.quote(common + own)}\n{wrapper}}}\n".encode()
+
+
+class Session:
+    def __init__(self, url: str, script: str, prompts: bool) -> None:
+        """With `prompts`, ssh may ask on the terminal for a password, a code or a host key."""
+        self._url, self._address = url, SshAddress.of(url)
+        options = [*_OPTIONS, *(() if prompts else ["BatchMode=yes"])]
+        argv = ["ssh", "-T", *(f"-o{each}" for each in options), *self._address.arguments(), "sh"]
+        pipe = subprocess.PIPE
+        try:
+            self.ssh = subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=pipe)
+        except FileNotFoundError as error:
+            raise Conflict(f"{url} needs the ssh command. Install OpenSSH's client.") from error
+        self.writer, self.reader = cast(IO[bytes], self.ssh.stdin), cast(IO[bytes], self.ssh.stdout)
+        self._said: deque[str] = deque(maxlen=50)
+        self._is_shown, self._has_answered = False, False
+        self._listener = threading.Thread(target=self._listen, daemon=True)
+        self._listener.start()
+        if prompts:
+            timer = threading.Timer(_QUIET_S, self._show)
+            timer.daemon = True
+            timer.start()
+        self.send(_script(script))
+
+    def send(self, data: bytes, last: bool = False) -> None:
+        try:
+            self.writer.write(data)
+            self.writer.close() if last else self.writer.flush()
+        except OSError:
+            pass  # what ssh has said gives the cause
+
+    def _listen(self) -> None:
+        for line in self.ssh.stderr or ():
+            self._said.append(
+                text := re.sub(r"[\x00-\x1f\x7f-\x9f]", "", line.decode(errors="replace"))
+            )
+            if self._is_shown and not self._has_answered:
+                print(text, file=sys.stderr, flush=True)
+
+    def _show(self) -> None:
+        """An ssh that takes long may have said to open a link, or to touch a key."""
+        self._is_shown = not self._has_answered and sys.stderr.isatty()
+        for text in [*self._said] if self._is_shown else ():
+            print(text, file=sys.stderr, flush=True)
+
+    def expect(self, wanted: str) -> None:
+        """Read on until the far end says this. If it ends instead, raise the cause."""
+        word = ""
+        for line in self.reader:
+            if line.startswith(MARK):
+                word, self._has_answered = line[len(MARK) :].decode(errors="replace").strip(), True
+                if word == wanted:
+                    return
+        self._has_answered = True
+        self._listener.join(1)
+        raise self._failure(word, [each for each in self._said if each.strip()])
+
+    def _failure(self, word: str, said: list[str]) -> CosmicError:
+        host = self._address.host
+        ssh = shlex.join(["ssh", *(each for each in self._address.arguments() if each != "--")])
+        install, last = f"`cosmicac login {self._url} --install`", "\n".join(said[-3:])
+        if word == "no-python":
+            return Conflict(
+                f"{host} has no Python 3.10 or later on its PATH. Install one there, or load its "
+                f"module in ~/.profile. Then run {install}."
+            )
+        if word == "no-cosmicac":
+            return Conflict(f"cosmicac is not installed on {host}. {install} puts it in your home.")
+        if word == "failed":
+            return Conflict(
+                f"cosmicac could not be installed on {host}, and nothing there was changed. Its "
+                "pip needs to reach PyPI, or a mirror that `pip config` names.\n"
+                + "\n".join(said[-8:])
+            )
+        if word == "found" and self.ssh.wait() != 255:
+            return Conflict(f"The cosmicac on {host} is too old, or broken. Run {install}.\n{last}")
+        if any("HOST IDENTIFICATION HAS CHANGED" in each for each in said):
+            return Unauthorized(
+                f"The host key of {host} is not the one that ssh knows, so nothing was sent. If "
+                f"the machine was reinstalled, `{ssh}` says how to forget the old key."
+            )
+        if "Host key verification failed" in last:
+            return Unauthorized(
+                f"ssh does not know the host key of {host}. Run `{ssh}` in a terminal, check the "
+                "fingerprint, and answer yes."
+            )
+        if not word and re.search(r"Permission denied \(|Too many authentication", last):
+            return Unauthorized(
+                f"{host} did not let ssh in: {said[-1]}\nAdd your key with ssh-copy-id; or, to "
+                f"give a password or a code, run `cosmicac login {self._url}` in a terminal."
+            )
+        cause = said[-1].removeprefix("ssh: ").rstrip(".") if said else "ssh ended with no word"
+        return Unreachable(f"Cannot reach {self._url}: {cause}. Check that `{ssh}` works.")

@@ -1,0 +1,1 @@
+"""What the client and the daemon say to each other: errors, states, frames and records."""

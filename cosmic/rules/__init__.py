@@ -1,0 +1,1 @@
+"""Rules that the client and the daemon must apply in the same way."""

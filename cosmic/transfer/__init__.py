@@ -1,0 +1,1 @@
+"""File lists, archives and mirroring, which both sides use to move files."""

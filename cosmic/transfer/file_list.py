@@ -1,0 +1,77 @@
+"""An upload, as a list of its files by content. The client makes one, and the daemon keeps it."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from cosmic.protocol.errors import Invalid, TooLarge
+from cosmic.protocol.limits import MAX_UPLOAD_FILES
+
+FOLDER, FILE, PROGRAM, LINK, REMOVED = "d", "f", "x", "l", "-"
+MAX_BYTES = 64 << 20
+_ITEM = re.compile(r"([fx]) (\d{1,15}) (\d{1,11}) ([0-9a-f]{64})|l 0 0 .{1,4095}|[d-] 0 0 ", re.S)
+_NAME_BYTES, _PATH_BYTES = 255, 4096
+
+
+class Item(NamedTuple):
+    kind: str
+    size: int = 0
+    mtime: int = 0
+    value: str = ""
+    """A file's SHA-256, or a link's target."""
+
+    @property
+    def is_file(self) -> bool:
+        return self.kind in (FILE, PROGRAM)
+
+
+FileList = dict[str, Item]
+
+
+def encode(files: FileList) -> bytes:
+    fields = (f"{name}\0{k} {size} {at} {value}\0" for name, (k, size, at, value) in files.items())
+    return "".join(sorted(fields)).encode("utf-8", "surrogateescape")
+
+
+def decode(data: bytes) -> FileList:
+    *fields, rest = data.decode("utf-8", "surrogateescape").split("\0", 4 * MAX_UPLOAD_FILES)
+    if rest or len(fields) % 2 or not all(map(_ITEM.fullmatch, fields[1::2])):
+        raise Invalid("That is not a list of files, or it is cut short. See docs/reference/api.md.")
+    items = (each.split(" ", 3) for each in fields[1::2])
+    return {
+        name: Item(kind, int(size), int(mtime), value)
+        for name, (kind, size, mtime, value) in zip(fields[::2], items, strict=True)
+    }
+
+
+def changes(before: FileList, after: FileList) -> FileList:
+    changed = {name: item for name, item in after.items() if before.get(name) != item}
+    return changed | dict.fromkeys(before.keys() - after.keys(), Item(REMOVED))
+
+
+def applied(before: FileList, changed: FileList) -> FileList:
+    return {name: item for name, item in (before | changed).items() if item.kind != REMOVED}
+
+
+def with_folders(files: FileList) -> FileList:
+    folders = set(files)
+    while folders := {name.rpartition("/")[0] for name in folders} - {"", *files}:
+        files = files | dict.fromkeys(folders, Item(FOLDER))
+    return files
+
+
+def check(files: FileList) -> None:
+    """Refuse a list that could not be a folder's."""
+    if len(files) > MAX_UPLOAD_FILES:
+        raise TooLarge(f"An upload can have up to {MAX_UPLOAD_FILES:,} files. Mount the rest.")
+    for name in files:
+        folder, slash, last = name.rpartition("/")
+        if last in ("", ".", "..") or (slash and files.get(folder, Item(REMOVED)).kind != FOLDER):
+            raise Invalid(f"The upload names {name[:200]!r}, which is in none of its folders.")
+        if len(name) * 4 > _NAME_BYTES and (_size(last) > _NAME_BYTES or _size(name) > _PATH_BYTES):
+            raise Invalid(f"The name {name[:200]!r} is too long for Linux. Shorten it.")
+
+
+def _size(text: str) -> int:
+    return len(text.encode("utf-8", "surrogateescape"))

@@ -1,0 +1,1 @@
+"""What a request passes through before it reaches a route."""

@@ -1,0 +1,71 @@
+"""Requests that change something: each is on disk before it is acknowledged, and safe to repeat."""
+
+import hashlib
+import re
+from contextlib import suppress
+
+from starlette.datastructures import Headers
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from cosmic.protocol.errors import Unavailable
+from cosmicd import aio
+from cosmicd.store.store import Store
+
+# A short key may be one that a script sends with every request.
+SHORTEST_KEY = 16
+# These replies must not be stored: they hold credentials or variables, or come as a stream. Jobs
+# and keys are named after their request instead, and the rest are harmless to repeat.
+_NEVER_STORED = re.compile(
+    r"POST /v1/(?:jobs|plans|offers|users/[^/]+(?:/keys)?|web/.*|imports/.*"
+    r"|jobs/[^/]+/(?:template|export|editors/.*)|volumes/[^/]+/downloads)"
+    r"|(?:POST|DELETE) /v1/sweeps/.*"
+)
+
+
+class Changes:
+    def __init__(self, app: ASGIApp, store: Store) -> None:
+        self._app = app
+        self._store = store
+        self._turns = aio.Locks()
+
+    async def serve(self, asker: str, scope: Scope, receive: Receive, send: Send) -> None:
+        async def once_on_disk(message: Message) -> None:
+            if message["type"] == "http.response.start" and message["status"] < 300:
+                await self._store.synced()
+            await send(message)
+
+        key, line = Headers(scope=scope).get("idempotency-key", ""), request_line(scope)
+        if len(key) < SHORTEST_KEY or _NEVER_STORED.fullmatch(line):
+            await self._app(scope, receive, once_on_disk)
+            return
+        request = hashlib.sha256(
+            repr((asker, key, line, scope["query_string"])).encode()
+        ).hexdigest()
+        async with self._turns[request]:
+            if earlier := self._store.replies.find(request):
+                status, body = earlier
+                reply = Response(body, status, media_type="application/json" if body else None)
+                await reply(scope, receive, once_on_disk)
+                return
+            await self._app(scope, receive, self._storing(request, once_on_disk))
+            return
+
+    def _storing(self, request: str, send: Send) -> Send:
+        """These replies come in two messages, and are stored before either is sent."""
+        held: list[Message] = []
+
+        async def store_and_send(message: Message) -> None:
+            held.append(message)
+            if message["type"] == "http.response.body":
+                if held[0]["status"] < 300:
+                    with suppress(Unavailable):
+                        self._store.replies.add(request, held[0]["status"], message["body"])
+                for each in held:
+                    await send(each)
+
+        return store_and_send
+
+
+def request_line(scope: Scope) -> str:
+    return f"{scope.get('method', 'GET')} {scope['path']}"

@@ -1,0 +1,60 @@
+"""Who a request over TCP is from: by its key, or by a browser's session."""
+
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from starlette.requests import HTTPConnection
+
+from cosmic.protocol.errors import Forbidden, Unauthorized
+from cosmicd.assembly import Daemon
+from cosmicd.model.accounts import LOCAL, User
+
+OWNER = User(LOCAL, admin=True)
+
+
+@dataclass(frozen=True)
+class Pass:
+    user: User
+    key_id: str | None = None
+    session: str | None = None
+
+
+def address(connection: HTTPConnection) -> str:
+    return connection.client.host if connection.client else ""
+
+
+def cookie_name(daemon: Daemon) -> str:
+    return f"cosmicac-{daemon.store.installation}"
+
+
+def bearer(connection: HTTPConnection) -> str:
+    scheme, _, key = connection.headers.get("authorization", "").partition(" ")
+    return key if scheme.lower() == "bearer" else ""
+
+
+def check_origin(connection: HTTPConnection, daemon: Daemon) -> None:
+    """For what a browser sends that changes something, or opens a stream."""
+    if connection.scope.get("method") in ("GET", "HEAD"):
+        return
+    ours = {f"{scheme}://{connection.headers.get('host')}" for scheme in ("http", "https")}
+    if endpoint := daemon.users.endpoint:
+        ours.add(f"https://{urlsplit(endpoint.url).netloc}")
+    if connection.headers.get("origin") not in ours:
+        raise Forbidden("This request comes from another site than the dashboard's.")
+
+
+def identify(connection: HTTPConnection, daemon: Daemon, on_loopback: bool) -> Pass:
+    key, cookie = bearer(connection), connection.cookies.get(cookie_name(daemon))
+    if key or not cookie:
+        with daemon.failed_logins.trying(address(connection), key):
+            found = daemon.users.key(key)
+        return Pass(daemon.store.accounts.users[found.user], found.id)
+    check_origin(connection, daemon)
+    proof = connection.headers.get("cosmic-proof") or connection.query_params.get("proof", "")
+    with daemon.failed_logins.trying(address(connection), f"{cookie} {proof}"):
+        session = daemon.sessions.find(cookie, proof)
+    if session.user != LOCAL:
+        return Pass(daemon.store.accounts.users[session.user], session.key_id, session.id)
+    if not on_loopback:
+        raise Unauthorized("The daemon's own user signs in only on its machine.")
+    return Pass(OWNER, None, session.id)

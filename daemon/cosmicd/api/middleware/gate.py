@@ -1,0 +1,164 @@
+"""What every request passes before it reaches a route, so that no route can forget it."""
+
+import asyncio
+import re
+from contextlib import suppress
+from typing import Literal
+
+from starlette.applications import Starlette
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.requests import HTTPConnection
+from starlette.responses import JSONResponse
+from starlette.types import Message, Receive, Scope, Send
+
+from cosmic import PROTOCOL, __version__
+from cosmic.protocol import errors, frames
+from cosmic.protocol.frames import Kind
+from cosmicd import aio
+from cosmicd.api.middleware import credentials
+from cosmicd.api.middleware.changes import Changes, request_line
+from cosmicd.api.middleware.credentials import Pass
+from cosmicd.api.middleware.editor_proxy import EditorProxy
+from cosmicd.api.streaming import CLIENT_PATIENCE_S, COPY_PATIENCE_S
+from cosmicd.assembly import Daemon
+from cosmicd.model.accounts import User
+
+PASS = "cosmic.pass"
+ASKER = "cosmic.asker"
+SERVER_CHANNELS = "cosmic.server_channels"
+MAX_BODY_BYTES = 2 << 20
+_STREAMED = re.compile(
+    "POST /v1/(?:workspaces|file-lists|imports|jobs/[^/]+/export)"
+    "|PUT /v1/(?:(?:jobs|volumes)/[^/]+/files|workspaces/[^/]+/contents)"
+)
+_OPEN_TO_JOBS = re.compile(
+    r"\w+ /v1/(?:jobs|sweeps|plans)(?:/.*)?|GET /v1/(?:gpus|pools|images|schema)"
+)
+_OPEN_TO_ALL = re.compile("GET /|GET /web/[^/]+/[^/]+|POST /v1/web/session")
+
+Entrance = Literal["owner", "network", "loopback", "jobs"]
+
+
+def error_reply(error: errors.CosmicError) -> JSONResponse:
+    body = {"error": errors.to_wire(error)}
+    return JSONResponse(body, error.http_status, {"Cosmic-Version": __version__})
+
+
+class Gate:
+    def __init__(self, app: Starlette, daemon: Daemon, entrance: Entrance) -> None:
+        """The "owner" is the Unix socket that only the daemon's own user can open."""
+        self._app = app
+        self._daemon = daemon
+        self._entrance = entrance
+        self._editors: EditorProxy = app.state.editors
+        self._changes = Changes(app, daemon.store)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if self._entrance in ("network", "loopback") and (host := self._editors.host_of(scope)):
+            await self._editors.serve(host, scope, receive, send)
+            return
+        connection, daemon = HTTPConnection(scope), self._daemon
+        scope[SERVER_CHANNELS], scope[ASKER] = (receive, send), None
+        try:
+            _check_protocol(connection.headers)
+            # Routes match the decoded path, where the user "ada/keys" would be ada's keys.
+            if b"%2f" in scope["raw_path"].lower():
+                raise errors.Invalid("A name cannot have a / in it.")
+            if self._entrance == "owner":
+                await self._enter(Pass(credentials.OWNER), scope, receive, send)
+                return
+            if self._entrance == "jobs":
+                key = credentials.bearer(connection)
+                await self._enter_from_job(key, scope, receive, send)
+                return
+            if _OPEN_TO_ALL.fullmatch(request_line(scope)):
+                credentials.check_origin(connection, daemon)
+                await self._enter(None, scope, receive, send)
+                return
+            who = credentials.identify(connection, daemon, self._entrance == "loopback")
+            with daemon.users.watching(who.key_id, who.session) as revoked:
+                await self._until_revoked(revoked, who, scope, receive, send)
+        except (
+            errors.Unauthorized,
+            errors.Forbidden,
+            errors.Incompatible,
+            errors.Invalid,
+            errors.TooMany,
+        ) as error:
+            await error_reply(error)(scope, receive, send)
+
+    async def _enter_from_job(self, key: str, scope: Scope, receive: Receive, send: Send) -> None:
+        scope[ASKER] = job = self._daemon.job_keys.holder(key)
+        if not _OPEN_TO_JOBS.fullmatch(request_line(scope)):
+            raise errors.Forbidden(
+                "Inside a job, cosmicac acts only on that job and those it starts. Run it outside."
+            )
+        await self._enter(Pass(User(job.owner)), scope, receive, send)
+
+    async def _until_revoked(
+        self, revoked: asyncio.Event, who: Pass, scope: Scope, receive: Receive, send: Send
+    ) -> None:
+        last_sent = None
+
+        async def noting(message: Message) -> None:
+            nonlocal last_sent
+            last_sent = message["type"]
+            await send(message)
+
+        if await aio.first(self._enter(who, scope, receive, noting), revoked.wait()):
+            refusal = errors.Unauthorized("The key has been revoked, or you have signed out.")
+            if last_sent is None:
+                raise refusal
+            if last_sent == "websocket.accept":
+                last = frames.message(Kind.ERROR, errors.to_wire(refusal))
+                with suppress(OSError, RuntimeError, asyncio.TimeoutError):
+                    await asyncio.wait_for(send({"type": "websocket.send", "bytes": last}), 1)
+
+    async def _enter(self, who: Pass | None, scope: Scope, receive: Receive, send: Send) -> None:
+        scope[PASS] = who
+        if scope["type"] == "http" and not _STREAMED.fullmatch(request_line(scope)):
+            receive = _limited(receive)
+        if scope.get("method", "GET") == "GET":
+            await self._app(scope, receive, send)
+            return
+        asker = f"{who and who.user.name} {scope[ASKER] and scope[ASKER].id}"
+        patience_s = COPY_PATIENCE_S if scope["path"] == "/v1/imports" else CLIENT_PATIENCE_S
+        await self._changes.serve(asker, scope, _patiently(receive, patience_s), send)
+
+
+def _check_protocol(headers: Headers) -> None:
+    if (spoken := headers.get("cosmic-protocol", PROTOCOL)) != PROTOCOL:
+        raise errors.Incompatible(
+            f"The client speaks protocol {spoken[:20]}, and the daemon ({__version__}) speaks "
+            f"{PROTOCOL}. Upgrade the older of the two."
+        )
+
+
+def _patiently(receive: Receive, patience_s: float) -> Receive:
+    """A client that stops in the middle of its request is given up on."""
+    has_more = True
+
+    async def within_deadline() -> Message:
+        nonlocal has_more
+        if not has_more:
+            return await receive()
+        message = await aio.within(patience_s, "The client", receive())
+        has_more = message.get("more_body", False)
+        return message
+
+    return within_deadline
+
+
+def _limited(receive: Receive) -> Receive:
+    size = 0
+
+    async def counted() -> Message:
+        nonlocal size
+        message = await receive()
+        size += len(message.get("body", b""))
+        if size > MAX_BODY_BYTES:
+            raise HTTPException(413, f"A request can have up to {MAX_BODY_BYTES >> 20} MiB.")
+        return message
+
+    return counted

@@ -1,0 +1,71 @@
+"""Editors for a browser. Each has a host name of its own, and so never the dashboard's origin."""
+
+import hashlib
+import re
+import secrets
+from typing import Literal
+from urllib.parse import urlsplit
+
+from fastapi import APIRouter, Request
+from pydantic import BaseModel, Field
+
+from cosmic.protocol.errors import Conflict
+from cosmic.rules import editors
+from cosmicd.api.access import Asker, CallersJob, TheDaemon
+from cosmicd.api.middleware.editor_proxy import LABEL_LENGTH, OpenEditor
+from cosmicd.api.middleware.gate import PASS
+from cosmicd.model.shards import running_target
+from cosmicd.streams import processes
+
+router = APIRouter(tags=["web"])
+
+_LOOPBACK = re.compile(r"(https?)://(?:127\.0\.0\.1|localhost|\[::1\])(:\d+)?")
+
+
+class EditorLink(BaseModel):
+    url: str = Field(description="It works while the job runs, and the caller stays signed in.")
+    password: str | None = Field(description="None if the URL is enough.")
+
+
+def _origin_pattern(request: Request, configured: str | None) -> str | None:
+    """Browsers take every name under .localhost for their own computer."""
+    asked_at = request.headers.get("origin") or str(request.base_url).rstrip("/")
+    if local := _LOOPBACK.fullmatch(asked_at):
+        return f"{local[1]}://*.localhost{local[2] or ''}"
+    return configured
+
+
+@router.post("/jobs/{job}/editors/{name}", status_code=201)
+async def open_editor(
+    job: CallersJob,
+    name: Literal["jupyter", "code", "tensorboard"],
+    request: Request,
+    daemon: TheDaemon,
+    asker: Asker,
+) -> EditorLink:
+    """Starts it in the job, unless it is running there."""
+    editor, target = editors.EDITORS[name], running_target(job, "0")
+    if asker or not (pattern := _origin_pattern(request, daemon.settings.editors_url)):
+        raise Conflict(
+            f"{editor.title} needs a host name apart from the dashboard's, and daemon.toml has no "
+            f"editors_url. Ask an admin to set it, or run `cosmicac jobs open {job.name} {name}`."
+        )
+    ended = await processes.run(
+        daemon.backend.access,
+        target,
+        editors.start_command(editor, target.attempt),
+        within_s=3 * editors.PATIENCE_S,
+        stdin=secrets.token_hex(24).encode(),
+    )
+    if not (found := editors.port_and_secret(ended.output)):
+        raise editors.failure(editor, job.name, ended.code, ended.complaint)
+    (port, secret), who = found, request.scope[PASS]
+    # The same name each time, so that open tabs work again after a restart of the daemon.
+    seed = f"{who.session} {who.key_id} {job.id} {name} {secret}"
+    label = hashlib.sha256(seed.encode()).hexdigest()[:LABEL_LENGTH]
+    origin = pattern.replace("*", label)
+    request.app.state.editors.add(str(urlsplit(origin).hostname), OpenEditor(target, port, who))
+    return EditorLink(
+        url=origin + editor.path.format(secret=secret),
+        password=None if "{secret}" in editor.path else secret,
+    )

@@ -1,0 +1,89 @@
+"""Files into and out of a job."""
+
+import os
+import posixpath
+from dataclasses import replace
+from typing import Annotated
+from urllib.parse import quote
+
+from fastapi import APIRouter, Query, Request
+
+from cosmic.protocol.errors import Conflict
+from cosmic.protocol.states import Status
+from cosmicd import aio
+from cosmicd.api.access import CallersJob, TheDaemon
+from cosmicd.api.schemas.paging import Page, TheWindow
+from cosmicd.api.streaming import TAR, Streamed
+from cosmicd.assembly import Daemon
+from cosmicd.backends.interface.storage import FolderEntry
+from cosmicd.model.job import DesiredState, Job
+from cosmicd.model.shards import running_target
+from cosmicd.transfer import browsing, files
+
+router = APIRouter(tags=["files"])
+
+PathInJob = Annotated[str, Query(min_length=1, max_length=4096, pattern="^[^\0]*$")]
+
+
+async def in_the_way(daemon: Daemon, job: Job) -> None:
+    """Raises once a copy would hold up the job's end, as it does for as long as it stalls."""
+
+    def must_end() -> bool:
+        now = daemon.store.get(job.id)
+        if now is None or now.desired_state is DesiredState.DELETE:
+            return True
+        return job.status is Status.RUNNING and now.status is Status.STOPPING
+
+    await daemon.store.changes.until(job.id, must_end)
+    raise Conflict(f"{job.name} was stopped or deleted during the copy.")
+
+
+@router.get("/jobs/{job}/files", response_class=Streamed)
+async def download(job: CallersJob, path: PathInJob, daemon: TheDaemon) -> Streamed:
+    """A tar whose one top entry is `path`. The Cosmic-Size header estimates it, or is 0."""
+    running = job.status is Status.RUNNING
+    await daemon.uploads.fill(job.workspace_id)
+    size, tar = await files.send(daemon.backend, daemon.launches.ref(job), running, path)
+    reply = await Streamed.begun(tar, TAR, {"Cosmic-Size": str(size)})
+    return reply.until(lambda: in_the_way(daemon, job))
+
+
+@router.get("/jobs/{job}/folder")
+async def list_folder(
+    job: CallersJob, path: PathInJob, daemon: TheDaemon, window: TheWindow
+) -> Page[FolderEntry]:
+    """Of /workspace, /cosmic/output or /cosmic/checkpoints, or below. Folders come first."""
+    if not job.attempt:
+        raise Conflict(f"{job.name} has no files until it has started.")
+    container, running = daemon.launches.ref(job), job.status is Status.RUNNING
+    entries = await browsing.folder(daemon.backend, container, running, path)
+    offset, shown = window.cut(entries)
+    items = [replace(each, name=os.fsencode(each.name).decode(errors="replace")) for each in shown]
+    return Page(total=len(entries), offset=offset, items=items)
+
+
+@router.get("/jobs/{job}/file", response_class=Streamed)
+async def download_file(job: CallersJob, path: PathInJob, daemon: TheDaemon) -> Streamed:
+    """The bytes of one file, which a browser saves and never shows."""
+    await daemon.uploads.fill(job.workspace_id)
+    container, running = daemon.launches.ref(job), job.status is Status.RUNNING
+    name = quote(posixpath.basename(path), safe="")
+    reply = await Streamed.begun(
+        browsing.file(daemon.backend, container, running, path),
+        "application/octet-stream",
+        {"Content-Disposition": f"attachment; filename*=UTF-8''{name}"},
+    )
+    return reply.until(lambda: in_the_way(daemon, job))
+
+
+@router.put("/jobs/{job}/files", status_code=204)
+async def upload(
+    job: CallersJob, path: PathInJob, name: PathInJob, request: Request, daemon: TheDaemon
+) -> None:
+    """Takes a tar of `item`, then an empty file `complete`, which shows that nothing is missing.
+
+    `item` becomes `path`, or `path/name` if `path` is a folder.
+    """
+    running_target(job, "0")
+    copying = files.receive(daemon.backend, daemon.launches.ref(job), path, name, request.stream())
+    await aio.first(copying, in_the_way(daemon, job))

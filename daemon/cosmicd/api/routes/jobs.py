@@ -1,0 +1,286 @@
+"""Creating, showing, stopping, starting and deleting jobs."""
+
+import asyncio
+from contextlib import suppress
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Depends, Header, Query, Request, Response
+from pydantic import Field
+
+from cosmic.protocol.errors import NotFound
+from cosmic.protocol.states import JobType, Status
+from cosmic.rules.reruns import rerun_config
+from cosmicd.api.access import (
+    AdminsOnly,
+    Asker,
+    Caller,
+    CallersJob,
+    ManagedJob,
+    RequestKey,
+    TheDaemon,
+    require_admin,
+)
+from cosmicd.api.schemas.jobs import (
+    AttemptView,
+    DependencyView,
+    EventView,
+    GitView,
+    JobView,
+    attempt_view,
+    event_view,
+    job_view,
+)
+from cosmicd.model.config.job_config import JobConfig, Resources
+from cosmicd.model.job import Job
+from cosmicd.model.job_record import environment_id_of, written_config_of
+from cosmicd.operations.creation import Origin, Part
+from cosmicd.operations.offers import Offer
+from cosmicd.scheduler.sources import in_reach
+from cosmicd.store.store import Store
+from cosmicd.streams.shells import ShellView
+
+LISTED_FINISHED_BATCH_JOBS = 50
+LONG_POLL_S = 20
+
+router = APIRouter(tags=["jobs"])
+
+Why = Annotated[str | None, Query(max_length=500)]
+
+
+class JobDetail(JobView):
+    config: dict[str, Any] = Field(
+        description="The job.config.json that would make it again. Only its owner gets `env`."
+    )
+    image_id: str | None
+    environment_id: str | None = Field(description="Differs if what it began with installed does.")
+    git: GitView | None = Field(description="Of the files that it began with.")
+    credentials: list[str] = Field(description="Its variables that are kept as secrets are.")
+    rerun_of: str | None
+    max_parallel: int | None = Field(description="Of its sweep.")
+    dependencies: list[DependencyView] = Field(description="The jobs of its `after` and `inputs`.")
+    attempts: list[AttemptView]
+    history: list[EventView]
+    shells: list[ShellView]
+    log_tail: str | None = Field(
+        description="The last lines of the log of a failed or interactive job."
+    )
+
+
+class NewJob(JobView):
+    renamed: list[str] = Field(description="The new names of what had its name before.")
+
+
+async def _origin(
+    workspace: str | None = None,
+    recipe_files: str | None = None,
+    commit: Annotated[str | None, Query(pattern="^[0-9a-f]{40,64}$")] = None,
+    dirty: bool = False,
+    rerun_of: str | None = None,
+    same_files: bool = False,
+    spread: Annotated[str | None, Query(pattern=r"^[0-9a-f]{12}-[0-9]{1,3}$")] = None,
+    first_run: Annotated[int, Query(ge=1)] = 1,
+    last_run: Annotated[int, Query(ge=1)] = 1,
+) -> Origin:
+    part = Part(spread, first_run, last_run) if spread else None
+    return Origin(workspace, recipe_files, commit, dirty, rerun_of, same_files, part)
+
+
+TheOrigin = Annotated[Origin, Depends(_origin)]
+
+
+@router.post("/jobs", status_code=201)
+async def create_job(
+    config: JobConfig,
+    origin: TheOrigin,
+    daemon: TheDaemon,
+    caller: Caller,
+    asker: Asker,
+    idempotency_key: Annotated[str | None, Header(max_length=128)] = None,
+    attached: bool = False,
+) -> NewJob:
+    """`workspace` and `recipe_files` are uploads' ids, and `commit` is that of the first.
+
+    For a config with `sweep`, the reply is the first run. With `spread`, which is a token and the
+    number of machines, only the runs from `first_run` to `last_run` are made.
+    With `rerun_of`, it has that job's environment where the config names none, and with
+    `same_files` that job's upload. An `attached` batch job waits for its `attach` stream.
+    """
+    key = idempotency_key or None
+    job, renamed = await daemon.creation.create(caller.name, config, origin, key, attached, asker)
+    return NewJob(**dict(job_view(daemon, job)), renamed=renamed)
+
+
+@router.post("/plans")
+async def plan_job(
+    config: JobConfig, origin: TheOrigin, daemon: TheDaemon, caller: Caller, asker: Asker
+) -> dict[str, Any]:
+    """What the back end would be asked for this config. Nothing is created."""
+    return await daemon.creation.plan(caller.name, config, asker, origin)
+
+
+@router.post("/offers")
+async def offer_for(
+    config: JobConfig,
+    daemon: TheDaemon,
+    caller: Caller,
+    files: Annotated[str | None, Query(pattern="^[0-9a-f]{64}$")] = None,
+) -> Offer:
+    """How soon it would start. `files` is the id of a list of them. Nothing is created."""
+    return await daemon.offers.of(caller.name, config, files)
+
+
+@router.get("/jobs", response_model=list[JobView])
+async def list_jobs(
+    request: Request,
+    daemon: TheDaemon,
+    caller: Caller,
+    asker: Asker,
+    everything: Annotated[bool, Query(alias="all")] = False,
+    everyone: bool = False,
+    in_sweeps: bool = True,
+    status: Annotated[list[Status] | None, Query()] = None,
+    name: Annotated[str | None, Query(max_length=200)] = None,
+    sweep: Annotated[str | None, Query(max_length=200)] = None,
+) -> Response:
+    """Oldest first. Without `all` or a filter, only the latest 50 of the finished batch jobs.
+
+    `name` is a part of the name, or a pattern with * and ? for all of it.
+    """
+    if everyone:
+        await require_admin(caller)
+    owner = None if everyone else caller.name
+    if status or name or sweep:
+        pattern = name if not name or set(name) & set("*?[") else f"*{name}*"
+        jobs = daemon.store.matching(owner, status or (), pattern, sweep)
+    else:
+        limit = None if everything else LISTED_FINISHED_BATCH_JOBS
+        jobs = daemon.store.owned_by(owner, limit, in_sweeps)
+    listed = request.app.state.listing.of(job for job in jobs if in_reach(job, asker))
+    return Response(listed, media_type="application/json")
+
+
+def _config_of(job: Job, store: Store) -> dict[str, Any]:
+    spec = job.spec
+    source = store.get(spec.source) if spec.source else None
+    config = written_config_of(job, source, store.has_upload(job.workspace_id))
+    # A success that has since been deleted need not be waited for again.
+    there = store.names_of([each.job_id for each in spec.after])
+    needed = [e for e in spec.after if e.job_id in there or e.is_input or not e.is_met]
+    for field, is_input in (("after", False), ("inputs", True)):
+        if names := [there.get(e.job_id, e.job_id) for e in needed if e.is_input == is_input]:
+            config[field] = names
+    return config
+
+
+@router.get("/jobs/{job}")
+async def show_job(job: ManagedJob, daemon: TheDaemon, caller: Caller) -> JobDetail:
+    # The command of an interactive job can fail without failing the job.
+    shows_log = job.status is Status.FAILED or job.spec.type is JobType.GPU_CONTAINER
+    spec, store = job.spec, daemon.store
+    config, outcomes = _config_of(job, store), store.outcomes([e.job_id for e in spec.after])
+    names = store.names_of(outcomes)
+    if job.owner != caller.name:
+        config.pop("env", None)
+    return JobDetail(
+        **dict(job_view(daemon, job)),
+        config=config,
+        image_id=(image_id := store.image_id(job.id)),
+        environment_id=environment_id_of(job, image_id),
+        credentials=list(spec.credentials) if job.owner == caller.name else [],
+        git=GitView(commit=spec.commit, dirty=spec.dirty) if spec.commit else None,
+        rerun_of=spec.rerun_of,
+        max_parallel=spec.max_parallel,
+        dependencies=[
+            DependencyView(
+                id=each.job_id,
+                name=names.get(each.job_id, each.name),
+                status=outcomes[each.job_id].status if each.job_id in outcomes else None,
+                is_input=each.is_input,
+                is_met=each.is_met,
+            )
+            for each in spec.after
+        ],
+        attempts=[attempt_view(each) for each in store.attempts(job.id)],
+        history=[event_view(event) for event in daemon.store.history(job.id)],
+        log_tail=await asyncio.to_thread((await daemon.logs.of(job)).tail)
+        if shows_log and job.owner == caller.name
+        else None,
+        shells=await daemon.shells.of(job),
+    )
+
+
+@router.get("/jobs/{job}/next")
+async def next_state(
+    job: ManagedJob,
+    revision: str,
+    daemon: TheDaemon,
+    timeout: Annotated[float, Query(ge=0, le=LONG_POLL_S)] = LONG_POLL_S,
+) -> JobView:
+    """The job, as soon as its revision is another, or after `timeout` seconds."""
+
+    def view() -> JobView:
+        if now := daemon.store.get(job.id):
+            return job_view(daemon, now)
+        raise NotFound(f"{job.name} has been deleted.")
+
+    with suppress(asyncio.TimeoutError):
+        changed = daemon.store.changes.until(job.id, lambda: view().revision != revision)
+        await asyncio.wait_for(changed, timeout)
+    return view()
+
+
+@router.post("/jobs/{job}/stop")
+async def stop_job(
+    job: ManagedJob, daemon: TheDaemon, caller: Caller, reason: Why = None, force: bool = False
+) -> JobView:
+    """`reason` is for an admin who stops another's job. With `force` it gets no grace."""
+    return job_view(daemon, daemon.jobs.stop(job, caller.name, reason, force))
+
+
+@router.post("/jobs/{job}/priority", dependencies=AdminsOnly)
+async def set_priority(
+    job: ManagedJob,
+    priority: Annotated[int, Query(ge=1, le=10)],
+    daemon: TheDaemon,
+    caller: Caller,
+    reason: Why = None,
+) -> JobView:
+    return job_view(daemon, daemon.jobs.reprioritise(job, priority, caller.name, reason))
+
+
+@router.post("/jobs/{job}/start")
+async def start_job(
+    job: CallersJob, resources: Resources, daemon: TheDaemon, caller: Caller, fresh: bool = False
+) -> JobView:
+    """With `fresh`, a job whose disk is gone starts from its image."""
+    return job_view(daemon, await daemon.jobs.start(caller.name, job.id, resources, fresh))
+
+
+@router.post("/jobs/{job}/rerun", status_code=201)
+async def rerun_job(
+    job: CallersJob,
+    daemon: TheDaemon,
+    asker: Asker,
+    key: RequestKey,
+    workspace: Literal["live", "copy"] | None = None,
+) -> JobView:
+    """A new batch job with this one's config, files and image. `POST /jobs` can change those.
+
+    A job that ran in a live workspace needs `workspace`, since its files were not kept.
+    """
+    changes = {"workspace": workspace} if workspace else {}
+    config = JobConfig.model_validate(rerun_config(_config_of(job, daemon.store), changes))
+    origin = Origin(rerun_of=job.id, same_files=workspace is None)
+    made, _ = await daemon.creation.create(job.owner, config, origin, key, False, asker)
+    return job_view(daemon, made)
+
+
+@router.delete("/jobs/{job}", status_code=202)
+async def delete_job(job: ManagedJob, daemon: TheDaemon, force: bool = False) -> JobView:
+    """The job is gone once asking for it gives 404."""
+    return job_view(daemon, daemon.jobs.delete(job, force))
+
+
+@router.delete("/jobs/{job}/shells/{number}", status_code=204)
+async def kill_shell(job: CallersJob, number: int, daemon: TheDaemon) -> None:
+    await daemon.shells.kill(job, number)

@@ -1,0 +1,81 @@
+"""Logs and results."""
+
+import asyncio
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from pydantic import BaseModel, Field
+
+from cosmic.protocol.states import ENDED
+from cosmicd.api.access import CallersJob, TheDaemon
+from cosmicd.api.routes.files import in_the_way
+from cosmicd.api.streaming import TAR, Streamed
+from cosmicd.guest.paths import CHECKPOINT_DIR, OUTPUT_DIR, WORKSPACE
+from cosmicd.model.shards import shard_of
+from cosmicd.transfer import results
+
+router = APIRouter(tags=["batch"])
+
+Count = Annotated[int | None, Query(ge=0, lt=1 << 62)]
+_MOST_MARKS = 5000
+
+
+class LogMark(BaseModel):
+    end: int = Field(description="The bytes before this, back to the last mark, came by `at`.")
+    at: float = Field(description="Seconds since 1970.")
+    attempt: int = Field(description="0 for the build of its environment.")
+    rough: bool = Field(description="The daemon was not watching, so they may be much older.")
+
+
+@router.get("/jobs/{job}/logs", response_class=Streamed)
+async def read_logs(
+    job: CallersJob,
+    daemon: TheDaemon,
+    container: str | None = None,
+    follow: bool = False,
+    tail: Count = None,
+    offset: Count = None,
+    build: bool = True,
+) -> Streamed:
+    """The bytes from `offset`, or the last `tail` lines. Without `build`, only the command's.
+
+    Cosmic-Offset is where they begin, and Cosmic-Size where the log ended at the time.
+    Cosmic-Ended is 1 if the job had ended by then.
+    """
+    shard = shard_of(job, container) if container else None
+    log = await daemon.logs.of(job, shard)
+    start = max(offset or 0, log.start)
+    if tail is not None:
+        start = await asyncio.to_thread(log.last_lines_start, tail)
+    built = 0 if build else await daemon.logs.build_bytes(job, shard)
+    start = max(start, built)
+    headers = {
+        "Cosmic-Build": str(built),
+        "Cosmic-Offset": str(start),
+        "Cosmic-Size": str(log.end),
+        "Cosmic-Ended": str(int(job.status in ENDED)),
+    }
+    chunks = daemon.logs.stream(job.id, shard, start, follow)
+    return await Streamed.begun(chunks, "application/octet-stream", headers)
+
+
+@router.get("/jobs/{job}/logs/times")
+async def read_log_times(
+    job: CallersJob, daemon: TheDaemon, container: str | None = None, offset: Count = None
+) -> list[LogMark]:
+    """When the log's bytes from `offset` on were written. Ask again from the last `end`."""
+    shard = shard_of(job, container) if container else None
+    marks = await asyncio.to_thread(daemon.logs.marks, job, shard, offset or 0, _MOST_MARKS)
+    return [LogMark(**each._asdict()) for each in marks]
+
+
+@router.get("/jobs/{job}/results", response_class=Streamed)
+async def read_results(job: CallersJob, daemon: TheDaemon, checkpoints: bool = False) -> Streamed:
+    """A tar of the output folder, and of what the job made or changed under /workspace.
+
+    With `checkpoints`, it also has the checkpoint folder, as checkpoints/.
+    """
+    container = daemon.launches.ref(job)
+    folders = [OUTPUT_DIR, CHECKPOINT_DIR, WORKSPACE] if checkpoints else [OUTPUT_DIR, WORKSPACE]
+    tar = results.results(daemon.uploads, daemon.backend, job, container, folders)
+    return (await Streamed.begun(tar, TAR)).until(lambda: in_the_way(daemon, job))

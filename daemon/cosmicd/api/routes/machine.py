@@ -1,0 +1,145 @@
+"""The daemon and the machine behind it."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Body
+from pydantic import BaseModel, Field
+
+from cosmic import __version__, paths
+from cosmic.protocol.errors import Invalid, Unavailable
+from cosmicd.api.access import AdminsOnly, Caller, TheDaemon
+from cosmicd.api.schemas.machine import GpuView, PoolView, gpu_views, pool_views
+from cosmicd.assembly import Daemon
+from cosmicd.backends.interface.containers import Check
+from cosmicd.backends.interface.environments import Image
+from cosmicd.model.config.job_config import json_schema
+from cosmicd.model.node import Node
+from cosmicd.scheduler.waiting import for_disk
+from cosmicd.settings import load_settings
+from cosmicd.telemetry.bug_report import Report, bug_report
+from cosmicd.telemetry.gpu_history import Sample
+
+router = APIRouter(tags=["machine"])
+
+
+class DaemonView(BaseModel):
+    pid: int
+    version: str
+    backend: str
+    settings: str
+    state: str
+    python_image: str
+    user: str
+    """The UID:GID that it runs as."""
+    url: str | None
+
+
+class DriverView(BaseModel):
+    problem: str | None = Field(description="Why nothing is known of the GPUs.")
+
+
+@router.get("/daemon")
+async def show_daemon(daemon: TheDaemon) -> DaemonView:
+    return DaemonView(
+        pid=os.getpid(),
+        version=__version__,
+        backend=daemon.backend.name,
+        settings=str(paths.settings_file()),
+        state=str(paths.state_dir()),
+        url=daemon.users.endpoint.url if daemon.users.endpoint else None,
+        user=f"{os.getuid()}:{os.getgid()}",
+        python_image=daemon.settings.python_image,
+    )
+
+
+@router.get("/gpus")
+async def list_gpus(daemon: TheDaemon, caller: Caller) -> list[GpuView]:
+    return gpu_views(await daemon.inventory.now(), daemon.store.live.values(), caller)
+
+
+@router.get("/gpus/driver")
+async def show_driver(daemon: TheDaemon) -> DriverView:
+    return DriverView(problem=(await daemon.inventory.now()).driver_problem)
+
+
+@router.get("/gpus/history")
+async def gpu_history(daemon: TheDaemon) -> dict[str, list[Sample]]:
+    """By UUID, the last hour: seconds since 1970, load in percent, and bytes in use."""
+    return await daemon.gpu_history.recent()
+
+
+@router.put("/gpus/{card}/drained", status_code=204, dependencies=AdminsOnly)
+async def drain_gpu(card: str, drained: Annotated[bool, Body()], daemon: TheDaemon) -> None:
+    """A drained card is given to no job. One that has it keeps it."""
+    await daemon.inventory.set_drained(card, drained)
+    daemon.reconciler.wake()
+
+
+@router.get("/pools")
+async def list_pools(daemon: TheDaemon, caller: Caller) -> list[PoolView]:
+    node = await daemon.inventory.now()
+    return pool_views(
+        node, daemon.settings.pools, daemon.store.live.values(), daemon.strategy, caller
+    )
+
+
+@router.get("/images")
+async def list_images(daemon: TheDaemon, caller: Caller) -> list[Image]:
+    default = Image(daemon.settings.default_image, "default", "the default")
+    return [
+        default,
+        *(
+            each
+            for each in await daemon.backend.environments.images(caller.name)
+            if each.name != default.name
+        ),
+    ]
+
+
+def _checks_of_the_daemon(daemon: Daemon) -> Iterator[Check]:
+    for name, cause in daemon.supervisor.failing().items():
+        fix = f"It is being tried again. {paths.daemon_log()} has more."
+        yield Check("daemon", "failed", f"{name} keeps failing: {cause}", fix)
+    try:
+        if load_settings(paths.settings_file()) != daemon.settings_as_read:
+            changed = f"{paths.settings_file()} has changed since the daemon read it."
+            yield Check("settings", "warning", changed, "Run `cosmicac daemon stop`. Jobs go on.")
+    except (Invalid, OSError) as error:
+        changed = f"daemon.toml has changed, and the next daemon would not start. {error}"
+        yield Check("settings", "failed", changed, "Mend it, then run `cosmicac daemon stop`.")
+
+
+@router.get("/checks")
+async def run_checks(daemon: TheDaemon) -> list[Check]:
+    checks = await daemon.backend.containers.checks()
+    # Every loop fails while the engine is away, which has been said.
+    told = [each.detail for each in checks if each.status == "failed"]
+    checks += (
+        each for each in _checks_of_the_daemon(daemon) if not any(t in each.detail for t in told)
+    )
+    with suppress(Unavailable):
+        free = await daemon.backend.storage.free_disk()
+        if held_up := for_disk(
+            Node(0, 0, free_disk=free, min_free_disk=daemon.settings.min_free_disk)
+        ):
+            detail = "It is below min_free_disk, so new jobs wait."
+            floor = Check("disk", "failed", detail, held_up[1])
+            return [floor if check.name == "disk" else check for check in checks]
+    return checks
+
+
+@router.get("/report", dependencies=AdminsOnly)
+async def show_report(daemon: TheDaemon) -> Report:
+    """What a bug report needs to know of the daemon, with no secret in it."""
+    return await bug_report(
+        daemon.settings, daemon.store, await run_checks(daemon), daemon.inventory
+    )
+
+
+@router.get("/schema")
+async def config_schema() -> dict[str, Any]:
+    """The JSON Schema of job.config.json."""
+    return json_schema()

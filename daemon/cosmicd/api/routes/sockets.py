@@ -1,0 +1,172 @@
+"""The websocket routes. Each reads an OPEN frame, and ends with an EXIT or an ERROR frame."""
+
+import asyncio
+import logging
+import signal
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from importlib import import_module
+
+from fastapi import APIRouter, WebSocket
+
+from cosmic.protocol import errors, frames
+from cosmic.protocol.errors import CosmicError, Disconnected, Invalid
+from cosmic.protocol.frames import Kind
+from cosmic.protocol.states import Status
+from cosmic.rules.units import format_size
+from cosmicd import aio
+from cosmicd.api.access import Caller, TheDaemon, own_job
+from cosmicd.api.middleware.gate import ASKER, SERVER_CHANNELS
+from cosmicd.assembly import Daemon
+from cosmicd.model.accounts import User
+from cosmicd.model.job import Job
+from cosmicd.model.shards import running_target
+from cosmicd.streams.attach import AttachRequest, attach_pipes, attach_terminal
+from cosmicd.streams.commands import ExecRequest, serve_exec
+from cosmicd.streams.link import Link, Socket, parse
+from cosmicd.streams.ports import PortRequest, serve_port
+from cosmicd.streams.shells import ShellRequest
+
+_OPENING_S = 120
+
+router = APIRouter()
+log = logging.getLogger(__name__)
+
+
+class _WebSocket:
+    """Frames go straight to the server. The layers between add a tenth to each key's echo."""
+
+    def __init__(self, websocket: WebSocket) -> None:
+        self._receive, self._send = websocket.scope[SERVER_CHANNELS]
+
+    async def send(self, frame: bytes) -> None:
+        try:
+            await self._send({"type": "websocket.send", "bytes": frame})
+        except (OSError, RuntimeError) as error:
+            raise Disconnected from error
+
+    async def receive(self) -> bytes:
+        message = await self._receive()
+        if message["type"] == "websocket.disconnect":
+            raise Disconnected
+        frame: bytes | None = message.get("bytes")
+        if not frame:
+            raise Invalid("Frames are binary, and start with their kind.")
+        return frame
+
+
+Handler = Callable[[Socket, Job, bytes], Awaitable[int]]
+
+
+async def _serve(
+    websocket: WebSocket, daemon: Daemon, caller: User, reference: str, handler: Handler
+) -> None:
+    await websocket.accept()
+    socket = _WebSocket(websocket)
+
+    async def last_frame() -> bytes:
+        try:
+            opening = await aio.within(_OPENING_S, "The client", socket.receive())
+            job = own_job(daemon, caller, reference, websocket.scope[ASKER])
+            code = await handler(socket, job, opening)
+            return frames.message(Kind.EXIT, {"code": code, "note": _note(daemon, job, code)})
+        except Disconnected:
+            raise
+        except Exception as error:
+            if not isinstance(error, CosmicError):
+                log.exception("A stream failed")
+            return frames.message(Kind.ERROR, errors.to_wire(errors.as_cosmic(error)))
+
+    async def converse() -> None:
+        await socket.send(await last_frame())
+        # The client closes first: a close with its frames unread would reset the connection, and
+        # could lose output that it has yet to read.
+        while True:
+            await socket.receive()
+
+    async def ping() -> None:
+        while True:
+            await asyncio.sleep(frames.PING_EVERY_S)
+            await socket.send(frames.data(Kind.PING))
+
+    with suppress(Disconnected, Invalid):
+        await aio.first(converse(), ping())
+
+
+def _link(socket: Socket, daemon: Daemon, job: Job) -> Link:
+    return Link(socket, lambda: daemon.idle.touch(job))
+
+
+def _note(daemon: Daemon, before: Job, code: int) -> str | None:
+    """Why a command was killed, as far as we can tell."""
+    now = daemon.store.get(before.id) or before
+    if code > 128 and before.status is Status.RUNNING and now.status is not Status.RUNNING:
+        why = now.message or f"`cosmicac jobs show {now.name}` says why."
+        return f"{now.name} is {now.status.lower()}. {why}"
+    if code == 128 + signal.SIGKILL and (limit := now.spec.needs.memory):
+        return f"It was killed. The usual cause is the job's memory limit of {format_size(limit)}."
+    return None
+
+
+@router.websocket("/jobs/{job}/exec")
+async def exec_in_job(websocket: WebSocket, job: str, daemon: TheDaemon, caller: Caller) -> None:
+    async def handler(socket: Socket, job: Job, opening: bytes) -> int:
+        request = parse(opening, ExecRequest)
+        target = running_target(job, request.container)
+        return await serve_exec(_link(socket, daemon, job), daemon.backend.access, target, request)
+
+    await _serve(websocket, daemon, caller, job, handler)
+
+
+@router.websocket("/jobs/{job}/shell")
+async def shell_in_job(websocket: WebSocket, job: str, daemon: TheDaemon, caller: Caller) -> None:
+    async def handler(socket: Socket, job: Job, opening: bytes) -> int:
+        return await daemon.shells.serve(socket, job, parse(opening, ShellRequest))
+
+    await _serve(websocket, daemon, caller, job, handler)
+
+
+@router.websocket("/jobs/{job}/port")
+async def port_in_job(websocket: WebSocket, job: str, daemon: TheDaemon, caller: Caller) -> None:
+    async def handler(socket: Socket, job: Job, opening: bytes) -> int:
+        request = parse(opening, PortRequest)
+        target = running_target(job, request.container or "0")
+        return await serve_port(_link(socket, daemon, job), daemon.backend.access, target, request)
+
+    await _serve(websocket, daemon, caller, job, handler)
+
+
+@router.websocket("/jobs/{job}/ssh")
+async def ssh_to_job(websocket: WebSocket, job: str, daemon: TheDaemon, caller: Caller) -> None:
+    async def handler(socket: Socket, job: Job, opening: bytes) -> int:
+        target = running_target(job, "0")
+
+        def has_ended() -> bool:
+            now = daemon.store.get(job.id)
+            if now is None or now.attempt_number != target.attempt:
+                return True
+            return now.status not in (Status.RUNNING, Status.STOPPING)
+
+        ended = partial(daemon.store.changes.until, job.id, has_ended)
+        # asyncssh costs a fifth of the daemon's memory, and a slow import that must not stall it.
+        ssh = await asyncio.to_thread(import_module, "cosmicd.streams.ssh.server")
+        await ssh.serve_ssh(_link(socket, daemon, job), daemon.backend.access, target, ended)
+        return 0
+
+    await _serve(websocket, daemon, caller, job, handler)
+
+
+@router.websocket("/jobs/{job}/attach")
+async def attach_to_job(websocket: WebSocket, job: str, daemon: TheDaemon, caller: Caller) -> None:
+    async def handler(socket: Socket, job: Job, opening: bytes) -> int:
+        target = running_target(job)
+        if (asked := parse(opening, AttachRequest)).screen is None:
+            link = _link(socket, daemon, job)
+            return await attach_pipes(link, daemon.backend, job, target, asked.heartbeat)
+        request, limit = parse(opening, ShellRequest), daemon.settings.log_limit
+        return await attach_terminal(
+            socket, daemon.backend, daemon.shells, job, target, request, limit
+        )
+
+    await _serve(websocket, daemon, caller, job, handler)

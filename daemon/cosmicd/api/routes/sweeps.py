@@ -1,0 +1,146 @@
+"""The runs of a sweep, together. `POST /jobs` makes one, given a config with `sweep`."""
+
+from collections import Counter
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+from pydantic import BaseModel, Field
+
+from cosmic.protocol.errors import Forbidden, NotFound
+from cosmic.protocol.states import Status
+from cosmic.rules import comparison
+from cosmicd.api.access import Asker, Caller, TheDaemon, require_admin
+from cosmicd.api.routes.jobs import LISTED_FINISHED_BATCH_JOBS, Why
+from cosmicd.api.schemas.jobs import JobView
+from cosmicd.api.schemas.paging import Page, TheWindow
+from cosmicd.model.config.job_config import Resources
+from cosmicd.model.job import Job, SweepCounts
+from cosmicd.model.timestamps import timestamp
+from cosmicd.operations.finding import sweep_runs
+from cosmicd.telemetry.comparison import Summary
+
+router = APIRouter(tags=["sweeps"])
+
+
+class SweepView(BaseModel):
+    name: str
+    owner: str
+    created_at: str
+    counts: dict[str, int]
+
+
+class Comparison(Page[Summary]):
+    counts: dict[str, int] = Field(description="Of all its runs, by status.")
+    parameters: list[str]
+    metrics: dict[str, str | None] = Field(description='Whether each is best at "min" or "max".')
+    best_by: str | None = Field(description="Its goal, or else a well-known validation metric.")
+    best: Summary | None = Field(description="The run that succeeded with the best value of that.")
+    unread: int = Field(description="Runs whose metrics are not known yet. Ask again.")
+    problem: str | None = Field(description="Why some could not be read.")
+
+
+def sweep_view(sweep: SweepCounts) -> SweepView:
+    return SweepView(**{**vars(sweep), "created_at": timestamp(sweep.created_at)})
+
+
+async def _runs(sweep: str, daemon: TheDaemon, caller: Caller, asker: Asker) -> list[Job]:
+    if runs := sweep_runs(daemon.store, caller.name, sweep, caller.admin, asker):
+        return runs
+    raise NotFound(f"No sweep is named {sweep[:80]!r}. `cosmicac jobs list` shows yours.")
+
+
+Runs = Annotated[list[Job], Depends(_runs)]
+
+
+def _listed(request: Request, jobs: list[Job]) -> Response:
+    return Response(request.app.state.listing.of(jobs), media_type="application/json")
+
+
+@router.get("/sweeps")
+async def list_sweeps(
+    daemon: TheDaemon, caller: Caller, asker: Asker, everyone: bool = False, all: bool = False
+) -> list[SweepView]:
+    """Oldest first, with their runs counted by status. Without `all`, 50 of those that are over."""
+    if everyone:
+        await require_admin(caller)
+    found = daemon.store.sweeps(None if everyone else caller.name, asker.id if asker else None)
+    over = [each for each in found if not each.is_live]
+    left_out = {id(each) for each in over[:-LISTED_FINISHED_BATCH_JOBS] if not all}
+    return [sweep_view(each) for each in found if id(each) not in left_out]
+
+
+@router.get("/sweeps/{sweep}", response_model=list[JobView])
+async def list_runs(runs: Runs, request: Request) -> Response:
+    return _listed(request, runs)
+
+
+@router.get("/sweeps/{sweep}/comparison")
+async def compare_runs(
+    runs: Runs,
+    daemon: TheDaemon,
+    caller: Caller,
+    window: TheWindow,
+    sort: Annotated[str | None, Query(max_length=1000)] = None,
+    descending: bool = False,
+    best: bool = False,
+) -> Comparison:
+    """A page of `jobs compare`. With `best`, a metric sorts by its best value, the winner first."""
+    if runs[0].owner != caller.name:
+        raise Forbidden(f"Only {runs[0].owner} can see the metrics of that sweep.")
+    known = await daemon.summaries.soon(runs)
+    table = comparison.Comparison([summary.model_dump() for summary in known.summaries])
+    # A metric that no run has logged yet leaves them in their own order.
+    if sort and sort in (*table.metrics, *table.parameters, "time"):
+        rows = table.in_order(sort, descending, best and bool(table.metrics.get(sort)))
+    else:
+        rows = table.rows[::-1] if descending else table.rows
+    offset, items = window.cut(rows)
+    winner = None if known.unread else table.winner()
+    return Comparison(
+        total=len(runs),
+        offset=offset,
+        items=[Summary(**row) for row in items],
+        counts=Counter(job.status for job in runs),
+        parameters=table.parameters,
+        metrics=table.metrics,
+        best_by=table.goal,
+        best=Summary(**winner) if winner else None,
+        unread=known.unread,
+        problem=known.problem,
+    )
+
+
+@router.post("/sweeps/{sweep}/stop", response_model=list[JobView])
+async def stop_sweep(
+    runs: Runs,
+    request: Request,
+    daemon: TheDaemon,
+    caller: Caller,
+    reason: Why = None,
+    force: bool = False,
+) -> Response:
+    """All at once, so that none starts in the place of another."""
+    return _listed(request, daemon.jobs.stop_all(runs, caller.name, reason, force))
+
+
+@router.post("/sweeps/{sweep}/start", response_model=list[JobView])
+async def start_sweep(
+    runs: Runs,
+    resources: Resources,
+    request: Request,
+    daemon: TheDaemon,
+    caller: Caller,
+    fresh: bool = False,
+) -> Response:
+    """Queues again the runs that were stopped or have failed, and gives those."""
+    if runs[0].owner != caller.name:
+        raise Forbidden(f"Only {runs[0].owner} can start that sweep.")
+    over = [job for job in runs if job.status in (Status.STOPPED, Status.FAILED)]
+    return _listed(request, over and await daemon.jobs.start_all(over, resources, fresh))
+
+
+@router.delete("/sweeps/{sweep}", response_model=list[JobView])
+async def delete_sweep(
+    runs: Runs, request: Request, daemon: TheDaemon, force: bool = False
+) -> Response:
+    return _listed(request, daemon.jobs.delete_all(runs, force))

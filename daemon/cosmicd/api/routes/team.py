@@ -1,0 +1,195 @@
+"""Users, secrets, usage and disk."""
+
+import asyncio
+import time
+from datetime import datetime, timedelta, timezone
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import BaseModel, Field
+
+from cosmic.protocol.errors import Conflict
+from cosmicd.api.access import AdminsOnly, Caller, RequestKey, TheDaemon
+from cosmicd.api.middleware import credentials
+from cosmicd.auth import secrets
+from cosmicd.auth.users import Invitation, UserChange, UserView
+from cosmicd.backends.interface.storage import Reclaimable
+from cosmicd.operations import disk
+from cosmicd.telemetry import usage
+
+router = APIRouter(tags=["team"])
+
+
+class Removal(BaseModel):
+    keys: int
+    secrets: int
+    templates: list[str]
+
+
+@router.get("/me")
+async def show_caller(daemon: TheDaemon, caller: Caller) -> UserView:
+    return daemon.users.view(caller)
+
+
+class NewKey(BaseModel):
+    key: str = Field(pattern=r"^cosmic_[A-Za-z0-9_-]{32}$", description="24 random bytes.")
+
+
+@router.put("/me/key", status_code=204)
+async def exchange_key(new: NewKey, request: Request, daemon: TheDaemon) -> None:
+    """Put a key of the caller's making in place of the one that this request comes with."""
+    daemon.users.exchange(credentials.bearer(request), new.key)
+
+
+@router.get("/users", dependencies=AdminsOnly)
+async def list_users(daemon: TheDaemon) -> list[UserView]:
+    return daemon.users.all()
+
+
+@router.post("/users/{name}", status_code=201, dependencies=AdminsOnly)
+async def add_user(
+    name: str, change: UserChange, daemon: TheDaemon, request_key: RequestKey
+) -> Invitation:
+    return daemon.users.add(name, change, request_key)
+
+
+@router.patch("/users/{name}", dependencies=AdminsOnly)
+async def change_user(name: str, change: UserChange, daemon: TheDaemon) -> UserView:
+    daemon.reconciler.wake()
+    return daemon.users.change(name, change)
+
+
+@router.get("/users/{name}/removal", dependencies=AdminsOnly)
+async def preview_removal(name: str, daemon: TheDaemon) -> Removal:
+    """What would go with the user, besides their cache. It is refused if the removal would be."""
+    user = daemon.users.removable(name)
+    images = await daemon.backend.environments.images(name)
+    return Removal(
+        keys=len(daemon.users.view(user).keys),
+        secrets=len(daemon.store.accounts.secrets_of(name)),
+        templates=[each.name for each in images if each.kind == "saved"],
+    )
+
+
+@router.delete("/users/{name}", status_code=204, dependencies=AdminsOnly)
+async def remove_user(name: str, daemon: TheDaemon, caller: Caller) -> None:
+    if name == caller.name:
+        raise Conflict(
+            "You cannot remove yourself. Ask another admin, or on the daemon's machine run "
+            f"`cosmicac users remove {name}`."
+        )
+    daemon.users.revoke(daemon.users.removable(name).name, None)
+    # These go first, so that a failure leaves nothing to the next user of that name.
+    await daemon.templates.delete_all(name)
+    await daemon.backend.storage.reclaim(Reclaimable("models", name, 0))
+    daemon.store.accounts.remove_user(name)
+
+
+@router.post("/users/{name}/keys", status_code=201, dependencies=AdminsOnly)
+async def add_key(name: str, daemon: TheDaemon, request_key: RequestKey) -> Invitation:
+    return daemon.users.invite(name, request_key)
+
+
+@router.delete("/users/{name}/keys", status_code=204, dependencies=AdminsOnly)
+async def revoke_keys(name: str, daemon: TheDaemon, key_id: str | None = None) -> None:
+    """All of them, without `key_id`."""
+    daemon.users.revoke(name, key_id)
+
+
+@router.get("/secrets")
+async def list_secrets(daemon: TheDaemon, caller: Caller) -> list[secrets.SecretView]:
+    return secrets.list_secrets(daemon.store.accounts, caller.name)
+
+
+@router.put("/secrets/{name}", status_code=204)
+async def set_secret(
+    name: str,
+    request: Request,
+    daemon: TheDaemon,
+    caller: Caller,
+    username: Annotated[str | None, Query(max_length=256)] = None,
+) -> None:
+    """The body is the value. With `username`, it is the password for the registry `name`."""
+    secrets.set_secret(daemon.store.accounts, caller.name, name, await request.body(), username)
+
+
+@router.delete("/secrets/{name}", status_code=204)
+async def delete_secret(name: str, daemon: TheDaemon, caller: Caller) -> None:
+    secrets.delete_secret(daemon.store.accounts, caller.name, name)
+
+
+@router.get("/usage")
+async def show_usage(
+    daemon: TheDaemon,
+    caller: Caller,
+    since: datetime | None = None,
+    until: datetime | None = None,
+    by: Annotated[list[usage.Grouping], Query()] = ["user"],  # noqa: B006
+) -> list[usage.UsageRow]:
+    """The caller's own, or everyone's for an admin."""
+    start, end = since.timestamp() if since else 0, until.timestamp() if until else time.time()
+    runs = daemon.store.runs(None if caller.admin else caller.name, start, end)
+    return await asyncio.to_thread(usage.summarise, runs, start, end, by, daemon.settings.prices)
+
+
+@router.get("/usage/days")
+async def show_daily_usage(
+    daemon: TheDaemon,
+    caller: Caller,
+    days: Annotated[int, Query(ge=1, le=366)] = 30,
+    utc_offset: Annotated[int, Query(ge=-840, le=840, description="In minutes.")] = 0,
+) -> usage.DailyUsage:
+    """Up to and with today. The caller's own, or everyone's for an admin."""
+    now = datetime.now(timezone(timedelta(minutes=utc_offset)))
+    since = now.replace(hour=0, minute=0, second=0, microsecond=0) - timedelta(days=days - 1)
+    owner = None if caller.admin else caller.name
+    runs = daemon.store.runs(owner, since.timestamp(), now.timestamp())
+    return await asyncio.to_thread(usage.by_day, runs, since, now.timestamp())
+
+
+@router.get("/usage/period")
+async def show_period(
+    daemon: TheDaemon,
+    caller: Caller,
+    days: Annotated[int, Query(ge=1, le=366)] = 30,
+    zone: Annotated[str, Query(max_length=100, description="Like Europe/Berlin.")] = "UTC",
+) -> usage.Period:
+    """The totals of `cosmicac usage --since DAYSd`, and their parts on each day of that zone."""
+    until = time.time()
+    since = datetime.fromtimestamp(until - days * 86400, usage.zone_named(zone))
+    runs = daemon.store.runs(None if caller.admin else caller.name, since.timestamp(), until)
+    return await asyncio.to_thread(usage.period, runs, since, until, daemon.settings.prices)
+
+
+@router.get("/disk")
+async def show_disk(daemon: TheDaemon, caller: Caller) -> disk.DiskView:
+    return await disk.disk_view(
+        daemon.store,
+        daemon.backend,
+        daemon.uploads,
+        daemon.volumes,
+        caller,
+        daemon.settings.min_free_disk,
+    )
+
+
+@router.get("/disk/spare")
+async def list_spare(daemon: TheDaemon, caller: Caller, models: bool = False) -> list[Reclaimable]:
+    """With `models`, it has the downloads in idle users' ~/.cache too."""
+    return await disk.reclaimable(daemon.store, daemon.backend, daemon.uploads, caller, models)
+
+
+@router.post("/disk/prune")
+async def prune_disk(
+    previewed: list[Reclaimable], daemon: TheDaemon, caller: Caller
+) -> list[Reclaimable]:
+    """Takes entries of /disk/spare, and returns those that were removed."""
+    return await disk.prune(daemon.store, daemon.backend, daemon.uploads, caller, previewed)
+
+
+@router.get("/metrics", dependencies=AdminsOnly, response_class=Response)
+async def prometheus_metrics(daemon: TheDaemon) -> Response:
+    from cosmicd.telemetry.prometheus import exposition
+
+    text = exposition(daemon.store, await daemon.inventory.now())
+    return Response(text, media_type="text/plain; version=0.0.4")

@@ -1,0 +1,93 @@
+"""What a job has measured, and what has been measured of it."""
+
+import asyncio
+from contextlib import suppress
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from pydantic import BaseModel, Field
+
+from cosmic.protocol.errors import NotFound
+from cosmicd.api.access import Caller, CallersJob, ManagedJob, TheDaemon, own_job
+from cosmicd.api.routes.files import in_the_way
+from cosmicd.api.streaming import TAR, Streamed
+from cosmicd.model.timestamps import timestamp
+from cosmicd.telemetry.charts import MOST_CHARTS, Charts, charts_of
+from cosmicd.telemetry.comparison import Summary
+from cosmicd.telemetry.curves import COUNTERS, Curve
+
+MOST_OVERLAID = 12
+
+router = APIRouter(tags=["telemetry"])
+
+
+class Stats(BaseModel):
+    peak_memory: int | None = Field(description="Bytes, less the page cache. None if never seen.")
+    peaks: dict[str, float] = Field(description="The highest sample of each measure.")
+    times: list[str]
+    attempts: list[int] = Field(description="The attempt that each of `times` falls in.")
+    series: dict[str, list[float | None]] = Field(
+        description="cpu in cores; memory and gpu_memory in bytes; read and written in bytes a "
+        "second; gpu_load in percent. Memory is the highest of its stretch, and the rest are means."
+    )
+
+
+@router.get("/jobs/{job}/curves")
+async def read_curves(
+    job: CallersJob, daemon: TheDaemon, everything: Annotated[bool, Query(alias="all")] = False
+) -> list[Curve]:
+    """Its metrics, each thinned to 1,000 points. Without `all`, up to 60 that have numbers."""
+    curves = await daemon.metrics.curves(job)
+    plotted = [each for each in curves if each.points and each.name not in COUNTERS]
+    return curves if everything else plotted[:MOST_CHARTS]
+
+
+@router.get("/jobs/{job}/summary")
+async def read_summary(job: CallersJob, daemon: TheDaemon) -> Summary:
+    """Its row in `jobs compare`."""
+    return await daemon.summaries.of(job)
+
+
+@router.get("/charts")
+async def overlay_curves(
+    job: Annotated[list[str], Query(max_length=MOST_OVERLAID)],
+    daemon: TheDaemon,
+    caller: Caller,
+    smoothing: Annotated[float, Query(ge=0, le=0.999)] = 0,
+    search: Annotated[str, Query(max_length=300, description="A part of a metric's name.")] = "",
+) -> Charts:
+    """The curves of each `job`, by metric. A job that has been deleted is left out."""
+    jobs = []
+    for reference in dict.fromkeys(job):
+        with suppress(NotFound):
+            jobs.append(own_job(daemon, caller, reference, None))
+    curves = await asyncio.gather(*map(daemon.metrics.curves, jobs))
+    return await asyncio.to_thread(charts_of, zip(jobs, curves, strict=True), smoothing, search)
+
+
+@router.get("/jobs/{job}/metrics", response_class=Streamed)
+async def read_metrics(job: CallersJob, daemon: TheDaemon) -> Streamed:
+    """Every record, a line each. The job wrote them, so a line may be no JSON object."""
+    reply = await Streamed.begun(daemon.metrics.records(job), "application/x-ndjson")
+    return reply.until(lambda: in_the_way(daemon, job))
+
+
+@router.get("/jobs/{job}/tensorboard", response_class=Streamed)
+async def read_events(job: CallersJob, daemon: TheDaemon) -> Streamed:
+    """A tar of the TensorBoard files that it has written."""
+    reply = await Streamed.begun(daemon.metrics.files.events_as_tar(job), TAR)
+    return reply.until(lambda: in_the_way(daemon, job))
+
+
+@router.get("/jobs/{job}/stats")
+async def read_stats(job: ManagedJob, daemon: TheDaemon) -> Stats:
+    """What it has used over all its attempts, with its shards added up."""
+    history = daemon.sampler.history_of(job)
+    peak = history.peaks.get("memory")
+    return Stats(
+        peak_memory=None if peak is None else round(peak),
+        peaks=history.peaks,
+        times=[timestamp(each.at) for each in history.stretches],
+        attempts=[each.attempt for each in history.stretches],
+        series=history.series(),
+    )

@@ -1,0 +1,94 @@
+"""Uploads, for a new job or to sync a running one."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request
+from pydantic import BaseModel, Field
+
+from cosmic.protocol.errors import TooLarge
+from cosmic.rules.units import format_size
+from cosmic.transfer import file_list
+from cosmicd import aio
+from cosmicd.api.access import Caller, CallersJob, TheDaemon
+from cosmicd.api.routes.files import in_the_way
+from cosmicd.model import lifecycle
+from cosmicd.model.shards import running_target
+
+router = APIRouter(tags=["uploads"])
+
+
+class WorkspaceView(BaseModel):
+    id: str
+
+
+class OfferView(WorkspaceView):
+    list_id: str = Field(description="The `base` for the next changes.")
+    missing: list[str] = Field(description="The digests whose contents are still to be sent.")
+
+
+class SyncView(BaseModel):
+    written: list[str]
+    removed: list[str]
+    conflicts: list[str] = Field(description="Changed on both sides, and left as the job has them.")
+
+
+@router.post("/workspaces", status_code=201)
+async def upload_workspace(request: Request, daemon: TheDaemon, caller: Caller) -> WorkspaceView:
+    """Takes a tar. Give the id to `POST /jobs`; an upload that no job claims is removed."""
+    return WorkspaceView(id=await daemon.uploads.receive_whole(caller.name, request.stream()))
+
+
+@router.post("/file-lists")
+async def offer_files(
+    request: Request,
+    daemon: TheDaemon,
+    caller: Caller,
+    base: Annotated[str | None, Query(pattern="^[0-9a-f]{64}$")] = None,
+) -> OfferView | None:
+    """Begins an upload from a list of files, or from the changes to the list `base`.
+
+    The answer is null if that list is no longer kept.
+    """
+    changes = bytearray()
+    async for chunk in request.stream():
+        changes += chunk
+        if len(changes) > file_list.MAX_BYTES:
+            raise TooLarge(f"A list of files can have up to {format_size(file_list.MAX_BYTES)}.")
+    offer = await daemon.uploads.offer(caller.name, base, bytes(changes))
+    return OfferView(**vars(offer)) if offer else None
+
+
+@router.put("/workspaces/{upload}/contents", status_code=204)
+async def send_contents(upload: str, request: Request, daemon: TheDaemon, caller: Caller) -> None:
+    """Takes a tar of the missing contents, each named by its digest."""
+    await daemon.uploads.receive(caller.name, upload, request.stream())
+
+
+@router.post("/jobs/{job}/sync")
+async def sync(
+    job: CallersJob,
+    upload: str,
+    daemon: TheDaemon,
+    force: bool = False,
+    check_folder: bool = False,
+    commit: Annotated[str | None, Query(pattern="^[0-9a-f]{40,64}$")] = None,
+    dirty: bool = False,
+) -> SyncView:
+    """Brings a running job's /workspace up to date with an upload, which is used up.
+
+    `check_folder` refuses one that lacks most of what the job was sent before.
+    """
+    running_target(job, "0")
+    syncing = daemon.syncs.sync(daemon.launches.ref(job), upload, force, check_folder)
+    done = await aio.first(syncing, in_the_way(daemon, job))
+    if done.written or done.removed or commit not in (None, job.spec.commit):
+        ids = job.id, job.spec.source if job.spec.shares_workspace else None
+        jobs = filter(None, (daemon.store.get(job_id or "") for job_id in ids))
+        dirty = dirty or bool(done.conflicts)
+        daemon.store.save(*(lifecycle.synced(other, commit, dirty) for other in jobs))
+    return SyncView(**{kind: list(map(_text, names)) for kind, names in vars(done).items()})
+
+
+def _text(name: str) -> str:
+    """A file's name need not be UTF-8, and JSON must."""
+    return name.encode("utf-8", "surrogateescape").decode(errors="replace")

@@ -1,0 +1,109 @@
+"""Users' own volumes. docs/reference/api.md has how a copy goes."""
+
+import asyncio
+import json
+import os
+from pathlib import Path
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request
+from pydantic import BaseModel, Field
+
+from cosmic.protocol.errors import Invalid
+from cosmic.transfer import archive, mirror
+from cosmicd import aio
+from cosmicd.api.access import Caller, TheDaemon
+from cosmicd.api.streaming import TAR, Streamed
+from cosmicd.model.config.fields import Text
+from cosmicd.operations.volumes import VolumeView
+
+router = APIRouter(tags=["volumes"])
+
+Place = Annotated[str, Query(max_length=archive.MAX_PATH_BYTES)]
+Users = Annotated[list[Text], Field(max_length=1000)]
+
+
+class Sharing(BaseModel):
+    share: Users = Field([], description="Users who may read it.")
+    unshare: Users = []
+
+
+@router.get("/volumes")
+async def list_volumes(daemon: TheDaemon, caller: Caller) -> list[VolumeView]:
+    """All that the caller can mount."""
+    return await daemon.volumes.listed(caller)
+
+
+@router.post("/volumes/{name}", status_code=201)
+async def create_volume(
+    name: str, sharing: Sharing, daemon: TheDaemon, caller: Caller
+) -> VolumeView:
+    return await daemon.volumes.create(caller, name, sharing.share)
+
+
+@router.patch("/volumes/{name}")
+async def share_volume(
+    name: str, sharing: Sharing, daemon: TheDaemon, caller: Caller
+) -> VolumeView:
+    return daemon.volumes.share(caller, name, sharing.share, sharing.unshare)
+
+
+@router.delete("/volumes/{name}", status_code=204)
+async def delete_volume(name: str, daemon: TheDaemon, caller: Caller) -> None:
+    """An admin names another's as NAME@USER."""
+    await aio.to_the_end(daemon.volumes.delete(caller, name))
+
+
+@router.get("/volumes/{name}/listing", response_class=Streamed)
+async def list_files(
+    name: str,
+    daemon: TheDaemon,
+    caller: Caller,
+    path: Place = "",
+    deep: bool = True,
+) -> Streamed:
+    """A line of JSON for `path` and each thing under it: [PATH, [KIND, SIZE, MTIME_NS, LINK]]."""
+    root = Path(daemon.volumes.find(caller, name, to_change=False).path)
+    lines = mirror.as_lines(mirror.listing(root, path, deep))
+    return await Streamed.begun(aio.iterate_in_thread(lines), "application/x-ndjson")
+
+
+@router.get("/volumes/{name}/files", response_class=Streamed)
+async def list_folder(name: str, daemon: TheDaemon, caller: Caller, path: Place = "") -> Streamed:
+    """As the listing, but only of what is directly in a folder, and by name."""
+    root = Path(daemon.volumes.find(caller, name, to_change=False).path)
+    lines = mirror.as_lines((await asyncio.to_thread(mirror.children, root, path)).items())
+    return await Streamed.begun(aio.iterate_in_thread(lines), "application/x-ndjson")
+
+
+@router.delete("/volumes/{name}/files", status_code=204)
+async def remove_files(name: str, path: Place, daemon: TheDaemon, caller: Caller) -> None:
+    root = Path(daemon.volumes.find(caller, name, to_change=True).path)
+    await asyncio.to_thread(mirror.remove, root, path)
+
+
+@router.put("/volumes/{name}/files", status_code=204)
+async def put_files(name: str, request: Request, daemon: TheDaemon, caller: Caller) -> None:
+    """Takes a tar. It is on the disk when this returns, and what came before a cut is kept."""
+    await daemon.volumes.fill(daemon.volumes.find(caller, name, to_change=True), request.stream())
+
+
+@router.post("/volumes/{name}/downloads", response_class=Streamed)
+async def get_files(name: str, request: Request, daemon: TheDaemon, caller: Caller) -> Streamed:
+    """Takes a JSON list of [PATH, NAME IN THE TAR, OFFSET], and gives a tar of those."""
+    root = Path(daemon.volumes.find(caller, name, to_change=False).path)
+    wanted = await asyncio.to_thread(_wanted_in, await request.body())
+    tar = archive.in_blocks(mirror.packed(root, wanted))
+    return await Streamed.begun(aio.iterate_in_thread(tar), TAR)
+
+
+def _wanted_in(body: bytes) -> list[mirror.Wanted]:
+    """Not as a model of the route's, which would refuse a file's name that is not UTF-8."""
+    try:
+        wanted = [(path, name, offset) for path, name, offset in json.loads(body)]
+        if all((type(p), type(n), type(at)) == (str, str, int) and at >= 0 for p, n, at in wanted):
+            os.fsencode("".join(path + name for path, name, _ in wanted))
+            return wanted
+    except (ValueError, TypeError, RecursionError):
+        pass
+    raise Invalid("The body should be a JSON list of [PATH, NAME, OFFSET].")

@@ -1,0 +1,87 @@
+"""The dashboard's files, and signing a browser in and out. All else that it does is the API."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import FileResponse
+from pydantic import BaseModel, Field
+
+from cosmic.protocol.errors import NotFound
+from cosmicd.api.access import Caller, TheDaemon
+from cosmicd.api.asset_folders import asset_folders
+from cosmicd.api.middleware import credentials
+from cosmicd.api.middleware.gate import PASS
+from cosmicd.auth.sessions import SESSION_S
+from cosmicd.model.accounts import LOCAL
+
+router = APIRouter(tags=["web"])
+pages = APIRouter(include_in_schema=False)
+
+_HEADERS = {
+    # xterm.js writes style elements.
+    "Content-Security-Policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; "
+    "frame-ancestors 'none'; base-uri 'none'; form-action 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-cache",
+}
+
+
+class Link(BaseModel):
+    url: str = Field(description="It signs one browser in, within five minutes.")
+    fingerprint: str | None = Field(description="Of a certificate that browsers will not know.")
+
+
+class SignIn(BaseModel):
+    link: Annotated[str, Field(max_length=200)] | None = None
+    key: Annotated[str, Field(max_length=2000)] | None = None
+
+
+class SignedIn(BaseModel):
+    proof: str = Field(description="To send with the cookie, as Cosmic-Proof or as `proof`.")
+
+
+@pages.get("/")
+async def index() -> FileResponse:
+    return await asset("page", "index.html")
+
+
+@pages.get("/web/{folder}/{name}")
+async def asset(folder: str, name: str) -> FileResponse:
+    place = asset_folders().get(folder)
+    if not (place and name in (each.name for each in place.iterdir() if each.is_file())):
+        raise NotFound("The dashboard has no such file.")
+    return FileResponse(place / name, headers=_HEADERS)
+
+
+@router.post("/web/links", status_code=201)
+async def make_link(request: Request, daemon: TheDaemon, caller: Caller, ssh: bool = False) -> Link:
+    """With `ssh`, no port is opened, and `url` is only the part after the client's own address."""
+    asset_folders()
+    endpoint = None if caller.name == LOCAL else daemon.users.endpoint
+    url = endpoint.url if endpoint else "" if ssh else await request.app.state.open_loopback()
+    token = daemon.sessions.make_link(caller.name, request.scope[PASS].key_id)
+    return Link(url=f"{url}/#link={token}", fingerprint=endpoint.fingerprint if endpoint else None)
+
+
+@router.post("/web/session", status_code=201)
+async def sign_in(given: SignIn, request: Request, reply: Response, daemon: TheDaemon) -> SignedIn:
+    """The one route that needs no key."""
+    with daemon.failed_logins.trying(credentials.address(request), f"{given.link} {given.key}"):
+        cookie, proof = daemon.sessions.begin(given.link, given.key)
+    reply.set_cookie(
+        credentials.cookie_name(daemon),
+        cookie,
+        max_age=SESSION_S,
+        httponly=True,
+        samesite="strict",
+        secure=request.url.scheme == "https",
+    )
+    return SignedIn(proof=proof)
+
+
+@router.delete("/web/session", status_code=204)
+async def sign_out(request: Request, daemon: TheDaemon) -> None:
+    """The dead cookie stays, since a late reply that cleared it could clear a newer session's."""
+    if session := request.scope[PASS].session:
+        daemon.users.end_session(session)

@@ -1,0 +1,1 @@
+"""Reaching into running containers: commands, terminals, ports and usage."""

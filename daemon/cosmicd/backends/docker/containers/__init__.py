@@ -1,0 +1,1 @@
+"""Creating, starting, observing and parking jobs' containers."""

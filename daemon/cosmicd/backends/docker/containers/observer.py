@@ -1,0 +1,106 @@
+"""What has become of containers, by the engine's list and events and the launcher's record."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from cosmicd.backends.docker.containers.parking import PARKED, Parking
+from cosmicd.backends.docker.engine.connection import INSTALLATION_LABEL, Engine, moment
+from cosmicd.backends.host.layout import Layout
+from cosmicd.model.node import Limit
+from cosmicd.model.observation import Observation, Phase, Target
+
+_REMEMBERED_EVENTS = 1000
+
+
+class Observer:
+    def __init__(self, engine: Engine, layout: Layout, parking: Parking) -> None:
+        self._parking = parking
+        self._engine = engine
+        self._layout = layout
+        self._events: dict[tuple[str, str], float] = {}
+        """When each recent "die" and "oom" happened, by action and container's name."""
+
+    async def watch(self, changed: Callable[[], None], parked_died: Callable[[], None]) -> None:
+        # Other installations' containers are watched too: when one ends, its GPUs come free.
+        filters = {
+            "type": "container",
+            "event": ["die", "oom", "rename"],
+            "label": INSTALLATION_LABEL,
+        }
+        try:
+            events = self._engine.stream(lambda api: api.events(filters=filters, decode=True))
+            async for event in events:
+                name = event["Actor"]["Attributes"]["name"]
+                self._events[event["Action"], name] = event["timeNano"] / 1e9
+                if len(self._events) > _REMEMBERED_EVENTS:
+                    del self._events[next(iter(self._events))]
+                if PARKED in name and event["Action"] == "die":
+                    parked_died()
+                changed()
+        finally:
+            self._engine.forget_host()
+            changed()
+
+    async def observe(self, targets: Sequence[Target]) -> dict[Target, Observation]:
+        names = {target: self._engine.container_name(target) for target in targets}
+        ours = {"label": f"{INSTALLATION_LABEL}={self._engine.installation}"}
+        listed = await self._engine.call(lambda api: api.containers(filters=ours))
+        running = {name.lstrip("/") for each in listed for name in each["Names"] or ()}
+        records = await asyncio.to_thread(
+            lambda: {each: self._layout.record(each) for each in names}
+        )
+        seen = {}
+        for target, name in names.items():
+            alive = self._parking.is_launcher_alive(target)
+            if alive is not None and records[target].started:
+                # The last daemon may have been killed before it could.
+                self._parking.disarm(target)
+            # The engine announces a death well before its list shows it.
+            if alive or (alive is None and name in running and ("die", name) not in self._events):
+                seen[target] = Observation(Phase.RUNNING, command_exit=records[target].command_exit)
+            elif alive is None:
+                seen[target] = await self._look_closely(target, name)
+            elif records[target].started:
+                seen[target] = self._ended(target, name, await self._state_of(name))
+            else:
+                seen[target] = Observation(Phase.UNSTARTED)
+            if self._layout.uses_checkpoints(target.job_id):
+                seen[target] = replace(seen[target], uses_checkpoints=True)
+        has_peaks = any(each.high_water for each in seen.values())
+        # With no memory cgroup of its own, a container has read the peak of the engine's.
+        if has_peaks and Limit.MEMORY in (await self._engine.host()).unenforced:
+            return {target: replace(each, high_water=None) for target, each in seen.items()}
+        return seen
+
+    async def _state_of(self, name: str) -> dict[str, Any]:
+        container = await self._engine.container(name)
+        return dict(container["State"]) if container else {}
+
+    async def _look_closely(self, target: Target, name: str) -> Observation:
+        # A success needs nothing more from the engine, which would first tear its network down.
+        if ("die", name) in self._events and self._layout.record(target).exit_code == 0:
+            return self._ended(target, name, None)
+        state = await self._state_of(name)
+        if state.get("Running"):
+            return Observation(Phase.RUNNING)
+        if state.get("Status", "created") == "created" and not self._layout.record(target).started:
+            return Observation(Phase.UNSTARTED)
+        return self._ended(target, name, state)
+
+    def _ended(self, target: Target, name: str, state: dict[str, Any] | None) -> Observation:
+        record = self._layout.record(target)
+        # The engine's time is used so that a job is not charged while the daemon was away.
+        died_at = (
+            self._events["die", name] if state is None else moment(state.get("FinishedAt", "0001"))
+        )
+        return Observation(
+            Phase.ENDED,
+            exit_code=record.exit_code,
+            signalled=record.signalled,
+            out_of_memory=bool(state and state.get("OOMKilled")) or ("oom", name) in self._events,
+            has_checkpoint=self._layout.has_checkpoint(target.job_id),
+            high_water=record.high_water,
+            ended_at=died_at,
+        )

@@ -1,0 +1,321 @@
+"""The connection to dockerd, and the names and labels of what we make there."""
+
+import asyncio
+import os
+import re
+import time
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from typing import Any, TypeVar
+
+import docker
+import requests
+import urllib3
+from docker.errors import APIError, NotFound
+from docker.types import CancellableStream
+
+from cosmic.protocol.errors import CosmicError, Unavailable
+from cosmicd import aio
+from cosmicd.backends.docker.engine.host import NEWEST_API, OLDEST_API, Host, api_version
+from cosmicd.model.observation import Target
+
+T = TypeVar("T")
+
+INSTALLATION_LABEL = "cosmicac.installation"
+JOB_LABEL = "cosmicac.job"
+ATTEMPT_LABEL = "cosmicac.attempt"
+GPUS_LABEL = "cosmicac.gpus"
+READER_LABEL = "cosmicac.reader"
+BUILT_FOR_LABEL = "cosmicac.owner"
+HELPER_LABEL = "cosmicac.helper"
+_KEPT_CONNECTIONS = 64
+"""On a container that runs no job, it names the daemon process that made it."""
+SHAPE_LABEL = "cosmicac.shape"
+"""On a container that can be parked, a digest of all that is fixed when it is created."""
+SCRUBBED_LABEL = "cosmicac.scrubbed"
+"""Set where a root disk is known to hold nothing that the container toolkit put there."""
+
+SLOW_CALL_TIMEOUT_S = 6 * 3600
+_QUICK_CALL_TIMEOUT_S = 20
+# The last is Podman's, when a container is removed while it goes through all of them.
+_BUSY = re.compile("is already (in progress|running)|found in database")
+_PODMAN_PREFIX = re.compile(r"^(docker\.io/(library/)?|localhost/)")
+_LINK_ERRORS = (
+    requests.ConnectionError,
+    requests.Timeout,
+    requests.exceptions.ChunkedEncodingError,
+    urllib3.exceptions.HTTPError,
+    ConnectionError,
+)
+
+
+def explain(error: APIError) -> str:
+    return str(error.explanation or error).strip()
+
+
+class EngineError(APIError, CosmicError):
+    """A refusal of the engine's, fit to be shown wherever nothing has better words for it."""
+
+    code, http_status = Unavailable.code, Unavailable.http_status
+
+    def __str__(self) -> str:
+        return f"Docker failed: {str(self.explanation or self.status_code).strip()}"
+
+
+def is_hiccup(error: APIError) -> bool:
+    """The engine failed to answer a question, which says nothing about the job."""
+    response = error.response
+    return error.is_server_error() and response is not None and response.request.method == "GET"
+
+
+class Engine:
+    def __init__(self, installation: str, address: str) -> None:
+        self.installation = installation
+        self.address = address
+        self._process = os.urandom(6).hex()
+        self._clients: dict[int, Any] = {}
+        self._api_version: str | None = None
+        self._host: Host | None = None
+        self._mismatch: str | None = None
+
+    def container_name(self, target: Target) -> str:
+        return f"cosmicac-{self.installation}-{target.job_id}-{target.attempt}-{target.shard}"
+
+    def labels(self, job_id: str = "") -> dict[str, str]:
+        # All are always set, because a container inherits any label that its image has.
+        return {
+            INSTALLATION_LABEL: self.installation,
+            JOB_LABEL: job_id,
+            GPUS_LABEL: "",
+            READER_LABEL: "",
+            SCRUBBED_LABEL: "",
+            SHAPE_LABEL: "",
+            HELPER_LABEL: self._process,
+        }
+
+    def filter_for(self, job_id: str) -> dict[str, list[str]]:
+        return {"label": [f"{INSTALLATION_LABEL}={self.installation}", f"{JOB_LABEL}={job_id}"]}
+
+    @property
+    def socket_path(self) -> str:
+        return "/" + self.address.removeprefix("unix://").lstrip("/")
+
+    def problem(self) -> tuple[str, str]:
+        """The likely cause of a failed connection, and its fix."""
+        if not self.address.startswith("unix://"):
+            return (
+                f"DOCKER_HOST is {self.address}, but the engine must be on this machine.",
+                "Set it to a unix:// address, then run `cosmicac daemon stop`.",
+            )
+        if self._mismatch:
+            return self._mismatch, "Upgrade the older of the two."
+        if self.forbidden():
+            return (
+                f"You may not use the Docker engine at {self.socket_path}.",
+                "Run `sudo usermod -aG docker $USER`, log in again, then `cosmicac daemon stop`.",
+            )
+        return (
+            f"No Docker engine answers at {self.address}.",
+            "Start it (`sudo systemctl start docker`) or install it (`sudo apt install docker.io`)."
+            " For another engine, set DOCKER_HOST and run `cosmicac daemon stop`.",
+        )
+
+    def forbidden(self) -> bool:
+        return os.path.exists(self.socket_path) and not os.access(self.socket_path, os.W_OK)
+
+    @contextmanager
+    def reachable(self) -> Iterator[None]:
+        try:
+            yield
+        except (NotFound, EngineError):
+            raise
+        except APIError as error:
+            raise EngineError(str(error), error.response, error.explanation) from error
+        except _LINK_ERRORS as error:
+            raise Unavailable(" ".join(self.problem())) from error
+
+    def _client(self, timeout_s: int) -> Any:
+        if not self.address.startswith("unix://"):
+            raise Unavailable(" ".join(self.problem()))
+        clients = self._clients
+        if timeout_s not in clients:
+            version = self._api_version = self._api_version or self._agree_on_version()
+            clients[timeout_s] = docker.APIClient(
+                self.address, version, timeout_s, max_pool_size=_KEPT_CONNECTIONS
+            )
+        return clients[timeout_s]
+
+    def _agree_on_version(self) -> str:
+        ours = "{}.{}".format(*OLDEST_API), "{}.{}".format(*NEWEST_API)
+        self._mismatch = None
+        with docker.APIClient(self.address, ours[0], _QUICK_CALL_TIMEOUT_S) as api:
+            reply = api.version(api_version=False)
+        if agreed := api_version(reply):
+            return agreed
+        self._mismatch = (
+            f"The engine, version {reply['Version']}, speaks API {reply.get('MinAPIVersion')} to "
+            f"{reply['ApiVersion']}, and cosmicac speaks {ours[0]} to {ours[1]}."
+        )
+        raise Unavailable(" ".join(self.problem()))
+
+    async def host(self) -> Host:
+        if self._host is None:
+            described = await self.call(
+                lambda api: (api.version(), api.info()), _QUICK_CALL_TIMEOUT_S
+            )
+            self._host = Host.described_by(*described)
+        return self._host
+
+    def forget_host(self) -> None:
+        """An engine that has restarted may be another version, or have other settings."""
+        self._clients, self._api_version, self._host = {}, None, None
+
+    async def call(self, request: Callable[[Any], T], timeout_s: int = 60) -> T:
+        """Run `request` with docker-py's low-level client, in a thread."""
+
+        def run() -> T:
+            with self.reachable():
+                return request(self._client(timeout_s))
+
+        return await asyncio.to_thread(run)
+
+    async def find(self, request: Callable[[Any], T], timeout_s: int = 60) -> T | None:
+        """As `call`, with None when the engine says that there is no such thing."""
+        with suppress(NotFound):
+            return await self.call(request, timeout_s)
+        return None
+
+    async def stream(self, request: Callable[[Any], Iterator[T]]) -> AsyncGenerator[T, None]:
+        """Yield the items of a streamed reply, and hang up at the end.
+
+        Until then the engine may keep a container locked, and a quiet stream keeps its thread.
+        """
+        replies: list[requests.Response] = []
+
+        def begin(shared: Any) -> Iterator[T]:
+            api = docker.APIClient(self.address, shared.api_version, SLOW_CALL_TIMEOUT_S)
+            api.hooks["response"].append(lambda reply, **_: replies.append(reply))
+            return request(api)
+
+        def hang_up(begun: asyncio.Task[Any]) -> None:
+            if not begun.cancelled():
+                begun.exception()  # Unless it is taken, asyncio logs one that came too late.
+            for reply in replies:
+                with suppress(OSError, AttributeError):
+                    CancellableStream(iter(()), reply).close()
+
+        beginning = aio.spawn(self.call(begin))
+        try:
+            items = await asyncio.shield(beginning)
+            with self.reachable():
+                async for item in aio.iterate_in_thread(items):
+                    yield item
+        finally:
+            beginning.add_done_callback(hang_up)
+
+    async def image(self, name: str) -> Any:
+        try:
+            image = await self.find(lambda api: api.inspect_image(name))
+        except APIError as error:
+            # Docker 20 calls this a failure of its own, which would be tried again for ever.
+            if "invalid reference format" not in str(error):
+                raise
+            return None
+        # On the containerd store, one whose content is gone or going is described with no layers.
+        return image if image and image["RootFS"].get("Layers") else None
+
+    async def images(self, **options: Any) -> list[dict[str, Any]]:
+        """As the engine lists them, with `RepoTags` always a list of names as Docker gives them."""
+        listed: list[dict[str, Any]] = await self._survey(lambda api: api.images(**options), 60)
+        for image in listed:
+            tags = (tag for tag in image["RepoTags"] or () if tag != "<none>:<none>")
+            image["RepoTags"] = [_PODMAN_PREFIX.sub("", tag) for tag in tags]
+        return listed
+
+    async def commit(self, container: str, name: str, config: dict[str, Any]) -> None:
+        await self.call(
+            lambda api: api.commit(container, *name.split(":"), pause=False, conf=config),
+            SLOW_CALL_TIMEOUT_S,
+        )
+
+    async def run(self, container: str, timeout_s: float) -> int | None:
+        """Start a container. Its exit code, or None if it cannot start or does not end in time."""
+        try:
+            await self.call(lambda api: api.start(container))
+        except APIError:
+            return None
+        return await self.exit_code(container, timeout_s)
+
+    async def exit_code(self, container: str, timeout_s: float) -> int | None:
+        """None if it does not end in time."""
+        ending = self.call(lambda api: api.wait(container), SLOW_CALL_TIMEOUT_S)
+        with suppress(asyncio.TimeoutError):
+            return int((await asyncio.wait_for(ending, timeout_s))["StatusCode"])
+        return None
+
+    async def container(self, name: str) -> Any:
+        return await self.find(lambda api: api.inspect_container(name))
+
+    async def is_running(self, name: str) -> bool:
+        container = await self.container(name)
+        return bool(container and container["State"]["Running"])
+
+    async def create(self, config: dict[str, Any], name: str | None = None) -> str:
+        created = await self.call(lambda api: api.create_container_from_config(config, name))
+        return str(created["Id"])
+
+    async def remove_container(self, name: str) -> None:
+        with suppress(NotFound):
+            await self.call_in_turn(lambda api: api.remove_container(name, v=True, force=True))
+
+    async def remove_stray_helpers(self) -> None:
+        """Those of a daemon that was killed."""
+        ours = {"label": f"{INSTALLATION_LABEL}={self.installation}"}
+        for each in await self.call(lambda api: api.containers(all=True, filters=ours)):
+            if each["Labels"].get(HELPER_LABEL, "") not in ("", self._process):
+                await self.remove_container(each["Id"])
+
+    async def disk_report(self) -> Any:
+        return await self._survey(lambda api: api.df(), 1800)
+
+    async def _survey(self, request: Callable[[Any], T], timeout_s: int) -> T:
+        """For what fails if anyone removes a container or an image while the engine is at it."""
+        for pause_s in (0.2, 0.5, 1, 2):
+            with suppress(APIError):
+                return await self.call_in_turn(request, timeout_s)
+            await asyncio.sleep(pause_s)
+        return await self.call_in_turn(request, timeout_s)
+
+    async def call_in_turn(self, request: Callable[[Any], T], timeout_s: int = 1800) -> T:
+        """For what the engine refuses while it does the same for anyone else."""
+        deadline = time.monotonic() + timeout_s
+        while True:
+            try:
+                return await self.call(request, timeout_s)
+            except APIError as error:
+                if isinstance(error, NotFound) or not _BUSY.search(explain(error)):
+                    raise
+                if time.monotonic() > deadline:
+                    raise Unavailable(f"Docker stays busy: {explain(error)}") from error
+                await asyncio.sleep(0.1)
+
+
+def moment(text: str) -> float | None:
+    """One of the engine's times, whose year 1 means never."""
+    seconds, _, fraction = text.removesuffix("Z").partition(".")
+    if seconds.startswith("0001"):
+        return None
+    return datetime.fromisoformat(f"{seconds}+00:00").timestamp() + float(f"0.{fraction or 0}")
+
+
+def bind(source: object, target: str, read_only: bool = False) -> dict[str, Any]:
+    return {"Type": "bind", "Source": str(source), "Target": target, "ReadOnly": read_only}
+
+
+def configured_address() -> str | None:
+    """The engine that this environment names, by DOCKER_HOST or by `docker context`."""
+    if address := os.environ.get("DOCKER_HOST"):
+        return address
+    context = docker.ContextAPI.get_current_context()
+    return context.Host if context and context.Name != "default" else None

@@ -1,0 +1,82 @@
+"""Short-lived containers that work on an image: as root, with no GPU and no network."""
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+from cosmic.protocol.errors import Conflict
+from cosmicd.backends.docker.engine.connection import (
+    READER_LABEL,
+    SLOW_CALL_TIMEOUT_S,
+    Engine,
+    bind,
+)
+from cosmicd.backends.docker.gpu.grants import Grant
+from cosmicd.backends.host.layout import write_file
+from cosmicd.backends.rootfs import layers
+from cosmicd.backends.rootfs.layers import Layer, RootShell
+
+# A mount under /dev leaves no trace on the root disk.
+_FILES = "/dev/cosmic"
+_SCRIPT_S = 3600
+
+
+@asynccontextmanager
+async def container_on(
+    engine: Engine, image: str, job_id: str, argv: Sequence[str], mounts: Sequence[Any] = ()
+) -> AsyncIterator[str]:
+    """It is not started."""
+    container = await engine.create(
+        {
+            "Image": image,
+            "User": "0",
+            "Entrypoint": list(argv),
+            "Env": Grant().env(await engine.host()),
+            "Labels": {**engine.labels(job_id), READER_LABEL: "1"},
+            "HostConfig": {
+                "NetworkMode": "none",
+                "PidsLimit": 64,
+                "LogConfig": {"Type": "none"},
+                "Mounts": list(mounts),
+            },
+        }
+    )
+    try:
+        yield container
+    finally:
+        await engine.remove_container(container)
+
+
+def shell_on(engine: Engine, image: str, job_id: str) -> RootShell:
+    async def shell(script: str, stdin: bytes, stdout: Path, most_bytes: int) -> int:
+        given = stdout.with_suffix(".in")
+        write_file(given, stdin, 0o644)
+        write_file(stdout, b"", 0o666)
+        mounts = [bind(given, f"{_FILES}/in", read_only=True), bind(stdout, f"{_FILES}/out")]
+        argv = ["/bin/sh", "-c", f"exec <{_FILES}/in >{_FILES}/out\n{script}"]
+        try:
+            async with container_on(engine, image, job_id, argv, mounts) as container:
+                code = await engine.run(container, _SCRIPT_S)
+        finally:
+            given.unlink()
+        return 2 if code is None or stdout.stat().st_size > most_bytes else code
+
+    return shell
+
+
+async def bake(
+    engine: Engine,
+    base: str,
+    chain: Sequence[Layer],
+    job_id: str,
+    name: str,
+    config: Mapping[str, Any],
+) -> None:
+    """Make the image `name` from a base and layers."""
+    mounts = [bind(each.folder, f"{_FILES}/{n}", read_only=True) for n, each in enumerate(chain)]
+    argv = ["/bin/sh", "-c", layers.APPLY, "cosmicac", *(each["Target"] for each in mounts)]
+    async with container_on(engine, base, job_id, argv, mounts) as container:
+        if await engine.run(container, SLOW_CALL_TIMEOUT_S) != 0:
+            raise Conflict("tar could not unpack the changed files.")
+        await engine.commit(container, name, dict(config))

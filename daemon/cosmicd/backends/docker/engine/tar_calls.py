@@ -1,0 +1,53 @@
+"""The engine's two calls for archives, made to act alike on Docker and Podman. They block."""
+
+import itertools
+import posixpath
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from docker.errors import APIError
+
+from cosmic.transfer import archive
+
+
+def put_with_owners(api: Any, container: str, folder: str, tar: Iterator[bytes]) -> None:
+    """Podman gives every file to the container's user by default, and docker-py has no option."""
+    reply = api.put(
+        f"{api.base_url}/v{api.api_version}/containers/{container}/archive",
+        params={"path": folder, "copyUIDGID": "false"},
+        data=tar,
+        timeout=api.timeout,
+    )
+    if not reply.ok:
+        raise APIError(reply.reason, reply, reply.json().get("message"))
+
+
+def get_archive(api: Any, name: str, path: str) -> Iterator[bytes]:
+    """Follows `path` if it is a link. The engine does that inside the container's own files."""
+    chunks, found = api.get_archive(name, path, chunk_size=1 << 20)
+    if found["linkTarget"]:
+        for _ in chunks:
+            pass
+        chunks, _ = api.get_archive(name, found["linkTarget"], chunk_size=1 << 20)
+    first = next(chunks, b"")
+    whole = itertools.chain([first], chunks)
+    if first[:1] != b"/":
+        return whole
+    # Podman gives the members of a mount's own folder names that begin at /.
+    return renamed(whole, lambda name: f"{posixpath.basename(path)}/{name.lstrip('/')}")
+
+
+def renamed(tar: Iterator[bytes], new_name: Callable[[str], str]) -> Iterator[bytes]:
+    def pieces() -> Iterator[bytes]:
+        reader = archive.ChunkReader(tar)
+        for member, data in archive.members(reader):
+            member.name = new_name(member.name)
+            if member.islnk():
+                member.linkname = new_name(member.linkname)
+            yield archive.header(member)
+            if data:
+                yield from archive.content(data, member.size, member.name)
+        reader.read_to_end()
+        yield archive.END
+
+    return archive.in_blocks(pieces())

@@ -1,0 +1,1 @@
+"""Giving containers their GPUs."""

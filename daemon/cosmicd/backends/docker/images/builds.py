@@ -1,0 +1,135 @@
+"""Images that are built once, by running a setup.sh on a base image."""
+
+import asyncio
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from cosmic.transfer import archive
+from cosmicd import aio
+from cosmicd.backends.docker.containers.networks import Networks, network_of
+from cosmicd.backends.docker.engine.connection import Engine, bind
+from cosmicd.backends.docker.engine.helper import Helper
+from cosmicd.backends.docker.gpu.grants import Grant
+from cosmicd.backends.host.layout import Layout, make_folder
+from cosmicd.backends.interface.launch import Launch, Progress
+from cosmicd.backends.rootfs import setups
+from cosmicd.backends.rootfs.build_log import BuildLog
+from cosmicd.backends.rootfs.setups import RECIPE_DIR, RUN_SETUP, Setup
+from cosmicd.guest.paths import CACHE_DIR, WORKSPACE
+from cosmicd.model.job import Mount, Recipe
+from cosmicd.model.node import Limit
+
+
+def tag_for(engine: Engine, *inputs: object) -> str:
+    key = hashlib.sha256(repr((engine.installation, *inputs)).encode()).hexdigest()
+    return f"cosmicac-built:{key[:16]}"
+
+
+class Builds:
+    def __init__(
+        self,
+        engine: Engine,
+        networks: Networks,
+        helper: Helper,
+        layout: Layout,
+        site_env: Mapping[str, str],
+        site_mounts: Sequence[Mount],
+    ) -> None:
+        self._engine = engine
+        self._networks = networks
+        self._helper = helper
+        self._layout = layout
+        self._site_env = site_env
+        self._site_mounts = site_mounts
+        self._turns = aio.Locks()
+
+    async def template(
+        self, launch: Launch, base: Any, files: Mapping[str, bytes], progress: Progress
+    ) -> Any:
+        setup = setups.of_template(
+            launch.environment.image, files, self._site_env, self._site_mounts
+        )
+        return await self._built(launch, base, setup, progress)
+
+    async def installed(
+        self, launch: Launch, base: Any, recipe: Recipe | None, progress: Progress
+    ) -> Any:
+        setup = setups.of_install(launch, recipe)
+        make_folder(cache := self._layout.cache(launch.owner), 0o777)
+        setup = replace(setup, mounts=[Mount(str(cache), CACHE_DIR), *setup.mounts])
+        return await self._built(launch, base, setup, progress)
+
+    async def _built(self, launch: Launch, base: Any, setup: Setup, progress: Progress) -> Any:
+        log = BuildLog(self._layout.log(launch.target), launch, setup.title, progress)
+        inputs = base["Id"], sorted(setup.files.items())
+        tag = tag_for(self._engine, *inputs, *([setup.key] if setup.is_owners else []))
+        if image := await self._engine.image(tag):
+            return image
+        log.say("")
+        # Nobody waits for another user's build, which may never end.
+        build = f"{tag.partition(':')[2]}-{launch.owner}"
+        name, folder = f"cosmicac-build-{build}", self._layout.root / "builds" / build
+        async with self._turns[build]:
+            if image := await self._engine.image(tag):
+                return image
+            await self._clear_away(name, folder)
+            try:
+                await aio.even_if_cancelled(asyncio.to_thread(_lay_out, folder, launch, setup))
+                await self._run_setup(launch, base, setup, folder, name, log)
+                log.say("saving the image")
+                await self._engine.commit(name, tag, {"User": base["Config"].get("User") or "0"})
+            finally:
+                await aio.even_if_cancelled(self._clear_away(name, folder))
+        return await self._engine.image(tag)
+
+    async def _clear_away(self, container: str, folder: Path) -> None:
+        await self._engine.remove_container(container)
+        await self._helper.remove_folder(folder)
+
+    async def _run_setup(
+        self, launch: Launch, base: Any, setup: Setup, folder: Path, name: str, log: BuildLog
+    ) -> None:
+        host, limits = await self._engine.host(), launch.allocation
+        # Unlike `docker build`, a container can have mounts: a CA bundle, a folder of wheels.
+        own = [Mount(str(folder / "workspace"), WORKSPACE)] if setup.is_owners else []
+        own += [*setup.mounts, Mount(str(folder / "recipe"), RECIPE_DIR, read_only=True)]
+        # A template serves every job, however little the first one asks for.
+        memory, cpus = (limits.memory, limits.cpus) if setup.is_owners else (0, 0)
+        config = {
+            "Image": base["Id"],
+            "User": "0",
+            "Entrypoint": ["/bin/sh", "-c", RUN_SETUP],
+            "Cmd": [],
+            "Env": Grant().env(host),
+            "Labels": self._engine.labels(),
+            "HostConfig": {
+                "NetworkMode": network_of(self._engine, launch.owner),
+                "PidsLimit": limits.max_processes,
+                "NanoCpus": 0 if Limit.CPUS in host.unenforced else round(cpus * 1e9),
+                "Memory": memory,
+                "MemorySwap": memory,
+                "LogConfig": {"Type": "json-file", "Config": {"max-size": "10m"}},
+                "Mounts": [
+                    *{m.target: bind(m.source, m.target, m.read_only) for m in own}.values()
+                ],
+            },
+        }
+        await self._networks.ensure(network_of(self._engine, launch.owner))
+        await self._engine.create(config, name)
+        await self._engine.call(lambda api: api.start(name))
+        async for chunk in self._engine.stream(lambda api: api.logs(name, stream=True)):
+            await log.add(chunk)
+        if code := (await self._engine.call(lambda api: api.wait(name)))["StatusCode"]:
+            raise log.failure(code)
+
+
+def _lay_out(folder: Path, launch: Launch, setup: Setup) -> None:
+    make_folder(folder / "recipe", 0o755)
+    make_folder(folder / "workspace", 0o777)
+    for name, content in setup.files_and_variables.items():
+        (folder / "recipe" / name).write_bytes(content)
+    if setup.has_own_files:
+        archive.unpack(launch.environment.recipe_files(), folder / "workspace", open_to_all=True)

@@ -1,0 +1,1 @@
+"""Keeping, capturing and exporting containers' root disks."""

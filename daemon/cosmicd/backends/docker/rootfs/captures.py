@@ -1,0 +1,215 @@
+"""Capturing a running job's root disk, at the cost of what has changed since the last time.
+
+The first capture is a commit, with a listing of the files beside it. A later one is that image and
+one layer with all that differs from the listing. A large layer is made part of the image.
+"""
+
+import asyncio
+import json
+import shutil
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from docker.errors import APIError
+
+from cosmic.protocol.errors import Conflict
+from cosmicd import aio
+from cosmicd.backends.docker.access.process import PipedProcess
+from cosmicd.backends.docker.engine import scratch
+from cosmicd.backends.docker.engine.connection import Engine, explain, moment
+from cosmicd.backends.docker.rootfs import commits
+from cosmicd.backends.docker.rootfs.compaction import is_worth_rewriting
+from cosmicd.backends.docker.rootfs.disks import Disks
+from cosmicd.backends.docker.storage.space import Space
+from cosmicd.backends.host import durability
+from cosmicd.backends.host.layout import Layout, make_folder
+from cosmicd.backends.interface.launch import Launch, Progress
+from cosmicd.backends.rootfs import layers
+from cosmicd.backends.rootfs.layers import Layer, Stack
+from cosmicd.backends.rootfs.listings import Changes, Listing, changes_between
+
+_TRIES = 5
+_SCRIPT_S = 3600
+_LARGEST_LOOSE_LAYER = 16 << 20
+"""Each job that starts from a loose layer unpacks it, and has a copy while it runs."""
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """The image that a container was last captured as."""
+
+    container: str
+    image: str
+    size: int
+    wasted: int = 0
+    """Bytes in it that later layers hide."""
+
+
+class Capture:
+    """One capture of one container. The caller has the job's turn."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        layout: Layout,
+        disks: Disks,
+        space: Space,
+        source: Launch,
+        container: Any,
+        progress: Progress,
+    ) -> None:
+        self._engine = engine
+        self._disks = disks
+        self._space = space
+        self._source = source
+        self._container = container
+        self._progress = progress
+        self._control = layout.control(source.target)
+        self._folder = folder_of(layout, source.target.job_id)
+        self._tag = tag_of(disks, source.target.job_id)
+        self._title = f"Taking a snapshot of {source.name}"
+        self._created_at = moment(container["Created"]) or 0
+
+    async def take(self) -> tuple[Stack, str]:
+        """Returns the root disk, and a name for it that is the same until it changes."""
+        make_folder(self._folder, 0o700)
+        try:
+            for tries_left in reversed(range(_TRIES)):
+                if taken := await self._try(tries_left):
+                    return taken
+                self._progress(f"Waiting for the install in {self._source.name} to end")
+                await self._wait_until_still()
+        finally:
+            for name in ("now", "later"):
+                (self._folder / name).unlink(missing_ok=True)
+        name = self._source.name
+        raise Conflict(f"Installed files in {name} keep changing. Let that end, and retry.")
+
+    async def _try(self, tries_left: int) -> tuple[Stack, str] | None:
+        """Returns None if it may have caught an install half done."""
+        baseline, now = await asyncio.gather(self._baseline(), self._list("now"))
+        if not (baseline and now):
+            return await self._commit(now, tries_left)
+        before = [Listing(path) for path in sorted(self._folder.glob("listing.*"))]
+        changes = await asyncio.to_thread(changes_between, before, now)
+        if not changes:
+            return Stack(baseline.image), baseline.image
+        own = (file for file in changes.outdated if file.changed_at >= int(self._created_at))
+        wasted = baseline.wasted + sum(file.space for file in own)
+        size = baseline.size + changes.space
+        if not now.takes_layers or is_worth_rewriting(wasted, size - wasted):
+            return await self._commit(now, tries_left)
+        if not (layer := await self._layer(changes, now)):
+            return None
+        if layer.size <= _LARGEST_LOOSE_LAYER:
+            return Stack(baseline.image, (layer,)), f"{baseline.image}+{layer.folder.name}"
+        return await self._bake(replace(baseline, size=size, wasted=wasted), layer, now, tries_left)
+
+    async def _shell(self, script: str, stdin: bytes, stdout: Path, most_bytes: int) -> int:
+        argv, container = ["/bin/sh", "-c", script], self._container["Id"]
+        process = await PipedProcess.start(self._engine, container, self._control, argv, True)
+        running = layers.run_into_file(process, stdin, stdout, most_bytes)
+        return await aio.within(_SCRIPT_S, f"Reading the files of {self._source.name}", running)
+
+    async def _list(self, name: str) -> Listing | None:
+        return await layers.list_files(self._shell, self._folder / name)
+
+    async def _baseline(self) -> Baseline | None:
+        """Its image may have outlasted a stop, by the tag of a job that runs from it."""
+        try:
+            baseline = Baseline(**json.loads((self._folder / "baseline.json").read_text()))
+        except (FileNotFoundError, ValueError):
+            return None
+        if baseline.container != self._container["Id"] or not await self._engine.image(
+            baseline.image
+        ):
+            return None
+        await commits.tag(self._engine, baseline.image, self._tag)
+        return baseline
+
+    async def _is_still(self, now: Listing) -> bool:
+        later = await self._list("later")
+        if later is None:
+            return False
+        changes = await asyncio.to_thread(changes_between, [now], later)
+        return not changes.has_installs
+
+    async def _wait_until_still(self) -> None:
+        for _ in range(30):
+            now = await self._list("now")
+            await asyncio.sleep(1)
+            if now and await self._is_still(now):
+                return
+
+    async def _layer(self, changes: Changes, now: Listing) -> Layer | None:
+        folder = self._folder / "layers" / changes.digest
+        if folder.exists():
+            return Layer(folder)
+        self._progress(self._title)
+        await self._space.check_room(changes.space, passing_copies=2)
+        await asyncio.to_thread(shutil.rmtree, folder.parent, ignore_errors=True)
+        folder.parent.mkdir(exist_ok=True)
+        mounts = [mount.target for mount in self._source.mounts]
+        packing = layers.pack(self._shell, changes, folder.with_name("new"), mounts)
+        layer = await self._space.copying(packing, self._title, changes.space, self._progress)
+        if changes.has_installs and not await self._is_still(now):
+            return None
+        layer.folder.rename(folder)
+        return Layer(folder)
+
+    async def _bake(
+        self, baseline: Baseline, layer: Layer, now: Listing, tries_left: int
+    ) -> tuple[Stack, str] | None:
+        image, job_id = await self._engine.image(baseline.image), self._source.target.job_id
+        if len(image["RootFS"]["Layers"]) >= commits.MAX_LAYERS:
+            return await self._commit(now, tries_left)
+        config = commits.config_of(image)
+        baking = scratch.bake(self._engine, baseline.image, [layer], job_id, self._tag, config)
+        await self._space.copying(baking, self._title, layer.size, self._progress)
+        return await self._adopt(baseline, [now])
+
+    async def _commit(self, now: Listing | None, tries_left: int) -> tuple[Stack, str] | None:
+        self._progress(self._title)
+        size = await self._space.size_of(self._container["Id"])
+        await self._space.check_room(size)
+        try:
+            committing = commits.commit(self._engine, self._container, self._tag)
+            await self._space.copying(committing, self._title, size, self._progress)
+        except APIError as error:
+            # A file that shrinks while it is read breaks the archive.
+            if not tries_left or "no space" in explain(error):
+                raise
+            return None
+        if now and not await self._is_still(now):
+            await commits.untag(self._engine, self._tag)
+            return None
+        # `now` is from before the commit, so whatever changed during it shows the next time.
+        listings = [now, Listing(self._folder / "later")] if now else []
+        return await self._adopt(Baseline(self._container["Id"], "", size), listings)
+
+    async def _adopt(self, baseline: Baseline, listings: list[Listing]) -> tuple[Stack, str]:
+        image = str((await self._engine.image(self._tag))["Id"])
+        await asyncio.to_thread(self._store, replace(baseline, image=image), listings)
+        await self._disks.remove_unused()
+        return Stack(image), image
+
+    def _store(self, baseline: Baseline, listings: list[Listing]) -> None:
+        """A crash at any point leaves either no baseline, or one that matches its listings."""
+        file = self._folder / "baseline.json"
+        for each in (file, *self._folder.glob("listing.*")):
+            each.unlink(missing_ok=True)
+        shutil.rmtree(self._folder / "layers", ignore_errors=True)
+        for number, listing in enumerate(listings):
+            listing.path.rename(self._folder / f"listing.{number}")
+        if listings:
+            durability.flush(self._folder)
+            file.write_text(json.dumps(asdict(baseline)))
+
+
+def folder_of(layout: Layout, job_id: str) -> Path:
+    return layout.job(job_id) / "captured"
+
+
+def tag_of(disks: Disks, job_id: str) -> str:
+    return f"{disks.repository(job_id)}:taken"

@@ -1,0 +1,99 @@
+"""A container's root disk as a tagged image, with no trace of a GPU and never too many layers."""
+
+import copy
+import json
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from docker.errors import APIError
+
+from cosmic.protocol.errors import Conflict
+from cosmicd.backends.docker.engine import scratch
+from cosmicd.backends.docker.engine.connection import (
+    GPUS_LABEL,
+    JOB_LABEL,
+    SCRUBBED_LABEL,
+    SLOW_CALL_TIMEOUT_S,
+    Engine,
+)
+from cosmicd.backends.docker.gpu.grants import HARMLESS_VARIABLES
+from cosmicd.guest.scripts import script_text
+
+# Each commit adds a layer, and Docker refuses the 126th.
+MAX_LAYERS = 100
+_SCRUB = script_text("docker/scrub.sh")
+_SCRUB_S = 300
+
+
+async def commit(engine: Engine, container: Any, name: str, labels: Mapping[str, str] = {}) -> None:
+    """`container` is as the engine describes it. It is not paused."""
+    config, parent = copy.deepcopy(container["Config"]), await engine.image(container["Image"])
+    config["Env"] = _lasting_env(config["Env"], parent["Config"].get("Env") or [])
+    config["Labels"] |= {GPUS_LABEL: "", **labels}
+    if len(parent["RootFS"]["Layers"]) >= MAX_LAYERS:
+        await from_tar(engine, lambda api: api.export(container["Id"]), name, config)
+    else:
+        await engine.commit(container["Id"], name, config)
+    await scrubbed(engine, name)
+
+
+def _lasting_env(env: list[str], of_image: list[str]) -> list[str]:
+    """A commit keeps any variable that it is not given, so the job's own must be overwritten."""
+    before = {entry.partition("=")[0]: entry for entry in of_image}
+    kept = {entry.partition("=")[0]: entry for entry in env}
+    for name in filter(HARMLESS_VARIABLES.fullmatch, kept):
+        kept[name] = before.get(name, f"{name}=")
+    return list({**kept, "NVIDIA_VISIBLE_DEVICES": "NVIDIA_VISIBLE_DEVICES=void"}.values())
+
+
+async def from_tar(
+    engine: Engine, tar: Callable[[Any], Iterator[bytes]], name: str, config: dict[str, Any]
+) -> None:
+    """Make an image of one layer from a whole root disk. `tar` is called in a thread."""
+    # An import has no config, so it is committed once more to get that.
+    flat, job_id = f"{name}-flat", config["Labels"][JOB_LABEL]
+    changes = [f'LABEL {label}="{value}"' for label, value in engine.labels(job_id).items()]
+    try:
+        said = await engine.call(
+            lambda api: api.import_image_from_stream(tar(api), *flat.split(":"), changes=changes),
+            SLOW_CALL_TIMEOUT_S,
+        )
+        # The reply is 200 however the import ends.
+        if failure := json.loads(said.splitlines()[-1]).get("error"):
+            raise Conflict(f"Docker could not take the disk in: {failure}.")
+        async with scratch.container_on(engine, flat, job_id, ["never-started"]) as carrier:
+            await engine.commit(carrier, name, config)
+    finally:
+        await untag(engine, flat)
+
+
+async def scrubbed(engine: Engine, name: str) -> Any:
+    """The saved image of this name, if there is one, once the toolkit's litter is out of it."""
+    image = await engine.image(name)
+    if image is None or (labels := image["Config"].get("Labels") or {}).get(SCRUBBED_LABEL):
+        return image
+    job_id, argv = labels.get(JOB_LABEL, ""), ["/bin/sh", "-c", _SCRUB]
+    async with scratch.container_on(engine, image["Id"], job_id, argv) as scrubber:
+        # A disk whose shell is broken cannot be scrubbed, and its files must still be saved.
+        if await engine.run(scrubber, _SCRUB_S) != 0:
+            return image
+        # A template may have been replaced meanwhile.
+        if (now := await engine.image(name)) and now["Id"] == image["Id"]:
+            await engine.commit(scrubber, name, config_of(image, {SCRUBBED_LABEL: "1"}))
+    return await engine.image(name)
+
+
+def config_of(image: Any, labels: Mapping[str, str] = {}) -> dict[str, Any]:
+    config = image["Config"]
+    return {**config, "Labels": {**(config.get("Labels") or {}), **labels}}
+
+
+async def tag(engine: Engine, image: str, name: str) -> None:
+    await engine.call(lambda api: api.tag(image, *name.split(":"), force=True))
+
+
+async def untag(engine: Engine, name: str) -> None:
+    """The image goes with its last name, unless a container or another image needs it."""
+    with suppress(APIError):
+        await engine.call_in_turn(lambda api: api.remove_image(name))

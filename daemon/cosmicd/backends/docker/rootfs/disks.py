@@ -1,0 +1,200 @@
+"""Interactive jobs' root disks, kept between attempts.
+
+A disk stays in its container, which is parked. It is saved as a tagged image, and its container
+removed, only when it has to be: for other GPUs or limits, for another job, or where containers
+cannot be parked.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from cosmic.protocol.errors import Unavailable
+from cosmicd import aio
+from cosmicd.backends.docker.containers.parking import PARKED, Parking, can_be_parked
+from cosmicd.backends.docker.engine.connection import (
+    ATTEMPT_LABEL,
+    BUILT_FOR_LABEL,
+    HELPER_LABEL,
+    INSTALLATION_LABEL,
+    JOB_LABEL,
+    SLOW_CALL_TIMEOUT_S,
+    Engine,
+)
+from cosmicd.backends.docker.rootfs import commits
+from cosmicd.backends.docker.storage.space import Space
+from cosmicd.backends.host.layout import Layout
+from cosmicd.backends.interface.launch import Progress, quietly
+from cosmicd.model.observation import Target
+
+_COPYING = "Copying the job's disk"
+_COPY_OF_LABEL = "cosmicac.copy-of"
+
+
+def _is_no_build_stage(labels: Mapping[str, str]) -> bool:
+    """A Dockerfile's stages have no name, even while it is built. They wait for `disk prune`."""
+    return bool(labels.get(JOB_LABEL)) or BUILT_FOR_LABEL not in labels
+
+
+class Disks:
+    def __init__(self, engine: Engine, layout: Layout, space: Space, parking: Parking) -> None:
+        self._space = space
+        self._engine = engine
+        self._layout = layout
+        self._parking = parking
+        self._turns = aio.Locks()
+        self._deleted = layout.root / "deleted"
+
+    def repository(self, job_id: str) -> str:
+        """Every tag in it goes with the job."""
+        return f"cosmicac-disk-{self._engine.installation}-{job_id}"
+
+    def tag(self, target: Target) -> str:
+        return f"{self.repository(target.job_id)}:{target.shard or 'latest'}"
+
+    def turn(self, job_id: str) -> asyncio.Lock:
+        """Held while a job's container is started, parked, committed or removed."""
+        return self._turns[job_id]
+
+    async def saved(self, target: Target) -> Any:
+        return await self._engine.image(self.tag(target))
+
+    async def to_start_from(self, target: Target) -> Any:
+        return await commits.scrubbed(self._engine, self.tag(target))
+
+    async def holder(self, target: Target) -> Any:
+        """The container that has the disk's latest state, if any has. It may be running the job."""
+        # It is not looked up by name: a restored store does not know of the latest attempts.
+        ours = self._engine.filter_for(target.job_id)
+        for listed in await self._engine.call(lambda api: api.containers(all=True, filters=ours)):
+            is_shards = any(name.endswith(f"-{target.shard}") for name in listed["Names"] or ())
+            if is_shards and not listed["Labels"].get(HELPER_LABEL):
+                container = await self._engine.container(listed["Id"])
+                if container and (
+                    self._layout.record(target).started or not self.is_new(container, target)
+                ):
+                    return container
+        return None
+
+    def is_new(self, container: Any, target: Target) -> bool:
+        """Whether it was created for this attempt, and not kept from another."""
+        if container["Config"]["Labels"][ATTEMPT_LABEL] != str(target.attempt):
+            return False
+        return not can_be_parked(container) or self._parking.was_created_for(target)
+
+    def is_begun(self, container: Any, target: Target) -> bool:
+        """Whether this attempt has already taken the container over."""
+        has_name = container["Name"] == f"/{self._engine.container_name(target)}"
+        return bool(has_name and self._layout.control(target).exists())
+
+    def last_run(self, target: Target) -> int:
+        """The number of the latest attempt that began, up to `target`. 0 if none did."""
+        numbers = range(target.attempt, 0, -1)
+        return next(
+            (n for n in numbers if self._layout.record(replace(target, attempt=n)).started), 0
+        )
+
+    async def loss(self, target: Target) -> str | None:
+        """What is gone of the disk that the job last ran with, if anything."""
+        if not (last := self.last_run(target)) or await self.holder(target):
+            return None
+        image = await self.saved(target)
+        if image and image["Config"]["Labels"][ATTEMPT_LABEL] == str(last):
+            return None
+        lost = "installed since its disk was last copied" if image else "installed in it"
+        return (
+            f"This job's disk was removed from Docker, so what you {lost} is gone. "
+            "/workspace is intact."
+        )
+
+    async def keep(self, target: Target) -> None:
+        """Park an ended attempt's container, or else save its disk. The caller has the turn."""
+        name = self._engine.container_name(target)
+        if (container := await self.holder(target)) is None and await self._engine.container(name):
+            # It may be starting just now, so it is known never to have run only once it is still.
+            self._parking.disarm(target)
+            await self._engine.find(lambda api: api.stop(name, timeout=0))
+            container = await self.holder(target)
+        if container is None:
+            await self._engine.remove_container(name)
+        elif not can_be_parked(container):
+            await self.save(target)
+        elif PARKED not in container["Name"]:
+            await self._parking.park(target, container["Id"])
+
+    async def save(self, target: Target, progress: Progress = quietly) -> None:
+        """Move the disk from its container into an image. The caller has the turn."""
+        if (container := await self.holder(target)) is None:
+            return
+        before, last = await self.saved(target), self.last_run(target)
+        labels = {ATTEMPT_LABEL: str(last), _COPY_OF_LABEL: f"{container['Id']} {last}"}
+        if not (before and before["Config"]["Labels"].items() >= labels.items()):
+            progress(_COPYING)
+            size = await self._space.size_of(container["Id"])
+            await self._space.check_room(size)
+            saving = commits.commit(self._engine, container, self.tag(target), labels)
+            await self._space.copying(saving, _COPYING, size, progress)
+        # The container, which is the only other copy, is about to be removed.
+        if not await self.saved(target):
+            raise Unavailable("Docker lost the copy of the job's disk. It is made again.")
+        await self._space.flush_layers()
+        await self._engine.remove_container(container["Id"])
+        await self.remove_unused()
+
+    async def remove_unused(
+        self, may_go: Callable[[Mapping[str, str]], bool] = _is_no_build_stage
+    ) -> None:
+        """Drop the layers that have lost their name, whichever of our jobs made them."""
+        unused = {"label": f"{INSTALLATION_LABEL}={self._engine.installation}", "dangling": True}
+        tried: set[str] = set()
+        # On the containerd store, removing an image can bring its parent into this list.
+        while True:
+            listed = await self._engine.images(filters=unused)
+            if not (found := {each["Id"] for each in listed if may_go(each["Labels"])} - tried):
+                return
+            tried |= found
+            for image in found:
+                await commits.untag(self._engine, image)
+
+    async def remove_strays(self) -> None:
+        """The engine may refuse a removal, or end a killed daemon's commit after the job's end."""
+        prefix = self.repository("")
+        ours = {"label": f"{INSTALLATION_LABEL}={self._engine.installation}"}
+        for image in await self._engine.images(filters=ours):
+            for name in image["RepoTags"]:
+                if name.startswith(prefix) and self._is_deleted(name[len(prefix) :].split(":")[0]):
+                    await commits.untag(self._engine, name)
+        # A commit that is under way has no name yet either.
+        await self.remove_unused(lambda labels: self._is_deleted(labels.get(JOB_LABEL, "")))
+        await asyncio.to_thread(self._drop_old_marks)
+
+    def _is_deleted(self, job_id: str) -> bool:
+        """A folder can be missing for other reasons, and a restored store can bring a job back."""
+        return (self._deleted / job_id).is_file() and not self._layout.job(job_id).exists()
+
+    def _drop_old_marks(self) -> None:
+        for mark in self._deleted.glob("*"):
+            if time.time() - mark.stat().st_mtime > 2 * SLOW_CALL_TIMEOUT_S:
+                mark.unlink()
+
+    async def remove(self, job_id: str) -> None:
+        # A job can be deleted on a full disk.
+        with suppress(OSError):
+            self._deleted.mkdir(exist_ok=True)
+            (self._deleted / job_id).touch()
+        repository, ours = self.repository(job_id), self._engine.filter_for(job_id)
+        async with self.turn(job_id):
+            for image in await self._engine.images(name=repository):
+                for name in image["RepoTags"]:
+                    if name.startswith(f"{repository}:"):
+                        await commits.untag(self._engine, name)
+        await self.remove_unused()
+        volumes = await self._engine.call(lambda api: api.volumes(filters=ours))
+        for volume in volumes["Volumes"] or ():
+            await self._remove_volume(volume["Name"])
+
+    async def _remove_volume(self, name: str) -> None:
+        await self._engine.find(lambda api: api.remove_volume(name), SLOW_CALL_TIMEOUT_S)

@@ -1,0 +1,228 @@
+"""Root disks out of the engine as tars, and a whole job's files into it."""
+
+import asyncio
+import platform
+import shutil
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from docker.errors import APIError
+
+from cosmic.protocol.errors import Conflict, Incompatible, Invalid
+from cosmicd import aio
+from cosmicd.backends.docker.containers.request import image_volumes
+from cosmicd.backends.docker.engine import scratch
+from cosmicd.backends.docker.engine.connection import ATTEMPT_LABEL, SCRUBBED_LABEL, Engine, explain
+from cosmicd.backends.docker.images.catalog import Images
+from cosmicd.backends.docker.rootfs import commits
+from cosmicd.backends.docker.rootfs.disks import Disks
+from cosmicd.backends.docker.rootfs.snapshots import Snapshots
+from cosmicd.backends.docker.storage.archives import Archives
+from cosmicd.backends.docker.storage.space import Space
+from cosmicd.backends.host import durability
+from cosmicd.backends.host.layout import Layout, make_folder, write_file
+from cosmicd.backends.interface.exports import ExportedDisk, Exports, FillLayer
+from cosmicd.backends.interface.launch import ContainerRef, Launch, LaunchFailed, quietly
+from cosmicd.backends.rootfs import layers
+from cosmicd.model.exported import DiskConfig
+
+_HAS_GNU_TAR = "tar --version | grep -q GNU && command -v xargs"
+
+
+@contextmanager
+def _refusals() -> Iterator[None]:
+    try:
+        yield
+    except APIError as error:
+        raise Conflict(f"Docker could not unpack it: {explain(error)}") from error
+    except OSError as error:
+        raise Conflict(f"It could not be written: {error.strerror}.") from error
+
+
+@dataclass(frozen=True)
+class DockerExports(Exports):
+    engine: Engine
+    layout: Layout
+    disks: Disks
+    snapshots: Snapshots
+    images: Images
+    archives: Archives
+    space: Space
+
+    async def check_is_whole(self, container: ContainerRef) -> None:
+        async with self.disks.turn(container.target.job_id):
+            loss = await self.disks.loss(container.target) if container.stays_up else None
+        if loss:
+            raise Conflict(
+                f"{loss} It is not exported, since that could replace a whole backup. Import one, "
+                f"or run `cosmicac jobs start {container.name} --fresh` to go on without."
+            )
+
+    @asynccontextmanager
+    async def disk_of(self, launch: Launch) -> AsyncIterator[ExportedDisk | None]:
+        target = launch.target
+        async with self.disks.turn(target.job_id):
+            holder = await self.disks.holder(target) if launch.stays_up else None
+            saved = await self.disks.saved(target) if launch.stays_up else None
+        if holder:
+            yield self._exported(
+                launch, holder["Id"], await self.engine.image(holder["Image"]), False
+            )
+        elif image := saved or await self._snapshot_of(launch):
+            argv = ["never-started"]
+            async with scratch.container_on(self.engine, image["Id"], target.job_id, argv) as whole:
+                yield self._exported(launch, whole, image, is_snapshot=not saved)
+        else:
+            yield None
+
+    @asynccontextmanager
+    async def environment_of(self, source: Launch, scratch_id: str) -> AsyncIterator[ExportedDisk]:
+        await self.snapshots.capture_for_job(source, scratch_id, quietly)
+        # Not `given_to`, whose scrubbing would give an unchanged image a new id each time.
+        image = await self.engine.image(self.snapshots.tag_for_job(scratch_id))
+        loose = tuple(each.folder for each in layers.layers_in(self.layout.layers(scratch_id)))
+        argv = ["never-started"]
+        async with scratch.container_on(self.engine, image["Id"], scratch_id, argv) as whole:
+            disk = self._exported(source, whole, image, is_snapshot=True)
+            yield replace(disk, base=image["Id"], layers=loose)
+
+    async def image_of(self, container: ContainerRef) -> str | None:
+        if saved := await self.disks.saved(container.target):
+            return str(saved["Id"])
+        given = await self.snapshots.given_to(container.target.job_id)
+        return given.base if given else None
+
+    async def image_named(self, owner: str, name: str) -> str | None:
+        image = await self.images.usable(name, owner)
+        return str(image["Id"]) if image else None
+
+    async def takes_changes(self, image: str) -> bool:
+        found = await self.engine.image(image)
+        # Nothing can be changed under a volume.
+        if not found or found["Config"].get("Volumes"):
+            return False
+        argv = ["/bin/sh", "-c", _HAS_GNU_TAR]
+        async with scratch.container_on(self.engine, image, "", argv) as container:
+            has_room = len(found["RootFS"]["Layers"]) < commits.MAX_LAYERS
+            return has_room and await self.engine.run(container, 60) == 0
+
+    async def files_of(self, image: str) -> AsyncGenerator[bytes, None]:
+        async with scratch.container_on(self.engine, image, "", ["never-started"]) as container:
+            async for chunk in self.engine.stream(lambda api: api.export(container, 1 << 20)):
+                yield chunk
+
+    async def _snapshot_of(self, launch: Launch) -> Any:
+        """What all its shards start from, if no other machine could pull that."""
+        job_id = launch.target.job_id
+        if launch.target.shard:
+            return None
+        if given := await self.snapshots.given_to(job_id):
+            return await self.engine.image((await self.snapshots.merge_layers(job_id, given)).base)
+        if launch.environment.saved_template or launch.environment.recipe:
+            try:
+                return await self.images.obtain(launch, quietly)
+            except LaunchFailed:
+                return None  # It is gone, and the imported job says so as this one would.
+        return None
+
+    def _exported(
+        self, launch: Launch, container: str, image: Any, is_snapshot: bool
+    ) -> ExportedDisk:
+        config = image["Config"]
+        volumes = image_volumes(
+            self.engine, launch, () if is_snapshot else config.get("Volumes") or ()
+        )
+        described = DiskConfig(
+            is_snapshot=is_snapshot,
+            architecture=platform.machine(),
+            user=config.get("User") or "",
+            env=config.get("Env") or [],
+            volumes=[each["Target"] for each in volumes],
+        )
+        return ExportedDisk(
+            described, self.engine.stream(lambda api: api.export(container, 1 << 20))
+        )
+
+    def folder_of(self, container: ContainerRef, path: str) -> AsyncGenerator[bytes, None]:
+        return self.archives.read_with_owners(container, path)
+
+    def _image_for(self, container: ContainerRef, config: DiskConfig) -> tuple[str, dict[str, Any]]:
+        """Its name and its config."""
+        if config.architecture != platform.machine():
+            raise Invalid(
+                f"The job's disk is for {config.architecture!r}, and this machine is "
+                f"{platform.machine()}. Import it on a machine like the one that it came from."
+            )
+        target = container.target
+        name = (
+            self.snapshots.tag_for_job(target.job_id)
+            if config.is_snapshot
+            else self.disks.tag(target)
+        )
+        return name, {
+            "User": config.user or "0",
+            "Env": config.env,
+            "Volumes": {path: {} for path in config.volumes},
+            "Labels": {**self.engine.labels(target.job_id), ATTEMPT_LABEL: str(target.attempt)},
+        }
+
+    async def put_disk(
+        self, container: ContainerRef, config: DiskConfig, root: AsyncIterator[bytes]
+    ) -> None:
+        name, image_config = self._image_for(container, config)
+        chunks = aio.iterate_from_thread(root)
+        with _refusals():
+            await commits.from_tar(self.engine, lambda api: chunks, name, image_config)
+
+    async def put_disk_on(
+        self, container: ContainerRef, config: DiskConfig, basis: str, changes: FillLayer | None
+    ) -> None:
+        name, image_config = self._image_for(container, config)
+        job_id = container.target.job_id
+        if not (below := await self.engine.image(basis)):
+            raise Incompatible("The image that the changes were for has been removed.")
+        # A commit keeps any variable or label that it is not given.
+        unset = {e.partition("=")[0] for e in below["Config"].get("Env") or ()}
+        unset -= {each.partition("=")[0] for each in config.env}
+        image_config["Env"] = [*config.env, *(f"{each}=" for each in sorted(unset))]
+        image_config["Labels"][SCRUBBED_LABEL] = ""
+        with _refusals():
+            if changes is None:
+                await commits.tag(self.engine, basis, name)
+                return
+            make_folder(folder := self.layout.job(job_id) / "arriving", 0o755)
+            await changes(folder)
+            layer = layers.Layer(folder)
+            try:
+                await scratch.bake(self.engine, basis, [layer], job_id, name, image_config)
+            except Conflict as error:
+                raise Incompatible(str(error)) from error
+            await asyncio.to_thread(shutil.rmtree, folder)
+
+    async def add_layer(self, container: ContainerRef, fill: FillLayer) -> None:
+        with _refusals():
+            make_folder(chain := self.layout.layers(container.target.job_id), 0o755)
+            make_folder(folder := chain / f"{len(layers.layers_in(chain)):03}", 0o755)
+            write_file(folder / "mounts", b"", 0o644)
+            await fill(folder)
+
+    async def put_folder(
+        self, container: ContainerRef, path: str, tar: AsyncIterator[bytes]
+    ) -> None:
+        with _refusals():
+            await self.archives.restore(container, path, tar)
+
+    async def put_log(self, container: ContainerRef, ran: bool, log: AsyncIterator[bytes]) -> None:
+        control = self.layout.control(container.target)
+        with _refusals():
+            make_folder(control, 0o755)
+            write_file(control / "record", b"started\n" if ran else b"", 0o644)
+            with (control / "log").open("wb") as file:
+                async for chunk in log:
+                    await asyncio.to_thread(file.write, chunk)
+
+    async def flush(self) -> None:
+        await asyncio.to_thread(durability.flush_file_system, self.layout.root)
+        await self.space.flush_layers()

@@ -1,0 +1,191 @@
+"""A job's environment, kept for other jobs and as templates.
+
+Whoever needs a snapshot has a tag on its image and links to its layers, so both go with the last.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from docker.errors import APIError
+
+from cosmic.protocol.errors import CosmicError, NotFound
+from cosmic.protocol.states import Reason
+from cosmicd.backends.docker.containers.parking import Parking
+from cosmicd.backends.docker.engine import scratch
+from cosmicd.backends.docker.engine.connection import JOB_LABEL, Engine, explain, is_hiccup
+from cosmicd.backends.docker.images.catalog import Images
+from cosmicd.backends.docker.rootfs import captures, commits
+from cosmicd.backends.docker.rootfs.disks import Disks
+from cosmicd.backends.docker.storage.space import Space
+from cosmicd.backends.host import durability
+from cosmicd.backends.host.layout import Layout
+from cosmicd.backends.interface.launch import Launch, LaunchFailed, NoRoom, Progress
+from cosmicd.backends.rootfs import layers
+from cosmicd.backends.rootfs.layers import Stack
+from cosmicd.model.observation import Target
+
+
+class Snapshots:
+    def __init__(
+        self,
+        engine: Engine,
+        layout: Layout,
+        disks: Disks,
+        images: Images,
+        space: Space,
+        parking: Parking,
+    ) -> None:
+        self._space = space
+        self._engine = engine
+        self._layout = layout
+        self._disks = disks
+        self._images = images
+        self._parking = parking
+
+    def tag_for_job(self, job_id: str) -> str:
+        return f"{self._disks.repository(job_id)}:given"
+
+    async def given_to(self, job_id: str) -> Stack | None:
+        image = await commits.scrubbed(self._engine, self.tag_for_job(job_id))
+        return Stack(image["Id"], layers.layers_in(self._layout.layers(job_id))) if image else None
+
+    async def root_of(self, launch: Launch) -> Stack | None:
+        """What a job starts from in place of its image: its saved disk, or else its snapshot."""
+        if launch.stays_up and (disk := await self._disks.to_start_from(launch.target)):
+            return Stack(disk["Id"])
+        if not launch.environment.has_snapshot:
+            return None
+        if given := await self.given_to(launch.target.job_id):
+            return given
+        message = (
+            f"The snapshot that {launch.name} ran in has been removed from Docker. "
+            "Create the job again with --from."
+        )
+        raise LaunchFailed(Reason.START_FAILED, message)
+
+    async def fit_to(self, launch: Launch, stack: Stack) -> Stack:
+        """The launcher unpacks layers itself, unless it is not root or could write into a mount."""
+        mounts = [mount.target for mount in launch.mounts]
+        user = stack.layers and (await self._engine.image(stack.base))["Config"].get("User")
+        is_root = (launch.environment.user or user or "0").partition(":")[0] in ("0", "root")
+        if is_root and all(layer.suits(mounts) for layer in stack.layers):
+            return stack
+        return await self.merge_layers(launch.target.job_id, stack)
+
+    async def merge_layers(self, job_id: str, given: Stack) -> Stack:
+        """Make a job's snapshot into an image alone. A layer that is applied twice does no harm."""
+        if not given.layers:
+            return given
+        await self._as_image(given, self.tag_for_job(job_id))
+        await self._space.flush_layers()
+        layers.link_layers((), self._layout.layers(job_id))
+        return Stack((await self._engine.image(self.tag_for_job(job_id)))["Id"])
+
+    async def _as_image(self, stack: Stack, name: str) -> None:
+        if not stack.layers:
+            await commits.tag(self._engine, stack.base, name)
+            return
+        config = commits.config_of(await self._engine.image(stack.base))
+        job_id = config["Labels"][JOB_LABEL]
+        await scratch.bake(self._engine, stack.base, stack.layers, job_id, name, config)
+
+    async def _give(self, job_id: str, stack: Stack) -> None:
+        layers.link_layers(stack.layers, self._layout.layers(job_id))
+        await asyncio.to_thread(durability.flush, self._layout.layers(job_id))
+        await commits.tag(self._engine, stack.base, self.tag_for_job(job_id))
+
+    async def capture_for_job(self, source: Launch, job_id: str, progress: Progress) -> str:
+        return await self._capture(source, partial(self._give, job_id), progress)
+
+    async def share(self, holder_id: str, job_id: str) -> None:
+        if not (stack := await self.given_to(holder_id)):
+            message = "The first run's snapshot was removed from Docker. Rerun it with --from JOB."
+            raise LaunchFailed(Reason.SNAPSHOT, message)
+        await self._give(job_id, stack)
+
+    async def let_go(self, job_id: str) -> None:
+        """An ended job's last snapshot stays only as long as other jobs have it."""
+        await commits.untag(self._engine, captures.tag_of(self._disks, job_id))
+        if captures.folder_of(self._layout, job_id).exists():
+            await self._disks.remove_unused()
+
+    async def save_template(self, source: Launch, name: str, progress: Progress) -> None:
+        tag = f"{self._images.saved_by(source.owner)}:{name}"
+        await self._capture(source, lambda stack: self._as_image(stack, tag), progress)
+        await self._space.flush_layers()
+        self._images.note_saved(source.owner, name)
+        await self._disks.remove_unused()
+
+    async def remove_template(self, owner: str, name: str) -> None:
+        tag = f"{self._images.saved_by(owner)}:{name}"
+        was_known = self._images.forget_saved(owner, name)
+        if not await self._engine.image(tag):
+            if was_known:
+                return
+            raise NotFound(f"There is no saved template {name!r}. `cosmicac disk` lists them.")
+        try:
+            # Forced, the name goes even while a job runs on the image.
+            await self._engine.call(lambda api: api.remove_image(tag, force=True))
+        except APIError:
+            # Docker reports a failure if another removal took one of the layers first.
+            if await self._engine.image(tag):
+                raise
+        await self._disks.remove_unused()
+
+    async def _capture(
+        self, source: Launch, keep: Callable[[Stack], Awaitable[None]], progress: Progress
+    ) -> str:
+        try:
+            async with self._disks.turn(job_id := source.target.job_id):
+                # It may have been started again while this waited.
+                latest = max(source.target.attempt, self._layout.latest_attempt(job_id))
+                source = replace(source, target=replace(source.target, attempt=latest))
+                if found := await self._of_running(source, progress) or await self._of_ended(
+                    source, progress
+                ):
+                    await keep(found[0])
+                    return found[1]
+            image = str((await self._images.obtain(source, progress))["Id"])
+            await keep(Stack(image))
+            return image
+        except APIError as error:
+            if is_hiccup(error):
+                raise
+            message = f"Docker could not take a snapshot of {source.name}: {explain(error)}"
+            raise LaunchFailed(Reason.SNAPSHOT, message) from error
+        except NoRoom as error:
+            raise LaunchFailed(Reason.SNAPSHOT, str(error)) from error
+
+    async def _running(self, target: Target) -> Any:
+        """The container, while the job itself runs in it."""
+        container = await self._engine.container(self._engine.container_name(target))
+        runs = container and container["State"]["Running"] and self._layout.record(target).started
+        return container if runs and self._parking.is_launcher_alive(target) is not False else None
+
+    async def _of_running(self, source: Launch, progress: Progress) -> tuple[Stack, str] | None:
+        """Returns None if the job is not running, or ends meanwhile."""
+        if not (container := await self._running(source.target)):
+            return None
+        parts = self._engine, self._layout, self._disks, self._space
+        try:
+            return await captures.Capture(*parts, source, container, progress).take()
+        except (CosmicError, APIError):
+            if await self._running(source.target):
+                raise
+            return None
+
+    async def _of_ended(self, source: Launch, progress: Progress) -> tuple[Stack, str] | None:
+        """Returns None if the job has nothing but its image."""
+        if source.stays_up:
+            await self._disks.save(source.target, progress)
+            if await self._disks.loss(source.target):
+                raise LaunchFailed(
+                    Reason.SNAPSHOT,
+                    f"The disk that {source.name} last ran with was removed from Docker, so there "
+                    "is nothing to copy. `cosmicac jobs start --fresh` begins from its image.",
+                )
+        stack = await self.root_of(source)
+        return (stack, stack.base) if stack else None

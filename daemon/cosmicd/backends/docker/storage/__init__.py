@@ -1,0 +1,1 @@
+"""Jobs' files on a Docker machine, and the space that they take."""

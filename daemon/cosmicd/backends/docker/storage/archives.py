@@ -1,0 +1,125 @@
+"""Files in and out through the engine, for containers that cannot run tar themselves."""
+
+import asyncio
+import os
+import posixpath
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
+from typing import Any
+
+from docker.errors import APIError, NotFound
+
+from cosmic.protocol import errors
+from cosmicd.aio import iterate_from_thread
+from cosmicd.backends.docker.containers.request import data_mounts, image_volumes
+from cosmicd.backends.docker.engine.connection import (
+    READER_LABEL,
+    SLOW_CALL_TIMEOUT_S,
+    Engine,
+    explain,
+)
+from cosmicd.backends.docker.engine.helper import Helper
+from cosmicd.backends.docker.engine.tar_calls import get_archive, put_with_owners, renamed
+from cosmicd.backends.docker.rootfs.disks import Disks
+from cosmicd.backends.host.layout import Layout
+from cosmicd.backends.interface.launch import ContainerRef
+from cosmicd.guest.paths import CACHE_DIR
+from cosmicd.model.observation import Target
+
+
+class Archives:
+    def __init__(self, engine: Engine, layout: Layout, disks: Disks, helper: Helper) -> None:
+        self._engine = engine
+        self._layout = layout
+        self._disks = disks
+        self._helper = helper
+
+    async def read(self, container: ContainerRef, path: str) -> AsyncGenerator[bytes, None]:
+        source, temporary = await self._container_to_read(container, path)
+        try:
+            async for chunk in self._engine.stream(lambda api: get_archive(api, source, path)):
+                yield chunk
+        except NotFound as error:
+            raise errors.NotFound(f"{container.name} has no {path}.") from error
+        except APIError as error:
+            raise errors.Conflict(f"Docker could not read {path}: {explain(error)}") from error
+        finally:
+            if temporary:
+                await asyncio.shield(self._engine.remove_container(source))
+
+    async def _container_to_read(self, container: ContainerRef, path: str) -> tuple[str, bool]:
+        """One that has `path`, and whether it was made for the purpose; that one never starts."""
+        self._layout.make_data_folders(container)
+        mounts = [
+            each
+            for each in data_mounts(self._layout, container)
+            if each["Type"] == "volume" or os.path.exists(each["Source"])
+        ]
+        image = None
+        if not any(f"{path}/".startswith(each["Target"] + "/") for each in mounts):
+            async with self._disks.turn(container.target.job_id):
+                holder = await self._disks.holder(container.target)
+                if holder and (container.stays_up or holder["State"]["Running"]):
+                    return holder["Id"], False
+                image = await self._disks.saved(container.target)
+        if image:
+            mounts += image_volumes(self._engine, container, image["Config"].get("Volumes") or ())
+        return await self._never_started(container, image, mounts), True
+
+    async def _never_started(self, container: ContainerRef, image: Any, mounts: list[Any]) -> str:
+        config = {
+            "Image": image["Id"] if image else await self._helper.empty_image(),
+            "Entrypoint": ["never-started"],
+            "Labels": {**self._engine.labels(container.target.job_id), READER_LABEL: "1"},
+            "HostConfig": {"Mounts": mounts, "NetworkMode": "none"},
+        }
+        return await self._engine.create(config)
+
+    def _folder_alone(self, container: ContainerRef, path: str) -> dict[str, Any]:
+        """The mount of one of a job's folders or volumes, under its last name."""
+        self._layout.make_data_folders(container)
+        own = [each for each in data_mounts(self._layout, container) if each["Target"] != CACHE_DIR]
+        own += image_volumes(self._engine, container, [path])
+        for each in own:
+            if posixpath.normpath(each["Target"]) == posixpath.normpath(path):
+                return {**each, "Target": f"/{posixpath.basename(posixpath.normpath(path))}"}
+        raise errors.Invalid(f"{path} is not one of {container.name}'s folders.")
+
+    async def read_with_owners(
+        self, container: ContainerRef, path: str
+    ) -> AsyncGenerator[bytes, None]:
+        """One of a job's folders or volumes, for `restore`."""
+        # In Podman's own archives, root owns every file.
+        if (await self._engine.host()).podman:
+            tar = self._helper.tar_of(self._folder_alone(container, path), container.target.job_id)
+        else:
+            tar = self.read(container, path)
+        async with aclosing(tar):
+            async for chunk in tar:
+                yield chunk
+
+    async def restore(self, container: ContainerRef, path: str, tar: AsyncIterator[bytes]) -> None:
+        """Fill one of a new job's folders or volumes. Nothing else is in the archive's reach."""
+        mount = self._folder_alone(container, path)
+        folder, chunks = "/", iterate_from_thread(tar)
+        # Podman unpacks into a mount only if that is the destination, and would hide the files
+        # under it. Docker sets a folder's owner and mode only if it is not the destination.
+        if (await self._engine.host()).podman:
+            folder = mount["Target"]
+            chunks = renamed(chunks, lambda name: f"./{name.partition('/')[2]}")
+        carrier = await self._never_started(container, None, [mount])
+        try:
+            await self._engine.call(
+                lambda api: put_with_owners(api, carrier, folder, chunks), SLOW_CALL_TIMEOUT_S
+            )
+        finally:
+            await asyncio.shield(self._engine.remove_container(carrier))
+
+    async def write(self, target: Target, folder: str, tar: AsyncIterator[bytes]) -> None:
+        name, chunks = self._engine.container_name(target), iterate_from_thread(tar)
+        try:
+            await self._engine.call(
+                lambda api: api.put_archive(name, folder, chunks), SLOW_CALL_TIMEOUT_S
+            )
+        except APIError as error:
+            raise errors.Conflict(f"Docker could not unpack it: {explain(error)}") from error

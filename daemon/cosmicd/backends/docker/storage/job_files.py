@@ -1,0 +1,79 @@
+"""Jobs' files on a Docker machine."""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from pathlib import Path
+
+from cosmicd.backends.docker.containers.networks import Networks
+from cosmicd.backends.docker.engine.connection import Engine, bind
+from cosmicd.backends.docker.engine.helper import Helper
+from cosmicd.backends.docker.storage import footprints
+from cosmicd.backends.docker.storage.archives import Archives
+from cosmicd.backends.docker.storage.freezer import DockerFreezer
+from cosmicd.backends.docker.storage.space import Space
+from cosmicd.backends.host.layout import Layout
+from cosmicd.backends.host.storage import LocalStorage
+from cosmicd.backends.interface.launch import ContainerRef
+from cosmicd.backends.interface.storage import DiskUsage, FolderEntry, Footprint, Reclaimable
+
+
+class DockerStorage(LocalStorage):
+    def __init__(
+        self,
+        engine: Engine,
+        layout: Layout,
+        space: Space,
+        helper: Helper,
+        archives: Archives,
+        networks: Networks,
+        freezer: DockerFreezer,
+    ) -> None:
+        super().__init__(layout)
+        self._engine = engine
+        self._space = space
+        self._helper = helper
+        self._archives = archives
+        self._networks = networks
+        self._freezer = freezer
+
+    async def remove_workspace(self, workspace_id: str) -> None:
+        await self._freezer.remove_workspace(workspace_id)
+
+    async def list_folder(self, container: ContainerRef, path: str) -> list[FolderEntry]:
+        workspace_id = container.workspace_id
+        is_in_workspace = self._mounted(container, path)[0] == self._layout.workspace(workspace_id)
+        if is_in_workspace and self._layout.base_of(workspace_id):
+            return await self._freezer.list_folder(workspace_id, path)
+        return await super().list_folder(container, path)
+
+    async def _run_in(self, folder: Path, script: str) -> bytes:
+        argv = ["/bin/sh", "-c", script, "cosmicac", "/folder"]
+        return await self._helper.output(argv, [bind(folder, "/folder")])
+
+    async def remove_folder(self, folder: Path) -> None:
+        await self._helper.remove_folder(folder)
+
+    def read_archive(self, container: ContainerRef, path: str) -> AsyncGenerator[bytes, None]:
+        return self._archives.read(container, path)
+
+    async def write_archive(
+        self, container: ContainerRef, folder: str, tar: AsyncIterator[bytes]
+    ) -> None:
+        await self._archives.write(container.target, folder, tar)
+
+    async def free_disk(self) -> int:
+        return await self._space.free()
+
+    async def footprints(self, containers: Sequence[ContainerRef]) -> dict[str, Footprint]:
+        return await footprints.measure(
+            self._engine, self._layout, await self._space.folders(), containers
+        )
+
+    async def disk_usage(self) -> DiskUsage:
+        return await self._space.usage()
+
+    async def reclaim(self, item: Reclaimable) -> bool:
+        if item.kind == "image":
+            return await self._space.remove_image(item.name)
+        await self._reclaim_cache(item)
+        await self._networks.remove(item.name)
+        return True

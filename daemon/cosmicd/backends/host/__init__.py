@@ -1,0 +1,1 @@
+"""The daemon's own machine: its folders, disks, terminals and GPUs."""

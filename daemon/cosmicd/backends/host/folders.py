@@ -1,0 +1,98 @@
+"""Looking through folders that jobs write. What is closed to us, or goes meanwhile, is left out."""
+
+import os
+import re
+import stat
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from cosmicd.backends.interface.storage import FolderEntry
+from cosmicd.guest.scripts import script_text
+
+_SEARCH_S = 5
+_NOT_SEARCHED = (".git", "node_modules", "site-packages", "__pycache__")
+_BLOCK = 1 << 19
+LIST_SCRIPT = script_text("files/list_folder.sh")
+_LISTED = re.compile(rb"([0-9a-f]{1,4}) (\d{1,19}) (-?\d{1,19}) \./([^/]+)/\n")
+
+
+def listed_by_script(printed: bytes) -> Iterator[FolderEntry]:
+    for mode, size, modified, name in _LISTED.findall(printed):
+        yield FolderEntry.of(os.fsdecode(name), int(mode, 16), int(size), int(modified))
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    with suppress(OSError), os.scandir(folder) as entries:
+        return list(entries)
+    return []
+
+
+def bytes_under(top: Path, within_s: float) -> int | None:
+    """The space that it takes. None if counting takes longer than that."""
+    deadline, pending, total = time.monotonic() + within_s, [str(top)], 0
+    while pending:
+        for entry in _entries(pending.pop()):
+            if time.monotonic() > deadline:
+                return None
+            with suppress(OSError):
+                total += entry.stat(follow_symlinks=False).st_blocks * 512
+                if entry.is_dir(follow_symlinks=False):
+                    pending.append(entry.path)
+    return total
+
+
+def virtual_environments(top: Path) -> Iterator[str]:
+    """Those below `top`, by their paths from it."""
+    pending = [str(top)]
+    while pending:
+        entries = _entries(folder := pending.pop())
+        if folder != str(top) and any(each.name == "pyvenv.cfg" for each in entries):
+            yield os.path.relpath(folder, top)
+        else:
+            pending += [each.path for each in entries if each.is_dir(follow_symlinks=False)]
+
+
+def event_files(top: Path) -> Iterator[tuple[str, int]]:
+    """TensorBoard's, with their sizes. The nearest come first, since the search is cut short."""
+    deadline, pending = time.monotonic() + _SEARCH_S, deque([str(top)])
+    while pending and time.monotonic() < deadline:
+        for entry in _entries(pending.popleft()):
+            with suppress(OSError):
+                if entry.is_dir(follow_symlinks=False) and entry.name not in _NOT_SEARCHED:
+                    pending.append(entry.path)
+                elif "tfevents" in entry.name and entry.is_file(follow_symlinks=False):
+                    yield os.path.relpath(entry.path, top), entry.stat().st_size
+
+
+@contextmanager
+def _opened(top: Path, name: str) -> Iterator[int]:
+    """No link below `top` is followed: a job made those."""
+    with ExitStack() as cleanup:
+        try:
+            cleanup.callback(os.close, descriptor := os.open(top, os.O_RDONLY | os.O_NONBLOCK))
+            for part in Path(name).parts:
+                flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+                cleanup.callback(os.close, descriptor := os.open(part, flags, dir_fd=descriptor))
+        except FileNotFoundError:
+            raise
+        except OSError as error:
+            raise PermissionError(name) from error
+        yield descriptor
+
+
+def blocks_from(top: Path, name: str, offset: int) -> Iterator[bytes]:
+    """A file's bytes as far as it now goes."""
+    with suppress(FileNotFoundError), _opened(top, name) as descriptor:
+        if stat.S_ISREG((found := os.fstat(descriptor)).st_mode):
+            for start in range(offset, found.st_size, _BLOCK):
+                yield os.pread(descriptor, _BLOCK, start)
+
+
+def children(top: Path, name: str) -> Iterator[tuple[str, os.stat_result]]:
+    with _opened(top, name) as descriptor:
+        for each in os.listdir(descriptor):
+            with suppress(FileNotFoundError):
+                yield each, os.lstat(each, dir_fd=descriptor)

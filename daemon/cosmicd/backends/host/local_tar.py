@@ -1,0 +1,50 @@
+"""Archives of this machine's own folders, by its own tar."""
+
+import asyncio
+import os
+import re
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from cosmic.protocol.errors import Conflict
+from cosmic.protocol.frames import CHUNK
+
+_PIPE = asyncio.subprocess.PIPE
+_CHANGED_WHILE_READ = 1
+
+
+async def packed(
+    folder: Path, names: Sequence[str], renamed: str | None = None
+) -> AsyncGenerator[bytes, None]:
+    """`renamed` is what the one name is called in the archive."""
+    argv = ["tar", "-C", str(folder), "-cf", "-", "--null", "--verbatim-files-from"]
+    if renamed:
+        argv.append("--transform=s,^[^/]*,{},S".format(re.sub(r"[\\&,]", r"\\\g<0>", renamed)))
+    argv += ["-T", "-"]
+    tar = await asyncio.create_subprocess_exec(*argv, stdin=_PIPE, stdout=_PIPE)
+    assert tar.stdin and tar.stdout
+    tar.stdin.write(b"\0".join(map(os.fsencode, names)))
+    tar.stdin.close()
+    try:
+        while chunk := await tar.stdout.read(CHUNK):
+            yield chunk
+        if await tar.wait() not in (0, _CHANGED_WHILE_READ):
+            raise Conflict(f"Some files in {folder} cannot be read. The daemon's log names them.")
+    finally:
+        with suppress(ProcessLookupError):
+            tar.kill()
+
+
+async def unpack(folder: Path, chunks: AsyncIterator[bytes]) -> None:
+    tar = await asyncio.create_subprocess_exec("tar", "-C", str(folder), "-xpf", "-", stdin=_PIPE)
+    assert tar.stdin
+    try:
+        with suppress(ConnectionError):
+            async for chunk in chunks:
+                tar.stdin.write(chunk)
+                await tar.stdin.drain()
+    finally:
+        tar.stdin.close()
+    if await tar.wait():
+        raise Conflict(f"The files could not be unpacked in {folder}.")

@@ -1,0 +1,124 @@
+"""Storage in folders that the daemon sees itself, as on Docker and Slurm."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
+from pathlib import Path
+
+from cosmic.protocol.errors import Conflict
+from cosmic.transfer import archive
+from cosmicd import aio
+from cosmicd.backends.host import durability, folders
+from cosmicd.backends.host.layout import WRITTEN, Layout, make_folder
+from cosmicd.backends.host.logfile import LogFile
+from cosmicd.backends.interface.launch import ContainerRef
+from cosmicd.backends.interface.storage import (
+    GATHER_RESULTS,
+    PACKAGE_CACHES,
+    FolderEntry,
+    Reclaimable,
+    Storage,
+)
+from cosmicd.guest.paths import OUTPUT_DIR, WORKSPACE
+from cosmicd.model.observation import Target
+
+
+async def run_in(folder: Path, script: str) -> bytes:
+    """Run a script that takes a folder as $1, and return what it prints."""
+    process = await asyncio.create_subprocess_exec(
+        "/bin/sh", "-c", script, "cosmicac", folder, stdout=asyncio.subprocess.PIPE
+    )
+    return (await process.communicate())[0]
+
+
+class LocalStorage(Storage):
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+
+    async def fill_workspace(self, workspace_id: str, members: Iterator[archive.Member]) -> None:
+        make_folder(folder := self._layout.workspace(workspace_id), 0o777)
+        await asyncio.to_thread(archive.unpack, members, folder, open_to_all=True)
+        await asyncio.to_thread(durability.flush, folder)
+
+    async def flush(self, containers: Sequence[ContainerRef]) -> None:
+        first, job_id = containers[0], containers[0].target.job_id
+        written = (
+            self._layout.written(each.target, name) for each in containers for name in WRITTEN
+        )
+        data = (
+            self._layout.workspace(first.workspace_id),
+            self._layout.output(job_id),
+            self._layout.checkpoints(job_id),
+        )
+        await asyncio.to_thread(lambda: durability.flush(*data, *written))
+
+    async def virtual_environments(self, container: ContainerRef) -> list[str]:
+        found = folders.virtual_environments(self._layout.workspace(container.workspace_id))
+        return await asyncio.to_thread(list, found)
+
+    async def event_files(self, container: ContainerRef) -> dict[str, int]:
+        searched = [
+            each
+            for each in self._layout.data_mounts(container)
+            if f"{each.target}/".startswith((f"{WORKSPACE}/", f"{OUTPUT_DIR}/"))
+            and not each.read_only
+        ]
+        return await asyncio.to_thread(
+            lambda: {
+                f"{mount.target}/{name}": size
+                for mount in searched
+                for name, size in folders.event_files(Path(mount.source))
+            }
+        )
+
+    def _mounted(self, container: ContainerRef, path: str) -> tuple[Path, str]:
+        """The folder here that is mounted above `path`, and the rest of the path."""
+        mounts = self._layout.data_mounts(container)
+        within = (each for each in mounts if f"{path}/".startswith(f"{each.target}/"))
+        mount = max(within, key=lambda each: len(each.target))
+        return Path(mount.source), path[len(mount.target) + 1 :]
+
+    def read_from(
+        self, container: ContainerRef, path: str, offset: int
+    ) -> AsyncGenerator[bytes, None]:
+        return aio.iterate_in_thread(folders.blocks_from(*self._mounted(container, path), offset))
+
+    async def list_folder(self, container: ContainerRef, path: str) -> list[FolderEntry]:
+        found = folders.children(*self._mounted(container, path))
+        entries = (FolderEntry.of(name, e.st_mode, e.st_size, e.st_mtime) for name, e in found)
+        return await asyncio.to_thread(list, entries)
+
+    def has_gathered_results(self, job_id: str) -> bool:
+        return self._layout.results(job_id).exists()
+
+    async def gather_results(self, container: ContainerRef, changes: AsyncIterator[bytes]) -> None:
+        self._layout.make_data_folders(container)
+        folder = self._layout.job(container.target.job_id)
+        await self.remove_folder(folder / "results.new")
+        make_folder(unpacked := folder / "results.new/changes", 0o777)
+        reader = archive.ChunkReader(aio.iterate_from_thread(changes))
+        await asyncio.to_thread(archive.unpack, archive.members(reader), unpacked, open_to_all=True)
+        if not await self._run_in(folder, GATHER_RESULTS):
+            raise Conflict(f"The results of {container.name} could not be gathered in {folder}.")
+        await asyncio.to_thread(durability.flush, folder / "results")
+
+    async def _run_in(self, folder: Path, script: str) -> bytes:
+        """As `run_in`, with the right to touch any file that a job has made."""
+        return await run_in(folder, script)
+
+    def log(self, target: Target) -> LogFile:
+        return self._layout.log(target)
+
+    def storage_path(self, job_id: str) -> str:
+        return str(self._layout.job(job_id))
+
+    async def _reclaim_cache(self, item: Reclaimable) -> None:
+        # The cache's own folder stays, since a parked container could not start again without it.
+        for of_uid in await asyncio.to_thread(list, self._layout.cache(item.name).glob("*")):
+            if item.kind == "models":
+                await self.remove_folder(of_uid)
+            elif not of_uid.is_symlink():
+                for name in PACKAGE_CACHES:
+                    await self.remove_folder(of_uid / name)
+
+    def volume_folder(self, volume_id: str) -> Path:
+        return self._layout.root / "volumes" / volume_id

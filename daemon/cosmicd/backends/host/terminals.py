@@ -1,0 +1,46 @@
+"""Reading and writing a terminal's stream, which may be a socket or a PTY."""
+
+import asyncio
+import io
+import os
+import re
+from contextlib import suppress
+
+from cosmic.protocol.errors import CosmicError
+from cosmicd import aio
+
+_START_S = 60
+
+
+async def read(stream: io.FileIO, size: int) -> bytes:
+    """b"" at the end, which a PTY tells by an error."""
+    with suppress(OSError):
+        while (data := stream.read(size)) is None:
+            await aio.ready(stream.fileno())
+        return data
+    return b""
+
+
+async def write(stream: io.FileIO, data: bytes) -> None:
+    with suppress(OSError):
+        while data := data[stream.write(data) or 0 :]:
+            await aio.ready(stream.fileno(), to_write=True)
+
+
+async def read_pid(stream: io.FileIO) -> int:
+    """From the line that comes before the command's own output."""
+    os.set_blocking(stream.fileno(), False)
+    if pid := await aio.first(_read_pid(stream), asyncio.sleep(_START_S)):
+        return int(pid)
+    raise CosmicError(f"Could not open a terminal: nothing came for {_START_S} s.")
+
+
+async def _read_pid(stream: io.FileIO) -> int:
+    seen = b""
+    while not (match := re.search(rb"cosmicac:(\d{1,9})\r*\n", seen)):
+        byte = await read(stream, 1)
+        if not byte or len(seen) > 2000:
+            cause = seen.decode(errors="replace").strip()
+            raise CosmicError(f"Could not open a terminal: {cause or 'it ended at once'}")
+        seen += byte
+    return int(match[1])

@@ -1,0 +1,1 @@
+"""Reaching into pods: commands, terminals and ports."""

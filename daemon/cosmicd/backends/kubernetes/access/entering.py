@@ -1,0 +1,47 @@
+"""Reaching into pods."""
+
+import socket
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from cosmicd.backends.cluster.access import ClusterAccess, activity_from
+from cosmicd.backends.host import local_terminals
+from cosmicd.backends.interface.access import Activity, Process, Size, Terminal, Usage
+from cosmicd.backends.interface.launch import Allocation
+from cosmicd.backends.kubernetes.access import ports, terminal
+from cosmicd.backends.kubernetes.access.process import PodProcess
+from cosmicd.backends.kubernetes.api.connection import Api
+from cosmicd.backends.kubernetes.manifests import Manifests
+from cosmicd.backends.kubernetes.observer import Observer
+from cosmicd.guest.paths import CONTROL_DIR
+from cosmicd.model.observation import Target
+
+_ENTER = f'. {CONTROL_DIR}/env; exec "$@"'
+
+
+class KubernetesAccess(ClusterAccess):
+    def __init__(self, state: Path, api: Api, manifests: Manifests, observer: Observer) -> None:
+        super().__init__(state)
+        self._api = api
+        self._manifests = manifests
+        self._observer = observer
+
+    async def exec(self, target: Target, argv: Sequence[str], as_root: bool = False) -> Process:
+        command = ["/bin/sh", "-c", _ENTER, "cosmicac", *argv]
+        return await PodProcess.start(self._api, self._manifests.pod_name(target), "job", command)
+
+    async def open_terminal(self, target: Target, argv: Sequence[str], size: Size) -> Terminal:
+        command = local_terminals.entering(argv, size)
+        program = terminal.program(self._api, self._manifests.pod_name(target), command)
+        return await self._terminals.open(program, size, raw=True)
+
+    async def dial(self, target: Target, host: str, port: int) -> socket.socket:
+        return await ports.dial(self._api, self._manifests.pod_name(target), host, port)
+
+    async def activity(self, target: Target, allocation: Allocation) -> Activity | None:
+        follower = self._observer.followers.get(target)
+        return activity_from(await follower.probe(), allocation) if follower else None
+
+    async def usage(self, targets: Mapping[Target, Sequence[str]]) -> dict[Target, Usage]:
+        followers = self._observer.followers.items()
+        return {t: each.usage for t, each in followers if t in targets and each.usage}

@@ -1,0 +1,135 @@
+"""This process's terminal, joined to a keeper in a pod, through any number of connections."""
+
+import asyncio
+import io
+import os
+import secrets
+import signal
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
+
+from websockets import ConnectionClosed
+from websockets.asyncio.client import ClientConnection
+
+from cosmic.protocol.errors import Unavailable
+from cosmic.protocol.frames import CHUNK
+from cosmicd import aio
+from cosmicd.backends.host import terminals
+from cosmicd.backends.kubernetes.access.process import STATUS, STDIN, exit_code, open_exec
+from cosmicd.backends.kubernetes.api.connection import Api
+from cosmicd.guest.kubernetes import terminal_keeper as wire
+from cosmicd.guest.paths import CONTROL_DIR
+from cosmicd.guest.scripts import script_text
+
+_REACH = script_text("kubernetes/reach_keeper.sh")
+_SILENT_S = 20
+_WORTH_TELLING_S = 3
+_FAILED = 125
+
+
+class NoKeeper(Exception):
+    """The pod cannot keep a terminal, and the command has not been started."""
+
+
+class _Ended(Exception):
+    def __init__(self, code: int) -> None:
+        self.code = code
+
+
+class KeptTerminal:
+    def __init__(self, stream: io.FileIO, api: Api, pod: str) -> None:
+        self._stream = stream
+        self._place = api, pod, "job"
+        self._socket = f"{CONTROL_DIR}/terminal-{secrets.token_hex(8)}"
+        self._keys, self._typed = bytearray(), 0
+        """The latest that were typed, and how many there have been."""
+        self._shown = 0
+        self._news = asyncio.Event()
+        self._reached_at: float | None = None
+        self._has_told = False
+
+    async def run(self, argv: Sequence[str]) -> int:
+        asyncio.get_running_loop().add_signal_handler(signal.SIGWINCH, self._news.set)
+        return int(await aio.first(self._stay_connected(argv), self._gather_keys()))
+
+    async def _open(self, argv: Sequence[str]) -> ClientConnection:
+        command = ["/bin/sh", "-c", _REACH, "cosmicac", self._socket, *argv]
+        link = await open_exec(*self._place, command)
+        link.ping_timeout = _SILENT_S
+        return link
+
+    async def _gather_keys(self) -> int:
+        while keys := await terminals.read(self._stream, CHUNK):
+            self._keys += keys
+            self._typed += len(keys)
+            self._news.set()
+        return _FAILED
+
+    async def _stay_connected(self, argv: Sequence[str]) -> int:
+        while True:
+            try:
+                async with await self._open(argv) as link:
+                    await self._converse(link)
+            except _Ended as ended:
+                return ended.code
+            except (ConnectionClosed, Unavailable):
+                if self._reached_at is None:
+                    raise
+            argv = ()
+            if not self._has_told and time.monotonic() > (self._reached_at or 0) + _WORTH_TELLING_S:
+                self._has_told = True
+                await self._say("the cluster does not answer. This goes on once it does.")
+            await asyncio.sleep(0.5)
+
+    async def _say(self, text: str) -> None:
+        await terminals.write(self._stream, f"\r\n[cosmicac: {text}]\r\n".encode())
+
+    async def _frames(self, link: ClientConnection) -> AsyncIterator[tuple[bytes, bytes]]:
+        """It ends if the keeper has let this connection go."""
+        buffer = bytearray()
+        while (message := await link.recv(decode=False))[0] != STATUS or not message[1:]:
+            buffer += message[1:] if message[0] == 1 else b""
+            for each in wire.take_frames(buffer):
+                yield each
+        if (code := exit_code(message[1:])) != wire.DROPPED:
+            raise NoKeeper if self._reached_at is None else _Ended(code)
+
+    async def _converse(self, link: ClientConnection) -> None:
+        # A pod with no keeper may have closed the link already, and its answer says so.
+        with suppress(ConnectionClosed):
+            await link.send(STDIN + wire.frame(wire.HELLO, wire.OFFSETS.pack(0, self._shown)))
+        frames = self._frames(link)
+        if (hello := await anext(frames, None)) is None:
+            raise Unavailable("The terminal's keeper let go at once.")
+        self._reached_at, self._has_told = time.monotonic(), False
+        taken, start = wire.OFFSETS.unpack(hello[1])
+        if start > self._shown:
+            await self._say("some output was dropped meanwhile")
+        self._shown = start
+        try:
+            async with aio.running(self._send_keys(link, taken)):
+                async for kind, payload in frames:
+                    if kind == wire.END:
+                        with suppress(ConnectionClosed):
+                            await link.send(STDIN + wire.frame(wire.END))
+                        raise _Ended(payload[0])
+                    self._shown += len(payload)
+                    await terminals.write(self._stream, payload)
+        finally:
+            self._reached_at = time.monotonic()
+
+    async def _send_keys(self, link: ClientConnection, sent: int) -> None:
+        size = None
+        while True:
+            self._news.clear()
+            if size != (size := os.get_terminal_size(self._stream.fileno())):
+                payload = wire.ROWS_AND_COLUMNS.pack(size.lines, size.columns)
+                await link.send(STDIN + wire.frame(wire.SIZE, payload))
+            while unsent := self._typed - sent:
+                start = max(0, len(self._keys) - unsent)
+                keys = bytes(self._keys[start : start + CHUNK])
+                await link.send(STDIN + wire.frame(wire.DATA, keys))
+                sent += len(keys)
+            del self._keys[: -(self._typed - sent + wire.KEPT_BYTES)]
+            await self._news.wait()

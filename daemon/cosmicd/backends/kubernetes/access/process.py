@@ -1,0 +1,189 @@
+"""A command in a pod, over the exec websocket: each message starts with its channel's number."""
+
+import asyncio
+import json
+import secrets
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Literal
+
+from websockets import ConnectionClosed
+from websockets.asyncio.client import ClientConnection
+
+from cosmic.protocol.errors import Conflict, CosmicError, Unavailable
+from cosmicd import aio
+from cosmicd.backends.cluster.shell import Shell
+from cosmicd.backends.interface.access import Process
+from cosmicd.backends.kubernetes.api.connection import Api
+from cosmicd.guest.commands import hang_up_command
+from cosmicd.guest.scripts import script_text
+
+STDIN, STATUS, RESIZE = b"\0", 3, b"\4"
+_END_OF_STDIN = b"\xff\0"
+_BUFFERED_BYTES = 1 << 20
+_BUFFERED_AT_END = 8 << 20
+_EXEC = script_text("kubernetes/exec.sh")
+
+
+async def open_exec(
+    api: Api, pod: str, container: str, argv: Sequence[str], tty: bool = False
+) -> ClientConnection:
+    streams = [(name, "true") for name in ("stdin", "stdout", "tty" if tty else "stderr")]
+    query = [("container", container), *streams, *(("command", word) for word in argv)]
+    return await api.stream(pod, "exec", query, version=5)
+
+
+async def run_beside(api: Api, pod: str, container: str, argv: Sequence[str]) -> None:
+    async with await open_exec(api, pod, container, argv) as link:
+        await link.wait_closed()
+
+
+def exit_code(status: bytes) -> int:
+    said = json.loads(status)
+    if said.get("status") == "Success":
+        return 0
+    for cause in said.get("details", {}).get("causes", ()):
+        if cause.get("reason") == "ExitCode":
+            return int(cause["message"])
+    raise Conflict(f"Kubernetes could not run the command: {said.get('message')}")
+
+
+class Mark:
+    """Finds exec.sh's mark in stderr, however that is cut up, and takes it out."""
+
+    def __init__(self) -> None:
+        self.word = secrets.token_hex(8)
+        self.held = b""
+        self._bytes = b"\0" + self.word.encode()
+
+    def strip(self, data: bytes) -> tuple[bytes, bool]:
+        before, found, after = (self.held + data).partition(self._bytes)
+        data, start = before + after, (before + after).rfind(b"\0")
+        self.held = data[start:] if start >= 0 and self._bytes.startswith(data[start:]) else b""
+        return data[: len(data) - len(self.held)], bool(found)
+
+
+class PodProcess(Process):
+    def __init__(
+        self, api: Api, pod: str, container: str, link: ClientConnection, mark: Mark
+    ) -> None:
+        self._place = api, pod, container
+        self._link = link
+        self._mark = mark
+        self._output = {n: asyncio.Queue[bytes]() for n in (1, 2)}
+        self._room = _BUFFERED_BYTES
+        self._taken = asyncio.Event()
+        self._pid_known = asyncio.Event()
+        self._first = b""
+        self._hang_up = False
+        self._status = aio.spawn(self._receive())
+        self._status.add_done_callback(self._on_end)
+
+    @classmethod
+    async def start(cls, api: Api, pod: str, container: str, argv: Sequence[str]) -> "PodProcess":
+        mark = Mark()
+        command = ["/bin/sh", "-c", _EXEC, "cosmicac", mark.word, *argv]
+        link = await open_exec(api, pod, container, command)
+        process, data = cls(api, pod, container, link, mark), b""
+        try:
+            while b"\n" not in data and len(data) < 10 and (more := await process.read(1)):
+                data += more
+            pid, _, process._first = data.partition(b"\n")
+            if not (pid.isdigit() and len(pid) < 10):
+                await process.wait()
+                raise Conflict("The job's container is not running.")
+        except BaseException:
+            process.close()
+            raise
+        process.pid, process._hang_up = int(pid), True
+        process._pid_known.set()
+        return process
+
+    async def _receive(self) -> bytes | None:
+        status = None
+        with suppress(ConnectionClosed):
+            while status is None:
+                while self._room <= 0:
+                    self._taken.clear()
+                    await self._taken.wait()
+                message = await self._link.recv(decode=False)
+                if message[1:] and message[0] == STATUS:
+                    status = message[1:]
+                elif message[:1] == b"\1":
+                    self._keep(1, message[1:])
+                elif message[:1] == b"\2":
+                    data, ended = self._mark.strip(message[1:])
+                    self._keep(2, data)
+                    if ended:
+                        self._room += _BUFFERED_AT_END
+                        aio.spawn(self._let_end())
+        self._keep(2, self._mark.held)
+        return status
+
+    def _keep(self, stream: int, data: bytes) -> None:
+        if data:
+            self._room -= len(data)
+            self._output[stream].put_nowait(data)
+
+    async def _let_end(self) -> None:
+        await self._pid_known.wait()
+        try:
+            await run_beside(*self._place, ["/bin/sh", "-c", f"kill -s USR2 {self.pid}"])
+        except (CosmicError, ConnectionClosed):
+            # A container that has gone ends the stream by itself. Otherwise nothing would.
+            await asyncio.wait([self._status], timeout=30)
+            await self._link.close()
+
+    def _on_end(self, _: object) -> None:
+        """Wakes a reader that waits. One that does not finds the end by itself."""
+        for queue in self._output.values():
+            if queue.empty():
+                queue.put_nowait(b"")
+
+    async def read(self, stream: Literal[1, 2]) -> bytes:
+        if stream == 1 and self._first:
+            data, self._first = self._first, b""
+            return data
+        queue = self._output[stream]
+        data = b"" if self._status.done() and queue.empty() else await queue.get()
+        self._room += len(data)
+        self._taken.set()
+        return data
+
+    async def write(self, data: bytes) -> None:
+        await self._send(STDIN + data)
+
+    async def _send(self, message: bytes) -> None:
+        with suppress(ConnectionClosed):
+            if not self._status.done():
+                await self._link.send(message)
+
+    def close_stdin(self) -> None:
+        aio.spawn(self._send(_END_OF_STDIN))
+
+    async def wait(self) -> int:
+        await asyncio.wait([self._status])
+        if self._status.cancelled() or (status := self._status.result()) is None:
+            raise Unavailable("The connection to the job was cut while the command was running.")
+        return exit_code(status)
+
+    def let_run(self) -> None:
+        self._hang_up = False
+
+    def close(self) -> None:
+        ended = self._status.done() and not self._status.cancelled() and self._status.result()
+        hang_up, self._hang_up = self._hang_up and not ended, False
+        self._status.cancel()
+        aio.spawn(self._close(hang_up))
+
+    async def _close(self, hang_up: bool) -> None:
+        """Kubernetes leaves a command running when its connection goes."""
+        await aio.first(self._send(_END_OF_STDIN), asyncio.sleep(1))
+        await self._link.close()
+        with suppress(CosmicError, ConnectionClosed):
+            if hang_up:
+                await run_beside(*self._place, hang_up_command(self.pid, at_once=True))
+
+
+def shell_in(api: Api, pod: str, container: str = "job") -> Shell:
+    return Shell(lambda argv: PodProcess.start(api, pod, container, argv))

@@ -1,0 +1,1 @@
+"""Pods' root disks: building, saving and delivering their layers."""

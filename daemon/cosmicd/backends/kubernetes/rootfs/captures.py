@@ -1,0 +1,134 @@
+"""Environments on Kubernetes. A job's own layers are those that keep_disk.sh has on its volume."""
+
+import asyncio
+import os
+import re
+from collections.abc import AsyncGenerator
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from cosmic.protocol.errors import Conflict
+from cosmicd.backends.cluster import captures
+from cosmicd.backends.cluster.disks import Builder, Disks, Installing
+from cosmicd.backends.cluster.shell import ScriptFailed, Shell
+from cosmicd.backends.cluster.stacks import Stack, Stacks, digest_of
+from cosmicd.backends.interface.launch import ContainerRef, Launch, Progress
+from cosmicd.backends.kubernetes import states
+from cosmicd.backends.kubernetes.api.pods import Pods
+from cosmicd.backends.kubernetes.manifests import Manifests, VolumeRef
+from cosmicd.backends.kubernetes.outcomes import Outcomes
+from cosmicd.backends.kubernetes.rootfs import disks
+from cosmicd.backends.kubernetes.rootfs.builders import Builders
+from cosmicd.backends.kubernetes.rootfs.registry import Registry
+from cosmicd.backends.kubernetes.storage.job_files import KubernetesStorage
+from cosmicd.backends.kubernetes.storage.staging import Staging
+from cosmicd.backends.rootfs.listings import is_installed
+from cosmicd.guest.paths import CONTROL_DIR
+from cosmicd.guest.scripts import script_text
+
+_OWN_LAYERS = script_text("kubernetes/own_layers.sh")
+_UNSAVED = f"sh {CONTROL_DIR}/{disks.KEEPER} unsaved"
+_LAYER = re.compile(rb"^(\d{1,12}) (\d{1,15}) (\d{1,12}) (relink|-)$", re.MULTILINE)
+_MOST_LAYERS = 110
+_MOST_LIST_BYTES = 256 << 20
+_NOT_SAVED = 3
+# Kubernetes pulls an image with such a name anew for each pod.
+_FLOATING = re.compile(r"[^@]*/[^/:@]+|[^/:@]+|[^@]*:latest")
+
+
+@dataclass(frozen=True)
+class KubernetesDisks(Disks):
+    pods: Pods
+    manifests: Manifests
+    outcomes: Outcomes
+    staging: Staging
+    storage: KubernetesStorage
+    stacks: Stacks
+    builders: Builders
+    registry: Registry
+
+    def builder(self, launch: Launch, progress: Progress) -> AbstractAsyncContextManager[Builder]:
+        return self.builders.open(launch, progress)
+
+    async def identify(self, launch: Launch, progress: Progress) -> str | None:
+        if not _FLOATING.fullmatch(launch.environment.image):
+            return None
+        async with self.builder(launch, progress) as builder:
+            return builder.image_id
+
+    async def make_ready(self, launch: Launch, progress: Progress) -> str | None:
+        return await self.registry.push(launch, progress)
+
+    def has_run(self, job_id: str) -> bool:
+        # A pod that went without a word has only a notice of what was lost with it.
+        ran = (each.started_at or each.notice for each in self.outcomes.all_of(job_id))
+        return self.storage.is_running(job_id) or any(ran)
+
+    def folder_to_fill(self, container: ContainerRef, path: str) -> Path:
+        folder = self.staging.place_of(VolumeRef.of(container), path)
+        assert folder
+        return folder
+
+    def read_folder(self, container: ContainerRef, path: str) -> AsyncGenerator[bytes, None]:
+        return self.storage.read_archive(container, path, or_empty=True)
+
+    async def capture(self, source: Launch, began: Stack, progress: Progress) -> Stack:
+        is_running = self.storage.is_running(source.target.job_id)
+        if not (source.stays_up or is_running):
+            return began
+        stack = replace(began, image_id=began.image_id or await self._image_id(source))
+        try:
+            async with self.storage.shell_on(source) as shell:
+                if source.stays_up:
+                    own = await self._own_layers(source, shell, is_running, progress)
+                    stack = replace(stack, layers=(*stack.layers, *own))
+                pip = await captures.pip_layer(self.stacks, shell, source.owner)
+        except ScriptFailed as error:
+            if error.exit_code == _NOT_SAVED:
+                message = f"The disk of {source.name} could not be saved on its volume."
+                raise Conflict(
+                    f"{message} If `df /cosmic` there shows it full, make room."
+                ) from error
+            # The job may have ended meanwhile, or have replaced a layer with a newer one.
+            if is_running:
+                raise Installing(source.name) from error
+            raise
+        return replace(stack, pip=pip or began.pip)
+
+    async def _image_id(self, source: Launch) -> str | None:
+        ended = await asyncio.to_thread(self.outcomes.all_of, source.target.job_id)
+        pod = (await self.pods.now()).get(self.manifests.pod_name(source.target))
+        ids = (*(each.image_id for each in ended), states.image_id(pod) if pod else None)
+        return next(filter(None, ids), None)
+
+    async def _own_layers(
+        self, source: Launch, shell: Shell, is_running: bool, progress: Progress
+    ) -> list[str]:
+        listed = await shell.ask("save the job's disk", _OWN_LAYERS)
+        found = {
+            digest_of(source.target.job_id, *each): each
+            for each in _LAYER.findall(listed)[:_MOST_LAYERS]
+        }
+        new = {key: each for key, each in found.items() if not self.stacks.layer(key).exists()}
+        if new and is_running:
+            changed = (await shell.ask("list the job's files", _UNSAVED)).split(b"\0")
+            if any(is_installed(each.split(b" ", 3)[-1][1:]) for each in changed):
+                raise Installing(source.name)
+        for layer_id, (number, size, _, relink) in new.items():
+            progress(f"Fetching the snapshot of {source.name}")
+            folder, there = (
+                self.stacks.new_layer(int(size)),
+                f"/cosmic/disk/0/{os.fsdecode(number)}",
+            )
+            for name in ("files.tar", "removed", "retyped"):
+                most = int(size) if name == "files.tar" else _MOST_LIST_BYTES
+                await shell.save(
+                    "fetch a layer", folder / name, most, 'cat "$1"', f"{there}/{name}"
+                )
+            if (folder / "files.tar").stat().st_size != int(size):
+                raise Installing(source.name)
+            if relink == b"relink":
+                (folder / "relink").touch()
+            await self.stacks.keep(folder, layer_id)
+        return list(found)

@@ -1,0 +1,137 @@
+"""Environments as images in the admin's registry, so that nodes cache their layers."""
+
+import asyncio
+import base64
+import hashlib
+import io
+import json
+import os
+import tarfile
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import httpx2
+
+from cosmic.protocol.errors import Conflict
+from cosmicd import aio
+from cosmicd.backends.cluster.shell import chunks_of
+from cosmicd.backends.cluster.stacks import digest_of
+from cosmicd.backends.interface.launch import Environment, Launch, Progress
+from cosmicd.backends.kubernetes.api.connection import Object
+from cosmicd.backends.kubernetes.api.nodes import Nodes
+from cosmicd.backends.kubernetes.rootfs.repositories import OCI, Logins, Repository, split_name
+from cosmicd.model.config.backend_options import KubernetesOptions
+
+_DOCKERS_LAYER = "application/vnd.docker.image.rootfs.diff.tar.gzip"
+
+
+def _tag_of(environment: Environment) -> str:
+    layers = [each.name for each in environment.layers]
+    return digest_of(environment.image, environment.image_id, layers)
+
+
+class Registry:
+    def __init__(self, options: KubernetesOptions, nodes: Nodes) -> None:
+        self._name = options.registry
+        self._auth_file = options.registry_auth_file
+        self._nodes = nodes
+        self._turns = aio.Locks()
+        self._pushed: dict[str, str] = {}
+        """Images' names, by their tags."""
+
+    def pulling(self, launch: Launch) -> Launch:
+        """With the pushed image, if there is one, in place of its image and layers."""
+        if not (image := self._pushed.get(_tag_of(launch.environment))):
+            return launch
+        pushed = replace(launch.environment, image=image, image_id=image, layers=())
+        return replace(launch, environment=pushed)
+
+    async def push(self, launch: Launch, progress: Progress) -> str | None:
+        """Returns why it could not be, in which case the daemon brings the layers itself."""
+        if not (self._name and launch.environment.layers):
+            return None
+        tag, name = _tag_of(launch.environment), self._name.removeprefix("http://")
+        plain_host = split_name(name)[0] if name != self._name else None
+        try:
+            async with self._turns[tag], httpx2.AsyncClient(timeout=120) as http:
+                admins = await asyncio.to_thread(self._logins)
+                ours = Repository(http, name, admins, plain_host)
+                # The registry may have cleared it away since the last job.
+                if not (digest := await ours.digest_of(tag)):
+                    progress(f"Pushing its environment to {name}")
+                    logins = {**admins, **launch.environment.registries}
+                    base = Repository(http, launch.environment.image, logins, plain_host)
+                    digest = await self._push(launch.environment, base, ours, tag)
+        except (Conflict, httpx2.HTTPError, OSError, ValueError, LookupError, TypeError) as error:
+            self._pushed.pop(tag, None)
+            cause = str(error).rstrip(".") or type(error).__name__
+            return f"Its environment could not be pushed to {name}, so it starts slowly: {cause}."
+        self._pushed[tag] = f"{name}@{digest}"
+        return None
+
+    def _logins(self) -> Logins:
+        if not self._auth_file:
+            return {}
+        auths = json.loads(Path(self._auth_file).expanduser().read_bytes())["auths"]
+        return {host: _login_in(entry) for host, entry in auths.items()}
+
+    async def _push(self, asked: Environment, base: Repository, ours: Repository, tag: str) -> str:
+        pinned = (asked.image_id or "").partition("@")[2]
+        manifest = await base.manifest(pinned or base.reference)
+        if "manifests" in manifest:
+            manifest = await base.manifest(await self._for_the_nodes(manifest))
+        config, blobs = await base.json_blob(manifest["config"]), list(manifest["layers"])
+        for blob in blobs:
+            await ours.copy_from(base, blob)
+            if blob["mediaType"] == _DOCKERS_LAYER:
+                blob["mediaType"] = f"{OCI}.layer.v1.tar+gzip"
+        for folder in asked.layers:
+            whiteouts = await asyncio.to_thread(_whiteouts, folder)
+            tars: list[bytes | Path] = [whiteouts, folder / "files.tar"]
+            for tar in filter(None, tars):
+                blobs.append(await _put(ours, "layer.v1.tar", tar))
+                config["rootfs"]["diff_ids"].append(blobs[-1]["digest"])
+        config.pop("history", None)
+        described = await _put(ours, "config.v1+json", json.dumps(config).encode())
+        return await ours.put_manifest(tag, {"config": described, "layers": blobs})
+
+    async def _for_the_nodes(self, index: Object) -> str:
+        nodes = await self._nodes.now()
+        kinds = Counter(each["status"]["nodeInfo"]["architecture"] for each in nodes)
+        wanted = {"os": "linux", "architecture": kinds.most_common(1)[0][0]}
+        for each in index["manifests"]:
+            if each.get("platform", {}).items() >= wanted.items():
+                return str(each["digest"])
+        raise Conflict(f"its image is not made for {wanted['architecture']}")
+
+
+def _login_in(entry: Mapping[str, str]) -> tuple[str, str]:
+    if "auth" not in entry:
+        return entry["username"], entry["password"]
+    username, _, password = base64.b64decode(entry["auth"]).decode().partition(":")
+    return username, password
+
+
+async def _put(ours: Repository, kind: str, source: bytes | Path) -> Object:
+    digest, size = hashlib.sha256(), 0
+    async for chunk in chunks_of(source):
+        await asyncio.to_thread(digest.update, chunk)
+        size += len(chunk)
+    blob = {"mediaType": f"{OCI}.{kind}", "size": size, "digest": f"sha256:{digest.hexdigest()}"}
+    await ours.put_blob(blob, chunks_of(source))
+    return blob
+
+
+def _whiteouts(layer: Path) -> bytes:
+    """An image's layer that removes what this one does, to go before its files; or nothing."""
+    listed = b"".join((layer / name).read_bytes() for name in ("retyped", "removed"))
+    gone = set(map(os.fsdecode, listed.split(b"\0")[:-1]))
+    with tarfile.open(fileobj=(made := io.BytesIO()), mode="w") as tar:
+        for path in sorted(gone):
+            folder, _, name = path.rpartition("/")
+            # What was under a folder has gone with it, and a mark there would bring it back.
+            if not any(f"./{each}" in gone for each in Path(path).parents):
+                tar.addfile(tarfile.TarInfo(f"{folder}/.wh.{name}"))
+    return made.getvalue() if gone else b""

@@ -1,0 +1,1 @@
+"""Jobs' files, on the cluster's volumes."""

@@ -1,0 +1,81 @@
+"""Frozen workspaces on Kubernetes. The daemon has the tree, and each run's volume gets a copy."""
+
+import asyncio
+import os
+import shutil
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from cosmic.protocol.errors import Conflict, Invalid, NotFound, TooLarge
+from cosmic.transfer import archive
+from cosmicd import aio
+from cosmicd.backends.host import durability
+from cosmicd.backends.host.freezer import run_script
+from cosmicd.backends.interface.freezer import Freezer, FreezeRequest
+from cosmicd.backends.kubernetes.storage.job_files import KubernetesStorage
+from cosmicd.backends.kubernetes.storage.staging import Staging
+from cosmicd.guest.paths import WORKSPACE
+
+
+class KubernetesFreezer(Freezer):
+    def __init__(self, state: Path, staging: Staging, storage: KubernetesStorage) -> None:
+        self.folder = state / "frozen"
+        self._staging = staging
+        self._storage = storage
+
+    async def _fetch_source(self, request: FreezeRequest) -> Path:
+        """Bring the source's /workspace into a new folder here, and return that."""
+        source = request.source
+        if any(mount.target == WORKSPACE for mount in source.mounts):
+            if not self._storage.is_running(source.target.job_id):
+                raise Conflict("It is a mount, which only a running job can read. Start that job.")
+            return await _fetch(await request.read_source(), request)
+        waiting = self._staging.workspace(source.workspace_id)
+        was_waiting = waiting.exists()
+        with suppress(Conflict, Invalid, NotFound, FileNotFoundError):
+            fetched = await _fetch(await request.read_source(), request)
+            if waiting.exists() == was_waiting:
+                return fetched
+        # The job has never run, or it started or ended while it was being read.
+        return await _fetch(self._storage.read_archive(source, WORKSPACE, or_empty=True), request)
+
+    async def freeze(self, request: FreezeRequest) -> dict[str, Any]:
+        return await run_script(
+            "freeze",
+            source=await self._fetch_source(request),
+            trees=request.trees,
+            prefix=request.source.workspace_id,
+            room=request.room // 2,
+            by_content=True,
+        )
+
+    async def thaw(self, workspace_id: str, tree: Path, check_room: Callable[[], None]) -> None:
+        """No job can write the files that wait for a pod, so they are links to the tree's."""
+        (waiting := self._staging.workspace(workspace_id)).mkdir(parents=True, exist_ok=True)
+        await run_script("copy", files=tree / "files", workspace=waiting, link=True)
+        await asyncio.to_thread(durability.flush, waiting)
+
+    async def remove(self, tree: Path) -> None:
+        await asyncio.to_thread(shutil.rmtree, tree)
+
+
+async def _fetch(tar: AsyncGenerator[bytes, None], request: FreezeRequest) -> Path:
+    (folder := request.trees / f"fetched-{os.urandom(6).hex()}").mkdir()
+
+    def within_room(chunks: Iterator[bytes]) -> Iterator[bytes]:
+        left = request.room // 2  # The files that are new are copied once more.
+        for chunk in chunks:
+            if (left := left - len(chunk)) < 0:
+                raise TooLarge("The daemon's disk has no room for it. See `cosmicac disk`.")
+            yield chunk
+
+    async with aio.lent_to_thread(tar) as chunks:
+        await asyncio.to_thread(_unpack, archive.ChunkReader(within_room(chunks)), folder)
+    return folder
+
+
+def _unpack(reader: archive.ChunkReader, folder: Path) -> None:
+    archive.unpack(archive.without_top(archive.members(reader)), folder, open_to_all=True)
+    reader.read_to_end()

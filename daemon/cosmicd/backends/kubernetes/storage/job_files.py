@@ -1,0 +1,207 @@
+"""Jobs' files on Kubernetes: each workspace is a volume, and logs are copied to the daemon."""
+
+import asyncio
+import os
+import re
+import tarfile
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
+from contextlib import aclosing, asynccontextmanager, closing
+from itertools import chain
+
+from lightkube.utils.quantity import parse_quantity
+
+from cosmic.protocol.errors import TooLarge
+from cosmic.transfer import archive
+from cosmicd import aio
+from cosmicd.backends.cluster.shell import Shell, chunks_of
+from cosmicd.backends.cluster.stacks import Stacks
+from cosmicd.backends.host import durability, folder_sizes, folders
+from cosmicd.backends.host.logfile import LogFile
+from cosmicd.backends.host.storage import run_in
+from cosmicd.backends.interface.access import Process
+from cosmicd.backends.interface.launch import ContainerRef
+from cosmicd.backends.interface.storage import (
+    GATHER_RESULTS,
+    DiskUsage,
+    FolderEntry,
+    Reclaimable,
+    Storage,
+)
+from cosmicd.backends.kubernetes import inventory, states
+from cosmicd.backends.kubernetes.access.process import shell_in
+from cosmicd.backends.kubernetes.api.connection import Api
+from cosmicd.backends.kubernetes.manifests import CACHE_ANNOTATION, VOLUME_DIR, Manifests, VolumeRef
+from cosmicd.backends.kubernetes.observer import Observer
+from cosmicd.backends.kubernetes.outcomes import Outcomes
+from cosmicd.backends.kubernetes.storage.staging import Staging
+from cosmicd.backends.kubernetes.storage.volumes import (
+    FIND_VENVS,
+    Volumes,
+    listing_of,
+    venvs_listed_by,
+)
+from cosmicd.guest.scripts import script_text
+from cosmicd.model.job import data_id
+from cosmicd.model.observation import Target
+
+_FIND_EVENTS = script_text("kubernetes/find_events.sh")
+_EVENT_FILE = re.compile(rb"^(\d{1,15}) (/(?:workspace|cosmic/output)/[^\0\n]+)$", re.MULTILINE)
+_MOST_LISTED_BYTES = 16 << 20
+_READ_FROM = 'PATH=/usr/bin:/bin:$PATH; [ ! -f "$1" ] || exec tail -c "+$2" "$1" 2>/dev/null'
+
+
+class KubernetesStorage(Storage):
+    def __init__(
+        self,
+        api: Api,
+        manifests: Manifests,
+        volumes: Volumes,
+        outcomes: Outcomes,
+        observer: Observer,
+        staging: Staging,
+        stacks: Stacks,
+    ) -> None:
+        self._api = api
+        self._manifests = manifests
+        self._volumes = volumes
+        self._outcomes = outcomes
+        self._observer = observer
+        self._staging = staging
+        self._stacks = stacks
+
+    async def fill_workspace(self, workspace_id: str, members: Iterator[archive.Member]) -> None:
+        (folder := self._staging.workspace(workspace_id)).mkdir(parents=True)
+        await asyncio.to_thread(archive.unpack, members, folder, open_to_all=True)
+        await asyncio.to_thread(durability.flush, folder)
+
+    async def remove_workspace(self, workspace_id: str) -> None:
+        await self._volumes.remove(workspace_id)
+
+    def _running(self, job_id: str, shard: int = 0) -> Target | None:
+        followers = list(self._observer.followers.items())
+        running = (
+            t for t, each in followers if (t.job_id, t.shard) == (job_id, shard) and each.started_at
+        )
+        return next(running, None)
+
+    def is_running(self, job_id: str) -> bool:
+        return self._running(job_id) is not None
+
+    @asynccontextmanager
+    async def shell_on(self, container: ContainerRef) -> AsyncIterator[Shell]:
+        """In the job's own pod while that runs, which saves starting another."""
+        if target := self._running(container.target.job_id, container.target.shard):
+            yield shell_in(self._api, self._manifests.pod_name(target))
+            return
+        async with self._volumes.shell(VolumeRef.of(container)) as shell:
+            yield shell
+
+    @asynccontextmanager
+    async def _on_volume(
+        self, container: ContainerRef, script: str, *arguments: str
+    ) -> AsyncIterator[Process]:
+        async with self.shell_on(container) as shell:
+            with closing(
+                await shell.start(["/bin/sh", "-c", script, "cosmicac", *arguments])
+            ) as run:
+                yield run
+
+    async def virtual_environments(self, container: ContainerRef) -> list[str]:
+        async with self._on_volume(container, FIND_VENVS) as process:
+            return await venvs_listed_by(process)
+
+    async def event_files(self, container: ContainerRef) -> dict[str, int]:
+        async with self._on_volume(container, _FIND_EVENTS) as process:
+            found = _EVENT_FILE.findall(await listing_of(process))
+        return {os.fsdecode(path): int(size) for size, path in found}
+
+    async def read_from(
+        self, container: ContainerRef, path: str, offset: int
+    ) -> AsyncGenerator[bytes, None]:
+        async with self._on_volume(container, _READ_FROM, path, str(offset + 1)) as process:
+            while chunk := await process.read(1):
+                yield chunk
+            await process.wait()
+
+    async def list_folder(self, container: ContainerRef, path: str) -> list[FolderEntry]:
+        async with self._on_volume(container, folders.LIST_SCRIPT, path) as process:
+            listed = await listing_of(process, _MOST_LISTED_BYTES)
+            if len(listed) >= _MOST_LISTED_BYTES:
+                raise TooLarge(f"{path} has too many files to list. `cosmicac jobs cp` fetches it.")
+            if await process.wait():
+                raise FileNotFoundError(path)
+        return list(folders.listed_by_script(listed))
+
+    def has_gathered_results(self, job_id: str) -> bool:
+        return self._outcomes.results_mark(job_id).exists()
+
+    async def gather_results(self, container: ContainerRef, changes: AsyncIterator[bytes]) -> None:
+        volume, clear = VolumeRef.of(container), f"rm -rf {VOLUME_DIR}/results.new"
+        async with self._volumes.shell(volume) as shell:
+            await shell.ask("gather its results", clear)
+            await self._volumes.write(volume, f"{VOLUME_DIR}/results.new/changes", changes)
+            await shell.ask("gather its results", GATHER_RESULTS, VOLUME_DIR)
+        self._outcomes.results_mark(container.target.job_id).touch()
+        await self._volumes.dismiss(container.data_id)
+
+    def log(self, target: Target) -> LogFile:
+        return LogFile(self._outcomes.log(target))
+
+    def storage_path(self, job_id: str) -> str:
+        return f"the PersistentVolumeClaim labelled {inventory.JOB_LABEL}={job_id}"
+
+    async def read_archive(
+        self, container: ContainerRef, path: str, or_empty: bool = False
+    ) -> AsyncGenerator[bytes, None]:
+        """With `or_empty`, a job that has no volume yet has an empty folder there."""
+        volume, name = VolumeRef.of(container), os.path.basename(path)
+        staged = self._staging.place_of(volume, path)
+        if staged and staged.exists():
+            packed = chain(archive.pack(archive.walk(staged, name)), [archive.END])
+            chunks = aio.iterate_in_thread(archive.in_blocks(packed))
+        elif or_empty and not await self._volumes.exists(volume):
+            (empty := tarfile.TarInfo(name)).type, empty.mode = tarfile.DIRTYPE, 0o777
+            chunks = chunks_of(archive.header(empty) + archive.END)
+        else:
+            chunks = self._volumes.read(volume, path)
+        async with aclosing(chunks):
+            async for chunk in chunks:
+                yield chunk
+
+    async def write_archive(
+        self, container: ContainerRef, folder: str, tar: AsyncIterator[bytes]
+    ) -> None:
+        await self._volumes.write(VolumeRef.of(container), folder, tar)
+
+    async def flush(self, containers: Sequence[ContainerRef]) -> None:
+        """The job's files are on its volume, which its node syncs as it unmounts."""
+        await asyncio.to_thread(
+            durability.flush, *(self._outcomes.log(e.target) for e in containers)
+        )
+
+    async def reclaim(self, item: Reclaimable) -> bool:
+        if item.kind == "image":
+            return await self._stacks.reclaim(item.name)
+        await self._api.delete("networkpolicies", self._manifests.policy_name(item.name))
+        await self._api.delete("persistentvolumeclaims", self._manifests.cache_name(item.name))
+        return True
+
+    async def disk_usage(self) -> DiskUsage:
+        """A claim counts for all that it has asked for, as it does in the namespace's quota."""
+        path, selector = self._api.path("persistentvolumeclaims"), self._manifests.selector()
+        jobs, workspaces, caches = {}, {}, {}
+        for claim in (await self._api.call("GET", path, labelSelector=selector))["items"]:
+            about, size = claim["metadata"], claim["spec"]["resources"]["requests"]["storage"]
+            volume_id = about["name"].removeprefix(self._manifests.claim_name(""))
+            job_id, taken = about["labels"].get(inventory.JOB_LABEL), int(parse_quantity(size) or 0)
+            if states.is_deleting(claim):
+                continue
+            if not job_id:
+                caches[about["annotations"][CACHE_ANNOTATION]] = taken
+            elif volume_id == data_id(job_id, "", is_borrowed=True):
+                jobs[job_id] = taken
+            else:
+                workspaces[volume_id] = taken
+        here = folder_sizes.usage_in(await run_in(self._outcomes.state, folder_sizes.MEASURE))
+        usage = DiskUsage(jobs, workspaces, caches, [], [], frozen=here.frozen)
+        return await asyncio.to_thread(self._stacks.added_to, usage)

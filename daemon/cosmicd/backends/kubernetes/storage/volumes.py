@@ -1,0 +1,199 @@
+"""A job's volume, reached without the job: through a helper pod, or an init container."""
+
+import asyncio
+import os
+import secrets
+import time
+from collections import Counter
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import asynccontextmanager, closing, suppress
+
+from cosmic.protocol.errors import Conflict, CosmicError, NotFound, Unavailable
+from cosmicd import aio
+from cosmicd.backends.cluster.shell import Shell
+from cosmicd.backends.host import local_tar
+from cosmicd.backends.interface.access import Process
+from cosmicd.backends.kubernetes import states
+from cosmicd.backends.kubernetes.access.process import shell_in
+from cosmicd.backends.kubernetes.api.connection import Api
+from cosmicd.backends.kubernetes.api.pods import Pods
+from cosmicd.backends.kubernetes.manifests import (
+    HELPER_LABEL,
+    UPLOADED,
+    VOLUME_DIR,
+    Manifests,
+    VolumeRef,
+)
+from cosmicd.backends.kubernetes.storage.staging import Staging
+from cosmicd.guest.paths import WORKSPACE
+from cosmicd.guest.scripts import script_text
+from cosmicd.model.observation import Target
+
+_START_S = 120
+# `jobs results` and `metrics` tend to come together, and each new pod takes seconds.
+_LINGER_S = 30
+_ABSENT = 44
+_READ = script_text("kubernetes/read_archive.sh")
+_UNPACK = 'umask 0; mkdir -p "$1" && tar -xpf - -C "$1"'
+_UPLOAD = f'[ -e {UPLOADED} ] || {{ {_UNPACK} && read -r _ <"$1/$2" && rm "$1/$2"; }}'
+_WHOLE = ".cosmic-whole"
+FIND_VENVS = script_text("kubernetes/find_venvs.sh")
+
+
+async def listing_of(process: Process, most_bytes: int = 1 << 20) -> bytes:
+    listed = b""
+    while len(listed) < most_bytes and (more := await process.read(1)):
+        listed += more
+    return listed
+
+
+async def venvs_listed_by(process: Process) -> list[str]:
+    listed = await listing_of(process)
+    return [os.fsdecode(each[2:].rpartition(b"/")[0]) for each in listed.split(b"\0")[:-1]]
+
+
+def _check_on_volume(path: str) -> None:
+    if not f"{path}/".startswith((f"{WORKSPACE}/", f"{VOLUME_DIR}/")):
+        raise NotFound(
+            f"{path} needs a running job that has tar. Only {WORKSPACE} and {VOLUME_DIR} are on "
+            "its volume."
+        )
+
+
+async def _check_success(process: Process, deed: str) -> None:
+    complaint = await process.read(2)
+    while await process.read(2):
+        pass
+    if await process.wait():
+        raise Conflict(f"Could not {deed}: {complaint.decode(errors='replace').strip()}")
+
+
+class Volumes:
+    def __init__(self, api: Api, pods: Pods, manifests: Manifests, staging: Staging) -> None:
+        self._staging = staging
+        self._api = api
+        self._pods = pods
+        self._manifests = manifests
+        self._helpers: dict[str, str] = {}
+        """Pods' names, by the id of the job's own volume."""
+        self._users: Counter[str] = Counter()
+        self._turns = aio.Locks()
+        self._timers: dict[str, asyncio.TimerHandle] = {}
+
+    @asynccontextmanager
+    async def run(self, volume: VolumeRef, script: str, *arguments: str) -> AsyncIterator[Process]:
+        async with self.shell(volume) as shell:
+            with closing(
+                await shell.start(["/bin/sh", "-c", script, "cosmicac", *arguments])
+            ) as run:
+                yield run
+
+    @asynccontextmanager
+    async def shell(self, volume: VolumeRef) -> AsyncIterator[Shell]:
+        data_id = volume.data_id
+        self._users[data_id] += 1
+        try:
+            async with self._turns[data_id]:
+                helper = await self._helper(volume)
+            yield shell_in(self._api, helper, "files")
+        finally:
+            self._users[data_id] -= 1
+            if timer := self._timers.get(data_id):
+                timer.cancel()
+            self._timers[data_id] = asyncio.get_running_loop().call_later(
+                _LINGER_S, lambda: aio.spawn(self._dismiss_if_reachable(data_id))
+            )
+
+    async def exists(self, volume: VolumeRef) -> bool:
+        found = await self._api.get(
+            "persistentvolumeclaims", self._manifests.claim_name(volume.data_id)
+        )
+        return bool(found) and not states.is_deleting(found) and found["status"]["phase"] == "Bound"
+
+    async def _helper(self, volume: VolumeRef) -> str:
+        pods, claim = await self._pods.now(), self._manifests.claim_name(volume.data_id)
+        name = self._helpers.get(volume.data_id, "")
+        if name not in pods or states.is_deleting(pods[name]) or states.is_over(pods[name], 0):
+            # A helper would have the volume made where it lands, and not where the GPUs are.
+            if not await self.exists(volume):
+                raise NotFound(f"{volume.job_name} has no files yet, since it has not run.")
+            claims = claim, self._manifests.claim_name(volume.workspace_id)
+            node = states.node_holding(claims, pods.values())
+            name = self._helpers[volume.data_id] = f"{claim}-files-{secrets.token_hex(3)}"
+            helper = self._manifests.helper_pod(volume, name, node)
+            self._pods.note(await self._api.create("pods", helper))
+        deadline, why = time.monotonic() + _START_S, None
+        while (pod := (await self._pods.now()).get(name)) and time.monotonic() < deadline:
+            if "running" in states.container_state(pod):
+                return name
+            if failure := states.start_failure(pod, time.time()):
+                raise CosmicError(failure[1])
+            why = states.waiting(pod, time.time(), False).message
+            await self._pods.news()
+        raise Unavailable(f"The pod that reads the job's volume did not start. {why or ''}")
+
+    async def remove(self, data_id: str) -> None:
+        await self.dismiss(data_id, even_in_use=True)
+        await self._api.delete("persistentvolumeclaims", self._manifests.claim_name(data_id))
+        await asyncio.to_thread(self._staging.clear, VolumeRef(Target("", 0), data_id, data_id))
+
+    async def dismiss(self, data_id: str, even_in_use: bool = False) -> None:
+        """Its helper may hold the volume on one node, while the job is to start on another."""
+        if self._users[data_id] and not even_in_use:
+            return
+        self._helpers.pop(data_id, None)
+        if not self._users[data_id]:
+            del self._users[data_id]
+            self._timers.pop(data_id, None)
+        for name, pod in list((await self._pods.now()).items()):
+            if pod["metadata"]["labels"].get(HELPER_LABEL) == data_id:
+                await self._api.delete("pods", name)
+
+    async def _dismiss_if_reachable(self, data_id: str) -> None:
+        with suppress(CosmicError):
+            await self.dismiss(data_id)
+
+    async def dismiss_strays(self) -> None:
+        """Those of a daemon that was killed."""
+        with suppress(CosmicError):
+            for pod in list((await self._pods.now()).values()):
+                if data_id := pod["metadata"]["labels"].get(HELPER_LABEL):
+                    await self.dismiss(data_id)
+
+    async def read(self, volume: VolumeRef, path: str) -> AsyncGenerator[bytes, None]:
+        _check_on_volume(path)
+        async with (
+            self.run(volume, _READ, path) as process,
+            aio.running(_check_success(process, f"read {path}")) as (success,),
+        ):
+            while chunk := await process.read(1):
+                yield chunk
+            if await process.wait() == _ABSENT:
+                raise NotFound(f"{volume.job_name} has no {path}.")
+            await success
+
+    async def write(self, volume: VolumeRef, folder: str, tar: AsyncIterator[bytes]) -> None:
+        _check_on_volume(folder)
+        async with self.run(volume, _UNPACK, folder) as process:
+            await _feed(process, tar)
+
+    async def deliver(self, pod: str, volume: VolumeRef) -> None:
+        """Into the pod's first container, which ends once the mark is there."""
+        shell = shell_in(self._api, pod, "files")
+        for top, folder in self._staging.waiting_for(volume).items():
+            (folder / _WHOLE).write_text("\n")
+            names = [*sorted({each.name for each in folder.iterdir()} - {_WHOLE}), _WHOLE]
+            tar = local_tar.packed(folder, names)
+            await shell.ask("unpack the files", _UPLOAD, top, _WHOLE, stdin=tar)
+        with suppress(
+            Conflict, Unavailable
+        ):  # The mark ends the container, and the script with it.
+            await shell.ask("start the job", f": >{UPLOADED}")
+
+
+async def _feed(process: Process, tar: AsyncIterator[bytes]) -> None:
+    async with aio.running(_check_success(process, "unpack the files")) as (success,):
+        async for chunk in tar:
+            await process.write(chunk)
+        process.close_stdin()
+        await success

@@ -1,0 +1,1 @@
+"""Root disks on any back end: layers, listings, templates and builds."""

@@ -1,0 +1,118 @@
+"""An environment as a base image and a chain of layers, which are taken from inside a container.
+
+Nothing here needs an engine. A layer is a folder: files.tar, and the lists that apply_layers.sh
+reads.
+"""
+
+import asyncio
+import os
+import shutil
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from cosmic.protocol.errors import Conflict
+from cosmicd import aio
+from cosmicd.backends.host import durability
+from cosmicd.backends.host.layout import make_folder, write_file
+from cosmicd.backends.interface.access import Process
+from cosmicd.backends.rootfs.listings import MAX_LISTING_BYTES, Changes, Listing
+from cosmicd.guest.scripts import script_text
+
+APPLY = script_text("rootfs/apply_layers.sh")
+_LIST, _PACK = script_text("rootfs/list_files.sh"), script_text("rootfs/pack_layer.sh")
+FILES = "files.tar", "retyped", "removed", "mounts", "relink"
+"""All that a layer's folder can have."""
+_HEADER_BYTES = 8192
+_GROWTH_BYTES = 256 << 20
+
+
+@dataclass(frozen=True)
+class Layer:
+    folder: Path
+
+    @property
+    def size(self) -> int:
+        return (self.folder / "files.tar").stat().st_size
+
+    def suits(self, mounts: Iterable[str]) -> bool:
+        """Whether it can be unpacked beside these mounts, with no fear of writing into one."""
+        return set(mounts) <= set((self.folder / "mounts").read_text().split("\0"))
+
+
+@dataclass(frozen=True)
+class Stack:
+    """A whole root disk."""
+
+    base: str
+    """An image's id."""
+    layers: tuple[Layer, ...] = ()
+
+
+class RootShell(Protocol):
+    async def __call__(self, script: str, stdin: bytes, stdout: Path, most_bytes: int) -> int:
+        """Run a script as root on some root disk. Returns its exit code."""
+
+
+async def run_into_file(process: Process, stdin: bytes, stdout: Path, most_bytes: int) -> int:
+    """The work of a `RootShell`, for a container that is running."""
+
+    async def feed() -> None:
+        await process.write(stdin)
+        process.close_stdin()
+
+    try:
+        with stdout.open("wb") as file:
+            async with aio.running(feed()):
+                while chunk := await process.read(1):
+                    await asyncio.to_thread(file.write, chunk)
+                    if file.tell() > most_bytes:
+                        return 2
+        return await process.wait()
+    finally:
+        process.close()
+
+
+async def list_files(shell: RootShell, path: Path) -> Listing | None:
+    """Returns None for an image that has no `find`."""
+    # find exits 1 when a file goes while it looks. Above that, it was killed.
+    if await shell(_LIST, b"", path, MAX_LISTING_BYTES) > 1:
+        return None
+    listing = Listing(path)
+    return listing if await asyncio.to_thread(any, listing.files()) else None
+
+
+def _as_list(paths: Iterable[bytes]) -> bytes:
+    return b"".join(b"." + path + b"\0" for path in paths)
+
+
+async def pack(shell: RootShell, changes: Changes, folder: Path, mounts: Sequence[str]) -> Layer:
+    """`mounts` are where the disk's container has the user's own."""
+    await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+    folder.mkdir()
+    folder.chmod(0o755)
+    names, tar = _as_list(file.path for file in changes.written), folder / "files.tar"
+    most_bytes = changes.space + _HEADER_BYTES * len(changes.written) + _GROWTH_BYTES
+    if await shell(_PACK, names, tar, most_bytes):
+        raise Conflict("tar could not read the changed files.")
+    tar.chmod(0o644)
+    write_file(folder / "removed", _as_list(changes.removed), 0o644)
+    write_file(folder / "retyped", _as_list(changes.retyped), 0o644)
+    write_file(folder / "mounts", "\0".join(mounts).encode(), 0o644)
+    if changes.relink:
+        write_file(folder / "relink", b"", 0o644)
+    await asyncio.to_thread(durability.flush, folder)
+    return Layer(folder)
+
+
+def layers_in(folder: Path) -> tuple[Layer, ...]:
+    return tuple(map(Layer, sorted(folder.glob("*"))))
+
+
+def link_layers(layers: Sequence[Layer], folder: Path) -> None:
+    """Make `folder` hold just these. Their files are shared, and go with their last holder."""
+    shutil.rmtree(folder, ignore_errors=True)
+    for number, layer in enumerate(layers):
+        make_folder(folder, 0o755)
+        shutil.copytree(layer.folder, folder / f"{number:03}", copy_function=os.link)

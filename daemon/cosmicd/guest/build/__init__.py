@@ -1,0 +1,1 @@
+"""What installs a job's environment."""

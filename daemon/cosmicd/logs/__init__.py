@@ -1,0 +1,1 @@
+"""Jobs' logs: reading, merging, dating and trimming them."""

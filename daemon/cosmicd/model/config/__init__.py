@@ -1,0 +1,1 @@
+"""What users write: job.config.json, Dockerfiles, sweeps and a back end's options."""

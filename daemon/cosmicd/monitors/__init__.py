@@ -1,0 +1,1 @@
+"""Background loops that watch jobs, cards and disks."""

@@ -1,0 +1,150 @@
+"""Stopping the job that is filling the disk, before every other job's writes fail."""
+
+import asyncio
+import re
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from cosmic.protocol.errors import CosmicError
+from cosmic.protocol.states import Reason
+from cosmic.rules.units import format_size
+from cosmicd.backends.interface import Backend
+from cosmicd.backends.interface.storage import Footprint
+from cosmicd.controller.launches import Launches
+from cosmicd.controller.reconciler import Reconciler
+from cosmicd.guest.scripts import script_text
+from cosmicd.model import lifecycle
+from cosmicd.model.job import Job
+from cosmicd.model.shards import targets_of
+from cosmicd.store.store import Store
+from cosmicd.streams import processes
+
+EVERY_S = 0.5
+_WATCH_AHEAD_S = 60
+_ACT_AHEAD_S = 3
+_COUNT_S = 5
+_WRITTEN = script_text("runtime/bytes_written.sh")
+
+
+@dataclass(frozen=True)
+class Reading:
+    footprint: Footprint
+    written: int
+    """By its processes, anywhere. Writing a file over again counts too."""
+
+
+def culprit(
+    before: Mapping[str, Reading], after: Mapping[str, Reading], lost: int, least: int
+) -> tuple[str, int] | None:
+    """The job that took the most of the `lost` bytes, and how many, if that is much.
+
+    What grew in a job's own places is its doing. What grew in shared ones, or in places that
+    cannot be seen, is put down to it only as far as its processes have written.
+    """
+
+    def growth(job_id: str, part: str) -> int:
+        then, now = (getattr(each[job_id].footprint, part) for each in (before, after))
+        return 0 if then is None or now is None else max(0, now - then)
+
+    jobs = before.keys() & after.keys()
+    own = {job_id: growth(job_id, "own") for job_id in jobs}
+    shared = {job_id: growth(job_id, "shared") for job_id in jobs}
+    unseen = max(0, lost - sum(own.values()) - max(shared.values(), default=0))
+    taken = {
+        job_id: own[job_id]
+        + min(
+            max(0, after[job_id].written - before[job_id].written - own[job_id]),
+            shared[job_id] + unseen,
+        )
+        for job_id in jobs
+    }
+    worst = max(taken.items(), key=lambda each: each[1], default=None)
+    return worst if worst and worst[1] >= least else None
+
+
+class DiskGuard:
+    """It measures jobs once when the floor comes near, and again when half of the floor is gone."""
+
+    def __init__(
+        self, store: Store, backend: Backend, launches: Launches, reconciler: Reconciler, floor: int
+    ) -> None:
+        self._store = store
+        self._backend = backend
+        self._launches = launches
+        self._reconciler = reconciler
+        self._floor = floor
+        self._last: tuple[float, int] | None = None
+        self._baseline: dict[str, Reading] = {}
+        self._free_at_baseline = self._free_at_verdict = 0
+        self._reading_s = 0.0
+
+    async def look(self) -> None:
+        live = self._store.live.values()
+        jobs = [job for job in live if job.open_attempt and job.open_attempt.started_at]
+        free = await self._backend.storage.free_disk() if jobs else None
+        last, now = self._last, time.monotonic()
+        self._last = None if free is None else (now, free)
+        rate = max(0, (last[1] - free) / (now - last[0])) if last and free is not None else 0
+        if free is None or free - rate * _WATCH_AHEAD_S >= self._floor:
+            # A filler that pauses for breath keeps its baseline.
+            if free is None or free >= self._free_at_baseline:
+                self._baseline = {}
+        elif stopping := [job for job in jobs if job.ending and job.ending.reason is Reason.DISK]:
+            if free - rate * _ACT_AHEAD_S < self._floor / 4:
+                for job in stopping:
+                    self._end(job, None)
+        else:
+            await self._watch(jobs, free, rate)
+
+    async def _watch(self, jobs: Sequence[Job], free: int, rate: float) -> None:
+        if not self._baseline:
+            self._free_at_baseline = self._free_at_verdict = free
+        if any(job.id not in self._baseline for job in jobs):
+            self._baseline = await self._read(jobs) | self._baseline
+            return
+        urgent = free - rate * (_ACT_AHEAD_S + self._reading_s) < self._floor / 2
+        if urgent and self._free_at_verdict - free >= max(1, self._floor / 16):
+            self._free_at_verdict, lost = free, self._free_at_baseline - free
+            least = max(self._floor // 8, lost // 4)
+            if found := culprit(self._baseline, await self._read(jobs), lost, least):
+                self._baseline = {}
+                self._end(
+                    next(job for job in jobs if job.id == found[0]),
+                    f"It was filling the machine's disk: it took {format_size(found[1])}, which "
+                    f"left {format_size(free)}. Nothing is deleted. `cosmicac disk` shows what "
+                    "uses the space.",
+                )
+
+    async def _read(self, jobs: Sequence[Job]) -> dict[str, Reading]:
+        began = time.monotonic()
+        footprints, *written = await asyncio.gather(
+            self._backend.storage.footprints([self._launches.ref(job) for job in jobs]),
+            *map(self._written_by, jobs),
+        )
+        self._reading_s = time.monotonic() - began
+        return {
+            job.id: Reading(footprints[job.id], count)  # type: ignore[index, arg-type]
+            for job, count in zip(jobs, written, strict=True)
+        }
+
+    async def _written_by(self, job: Job) -> int:
+        total = 0
+        for target in targets_of(job):
+            with suppress(CosmicError):
+                said = await processes.run(
+                    self._backend.access, target, processes.script(_WRITTEN), within_s=_COUNT_S
+                )
+                total += int(count[0]) if (count := re.match(rb"\d{1,18}", said.output)) else 0
+        return total
+
+    def _end(self, seen: Job, message: str | None) -> None:
+        """With no message, or if it is being stopped already, it is killed."""
+        job = self._store.live.get(seen.id)
+        if job and job.open_attempt and job.attempt_number == seen.attempt_number:
+            if message and not job.open_attempt.ending:
+                self._store.save(lifecycle.begin_ending(job, Reason.DISK, message, time.time()))
+            else:
+                self._store.save(lifecycle.forced(job))
+            self._reconciler.wake(job.id)

@@ -1,0 +1,150 @@
+"""Stopping jobs that nobody uses, after a warning."""
+
+import asyncio
+import math
+import time
+from dataclasses import dataclass
+
+from cosmic.protocol.errors import CosmicError
+from cosmic.protocol.states import Reason, Status
+from cosmic.rules.units import format_duration
+from cosmicd import aio
+from cosmicd.backends.interface.access import Access
+from cosmicd.controller.launches import Launches
+from cosmicd.controller.reconciler import Reconciler
+from cosmicd.failures import report
+from cosmicd.guest.scripts import script_text
+from cosmicd.model import lifecycle
+from cosmicd.model.job import Job
+from cosmicd.model.observation import Target
+from cosmicd.model.shards import targets_of
+from cosmicd.monitors.webhook import Webhook
+from cosmicd.store.store import Store
+from cosmicd.streams import processes
+from cosmicd.streams.shells import Shells
+
+BUSY_CORES = 0.02
+MAX_WARNING_S = 600
+_LOOK_S = 300
+_ECHO_S = 0.5
+"""The warning is itself output in each shell, which is no sign of life."""
+_WARN = script_text("shells/warn_terminals.sh")
+
+
+@dataclass
+class _Watch:
+    active_at: float
+    looked_at: float
+    cpu_seconds: float | None = None
+    warned_at: float | None = None
+    typed_at: float = 0
+    touched_at: float = 0
+    looking: bool = False
+
+
+class IdleReclaim:
+    """The clock starts afresh with the daemon, so a job is never stopped early."""
+
+    def __init__(
+        self,
+        store: Store,
+        access: Access,
+        launches: Launches,
+        shells: Shells,
+        reconciler: Reconciler,
+        webhook: Webhook,
+    ) -> None:
+        self._store = store
+        self._access = access
+        self._launches = launches
+        self._shells = shells
+        self._reconciler = reconciler
+        self._webhook = webhook
+        self._watches: dict[Target, _Watch] = {}
+
+    def touch(self, job: Job) -> None:
+        """Note that data has passed through a command, an ssh connection or a port of the job."""
+        if watch := self._watches.get(Target(job.id, job.attempt_number)):
+            watch.touched_at = time.monotonic()
+
+    async def look(self) -> None:
+        jobs = {
+            targets_of(job)[0]: job
+            for job in self._store.live.values()
+            if job.status is Status.RUNNING and job.spec.idle_timeout_s
+        }
+        now = time.monotonic()
+        self._watches = {each: self._watches.get(each) or _Watch(now, -math.inf) for each in jobs}
+        for target, job in jobs.items():
+            watch = self._watches[target]
+            if not watch.looking and now - watch.looked_at >= min(30, _timeout(job) / 10):
+                watch.looking = True
+                aio.spawn(self._look_apart(job, watch))
+
+    async def _look_apart(self, job: Job, watch: _Watch) -> None:
+        """A job that is slow to answer holds up no other."""
+        try:
+            await aio.within(_LOOK_S, "The job", self._look_at(job, watch))
+        except Exception as error:
+            # What cannot be seen just now is not taken for idle.
+            watch.looked_at, watch.cpu_seconds = time.monotonic(), None
+            if not isinstance(error, CosmicError):
+                report(f"Looking at whether job {job.id} is idle", error)
+        finally:
+            watch.looking = False
+
+    async def _look_at(self, job: Job, watch: _Watch) -> None:
+        before, watch.cpu_seconds = watch.cpu_seconds, await self._cpu_seconds(job)
+        now, since = time.monotonic(), watch.looked_at
+        watch.looked_at = now
+        # The holder goes by the time of day, which can jump, so only a change in its time counts.
+        typed_before, watch.typed_at = watch.typed_at, await self._shells.active_at(job)
+        touched_at = watch.touched_at
+        if watch.typed_at != typed_before:
+            touched_at = max(touched_at, min(now, max(since, now - (time.time() - watch.typed_at))))
+        cores = (
+            math.inf
+            if before is None or watch.cpu_seconds is None
+            else abs(watch.cpu_seconds - before) / (now - since)
+        )
+        if cores > BUSY_CORES:
+            touched_at = now
+        if touched_at > (watch.warned_at + _ECHO_S if watch.warned_at else watch.active_at):
+            watch.active_at, watch.warned_at = touched_at, None
+        notice_s = min(MAX_WARNING_S, _timeout(job) / 3)
+        if watch.warned_at is None and now - watch.active_at >= _timeout(job) - notice_s:
+            await self._warn(job, watch, notice_s)
+        elif watch.warned_at and now - watch.warned_at >= notice_s:
+            self._stop(job)
+
+    async def _cpu_seconds(self, job: Job) -> float | None:
+        """None if a GPU is busy, or the job cannot be seen."""
+        launches = self._launches.all_of(job)
+        seen = await asyncio.gather(
+            *(self._access.activity(e.target, e.allocation) for e in launches)
+        )
+        quiet = [each.cpu_seconds for each in seen if each and not each.gpu_busy]
+        return sum(quiet) if len(quiet) == len(seen) else None
+
+    async def _warn(self, job: Job, watch: _Watch, notice_s: float) -> None:
+        text = (
+            f"{job.name} is idle, and will be stopped in {format_duration(notice_s)}, with its "
+            "files kept. Any key keeps it running."
+        )
+        for target in targets_of(job):
+            await processes.run(self._access, target, processes.script(_WARN, text), True)
+        self._webhook.send("idle_warning", job, text)
+        watch.cpu_seconds = await self._cpu_seconds(job)
+        watch.warned_at = watch.looked_at = time.monotonic()
+
+    def _stop(self, watched: Job) -> None:
+        job = self._store.live.get(watched.id)
+        if job and job.status is Status.RUNNING and job.attempt == watched.attempt:
+            self._store.save(
+                lifecycle.begin_ending(job, Reason.IDLE, "It has been idle too long.", time.time())
+            )
+            self._reconciler.wake(job.id)
+
+
+def _timeout(job: Job) -> float:
+    return job.spec.idle_timeout_s or 0

@@ -1,0 +1,1 @@
+"""What requests do: create, start, stop, save, export and prune."""

@@ -1,0 +1,323 @@
+"""Making jobs: from a config and its files to one stored job, or to all the runs of a sweep."""
+
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from cosmic.protocol.errors import Conflict, CosmicError, Invalid, NotFound, TooMany
+from cosmic.protocol.states import JobType
+from cosmicd.backends.interface import Backend
+from cosmicd.controller import dependencies
+from cosmicd.controller.capturing import workspace_holder
+from cosmicd.controller.inventory import Inventory
+from cosmicd.controller.launches import Launches, image_of
+from cosmicd.controller.reconciler import Reconciler
+from cosmicd.model import lifecycle
+from cosmicd.model.config import grid
+from cosmicd.model.config.job_config import JobConfig
+from cosmicd.model.job import Dependency, DesiredState, Job, Spec, new_id
+from cosmicd.model.node import Feature
+from cosmicd.operations.finding import find_job, sweep_runs
+from cosmicd.operations.mounts import check_mounts_exist
+from cosmicd.scheduler import admission, naming, reruns, sources, sweeps
+from cosmicd.scheduler.capacity import Cards, needs_of
+from cosmicd.scheduler.policy import Policy
+from cosmicd.scheduler.strategy import Strategy
+from cosmicd.settings import Settings
+from cosmicd.store.store import Store
+from cosmicd.transfer.uploads import Uploads
+
+MAX_INPUTS = 1000
+
+
+@dataclass(frozen=True)
+class Part:
+    """The runs of a sweep that this machine gets, by their numbers from 1."""
+
+    spread: str
+    first: int
+    last: int
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a new job's files come from."""
+
+    upload: str | None = None
+    recipe_files: str | None = None
+    commit: str | None = None
+    dirty: bool = False
+    rerun_of: str | None = None
+    same_files: bool = False
+    part: Part | None = None
+
+
+def check_room(store: Store, most: int, owner: str, more: int = 1) -> None:
+    if len(store.live) + more <= most:
+        return
+    live = store.live.values()
+    count = sum(job.owner == owner and job.desired_state is DesiredState.RUN for job in live)
+    if more == 1 and count >= most:
+        raise TooMany(f"You have {most:,} unfinished jobs, which is the most. Let some end.")
+    if count + more > most:
+        runs = f"{more:,}" if more < 10**30 else "over 10^30"
+        raise TooMany(
+            f"The sweep has {runs} runs, and you can have {most:,} unfinished jobs (max_jobs), of "
+            f"which you have {count:,}. Nothing was done. Sweep fewer values at a time."
+        )
+
+
+def _runs_of(draft: Job, config: JobConfig, part: Part | None = None) -> list[Job]:
+    """Return the runs of the config's sweep, or else the draft alone."""
+    if not config.sweep:
+        return [draft]
+    parameters = grid.parameters_of_runs(config.sweep)
+    if part is None:
+        return sweeps.runs_of(draft, draft.name, parameters)
+    if not part.first <= part.last <= len(parameters):
+        raise Invalid(f"The sweep has no runs from {part.first} to {part.last}.")
+    draft = replace(draft, spec=replace(draft.spec, spread=part.spread))
+    return sweeps.runs_of(draft, draft.name, parameters[part.first - 1 : part.last], part.first)
+
+
+class Creation:
+    def __init__(
+        self,
+        store: Store,
+        backend: Backend,
+        reconciler: Reconciler,
+        settings: Settings,
+        launches: Launches,
+        inventory: Inventory,
+        policy: Policy,
+        strategy: Strategy,
+        uploads: Uploads,
+    ) -> None:
+        self._store = store
+        self._backend = backend
+        self._reconciler = reconciler
+        self._settings = settings
+        self._launches = launches
+        self._inventory = inventory
+        self._policy = policy
+        self._strategy = strategy
+        self._uploads = uploads
+
+    async def create(
+        self,
+        owner: str,
+        config: JobConfig,
+        origin: Origin,
+        request_key: str | None = None,
+        attached: bool = False,
+        asker: Job | None = None,
+    ) -> tuple[Job, list[str]]:
+        """Return the job or a sweep's first run, and the new names of what had its name before.
+
+        A request that is repeated with its key makes no more.
+        """
+        if request_key and (earlier := self._store.requested_as(owner, request_key)):
+            return earlier, []
+        if attached and config.sweep:
+            raise Invalid("sweep: `run` stays with one job. Use `cosmicac batch`.")
+        spec = await self._admit(owner, config, asker, origin, attached)
+        if spec.recipe and config.recipe:
+            list_id = await self._uploads.recipe_list(owner, origin.recipe_files or "", spec.recipe)
+            spec = replace(spec, recipe=replace(spec.recipe, list_id=list_id))
+        async with self._fixed_to_image(owner, spec) as spec:
+            return self._add(owner, config, spec, origin, request_key, asker)
+
+    @asynccontextmanager
+    async def _fixed_to_image(self, owner: str, spec: Spec) -> AsyncIterator[Spec]:
+        """A run has the image that its name stands for now, however long it waits."""
+        environments, image_id = self._backend.environments, None
+        if spec.type is JobType.BATCH and not spec.source:
+            # The job's start looks again, and tells of whatever is wrong.
+            with suppress(CosmicError):
+                image_id = await environments.keep_image(owner, image_of(spec))
+        try:
+            yield replace(spec, image_id=spec.image_id or image_id)
+        except CosmicError:
+            if image_id and not self._store.needs_image(image_id, besides=""):
+                await environments.release_image(image_id)
+            raise
+
+    def _add(
+        self,
+        owner: str,
+        config: JobConfig,
+        spec: Spec,
+        origin: Origin,
+        request_key: str | None,
+        asker: Job | None,
+    ) -> tuple[Job, list[str]]:
+        """It awaits nothing, so what it checks still holds when the jobs are stored."""
+        if request_key and (earlier := self._store.requested_as(owner, request_key)):
+            return earlier, []
+        if config.recipe:
+            self._uploads.unclaimed(owner, origin.recipe_files or "")
+        draft = replace(self._draft(owner, config, spec, asker), request_key=request_key)
+        name, renamed = naming.claim_name(self._store, draft, bool(config.sweep), asker)
+        if origin.part and name != draft.name:
+            raise Conflict(f"The name {draft.name} is in use. Give the sweep another.")
+        draft = self._with_files(replace(draft, name=name), origin)
+        self._store.add(*_runs_of(draft, config, origin.part), renamed=renamed)
+        dependencies.settle(self._store)
+        self._reconciler.wake()
+        if config.recipe:
+            self._store.forget_workspace(origin.recipe_files or "")
+        return find_job(self._store, owner, draft.id), naming.names_of(renamed)
+
+    async def drafts(self, owner: str, config: JobConfig) -> list[Job]:
+        """The jobs that the config would make. Nothing is stored."""
+        spec = await self._admit(owner, config, None, Origin())
+        return _runs_of(self._draft(owner, config, spec, None), config)
+
+    async def plan(
+        self, owner: str, config: JobConfig, asker: Job | None, origin: Origin
+    ) -> dict[str, Any]:
+        """Of a sweep, the first run's."""
+        spec, node = await self._admit(owner, config, asker, origin), await self._inventory.now()
+        job, cards = _runs_of(self._draft(owner, config, spec, asker), config)[0], Cards(node)
+        free = cards.free(each for each in self._store.live.values() if each.open_attempt)
+        needs = needs_of(job)
+        gpus = (free if free.fits(needs) else cards.all).share_for(needs).matching(needs)
+        if (source := self._store.get(spec.same_gpu_as or "")) and source.open_attempt:
+            gpus = cards.listed(cards.bits_of(source.open_attempt.gpus))
+        job = lifecycle.begin_attempt(job, gpus, 0)
+        return await self._backend.containers.plan(self._launches.all_of(job))
+
+    def add_imported(self, job: Job) -> Job:
+        self._store.add(
+            job := replace(job, name=naming.free_name(self._store, job.owner, job.name))
+        )
+        return job
+
+    async def _admit(
+        self,
+        owner: str,
+        config: JobConfig,
+        asker: Job | None,
+        origin: Origin,
+        attached: bool = False,
+    ) -> Spec:
+        if asker:
+            sources.check_asked_from_inside(config, asker)
+        first = None
+        if origin.rerun_of:
+            first = find_job(self._store, owner, origin.rerun_of, asker=asker)
+            reruns.check_files_are_known(first, origin.same_files)
+            config = reruns.with_template_of(first, config)
+        node = await self._inventory.for_job(
+            bool(config.pool or config.gpu_memory or (config.gpu and config.gpu.count))
+        )
+        spec = admission.admit(owner, config, self._settings, self._policy, self._strategy, node)
+        spec = replace(spec, attached=attached and spec.type is JobType.BATCH and spec.shards == 1)
+        if config.source:
+            source = find_job(self._store, owner, config.source, asker=asker)
+            inside = asker is not None and asker.id == source.id
+            spec = sources.derived(spec, config, source, self._policy, inside)
+        elif await self._is_saved_template(owner, spec.image):
+            spec = replace(spec, saved_template=True)
+        if asker:
+            spec = replace(spec, started_by=(*asker.spec.started_by, asker.id))
+        await check_mounts_exist(spec.mounts, self._policy)
+        if first:
+            spec = reruns.in_environment_of(first, self._store.image_id(first.id), spec, config)
+            builds = bool(spec.recipe or spec.requirements) and not spec.source
+            spec = spec if config.sweep else reruns.with_parameters_of(first, spec)
+            spec = replace(spec, rerun_of=first.id, awaits_build=builds)
+        if config.workspace and not spec.source and not (first and config.workspace == "upload"):
+            raise Invalid("workspace: it says what a job with `from` works in. Add --from JOB.")
+        if config.same_gpu:
+            self._policy.require(Feature.SAME_GPU, "same_gpu")
+            spec = sources.on_same_gpu(spec, self._store.get(spec.source or ""), node)
+            self._policy.check(owner, spec)
+        return spec
+
+    async def _is_saved_template(self, owner: str, image: str) -> bool:
+        offered = (
+            () if ":" in image or "/" in image else await self._backend.environments.images(owner)
+        )
+        return any(each.kind == "saved" and each.name == image for each in offered)
+
+    def _draft(self, owner: str, config: JobConfig, spec: Spec, asker: Job | None) -> Job:
+        runs = grid.count_runs(config.sweep) if config.sweep else 1
+        check_room(self._store, self._settings.max_jobs, owner, runs)
+        # A volume may have been deleted while the job was being admitted.
+        self._policy.renewed(owner, spec)
+        if spec.source:
+            sources.check_is_there(find_job(self._store, owner, spec.snapshot_of or spec.source))
+        job_id, now = new_id(), time.time()
+        name = config.name or f"{'sweep' if config.sweep else 'job'}-{job_id[:6]}"
+        after = self._dependencies(owner, config, asker)
+        if first := self._store.get(spec.rerun_of or ""):
+            after = reruns.under_names_of(first, after)
+        job = Job(
+            id=job_id,
+            owner=owner,
+            name=naming.shortened(name, for_sweep=bool(config.sweep)),
+            workspace_id=new_id(),
+            spec=replace(spec, after=after),
+            container_ids=tuple(new_id() for _ in range(spec.shards)),
+            created_at=now,
+            queued_at=now,
+        )
+        if spec.shares_workspace:
+            sources.check_is_there(holder := workspace_holder(self._store, job))
+            job = replace(job, workspace_id=holder.workspace_id)
+        return job
+
+    def _dependencies(
+        self, owner: str, config: JobConfig, asker: Job | None
+    ) -> tuple[Dependency, ...]:
+        found = {}
+        for is_input, references in ((False, config.after), (True, config.inputs)):
+            for reference in dict.fromkeys(references):
+                runs = sweep_runs(self._store, owner, reference, asker=asker)
+                if runs and runs[0].spec.spread:
+                    raise Invalid(
+                        f"{reference} is spread over several machines, and a job can wait only for "
+                        "those on its own. Name the runs here, or wait with `cosmicac jobs wait`."
+                    )
+                try:
+                    jobs = runs or [find_job(self._store, owner, reference, asker=asker)]
+                except NotFound as error:
+                    flag = "--input" if is_input else "--after"
+                    hint = f"If it has been deleted, name another with {flag}."
+                    raise NotFound(f"{flag}: {error} {hint}") from error
+                for job in jobs:
+                    if job.spec.type is not JobType.BATCH:
+                        raise Invalid(
+                            f"{job.name} stays up until it is stopped, so it never succeeds. Name "
+                            f"a batch job; or, for its files, use --from {job.name}."
+                        )
+                    found[job.id] = Dependency(
+                        job.id,
+                        job.name,
+                        self._launches.ref(job).data_id,
+                        is_input,
+                        sweep=job.sweep if runs else None,
+                    )
+        if (count := sum(each.is_input for each in found.values())) > MAX_INPUTS:
+            raise Invalid(f"inputs: these are {count:,} jobs, and the most is {MAX_INPUTS:,}.")
+        return tuple(found.values())
+
+    def _with_files(self, job: Job, origin: Origin) -> Job:
+        spec, upload = replace(job.spec, commit=origin.commit, dirty=origin.dirty), origin.upload
+        if upload and spec.shares_workspace:
+            raise Invalid(
+                "from: the job shares that job's /workspace, so it takes no upload. "
+                'For your own files in that environment, set workspace to "upload".'
+            )
+        if upload and not self._store.is_unclaimed_upload(job.owner, upload):
+            raise NotFound("That upload has expired, or another job has it. Upload again.")
+        if spec.rerun_of and origin.same_files and not (upload or spec.shares_workspace):
+            first = find_job(self._store, job.owner, spec.rerun_of)
+            upload = self._uploads.again(first)
+            spec = replace(spec, commit=first.spec.commit, dirty=first.spec.dirty)
+            if spec.workspace == "copy" and not self._uploads.frozen.tree_of(first.workspace_id):
+                spec = replace(spec, workspace="upload")  # Nothing is to be copied again.
+        return replace(job, workspace_id=upload or job.workspace_id, spec=spec)

@@ -1,0 +1,201 @@
+"""A job as one stream, for a file or another machine. docs/reference/disks.md has the format."""
+
+import asyncio
+import json
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
+from contextlib import aclosing, asynccontextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from cosmic.protocol.errors import Conflict, CosmicError
+from cosmic.protocol.states import ENDED, Status
+from cosmic.transfer import archive
+from cosmicd import aio
+from cosmicd.backends.interface import Backend
+from cosmicd.backends.interface.exports import ExportedDisk
+from cosmicd.backends.interface.launch import ContainerRef
+from cosmicd.backends.rootfs import layers
+from cosmicd.controller.launches import Launches
+from cosmicd.guest.paths import CHECKPOINT_DIR, OUTPUT_DIR, WORKSPACE
+from cosmicd.logs.job_logs import Logs
+from cosmicd.model import exported, job_record
+from cosmicd.model.exported import Departure, ExportedJob, Holdings
+from cosmicd.model.job import DesiredState, Job, new_id
+from cosmicd.operations.unclaimed_uploads import remove_upload
+from cosmicd.scheduler import moves
+from cosmicd.scheduler.policy import Policy
+from cosmicd.store.store import Store
+from cosmicd.transfer import files, sealed_tar, tar_deltas
+from cosmicd.transfer.uploads import Uploads
+
+Chunks = AsyncGenerator[bytes, None]
+Streams = AsyncGenerator[tuple[str, Chunks], None]
+
+FOLDERS = {"workspace.tar": WORKSPACE, "output.tar": OUTPUT_DIR, "checkpoints.tar": CHECKPOINT_DIR}
+_OF_AN_ENVIRONMENT = ("name", "image", "requirements", "env", "mounts", "user")
+
+
+def without_mounts(container: ContainerRef) -> ContainerRef:
+    """What is mounted belongs to the machine, and not to the job."""
+    return replace(container, mounts=())
+
+
+async def rewritten(
+    tar: Chunks, rewrite: Callable[[archive.ChunkReader], Iterator[bytes]]
+) -> Chunks:
+    async with files.reading(tar) as reader:
+        async for block in aio.iterate_in_thread(archive.in_blocks(rewrite(reader))):
+            yield block
+
+
+async def _sealed(streams: Streams) -> Chunks:
+    writer = sealed_tar.Writer()
+    async with aclosing(streams):
+        async for name, chunks in streams:
+            async with aclosing(chunks):
+                async for part in writer.stream(name, chunks):
+                    yield part
+    yield await writer.end()
+
+
+async def _read(path: Path) -> Chunks:
+    with path.open("rb") as file:
+        while block := await asyncio.to_thread(file.read, archive.BLOCK):
+            yield block
+
+
+def _departure(job: Job, is_environment: bool, base: str | None = None) -> Departure:
+    return Departure(
+        job_id=job.id,
+        attempt=job.attempt_number,
+        is_environment=is_environment,
+        was_queued=not is_environment and (job.spec.moving or job.status is Status.QUEUED),
+        image=job.spec.image,
+        requirements=list(job.spec.requirements),
+        base=base,
+    )
+
+
+@dataclass(frozen=True)
+class Exporting:
+    store: Store
+    backend: Backend
+    policy: Policy
+    launches: Launches
+    logs: Logs
+    uploads: Uploads
+    spool: Path
+    """For a large file, while its digest is worked out."""
+
+    async def departure(self, job: Job, is_environment: bool) -> Departure:
+        if not is_environment:
+            moves.check_can_leave(job, self.store.live.values())
+            return _departure(job, False)
+        async with self._environment_of(job) as disk:
+            return _departure(job, True, disk.base)
+
+    def whole(self, job: Job, held: Holdings | None = None) -> Chunks:
+        """With `held`, it is for the machine that has that."""
+        if job.status not in ENDED or job.desired_state is not DesiredState.STOP:
+            raise Conflict(
+                f"{job.name} is {job.status.lower()}, and only a job that has stopped or ended can "
+                f"be exported. Run `cosmicac jobs stop {job.name}` first."
+            )
+        return _sealed(self._streams_of(job, held))
+
+    def environment(
+        self, job: Job, held: Holdings, with_workspace: bool, unmounted: Sequence[str]
+    ) -> Chunks:
+        """What `--from` takes of a job in any state, as a stopped job that has not run."""
+        return _sealed(self._environment_streams(job, held, with_workspace, unmounted))
+
+    async def _streams_of(self, job: Job, held: Holdings | None) -> Streams:
+        launches = self.launches.all_of(job)
+        described = ExportedJob(
+            config=job_record.exported_config_of(job),
+            attempt=min(job.attempt_number, exported.MAX_ATTEMPT),
+            has_run=job.has_run or job.last_gpus is not None,
+            has_snapshot=launches[0].environment.has_snapshot
+            or job.spec.saved_template
+            or job.spec.recipe is not None,
+            uploaded=await asyncio.to_thread(
+                dict, await self.uploads.fingerprints(job.workspace_id)
+            ),
+            departure=_departure(job, False) if held else None,
+            refers_to_contents=bool(held and held.contents),
+        )
+        held = held or Holdings()
+        # Until the first byte is sent, a refusal can still be an ordinary error.
+        await self.uploads.fill(job.workspace_id)
+        for launch in launches:
+            await self.backend.exports.check_is_whole(launch)
+        yield "job.json", sealed_tar.once(json.dumps(described.model_dump()).encode())
+        for shard, launch in enumerate(launches):
+            async with self.backend.exports.disk_of(launch) as disk:
+                for each in self._disk_streams(shard, disk, held) if disk else ():
+                    yield each
+            for number, path in enumerate(disk.config.volumes if disk else ()):
+                yield f"volume-{shard}-{number}.tar", self._folder(launch, path, held)
+            log = await self.logs.of(job, shard)
+            yield f"log-{shard}", self.logs.stream(job.id, shard, log.start, follow=False)
+        for name, path in FOLDERS.items():
+            yield name, self._folder(without_mounts(launches[0]), path, held)
+
+    @asynccontextmanager
+    async def _environment_of(self, job: Job) -> AsyncIterator[ExportedDisk]:
+        """Its snapshot is kept as an upload's, so that one which a crash leaves is removed."""
+        moves.check_has_environment(job)
+        exports = self.backend.exports
+        self.store.add_workspace(scratch_id := new_id(), job.owner)
+        try:
+            async with exports.environment_of(self.launches.of(job), scratch_id) as disk:
+                yield disk
+        finally:
+            with suppress(CosmicError):
+                await aio.to_the_end(remove_upload(self.store, self.backend, scratch_id))
+
+    async def _environment_streams(
+        self, job: Job, held: Holdings, with_workspace: bool, unmounted: Sequence[str]
+    ) -> Streams:
+        config = {k: v for k, v in job_record.config_of(job).items() if k in _OF_AN_ENVIRONMENT}
+        config["mounts"] = [e for e in config["mounts"] if e["target"] not in unmounted]
+        await self.uploads.fill(job.workspace_id)
+        async with self._environment_of(job) as disk:
+            described = ExportedJob(
+                config=config,
+                attempt=0,
+                has_run=False,
+                has_snapshot=True,
+                departure=_departure(job, True, disk.base),
+                refers_to_contents=bool(held.contents),
+            )
+            yield "job.json", sealed_tar.once(json.dumps(described.model_dump()).encode())
+            for each in self._disk_streams(0, disk, held):
+                yield each
+        if with_workspace:
+            source, _ = files.without_mounts_under(self.launches.ref(job), WORKSPACE)
+            yield "workspace.tar", self._folder(source, WORKSPACE, held)
+
+    def _disk_streams(
+        self, shard: int, disk: ExportedDisk, held: Holdings
+    ) -> Iterator[tuple[str, Chunks]]:
+        is_there = disk.base is not None and disk.base == held.copy_of_base
+        basis = held.basis if is_there or held.files else None
+        config = disk.config.model_copy(update={"basis": basis})
+        yield f"disk-{shard}.json", sealed_tar.once(config.model_dump_json().encode())
+        if basis is None:
+            yield f"disk-{shard}.tar", disk.root
+        elif not is_there:
+            changes = tar_deltas.DiskChanges(held.files, self.spool)
+            yield f"changes-{shard}-files.tar", rewritten(disk.root, changes.tar)
+            yield f"changes-{shard}-retyped", sealed_tar.once(changes.retyped())
+            yield f"changes-{shard}-removed", sealed_tar.once(changes.removed())
+        for number, folder in enumerate(disk.layers):
+            for name in (each for each in layers.FILES if (folder / each).exists()):
+                yield f"layer-{number}-{name}", _read(folder / name)
+
+    def _folder(self, container: ContainerRef, path: str, held: Holdings) -> Chunks:
+        tar = self.backend.exports.folder_of(container, path)
+        less = partial(tar_deltas.referring, contents=held.contents, spool=self.spool)
+        return rewritten(tar, less) if held.contents else tar

@@ -1,0 +1,64 @@
+"""From what a user typed to jobs."""
+
+import re
+
+from cosmic.protocol.errors import Invalid, NotFound
+from cosmicd.model.job import Job
+from cosmicd.scheduler.sources import in_reach
+from cosmicd.store.store import Store
+
+SHORTEST_ID_PREFIX = 6
+"""A shorter one is too likely to be a mistyped name, or the name of a deleted job."""
+
+
+def _owner_and_name(owner: str, reference: str, anyones: bool) -> tuple[str, str]:
+    name, _, user = reference.partition("@")
+    return (user or owner, name) if anyones else (owner, reference)
+
+
+def sweep_runs(
+    store: Store, owner: str, reference: str, anyones: bool = False, asker: Job | None = None
+) -> list[Job]:
+    """Empty if no sweep has that name."""
+    runs = store.in_sweep(*_owner_and_name(owner, reference, anyones))
+    return [job for job in runs if in_reach(job, asker)]
+
+
+def find_job(
+    store: Store, owner: str, reference: str, anyones: bool = False, asker: Job | None = None
+) -> Job:
+    """Find a job by its name, its id, the start of its id, or Slurm's id for it.
+
+    With `anyones`, another user's is found too, by its whole id or as NAME@USER.
+    Code in the job `asker` finds only that job, and those that it has started.
+    """
+    job = store.named(*_owner_and_name(owner, reference, anyones))
+    if job and in_reach(job, asker):
+        return job
+    if runs := sweep_runs(store, owner, reference, anyones, asker):
+        raise Invalid(
+            f"{reference} is a sweep, and this takes one job, such as {runs[0].name}. "
+            f"`cosmicac jobs list --sweep {reference}` shows them."
+        )
+    job = store.get(reference)
+    if job and (anyones or job.owner == owner) and in_reach(job, asker):
+        return job
+    in_slurm = store.with_slurm_id(owner, reference) if reference.isdecimal() else []
+    found = list(in_slurm)
+    if len(reference) >= SHORTEST_ID_PREFIX:
+        found += store.with_id_prefix(owner, reference)
+    found = list({job.id: job for job in found if in_reach(job, asker)}.values())
+    if len(found) > 1:
+        choices = ", ".join(f"{job.id} ({job.name})" for job in found)
+        if in_slurm:
+            raise Invalid(
+                f"{reference} is the Slurm id of {in_slurm[0].name}, and fits another job too. "
+                f"Name one of: {choices}."
+            )
+        raise Invalid(f"More than one job's id starts with {reference}: {choices}. Give more.")
+    if not found:
+        hint = "`cosmicac jobs list` shows yours."
+        if re.fullmatch(f"[0-9a-f]{{3,{SHORTEST_ID_PREFIX - 1}}}", reference):
+            hint += f" The start of an id needs {SHORTEST_ID_PREFIX} characters."
+        raise NotFound(f"No job has the name or id {reference[:80]!r}. {hint}")
+    return found[0]

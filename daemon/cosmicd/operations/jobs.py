@@ -1,0 +1,198 @@
+"""What users ask of jobs. A request stores the desired state and wakes the reconciler."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from cosmic.protocol.errors import Conflict
+from cosmic.protocol.states import JobType, Reason, Status
+from cosmicd.backends.interface import Backend
+from cosmicd.backends.interface.launch import NoRoom
+from cosmicd.controller import dependencies
+from cosmicd.controller.inventory import Inventory
+from cosmicd.controller.launches import Launches
+from cosmicd.controller.reconciler import Reconciler
+from cosmicd.model import lifecycle
+from cosmicd.model.accounts import LOCAL
+from cosmicd.model.config.job_config import Resources
+from cosmicd.model.job import DesiredState, Job
+from cosmicd.model.node import Node
+from cosmicd.operations.creation import check_room
+from cosmicd.operations.finding import find_job
+from cosmicd.operations.mounts import check_mounts_exist
+from cosmicd.scheduler import admission, moves
+from cosmicd.scheduler.policy import Policy
+from cosmicd.scheduler.strategy import Strategy
+from cosmicd.settings import Settings
+from cosmicd.store.store import Store
+
+
+class Jobs:
+    def __init__(
+        self,
+        store: Store,
+        backend: Backend,
+        reconciler: Reconciler,
+        settings: Settings,
+        launches: Launches,
+        inventory: Inventory,
+        policy: Policy,
+        strategy: Strategy,
+    ) -> None:
+        self._store = store
+        self._backend = backend
+        self._reconciler = reconciler
+        self._settings = settings
+        self._launches = launches
+        self._inventory = inventory
+        self._policy = policy
+        self._strategy = strategy
+
+    def find(
+        self, owner: str, reference: str, anyones: bool = False, asker: Job | None = None
+    ) -> Job:
+        return find_job(self._store, owner, reference, anyones, asker)
+
+    async def start(self, owner: str, reference: str, resources: Resources, fresh: bool) -> Job:
+        job = self.find(owner, reference)
+        return (await self.start_all([job], resources, fresh))[0]
+
+    async def start_all(self, jobs: Sequence[Job], resources: Resources, fresh: bool) -> list[Job]:
+        """All of them or none. They have one owner."""
+        owner = jobs[0].owner
+        resized = [job for job in jobs if resources.applied_to(job.spec.needs) != job.spec.needs]
+        node = await self._inventory.for_job(
+            any(resources.applied_to(job.spec.needs).gpu_count for job in jobs)
+        )
+        stopped = (job for job in jobs if job.desired_state is DesiredState.STOP)
+        for spec in {job.spec.mounts: job.spec for job in stopped}.values():
+            await check_mounts_exist(self._policy.renewed(owner, spec).mounts, self._policy)
+        for job in resized:
+            if not job.open_attempt:
+                await self._check_room_to_resize(job)
+        jobs = [self.find(owner, job.id) for job in jobs]
+        if again := [job for job in jobs if job.desired_state is DesiredState.STOP]:
+            check_room(self._store, self._settings.max_jobs, owner, len(again))
+            dependencies.check_is_not_being_read(self._store, *again)
+        self._request(*(self._started(job, resources, fresh, node) for job in jobs))
+        return [self._store.get(job.id) or job for job in jobs]
+
+    def _started(self, job: Job, resources: Resources, fresh: bool, node: Node) -> Job:
+        owner = job.owner
+        if job.desired_state is DesiredState.DELETE:
+            raise Conflict(f"{job.name} is being deleted.")
+        if job.status is Status.SUCCEEDED and job.spec.type is JobType.BATCH:
+            raise Conflict(
+                f"{job.name} has succeeded, and another attempt could change its results. "
+                f"`cosmicac jobs rerun {job.name}` runs it again, as a new job."
+            )
+        if job.has_run and job.spec.source and not job.spec.snapshot:
+            raise Conflict(
+                f"The environment that {job.name} ran in was not kept by an earlier version. "
+                f"`cosmicac jobs rerun {job.name} --from JOB` runs it in a new one."
+            )
+        if job.desired_state is not DesiredState.RUN:
+            job = dependencies.ready_to_start_again(self._store, job)
+        needs, spec = resources.applied_to(job.spec.needs), job.spec
+        if needs != job.spec.needs:
+            if job.open_attempt:
+                raise Conflict(
+                    f"{job.name} is {job.status.lower()}, and is resized only when stopped. "
+                    f"Run `cosmicac jobs stop {job.name}` first."
+                )
+            spec = self._strategy.fitted(replace(job.spec, needs=needs), node)
+            if replace(job, spec=spec).grant != job.grant:
+                spec = replace(spec, same_gpu_as=None)
+        elif job.desired_state is not DesiredState.RUN and not node.driver_problem:
+            spec = self._strategy.fitted(job.spec, node)
+        # The client of a `run` has left by the time that its job is started again.
+        attached = job.spec.attached and job.desired_state is DesiredState.RUN
+        copy = spec.copy and replace(spec.copy, was_started=True)
+        spec = replace(spec, attached=attached, fresh=fresh, copy=copy, moving=False)
+        if fresh and job.reason is Reason.IMAGE_PULL:
+            spec = replace(spec, image_id=None)
+        if job.desired_state is not DesiredState.RUN or needs != job.spec.needs:
+            self._policy.check(owner, spec := self._policy.renewed(owner, spec))
+            notices = *self._policy.notices(owner, needs, spec), *admission.notices(spec, node)
+            spec = self._policy.with_forced_preemption(owner, replace(spec, notices=notices))
+        return lifecycle.ask_to_run(replace(job, spec=spec), time.time())
+
+    async def _check_room_to_resize(self, job: Job) -> None:
+        try:
+            for container in self._launches.refs(job):
+                await self._backend.environments.check_room_to_move(container)
+        except NoRoom as error:
+            raise Conflict(
+                f"To resize {job.name}, its disk has to be copied, which needs {error.lacking} "
+                f"more free space. `cosmicac jobs start {job.name}` starts it as it was."
+            ) from error
+
+    def stop(self, job: Job, by: str, why: str | None, force: bool = False) -> Job:
+        return self.stop_all([job], by, why, force)[0]
+
+    def stop_all(self, jobs: Sequence[Job], by: str, why: str | None, force: bool) -> list[Job]:
+        remark = None if by == jobs[0].owner else _remark("Stopped", by, why)
+        jobs = [
+            replace(e, spec=replace(e.spec, moving=False)) if e.spec.moving else e for e in jobs
+        ]
+        return self._end(jobs, DesiredState.STOP, remark, force)
+
+    def hold_for_move(self, job: Job) -> Job:
+        """A queued job is stopped, so that it cannot start while it is copied."""
+        moves.check_can_leave(job, self._store.live.values())
+        if job.desired_state is not DesiredState.RUN:
+            return job
+        job = replace(job, spec=replace(job.spec, moving=True))
+        return self._end([job], DesiredState.STOP, None, False)[0]
+
+    def delete_moved(self, job: Job, attempt: int) -> Job:
+        """Its copy was made after that attempt."""
+        if job.desired_state is DesiredState.RUN or job.attempt_number != attempt:
+            raise Conflict(f"{job.name} has been started since it was copied, so it is kept.")
+        if job.desired_state is not DesiredState.DELETE:
+            moves.check_can_leave(job, self._store.live.values())
+        return self.delete(job)
+
+    def supersede(self, copy: Job) -> None:
+        """Its name is free at once. It stays while another job has yet to take its snapshot."""
+        copy = replace(copy, name=f"{copy.name[:40]}-old-{copy.id}")
+        if any(e.spec.source == copy.id and e.needs_snapshot for e in self._store.live.values()):
+            self._store.save(copy)
+        else:
+            self.delete(copy)
+
+    def reprioritise(self, job: Job, priority: int, by: str, why: str | None) -> Job:
+        remark = _remark(f"Given priority {priority}", by, why)
+        if job.desired_state is not DesiredState.RUN:
+            raise Conflict(
+                f"{job.name} has been stopped or has ended, so it has no place to change."
+            )
+        return self._request(replace(job, spec=replace(job.spec, priority=priority), remark=remark))
+
+    def delete(self, job: Job, force: bool = False) -> Job:
+        return self.delete_all([job], force)[0]
+
+    def delete_all(self, jobs: Sequence[Job], force: bool) -> list[Job]:
+        dependencies.check_is_not_being_read(self._store, *jobs)
+        return self._end(jobs, DesiredState.DELETE, None, force)
+
+    def _end(
+        self, jobs: Sequence[Job], state: DesiredState, remark: str | None, force: bool
+    ) -> list[Job]:
+        asked = [lifecycle.ask_to_stop(job, state, time.time(), remark) for job in jobs]
+        asked = [lifecycle.forced(job) if force else job for job in asked]
+        self._request(*asked)
+        return asked
+
+    def _request(self, *jobs: Job) -> Job:
+        """Returns the first as it then stands."""
+        self._store.save(*jobs)
+        dependencies.settle(self._store)
+        for job in jobs:
+            self._reconciler.wake(job.id)
+        return self._store.get(jobs[0].id) or jobs[0]
+
+
+def _remark(deed: str, by: str, why: str | None) -> str:
+    what = f"{deed} by the admin" if by == LOCAL else f"{deed} by {by}"
+    return f"{what}: {why.rstrip('.')}." if why else f"{what}."

@@ -1,0 +1,84 @@
+"""How soon a job would start here, for a client that has several machines to choose from."""
+
+import math
+from dataclasses import dataclass
+
+from cosmic.protocol.states import Status
+from cosmicd.backends.interface import Backend
+from cosmicd.controller.inventory import Inventory
+from cosmicd.model.config.job_config import JobConfig
+from cosmicd.model.job import Job, Spec
+from cosmicd.operations.creation import Creation
+from cosmicd.scheduler.capacity import Cards, needs_of
+from cosmicd.scheduler.placement import Start
+from cosmicd.scheduler.policy import Policy
+from cosmicd.scheduler.strategy import Strategy
+from cosmicd.store.store import Store
+
+_RUNS_TRIED = 256
+_RECENT_JOBS = 200
+
+
+@dataclass(frozen=True)
+class Offer:
+    runs: int
+    """1, or those of the sweep."""
+    can_start: int
+    """How many of them would start now."""
+    at_once: int
+    """How many the machine could run together if it were empty."""
+    queued: int
+    has_environment: bool
+    has_files: bool
+
+
+def _environment(spec: Spec) -> object:
+    return spec.image, spec.requirements, spec.recipe and spec.recipe.inputs
+
+
+@dataclass(frozen=True)
+class Offers:
+    store: Store
+    backend: Backend
+    creation: Creation
+    inventory: Inventory
+    policy: Policy
+    strategy: Strategy
+
+    async def of(self, owner: str, config: JobConfig, list_id: str | None) -> Offer:
+        """Raises what creating it would."""
+        drafts = await self.creation.drafts(owner, config)
+        has_environment, needs = await self._has_environment(drafts[0]), needs_of(drafts[0])
+        node, live = await self.inventory.for_job(bool(needs.gpu_count)), self.store.live.values()
+        running = [job for job in live if job.open_attempt]
+        # One that is still being built will want its place too.
+        waiting = [e for e in live if e.status is Status.QUEUED and not e.spec.awaits_others]
+        queue = [*(job for job in waiting if not job.open_attempt), *drafts[:_RUNS_TRIED]]
+        quotas = {job.owner: self.policy.quota_of(job.owner) for job in queue}
+        decisions = self.strategy.decide(queue, node, running, quotas)
+        starting = {each.job.id for each in decisions if isinstance(each, Start)}
+        cards, can_start = Cards(node), sum(job.id in starting for job in drafts)
+        if self.backend.places_jobs:
+            free = self.strategy.count_fitting(needs, cards.free(running))
+            can_start = 0 if waiting else can_start if free is None else min(can_start, free)
+        return Offer(
+            runs=len(drafts),
+            can_start=can_start,
+            at_once=self.strategy.count_fitting(needs, cards.all) or math.ceil(node.cpus),
+            queued=sum(job.id not in starting or job.open_attempt is not None for job in waiting),
+            has_environment=has_environment,
+            has_files=bool(list_id and self.store.file_lists.has_all_contents(owner, list_id)),
+        )
+
+    async def _has_environment(self, draft: Job) -> bool:
+        spec = draft.spec
+        if spec.source or any(
+            _environment(job.spec) == _environment(spec) and job.attempt and job.attempt.started_at
+            for job in self.store.owned_by(draft.owner, _RECENT_JOBS)
+            if not job.spec.source
+        ):
+            return True
+        offered = await self.backend.environments.images(draft.owner)
+        names = {each.name for each in offered if each.kind in ("local", "saved")}
+        is_here = not names.isdisjoint((spec.image, f"{spec.image}:latest"))
+        return is_here and not (spec.requirements or spec.recipe)

@@ -1,0 +1,169 @@
+"""Users' own volumes: folders that outlast jobs, and that they can fill from afar."""
+
+import asyncio
+import re
+import shutil
+import time
+from collections.abc import AsyncIterator, Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from pydantic import BaseModel, Field
+
+from cosmic.protocol.errors import Conflict, Forbidden, Invalid, NotFound, TooMany
+from cosmic.protocol.states import ENDED, JobType
+from cosmic.rules.units import format_size
+from cosmic.transfer import mirror
+from cosmicd.backends.host import durability, folders
+from cosmicd.backends.host.layout import make_folder
+from cosmicd.backends.interface.storage import Storage
+from cosmicd.model.accounts import LOCAL, OwnVolume, User
+from cosmicd.model.job import new_id
+from cosmicd.model.node import Feature
+from cosmicd.model.timestamps import timestamp
+from cosmicd.scheduler.policy import Policy
+from cosmicd.settings import Settings
+from cosmicd.store.store import Store
+from cosmicd.transfer import files
+
+MOST_VOLUMES = 100
+_MEASURE_S = 30
+
+
+class VolumeView(BaseModel):
+    name: str = Field(description="What `mounts` takes. Another user's is NAME@USER.")
+    owner: str | None = Field(description="None for one of daemon.toml's.")
+    writable: bool
+    shared_with: list[str] = []
+    bytes: int | None = Field(
+        default=None, description="None if it was not, or could not be, counted."
+    )
+    created_at: str | None = None
+
+
+class Volumes:
+    def __init__(self, store: Store, storage: Storage, policy: Policy, settings: Settings) -> None:
+        self._store = store
+        self._table = store.accounts.volumes
+        self._storage = storage
+        self._policy = policy
+        self._settings = settings
+        self._being_filled: list[str] = []
+        if policy.supports(Feature.VOLUMES):
+            self._follow_moved_folders()
+
+    def _follow_moved_folders(self) -> None:
+        """A backup can be restored under another home folder."""
+        for volume in list(self._table.values()):
+            folder = self._storage.volume_folder(Path(volume.path).name)
+            if str(folder) != volume.path and folder.is_dir():
+                self._store.accounts.save_volume(replace(volume, path=str(folder)))
+
+    def _view(self, volume: OwnVolume, caller: str) -> VolumeView:
+        return VolumeView(
+            name=volume.name_for(caller),
+            owner=volume.owner,
+            writable=volume.owner == caller,
+            shared_with=list(volume.readers),
+            created_at=timestamp(volume.created_at),
+        )
+
+    async def sizes(self, volumes: Iterable[OwnVolume]) -> list[int | None]:
+        tops = [Path(each.path) for each in volumes]
+        return await asyncio.to_thread(lambda: [folders.bytes_under(t, _MEASURE_S) for t in tops])
+
+    async def listed(self, caller: User) -> list[VolumeView]:
+        own = [each for each in self._table.values() if each.is_open_to(caller.name)]
+        views = [
+            self._view(each, caller.name).model_copy(update={"bytes": size})
+            for each, size in zip(own, await self.sizes(own), strict=True)
+        ]
+        return views + [
+            VolumeView(name=name, owner=None, writable=not e.read_only or caller.name in e.writers)
+            for name, e in self._policy.admins_volumes(caller.name).items()
+        ]
+
+    def find(
+        self, caller: User, reference: str, to_change: bool, as_admin: bool = False
+    ) -> OwnVolume:
+        self._policy.require(Feature.VOLUMES)
+        name, _, owner = reference.partition("@")
+        volume, is_admin = self._table.get((owner or caller.name, name)), as_admin and caller.admin
+        if volume is None and reference in self._policy.admins_volumes(caller.name):
+            raise Forbidden(f"{reference} is one of daemon.toml's. Reach its files from a job.")
+        if volume is None or not (is_admin or volume.is_open_to(caller.name)):
+            raise NotFound(
+                f"No volume is named {reference[:80]!r}. `cosmicac volumes` lists yours, and "
+                "`cosmicac volumes create NAME` makes one."
+            )
+        if to_change and volume.owner != caller.name and not is_admin:
+            raise Forbidden(f"You may only read {reference}. Only {volume.owner} can change it.")
+        return volume
+
+    def _readers(self, owner: str, names: Iterable[str]) -> tuple[str, ...]:
+        for name in names:
+            if name != LOCAL and name not in self._store.accounts.users:
+                raise NotFound(f"No user is named {name[:80]!r}. Ask them for their name here.")
+        return tuple(sorted(set(names) - {owner}))
+
+    async def create(self, caller: User, name: str, readers: list[str]) -> VolumeView:
+        self._policy.require(Feature.VOLUMES)
+        if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,62}", name, re.ASCII):
+            raise Invalid("A volume's name is up to 63 letters, digits, dots, - and _.")
+        if (caller.name, name) in self._table or name in self._settings.volumes:
+            raise Conflict(f"There is a volume named {name} already. Choose another name.")
+        if sum(owner == caller.name for owner, _ in self._table) >= MOST_VOLUMES:
+            raise TooMany(f"You have {MOST_VOLUMES} volumes, which is the most. Delete one.")
+        shared, folder = self._readers(caller.name, readers), self._storage.volume_folder(new_id())
+        make_folder(folder, 0o777)
+        volume = OwnVolume(caller.name, name, str(folder), shared, time.time())
+        self._store.accounts.save_volume(volume)
+        await asyncio.to_thread(durability.flush, folder)
+        return self._view(volume, caller.name)
+
+    def share(self, caller: User, reference: str, add: list[str], remove: list[str]) -> VolumeView:
+        volume = self.find(caller, reference, to_change=True)
+        readers = self._readers(volume.owner, {*volume.readers, *add} - set(remove))
+        self._store.accounts.save_volume(volume := replace(volume, readers=readers))
+        return self._view(volume, caller.name)
+
+    async def delete(self, caller: User, reference: str) -> None:
+        volume = self.find(caller, reference, to_change=True, as_admin=True)
+        if volume.path in self._being_filled:
+            raise Conflict(f"Files are being copied into {reference}. Let that end first.")
+        for job in self._store.mounting(volume.path):
+            # A stopped interactive job could not be started again without it.
+            if job.spec.type is JobType.GPU_CONTAINER or job.status not in ENDED:
+                theirs = f"{job.name}@{job.owner}" if caller.admin else f"a job of {job.owner}"
+                who = job.name if job.owner == caller.name else theirs
+                fate = "end" if job.spec.type is JobType.BATCH else "be deleted"
+                raise Conflict(f"{reference} is mounted by {who}. That job must {fate} first.")
+        # From here no new job can have it. After a crash it is listed again, to be deleted again.
+        del self._table[volume.owner, volume.name]
+        try:
+            await self._storage.remove_folder(Path(volume.path))
+        except BaseException:
+            self._table.setdefault((volume.owner, volume.name), volume)
+            raise
+        self._store.accounts.remove_volume(volume)
+
+    async def fill(self, volume: OwnVolume, tar: AsyncIterator[bytes]) -> None:
+        folder, reader, floor = Path(volume.path), files.Reader(tar), self._settings.min_free_disk
+
+        def check_room(size: int) -> None:
+            if size and (lacking := floor + size - shutil.disk_usage(folder).free) > 0:
+                raise Conflict(
+                    f"The next file needs {format_size(lacking)} more free space. What was copied "
+                    "is kept. `cosmicac disk` shows what uses the space."
+                )
+
+        def receive() -> None:
+            mirror.unpack(reader, folder, True, check_room)
+            reader.read_to_end()
+            durability.flush(folder)
+
+        self._being_filled.append(volume.path)
+        try:
+            await asyncio.to_thread(receive)
+        finally:
+            self._being_filled.remove(volume.path)

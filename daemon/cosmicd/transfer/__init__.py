@@ -1,0 +1,1 @@
+"""Moving files: uploads, syncs, copies, results and frozen workspaces."""

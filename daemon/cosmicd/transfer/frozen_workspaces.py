@@ -1,0 +1,103 @@
+"""Every user's frozen workspaces. A tree is kept while a workspace in the store names it."""
+
+import asyncio
+import shutil
+from pathlib import Path
+
+from cosmic.protocol.errors import Conflict
+from cosmic.rules.units import format_size
+from cosmicd import aio
+from cosmicd.backends.host import durability
+from cosmicd.backends.interface import Backend
+from cosmicd.backends.interface.freezer import FreezeRequest
+from cosmicd.backends.interface.launch import ContainerRef
+from cosmicd.guest.paths import WORKSPACE
+from cosmicd.store.store import Store
+from cosmicd.transfer import files
+from cosmicd.transfer.frozen_tree import FrozenTree
+
+
+class FrozenWorkspaces:
+    def __init__(self, store: Store, backend: Backend, min_free_disk: int) -> None:
+        self._store = store
+        self._backend = backend
+        self._min_free_disk = min_free_disk
+        self._locks = aio.Locks()
+
+    @property
+    def _folder(self) -> Path:
+        return self._backend.freezer.folder
+
+    def tree_of(self, workspace_id: str) -> FrozenTree | None:
+        found = self._store.file_lists.frozen_of(workspace_id)
+        return FrozenTree(self._folder.joinpath(*found)) if found else None
+
+    def made_from(self, owner: str, workspace_id: str) -> FrozenTree | None:
+        """Return one of the trees that were frozen from a workspace, if any is still in use."""
+        in_use = self._store.file_lists.frozen_in_use(owner)
+        name = max((name for name in in_use if name.startswith(f"{workspace_id}-")), default=None)
+        return FrozenTree(self._folder / owner / name) if name else None
+
+    def _room(self) -> int:
+        return shutil.disk_usage(self._folder).free - self._min_free_disk
+
+    async def freeze(self, source: ContainerRef, running: bool, workspace_id: str) -> list[str]:
+        """Make a new workspace begin as the source's is now, less its mounts.
+
+        Returns the names of files that kept changing while they were copied.
+        """
+        source, mounted = files.without_mounts_under(source, WORKSPACE)
+        (trees := self._folder / source.owner).mkdir(parents=True, exist_ok=True)
+
+        async def read_source() -> files.Chunks:
+            return (await files.send(self._backend, source, running, WORKSPACE, mounted))[1]
+
+        async with self._locks[source.owner]:
+            try:
+                request = FreezeRequest(source, read_source, trees, self._room())
+                answer = await self._backend.freezer.freeze(request)
+                if lacking := answer.get("lacking"):
+                    raise _no_room(lacking)
+                if not (tree := trees / answer["name"]).exists():
+                    await asyncio.to_thread(durability.flush, trees / answer["partial"])
+                    (trees / answer["partial"]).rename(tree)
+                    await asyncio.to_thread(durability.flush_names, trees)
+                self._store.file_lists.give_frozen(workspace_id, tree.name)
+            finally:
+                await self._remove_unused(source.owner)
+        return list(answer["changing"])
+
+    async def thaw(self, workspace_id: str) -> None:
+        """Put the frozen files into a workspace that is to begin with some."""
+        if not (tree := self.tree_of(workspace_id)):
+            return
+
+        def check_room() -> None:
+            if (lacking := tree.bytes - self._room()) > 0:
+                raise _no_room(lacking)
+
+        if not tree.files.exists():
+            raise Conflict("Its frozen files are gone from the daemon's disk. Submit it again.")
+        await self._backend.freezer.thaw(workspace_id, tree.folder, check_room)
+
+    async def release(self, owner: str, workspace_id: str) -> None:
+        """Let go of a removed workspace's tree, which goes if no other workspace has it."""
+        async with self._locks[owner]:
+            self._store.file_lists.drop_frozen(workspace_id)
+            await self._remove_unused(owner)
+
+    async def _remove_unused(self, owner: str) -> None:
+        trees, used = self._folder / owner, self._store.file_lists.frozen_in_use(owner)
+        for tree in [tree for tree in trees.glob("*") if tree.name not in used]:
+            # A power cut must not bring back a job whose files have been removed.
+            await self._store.synced()
+            # It loses its name first, so that no freeze takes a half-removed tree for a whole one.
+            gone = tree if tree.name.startswith("gone-") else trees / f"gone-{tree.name}"
+            await self._backend.freezer.remove(tree.rename(gone))
+
+
+def _no_room(lacking: int) -> Conflict:
+    return Conflict(
+        f"A copy needs {format_size(lacking)} more free space. Free some (see `cosmicac disk`), "
+        "keep large data in a volume, or share the files with --workspace live."
+    )

@@ -1,0 +1,135 @@
+"""Named streams in one tar, such that any change or cut is noticed before its bytes are used.
+
+A tar needs each member's size first, so a stream is stored in parts: NAME.000000, NAME.000001 and
+so on. In the place of a link's target, each part's header has a SHA-256 of the digest before it,
+its own name and its content. An empty stream called `end` comes last.
+"""
+
+import asyncio
+import hashlib
+import tarfile
+from collections.abc import AsyncGenerator, AsyncIterator
+
+from cosmic.protocol.errors import Invalid
+from cosmic.transfer.archive import END
+
+PART_BYTES = 4 << 20
+_LAST = "end"
+_AGAIN = "Nothing was imported. Copy the file again, or export the job again."
+
+
+class _Seals:
+    def __init__(self) -> None:
+        self._digest = b""
+
+    def header_for(self, name: str, content: bytes) -> bytes:
+        digest = hashlib.sha256(self._digest + name.encode(errors="replace") + b"\0")
+        digest.update(content)
+        self._digest = digest.digest()
+        member = tarfile.TarInfo(name)
+        member.size, member.mode, member.linkname = len(content), 0o600, digest.hexdigest()
+        return member.tobuf(tarfile.GNU_FORMAT, "utf-8", "surrogateescape")
+
+
+def _padding(size: int) -> bytes:
+    return bytes(-size % tarfile.BLOCKSIZE)
+
+
+async def once(content: bytes) -> AsyncGenerator[bytes, None]:
+    yield content
+
+
+class Writer:
+    def __init__(self) -> None:
+        self._seals = _Seals()
+
+    async def stream(self, name: str, chunks: AsyncIterator[bytes]) -> AsyncGenerator[bytes, None]:
+        number, held = 0, bytearray()
+        async for chunk in chunks:
+            held += chunk
+            while len(held) > PART_BYTES:
+                yield await self._part(name, number, bytes(held[:PART_BYTES]))
+                del held[:PART_BYTES]
+                number += 1
+        yield await self._part(name, number, bytes(held))
+
+    async def end(self) -> bytes:
+        return await self._part(_LAST, 0, b"") + END
+
+    async def _part(self, name: str, number: int, content: bytes) -> bytes:
+        header = await asyncio.to_thread(self._seals.header_for, f"{name}.{number:06}", content)
+        return b"".join((header, content, _padding(len(content))))
+
+
+class Reader:
+    def __init__(self, chunks: AsyncIterator[bytes]) -> None:
+        self._chunks = chunks
+        self._seals = _Seals()
+        self._held = bytearray()
+        self._position = 0
+        self._ahead: tuple[str, bytes] | None = None
+
+    async def next_name(self) -> str:
+        if self._ahead is None:
+            self._ahead = await self._read_part()
+        return self._ahead[0]
+
+    async def stream(self, name: str) -> AsyncGenerator[bytes, None]:
+        if await self.next_name() != name:
+            raise self._damaged(f"{name} is missing")
+        while await self.next_name() == name and self._ahead:
+            (_, content), self._ahead = self._ahead, None
+            if content:
+                yield content
+
+    async def whole(self, name: str, most_bytes: int) -> bytes:
+        content = bytearray()
+        async for part in self.stream(name):
+            content += part
+            if len(content) > most_bytes:
+                raise self._damaged(f"{name} is too large")
+        return bytes(content)
+
+    async def end(self) -> None:
+        if await self.next_name() != _LAST or await self._take(len(END)) != END:
+            raise self._damaged("it does not end where it should")
+        if self._held or await self._more():
+            raise self._damaged("more follows its end")
+
+    async def _more(self) -> bytes:
+        async for chunk in self._chunks:
+            if chunk:
+                return chunk
+        return b""
+
+    async def _take(self, size: int) -> bytes:
+        while len(self._held) < size:
+            if not (chunk := await self._more()):
+                raise self._damaged("it is cut short")
+            self._held += chunk
+        taken = bytes(self._held[:size])
+        del self._held[:size]
+        return taken
+
+    async def _read_part(self) -> tuple[str, bytes]:
+        header = await self._take(tarfile.BLOCKSIZE)
+        try:
+            member = tarfile.TarInfo.frombuf(header, "utf-8", "surrogateescape")
+        except tarfile.HeaderError as error:
+            raise self._damaged("a header is damaged") from error
+        if not 0 <= member.size <= PART_BYTES:
+            raise self._damaged("a header is damaged")
+        content, padding = await self._take(member.size), _padding(member.size)
+        expected = await asyncio.to_thread(self._seals.header_for, member.name, content)
+        if header != expected or await self._take(len(padding)) != padding:
+            raise self._damaged("it has been altered")
+        self._position += len(header) + len(content) + len(padding)
+        return member.name.rpartition(".")[0], content
+
+    def _damaged(self, fault: str) -> Invalid:
+        if not self._position:
+            return Invalid(
+                "The file is not from `cosmicac jobs export`, or its start is damaged. If you "
+                "compressed it, undo that first."
+            )
+        return Invalid(f"The file is refused because {fault}. {_AGAIN}")

@@ -1,0 +1,295 @@
+"""Uploads, from the client's list of files to a workspace that holds them."""
+
+import asyncio
+import functools
+import hashlib
+import threading
+import time
+from collections import ChainMap
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cosmic.protocol.errors import Conflict, Invalid, NotFound, TooLarge
+from cosmic.protocol.limits import MAX_UPLOAD_BYTES, MAX_UPLOAD_FILES, USE_A_VOLUME
+from cosmic.rules.units import format_size
+from cosmic.transfer import archive, file_list
+from cosmic.transfer.file_list import FILE, FOLDER, LINK, PROGRAM, FileList, Item
+from cosmicd import aio
+from cosmicd.backends.interface import Backend
+from cosmicd.backends.interface.launch import ContainerRef
+from cosmicd.model.accounts import LOCAL
+from cosmicd.model.config import dockerfile
+from cosmicd.model.job import Job, Recipe, new_id
+from cosmicd.store.file_lists import Listed
+from cosmicd.store.store import Store
+from cosmicd.transfer import files
+from cosmicd.transfer.content_store import ContentStore
+from cosmicd.transfer.contents import Contents, Damaged, blocks_of, member_of
+from cosmicd.transfer.frozen_workspaces import FrozenWorkspaces
+
+_LIMITS = f"{format_size(MAX_UPLOAD_BYTES)} and {MAX_UPLOAD_FILES:,} files"
+_EXPIRED = "That upload has expired, or another job has it. Upload again."
+
+
+@dataclass(frozen=True)
+class Offer:
+    id: str
+    list_id: str
+    missing: list[str]
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_UPLOAD_BYTES:
+        raise TooLarge(f"An upload can have up to {_LIMITS}. {USE_A_VOLUME}")
+
+
+def _dating() -> int:
+    """Times are in whole seconds, and a change by the job must always show as a later one."""
+    return int(time.time()) - 2
+
+
+@functools.lru_cache(1024)
+def _content_id(folder: Path, list_id: str) -> str:
+    """Unlike the list's own id, it does not depend on the files' times."""
+    listed = Contents(folder).read_list(list_id).items()
+    undated = {name: item._replace(mtime=0) for name, item in listed}
+    return hashlib.sha256(file_list.encode(undated)).hexdigest()
+
+
+def _store_tar(contents: Contents, reader: archive.ChunkReader) -> str:
+    """Returns its list's id."""
+    found: FileList = {}
+    total = 0
+    with contents.adding() as put:
+        for count, (member, data) in enumerate(archive.members(reader)):
+            if count > MAX_UPLOAD_FILES:
+                raise TooLarge(f"It has over {MAX_UPLOAD_FILES:,} files. {USE_A_VOLUME}")
+            _check_size(total := total + member.size)
+            if not (name := "/".join(archive.parts_of(member.name))):
+                continue
+            if data:
+                kind = PROGRAM if member.mode & 0o100 else FILE
+                mtime = int(min(max(0, member.mtime), time.time()))
+                found[name] = Item(kind, member.size, mtime, put(blocks_of(data)))
+            elif member.isdir():
+                found[name] = Item(FOLDER)
+            elif member.issym():
+                found[name] = Item(LINK, value=member.linkname)
+            elif twin := found.get("/".join(archive.parts_of(member.linkname))):
+                found[name] = twin
+        reader.read_to_end()
+        encoded = file_list.encode(file_list.with_folders(found))
+        file_list.check(file_list.decode(encoded))
+        return put([encoded])
+
+
+class Uploads:
+    def __init__(self, store: Store, backend: Backend, folder: Path, min_free_disk: int) -> None:
+        self.contents = ContentStore(store, folder)
+        self.frozen = FrozenWorkspaces(store, backend, min_free_disk)
+        self.turns = aio.Locks()
+        """By workspace, for whatever gives it files or removes it."""
+        self.receiving: list[str] = []
+        self._store = store
+        self._lists = store.file_lists
+        self._backend = backend
+        self._folder = folder
+
+    def _add(self, owner: str, list_id: str, complete: bool) -> str:
+        self._lists.add_upload(upload := new_id(), owner, list_id, _dating())
+        self.contents.note_list(owner, list_id)
+        if complete:
+            self._store.set_uploaded(upload, {})
+        return upload
+
+    async def offer(self, owner: str, base: str | None, changes: bytes) -> Offer | None:
+        """Make an upload of the list `base` with changes. None if that list is not here."""
+        async with self.contents.kept_whole(owner) as contents:
+            is_whole = self._lists.has_all_contents(owner, base) if base else False
+            if is_whole is None or (base and not contents.has(base)):
+                return None
+            if base and is_whole and not changes:
+                return Offer(self._add(owner, base, complete=True), base, [])
+
+            def store() -> tuple[str, list[str]]:
+                before = contents.read_list(base) if base else {}
+                file_list.check(after := file_list.applied(before, file_list.decode(changes)))
+                _check_size(sum(item.size for item in after.values()))
+                return contents.put_list(after), sorted(contents.missing(after))
+
+            list_id, missing = await asyncio.to_thread(store)
+            return Offer(self._add(owner, list_id, complete=not missing), list_id, missing)
+
+    def again(self, job: Job) -> str | None:
+        """Make a new upload of the files that a job was given, if it was given any."""
+        listed, tree = self._lists.of(job.workspace_id), self.frozen.tree_of(job.workspace_id)
+        if listed or tree:
+            list_id, frozen = listed.list_id if listed else None, tree.folder.name if tree else None
+            self._lists.add_upload(upload := new_id(), job.owner, list_id, _dating(), frozen)
+            self._store.set_uploaded(upload, {})
+            return upload
+        if self._store.has_upload(job.workspace_id):
+            raise Conflict(
+                f"The files that {job.name} began with were not kept: it is imported, or older "
+                "than `jobs rerun`. Submit it again from its folder."
+            )
+        return None
+
+    def unclaimed(self, owner: str, upload: str) -> Listed:
+        listed = self._lists.of(upload)
+        if not listed or listed.owner != owner or listed.claimed:
+            raise NotFound(_EXPIRED)
+        return listed
+
+    async def recipe_list(self, owner: str, upload: str, recipe: Recipe) -> str:
+        """The id of a whole upload's list, once the recipe's file in it is known to be usable."""
+        list_id, contents = self.unclaimed(owner, upload).list_id, self.contents.of(owner)
+        if not self._store.is_unclaimed_upload(owner, upload):
+            raise NotFound(_EXPIRED)
+
+        def check() -> None:
+            if not (item := contents.read_list(list_id).get(recipe.file)) or not item.is_file:
+                raise Invalid(f"{recipe.file[:200]} is not among the files that were sent.")
+            if recipe.tool == "dockerfile":
+                with contents.open_file(item) as file:
+                    dockerfile.parse(
+                        recipe.file, file.read(dockerfile.MAX_BYTES + 1), owner != LOCAL
+                    )
+
+        await asyncio.to_thread(check)
+        return list_id
+
+    async def receive(self, owner: str, upload: str, tar: AsyncIterator[bytes]) -> None:
+        """Take the contents that an offer lacked, each as a member that is named by its digest."""
+        listed, reader = self.unclaimed(owner, upload), files.Reader(tar)
+
+        def store(contents: Contents) -> None:
+            listing = contents.read_list(listed.list_id)
+            wanted = {item.value: (item.size, name) for name, item in listing.items()}
+            with contents.adding() as put:
+                for member, data in archive.members(reader):
+                    size, name = wanted.pop(member.name, (None, None))
+                    if not data or member.size != size:
+                        raise Invalid(f"The upload's list has no {member.name[:80]!r} of its size.")
+                    if put(blocks_of(data)) != member.name:
+                        raise Conflict(
+                            f"{name} keeps changing while it is sent. Name it in .cosmicignore."
+                        )
+                reader.read_to_end()
+            if contents.missing(listing):
+                raise Invalid("The upload still lacks files. Send all that were named as missing.")
+
+        self.receiving.append(upload)
+        try:
+            async with self.contents.kept_whole(owner) as contents:
+                await asyncio.to_thread(store, contents)
+                self.unclaimed(owner, upload)
+                self._store.set_uploaded(upload, {})
+        finally:
+            self.receiving.remove(upload)
+
+    async def receive_whole(self, owner: str, tar: AsyncIterator[bytes]) -> str:
+        """Make an upload of an archive's files."""
+        async with self.contents.kept_whole(owner) as contents:
+            list_id = await asyncio.to_thread(_store_tar, contents, files.Reader(tar))
+            return self._add(owner, list_id, complete=True)
+
+    async def given(self, workspace_id: str) -> FileList:
+        """The files that a workspace was given, dated as they are in it."""
+        if not (listed := self._lists.of(workspace_id)):
+            return {}
+
+        def read() -> FileList:
+            found = self.contents.of(listed.owner).read_list(listed.list_id)
+            late = {name: i for name, i in found.items() if i.mtime > listed.listed_at}
+            return found | {name: i._replace(mtime=listed.listed_at) for name, i in late.items()}
+
+        return await asyncio.to_thread(read)
+
+    async def given_if_known(self, workspace_id: str) -> FileList:
+        """If the list is gone, every file counts as the job's own, and none is lost."""
+        with suppress(Damaged):
+            return await self.given(workspace_id)
+        return {}
+
+    async def fingerprints(self, workspace_id: str) -> Mapping[str, str]:
+        """Return a fingerprint of each file that a workspace began with. A look-up may block."""
+        given = await self.given_if_known(workspace_id)
+        uploaded = self._store.uploaded(workspace_id) | await asyncio.to_thread(
+            lambda: {name: files.fingerprint(member_of(name, i)) for name, i in given.items()}
+        )
+        tree: Any = self.frozen.tree_of(workspace_id)
+        return ChainMap(uploaded, tree) if tree else uploaded
+
+    async def code_id(self, workspace_id: str) -> str | None:
+        """Return an id that two workspaces share only if they began with the same files."""
+        listed, tree = self._lists.of(workspace_id), self.frozen.tree_of(workspace_id)
+
+        def read() -> str | None:
+            with suppress(Damaged, OSError):
+                ids = [tree.code_id] if tree else []
+                if listed:
+                    ids.append(_content_id(self._folder / listed.owner, listed.list_id))
+                return hashlib.sha256(" ".join(ids).encode()).hexdigest()[:12] if ids else None
+            return None
+
+        return await asyncio.to_thread(read)
+
+    def is_filled(self, workspace_id: str) -> bool:
+        return self._lists.is_filled(workspace_id)
+
+    async def fill(self, workspace_id: str) -> None:
+        """Give a workspace the files that it is to begin with. It may be cancelled."""
+        called_off = threading.Event()
+        try:
+            if not self.is_filled(workspace_id):
+                await aio.to_the_end(self._fill(workspace_id, called_off))
+        finally:
+            called_off.set()
+
+    async def _fill(self, workspace_id: str, called_off: threading.Event) -> None:
+        async with self.turns[workspace_id]:
+            if self.is_filled(workspace_id):
+                return
+            # An earlier try may have been cut short. No job has run in it yet.
+            await self._backend.storage.remove_workspace(workspace_id)
+            try:
+                if listed := self._lists.of(workspace_id):
+                    await self._unpack(workspace_id, listed, called_off)
+                await self.frozen.thaw(workspace_id)
+            except Conflict:
+                await self._backend.storage.remove_workspace(workspace_id)
+                raise
+            self._lists.set_filled(workspace_id)
+
+    async def _unpack(self, workspace_id: str, listed: Listed, called_off: threading.Event) -> None:
+        contents, given = self.contents.of(listed.owner), await self.given(workspace_id)
+
+        def members() -> Iterator[archive.Member]:
+            for member, data in contents.members(given):
+                if called_off.is_set():
+                    raise Conflict("The job was stopped.")
+                member.mtime = member.mtime if data else listed.listed_at
+                yield member, data
+
+        try:
+            await self._backend.storage.fill_workspace(workspace_id, members())
+        except Damaged:
+            # The next upload is then checked file by file, and mends the store.
+            await asyncio.to_thread(contents.remove, [listed.list_id])
+            raise
+
+    async def freeze(self, source: ContainerRef, running: bool, workspace_id: str) -> list[str]:
+        """As `FrozenWorkspaces.freeze`, for a source that may not have its own files yet."""
+        await self.fill(source.workspace_id)
+        async with self.turns[workspace_id]:
+            return await self.frozen.freeze(source, running, workspace_id)
+
+    async def remove(self, owner: str, workspace_id: str) -> None:
+        async with self.turns[workspace_id]:
+            await self._backend.storage.remove_workspace(workspace_id)
+            if self.frozen.tree_of(workspace_id):
+                await self.frozen.release(owner, workspace_id)

@@ -1,0 +1,86 @@
+"""States and nodes that the two-node rig cannot reach in good time, as Kubernetes writes them."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cosmicd.backends.kubernetes import inventory, states
+from cosmicd.backends.kubernetes.access.process import Mark
+from cosmicd.backends.kubernetes.rootfs.disks import DiskState, loss
+
+NOON = states.moment("2026-01-01T12:00:00Z")
+
+
+def pod(deleted=False, told=None, **status):
+    conditions = [{"type": "DisruptionTarget", "status": "True", "reason": told}] if told else []
+    metadata = {"deletionTimestamp": "2026-01-01T12:00:00Z"} if deleted else {}
+    status = {"phase": "Running", "conditions": conditions, **status}
+    return {"metadata": metadata, "spec": {"nodeName": "n"}, "status": status}
+
+
+def test_a_pod_on_a_silent_node_is_lost_once_its_end_is_overdue():
+    silent = pod(deleted=True, told="DeletionByTaintManager")
+    assert not states.is_over(silent, NOON + 5) and states.is_over(silent, NOON + 61)
+    assert states.outcome(silent, NOON + 61).reason == "lost"
+
+
+def test_an_eviction_for_node_pressure_has_the_kubelets_words():
+    said = "The node was low on resource: ephemeral-storage."
+    evicted = pod(told="TerminationByKubelet", phase="Failed", reason="Evicted", message=said)
+    seen = states.outcome(evicted, NOON)
+    assert seen.reason == "evicted" and said in seen.message
+
+
+def test_a_pod_that_lost_the_race_to_make_a_folder_is_given_time_to_try_again():
+    said = 'failed to create subPath directory for volumeMount "data" of container "files"'
+    state = {"waiting": {"reason": "CreateContainerConfigError", "message": said}}
+    racing = pod(startTime="2026-01-01T12:00:00Z", initContainerStatuses=[{"state": state}])
+    assert states.start_failure(racing, NOON + 5) is None
+    assert said in states.start_failure(racing, NOON + 600)[1]
+
+
+def test_a_disruption_that_never_came_ends_nothing():
+    assert states.disruption(pod(told="PreemptionByScheduler")) is None
+
+
+@pytest.mark.parametrize(
+    ("asked", "products"),
+    [("a10", ("NVIDIA-A10",)), (None, ("NVIDIA-A10", "NVIDIA-A100-SXM4-80GB")),
+     ("1g.5gb", ("A100-SXM4-40GB-MIG-1g.5gb",))],
+)  # fmt: skip
+def test_a_type_is_asked_for_by_product_and_a_slice_never_stands_for_a_card(asked, products):
+    nodes = [
+        {
+            "metadata": {"name": product, "labels": {inventory.PRODUCT: product}},
+            "spec": {},
+            "status": {"allocatable": {inventory.WHOLE: "4"}},
+        }
+        for product in ("NVIDIA-A10", "NVIDIA-A100-SXM4-80GB", "A100-SXM4-40GB-MIG-1g.5gb")
+    ]
+    assert inventory.request_for(asked, nodes) == inventory.GpuRequest(inventory.WHOLE, products)
+
+
+@given(st.binary(max_size=40), st.binary(max_size=40), st.integers(1, 30))
+def test_the_end_mark_leaves_stderr_as_it_was_however_it_is_cut(before, after, step):
+    mark = Mark()
+    sent = before + b"\0" + mark.word.encode() + after
+    parts = [mark.strip(sent[start : start + step]) for start in range(0, len(sent), step)]
+    assert b"".join(data for data, _ in parts) + mark.held == before + after
+    assert sum(found for _, found in parts) == 1
+
+
+def test_a_volume_on_a_cordoned_node_is_not_blamed_on_its_storage_class():
+    said = (
+        "0/2 nodes are available: 1 node(s) didn't match PersistentVolume's node affinity, "
+        "1 node(s) were unschedulable. no new claims to deallocate, preemption: not helpful."
+    )
+    unscheduled = {"type": "PodScheduled", "reason": "Unschedulable", "message": said}
+    seen = states.waiting({"spec": {}, "status": {"conditions": [unscheduled]}}, NOON, False)
+    assert seen.reason == "resources" and "one is cordoned" in seen.message
+
+
+def test_a_disk_that_could_not_be_saved_says_how_much_is_lost():
+    failed = DiskState.read(b"started\nsignalled\ndisk failed 420\nlogged 7\n", NOON)
+    assert "in the 7m after 2026-01-01 11:53 UTC is lost" in loss(None, failed, NOON)
+    assert "make room" in failed.warning
+    assert loss(failed, DiskState.read(b"disk kept 0", NOON), NOON) is None

@@ -1,0 +1,89 @@
+"""Differences between trees, made from GNU tar's archives and applied by it."""
+
+import hashlib
+import os
+import random
+import shutil
+import subprocess
+
+import pytest
+
+from cosmic.protocol.errors import Incompatible
+from cosmic.transfer import archive
+from cosmicd.backends.rootfs.layers import APPLY
+from cosmicd.transfer import tar_deltas
+from cosmicd.transfer.contents import Contents
+from cosmicd.transfer.held_contents import HeldContents
+
+NAMES = ["a", "b", "c c", "-d", "e\n", "f\udcff", "long" * 40]
+
+
+def tar_of(folder):
+    tar = subprocess.check_output(["tar", "--format=posix", "--sort=name", "-cC", folder, "."])
+    return archive.ChunkReader(iter([tar]))
+
+
+def change_at_random(folder, chance, count):
+    for _ in range(count):
+        inside = sorted(folder.rglob("*"))
+        folders = [folder, *(e for e in inside if e.is_dir() and not e.is_symlink())]
+        path, kind = chance.choice(folders) / chance.choice(NAMES), chance.choice("ffddlh-")
+        shutil.rmtree(path) if path in folders else path.unlink(missing_ok=True)
+        files = [each for each in inside if each.is_file() and not each.is_symlink()]
+        if kind == "f":
+            # Often only the content tells it from the one before.
+            path.write_bytes(chance.randbytes(4))
+            path.chmod(chance.choice((0o644, 0o644, 0o755)))
+            os.utime(path, (0, chance.choice((1, 1, 2))))
+        elif kind == "d":
+            path.mkdir()
+        elif kind == "l":
+            path.symlink_to(chance.choice(NAMES))
+        elif kind == "h" and files:
+            os.link(chance.choice(files), path)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_changes_make_the_basis_into_the_disk(seed, tmp_path):
+    chance, basis, disk, layer = random.Random(seed), *(tmp_path / each for each in "bdl")
+    basis.mkdir()
+    change_at_random(basis, chance, 40)
+    subprocess.run(["cp", "-a", basis, disk], check=True)
+    change_at_random(disk, chance, 10)
+    changes = tar_deltas.DiskChanges(tar_deltas.index_of(tar_of(basis)), tmp_path)
+    layer.mkdir()
+    (layer / "files.tar").write_bytes(b"".join(changes.tar(tar_of(disk))))
+    (layer / "retyped").write_bytes(changes.retyped())
+    (layer / "removed").write_bytes(changes.removed())
+    in_basis = APPLY.replace("\ncd /\n", "\n")
+    assert in_basis != APPLY
+    subprocess.run(["sh", "-c", in_basis, "sh", layer], cwd=basis, check=True)
+    assert tar_deltas.index_of(tar_of(basis)) == tar_deltas.index_of(tar_of(disk))
+
+    again = tar_deltas.DiskChanges(tar_deltas.index_of(tar_of(basis)), tmp_path)
+    assert b"".join(again.tar(tar_of(disk))) + again.removed() == archive.END
+
+
+def test_contents_that_the_other_side_has_are_not_sent_and_come_back(tmp_path):
+    (folder := tmp_path / "workspace").mkdir()
+    known, contents = os.urandom(1 << 20), Contents(tmp_path / "contents")
+    (folder / "known").write_bytes(known)
+    (folder / "as large").write_bytes(known[::-1])
+    with contents.adding() as put:
+        put([known])
+    (frozen := tmp_path / "frozen").mkdir()
+    (frozen / "link").symlink_to(folder / "as large")
+    for copy in (frozen / "earlier name", folder / "weights"):
+        copy.write_bytes(known[1:])
+    held = HeldContents(contents, frozen)
+    assert len(held.sizes()) == 2
+    sent = b"".join(tar_deltas.referring(tar_of(folder), held.sizes(), tmp_path))
+    assert len(sent) < 1.1 * len(known)
+
+    def whole():
+        return archive.ChunkReader(tar_deltas.made_whole(archive.ChunkReader(iter([sent])), held))
+
+    assert tar_deltas.index_of(whole()) == tar_deltas.index_of(tar_of(folder))
+    contents.remove([hashlib.sha256(known).hexdigest()])
+    with pytest.raises(Incompatible):
+        whole().read_to_end()
