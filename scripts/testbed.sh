@@ -93,7 +93,6 @@ download_dependencies() {
     if cmp -s "$ROOT/pyproject.toml" "$folder/asked"; then return; fi
     rm -rf "$folder"
     pip download --dest "$folder" "$ROOT"
-    pip download --dest "$folder" --no-deps "$(grep -o 'nicegui[^"]*' "$ROOT/pyproject.toml")"
     cp "$ROOT/pyproject.toml" "$folder/asked"
 }
 

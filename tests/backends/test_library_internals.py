@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import re
 import socket
 import ssl
 import threading
@@ -16,7 +15,6 @@ import pytest
 from asyncssh.packet import String, UInt32
 from starlette.responses import PlainTextResponse
 
-from cosmicd.api.asset_folders import asset_folders
 from cosmicd.api.listener import serve_on
 from cosmicd.backends.docker.engine.connection import Engine
 from cosmicd.backends.docker.engine.raw_socket import take_socket
@@ -91,14 +89,6 @@ def test_lightkube_gives_a_kubeconfigs_tls_and_credentials(tmp_path):
         cluster.http_options["auth"].sync_auth_flow(httpx2.Request("GET", cluster.server))
     )
     assert request.headers["Authorization"] == "Bearer made-up"
-
-
-def test_nicegui_has_the_builds_that_the_dashboard_imports():
-    folders = asset_folders()
-    pages = "".join(each.read_text() for each in folders["page"].iterdir())
-    wanted = set(re.findall(r"/(xterm|echarts)/([\w.-]+)", pages))
-    assert {folder for folder, _ in wanted} == {"xterm", "echarts"}
-    assert [name for folder, name in wanted if not (folders[folder] / name).is_file()] == []
 
 
 @pytest.mark.anyio

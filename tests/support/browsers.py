@@ -19,7 +19,7 @@ _CHROMIUM = [
     "--host-resolver-rules=MAP *.lab.test 127.0.0.1",
 ]
 _OPTIONS_OF_CHART = """async (element) => {
-    const { echarts } = await import("/web/echarts/index.js");
+    const echarts = await import("/web/vendor/echarts.esm.min.js");
     return JSON.parse(JSON.stringify(echarts.getInstanceByDom(element)?.getOption() ?? null));
 }"""
 

@@ -57,12 +57,7 @@ def _pip() -> bytes:
 
 
 def install(url: str) -> None:
-    for_web = (e.partition(";")[0] for e in metadata.requires("cosmicac") or () if "nicegui" in e)
-    sent = {
-        f"cosmicac-{__version__}-py3-none-any.whl": wheel(),
-        "dashboard.txt": next(for_web).encode(),
-        "pip.zip": _pip(),
-    }
+    sent = {f"cosmicac-{__version__}-py3-none-any.whl": wheel(), "pip.zip": _pip()}
     session = Session(url, "install.sh", prompts=True)
     try:
         session.expect("send")

@@ -11,9 +11,6 @@ install() {
     pip=$1/pip.zip
     [ ! -x "$new/bin/pip" ] || pip=
     PYTHONPATH=$pip "$new/bin/python" -m pip install -q --disable-pip-version-check "$1"/*.whl || return
-    # The dashboard takes only some JavaScript from this package, and all else works without it.
-    PYTHONPATH=$pip "$new/bin/python" -m pip install -q --disable-pip-version-check --no-deps \
-        -r "$1/dashboard.txt" || true
     "$new/bin/cosmicac" --version
 }
 

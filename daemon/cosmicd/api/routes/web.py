@@ -1,5 +1,6 @@
 """The dashboard's files, and signing a browser in and out. All else that it does is the API."""
 
+from pathlib import Path
 from typing import Annotated
 
 from fastapi import APIRouter, Request, Response
@@ -8,7 +9,6 @@ from pydantic import BaseModel, Field
 
 from cosmic.protocol.errors import NotFound
 from cosmicd.api.access import Caller, TheDaemon
-from cosmicd.api.asset_folders import asset_folders
 from cosmicd.api.middleware import credentials
 from cosmicd.api.middleware.gate import PASS
 from cosmicd.auth.sessions import SESSION_S
@@ -17,6 +17,7 @@ from cosmicd.model.accounts import LOCAL
 router = APIRouter(tags=["web"])
 pages = APIRouter(include_in_schema=False)
 
+_FOLDER = Path(__file__).parents[2] / "web"
 _HEADERS = {
     # xterm.js writes style elements.
     "Content-Security-Policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; "
@@ -43,21 +44,19 @@ class SignedIn(BaseModel):
 
 @pages.get("/")
 async def index() -> FileResponse:
-    return await asset("page", "index.html")
+    return await asset("frame", "index.html")
 
 
 @pages.get("/web/{folder}/{name}")
 async def asset(folder: str, name: str) -> FileResponse:
-    place = asset_folders().get(folder)
-    if not (place and name in (each.name for each in place.iterdir() if each.is_file())):
+    if (file := _FOLDER / folder / name) not in _FOLDER.glob("*/*"):
         raise NotFound("The dashboard has no such file.")
-    return FileResponse(place / name, headers=_HEADERS)
+    return FileResponse(file, headers=_HEADERS)
 
 
 @router.post("/web/links", status_code=201)
 async def make_link(request: Request, daemon: TheDaemon, caller: Caller, ssh: bool = False) -> Link:
     """With `ssh`, no port is opened, and `url` is only the part after the client's own address."""
-    asset_folders()
     endpoint = None if caller.name == LOCAL else daemon.users.endpoint
     url = endpoint.url if endpoint else "" if ssh else await request.app.state.open_loopback()
     token = daemon.sessions.make_link(caller.name, request.scope[PASS].key_id)

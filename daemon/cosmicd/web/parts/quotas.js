@@ -1,7 +1,7 @@
 // A user's limits, in words and as a form.
-import { call, path } from "./api.js";
-import { askFor, field, h } from "./dom.js";
-import { counted, duration, size } from "./words.js";
+import { call, path } from "../core/api.js";
+import { askFor, field, h } from "../core/dom.js";
+import { counted, duration, size } from "../core/words.js";
 
 const whole = (min, max) => ({ type: "number", min, max });
 const LIMITS = [

@@ -1,9 +1,9 @@
 // The daemon's charts of some jobs' metrics. Under each, a line names every job with its value.
-import { bound } from "./address.js";
+import { bound } from "../core/address.js";
 import { chart, line, PALETTE, round } from "./charts.js";
-import { code, empty, fill, h } from "./dom.js";
-import { live } from "./live.js";
-import { count, divergence, figure } from "./words.js";
+import { code, empty, fill, h } from "../core/dom.js";
+import { live } from "../core/live.js";
+import { count, divergence, figure } from "../core/words.js";
 
 export const MOST_OVERLAID = 12;
 const LOG_AXIS = { type: "log", min: "dataMin", max: "dataMax" };

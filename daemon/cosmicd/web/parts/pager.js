@@ -1,7 +1,7 @@
 // Which part of a long list is shown, and the way to the rest.
-import { choose } from "./address.js";
-import { h } from "./dom.js";
-import { count } from "./words.js";
+import { choose } from "../core/address.js";
+import { h } from "../core/dom.js";
+import { count } from "../core/words.js";
 
 export const PAGE_SIZE = 50;
 

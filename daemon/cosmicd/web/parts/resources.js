@@ -1,9 +1,9 @@
 // What a job has used, over all its attempts.
-import { path } from "./api.js";
+import { path } from "../core/api.js";
 import { chart, line, round } from "./charts.js";
-import { empty, fill, h } from "./dom.js";
-import { live } from "./live.js";
-import { size } from "./words.js";
+import { empty, fill, h } from "../core/dom.js";
+import { live } from "../core/live.js";
+import { size } from "../core/words.js";
 
 const perSecond = (bytes) => `${size(bytes)}/s`;
 const MEASURES = {

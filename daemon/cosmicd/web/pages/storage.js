@@ -1,9 +1,9 @@
 // What a user keeps between jobs: volumes, templates, and secrets by name.
-import { call, path } from "./api.js";
-import { confirmed } from "./controls.js";
-import { action, askFor, card, code, field, fill, h, heading, table } from "./dom.js";
-import { live } from "./live.js";
-import { ago, size } from "./words.js";
+import { call, path } from "../core/api.js";
+import { confirmed } from "../parts/controls.js";
+import { action, askFor, card, code, field, fill, h, heading, table } from "../core/dom.js";
+import { live } from "../core/live.js";
+import { ago, size } from "../core/words.js";
 
 function section(signal, { title, route, seconds, headings, row, hint, button }) {
   const list = h("div");

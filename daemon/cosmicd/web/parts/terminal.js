@@ -1,9 +1,9 @@
 // xterm.js, on the same shells that `cosmicac jobs shell` opens.
-import { choose, chosen } from "./address.js";
-import { empty, fill, h } from "./dom.js";
-import { library } from "./libraries.js";
+import { choose, chosen } from "../core/address.js";
+import { empty, fill, h } from "../core/dom.js";
+import { library } from "../core/libraries.js";
 import { Shell } from "./shell.js";
-import { sentence } from "./words.js";
+import { sentence } from "../core/words.js";
 
 const TOUCH_KEYS = {
   Esc: "\x1b",
@@ -16,13 +16,14 @@ const TOUCH_KEYS = {
 
 export function show(place, job, signal) {
   let update = (now) => (job = now);
-  library("../xterm/index.js").then((xterm) => {
-    if (!signal.aborted) update = build(xterm, place, job, signal);
+  // These builds are no modules: each leaves its class as a global.
+  Promise.all(["xterm.js", "addon-fit.js"].map(library)).then(() => {
+    if (!signal.aborted) update = build(place, job, signal);
   });
   return (now) => update(now);
 }
 
-function build({ FitAddon, Terminal }, place, job, signal) {
+function build(place, job, signal) {
   const [bar, note, screen] = [h(".filters.shells"), h("div"), h(".screen")];
   const press = (text) => {
     shell?.type(text);
@@ -38,8 +39,8 @@ function build({ FitAddon, Terminal }, place, job, signal) {
   );
   const whole = h("div", {}, bar, h(".buttons.touch", {}, keys), screen, hint);
   place.append(note, whole);
-  const fit = new FitAddon();
-  const terminal = new Terminal({
+  const fit = new globalThis.FitAddon.FitAddon();
+  const terminal = new globalThis.Terminal({
     fontFamily: getComputedStyle(screen).fontFamily,
     fontSize: 13,
     scrollback: 5000,

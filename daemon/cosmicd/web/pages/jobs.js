@@ -1,10 +1,10 @@
 // The table of jobs, with a row for each sweep.
-import { bound, link, offset } from "./address.js";
-import { controls, jobLink, sweepControls } from "./controls.js";
-import { card, code, empty, fill, h, heading, options, table } from "./dom.js";
-import { live } from "./live.js";
-import { PAGE_SIZE, pager } from "./pager.js";
-import { ago, badge, badges, gpus, hasEnded, sentence } from "./words.js";
+import { bound, link, offset } from "../core/address.js";
+import { controls, jobLink, sweepControls } from "../parts/controls.js";
+import { card, code, empty, fill, h, heading, options, table } from "../core/dom.js";
+import { live } from "../core/live.js";
+import { PAGE_SIZE, pager } from "../parts/pager.js";
+import { ago, badge, badges, gpus, hasEnded, sentence } from "../core/words.js";
 
 const STATUSES = [
   ["", "Any status"],

@@ -1,12 +1,12 @@
 // A sweep: its runs side by side, the best of them, and the curves of those that are ticked.
-import { bound, choose, chosen, offset } from "./address.js";
-import { path, signed } from "./api.js";
-import { jobLink, sweepControls } from "./controls.js";
-import { curves, MOST_OVERLAID } from "./curves.js";
-import { card, empty, facts, fill, h, options, table, toast } from "./dom.js";
-import { live } from "./live.js";
-import { PAGE_SIZE, pager } from "./pager.js";
-import { badge, badges, count, counted, divergence, duration, figure, sentence } from "./words.js";
+import { bound, choose, chosen, offset } from "../core/address.js";
+import { path, signed } from "../core/api.js";
+import { jobLink, sweepControls } from "../parts/controls.js";
+import { curves, MOST_OVERLAID } from "../parts/curves.js";
+import { card, empty, facts, fill, h, options, table, toast } from "../core/dom.js";
+import { live } from "../core/live.js";
+import { PAGE_SIZE, pager } from "../parts/pager.js";
+import { badge, badges, count, counted, divergence, duration, figure, sentence } from "../core/words.js";
 
 const TICKED_AT_FIRST = 5;
 const MOST_METRICS = 30;

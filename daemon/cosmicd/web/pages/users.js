@@ -1,10 +1,10 @@
 // For admins: users, their quotas and their keys.
-import { call, path } from "./api.js";
-import { confirmed } from "./controls.js";
-import { action, ask, card, empty, field, fill, h, heading, table } from "./dom.js";
-import { live } from "./live.js";
-import { editUser, limits } from "./quotas.js";
-import { ago, counted, sentence } from "./words.js";
+import { call, path } from "../core/api.js";
+import { confirmed } from "../parts/controls.js";
+import { action, ask, card, empty, field, fill, h, heading, table } from "../core/dom.js";
+import { live } from "../core/live.js";
+import { editUser, limits } from "../parts/quotas.js";
+import { ago, counted, sentence } from "../core/words.js";
 
 function showInvitation({ name, url, key, fingerprint }) {
   const pin = fingerprint ? ` --fingerprint ${fingerprint}` : "";

@@ -1,5 +1,5 @@
 // One of a job's held shells, over the frames of docs/reference/api.md. It resumes after a lost connection.
-import { signed } from "./api.js";
+import { signed } from "../core/api.js";
 
 const [STDIN, STDOUT, STDERR, EOF, ACK, OPEN, RESIZE, , EXIT, ERROR, PING, GAP] = Array(12).keys();
 const [WINDOW, CHUNK, SILENCE_MS] = [1 << 20, 1 << 16, 20000];

@@ -7,7 +7,7 @@ const isJustReloaded = () =>
 
 // A browser remembers an import that failed, so only a reload mends one that an outage cut short.
 export const library = (file) =>
-  import(file).catch(() => {
+  import(`../vendor/${file}`).catch(() => {
     if (isJustReloaded()) toast("A part of the page did not arrive. Reload it.", "bad");
     else events.addEventListener("reached", () => location.reload());
     return new Promise(() => {});

@@ -1,9 +1,9 @@
 // GPU hours by user, day by day.
-import { bound } from "./address.js";
-import { chart } from "./charts.js";
-import { card, code, empty, fill, h, heading, options, table } from "./dom.js";
-import { live } from "./live.js";
-import { clock, duration } from "./words.js";
+import { bound } from "../core/address.js";
+import { chart } from "../parts/charts.js";
+import { card, code, empty, fill, h, heading, options, table } from "../core/dom.js";
+import { live } from "../core/live.js";
+import { clock, duration } from "../core/words.js";
 
 const PERIODS = [30, 7, 90, 365].map((days) => [days, `Last ${days} days`]);
 const zone = () => new Intl.DateTimeFormat().resolvedOptions().timeZone;

@@ -1,18 +1,18 @@
 // The frame, the sign-in form, and which page the address names.
-import { parts } from "./address.js";
-import { call, events } from "./api.js";
-import { render as create } from "./create.js";
-import { card, code, field, fill, h } from "./dom.js";
-import { render as gpus } from "./gpus.js";
-import { render as job } from "./job.js";
-import { render as jobs } from "./jobs.js";
-import { live } from "./live.js";
-import { resume, signIn, signOut, watchSession } from "./session.js";
-import { render as storage } from "./storage.js";
-import { render as sweep } from "./sweep.js";
-import { render as usage } from "./usage.js";
-import { render as users } from "./users.js";
-import { sentence } from "./words.js";
+import { parts } from "../core/address.js";
+import { call, events } from "../core/api.js";
+import { render as create } from "../pages/create.js";
+import { card, code, field, fill, h } from "../core/dom.js";
+import { render as gpus } from "../pages/gpus.js";
+import { render as job } from "../pages/job.js";
+import { render as jobs } from "../pages/jobs.js";
+import { live } from "../core/live.js";
+import { resume, signIn, signOut, watchSession } from "../core/session.js";
+import { render as storage } from "../pages/storage.js";
+import { render as sweep } from "../pages/sweep.js";
+import { render as usage } from "../pages/usage.js";
+import { render as users } from "../pages/users.js";
+import { sentence } from "../core/words.js";
 
 const PAGES = { jobs, job, sweep, create, gpus, storage, usage, users };
 const SECTIONS = { jobs: "Jobs", gpus: "GPUs", storage: "Storage", usage: "Usage", users: "Users" };

@@ -1,11 +1,11 @@
 // Each card and slice, and the queue.
-import { offset } from "./address.js";
-import { chart, line, PALETTE } from "./charts.js";
-import { jobLink } from "./controls.js";
-import { card, code, empty, facts, fill, h, heading, table } from "./dom.js";
-import { live } from "./live.js";
-import { PAGE_SIZE, pager } from "./pager.js";
-import { gpus as asked, sentence, size } from "./words.js";
+import { offset } from "../core/address.js";
+import { chart, line, PALETTE } from "../parts/charts.js";
+import { jobLink } from "../parts/controls.js";
+import { card, code, empty, facts, fill, h, heading, table } from "../core/dom.js";
+import { live } from "../core/live.js";
+import { PAGE_SIZE, pager } from "../parts/pager.js";
+import { gpus as asked, sentence, size } from "../core/words.js";
 
 // The daemon takes no samples while nothing runs and nobody looks.
 const GAP_S = 35;

@@ -1,7 +1,7 @@
 // A job's log, as it is written. Lines are only ever added, so a selection stays.
-import { path, signed } from "./api.js";
-import { h } from "./dom.js";
-import { live } from "./live.js";
+import { path, signed } from "../core/api.js";
+import { h } from "../core/dom.js";
+import { live } from "../core/live.js";
 
 const KEPT_BYTES = 400000;
 const ESCAPES =

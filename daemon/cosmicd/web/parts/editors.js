@@ -1,7 +1,7 @@
 // Starting JupyterLab, code-server or TensorBoard in a job. Each opens under a host name of its own.
-import { call, path } from "./api.js";
-import { action, ask, code, fill, h } from "./dom.js";
-import { sentence } from "./words.js";
+import { call, path } from "../core/api.js";
+import { action, ask, code, fill, h } from "../core/dom.js";
+import { sentence } from "../core/words.js";
 
 const EDITORS = { jupyter: "JupyterLab", code: "code-server", tensorboard: "TensorBoard" };
 

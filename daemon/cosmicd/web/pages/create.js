@@ -1,9 +1,9 @@
 // The form for a new job. The daemon checks it, as it does a file.
-import { link } from "./address.js";
-import { call } from "./api.js";
-import { action, card, field, fill, h, heading, options, toast } from "./dom.js";
-import { live } from "./live.js";
-import { sentence, size } from "./words.js";
+import { link } from "../core/address.js";
+import { call } from "../core/api.js";
+import { action, card, field, fill, h, heading, options, toast } from "../core/dom.js";
+import { live } from "../core/live.js";
+import { sentence, size } from "../core/words.js";
 
 function gpuChoices(gpus) {
   // Where two models share a short name, the full one is used.

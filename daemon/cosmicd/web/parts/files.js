@@ -1,10 +1,10 @@
 // A job's lasting files, a folder at a time.
-import { choose, chosen, offset } from "./address.js";
-import { path, signed } from "./api.js";
-import { action, empty, fill, h, table } from "./dom.js";
-import { live } from "./live.js";
+import { choose, chosen, offset } from "../core/address.js";
+import { path, signed } from "../core/api.js";
+import { action, empty, fill, h, table } from "../core/dom.js";
+import { live } from "../core/live.js";
 import { PAGE_SIZE, pager } from "./pager.js";
-import { clock, size } from "./words.js";
+import { clock, size } from "../core/words.js";
 
 const ROOTS = {
   "/workspace": "Workspace",

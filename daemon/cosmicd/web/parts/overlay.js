@@ -1,8 +1,8 @@
 // A job's metrics, with other jobs' laid over them.
-import { choose, chosen } from "./address.js";
+import { choose, chosen } from "../core/address.js";
 import { curves, MOST_OVERLAID } from "./curves.js";
-import { fill, h, toast } from "./dom.js";
-import { live } from "./live.js";
+import { fill, h, toast } from "../core/dom.js";
+import { live } from "../core/live.js";
 
 const OFFERED = 20;
 

@@ -1,17 +1,17 @@
 // One job: its state, and a tab for each thing in it.
-import { link } from "./address.js";
-import { call, path, signed } from "./api.js";
-import { controls, jobLink } from "./controls.js";
-import { action, ask, card, empty, facts, fill, h, toast } from "./dom.js";
-import { offerEditors } from "./editors.js";
-import { show as files } from "./files.js";
-import { live } from "./live.js";
-import { show as log } from "./log.js";
-import { show as curves } from "./overlay.js";
-import { history, record } from "./record.js";
-import { show as resources } from "./resources.js";
-import { show as terminal } from "./terminal.js";
-import { badge, commandLine, duration, gpus, sentence, size } from "./words.js";
+import { link } from "../core/address.js";
+import { call, path, signed } from "../core/api.js";
+import { controls, jobLink } from "../parts/controls.js";
+import { action, ask, card, empty, facts, fill, h, toast } from "../core/dom.js";
+import { offerEditors } from "../parts/editors.js";
+import { show as files } from "../parts/files.js";
+import { live } from "../core/live.js";
+import { show as log } from "../parts/log.js";
+import { show as curves } from "../parts/overlay.js";
+import { history, record } from "../parts/record.js";
+import { show as resources } from "../parts/resources.js";
+import { show as terminal } from "../parts/terminal.js";
+import { badge, commandLine, duration, gpus, sentence, size } from "../core/words.js";
 
 // Each is given its place, the job and a signal, and may return a function that hears of changes.
 const OWNERS_TABS = {

@@ -1,7 +1,7 @@
 // What a job was made from, and what has happened to it.
-import { link } from "./address.js";
-import { facts, fill, h, table } from "./dom.js";
-import { badge, clock, sentence, size } from "./words.js";
+import { link } from "../core/address.js";
+import { facts, fill, h, table } from "../core/dom.js";
+import { badge, clock, sentence, size } from "../core/words.js";
 
 const tabOf = (contents) => (place, job) => {
   const update = (now) => fill(place, contents(now));

@@ -1,8 +1,8 @@
 // Stop, start and delete, wherever a job or a sweep is shown.
-import { link } from "./address.js";
-import { call, path } from "./api.js";
-import { action, ask, field, h } from "./dom.js";
-import { counted, hasEnded } from "./words.js";
+import { link } from "../core/address.js";
+import { call, path } from "../core/api.js";
+import { action, ask, field, h } from "../core/dom.js";
+import { counted, hasEnded } from "../core/words.js";
 
 export const jobLink = (job) =>
   h("a.name", { href: link(["job", job.id]), "data-key": job.id }, job.name);

@@ -1,5 +1,5 @@
 // ECharts, in the page's colours. It draws on a canvas, tooltips included, so names stay text.
-import { library } from "./libraries.js";
+import { library } from "../core/libraries.js";
 
 export const PALETTE = [
   ...["#7c6ff7", "#14b8a6", "#f59e0b", "#ec4899", "#38a3f5", "#84cc16"],
@@ -53,7 +53,7 @@ export function chart(element, signal, pointed = () => {}) {
     };
     drawn.setOption(whole, { replaceMerge: ["series", "yAxis"] });
   }
-  library("../echarts/index.js").then(({ echarts }) => {
+  library("echarts.esm.min.js").then((echarts) => {
     if (signal.aborted) return;
     drawn = echarts.init(element);
     drawn.on("updateAxisPointer", ({ axesInfo }) => pointed(axesInfo[0]?.value ?? null));
