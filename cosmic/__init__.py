@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from cosmic.training import CheckpointManager, CosmicJob, CosmicTrainer, resumable
 
 __version__ = "0.2.0"
-PROTOCOL = "1"
-"""Changes only if a client and a daemon of different versions could not work together."""
+PROTOCOL = 2
+"""A client works only with a daemon of the same protocol. It goes up when the API changes."""
 __all__ = [
     "CheckpointManager",
     "CosmicClient",

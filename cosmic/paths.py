@@ -52,6 +52,11 @@ def jobs_socket() -> Path:
     return state_dir() / JOBS_SOCKET.parent.name / JOBS_SOCKET.name
 
 
+def daemon_lock() -> Path:
+    """Return the file that the daemon locks. It holds its pid, how it began, and its protocol."""
+    return state_dir() / "daemon.lock"
+
+
 def daemon_log() -> Path:
     return state_dir() / "daemon.log"
 

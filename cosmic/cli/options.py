@@ -25,7 +25,7 @@ def complete_job(incomplete: str) -> list[str]:
         jobs = client.on(login or client.login, prompts=False).list_jobs()
     except CosmicError:
         return []
-    own = (login + slash + name for job in jobs for name in (job.get("sweep"), job.name) if name)
+    own = (login + slash + name for job in jobs for name in (job.sweep, job.name) if name)
     names = dict.fromkeys([*own, *(f"{each}/" for each in client.logins[1:] if not slash)])
     return [name for name in names if name.startswith(incomplete)]
 

@@ -676,5 +676,5 @@ class Client(Machines, Team, Volumes):
         """One of a job's websocket streams, as docs/reference/api.md describes them."""
         from cosmic.client.transport.channel import BeatingChannel, Channel
 
-        kind = BeatingChannel if request.get("heartbeat") else Channel
+        kind = BeatingChannel if stream == "attach" and not request else Channel
         return kind(self._transport, route("jobs", reference(job), stream), request)

@@ -114,7 +114,7 @@ class Job(dict[str, Any]):
     @property
     def shares_workspace(self) -> bool:
         """Whether its /workspace is that of the job that it runs `from`."""
-        return bool(self.source) and self.get("workspace", "live") == "live"
+        return bool(self.source) and self.workspace == "live"
 
     @property
     def ended(self) -> bool:
@@ -142,4 +142,4 @@ def reference(job: JobReference) -> str:
 def stands_for_sweep(typed: JobReference, found: list[Job]) -> bool:
     """Whether it was a sweep's name that gave these jobs. An admin's may end in @USER."""
     name = typed.rpartition("/")[2].partition("@")[0] if isinstance(typed, str) else ""
-    return found[0].get("sweep") == name
+    return found[0].sweep == name

@@ -229,7 +229,7 @@ class Machines:
 
     def _search(self, job: str, changing: bool) -> list[str]:
         def spread_of(runs: list[Job]) -> str | None:
-            return runs[0].get("spread") if stands_for_sweep(job, runs) else None
+            return runs[0].spread if stands_for_sweep(job, runs) else None
 
         current = str(self.login)
         if (here := self.runs_if_here(job)) and not spread_of(here):

@@ -8,29 +8,29 @@ import signal
 import sys
 import warnings
 from contextlib import suppress
-from pathlib import Path
 
-from cosmic import paths
+from cosmic import PROTOCOL, paths
 from cosmic.protocol.errors import ALREADY_RUNNING, CosmicError
 from cosmicd.lease import Lease
 
 _ON_DEMAND = b"on-demand"
 
 
-def _lock(state: Path, on_demand: bool) -> bool:
+def _lock(on_demand: bool) -> bool:
     """A daemon that was started on purpose takes the place of one that a command started."""
-    lock = os.open(state / "daemon.lock", os.O_RDWR | os.O_CREAT)
+    lock = os.open(paths.daemon_lock(), os.O_RDWR | os.O_CREAT)
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         holder = os.pread(lock, 64, 0).split()
-        if on_demand or holder[1:] != [_ON_DEMAND]:
+        if on_demand or holder[1:2] != [_ON_DEMAND]:
             return False
         with suppress(ProcessLookupError):
             os.kill(int(holder[0]), signal.SIGTERM)
         fcntl.flock(lock, fcntl.LOCK_EX)
-    # Always the same length, so that it needs no new space on a full disk.
-    os.pwrite(lock, (b"%d %s" % (os.getpid(), _ON_DEMAND * on_demand)).ljust(64), 0)
+    # A newer client reads this too. It is padded, so that it needs no new space on a full disk.
+    about = b"%d %s %d" % (os.getpid(), _ON_DEMAND if on_demand else b"served", PROTOCOL)
+    os.pwrite(lock, about.ljust(64), 0)
     return True
 
 
@@ -53,7 +53,7 @@ def main() -> int:
         state.chmod(0o700)
         (lease := Lease(state)).check()
         # Taken before the slow imports, so that the losers of a race to start cost nothing.
-        if not _lock(state, on_demand):
+        if not _lock(on_demand):
             if not on_demand:
                 print(
                     "error: A daemon is running. `cosmicac daemon stop` ends it.", file=sys.stderr

@@ -18,7 +18,7 @@ from cosmic.client.transport.logins import Login
 from cosmic.protocol import frames
 from cosmic.protocol.errors import CosmicError, Invalid
 from cosmic.rules.units import format_size, parse_duration, parse_size
-from cosmic.transfer import archive
+from cosmic.transfer import archive, file_list
 from cosmicd.streams.holder import wire
 from harness import BUSYBOX_IMAGE, PATIENCE_S
 
@@ -49,9 +49,9 @@ def test_each_limit_is_refused_with_its_name(team):
     ada = team.serve("max_jobs = 2\nmax_shells = 1\n").join("ada")
     transport = Transport(Login.of(f"127.0.0.1:{team.port}", ada.key))
 
-    def refusal(body, path="/v1/jobs"):
+    def refusal(body, path="/v1/jobs", method="POST"):
         headers = {"Content-Type": "application/json"}
-        with pytest.raises(CosmicError) as caught, transport.open("POST", path, body, headers):
+        with pytest.raises(CosmicError) as caught, transport.open(method, path, body, headers):
             pass
         return str(caught.value)
 
@@ -63,10 +63,12 @@ def test_each_limit_is_refused_with_its_name(team):
     assert "nested" in refusal(b"[" * 100_000)
     env = {f"V{n}": "x" * 90_000 for n in range(3)}
     assert "256 KiB" in refusal(json.dumps({"env": env}).encode())
-    for name, size, limit in (("huge", 2 << 30, "1 GiB"), ("a/" * 5000, 0, "4,096 bytes")):
-        member = tarfile.TarInfo(name)
-        member.size = size
-        assert limit in refusal(archive.header(member) + archive.END, "/v1/workspaces")
+    for name, size, limit in (("huge", 2 << 30, "1 GiB"), ("a" * 5000, 0, "too long")):
+        listed = file_list.encode({name: file_list.Item(file_list.FILE, size, 0, "0" * 64)})
+        assert limit in refusal(listed, "/v1/file-lists")
+    ada.run("volumes", "create", "data")
+    deep = archive.header(tarfile.TarInfo("a/" * 5000)) + archive.END
+    assert "4,096 bytes" in refusal(deep, "/v1/volumes/data/files", "PUT")
 
     first, second = (ada.create(image=BUSYBOX_IMAGE) for _ in range(2))
     assert "2 unfinished jobs" in refusal(b"{}")

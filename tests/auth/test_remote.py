@@ -161,7 +161,7 @@ def test_every_route_needs_a_key_and_none_reaches_anothers_job(team):
     assert ask(team, "GET", "/v1/jobs?everyone=true", bob)[0] == 403
     assert ask(team, "POST", "/v1/jobs", bob, " " * (3 << 20))[0] == 413
     assert b"A request can" in ask(team, "PUT", "/v1/secrets/files", bob, " " * (3 << 20))[1]
-    status, said = ask(team, "GET", "/v1/jobs", bob, **{"Cosmic-Protocol": "2"})
+    status, said = ask(team, "GET", "/v1/jobs", bob, **{"Cosmic-Protocol": "1"})
     assert (status, b"Upgrade the older" in said) == (400, True)
 
 

@@ -248,8 +248,7 @@ def test_uploads_that_made_no_job_are_shown_and_pruned(machine):
     machine.run("jobs", "list")
     eventually(lambda: not list(machine.state.glob("contents/*")))
 
-    tar = subprocess.check_output(["tar", "-C", machine.home, "-c", "daemon.toml"])
-    _, upload = ask(machine, "POST", "workspaces", tar, key="")
+    _, upload = ask(machine, "POST", "file-lists", b"folder\0d 0 0 \0", key="")
     (removed,) = machine.json("disk", "prune", "--yes")["removed"]
     assert (removed["kind"], removed["name"]) == ("upload", upload["id"])
     assert removed["bytes"] > 0

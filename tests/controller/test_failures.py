@@ -193,6 +193,17 @@ def test_doctor_says_when_daemon_toml_has_changed(machine):
 
 
 @pytest.mark.in_memory
+def test_a_private_daemon_from_before_an_upgrade_is_replaced_by_the_next_command(machine):
+    machine.run("jobs", "list")
+    first = machine.daemon_pid()
+    machine.run("jobs", "list")
+    assert machine.daemon_pid() == first
+    (machine.state / "daemon.lock").write_text(f"{first} on-demand")  # as protocol 1 wrote it
+    machine.run("jobs", "list")
+    assert machine.daemon_pid() not in (None, first)
+
+
+@pytest.mark.in_memory
 def test_the_daemons_log_is_bounded(machine):
     machine.run("jobs", "list")
     with (log := machine.state / "daemon.log").open("a") as file:

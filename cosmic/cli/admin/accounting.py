@@ -130,7 +130,7 @@ def disk(as_json: AsJson = False) -> None:
         ],
         ("VOLUME", "SIZE", "USER"): [
             [e["name"], "?" if e["bytes"] is None else format_size(e["bytes"]), e["user"]]
-            for e in used.get("volumes", ())
+            for e in used["volumes"]
         ],
         ("IMAGE", "SIZE", "IN USE", "HELD BY"): [
             [

@@ -91,7 +91,7 @@ def _relay_pipes(client: Client, job: Job) -> None:
         terminal.passing_interrupts(relay),
     ):
         try:
-            relay.run(client.open_channel(job, "attach", {"heartbeat": True}))
+            relay.run(client.open_channel(job, "attach", {}))
         except Unavailable:
             # Output has been missed, unless the cause is that the attempt was cut short.
             later = client.changes(job.id, _CUT_SHORT_S)

@@ -55,7 +55,7 @@ def create(
         job = create_from(client, config, by_default=batch, no_upload=no_upload, wait=not no_wait)
     except (Invalid, Forbidden) as error:
         raise type(error)(f"{file}: {error}") from error
-    if job.get("sweep"):
+    if job.sweep:
         report_sweep(client, job, as_json)
         if job.reason == Reason.SNAPSHOT:
             raise CosmicError(f"{job.name} failed. {job.message}")
@@ -109,7 +109,7 @@ def create_from(
             "cosmicac: /workspace is live, and shared with the job that this runs from. "
             "`--workspace copy` gives it its own, and `--workspace upload` sends this folder."
         )
-    name = job.get("sweep") or job.name
+    name = job.sweep or job.name
     if (wanted := config.get("name")) is not None and str(wanted).strip() != name:
         output.say(f"You have a job named {wanted}, so this one is {name}.")
     tell_renaming(job)
@@ -137,8 +137,8 @@ def once_captured(client: Client, job: Job) -> Job:
 
 
 def tell_notices(job: Job, told: Job | None = None) -> None:
-    for notice in job.get("notices", ()):
-        if not (told and notice in told.get("notices", ())):
+    for notice in job.notices:
+        if not (told and notice in told.notices):
             output.say(f"warning: {notice}")
 
 
@@ -166,7 +166,7 @@ def start(
             started += client.start_sweep(typed, fresh=fresh, **resources)
         else:
             started.append(client.start(runs[0], fresh=fresh, **resources))
-    for notice in dict.fromkeys(notice for job in started for notice in job.get("notices", ())):
+    for notice in dict.fromkeys(notice for job in started for notice in job.notices):
         output.say(f"warning: {notice}")
     if len(found) == 1 and not stands_for_sweep(*found[0]):
         _report_start(client, started[0], no_wait, as_json)
@@ -216,9 +216,10 @@ def progress_of(job: Job) -> str | None:
 
 
 def show_progress(activity: live.Activity, job: Job) -> None:
-    # An older daemon sends no `transfer`.
-    transfer = job.get("transfer") or {}
-    activity.show(progress_of(job), transfer.get("done_bytes"), transfer.get("total_bytes"))
+    if transfer := job.transfer:
+        activity.show(progress_of(job), transfer["done_bytes"], transfer["total_bytes"])
+    else:
+        activity.show(progress_of(job))
 
 
 def in_full(client: Client, references: list[str]) -> list[str]:

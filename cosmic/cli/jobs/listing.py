@@ -1,6 +1,5 @@
 """`jobs list`."""
 
-from contextlib import suppress
 from typing import Annotated, Any
 
 import typer
@@ -9,7 +8,6 @@ from cosmic.cli.login_flag import connect, from_each, special_word
 from cosmic.cli.options import AsJson, Watch, complete_job
 from cosmic.cli.ui import live, output, slurm_columns, words
 from cosmic.client.client import Client
-from cosmic.protocol.errors import NotFound
 from cosmic.protocol.states import Status
 
 Listed = list[Any]
@@ -88,8 +86,7 @@ def list_jobs(
         if as_json or is_filtered:
             return client.list_jobs(everything, everyone, status=statuses, name=name, sweep=sweep)
         listed: Listed = client.list_jobs(everything, everyone, in_sweeps=False)
-        with suppress(NotFound):  # A daemon of version 0.1.0 has no sweeps.
-            listed += client.sweeps(everything, everyone)
+        listed += client.sweeps(everything, everyone)
         return sorted(listed, key=lambda each: each["created_at"])
 
     if watch:

@@ -105,7 +105,7 @@ def rerun(
 
 
 def _report(client: Client, job: Job, as_json: bool) -> None:
-    if job.get("sweep"):
+    if job.sweep:
         report_sweep(client, job, as_json)
     else:
         output.print_json(job) if as_json else print(job.id)

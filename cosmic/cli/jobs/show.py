@@ -17,24 +17,24 @@ def _facts(job: Job) -> list[tuple[str, object]]:
     return [
         ("Name", job.name),
         ("Id", job.id),
-        *zip(_SLURM_LABELS, slurm_columns.cells([job.get("slurm")]), strict=True),
+        *zip(_SLURM_LABELS, slurm_columns.cells([job.slurm]), strict=True),
         ("Type", job.type),
         ("Status", words.status(job)),
         *(("", line) for line in f"{job.message or ''}\n{job.stalled or ''}".splitlines()),
-        *(("Warning", notice) for notice in job.get("notices", ()) if notice != job.message),
+        *(("Warning", notice) for notice in job.notices if notice != job.message),
         ("Remark", job.remark if job.reason != "admin" else None),
         ("Owner", job.owner if job.owner != "local" else None),
         ("Exit code", job.exit_code),
         ("Image", job.image),
-        ("Image id", job.get("image_id")),
+        ("Image id", job.image_id),
         ("Environment", job.environment_id),
         ("From", job.source),
-        ("Sweep", job.get("sweep")),
-        ("Parameters", " ".join(f"{k}={v}" for k, v in job.get("parameters", {}).items())),
-        ("After", ", ".join(job.get("config", {}).get("after", ()))),
-        ("Inputs", ", ".join(job.get("config", {}).get("inputs", ()))),
-        ("Rerun of", job.get("rerun_of")),
-        ("Commit", (git := job.get("git")) and git["commit"] + (", dirty" if git["dirty"] else "")),
+        ("Sweep", job.sweep),
+        ("Parameters", " ".join(f"{k}={v}" for k, v in job.parameters.items())),
+        ("After", ", ".join(job.config.get("after", ()))),
+        ("Inputs", ", ".join(job.config.get("inputs", ()))),
+        ("Rerun of", job.rerun_of),
+        ("Commit", (git := job.git) and git["commit"] + (", dirty" if git["dirty"] else "")),
         ("Command", shlex.join(job.command)),
         ("GPU", job.gpu and words.gpu(job)),
         ("CPUs", job.cpus and f"{job.cpus:g}"),
@@ -44,7 +44,7 @@ def _facts(job: Job) -> list[tuple[str, object]]:
         ("Priority", f"{job.priority}, {_eviction(job)}"),
         ("Time limit", job.time_limit and format_duration(job.time_limit)),
         ("Idle timeout", job.idle_timeout and format_duration(job.idle_timeout)),
-        *(("Variable", f"{k}={v}") for k, v in job.get("config", {}).get("env", {}).items()),
+        *(("Variable", f"{k}={v}") for k, v in job.config.get("env", {}).items()),
         *(("Variable", f"{name} (hidden)") for name in job.credentials),
         ("Secrets", ", ".join(job.secrets)),
         ("Requires", ", ".join(job.requirements)),
@@ -96,7 +96,7 @@ def _attempts(job: Job) -> str:
         for each in job.attempts
     ]
     headings = ["ATTEMPT", "STARTED", "RAN", "GPUS", "DRIVER", "PEAK MEMORY"]
-    in_slurm: list[slurm_columns.Attempts] = [[each.get("slurm")] for each in job.attempts]
+    in_slurm: list[slurm_columns.Attempts] = [[each["slurm"]] for each in job.attempts]
     return slurm_columns.table(headings, rows, in_slurm, at=len(headings))
 
 
@@ -125,7 +125,7 @@ def show(job: JobArgument, as_json: AsJson = False) -> None:
     print(output.columns([fact for fact in _facts(found) if fact[1] not in (None, "")]))
     if found.shells:
         print(f"\n{_shells(found)}")
-    if found.get("attempts"):
+    if found.attempts:
         print(f"\n{_attempts(found)}")
     print(f"\n{_history(found)}")
     if found.log_tail:

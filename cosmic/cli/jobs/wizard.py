@@ -93,8 +93,8 @@ def _gpu_choices(gpus: list["records.Gpu"]) -> Choices:
         free = sum(gpu["free"] for gpu in alike)
         label = f"{kind} MIG slice" if alike[0]["slice"] else kind
         choices[f"{label} ({memory}{free} of {len(alike)} free)"] = kind
-        left = max(gpu.get("share_left") or 0 for gpu in alike)
-        if not alike[0]["slice"] and alike[0].get("share_left") is not None:
+        left = max(gpu["share_left"] or 0 for gpu in alike)
+        if not alike[0]["slice"] and alike[0]["share_left"] is not None:
             users = dict.fromkeys(each["held_by"] for gpu in alike for each in gpu["holders"])
             beside = f"; in use by {', '.join(users)}" if users else ""
             shares[f"A share of one {kind} (up to {format_size(left)} now{beside})"] = _SHARE + kind

@@ -9,7 +9,7 @@ from cosmic import __version__
 from cosmic.cli.login_flag import connect
 from cosmic.cli.options import AsJson
 from cosmic.cli.ui import live, output
-from cosmic.protocol.errors import CosmicError, Forbidden, NotFound
+from cosmic.protocol.errors import CosmicError, Forbidden
 
 _MEANINGS = {"ok": "good", "warning": "busy", "failed": "bad"}
 
@@ -42,7 +42,7 @@ def _gather_report() -> dict[str, Any]:
         client = connect()
         try:
             found = client.report()
-        except (Forbidden, NotFound):
+        except Forbidden:
             found = {"versions": {"daemon": client.daemon()["version"]}, "checks": client.doctor()}
     except CosmicError as error:
         failed = {"name": "daemon", "status": "failed", "detail": str(error), "fix": None}

@@ -63,14 +63,13 @@ def pools(as_json: AsJson = False) -> None:
     rows = [
         [
             pool["name"],
-            f"{pool['gpu_count']} x {pool['gpu_type'] or 'any'}"
-            + words.share(pool.get("gpu_memory"))
+            f"{pool['gpu_count']} x {pool['gpu_type'] or 'any'}" + words.share(pool["gpu_memory"])
             if pool["gpu_count"]
             else "-",
             f"{pool['cpus']:g}" if pool["cpus"] else "-",
             format_size(pool["memory"]) if pool["memory"] else "-",
             "any number" if pool["free"] is None else f"{pool['free']} of {pool['total']}",
-            "-" if pool.get("share_left") is None else format_size(pool["share_left"]),
+            "-" if pool["share_left"] is None else format_size(pool["share_left"]),
         ]
         for pool in found
     ]

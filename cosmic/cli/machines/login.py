@@ -62,7 +62,6 @@ def login(
         user = client.me()["name"]
         saved.current = name or f"{user}@{urlsplit(new.url).netloc}"
         saved.logins[saved.current] = new
-        _compare_versions(client.daemon()["version"], "Both can be used.")
     elif where:
         if "://" in where:
             raise typer.BadParameter(
@@ -132,11 +131,6 @@ def _name_for(new: Login, saved: Saved) -> str:
     return next(own, host if is_free else rest if rest != host else f"ssh-{host}")
 
 
-def _compare_versions(version: str, advice: str) -> None:
-    if version != __version__:
-        output.say(f"The daemon is version {version}, and this is {__version__}. {advice}")
-
-
 def _join_over_ssh(new: Login, install: bool, saved: Saved) -> None:
     if install:
         from cosmic.client.transport.ssh import install as installing
@@ -144,7 +138,7 @@ def _join_over_ssh(new: Login, install: bool, saved: Saved) -> None:
         output.say(f"Installing cosmicac {__version__} on {SshAddress.of(new.url).host}.")
         installing.install(new.url)
     client = Client(login=new)
-    _compare_versions((daemon := client.daemon())["version"], "--install makes them the same.")
+    daemon = client.daemon()
     saved.logins[saved.current] = new
     try:
         client.images()

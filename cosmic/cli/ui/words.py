@@ -44,7 +44,7 @@ def gpu(job: Job) -> str:
         return "-"
     kind = asked["held"] or asked["type"] or "any"
     cards = str(kind) if asked["count"] == 1 else f"{kind}:{asked['count']}"
-    return cards + (" (same)" if asked.get("same_as") else share(asked.get("memory")))
+    return cards + (" (same)" if asked["same_as"] else share(asked["memory"]))
 
 
 def share(size: int | None) -> str:
@@ -53,11 +53,11 @@ def share(size: int | None) -> str:
 
 def holders(gpu: "Gpu") -> str | None:
     """Who has how much of a card, and what is left of one that is shared."""
-    found = gpu.get("holders", [])
+    found = gpu["holders"]
     each = (e["held_by"] + (" (same)" if e["same_gpu"] else share(e["memory"])) for e in found)
     names = [name if n == 1 else f"{n} x {name}" for name, n in Counter(each).items()]
     more = f" and {len(names) - _MOST_HOLDERS} more" if len(names) > _MOST_HOLDERS else ""
-    named = ", ".join(filter(None, [gpu.get("outsider"), *names[:_MOST_HOLDERS]])) + more
+    named = ", ".join(filter(None, [gpu["outsider"], *names[:_MOST_HOLDERS]])) + more
     is_shared = any(each["memory"] for each in found) and gpu["share_left"] is not None
     left = f"; {format_size(gpu['share_left'] or 0)} left" if is_shared else ""
     return named + left if found else gpu["held_by"]

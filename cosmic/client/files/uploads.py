@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import json
 import os
 import tarfile
@@ -15,7 +14,7 @@ from cosmic.client.files.copying import OnProgress, reported
 from cosmic.client.project import scan
 from cosmic.client.project.folder import Project
 from cosmic.client.transport.daemon import Transport, retrying, route
-from cosmic.protocol.errors import Conflict, NotFound
+from cosmic.protocol.errors import Conflict
 from cosmic.transfer import archive, file_list
 
 if TYPE_CHECKING:
@@ -126,10 +125,7 @@ class Uploader:
         self, progress: OnProgress | None, before_much: Callable[[], object]
     ) -> tuple[str, Uploaded]:
         files = self.latest.files
-        try:
-            reply = self._offer(self._sent) or self._offer(scan.Scan())
-        except NotFound:
-            return self._send_whole(progress)
+        reply = self._offer(self._sent) or self._offer(scan.Scan())
         missing, new_bytes = set(reply["missing"]), 0
         if missing:
             wanted = {i.value: (i.size, name) for name, i in files.items() if i.value in missing}
@@ -158,14 +154,6 @@ class Uploader:
                 yield archive.header(member)
                 yield from archive.content(file, size, name)
         yield archive.END
-
-    def _send_whole(self, progress: OnProgress | None) -> tuple[str, Uploaded]:
-        """To a daemon of version 0.1.0, which keeps no files by content."""
-        size = sum(item.size for item in self.latest.files.values())
-        members = archive.pack((Path(path), name) for name, path in self.paths.items())
-        tar = reported(itertools.chain(members, [archive.END]), size, progress)
-        with self._transport.open("POST", route("workspaces"), tar) as reply:
-            return json.load(reply)["id"], self._report(size)
 
     def _report(self, new_bytes: int) -> Uploaded:
         files = self.latest.files

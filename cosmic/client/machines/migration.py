@@ -156,7 +156,7 @@ def move(
 def _to_move(client: Client, typed: JobReference, to: Client) -> tuple[Client | None, Job]:
     """With no client if the job has arrived already, by a move that may have been cut short."""
     name = typed.name if isinstance(typed, Job) else typed.rpartition("/")[2]
-    arrived = next((e for e in to.runs_if_here(name) if e.get("moved_from")), None)
+    arrived = next((e for e in to.runs_if_here(name) if e.moved_from), None)
     is_bare = isinstance(typed, str) and "/" not in typed
     try:
         source, own = client.locate(typed, changing=True)
@@ -164,7 +164,7 @@ def _to_move(client: Client, typed: JobReference, to: Client) -> tuple[Client | 
             source, own = client.locate(str(arrived.moved_from), changing=True)
         job = source.get_job(own)
     except NotFound:
-        by_id = (e for e in to.list_jobs() if str(e.get("moved_from")).startswith(name))
+        by_id = (e for e in to.list_jobs() if str(e.moved_from).startswith(name))
         if arrived := arrived or (next(by_id, None) if len(name) > 3 else None):
             return None, arrived
         raise
@@ -181,7 +181,7 @@ def _copy_and_delete(
     source: Client, to: Client, job: Job, mounts: bool, progress: OnProgress | None
 ) -> Job:
     if job.deleting:
-        copies = (each for each in to.list_jobs(True) if each.get("moved_from") == job.id)
+        copies = (each for each in to.list_jobs(True) if each.moved_from == job.id)
         if copy := next(copies, None):
             return copy
     departure = source.transport.call("GET", route("jobs", job.id, "departure"))

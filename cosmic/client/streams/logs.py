@@ -30,7 +30,7 @@ def read_logs(
         try:
             with transport.open("GET", path) as reply:
                 start = int(reply.headers["Cosmic-Offset"])
-                wanted = offset or int(reply.headers.get("Cosmic-Build", 0))
+                wanted = offset or int(reply.headers["Cosmic-Build"])
                 if on_skip and start > wanted and (offset is not None or tail is None):
                     on_skip(start - wanted)
                 if not follow or reply.headers["Cosmic-Ended"] == "1":

@@ -15,12 +15,13 @@ from http.client import HTTPConnection, HTTPException, HTTPResponse
 from typing import Any, TypeVar
 from urllib.parse import quote, urlencode, urlsplit
 
-from cosmic import PROTOCOL, __version__
+from cosmic import PROTOCOL
 from cosmic.client.transport import private
 from cosmic.client.transport.logins import FROM_INSIDE, Login
 from cosmic.protocol import errors
 
 TRIES = 5
+_PROTOCOL = "Cosmic-Protocol"
 
 T = TypeVar("T")
 
@@ -67,9 +68,11 @@ def _refusal(reply: HTTPResponse) -> errors.CosmicError:
             f"The answer was {said}, and not from a cosmicac daemon. Check the address, and any "
             "proxy's settings against docs/reference/team.md."
         )
-    version = reply.headers.get("Cosmic-Version", __version__)
-    if version != __version__:
-        return type(error)(f"{error} (The daemon is version {version}, and this is {__version__}.)")
+    if isinstance(error, errors.Incompatible) and reply.getheader(_PROTOCOL) != str(PROTOCOL):
+        return errors.Incompatible(
+            f"{error} Over ssh, `cosmicac login ssh://HOST --install` does that. A daemon takes "
+            "up an upgrade once it is restarted."
+        )
     return error
 
 
@@ -85,9 +88,14 @@ class Transport:
         self._start_daemon = start_daemon
         self.job_key = login.key if login and login.url == FROM_INSIDE else None
         self._address = urlsplit(login.url if login else "http://localhost")
-        self._headers = {"Host": self._address.netloc, "Cosmic-Protocol": PROTOCOL}
+        self._headers = {"Host": self._address.netloc}
         if login:
             self._headers["Authorization"] = f"Bearer {login.key}"
+
+    def _headers_for(self, path: str) -> dict[str, str]:
+        # A daemon of any protocol can be asked about itself, so that it can be stopped.
+        is_about_daemon = path == route("daemon")
+        return self._headers if is_about_daemon else self._headers | {_PROTOCOL: str(PROTOCOL)}
 
     def _connect(self) -> socket.socket:
         if self.job_key:
@@ -121,7 +129,7 @@ class Transport:
             # A refusal can come before the whole body is sent, and says more.
             with suppress(ConnectionError, ssl.SSLError):
                 connection.request(
-                    method, self._address.path + path, body, {**self._headers, **headers}
+                    method, self._address.path + path, body, {**self._headers_for(path), **headers}
                 )
             reply = connection.getresponse()
             if reply.status >= 300:
@@ -143,7 +151,9 @@ class Transport:
         connection = HTTPConnection("localhost")
         connection.sock = stream = self._connect()
         try:
-            connection.request("GET", self._address.path + path, headers=self._headers | headers)
+            connection.request(
+                "GET", self._address.path + path, headers=self._headers_for(path) | headers
+            )
             with connection.getresponse() as reply:
                 if reply.status == HTTPStatus.SWITCHING_PROTOCOLS:
                     return stream

@@ -4,8 +4,9 @@ import os
 import socket
 import sys
 import time
+from contextlib import suppress
 
-from cosmic import paths
+from cosmic import PROTOCOL, paths
 from cosmic.protocol.errors import ALREADY_RUNNING, CosmicError, Disconnected, Unreachable
 
 START_TIMEOUT_S = 60
@@ -50,7 +51,20 @@ def connect_from_inside() -> socket.socket:
     return connection
 
 
+def _stop_if_outdated() -> None:
+    """End a daemon that a command started before an upgrade, so that the new one can start."""
+    try:
+        pid, how, *protocol = paths.daemon_lock().read_text().split()
+        is_outdated = how == "on-demand" and int(protocol[0] if protocol else 1) < PROTOCOL
+    except (OSError, ValueError):
+        return
+    if is_outdated:
+        stop(int(pid))
+
+
 def connect() -> socket.socket:
+    """Connect to the private daemon, and start it if none of this version is running."""
+    _stop_if_outdated()
     deadline = time.monotonic() + START_TIMEOUT_S
     while time.monotonic() < deadline:
         if connection := connect_if_running() or _start(deadline):
@@ -94,7 +108,7 @@ def stop(pid: int) -> None:
 
     connection = connect_if_running()
     if connection:
-        with connection:
+        with connection, suppress(ProcessLookupError):
             os.kill(pid, signal.SIGTERM)
             # The connection ends when the process does.
             if not select.select([connection], [], [], 10)[0]:

@@ -50,7 +50,11 @@ def refresh_once(folder: Path) -> None:
 def _refresh(folder: Path) -> None:
     """In place and file by file, since running jobs have the folder mounted."""
     folder.mkdir(exist_ok=True)
-    for name, content in files():
+    wanted = dict(files())
+    for file in [*folder.rglob("*.py")]:
+        if file.relative_to(folder) not in wanted:
+            file.unlink()
+    for name, content in wanted.items():
         (copy := folder / name).parent.mkdir(parents=True, exist_ok=True)
         if not copy.exists() or copy.read_bytes() != content:
             (partial := copy.with_suffix(".new")).write_bytes(content)

@@ -16,16 +16,11 @@ from cosmicd.model.job import Job
 from cosmicd.model.observation import Target
 from cosmicd.streams import processes
 from cosmicd.streams.backlog import Backlog
-from cosmicd.streams.commands import ExecRequest, controls, pump
+from cosmicd.streams.commands import controls, pump
 from cosmicd.streams.link import Link, Socket
 from cosmicd.streams.shells import ShellRequest, Shells
 
 _ATTACH = script_text("runtime/attach.sh")
-
-
-class AttachRequest(ExecRequest):
-    heartbeat: bool = False
-    """The client sends PING even while it cannot write, so its silence means that it is away."""
 
 
 def _argv(job: Job, streams: str) -> list[str]:
@@ -34,17 +29,14 @@ def _argv(job: Job, streams: str) -> list[str]:
     return processes.script(_ATTACH, streams, *command_of(job)[0])
 
 
-async def attach_pipes(
-    link: Link, backend: Backend, job: Job, target: Target, heartbeat: bool
-) -> int:
+async def attach_pipes(link: Link, backend: Backend, job: Job, target: Target) -> int:
     """If the client goes, so does stdin. The command runs on, and its output is still logged."""
     process = await backend.access.exec(target, _argv(job, "pipes"))
     try:
         process.let_run()
         await link.tell(Kind.OPEN, {})
         listening = link.listen(controls(backend.access, target, process))
-        relaying = _pump_past_silence(link, process, job) if heartbeat else pump(link, process)
-        code: int = await aio.first(relaying, listening)
+        code: int = await aio.first(_pump_past_silence(link, process, job), listening)
     finally:
         process.close()
     return code

@@ -16,7 +16,7 @@ from cosmic.protocol.errors import Conflict, Invalid, NotFound, TooLarge
 from cosmic.protocol.limits import MAX_UPLOAD_BYTES, MAX_UPLOAD_FILES, USE_A_VOLUME
 from cosmic.rules.units import format_size
 from cosmic.transfer import archive, file_list
-from cosmic.transfer.file_list import FILE, FOLDER, LINK, PROGRAM, FileList, Item
+from cosmic.transfer.file_list import FileList
 from cosmicd import aio
 from cosmicd.backends.interface import Backend
 from cosmicd.backends.interface.launch import ContainerRef
@@ -57,33 +57,6 @@ def _content_id(folder: Path, list_id: str) -> str:
     listed = Contents(folder).read_list(list_id).items()
     undated = {name: item._replace(mtime=0) for name, item in listed}
     return hashlib.sha256(file_list.encode(undated)).hexdigest()
-
-
-def _store_tar(contents: Contents, reader: archive.ChunkReader) -> str:
-    """Returns its list's id."""
-    found: FileList = {}
-    total = 0
-    with contents.adding() as put:
-        for count, (member, data) in enumerate(archive.members(reader)):
-            if count > MAX_UPLOAD_FILES:
-                raise TooLarge(f"It has over {MAX_UPLOAD_FILES:,} files. {USE_A_VOLUME}")
-            _check_size(total := total + member.size)
-            if not (name := "/".join(archive.parts_of(member.name))):
-                continue
-            if data:
-                kind = PROGRAM if member.mode & 0o100 else FILE
-                mtime = int(min(max(0, member.mtime), time.time()))
-                found[name] = Item(kind, member.size, mtime, put(blocks_of(data)))
-            elif member.isdir():
-                found[name] = Item(FOLDER)
-            elif member.issym():
-                found[name] = Item(LINK, value=member.linkname)
-            elif twin := found.get("/".join(archive.parts_of(member.linkname))):
-                found[name] = twin
-        reader.read_to_end()
-        encoded = file_list.encode(file_list.with_folders(found))
-        file_list.check(file_list.decode(encoded))
-        return put([encoded])
 
 
 class Uploads:
@@ -190,12 +163,6 @@ class Uploads:
                 self._store.set_uploaded(upload, {})
         finally:
             self.receiving.remove(upload)
-
-    async def receive_whole(self, owner: str, tar: AsyncIterator[bytes]) -> str:
-        """Make an upload of an archive's files."""
-        async with self.contents.kept_whole(owner) as contents:
-            list_id = await asyncio.to_thread(_store_tar, contents, files.Reader(tar))
-            return self._add(owner, list_id, complete=True)
 
     async def given(self, workspace_id: str) -> FileList:
         """The files that a workspace was given, dated as they are in it."""

@@ -29,7 +29,7 @@ ASKER = "cosmic.asker"
 SERVER_CHANNELS = "cosmic.server_channels"
 MAX_BODY_BYTES = 2 << 20
 _STREAMED = re.compile(
-    "POST /v1/(?:workspaces|file-lists|imports|jobs/[^/]+/export)"
+    "POST /v1/(?:file-lists|imports|jobs/[^/]+/export)"
     "|PUT /v1/(?:(?:jobs|volumes)/[^/]+/files|workspaces/[^/]+/contents)"
 )
 _OPEN_TO_JOBS = re.compile(
@@ -42,7 +42,7 @@ Entrance = Literal["owner", "network", "loopback", "jobs"]
 
 def error_reply(error: errors.CosmicError) -> JSONResponse:
     body = {"error": errors.to_wire(error)}
-    return JSONResponse(body, error.http_status, {"Cosmic-Version": __version__})
+    return JSONResponse(body, error.http_status, {"Cosmic-Protocol": str(PROTOCOL)})
 
 
 class Gate:
@@ -128,7 +128,7 @@ class Gate:
 
 
 def _check_protocol(headers: Headers) -> None:
-    if (spoken := headers.get("cosmic-protocol", PROTOCOL)) != PROTOCOL:
+    if (spoken := headers.get("cosmic-protocol")) not in (None, str(PROTOCOL)):
         raise errors.Incompatible(
             f"The client speaks protocol {spoken[:20]}, and the daemon ({__version__}) speaks "
             f"{PROTOCOL}. Upgrade the older of the two."

@@ -22,7 +22,7 @@ from cosmicd.assembly import Daemon
 from cosmicd.model.accounts import User
 from cosmicd.model.job import Job
 from cosmicd.model.shards import running_target
-from cosmicd.streams.attach import AttachRequest, attach_pipes, attach_terminal
+from cosmicd.streams.attach import attach_pipes, attach_terminal
 from cosmicd.streams.commands import ExecRequest, serve_exec
 from cosmicd.streams.link import Link, Socket, parse
 from cosmicd.streams.ports import PortRequest, serve_port
@@ -161,9 +161,9 @@ async def ssh_to_job(websocket: WebSocket, job: str, daemon: TheDaemon, caller: 
 async def attach_to_job(websocket: WebSocket, job: str, daemon: TheDaemon, caller: Caller) -> None:
     async def handler(socket: Socket, job: Job, opening: bytes) -> int:
         target = running_target(job)
-        if (asked := parse(opening, AttachRequest)).screen is None:
+        if parse(opening, ExecRequest).screen is None:
             link = _link(socket, daemon, job)
-            return await attach_pipes(link, daemon.backend, job, target, asked.heartbeat)
+            return await attach_pipes(link, daemon.backend, job, target)
         request, limit = parse(opening, ShellRequest), daemon.settings.log_limit
         return await attach_terminal(
             socket, daemon.backend, daemon.shells, job, target, request, limit

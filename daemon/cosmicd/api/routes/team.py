@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from datetime import datetime, timedelta, timezone
+from datetime import datetime
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
@@ -130,21 +130,6 @@ async def show_usage(
     start, end = since.timestamp() if since else 0, until.timestamp() if until else time.time()
     runs = daemon.store.runs(None if caller.admin else caller.name, start, end)
     return await asyncio.to_thread(usage.summarise, runs, start, end, by, daemon.settings.prices)
-
-
-@router.get("/usage/days")
-async def show_daily_usage(
-    daemon: TheDaemon,
-    caller: Caller,
-    days: Annotated[int, Query(ge=1, le=366)] = 30,
-    utc_offset: Annotated[int, Query(ge=-840, le=840, description="In minutes.")] = 0,
-) -> usage.DailyUsage:
-    """Up to and with today. The caller's own, or everyone's for an admin."""
-    now = datetime.now(timezone(timedelta(minutes=utc_offset)))
-    since = now.replace(hour=0, minute=0, second=0, microsecond=0) - timedelta(days=days - 1)
-    owner = None if caller.admin else caller.name
-    runs = daemon.store.runs(owner, since.timestamp(), now.timestamp())
-    return await asyncio.to_thread(usage.by_day, runs, since, now.timestamp())
 
 
 @router.get("/usage/period")

@@ -17,11 +17,8 @@ from cosmicd.model.shards import running_target
 router = APIRouter(tags=["uploads"])
 
 
-class WorkspaceView(BaseModel):
-    id: str
-
-
-class OfferView(WorkspaceView):
+class OfferView(BaseModel):
+    id: str = Field(description="For `POST /jobs`. An upload that no job claims is removed.")
     list_id: str = Field(description="The `base` for the next changes.")
     missing: list[str] = Field(description="The digests whose contents are still to be sent.")
 
@@ -30,12 +27,6 @@ class SyncView(BaseModel):
     written: list[str]
     removed: list[str]
     conflicts: list[str] = Field(description="Changed on both sides, and left as the job has them.")
-
-
-@router.post("/workspaces", status_code=201)
-async def upload_workspace(request: Request, daemon: TheDaemon, caller: Caller) -> WorkspaceView:
-    """Takes a tar. Give the id to `POST /jobs`; an upload that no job claims is removed."""
-    return WorkspaceView(id=await daemon.uploads.receive_whole(caller.name, request.stream()))
 
 
 @router.post("/file-lists")

@@ -2,18 +2,23 @@
 
 import io
 import os
+import shutil
 import socket
 import sys
 import threading
 import zipfile
+from pathlib import Path
 
 DOOR = "/.cosmic/door"
+ABOUT = Path(DOOR, "client/cosmic/__init__.py")
 
 os.umask(0)
 reader, writer = sys.stdin.buffer, sys.stdout.buffer
 with zipfile.ZipFile(io.BytesIO(reader.read(int(sys.argv[1])))) as bundle:
-    if not os.path.exists(f"{DOOR}/client"):
+    # After an upgrade, the daemon would refuse the client that a running job has.
+    if not ABOUT.exists() or ABOUT.read_bytes() != bundle.read("cosmic/__init__.py"):
         bundle.extractall(f"{DOOR}/new")
+        shutil.rmtree(f"{DOOR}/client", ignore_errors=True)
         os.rename(f"{DOOR}/new", f"{DOOR}/client")
 sys.path.insert(0, f"{DOOR}/client")
 
