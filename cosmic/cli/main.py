@@ -27,14 +27,14 @@ GROUPS = {
 }
 COMMANDS = {
     "jobs init": "jobs.wizard.init",
-    "jobs create": "jobs.lifecycle.create",
+    "jobs create": "jobs.create.create",
     "jobs list": "jobs.listing.list_jobs",
     "jobs show": "jobs.show.show",
     "jobs shell": "jobs.shell.shell",
     "jobs exec": "jobs.shell.exec_command",
-    "jobs logs": "jobs.batch.logs",
-    "jobs wait": "jobs.batch.wait",
-    "jobs results": "jobs.batch.results",
+    "jobs logs": "jobs.logs.logs",
+    "jobs wait": "jobs.wait.wait",
+    "jobs results": "jobs.results.results",
     "jobs metrics": "jobs.metrics.metrics",
     "jobs stats": "jobs.stats.stats",
     "jobs compare": "jobs.compare.compare",
@@ -183,6 +183,9 @@ def main() -> None:
         try:
             if group == "daemon" and JOB_KEY.exists():
                 raise CosmicError("A job cannot manage the daemon. Run it outside.")
+            if not typed and group not in GROUPS and f"jobs {group}" in COMMANDS:
+                output.error(f"There is no `cosmicac {group}`. Use `cosmicac jobs {group}`.")
+                sys.exit(2)
             build_app(typed)(prog_name="cosmicac")
         finally:
             sys.stdout.flush()

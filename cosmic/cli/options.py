@@ -47,6 +47,7 @@ Goals = Annotated[
     ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+NoWait = Annotated[bool, typer.Option("--no-wait", help="Return as soon as it is recorded.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 Why = Annotated[
     str | None, typer.Option("--reason", metavar="TEXT", help="What the job's owner is told.")

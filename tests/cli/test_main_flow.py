@@ -79,7 +79,7 @@ def test_wizard_offers_what_the_machine_has(machine):
     wizard.expect("Name")
     wizard.type("\r")
     wizard.expect("Workspace")
-    wizard.type(DOWN + "\r")
+    wizard.type("\r")
     assert wizard.wait() == 0
     assert json.loads((machine.cwd / "job.config.json").read_text()) == {
         "name": "project",

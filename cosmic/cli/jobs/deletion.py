@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from cosmic.cli.jobs.lifecycle import Force, find_all, if_interrupted, in_full, title_of
+from cosmic.cli.jobs.lifecycle import Force, find_all, in_full, title_of
+from cosmic.cli.jobs.progress import if_interrupted
 from cosmic.cli.login_flag import connect
 from cosmic.cli.options import AsJson, Yes, complete_job
 from cosmic.cli.ui import output, words

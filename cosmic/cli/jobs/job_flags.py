@@ -27,6 +27,17 @@ Text = str | None
 Texts = list[str] | None
 
 
+_REPLACED_BY = {
+    "from": ("image", "dockerfile", "requirements", "requirements_file", "upload"),
+    "image": ("from", "workspace", "same_gpu", "dockerfile"),
+    "dockerfile": ("from", "workspace", "same_gpu", "image"),
+    "pool": ("gpu", "gpu_memory", "cpus", "memory", "same_gpu"),
+    "gpu": ("gpu_memory", "same_gpu"),
+    "same_gpu": ("gpu", "gpu_memory", "pool"),
+}
+"""For a flag's field, the other fields of a config that cannot stand beside it."""
+
+
 def _option(*flags: str, metavar: str, help: str, **bounds: Any) -> Any:
     return typer.Option(*flags, metavar=metavar, help=help, **bounds)
 
@@ -211,6 +222,21 @@ def with_job_flags(command: Callable[..., None]) -> Callable[..., None]:
     vars(with_config)["__signature__"] = inspect.Signature(named)
     with_config.__annotations__ = {each.name: each.annotation for each in named}
     return with_config
+
+
+def overridden(config: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
+    """Return a config with the flags' fields in it. Variables, mounts and secrets are added."""
+    replaced = {field for flag in flags for field in _REPLACED_BY.get(flag, ())}
+    result = {field: value for field, value in config.items() if field not in replaced}
+    for field, value in flags.items():
+        own = result.get(field)
+        if field == "env" and isinstance(own, dict):
+            result[field] = own | value
+        elif field in ("mounts", "secrets") and isinstance(own, list):
+            result[field] = own + value
+        elif value not in ({}, []):
+            result[field] = value
+    return result
 
 
 def as_command(words: list[str]) -> str | list[str]:

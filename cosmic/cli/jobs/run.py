@@ -6,16 +6,16 @@ from typing import Annotated, Any
 import typer
 
 from cosmic.cli.data.sync import tell_upload
-from cosmic.cli.jobs.job_flags import as_command, with_job_flags
-from cosmic.cli.jobs.lifecycle import (
+from cosmic.cli.jobs.create import (
     NoUpload,
     create_from,
     once_captured,
     print_plan,
     report_sweep,
-    tell_notices,
     tell_renaming,
 )
+from cosmic.cli.jobs.job_flags import as_command, with_job_flags
+from cosmic.cli.jobs.progress import tell_notices
 from cosmic.cli.login_flag import connect, destination
 from cosmic.cli.options import AsJson, JobArgument
 from cosmic.cli.ui import live, output

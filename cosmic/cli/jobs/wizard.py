@@ -30,7 +30,8 @@ _TYPES: Choices = {
     "GPU container: stays up until you stop it": JobType.GPU_CONTAINER,
     "Batch: runs one command to its end": JobType.BATCH,
 }
-_WORKSPACES: Choices = {"Start empty": "", "Start with the files of this folder": "upload"}
+_EMPTY: Choices = {"Start empty": ""}
+_UPLOAD: Choices = {"Start with the files of this folder": "upload"}
 _ENVIRONMENT_FILES = (
     *("uv.lock", "environment.yml", "environment.yaml"),
     *("requirements.txt", "pyproject.toml", "Dockerfile"),
@@ -152,6 +153,13 @@ def _ask_environment(answers: _Defaults, config_file: Path) -> dict[str, str]:
     return {field: os.path.relpath(picked, config_file.parent)}
 
 
+def _workspace_choices() -> Choices:
+    """Put the upload first, as the default, if this folder looks like a project."""
+    signs = (".git", "*.py", "*.ipynb", *_ENVIRONMENT_FILES)
+    is_project = Path.cwd() != Path.home() and any(any(Path().glob(sign)) for sign in signs)
+    return _UPLOAD | _EMPTY if is_project else _EMPTY | _UPLOAD
+
+
 def init(
     job_type: Annotated[
         str | None, typer.Option("--type", metavar="TYPE", help="GPU_CONTAINER or BATCH.")
@@ -200,7 +208,7 @@ def init(
     if command or job_type == JobType.BATCH:
         config["command"] = command or answers.type_in("Command", "python3 train.py", _required)
     elif upload is None and asking and any(each != file for each in Path().iterdir()):
-        upload = bool(answers.pick("Workspace", _WORKSPACES)) or None
+        upload = bool(answers.pick("Workspace", _workspace_choices())) or None
     if upload is not None:
         config["upload"] = upload
     config |= destination()

@@ -1,11 +1,5 @@
-"""`jobs logs`, `wait` and `results`."""
+"""`jobs results`."""
 
-import codecs
-import json
-import os
-import sys
-from collections import Counter
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -13,80 +7,12 @@ import typer
 
 from cosmic.cli.login_flag import connect
 from cosmic.cli.options import (
-    TOOL_FAILED,
     AsJson,
-    ContainerArgument,
     Goals,
     JobArgument,
-    RemoteExit,
 )
-from cosmic.cli.ui import live, output, words
-from cosmic.client.job import Job, stands_for_sweep
-from cosmic.protocol.states import Status
-from cosmic.rules.units import format_size, parse_duration
-
-
-def logs(
-    job: JobArgument,
-    container: ContainerArgument = None,
-    follow: Annotated[
-        bool, typer.Option("--follow", "-f", help="Go on until the job ends.")
-    ] = False,
-    tail: Annotated[
-        int | None, typer.Option(metavar="N", min=0, help="Begin N lines from the end.")
-    ] = None,
-    timestamps: Annotated[
-        bool, typer.Option("--timestamps", "-t", help="Put times before lines, and mark attempts.")
-    ] = False,
-    as_json: Annotated[bool, typer.Option("--json", help='Lines of {"output": TEXT}.')] = False,
-) -> None:
-    """Print the output of a job's command, over all its attempts."""
-
-    def skipped(count: int) -> None:
-        output.say(f"cosmicac: {format_size(count)} of older output is past the log's size limit.")
-
-    chunks = connect().logs(job, follow, tail, container, skipped, timestamps=timestamps)
-    if as_json:
-        for text in codecs.iterdecode(chunks, "utf-8", "replace"):
-            print(json.dumps({"output": text}), flush=True)
-    write_out(chunks)
-
-
-def write_out(chunks: Iterable[bytes]) -> None:
-    for chunk in chunks:
-        rest = memoryview(chunk)
-        while rest:
-            rest = rest[os.write(sys.stdout.fileno(), rest) :]
-
-
-def exit_code_of(job: Job) -> int:
-    return TOOL_FAILED if job.exit_code is None else job.exit_code
-
-
-def wait(
-    job: JobArgument,
-    timeout: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Give up after this long, like 10m.")
-    ] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Wait until a job has ended, through any preemption, and exit with its status.
-
-    For a sweep it waits for every run, and exits with the status of the first that did not succeed.
-    """
-    try:
-        timeout_s = parse_duration(timeout) if timeout else None
-    except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint="--timeout") from error
-    runs = connect().wait_for_all(job, timeout_s)
-    ended = next((each for each in runs if each.status != Status.SUCCEEDED), runs[0])
-    if as_json:
-        output.print_json(runs if stands_for_sweep(job, runs) else ended)
-    if stands_for_sweep(job, runs):
-        output.say(f"{job}: {words.counts(Counter(each.status for each in runs))}.")
-    if ended.message:
-        output.say(f"{ended.name}: {ended.message}")
-    raise RemoteExit(exit_code_of(ended))
+from cosmic.cli.ui import live, output
+from cosmic.client.job import stands_for_sweep
 
 
 def results(

@@ -1,0 +1,152 @@
+"""`jobs create`, and the steps that it shares with `run` and `batch`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from cosmic.cli.data.sync import tell_upload
+from cosmic.cli.jobs.job_flags import overridden, with_job_flags
+from cosmic.cli.jobs.progress import report_start, show_progress, tell_notices
+from cosmic.cli.login_flag import connect, destination
+from cosmic.cli.options import (
+    AsJson,
+    NoWait,
+)
+from cosmic.cli.ui import live, output, words
+from cosmic.client.client import Client
+from cosmic.client.job import Job
+from cosmic.client.project.config_file import DEFAULT_FILE, mounts_workspace, read_config
+from cosmic.client.project.local_fields import asks_for_upload
+from cosmic.protocol.errors import CosmicError, Forbidden, Invalid
+from cosmic.protocol.states import JobType, Reason
+
+if TYPE_CHECKING:
+    from cosmic.client.files.uploads import Uploaded
+
+
+NoUpload = Annotated[bool, typer.Option("--no-upload", help="Start with an empty /workspace.")]
+
+
+@with_job_flags
+def create(
+    file: Annotated[
+        Path | None,
+        typer.Option(
+            "--file", "-f", metavar="FILE", help=f"The config; {DEFAULT_FILE} by default."
+        ),
+    ] = None,
+    *,
+    config: dict[str, Any],
+    no_wait: NoWait = False,
+    upload: Annotated[
+        bool, typer.Option("--upload", help="Start with this folder as /workspace.")
+    ] = False,
+    no_upload: NoUpload = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print what the back end would be asked.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Create a job from job.config.json, or from flags. Returns once it runs or has to queue.
+
+    A flag wins over the config's field. With any flag, no config is needed.
+    """
+    if upload and no_upload:
+        raise typer.BadParameter("give --upload or --no-upload, and not both.")
+    has_flags = upload or any(value not in ({}, []) for value in config.values())
+    if file or DEFAULT_FILE.exists() or not has_flags:
+        config = overridden(read_config(file := file or DEFAULT_FILE), config)
+    client, config = connect(to_chosen=False), config | destination()
+    if upload:
+        config["upload"] = True
+    try:
+        if dry_run:
+            print_plan(client.plan(config), as_json)
+            return
+        batch = str(config.get("type")).strip().upper() == JobType.BATCH
+        job = create_from(client, config, by_default=batch, no_upload=no_upload, wait=not no_wait)
+    except (Invalid, Forbidden) as error:
+        if has_flags and not file:
+            raise
+        place = f"{file}, with your flags" if has_flags and not upload else file
+        raise type(error)(f"{place}: {error}") from error
+    if job.sweep:
+        report_sweep(client, job, as_json)
+        if job.reason == Reason.SNAPSHOT:
+            raise CosmicError(f"{job.name} failed. {job.message}")
+    else:
+        report_start(client, job, no_wait, as_json)
+
+
+def report_sweep(client: Client, first: Job, as_json: bool) -> None:
+    name = str(first.sweep)
+    parts = first.sweep_parts()
+    if as_json:
+        output.print_json([job for part in parts for job in client.jobs_of(part)])
+    else:
+        print(name)
+    sweeps = (e for part in parts for e in client.locate(part)[0].sweeps() if e["name"] == name)
+    count = sum(n for each in sweeps for n in each["counts"].values())
+    typed = parts[0] if len(parts) == 1 and first.login != client.login else name
+    output.say(f"{name} has {words.counted(count, 'run')}. See: cosmicac jobs compare {typed}")
+
+
+def print_plan(plan: dict[str, Any], as_json: bool) -> None:
+    if "script" in plan and not as_json:
+        print(plan["script"], end="")
+        return
+    output.print_json(plan)
+
+
+def create_from(
+    client: Client,
+    config: dict[str, Any],
+    by_default: bool,
+    no_upload: bool,
+    attached: bool = False,
+    wait: bool = True,
+) -> Job:
+    """`by_default` is whether this folder is sent where the config says nothing of it."""
+    has_workspace = config.get("from") or mounts_workspace(config)
+    if no_upload:
+        config = config | {"upload": False} if asks_for_upload(config) else config
+    elif asks_for_upload(config) and mounts_workspace(config):
+        raise Invalid("A mount at /workspace would hide the upload. Leave one of them out.")
+    implied = by_default and not (no_upload or has_workspace) and config.get("upload") is not False
+    sent: list[Uploaded] = []
+    with live.progress_bar() as progress:
+        folder = Path() if implied else None
+        job = client.create(config, folder, progress, attached, sent.append, wait=False)
+    for each in sent:
+        tell_upload(each)
+    if job.shares_workspace and "workspace" not in config:
+        output.say(
+            "cosmicac: /workspace is live, and shared with the job that this runs from. "
+            "`--workspace copy` gives it its own, and `--workspace upload` sends this folder."
+        )
+    name = job.sweep or job.name
+    if (wanted := config.get("name")) is not None and str(wanted).strip() != name:
+        output.say(f"You have a job named {wanted}, so this one is {name}.")
+    tell_renaming(job)
+    tell_notices(job)
+    return once_captured(client, job) if wait else job
+
+
+def tell_renaming(job: Job) -> None:
+    if renamed := job.get("renamed"):
+        output.say(f"The earlier {job.sweep or job.name} is now {', '.join(renamed[:5])}.")
+
+
+def once_captured(client: Client, job: Job) -> Job:
+    """Wait for a new job's snapshot, showing its progress. Ctrl-C stops the job."""
+    try:
+        with live.activity() as activity:
+            captured = client.wait_until_captured(job, lambda now: show_progress(activity, now))
+    except KeyboardInterrupt:
+        for part in job.sweep_parts() if job.sweep else [job.with_login(job.id)]:
+            client.stop(part, wait=False)
+        output.say(f"{job.sweep or job.name} is stopped.")
+        raise
+    tell_notices(captured, job)
+    return captured

@@ -1,0 +1,61 @@
+"""Telling the user how a job's start is going."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from cosmic.cli.ui import live, output
+from cosmic.client.client import Client
+from cosmic.client.job import Job
+from cosmic.protocol.errors import CosmicError
+from cosmic.protocol.states import JobType, Reason, Status
+
+
+@contextmanager
+def if_interrupted(notice: str) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        output.say(notice)
+        raise
+
+
+def tell_notices(job: Job, told: Job | None = None) -> None:
+    for notice in job.notices:
+        if not (told and notice in told.notices):
+            output.say(f"warning: {notice}")
+
+
+def report_start(client: Client, job: Job, no_wait: bool, as_json: bool) -> None:
+    if not no_wait:
+        name = job.with_login(job.name)
+        going_on = f"{job.name} goes on starting. `cosmicac jobs stop {name}` stops it."
+        with if_interrupted(going_on), live.activity() as activity:
+            told, job = job, client.wait_until_placed(job, lambda now: show_progress(activity, now))
+        tell_notices(job, told)
+    if as_json:
+        output.print_json(job)
+    else:
+        print(job.id, flush=True)
+    if job.status == Status.FAILED:
+        raise CosmicError(f"{job.name} failed. {job.message}")
+    place = f", at position {job.position}" if job.position else ""
+    output.say(f"{job.name} is {job.status.lower()}{place}. {job.message or ''}".strip())
+    if job.status == Status.RUNNING:
+        shell = (
+            f"Open a shell: cosmicac jobs shell {job.with_login(job.id)} {job.containers[0]['id']}"
+        )
+        logs = f"Follow it: cosmicac jobs logs -f {job.with_login(job.name)}"
+        output.say(logs if job.type == JobType.BATCH else shell)
+
+
+def progress_of(job: Job) -> str | None:
+    preparing = job.reason in (Reason.SAVING, Reason.SNAPSHOT, Reason.IMAGE_BUILD)
+    under_way = job.status == Status.STARTING or (preparing and not job.ended)
+    return job.message if under_way else None
+
+
+def show_progress(activity: live.Activity, job: Job) -> None:
+    if transfer := job.transfer:
+        activity.show(progress_of(job), transfer["done_bytes"], transfer["total_bytes"])
+    else:
+        activity.show(progress_of(job))
