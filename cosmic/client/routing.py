@@ -141,6 +141,9 @@ class Machines:
     def transport(self) -> Transport:
         return self._transport
 
+    def _get(self, *parts: object, **query: object) -> Any:
+        return self._transport.call("GET", route(*parts, **query))
+
     def note(self, text: str) -> None:
         if self._on_note and text not in self._noted:
             self._noted.add(text)

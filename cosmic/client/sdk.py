@@ -14,6 +14,7 @@ from cosmic.client.client import Client
 from cosmic.client.files.results import Results
 from cosmic.client.files.uploads import Uploader
 from cosmic.client.job import Job, JobReference
+from cosmic.client.job_control import JobControl
 from cosmic.client.machines.dispatch import Dispatch
 from cosmic.client.project.discovery import discover
 from cosmic.client.submission import Submission
@@ -27,7 +28,7 @@ def _listed(value: str | Iterable[object] | None) -> list[str]:
     return [value] if isinstance(value, str) else [str(each) for each in value or ()]
 
 
-def _one_gpu(machine: Client) -> str | None:
+def _one_gpu(machine: JobControl) -> str | None:
     gpus = machine.gpus()
     if not gpus:
         return None
@@ -70,7 +71,7 @@ class CosmicClient(Client):
                 key=str(script),
             )
 
-        def defaults_on(machine: Client) -> dict[str, Any]:
+        def defaults_on(machine: JobControl) -> dict[str, Any]:
             defaults = {}
             if not (image or fields.get("dockerfile") or fields.get("from")):
                 defaults["image"] = machine.daemon()["python_image"]

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
-from cosmic.client.transport.daemon import Transport, retrying, route
+from cosmic.client.routing import Machines
+from cosmic.client.transport.daemon import retrying, route
 from cosmic.protocol.errors import Invalid
 from cosmic.rules.units import parse_duration
 
@@ -28,12 +29,7 @@ def parse_moment(moment: datetime | str) -> datetime:
         raise Invalid(f"Write {moment!r} like 2026-03-01, 2026-03-01T09:00 or 7d.") from error
 
 
-class Team:
-    _transport: Transport
-
-    def _get(self, *parts: object, **query: object) -> Any:
-        return self._transport.call("GET", route(*parts, **query))
-
+class Team(Machines):
     def me(self) -> User:
         user: User = self._get("me")
         return user

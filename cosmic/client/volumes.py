@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cosmic.client.transport.daemon import Transport, route
+from cosmic.client.routing import Machines
+from cosmic.client.transport.daemon import route
 from cosmic.protocol.errors import Disconnected, Invalid, NotFound
 
 if TYPE_CHECKING:
@@ -35,9 +36,7 @@ def _going_on(copy: Callable[[], int]) -> int:
     return copy()
 
 
-class Volumes:
-    _transport: Transport
-
+class Volumes(Machines):
     def volumes(self) -> list[Volume]:
         """All that you can mount: your own, those shared with you, and the admin's."""
         return list(self._transport.call("GET", route("volumes")))

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from cosmic.client.job import Job, reference
+from cosmic.client.job_control import JobControl
 from cosmic.client.submission import Submission
 from cosmic.client.transport.logins import ANY
 from cosmic.protocol.errors import CosmicError, Disconnected, Invalid, Unavailable
 
 if TYPE_CHECKING:
-    from cosmic.client.client import Client
     from cosmic.client.files.copying import OnProgress
     from cosmic.client.files.uploads import Uploaded, Uploader
     from cosmic.client.machines.choice import Offer
@@ -24,7 +24,7 @@ Config = dict[str, Any]
 
 @dataclass
 class _Target:
-    client: Client
+    client: JobControl
     changes: Config = field(default_factory=dict)
     query: Config = field(default_factory=dict)
 
@@ -41,10 +41,10 @@ def _with_fix_on(login: str, refusal: str) -> str:
 class Dispatch:
     def __init__(
         self,
-        client: Client,
+        client: JobControl,
         config: Mapping[str, Any],
         uploader_for: Callable[[Submission], Uploader | None],
-        defaults_on: Callable[[Client], Config] = lambda client: {},
+        defaults_on: Callable[[JobControl], Config] = lambda client: {},
     ) -> None:
         """`defaults_on` gives the fields that depend on the machine."""
         self._client, self._config = client, dict(config)
@@ -81,7 +81,7 @@ class Dispatch:
             )
         return reference(own)
 
-    def _find_source(self) -> Client | None:
+    def _find_source(self) -> JobControl | None:
         """A name that the destination has is its own job's."""
         if not (source := self._config.get("from")) or not isinstance(source, str | Job):
             return None
@@ -91,13 +91,13 @@ class Dispatch:
         self._config["from"] = reference(own)
         return at.on(None)
 
-    def _is_carried_to(self, client: Client) -> bool:
+    def _is_carried_to(self, client: JobControl) -> bool:
         return self._source is not None and self._source.login != client.login
 
-    def _config_on(self, client: Client) -> Config:
+    def _config_on(self, client: JobControl) -> Config:
         return self._config | self._defaults_on(client)
 
-    def _as_checked_on(self, client: Client, config: Config) -> Submission:
+    def _as_checked_on(self, client: JobControl, config: Config) -> Submission:
         """Before its environment has been carried there, it is checked without that."""
         if self._source and self._is_carried_to(client):
             from cosmic.client.machines import migration
@@ -143,7 +143,7 @@ class Dispatch:
         name = str((self._config.get("sweep") and self._config.get("name")) or "").strip()[:55]
         taken: list[Job] = []
 
-        def offer_of(client: Client) -> Offer:
+        def offer_of(client: JobControl) -> Offer:
             taken.extend(client.runs_if_here(name) if name else ())
             checked = self._as_checked_on(client, self._config_on(client))
             offer = checked.offer(uploader.latest.list_id if uploader else None)
@@ -207,7 +207,7 @@ class Dispatch:
                 self._client.note(f"{part} was made, and could not be deleted again.")
 
 
-def _in_doubt(client: Client, error: Disconnected) -> Disconnected:
+def _in_doubt(client: JobControl, error: Disconnected) -> Disconnected:
     return Disconnected(
         f"{error}\nThe job may have been made on {client.login}, and so it was not sent anywhere "
         f"else. See `cosmicac jobs list --on {client.login}` before you submit it again."

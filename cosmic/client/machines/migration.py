@@ -6,17 +6,15 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cosmic.client.files.copying import OnProgress
 from cosmic.client.job import Job, JobReference
+from cosmic.client.job_control import JobControl
 from cosmic.client.transport.daemon import lost, route
 from cosmic.protocol.errors import Conflict, Disconnected, Incompatible, Invalid, NotFound
 from cosmic.rules.units import format_size
 from cosmic.transfer import archive
-
-if TYPE_CHECKING:
-    from cosmic.client.client import Client
 
 _WORKSPACE = "/workspace"
 _RESOURCES = "gpu", "cpus", "memory", "priority", "preemptible", "time_limit", "shards"
@@ -35,7 +33,9 @@ def _mounts_of(job: Job, left_out: set[str]) -> list[dict[str, Any]]:
     return [{"source": e["volume"] or e["source"], "target": e["target"]} for e in kept]
 
 
-def _check_nothing_is_lacking(to: Client, secrets: object, mounts: object, mount_fix: str) -> None:
+def _check_nothing_is_lacking(
+    to: JobControl, secrets: object, mounts: object, mount_fix: str
+) -> None:
     lacking = to.transport.call(
         "POST", route("imports", "lacking"), {"secrets": secrets, "mounts": mounts}
     )
@@ -55,7 +55,7 @@ def _unmounted(config: Mapping[str, Any]) -> set[str]:
     return {_WORKSPACE, *map(_target_of, config.get("mounts") or ())}
 
 
-def checked(source: Client, to: Client, config: Mapping[str, Any]) -> dict[str, Any]:
+def checked(source: JobControl, to: JobControl, config: Mapping[str, Any]) -> dict[str, Any]:
     """A config that runs `from` another machine's job, as `to` can check it before it has that."""
     job = source.get_job(config["from"])
     if config.get("same_gpu") or config.get("workspace") == "live":
@@ -74,7 +74,7 @@ def checked(source: Client, to: Client, config: Mapping[str, Any]) -> dict[str, 
 
 
 def carry_environment(
-    source: Client, to: Client, config: Mapping[str, Any], progress: OnProgress | None
+    source: JobControl, to: JobControl, config: Mapping[str, Any], progress: OnProgress | None
 ) -> dict[str, Any]:
     """Returns the config, now `from` a stopped copy on that machine."""
     job, workspace = source.get_job(config["from"]), config.get("workspace") or "copy"
@@ -98,8 +98,8 @@ def carry_environment(
 
 
 def _copy(
-    source: Client,
-    to: Client,
+    source: JobControl,
+    to: JobControl,
     job: Job,
     as_imported: Mapping[str, object],
     progress: OnProgress | None,
@@ -143,7 +143,7 @@ def _copy(
 
 
 def move(
-    client: Client, typed: JobReference, login: str, mounts: bool, progress: OnProgress | None
+    client: JobControl, typed: JobReference, login: str, mounts: bool, progress: OnProgress | None
 ) -> Job:
     """The copy is made, the source deleted, and only then the copy queued: it never runs twice."""
     to = client.on(login)
@@ -153,7 +153,9 @@ def move(
     return to.start(job) if job.moving else job
 
 
-def _to_move(client: Client, typed: JobReference, to: Client) -> tuple[Client | None, Job]:
+def _to_move(
+    client: JobControl, typed: JobReference, to: JobControl
+) -> tuple[JobControl | None, Job]:
     """With no client if the job has arrived already, by a move that may have been cut short."""
     name = typed.name if isinstance(typed, Job) else typed.rpartition("/")[2]
     arrived = next((e for e in to.runs_if_here(name) if e.moved_from), None)
@@ -178,7 +180,7 @@ def _to_move(client: Client, typed: JobReference, to: Client) -> tuple[Client | 
 
 
 def _copy_and_delete(
-    source: Client, to: Client, job: Job, mounts: bool, progress: OnProgress | None
+    source: JobControl, to: JobControl, job: Job, mounts: bool, progress: OnProgress | None
 ) -> Job:
     if job.deleting:
         copies = (each for each in to.list_jobs(True) if each.moved_from == job.id)
