@@ -11,7 +11,7 @@ from harness import PATIENCE_S
 
 BAR = """
 import time
-from cosmic.cli import live
+from cosmic.cli.ui import live
 with live.activity() as activity:
     for done in range(10):
         activity.show("Pulling [red]x: soon", done << 20, 20 << 20)
@@ -32,7 +32,7 @@ def test_a_bar_has_bytes_rate_and_time_left_and_keeps_the_cursor():
 
 
 def test_the_command_line_starts_without_rich_or_the_wire_types():
-    script = "import sys, cosmic.cli.main, cosmic.cli.listing; print(*sys.modules)"
+    script = "import sys, cosmic.cli.main, cosmic.cli.jobs.listing; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "cosmic.cli.ui.live" in loaded
     assert {"rich", "cosmic.protocol.records"}.isdisjoint(loaded)

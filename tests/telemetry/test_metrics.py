@@ -57,7 +57,9 @@ def plot(monkeypatch, capsys):
         records = [{"step": step, "y": value} for step, value in enumerate(values)]
         monkeypatch.setattr(metrics.Client, "__init__", lambda self, **options: None)
         curves = [each.model_dump(mode="json") for each in curves_in(lines_of(records))]
-        monkeypatch.setattr(metrics.Client, "jobs_of", lambda self, job: [Job(name=job)])
+        monkeypatch.setattr(
+            metrics.Client, "jobs_of", lambda self, job: [Job(name=job, sweep=None)]
+        )
         monkeypatch.setattr(metrics.Client, "curves", lambda self, job: curves)
         monkeypatch.setenv("COLUMNS", str(columns))
         monkeypatch.setenv("LINES", "24")
