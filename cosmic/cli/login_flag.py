@@ -16,21 +16,26 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_WORDS = {"any": ("run", "batch", "jobs create", "jobs init"), "all": ("jobs list", "gpus list")}
-_MEANINGS = {"any": "`any` picks one.", "all": "`all` shows every one."}
+_COMMANDS_TAKING = {
+    "any": ("run", "batch", "jobs create", "jobs init"),
+    "all": ("jobs list", "gpus list"),
+}
+_SPECIAL_WORD_HELP = {"any": "`any` picks one.", "all": "`all` shows every one."}
 chosen: str | None = None
+"""The value of `--on`, if it was given."""
 
 
 def complete_login(incomplete: str) -> list[str]:
     from cosmic.client.transport.logins import Saved
 
     with suppress(CosmicError):
-        return [each for each in Saved.load().in_use() if each.startswith(incomplete)]
+        return [login for login in Saved.load().in_use() if login.startswith(incomplete)]
     return []
 
 
 def with_login_flag(command: Callable[..., None], words: str) -> Callable[..., None]:
-    special = [word for word, commands in _WORDS.items() if words in commands]
+    """Add `--on` to a command. `words` is the command's name, such as "jobs list"."""
+    special = [word for word, commands in _COMMANDS_TAKING.items() if words in commands]
 
     @functools.wraps(command)
     def on_login(on: str | None, **values: Any) -> None:
@@ -38,7 +43,8 @@ def with_login_flag(command: Callable[..., None], words: str) -> Callable[..., N
         chosen = on
         if (word := special_word()) and word not in special:
             commands = ", ".join(
-                each.removesuffix(" list") if "gpus" in each else each for each in _WORDS[word]
+                name.removesuffix(" list") if "gpus" in name else name
+                for name in _COMMANDS_TAKING[word]
             )
             raise typer.BadParameter(f"`{word}` is only for: {commands}.", param_hint="--on")
         command(**values)
@@ -46,7 +52,7 @@ def with_login_flag(command: Callable[..., None], words: str) -> Callable[..., N
     option = typer.Option(
         "--on",
         metavar="LOGIN",
-        help=" ".join(["The login to use.", *(_MEANINGS[each] for each in special)]),
+        help=" ".join(["The login to use.", *(_SPECIAL_WORD_HELP[word] for word in special)]),
         autocompletion=lambda incomplete: [*complete_login(incomplete), *special],
     )
     annotation = Annotated[str | None, option]
@@ -55,17 +61,21 @@ def with_login_flag(command: Callable[..., None], words: str) -> Callable[..., N
     )
     parameters = [*inspect.signature(command, eval_str=True).parameters.values(), flag]
     vars(on_login)["__signature__"] = inspect.Signature(parameters)
-    on_login.__annotations__ = {each.name: each.annotation for each in parameters}
+    on_login.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return on_login
 
 
 def special_word() -> str | None:
-    """`any` or `all`, unless a login has that name."""
-    return chosen if chosen in _WORDS and chosen not in complete_login("") else None
+    """Return `any` or `all` if `--on` has that value and no login has that name."""
+    return chosen if chosen in _COMMANDS_TAKING and chosen not in complete_login("") else None
 
 
 def connect(to_chosen: bool = True) -> "Client":
-    """A command that makes a job gives its config the chosen login, and may use others too."""
+    """Return a client for the login that `--on` names, or else for the default one.
+
+    A command that creates a job passes `to_chosen=False`. It puts the chosen login in the job's
+    config instead, because it may need other logins too.
+    """
     from cosmic.client.client import Client
 
     on = chosen if to_chosen and not special_word() else None
@@ -73,22 +83,26 @@ def connect(to_chosen: bool = True) -> "Client":
 
 
 def destination() -> dict[str, str]:
+    """Return the config field that sends a new job to the `--on` login, if one was given."""
     return {} if chosen is None else {"on": chosen}
 
 
 def from_each(client: "Client", question: Callable[["Client"], list[T]]) -> list[T]:
-    """The chosen login's answer; or with `--on all` everyone's, each item with its `login`."""
+    """Call `question` on the chosen login, or on every login with `--on all`.
+
+    In the second case the answers are joined, and each item gains a `login` key.
+    """
     if not (special_word() and client.logins):
         return question(client)
     if len(client.logins) == 1:
         answers = {client.logins[0]: question(client)}
     else:
-        asked = client.on_all(question)
-        for login, error in asked.failures.items():
+        replies = client.on_all(question)
+        for login, error in replies.failures.items():
             client.note(f"{login} is left out. {error}")
-        if not (answers := asked.answers):
+        if not (answers := replies.answers):
             raise Unavailable("No login has answered.")
     for login, items in answers.items():
-        for each in items:
-            each["login"] = login  # type: ignore[index]
-    return [each for items in answers.values() for each in items]
+        for item in items:
+            item["login"] = login  # type: ignore[index]
+    return [item for items in answers.values() for item in items]

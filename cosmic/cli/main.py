@@ -1,5 +1,7 @@
-"""The entry point. It imports only the command that was typed, since imports are most of a
-short command's time."""
+"""The entry point.
+
+Only the command that was typed is imported, since imports take most of a short command's time.
+"""
 
 import os
 import sys
@@ -97,8 +99,10 @@ SUMMARIES = {
     "batch": "Queue a command as a batch job, and print its id.",
 }
 FOR_THIS_MACHINE = {"login", "logout", "daemon serve", "daemon install", "ssh-bridge"}
+"""Commands that always act on this machine, and so take no `--on`."""
 LISTING_BY_DEFAULT = {"gpus", "templates", "volumes", "secrets", "users", "disk"}
-# These exit with the remote status, so their own failures need a code that is rarely one.
+"""Groups that run their `list` command when none is named."""
+# These commands exit with a remote command's status, so their own failures use TOOL_FAILED.
 RELAYING = {"jobs shell", "jobs exec", "jobs wait", "run"}
 
 
@@ -118,6 +122,7 @@ def _root(
 
 
 def build_app(only: str | None = None) -> typer.Typer:
+    """Build the typer app, with every command or with just the one named by `only`."""
     settings: dict[str, Any] = {"no_args_is_help": True, "rich_markup_mode": None}
     by_task = None
     if only is None:
@@ -142,7 +147,7 @@ def build_app(only: str | None = None) -> typer.Typer:
             app.add_typer(groups[group], name=group)
         module, _, function = COMMANDS[words].rpartition(".")
         command = getattr(import_module(f"cosmic.cli.{module}"), function)
-        # What follows the first word of a remote command is that command's.
+        # Flags after the first word of a remote command belong to that command, not to us.
         parsing = {
             "allow_interspersed_args": words not in ("run", "batch"),
             "ignore_unknown_options": words == "jobs exec",
@@ -157,7 +162,11 @@ def build_app(only: str | None = None) -> typer.Typer:
 
 
 def _take_leading_login() -> list[str]:
-    """`cosmicac --on box jobs list` is `cosmicac jobs list --on box`."""
+    """Remove a leading `--on LOGIN` from sys.argv, and return it.
+
+    The caller puts it back after the command, so that `cosmicac --on box jobs list` means `cosmicac
+    jobs list --on box`.
+    """
     first = "".join(sys.argv[1:2])
     flag = sys.argv[1 : 3 if first == "--on" else 2 if first.startswith("--on=") else 1]
     del sys.argv[1 : 1 + len(flag)]
@@ -173,20 +182,20 @@ def main() -> None:
         and following not in ("-h", "--help")
     ):
         sys.argv.insert(2, "list")
-    typed = next(
-        (each for n in (2, 1) if (each := " ".join(sys.argv[1 : n + 1])) in COMMANDS), None
+    command = next(
+        (words for n in (2, 1) if (words := " ".join(sys.argv[1 : n + 1])) in COMMANDS), None
     )
-    if typed:
-        sys.argv[(after := 1 + len(typed.split())) : after] = login
-    relaying = typed in RELAYING
+    if command:
+        sys.argv[(after := 1 + len(command.split())) : after] = login
+    relaying = command in RELAYING
     try:
         try:
             if group == "daemon" and JOB_KEY.exists():
                 raise CosmicError("A job cannot manage the daemon. Run it outside.")
-            if not typed and group not in GROUPS and f"jobs {group}" in COMMANDS:
+            if not command and group not in GROUPS and f"jobs {group}" in COMMANDS:
                 output.error(f"There is no `cosmicac {group}`. Use `cosmicac jobs {group}`.")
                 sys.exit(2)
-            build_app(typed)(prog_name="cosmicac")
+            build_app(command)(prog_name="cosmicac")
         finally:
             sys.stdout.flush()
     except RemoteExit as ended:

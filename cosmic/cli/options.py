@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 TOOL_FAILED = 125
+"""The exit code for cosmicac's own failure, chosen because remote commands rarely use it."""
 
 
 class RemoteExit(Exception):
@@ -25,8 +26,10 @@ def complete_job(incomplete: str) -> list[str]:
         jobs = client.on(login or client.login, prompts=False).list_jobs()
     except CosmicError:
         return []
-    own = (login + slash + name for job in jobs for name in (job.sweep, job.name) if name)
-    names = dict.fromkeys([*own, *(f"{each}/" for each in client.logins[1:] if not slash)])
+    job_names = (login + slash + name for job in jobs for name in (job.sweep, job.name) if name)
+    names = dict.fromkeys(
+        [*job_names, *(f"{other_login}/" for other_login in client.logins[1:] if not slash)]
+    )
     return [name for name in names if name.startswith(incomplete)]
 
 
@@ -67,9 +70,13 @@ Memory = Annotated[
 
 
 def given(**values: object) -> dict[str, object]:
+    """Return the keyword arguments that are not None."""
     return {name: value for name, value in values.items() if value is not None}
 
 
 def may_be_script(command: list[str]) -> bool:
-    """One quoted word with spaces or shell syntax is for `sh -c`, unless a file has that name."""
+    """Return whether the command is one argument that contains spaces or shell syntax.
+
+    Callers run such a command with `sh -c`, unless a file has that name.
+    """
     return len(command) == 1 and bool(re.search(r"[\s;|&<>]", command[0]))

@@ -31,7 +31,7 @@ TASKS = {
 class GroupedByTask(TyperGroup):
     """Lists its commands under the headings of TASKS. typer's own headings need rich."""
 
-    # Both types are click's or typer's private ones, depending on the version of typer.
+    # The parameters are Any, because their types are click's or private to typer, by its version.
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         sections = {
             task: self._rows(entries, ctx.parent is None) for task, entries in TASKS.items()
@@ -43,13 +43,16 @@ class GroupedByTask(TyperGroup):
                     formatter.write_dl([(name.ljust(width), text) for name, text in rows.items()])
 
     def _rows(self, entries: tuple[str, ...], is_root: bool) -> dict[str, str]:
-        of_jobs = [each.removeprefix("jobs ") for each in entries if each.startswith("jobs ")]
+        job_commands = [
+            entry.removeprefix("jobs ") for entry in entries if entry.startswith("jobs ")
+        ]
         if not is_root:
-            return {name: self._summary(name) for name in of_jobs}
+            return {name: self._summary(name) for name in job_commands}
         # At the top, a task's `jobs` commands share one row, which keeps the list to a screen.
-        names = (each.split()[0] for each in entries)
+        names = (entry.split()[0] for entry in entries)
         return {
-            name: " | ".join(of_jobs) if name == "jobs" else self._summary(name) for name in names
+            name: " | ".join(job_commands) if name == "jobs" else self._summary(name)
+            for name in names
         }
 
     def _summary(self, name: str) -> str:

@@ -29,8 +29,10 @@ def judged_metric(name: str, metric: Mapping[str, Any], goals: Mapping[str, str]
 
 
 class Comparison:
+    """A set of jobs' summaries, which can be sorted and have a winner picked."""
+
     def __init__(self, rows: Sequence[Row], goals: Mapping[str, str] = {}) -> None:
-        """`goals` go before those that the jobs were submitted with."""
+        """Judge the rows by `goals`, which override the goals that the jobs were submitted with."""
         self._goals = dict(goals)
         for row in rows:
             self._goals = self._goals | row["goals"] | self._goals
@@ -42,6 +44,7 @@ class Comparison:
         }
 
     def _judged(self, row: Row, usual: Mapping[str, object]) -> Row:
+        """Add each metric's best value, and whether the code or environment is unlike most."""
         metrics = {name: judged_metric(name, m, self._goals) for name, m in row["metrics"].items()}
         differs = [kind for kind in usual if row[f"{kind}_id"] not in (None, usual[kind])]
         return {**row, "metrics": metrics, "differs": differs}
@@ -53,6 +56,7 @@ class Comparison:
         return next(iter(self._goals), None) or validation_metric(results)
 
     def required_goal(self) -> str:
+        """Return `goal`, or raise Invalid with advice if there is none."""
         if self.goal is None and not self.metrics:
             raise Invalid(
                 "These runs have no metrics, so none is best. A run's metrics are its TensorBoard "

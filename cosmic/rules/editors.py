@@ -8,14 +8,17 @@ from cosmic.protocol.errors import Conflict
 
 @dataclass(frozen=True)
 class Editor:
+    """A web tool that runs in a job, and how to start it."""
+
     title: str
     program: str
     port: int
     launch: str
-    """Shell that calls `detach` on the program, given $folder, $port and $secret."""
+    """Shell code that calls `detach` on the program, given $folder, $port and $secret."""
     path: str
-    """The first page. Without `{secret}` in it, the editor asks for that as a password."""
+    """The URL path to open. If it has no `{secret}`, the editor asks for that as a password."""
     install: str
+    """The command that the user is told to run if the editor is missing."""
     is_installed: str = 'command -v "$program"'
 
 
@@ -53,7 +56,8 @@ EDITORS = {
         title="TensorBoard",
         program="tensorboard",
         port=6006,
-        # It has no password, so its path is the secret. As an argument, `ps` would show that.
+        # TensorBoard has no password, so its URL path is the secret. That goes in a variable,
+        # because `ps` would show an argument.
         launch=r"""
             export COSMIC_PREFIX="--path_prefix=/$secret"
             main='import os, sys, tensorboard.main
@@ -69,7 +73,7 @@ sys.argv.append(os.environ["COSMIC_PREFIX"]); tensorboard.main.run_main()'
 
 _NOT_INSTALLED, _DIED, _SILENT = 90, 91, 92
 PATIENCE_S = 120
-# It prints the port and the secret of a server that listens. A new secret comes on stdin.
+# This script prints the server's port and secret once it listens. It reads a new secret on stdin.
 _FIND_OR_START = rf"""
 program=$1 port=$2 attempt=$3 folder=/tmp/cosmicac-$1
 PATH=$PATH:$HOME/.local/bin
@@ -119,18 +123,23 @@ echo "$port $secret"
 
 
 def start_command(editor: Editor, attempt: int) -> list[str]:
-    """It takes a new secret, in hex, on stdin."""
+    """Return the command that starts the editor in a job, or finds it already running.
+
+    The command reads a new secret, in hex, on stdin.
+    """
     script = f"launch() {{{editor.launch}}}\nis_installed() {{ {editor.is_installed}; }}"
     arguments = map(str, (editor.program, editor.port, attempt))
     return ["/bin/sh", "-c", script + _FIND_OR_START, "cosmicac", *arguments]
 
 
 def port_and_secret(output: bytes) -> tuple[int, str] | None:
-    found = re.fullmatch(rb"(\d{1,5}) ([0-9a-f]+)\n", output)
-    return (int(found[1]), found[2].decode()) if found else None
+    """Parse the output of `start_command`. Return None if it is malformed."""
+    match = re.fullmatch(rb"(\d{1,5}) ([0-9a-f]+)\n", output)
+    return (int(match[1]), match[2].decode()) if match else None
 
 
 def failure(editor: Editor, job_name: str, code: int, complaint: str) -> Conflict:
+    """Return the error for a `start_command` that exited with `code` and wrote `complaint`."""
     if code == _NOT_INSTALLED:
         return Conflict(
             f"{editor.title} is not installed in {job_name}. Install it with:\n"

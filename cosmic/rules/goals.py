@@ -33,7 +33,7 @@ def _words_of(name: str) -> list[str]:
         .lower()
         .replace("pass@", "passat ")
     )
-    spaced = _PHRASES.sub(lambda found: found[1].replace(" ", ""), re.sub(r"[\W_]+", " ", spaced))
+    spaced = _PHRASES.sub(lambda match: match[1].replace(" ", ""), re.sub(r"[\W_]+", " ", spaced))
     return [word if word in _HIGHER else word.rstrip("0123456789") for word in spaced.split()]
 
 
@@ -58,11 +58,15 @@ def direction_of(name: str, goals: Mapping[str, str]) -> str | None:
 
 
 def validation_metric(names: Iterable[str]) -> str | None:
-    """Return the first score of validation data, or else its first loss, or else of test data."""
+    """Pick the metric to judge runs by when no goal is given.
+
+    That is the first validation score, or else the first validation loss. Test metrics are tried
+    next, in the same order.
+    """
     known = [name for name in names if quality_direction(name)]
     for split in (_VALIDATION, _TEST):
-        if found := [name for name in known if split.intersection(_words_of(name))]:
-            return min(found, key=lambda name: quality_direction(name) == "min")
+        if in_split := [name for name in known if split.intersection(_words_of(name))]:
+            return min(in_split, key=lambda name: quality_direction(name) == "min")
     return None
 
 

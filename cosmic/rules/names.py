@@ -15,4 +15,5 @@ def check_job_name(name: str) -> str:
 
 
 def name_from(text: str) -> str:
+    """Make a valid job name out of any text."""
     return "-".join(re.findall("[a-z0-9]+", text.lower()))[:40].rstrip("-") or "my-job"

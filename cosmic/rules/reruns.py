@@ -3,12 +3,22 @@
 from collections.abc import Mapping
 from typing import Any
 
-_OF_THE_FIRST_RUN = ("image", "requirements", "requirements_file", "dockerfile", "from", "upload")
+_TAKEN_FROM_FIRST_RUN = (
+    "image",
+    "requirements",
+    "requirements_file",
+    "dockerfile",
+    "from",
+    "upload",
+)
 
 
 def rerun_config(was: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """It leaves out the environment and the files, which the daemon takes from the first run."""
-    left_out = [*_OF_THE_FIRST_RUN, *(() if "from" in changes else ["workspace"])]
+    """Return the config for a rerun: the first run's config, `was`, with `changes` applied.
+
+    The environment and the files are left out, because the daemon takes them from the first run.
+    """
+    left_out = [*_TAKEN_FROM_FIRST_RUN, *(() if "from" in changes else ["workspace"])]
     left_out += ["gpu", "cpus", "memory"] if "pool" in changes else []
     left_out += ["gpu", "pool"] if changes.get("same_gpu") else []
     left_out += ["same_gpu"] if {"gpu", "gpu_memory", "pool", "image"} & set(changes) else []

@@ -18,18 +18,18 @@ _SECONDS_IN = {
 
 
 def parse_size(value: object) -> int:
-    """Bytes in "16GiB", "16 GB" or "512m". Every unit is a power of 1024."""
+    """Parse a size like "16GiB", "16 GB" or "512m" into bytes. Every unit is a power of 1024."""
     text = str(value).strip()
     match = _SIZE.fullmatch(text)
     if not match:
         likely = '"{}B"' if len(text.partition(".")[0]) > 6 else '"{}GiB" or "{}MiB"'
-        raise ValueError(_complaint(text, "a size", likely, '"16GiB" or "512m"'))
+        raise ValueError(_error_message(text, "a size", likely, '"16GiB" or "512m"'))
     power = " kmgt".index((match[2] or " ").lower())
     return int(float(match[1]) * 1024**power)
 
 
 def parse_duration(value: object) -> float:
-    """Seconds in "90s", "1h30m", "00:15:00" or "2-00:00:00"."""
+    """Parse a duration like "90s", "1h30m", "00:15:00" or "2-00:00:00" into seconds."""
     text = str(value).strip().lower()
     if text == "0":
         return 0
@@ -39,11 +39,11 @@ def parse_duration(value: object) -> float:
     spans = _SPAN.findall(text)
     if not spans or _SPAN.sub("", text) or any(unit not in _SECONDS_IN for _, unit in spans):
         examples = '"90s", "1h30m" or "00:15:00"'
-        raise ValueError(_complaint(text, "a duration", '"{}s", "{}m" or "{}h"', examples))
+        raise ValueError(_error_message(text, "a duration", '"{}s", "{}m" or "{}h"', examples))
     return sum(float(number) * _SECONDS_IN[unit] for number, unit in spans)
 
 
-def _complaint(text: str, kind: str, with_units: str, examples: str) -> str:
+def _error_message(text: str, kind: str, with_units: str, examples: str) -> str:
     if re.fullmatch(r"\d+(\.\d+)?", text):
         return f"{text} has no unit. Write {with_units.replace('{}', text)}."
     return f"{text!r} is not {kind}. Write it like {examples}."
@@ -58,7 +58,7 @@ def format_size(size: float) -> str:
 
 
 def format_duration(seconds: float) -> str:
-    """The two largest units: "45s", "1h30m", "3d4h"."""
+    """Format a duration in its two largest units, like "45s", "1h30m" or "3d4h"."""
     left = max(0, round(seconds))
     parts: list[str] = []
     for unit, length in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)):

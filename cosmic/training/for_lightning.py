@@ -1,7 +1,7 @@
 """`resumable` for a Lightning `Trainer`.
 
-Lightning's checkpoint has no random generators or latest metrics, and its place in the data only
-for a loader that can save one. So those are kept beside it.
+Lightning's checkpoint lacks the random generators and the latest metrics. It has the position in
+the data only if the loader can save one. So this module stores all three beside it.
 """
 
 from __future__ import annotations
@@ -24,15 +24,18 @@ _CHECKPOINT = "last.ckpt"
 
 
 class _Resuming:
-    """A callback. It is given its base class by the package that the trainer is from."""
+    """The callback that saves and resumes training.
+
+    `attach` adds the Callback base class, from whichever Lightning package the trainer comes from.
+    """
 
     def __init__(self) -> None:
         self.run: TrainerRun | None = None
         self.has_trained = False
         self._generators: dict[str, Any] = {}
-        """As they were at the start of the "fit" and of the "epoch"."""
+        """The random generators' states at the start of the "fit" and of the "epoch"."""
         self._step = 0
-        self._was_put_off = self._is_leaving = False
+        self._was_postponed = self._is_leaving = False
 
     def write(self, trainer: Any, folder: Path) -> None:
         states = {**self._generators, "step": generators.capture()}
@@ -40,9 +43,12 @@ class _Resuming:
         trainer.save_checkpoint(folder / _CHECKPOINT, weights_only=False)
 
     def facts(self, trainer: Any) -> dict[str, Any]:
+        """Return what to store beside the checkpoint: metrics, and the callbacks' folders."""
         return {
             "metrics": dict(trainer.callback_metrics),
-            "folders": [getattr(each, "dirpath", None) for each in trainer.checkpoint_callbacks],
+            "folders": [
+                getattr(callback, "dirpath", None) for callback in trainer.checkpoint_callbacks
+            ],
         }
 
     def on_fit_start(self, trainer: Any, module: Any) -> None:
@@ -61,16 +67,19 @@ class _Resuming:
             return
         self._step, self.has_trained = trainer.global_step, True
         if "step" in self._generators and (batches := self.run.facts.get("batches")):
-            self._skip(trainer, batches)
-        self._return_to_saved_step(trainer, self.run)
+            self._skip_batches(trainer, batches)
+        self._restore_metrics_and_generators(trainer, self.run)
         self.run.begin(trainer.strategy.root_device)
 
     def on_fit_end(self, trainer: Any, module: Any) -> None:
         if self.run and not self.has_trained:
-            self._return_to_saved_step(trainer, self.run)
+            self._restore_metrics_and_generators(trainer, self.run)
 
-    def _return_to_saved_step(self, trainer: Any, run: TrainerRun) -> None:
-        """Not before the sanity check, which draws random numbers and clears the metrics."""
+    def _restore_metrics_and_generators(self, trainer: Any, run: TrainerRun) -> None:
+        """Put the metrics and the random generators back as they were at the saved step.
+
+        This must follow the sanity check, which draws random numbers and clears the metrics.
+        """
         for name, value in run.facts.get("metrics", {}).items():
             # NaN and the infinities are stored as words.
             value = float(value) if isinstance(value, str) else value
@@ -78,10 +87,13 @@ class _Resuming:
         if "step" in self._generators:
             generators.restore(self._generators["step"])
 
-    def _skip(self, trainer: Any, batches: int) -> None:
-        """Lightning would give the epoch's first batches again, and never its last."""
+    def _skip_batches(self, trainer: Any, batches: int) -> None:
+        """Skip the batches of this epoch that were trained on before the checkpoint.
+
+        Otherwise Lightning would repeat the epoch's first batches, and never reach its last.
+        """
         loaders = trainer.fit_loop._combined_loader.flattened
-        if any(hasattr(each, "load_state_dict") for each in loaders):
+        if any(hasattr(loader, "load_state_dict") for loader in loaders):
             return
         fetcher = trainer.fit_loop._data_fetcher
         generators.restore(self._generators["epoch"])
@@ -101,7 +113,7 @@ class _Resuming:
         self._generators["epoch"] = generators.capture()
 
     def on_train_epoch_end(self, trainer: Any, module: Any) -> None:
-        """Lightning would not step a plateau scheduler at the end of the epoch that it resumed."""
+        """Clear Lightning's restart flag, or it would not step a plateau scheduler this epoch."""
         if self.run and self.run.facts.get("batches"):
             trainer.fit_loop._restarting = False
 
@@ -117,21 +129,24 @@ class _Resuming:
             return
         is_last = trainer.is_last_batch or index + 1 == trainer.num_training_batches
         batches = 0 if is_last else index + 1
-        # Resuming from here would leave out the validation and the end of this epoch. A stop
-        # saves all the same, in case those outlast the grace.
-        self._was_put_off = is_last and not self._was_put_off
-        if is_stopping or not self._was_put_off:
+        # A save at the last batch is postponed, since resuming from it would skip validation and
+        # the epoch's end. A stop saves anyway, in case those outlast the grace period.
+        self._was_postponed = is_last and not self._was_postponed
+        if is_stopping or not self._was_postponed:
             self.run.save(write, self._step, batches=batches, **self.facts(trainer))
-        self._is_leaving = is_stopping and not self._was_put_off
+        self._is_leaving = is_stopping and not self._was_postponed
 
     def on_train_batch_start(self, trainer: Any, module: Any, batch: Any, index: int) -> None:
-        """Only by now has Lightning logged the step that was saved."""
+        """Exit if a stop is pending. Lightning has only now logged the step that was saved."""
         if self.run and self._is_leaving:
             self.run.leave()
 
 
 class _Metrics:
-    """A logger. With no name or version, it does not move the default checkpoint folder."""
+    """The Lightning logger that writes metrics.jsonl.
+
+    Its name and version are empty, so that it does not move the default checkpoint folder.
+    """
 
     name = version = ""
 
@@ -148,12 +163,13 @@ class _Metrics:
 
 
 def attach(trainer: Any, name: str | None, package: str) -> None:
+    """Add the callback and the logger to a trainer, and make its `fit` resume."""
     if getattr(trainer.strategy, "_start_method", "popen") != "popen":
         say('warning: this strategy forks or spawns, and is not resumed. Use strategy="ddp".')
         return
     lightning, fit = import_module(package), trainer.fit
     callback = type("Resuming", (_Resuming, lightning.Callback), {})()
-    # Last, so that what other callbacks do after a step, such as averaging weights, is saved.
+    # Ours goes last, so that it saves what other callbacks do after a step, like averaging weights.
     trainer.callbacks.append(callback)
     logger = type("CosmicLogger", (_Metrics, lightning.loggers.Logger), {})(callback)
     trainer.loggers = [*trainer.loggers, logger]
@@ -165,9 +181,9 @@ def attach(trainer: Any, name: str | None, package: str) -> None:
         if run.checkpoint:
             call.arguments["ckpt_path"] = str(run.checkpoint / _CHECKPOINT)
             # By default each attempt has a new folder, and there the best so far is forgotten.
-            for each, folder in zip(trainer.checkpoint_callbacks, run.facts["folders"]):
-                if folder and each.dirpath is None:
-                    each.dirpath = folder
+            for checkpointer, folder in zip(trainer.checkpoint_callbacks, run.facts["folders"]):
+                if folder and checkpointer.dirpath is None:
+                    checkpointer.dirpath = folder
             if "weights_only" in call.signature.parameters:
                 call.arguments["weights_only"] = False
         with run.stop:

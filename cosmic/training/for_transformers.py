@@ -12,15 +12,18 @@ from transformers.trainer_utils import TrainOutput
 
 from cosmic.training.trainer_run import TrainerRun
 
-_PATIENCE_WITH_EVALUATION_S = 5
+_EVALUATION_GRACE_S = 5
 
 
 class _AlreadyFinished(Exception):
-    pass
+    """Raised to skip training that an earlier attempt has finished."""
 
 
 class Resuming(TrainerCallback):  # type: ignore[misc]
-    """It saves as a step begins, when all that belongs to the one before has been done."""
+    """The callback that saves checkpoints.
+
+    It saves as a step begins, when all the work of the previous step is done.
+    """
 
     def __init__(self, trainer: Any) -> None:
         self.run: TrainerRun | None = None
@@ -29,21 +32,24 @@ class Resuming(TrainerCallback):  # type: ignore[misc]
         self._epoch_began_at = self._resumed_at = 0
 
     def write(self, folder: Path) -> None:
-        """Asking through `control.should_save` would have other callbacks upload each of these."""
+        """Have the trainer write a checkpoint into `folder`.
+
+        This avoids `control.should_save`, which would make other callbacks upload every checkpoint.
+        """
         args = self._trainer.args
-        ours = {
+        overrides = {
             "output_dir": str(folder),
             "save_only_model": False,
             "push_to_hub": False,
-            # Or this one could be taken for the best, and it is soon removed.
+            # Otherwise this checkpoint, which is soon removed, could be recorded as the best.
             "save_strategy": "no",
         }
-        theirs = {name: getattr(args, name) for name in ours}
-        vars(args).update(ours)
+        originals = {name: getattr(args, name) for name in overrides}
+        vars(args).update(overrides)
         try:
             self._trainer._save_checkpoint(self._trainer.model_wrapped, None)
         finally:
-            vars(args).update(theirs)
+            vars(args).update(originals)
 
     def _between_steps(self, step: int) -> None:
         if self.run and step > self._resumed_at:
@@ -70,10 +76,10 @@ class Resuming(TrainerCallback):  # type: ignore[misc]
             self._between_steps(state.global_step)
 
     def on_prediction_step(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        """A long evaluation is given up, since it could outlast the grace."""
+        """Abandon a long evaluation after SIGTERM, since it could outlast the grace period."""
         if self.run and self.is_training:
             waited_s = time.monotonic() - (self.run.stop.made_at or float("inf"))
-            if self.run.any_rank(waited_s > _PATIENCE_WITH_EVALUATION_S)[0]:
+            if self.run.any_rank(waited_s > _EVALUATION_GRACE_S)[0]:
                 self.run.save(self.write, state.global_step)
                 self.run.leave()
 
@@ -83,12 +89,13 @@ class Resuming(TrainerCallback):  # type: ignore[misc]
 
 
 def attach(trainer: Any, name: str | None) -> None:
+    """Add the callback to a trainer, and make its `train` resume."""
     callback, train = Resuming(trainer), trainer.train
     trainer.add_callback(callback)
 
     @functools.wraps(train)
     def resuming_train(resume_from_checkpoint: Any = None, *arguments: Any, **options: Any) -> Any:
-        # The trials of a search have other parameters in every attempt.
+        # A hyperparameter search is not resumed, since its trials differ in every attempt.
         if options.get("trial", arguments[0] if arguments else None) is not None:
             callback.run = None
             return train(resume_from_checkpoint, *arguments, **options)

@@ -9,14 +9,14 @@ from typing import Any
 
 
 def capture() -> dict[str, Any]:
-    """It imports no library and starts no GPU that the script has not."""
+    """Return the generators' states, without importing a library or initialising CUDA."""
     states: dict[str, Any] = {"python": random.getstate()}
     if numpy_random := sys.modules.get("numpy.random"):
         states["numpy"] = _without_arrays(numpy_random.get_state(legacy=False))
     if torch := sys.modules.get("torch"):
         states["torch"] = _to_hex(torch.get_rng_state())
         if torch.cuda.is_initialized():
-            states["cuda"] = [_to_hex(each) for each in torch.cuda.get_rng_state_all()]
+            states["cuda"] = [_to_hex(state) for state in torch.cuda.get_rng_state_all()]
     return states
 
 
@@ -54,5 +54,5 @@ def _to_hex(tensor: Any) -> str:
 
 def _without_arrays(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _without_arrays(each) for key, each in value.items()}
+        return {key: _without_arrays(item) for key, item in value.items()}
     return value.tolist() if hasattr(value, "tolist") else value

@@ -46,13 +46,13 @@ class CosmicJob:
             self._store = RankStore(
                 self.checkpoint_dir, self.name, keep, self._rank, ranks, save_interval_s
             )
-            save_interval_s = math.inf  # by the clock, each rank would save another state
+            save_interval_s = math.inf  # On a timer, the ranks would save different states.
         else:
             self._store = Store(self.checkpoint_dir, self.name, keep)
         self._closed = self._completed = self._uses_start_epoch = False
 
-        told = places.told_to_resume()
-        resumed = self._find_checkpoint(told, named=name is not None)
+        told_to_resume = places.told_to_resume()
+        resumed = self._find_checkpoint(told_to_resume, named=name is not None)
         self.is_resumed = resumed is not None
         self._checkpoint = resumed.state() if resumed else {}
         self._start_epoch = resumed.epoch + 1 if resumed and resumed.epoch is not None else 0
@@ -60,12 +60,12 @@ class CosmicJob:
         self._restore_on_checkpoint = resumed is not None and not resumed.uses_start_epoch
         self._state = State(resumed, self._assign)
 
-        again = told and self._store.completed_in() is None
+        is_retry = told_to_resume and self._store.completed_in() is None
         self._metrics = MetricsFile(
             self.output_dir / "metrics.jsonl",
             self.checkpoint_dir / ".metrics-writer",
             self.name,
-            redo_from=resumed.metrics_offset if resumed else 0 if again else None,
+            redo_from=resumed.metrics_offset if resumed else 0 if is_retry else None,
         )
         self._saver = Saver(self._save, save_interval_s, resumed)
         self._termination = Termination(self._saver.hurry)
@@ -78,10 +78,10 @@ class CosmicJob:
         completed_in = self._store.completed_in()
         # An attempt that was evicted after `complete` has only the end of its script left to do.
         finishing = told and not (completed_in and completed_in == self._attempt)
-        found = None
+        newest = None
         if told is not False and (completed_in is None or finishing):
-            found = self._store.newest()
-        if found is None:
+            newest = self._store.newest()
+        if newest is None:
             self._store.begin_again()
             others = self.checkpoint_dir.glob(f"{places.script_name()}-*.ckpt")
             if told and not named and completed_in is None and any(others):
@@ -90,7 +90,7 @@ class CosmicJob:
                     'arguments change between attempts, name the run: CosmicJob(name="...").'
                 )
             return None
-        path, snapshot = found
+        path, snapshot = newest
         after = "" if snapshot.epoch is None else f" after epoch {snapshot.epoch}"
         hint = "" if told else " Set RESUME_FROM_CHECKPOINT=false to start afresh."
         say(f"resuming{after} from {path}.{hint}")
@@ -98,10 +98,11 @@ class CosmicJob:
 
     @property
     def start_epoch(self) -> int:
-        """The checkpoint's "epoch" plus one, or 0. Its first reading restores the generators.
+        """The first epoch to train: the checkpoint's "epoch" plus one, or 0.
 
-        Any sooner, and setting up would draw from them: a model built afterwards would move them
-        on, and data made afterwards would differ from the first attempt's.
+        The first read also restores the random generators. If that were done sooner, the script's
+        setup would draw from them: building a model would advance them, and generated data would
+        differ from the first attempt's.
         """
         if not self._uses_start_epoch:
             self._uses_start_epoch = True
@@ -112,7 +113,7 @@ class CosmicJob:
     @property
     def checkpoint(self) -> dict[str, Any]:
         """The state that this run resumed from, with its tensors on the CPU. Otherwise empty."""
-        # For a script that counts by itself, this is the last that we see of it before its loop.
+        # If a script never reads `start_epoch`, this is its last call to us before its loop.
         if self._restore_on_checkpoint:
             self.restore_generators()
         return self._checkpoint
@@ -124,7 +125,10 @@ class CosmicJob:
 
     @property
     def state(self) -> State:
-        """Assigning a dict copies it there and then, with the random generators' states."""
+        """The latest training state.
+
+        Assigning a dict copies it at once, together with the random generators' states.
+        """
         return self._state
 
     @state.setter
@@ -195,7 +199,7 @@ class CosmicJob:
                 say(f"warning: the run is not marked complete. {error}")
 
     def close(self) -> None:
-        """Save what is unsaved. The end of the `with` block does this, or else that of Python."""
+        """Save any unsaved state. This runs when the `with` block ends, or else at exit."""
         if self._closed or os.getpid() != self._pid:
             return
         with self._termination.held():

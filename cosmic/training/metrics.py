@@ -1,6 +1,6 @@
-"""metrics.jsonl.
+"""Writing metrics.jsonl, without duplicate lines after a resume.
 
-A checkpoint knows how long the file was when its state was assigned. The lines after that are
+A checkpoint records how long the file was when its state was assigned. The lines after that are
 *doubtful*: the first few may be about the epoch that had just ended, and the rest about work that
 was lost. Only the resumed run can tell which, by logging one of them again.
 """
@@ -25,7 +25,7 @@ class _Line(NamedTuple):
     offset: int
     names: frozenset[str]
     position: object
-    """Equal for two lines with the same names that are about the same point in training."""
+    """The line's epoch and step, or else its whole record. A repeated line has the same one."""
 
 
 def _describe(offset: int, record: dict[str, Any]) -> _Line:
@@ -34,21 +34,28 @@ def _describe(offset: int, record: dict[str, Any]) -> _Line:
 
 
 def to_json(value: Any) -> Any:
+    """Convert a value, including tensors and arrays, to plain JSON types."""
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, float) and not math.isfinite(value):
         # JSON has no such numbers. `float` reads these words back, and so does JavaScript.
         return json.dumps(value)
     if isinstance(value, Mapping):
-        return {str(name): to_json(each) for name, each in value.items()}
+        return {str(name): to_json(item) for name, item in value.items()}
     if isinstance(value, (list, tuple)):
-        return [to_json(each) for each in value]
+        return [to_json(item) for item in value]
     return value if value is None or isinstance(value, (int, float, str)) else str(value)
 
 
 class MetricsFile:
+    """One run's writer of metrics.jsonl."""
+
     def __init__(self, path: Path, claim: Path, run: str, redo_from: int | None) -> None:
-        """`claim` records which run wrote last, and from where: no other's lines are doubtful."""
+        """Prepare to append, treating this run's lines from offset `redo_from` as doubtful.
+
+        The file `claim` records which run wrote last and from what offset, so that another run's
+        lines are never doubtful.
+        """
         self.path = path
         self._claim, self._run = claim, run
         self._lock = threading.Lock()
@@ -78,7 +85,7 @@ class MetricsFile:
         self._doubtful_names = {line.names for line in self._doubtful}
 
     def offset(self) -> int:
-        """No line before this will be logged again by a run that resumes from here."""
+        """Return the offset to store in a checkpoint: no line before it will be logged again."""
         with self._lock:
             if self._doubtful:
                 return self._doubtful[0].offset
@@ -119,6 +126,10 @@ class MetricsFile:
         self._began = True
 
     def _settle(self, file: BinaryIO, new: _Line) -> None:
+        """If `new` repeats a doubtful line, remove that line and the doubtful ones after it.
+
+        Either way, lines with the same names as `new` are no longer doubtful.
+        """
         if new.names not in self._doubtful_names:
             return
         self._doubtful_names.remove(new.names)

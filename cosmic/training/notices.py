@@ -1,11 +1,11 @@
-"""What a script's user is told."""
+"""Messages from the training library to the user, on stderr."""
 
 import os
 from contextlib import suppress
 
 
 def say(text: str) -> None:
-    # Not through sys.stderr, whose lock a signal or a fork could find taken. And a log on a full
-    # disk must not end the training.
+    # This bypasses sys.stderr, whose lock may be held during a signal or a fork. Errors are
+    # ignored, because a log on a full disk must not end the training.
     with suppress(OSError):
         os.write(2, f"cosmicac: {text}\n".encode(errors="replace"))

@@ -1,4 +1,4 @@
-"""Where a run keeps its files, and what tells it from the other runs that keep theirs there."""
+"""A run's folders, its rank, and the name that sets it apart from other runs in those folders."""
 
 from __future__ import annotations
 
@@ -14,11 +14,14 @@ _completed: Counter[str] = Counter()
 
 
 def folder(variable: str, local_name: str) -> Path:
-    """Absolute, since the script may change its directory."""
-    given = os.environ.get(variable)
-    path = Path(given or Path(_LOCAL, local_name)).absolute()
+    """Create and return the folder that `variable` names, or else cosmic-runs/`local_name`.
+
+    The path is absolute, since the script may change its working directory.
+    """
+    configured = os.environ.get(variable)
+    path = Path(configured or Path(_LOCAL, local_name)).absolute()
     path.mkdir(parents=True, exist_ok=True)
-    if not given and not (ignore := path.parent / ".gitignore").exists():
+    if not configured and not (ignore := path.parent / ".gitignore").exists():
         # This keeps it out of commits, and out of the folder that a job is given.
         ignore.write_text("*\n")
     return path
@@ -28,18 +31,20 @@ def _command() -> list[str]:
     script, *arguments = sys.argv or [""]
     # The module's path is absolute, where argv's depends on the directory at this moment.
     script = getattr(sys.modules.get("__main__"), "__file__", script)
-    same_in_all_ranks = (each for each in arguments if not re.match("--local[-_]rank=", each))
+    same_in_all_ranks = (
+        argument for argument in arguments if not re.match("--local[-_]rank=", argument)
+    )
     return [os.path.abspath(script), *same_in_all_ranks]
 
 
 def told_to_resume() -> bool | None:
-    """None where nobody has said, as when a script is run by hand."""
+    """Return RESUME_FROM_CHECKPOINT as a bool, or None if it is unset, as outside a job."""
     answers = {"true": True, "1": True, "false": False, "0": False}
     return answers.get(os.environ.get("RESUME_FROM_CHECKPOINT", "").lower())
 
 
 def rank_and_size() -> tuple[int, int]:
-    """As torchrun sets them."""
+    """Return this process's rank and the world size, from the variables that torchrun sets."""
     return int(os.environ.get("RANK") or 0), int(os.environ.get("WORLD_SIZE") or 1)
 
 
@@ -48,7 +53,7 @@ def script_name() -> str:
 
 
 def run_name(given: str | None) -> str:
-    """By default, the same for the same script with the same arguments, and for no other."""
+    """Validate and return the given run name, or derive one from the script and its arguments."""
     if given is not None:
         if not re.fullmatch(r"\w[\w.=-]{0,99}", given, re.ASCII):
             raise ValueError(
@@ -62,5 +67,5 @@ def run_name(given: str | None) -> str:
 
 
 def note_completed() -> None:
-    """A script that trains one model after another gets a new name for each."""
+    """Count a completed run, so that the script's next run in this process gets a new name."""
     _completed[script_name()] += 1

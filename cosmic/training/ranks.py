@@ -20,12 +20,12 @@ from cosmic.training.store import Store
 
 
 def check_world_size(folder: Path, run: str, size: int) -> None:
-    """Refuse to go on from checkpoints that another number of processes saved.
+    """Refuse to resume from checkpoints that a different number of processes saved.
 
-    Each rank's state is its own, so it cannot be dealt out anew. A fresh start would lose it.
+    Each rank has its own state, which cannot be redistributed. A fresh start would lose it.
     """
     pattern = re.compile(rf"{re.escape(run)}(?:\.rank\d+of(\d+))?\.\d+\.ckpt")
-    sizes = {int(found[1] or 1) for found in map(pattern.fullmatch, os.listdir(folder)) if found}
+    sizes = {int(match[1] or 1) for match in map(pattern.fullmatch, os.listdir(folder)) if match}
     if sizes and size not in sizes and not (folder / f".{run}.complete").exists():
         raise RuntimeError(
             f"The checkpoints of {run} in {folder} were saved with a WORLD_SIZE of {max(sizes)}, "
@@ -35,6 +35,8 @@ def check_world_size(folder: Path, run: str, size: int) -> None:
 
 
 class RankStore(Store):
+    """The checkpoint files of one rank of a distributed run."""
+
     def __init__(
         self, folder: Path, run: str, keep: int, rank: int, size: int, interval_s: float
     ) -> None:
@@ -49,13 +51,18 @@ class RankStore(Store):
         self._assigned_at = self._due_at = time.monotonic()
 
     def _by_rank(self) -> dict[int, dict[int, Path]]:
-        found: dict[int, dict[int, Path]] = defaultdict(dict)
+        """Return the checkpoint files of all ranks, keyed by rank and then by number."""
+        files: dict[int, dict[int, Path]] = defaultdict(dict)
         for match in filter(None, map(self._pattern.fullmatch, os.listdir(self.folder))):
-            found[int(match[1])][int(match[2])] = self.folder / match[0]
-        return found
+            files[int(match[1])][int(match[2])] = self.folder / match[0]
+        return files
 
-    def _agreed(self, files: dict[int, dict[int, Path]]) -> int:
-        """Every rank saves its first state. So after that, one with no file assigns none."""
+    def _agreed_number(self, files: dict[int, dict[int, Path]]) -> int:
+        """Return the newest checkpoint number that every saving rank has, or 0.
+
+        Every rank saves its first state. So once rank 0 is past its first, a rank with no file is
+        one that assigns no state, and it is ignored.
+        """
         leader = files.get(0, {})
         if len(files) < self._size and max(leader, default=0) < 2:
             return 0
@@ -63,7 +70,7 @@ class RankStore(Store):
 
     def newest(self) -> tuple[Path, Snapshot] | None:
         files = self._by_rank()
-        if not (number := self._agreed(files)):
+        if not (number := self._agreed_number(files)):
             return None
         path = files.get(self._rank, files[0])[number]
         try:
@@ -80,7 +87,10 @@ class RankStore(Store):
         return path, snapshot
 
     def _drop_after(self, agreed: int) -> None:
-        """Such a file could later pair with another rank's from another attempt."""
+        """Delete this rank's checkpoints that are newer than `agreed`.
+
+        Such a file could later be paired with another rank's file from a different attempt.
+        """
         for number, path in self._files():
             if number > agreed:
                 path.unlink(missing_ok=True)
@@ -103,14 +113,18 @@ class RankStore(Store):
         return due
 
     def save_for_others(self) -> None:
-        """Another rank may have been stopped one state short of this one."""
+        """Save the last two states, since another rank may have stopped one short of this one."""
         saved = {number for number, _ in self._files()}
         for snapshot in self._last_two:
             if self._numbers[snapshot] not in saved:
                 self.save(snapshot)
 
     def _announce(self, number: int) -> None:
-        """In place, which NFS shows at once. A slower rank may still need the one before."""
+        """Tell all ranks the number of the next state to save.
+
+        The file is overwritten in place, which NFS shows at once. It keeps the previous number too,
+        which a slower rank may still need.
+        """
         with suppress(OSError):
             descriptor = os.open(self._announcement, os.O_WRONLY | os.O_CREAT, 0o666)
             with open(descriptor, "wb") as file:
@@ -129,7 +143,7 @@ class RankStore(Store):
             super()._unmark()
 
     def _prune(self, keep: int) -> None:
-        agreed = self._agreed(self._by_rank())
+        agreed = self._agreed_number(self._by_rank())
         for number, path in self._files()[keep:]:
             if number < agreed or not agreed:
                 path.unlink(missing_ok=True)

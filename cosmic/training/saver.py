@@ -19,6 +19,8 @@ _LONGEST_WAIT_S = 3600.0
 
 
 class Saver:
+    """A background writer that saves the latest snapshot once per interval, or on request."""
+
     def __init__(
         self, save: Callable[[Snapshot], None], interval_s: float, saved: Snapshot | None
     ) -> None:
@@ -32,7 +34,7 @@ class Saver:
         threading.Thread(target=self._run, name="cosmic-saver", daemon=True).start()
 
     def offer(self, snapshot: Snapshot) -> None:
-        """It is written when the interval is up, unless a newer one has come by then."""
+        """Schedule a snapshot for the end of the interval, replacing any that is still unsaved."""
         self.latest = snapshot
         self._requests.put(None)
         if self._stopped:
@@ -55,7 +57,10 @@ class Saver:
             raise error
 
     def stop(self) -> None:
-        """After a `flush`. Any later snapshot is written by the thread that offers it."""
+        """End the thread. Call `flush` first.
+
+        Any later snapshot is written by the thread that offers it.
+        """
         self._stopped = True
         self._requests.put(None)
 

@@ -1,4 +1,4 @@
-"""A run at one moment, and its form in a file, which docs/reference/training.md fixes for good."""
+"""A run's state at one moment, and its file format, as fixed by docs/reference/training.md."""
 
 from __future__ import annotations
 
@@ -25,7 +25,10 @@ class Damaged(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
-    """It holds bytes, so training cannot change it, and any thread can write it at any time."""
+    """A serialised copy of the training state.
+
+    It holds bytes, so training cannot change it, and any thread can write it at any time.
+    """
 
     encoding: str
     epoch: int | None
@@ -48,12 +51,12 @@ class Snapshot:
         return cls(encoding, epoch, generators.capture(), uses_start_epoch, metrics_offset, payload)
 
     def state(self) -> dict[str, Any]:
-        """A new copy, with its tensors on the CPU."""
+        """Return a new copy of the state, with its tensors on the CPU."""
         if self.encoding == "pickle":
             return dict(pickle.loads(self.payload))
         import torch
 
-        # The file is the script's own, and may hold any object. Before 1.13 there was no choice.
+        # The file is the script's own, and may hold any object. torch before 1.13 lacks the option.
         strict = "weights_only" in inspect.signature(torch.load).parameters
         options = {"weights_only": False} if strict else {}
         return dict(torch.load(io.BytesIO(self.payload), map_location="cpu", **options))
@@ -69,10 +72,10 @@ class Snapshot:
             first_line, header, payload = file.readline(), file.readline(), file.read()
         if first_line != _first_line(header, payload):
             raise Damaged
-        found = {**json.loads(header), "payload": payload}
-        if found["version"] > VERSION:
+        stored = {**json.loads(header), "payload": payload}
+        if stored["version"] > VERSION:
             raise RuntimeError(f"{path} was written by a newer cosmicac. Upgrade to resume it.")
-        return cls(**{each.name: found[each.name] for each in fields(cls)})
+        return cls(**{attribute.name: stored[attribute.name] for attribute in fields(cls)})
 
 
 def _first_line(header: bytes, payload: bytes) -> bytes:

@@ -11,7 +11,7 @@ from cosmic.training.snapshot import Snapshot
 
 
 class State(Mapping):  # type: ignore[type-arg]  # Python 3.8 cannot subscript it.
-    """A copy of the state as it was assigned, made when it is first looked into."""
+    """A copy of the state as it was assigned, deserialised when it is first read."""
 
     def __init__(self, snapshot: Snapshot | None, assign: Callable[[dict[str, Any]], None]) -> None:
         self._snapshot, self._assign = snapshot, assign

@@ -12,11 +12,15 @@ from types import FrameType
 from cosmic.training.termination import Termination, in_main_thread, is_called_from
 
 _open: set[StopRequest] = set()
+"""The stop requests whose `with` block is still running."""
 
 
 class StopRequest:
+    """A context manager that records SIGTERM instead of exiting."""
+
     def __init__(self) -> None:
         self.made_at: float | None = None
+        """The monotonic time at which SIGTERM first arrived, if it has."""
         self._previous = signal.getsignal(signal.SIGTERM)
 
     @property
@@ -27,7 +31,10 @@ class StopRequest:
         _open.add(self)
 
     def watch(self) -> None:
-        """Until this, there is nothing to save, and the signal may as well end the process."""
+        """Start catching SIGTERM.
+
+        Until then there is nothing to save, so the signal may as well end the process.
+        """
         if in_main_thread():
             signal.signal(signal.SIGTERM, self._handle)
 
@@ -48,17 +55,20 @@ class StopRequest:
 
 
 def _in_forked_child() -> None:
-    """Every process of a job gets the signal, and the last step still needs its batches."""
+    """Reset SIGTERM in a forked child, and make a DataLoader worker obey only its parent's.
+
+    Every process of a job gets the signal, but the last step still needs its batches.
+    """
     if not _open:
         return
     _open.clear()
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     if is_called_from("torch.utils.data.dataloader", sys._getframe()):
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
-        threading.Thread(target=_end_only_for_parent, daemon=True).start()
+        threading.Thread(target=_exit_on_parents_sigterm, daemon=True).start()
 
 
-def _end_only_for_parent() -> None:
+def _exit_on_parents_sigterm() -> None:
     while signal.sigwaitinfo([signal.SIGTERM]).si_pid != os.getppid():
         pass
     os._exit(0)

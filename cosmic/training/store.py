@@ -1,6 +1,6 @@
 """One run's checkpoint files.
 
-The daemon takes any name without a leading dot for a checkpoint, so all else here has one.
+The daemon treats any name without a leading dot as a checkpoint, so all other files have one.
 """
 
 from __future__ import annotations
@@ -25,6 +25,8 @@ def sync(path: Path) -> None:
 
 
 class Store:
+    """The numbered checkpoint files of one run, locked against other processes."""
+
     def __init__(self, folder: Path, name: str, keep: int) -> None:
         self.folder, self.name = folder, name
         self._keep = keep
@@ -47,12 +49,13 @@ class Store:
         self._lock.close()
 
     def _files(self) -> list[tuple[int, Path]]:
-        """With their numbers, newest first."""
+        """Return the number and path of each checkpoint, newest first."""
         pattern = re.compile(re.escape(self.name) + r"\.(\d+)\.ckpt")
         matches = filter(None, map(pattern.fullmatch, os.listdir(self.folder)))
-        return sorted(((int(each[1]), self.folder / each[0]) for each in matches), reverse=True)
+        return sorted(((int(match[1]), self.folder / match[0]) for match in matches), reverse=True)
 
     def newest(self) -> tuple[Path, Snapshot] | None:
+        """Return the newest intact checkpoint, setting damaged ones aside."""
         files = self._files()
         for _, path in files:
             try:
@@ -67,7 +70,7 @@ class Store:
         return None
 
     def completed_in(self) -> str | None:
-        """The attempt that completed the run, if any did. It is empty outside a job."""
+        """Return the attempt that completed the run ("" outside a job), or None if none has."""
         try:
             return self._marker.read_text(errors="replace")
         except FileNotFoundError:
@@ -78,7 +81,7 @@ class Store:
         self._marker.write_text(attempt)
 
     def begin_again(self) -> None:
-        """The earlier run's files stay until this one has something to put in their place."""
+        """Start afresh. The earlier run's files stay until this run saves or completes."""
         self._superseded = True
 
     def _drop_superseded(self) -> None:
@@ -108,11 +111,11 @@ class Store:
         self._prune(self._keep)
 
     def is_due(self, snapshot: Snapshot) -> bool:
-        """Told of each new state: whether this very one must be saved, whatever the time."""
+        """Note a new state, and return whether it must be saved now, regardless of the interval."""
         return False
 
     def save_for_others(self) -> None:
-        """At an early end, after the latest state: whatever else resuming may need."""
+        """Save whatever other ranks may need in order to resume, when the run ends early."""
 
     def _number_for(self, snapshot: Snapshot) -> int:
         return max((number for number, _ in self._files()), default=0) + 1

@@ -15,7 +15,7 @@ from typing import Any
 
 EXIT_CODE = 128 + signal.SIGTERM
 _LINGER_S = 0.5
-"""How long a script may go on after handing over an epoch's state, to log that epoch's metrics."""
+"""How long a script may go on after assigning an epoch's state, to log that epoch's metrics."""
 
 
 def in_main_thread() -> bool:
@@ -29,7 +29,7 @@ def is_called_from(module: str, frame: FrameType | None) -> bool:
 
 
 def _default_in_child() -> None:
-    """A forked worker must simply die, and not act for its parent."""
+    """Restore the default SIGTERM action, so that a forked worker does not act for its parent."""
     if isinstance(getattr(signal.getsignal(signal.SIGTERM), "__self__", None), Termination):
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
@@ -38,8 +38,10 @@ os.register_at_fork(after_in_child=_default_in_child)
 
 
 class Termination:
+    """A SIGTERM handler that raises SystemExit, but never inside a `held` block."""
+
     def __init__(self, on_notice: Callable[[], None]) -> None:
-        """`on_notice` runs in the signal handler, so it must take no lock."""
+        """Install the handler. It calls `on_notice`, which therefore must take no lock."""
         self.noticed = False
         self._on_notice = on_notice
         self._holds = 0
@@ -52,19 +54,23 @@ class Termination:
 
     def close(self) -> None:
         self._leaving = True
-        # After a notice the handler stays, so that a second one cannot cut the clean-up short.
+        # After a SIGTERM the handler stays, so that a second one cannot cut the clean-up short.
         ours = signal.getsignal(signal.SIGTERM) == self._handle
         if ours and not self.noticed and in_main_thread():
             signal.signal(signal.SIGTERM, self._previous or signal.SIG_DFL)
 
     def leave_if_noticed(self) -> None:
-        """Also for a script whose bare `except` has swallowed the first SystemExit."""
+        """Raise SystemExit if SIGTERM has arrived.
+
+        It raises on every call, in case a script's bare `except` swallowed the first one.
+        """
         if self.noticed:
             self._leaving = True
             raise SystemExit(EXIT_CODE)
 
     @contextmanager
     def held(self, linger: bool = False) -> Iterator[None]:
+        """Delay the exit until the block ends, and with `linger` for a moment longer."""
         self._holds += 1
         try:
             yield
@@ -85,14 +91,14 @@ class Termination:
                 self._previous(number, frame)
         if self._leaving:
             return
-        # A DataLoader's worker prints a traceback if it is left while it hands a batch over.
+        # A DataLoader's worker prints a traceback if we exit while it hands a batch over.
         held = self._holds or is_called_from("multiprocessing.resource_sharer", frame)
         if not held and time.monotonic() >= self._not_before:
             self.leave_if_noticed()
         self._try_again()
 
     def _on_unraisable(self, unraisable: Any) -> None:
-        """Python drops an exception that is raised in a finalizer, where a signal can land."""
+        """Retry the exit if SystemExit was raised in a finalizer, where Python discards it."""
         if isinstance(unraisable.exc_value, SystemExit):
             self._leaving = False
             self._try_again()
@@ -101,9 +107,9 @@ class Termination:
 
     def _try_again(self) -> None:
         # threading.Thread takes locks that the interrupted code may hold.
-        _thread.start_new_thread(self._remind, (_thread.get_ident(),))
+        _thread.start_new_thread(self._resend_signal, (_thread.get_ident(),))
 
-    def _remind(self, main_thread: int) -> None:
+    def _resend_signal(self, main_thread: int) -> None:
         time.sleep(0.05)
         if not self._leaving:
             signal.pthread_kill(main_thread, signal.SIGTERM)

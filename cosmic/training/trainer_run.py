@@ -28,6 +28,7 @@ from cosmic.training.termination import EXIT_CODE
 
 _FACTS = "cosmicac.json"
 _TRAINING_PER_SAVING = 30
+"""The least ratio of time spent training to time spent saving."""
 _LONGEST_INTERVAL_S = 60
 
 
@@ -40,6 +41,8 @@ def _is_distributed() -> bool:
 
 
 class TrainerRun:
+    """The checkpoints, metrics and stop request of one `train` or `fit` call."""
+
     def __init__(self, name: str | None) -> None:
         self.stop = StopRequest()
         self.device: Any = "cpu"
@@ -50,11 +53,11 @@ class TrainerRun:
         self._attempt = os.environ.get("COSMIC_ATTEMPT", "")
         self._saved_step: int | None = None
         self._began_at = self._due_at = time.monotonic()
-        told, saved = places.told_to_resume(), self._saved()
+        told, saved = places.told_to_resume(), self._saved_checkpoints()
         self._number = max(saved, default=0)
         self.checkpoint: Path | None = saved.get(self._number)
         self.facts: dict[str, Any] = {}
-        """What was stored beside `checkpoint`."""
+        """The values that were stored beside `checkpoint`, such as its step."""
         if self.checkpoint:
             self.facts = json.loads((self.checkpoint / _FACTS).read_text())
         # An attempt that was evicted after its training has only the rest of its script to do.
@@ -69,13 +72,13 @@ class TrainerRun:
             redo_from=self.facts.get("metrics_offset", 0 if told and not saved else None),
         )
 
-    def _saved(self) -> dict[int, Path]:
+    def _saved_checkpoints(self) -> dict[int, Path]:
         pattern = re.compile(re.escape(self._name) + r"\.(\d+)")
-        found = filter(None, map(pattern.fullmatch, os.listdir(self._folder)))
-        return {int(each[1]): self._folder / each[0] for each in found}
+        matches = filter(None, map(pattern.fullmatch, os.listdir(self._folder)))
+        return {int(match[1]): self._folder / match[0] for match in matches}
 
     def begin(self, device: Any) -> None:
-        """Call it once the ranks have met, just before the first step."""
+        """Start catching SIGTERM. Call this once the ranks have met, just before the first step."""
         self.device, self._began_at = device, time.monotonic()
         self.stop.watch()
         if self.checkpoint and rank() == 0:
@@ -90,18 +93,25 @@ class TrainerRun:
             self._metrics.append(values)
 
     def any_rank(self, *answers: bool) -> list[bool]:
-        """Every rank must call this at the same point, and all get the same answers."""
+        """Return, for each answer, whether it is true on any rank.
+
+        Every rank must call this at the same point, so it also serves as a barrier.
+        """
         if not _is_distributed():
             return list(answers)
         flags = torch.tensor(answers, dtype=torch.int32, device=self.device)
         distributed.all_reduce(flags, distributed.ReduceOp.MAX)
-        return [bool(each) for each in flags.tolist()]
+        return [bool(flag) for flag in flags.tolist()]
 
     def is_due_or_stopping(self) -> list[bool]:
+        """Return whether a save is due, and whether SIGTERM has arrived, on any rank."""
         return self.any_rank(time.monotonic() >= self._due_at, self.stop.is_made)
 
     def save(self, write: Callable[[Path], object], step: int, **facts: Any) -> None:
-        """`write` has the framework put its checkpoint in a folder. Every rank calls this."""
+        """Save a checkpoint, and schedule the next. Every rank must call this.
+
+        `write` has the framework put its checkpoint in the folder that it is given.
+        """
         began_at, partial = time.monotonic(), self._folder / f".{self._name}.partial"
         try:
             if rank() == 0:
@@ -126,24 +136,27 @@ class TrainerRun:
         self._due_at = now + max(interval_s, _TRAINING_PER_SAVING * (now - began_at))
 
     def _publish(self, partial: Path, facts: dict[str, Any]) -> None:
+        """Sync the new checkpoint, give it its final name, and remove the older ones."""
         facts = {**to_json(facts), "metrics_offset": self._metrics.offset()}
         (partial / _FACTS).write_text(json.dumps(facts))
-        for each in (*partial.rglob("*"), partial, self._metrics.path):
+        for path in (*partial.rglob("*"), partial, self._metrics.path):
             with suppress(OSError):
-                sync(each)
-        older, self._number = self._saved(), self._number + 1
+                sync(path)
+        older, self._number = self._saved_checkpoints(), self._number + 1
         partial.rename(self._folder / f"{self._name}.{self._number:06}")
         with suppress(OSError):
             sync(self._folder)
-        for each in older.values():
-            shutil.rmtree(each, ignore_errors=True)
+        for path in older.values():
+            shutil.rmtree(path, ignore_errors=True)
 
     def leave(self) -> None:
+        """Exit with the status of a process that SIGTERM ended."""
         if self._saved_step is not None and rank() == 0:
             say(f"told to stop; step {self._saved_step} is saved.")
         raise SystemExit(EXIT_CODE)
 
     def finish(self, write: Callable[[Path], object], step: int, **facts: Any) -> None:
+        """Save a final checkpoint that is marked finished, then exit if SIGTERM has arrived."""
         if not self.is_finished:
             self.save(write, step, finished_in=self._attempt, **facts)
         places.note_completed()

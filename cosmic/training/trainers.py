@@ -17,8 +17,8 @@ def resumable(trainer: Trainer, name: str | None = None) -> Trainer:
     trainer is left as it is.
     """
     places.run_name(name)
-    kinds = (each for each in type(trainer).__mro__ if each.__name__ == "Trainer")
-    packages = {each.__module__.partition(".")[0] for each in kinds}
+    trainer_classes = (base for base in type(trainer).__mro__ if base.__name__ == "Trainer")
+    packages = {base.__module__.partition(".")[0] for base in trainer_classes}
     if not packages & {"transformers", "lightning", "pytorch_lightning"}:
         raise TypeError(
             f"resumable takes a transformers or Lightning Trainer, not a {type(trainer).__name__}. "

@@ -9,7 +9,7 @@ from cosmic.training.job import CosmicJob
 
 
 class CheckpointManager:
-    """For a script that decides by itself when to save."""
+    """A wrapper of `CosmicJob` for a script that decides by itself when to save."""
 
     def __init__(self, name: str | None = None, **options: Any) -> None:
         self.job = CosmicJob(name, **options)
@@ -18,7 +18,7 @@ class CheckpointManager:
         return self.job.is_resumed
 
     def load_checkpoint(self) -> dict[str, Any] | None:
-        """The state to resume from, or None. It also restores the random generators."""
+        """Restore the random generators, and return the state to resume from, or None."""
         self.job.restore_generators()
         return self.job.checkpoint if self.job.is_resumed else None
 

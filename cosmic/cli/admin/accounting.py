@@ -35,7 +35,10 @@ def _exit_codes(counts: dict[str, int]) -> str:
 
 
 def csv_cell(value: object) -> object:
-    """A spreadsheet would run text that begins like a formula, and read 12e345 as a number."""
+    """Return a value in a form that a spreadsheet will not misread.
+
+    Text gets a leading quote if it would be run as a formula or read as a number, like 12e345.
+    """
     if isinstance(value, float):
         return f"{value:f}".rstrip("0").rstrip(".")
     if isinstance(value, dict):
@@ -66,7 +69,7 @@ def usage(
     as_json: AsJson = False,
 ) -> None:
     """Show GPU-hours, time, exit codes and cost: your own, or everyone's for an admin."""
-    groupings = [each.strip().lower() for each in by.split(",")]
+    groupings = [part.strip().lower() for part in by.split(",")]
     if not _GROUP_COLUMNS.keys() >= set(groupings):
         raise typer.BadParameter("should be any of user, job and gpu.", param_hint="--by")
     if as_csv and as_json:
@@ -77,7 +80,9 @@ def usage(
             "--until is the first moment left out, so it must be after --since (30d by default)."
         )
     rows = connect().usage(start, end, groupings)
-    groups = list(dict.fromkeys(name for each in groupings for name in _GROUP_COLUMNS[each]))
+    groups = list(
+        dict.fromkeys(name for grouping in groupings for name in _GROUP_COLUMNS[grouping])
+    )
     in_slurm = [row.get("slurm", []) for row in rows]
     if as_json:
         output.print_json(rows)
@@ -94,8 +99,8 @@ def usage(
         print(slurm_columns.table(headings, figures, in_slurm, at=len(headings)))
 
 
-def _holders(thing: dict[str, Any]) -> str:
-    names = thing["held_by"]
+def _holders(entry: dict[str, Any]) -> str:
+    names = entry["held_by"]
     more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
     return ", ".join(names[:5]) + more or "-"
 
@@ -109,37 +114,41 @@ def disk(as_json: AsJson = False) -> None:
     tables = {
         ("USER", "SIZE", "OF THAT, CACHE", "UPLOADED FILES", "UPLOADS OF NO JOB"): [
             [
-                each["user"],
+                user["user"],
                 *(
-                    format_size(each.get(f"{kind}bytes", 0))
+                    format_size(user.get(f"{kind}bytes", 0))
                     for kind in ("", "cache_", "content_", "upload_")
                 ),
             ]
-            for each in used["users"]
+            for user in used["users"]
         ],
         ("JOB ID", "SIZE", "USER", "NAME"): [
-            [each["id"], format_size(each["bytes"]), each["user"], each["name"]]
-            for each in used["jobs"]
+            [job["id"], format_size(job["bytes"]), job["user"], job["name"]] for job in used["jobs"]
         ],
         ("KEPT FOR RUNS", "SIZE", "USER", "HELD BY"): [
-            [each["kind"], format_size(each["bytes"]), each["user"], _holders(each)]
-            for each in used["kept"]
+            [entry["kind"], format_size(entry["bytes"]), entry["user"], _holders(entry)]
+            for entry in used["kept"]
         ],
         ("TEMPLATE", "SIZE", "USER"): [
-            [each["name"], format_size(each["bytes"]), each["user"]] for each in used["templates"]
+            [template["name"], format_size(template["bytes"]), template["user"]]
+            for template in used["templates"]
         ],
         ("VOLUME", "SIZE", "USER"): [
-            [e["name"], "?" if e["bytes"] is None else format_size(e["bytes"]), e["user"]]
-            for e in used["volumes"]
+            [
+                volume["name"],
+                "?" if volume["bytes"] is None else format_size(volume["bytes"]),
+                volume["user"],
+            ]
+            for volume in used["volumes"]
         ],
         ("IMAGE", "SIZE", "IN USE", "HELD BY"): [
             [
-                each["name"],
-                format_size(each["bytes"]),
-                "yes" if each["in_use"] else "no",
-                _holders(each),
+                image["name"],
+                format_size(image["bytes"]),
+                "yes" if image["in_use"] else "no",
+                _holders(image),
             ]
-            for each in used["images"]
+            for image in used["images"]
         ],
     }
     for headings, rows in tables.items():
@@ -163,8 +172,8 @@ def prune(
     spare = client.spare(models)
     if spare and not as_json:
         rows = [
-            [each["kind"], each["name"], format_size(each["bytes"]), each["description"]]
-            for each in spare
+            [entry["kind"], entry["name"], format_size(entry["bytes"]), entry["description"]]
+            for entry in spare
         ]
         print(output.table(["KIND", "NAME", "SIZE", "WHAT"], rows), flush=True)
     asking = bool(spare) and not yes and not as_json and output.can_ask()
@@ -176,4 +185,4 @@ def prune(
     if spare and not (yes or asking):
         output.say("This was a preview. Add --yes to remove them.")
     else:
-        output.say(f"Freed {format_size(sum(each['bytes'] for each in removed))}.")
+        output.say(f"Freed {format_size(sum(entry['bytes'] for entry in removed))}.")

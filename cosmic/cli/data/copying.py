@@ -15,8 +15,11 @@ from cosmic.cli.ui.signals import interrupt_when_ended
 from cosmic.protocol.errors import CosmicError, Disconnected
 
 
-def _in_job(text: str) -> tuple[str, str] | None:
-    """A path such as data/a:b is local, unless a login is called data."""
+def _parse_job_path(text: str) -> tuple[str, str] | None:
+    """Split [LOGIN/]JOB:PATH into the job and the path. Return None for a local path.
+
+    A path such as data/a:b is local, unless a login is called data.
+    """
     login = text.partition("/")[0] + "/"
     login = login if "/" in text and login[:-1] in complete_login("") else ""
     match = re.fullmatch(r"([A-Za-z0-9][\w.-]*):(.*)", text.removeprefix(login), re.DOTALL)
@@ -24,7 +27,7 @@ def _in_job(text: str) -> tuple[str, str] | None:
 
 
 def _complete_place(incomplete: str) -> list[str]:
-    # With one answer alone, the shell would put a space after the colon.
+    # Two completions are offered, because the shell would put a space after a single one.
     return [
         f"{name}:{rest}"
         for name in complete_job(incomplete)
@@ -46,7 +49,7 @@ def copy(
     as_json: AsJson = False,
 ) -> None:
     """Copy a file or folder to or from a job. JOB:PATH starts from /workspace."""
-    out_of, into = _in_job(source), _in_job(destination)
+    out_of, into = _parse_job_path(source), _parse_job_path(destination)
     if bool(out_of) == bool(into):
         raise typer.BadParameter(
             "exactly one side must be JOB:PATH, or LOGIN/JOB:PATH with one of your logins. "
@@ -89,12 +92,15 @@ def forward(
 
 
 def complain_once() -> Callable[[CosmicError], None]:
-    """A browser retries many times a second, each time with the same failure."""
-    said: dict[str, float] = {}
+    """Return a callback that prints an error, but the same one at most every 10 seconds.
+
+    A browser retries many times a second, each time with the same failure.
+    """
+    printed_at: dict[str, float] = {}
 
     def complain(error: CosmicError) -> None:
-        if time.monotonic() - said.get(str(error), float("-inf")) > 10:
-            said[str(error)] = time.monotonic()
+        if time.monotonic() - printed_at.get(str(error), float("-inf")) > 10:
+            printed_at[str(error)] = time.monotonic()
             output.say(error)
 
     return complain

@@ -20,6 +20,7 @@ File = Annotated[Path, typer.Argument(metavar="FILE")]
 
 @contextmanager
 def _transfer(if_cut_off: str) -> Iterator[Callable[[int, int | None], None] | None]:
+    """Show a progress bar, and report a lost connection with the message `if_cut_off`."""
     interrupt_when_ended()
     try:
         with live.progress_bar() as progress:
@@ -93,9 +94,9 @@ def backup(
         outcomes = connect().backup(folder, jobs or (), progress)
     if as_json:
         output.print_json(outcomes)
-    for each in outcomes:
-        output.say(f"{each['name']}: {each['file'] or each['error']}")
-    if missed := [each["name"] for each in outcomes if each["error"]]:
+    for outcome in outcomes:
+        output.say(f"{outcome['name']}: {outcome['file'] or outcome['error']}")
+    if missed := [outcome["name"] for outcome in outcomes if outcome["error"]]:
         raise CosmicError(f"Not backed up: {', '.join(missed)}.")
     if not outcomes:
         output.say("You have no jobs to back up.")

@@ -11,7 +11,8 @@ from cosmic.cli.options import AsJson
 from cosmic.cli.ui import output, words
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="A variable's name, or a registry.")]
-_MORE_THAN_ANY = 1 << 20
+_READ_LIMIT_BYTES = 1 << 20
+"""The most to read from stdin, which is more than any secret may hold."""
 
 
 def set_secret(
@@ -28,8 +29,8 @@ def set_secret(
     if output.is_terminal(sys.stdin):
         value = getpass.getpass(f"Value of {output.plain(name)}: ").encode()
     else:
-        value = sys.stdin.buffer.read(_MORE_THAN_ANY)
-        # `echo` ends its line. A value of several lines, such as a key file, is kept as it is.
+        value = sys.stdin.buffer.read(_READ_LIMIT_BYTES)
+        # `echo` adds a newline, which is dropped. A multi-line value, such as a key, is kept whole.
         value = value.rstrip(b"\r\n") if b"\n" not in value.rstrip(b"\r\n") else value
     connect().set_secret(name, value, username)
     if as_json:
@@ -39,17 +40,17 @@ def set_secret(
 
 def list_secrets(as_json: AsJson = False) -> None:
     """List your secrets' names. A value is never shown."""
-    found = connect().secrets()
+    secrets = connect().secrets()
     if as_json:
-        output.print_json(found)
+        output.print_json(secrets)
         return
     rows = [
         [
-            each["name"],
-            f"registry, as {each['username']}" if each["username"] else "variable",
-            words.local_time(each["updated_at"]),
+            secret["name"],
+            f"registry, as {secret['username']}" if secret["username"] else "variable",
+            words.local_time(secret["updated_at"]),
         ]
-        for each in found
+        for secret in secrets
     ]
     print(output.table(["NAME", "KIND", "SET"], rows))
 

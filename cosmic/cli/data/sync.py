@@ -1,4 +1,4 @@
-"""`jobs sync`, and what is said of any upload."""
+"""`jobs sync`, and the messages that follow any upload."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def _count(number: int) -> str:
     return f"{number:,} file" if number == 1 else f"{number:,} files"
 
 
-def _named(names: Collection[str], most: int = _MOST_NAMED) -> str:
+def _list_names(names: Collection[str], most: int = _MOST_NAMED) -> str:
     shown = ", ".join(list(names)[:most]).replace("\n", "\\n")
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
@@ -36,13 +36,13 @@ def _warn(
 ) -> None:
     if secrets:
         output.say(
-            f"warning: these were sent, and may hold secrets: {_named(secrets, 30)}. "
+            f"warning: these were sent, and may hold secrets: {_list_names(secrets, 30)}. "
             f"Name them in {ignore_file} to keep them here."
         )
     if links:
         output.say(
             "warning: these links lead to what was not sent: "
-            f"{_named([f'{name} -> {target}' for name, target in links.items()])}. "
+            f"{_list_names([f'{name} -> {target}' for name, target in links.items()])}. "
             "Mount or copy what the job needs of it."
         )
     for warning in others:
@@ -50,9 +50,10 @@ def _warn(
 
 
 def _tell_withheld(names: Collection[str]) -> None:
+    """Say which files were not uploaded because they may hold secrets."""
     if names:
         output.say(
-            f"cosmicac: these stay here, as they may hold secrets: {_named(names, 30)}. Pass "
+            f"cosmicac: these stay here, as they may hold secrets: {_list_names(names, 30)}. Pass "
             "variables with --env-file FILE. To send a file, put !NAME in .cosmicignore."
         )
 
@@ -68,10 +69,10 @@ def tell_upload(sent: Uploaded) -> None:
 def _tell_sync(job: str, synced: Synced) -> None:
     for verb, names in (("Sent", synced["written"]), ("Removed", synced["removed"])):
         if names:
-            output.say(f"{verb} {_named(names)}.")
+            output.say(f"{verb} {_list_names(names)}.")
     if conflicts := synced["conflicts"]:
         output.say(
-            f"Changed both here and in {job}, so left as they are there: {_named(conflicts)}. "
+            f"Changed both here and in {job}, so left as they are there: {_list_names(conflicts)}. "
             "`cosmicac jobs cp` fetches the job's. --force replaces a file; remove a folder there."
         )
     elif not (synced["written"] or synced["removed"]):
@@ -96,12 +97,12 @@ def sync(
 
     It removes only what an earlier sync or upload sent, and leaves what the job made or changed.
     """
-    told: set[type[CosmicError]] = set()
+    reported: set[type[CosmicError]] = set()
 
     def tell_pause(obstacle: CosmicError) -> None:
-        if type(obstacle) not in told:
+        if type(obstacle) not in reported:
             output.say(f"{obstacle}\nYour edits wait until then.")
-        told.add(type(obstacle))
+        reported.add(type(obstacle))
 
     with live.progress_bar() as progress:
         rounds = connect().sync_watch(job, folder, force, progress, tell_pause)
@@ -114,7 +115,7 @@ def sync(
     output.say("Watching for changes. Ctrl-C ends it.")
     try:
         for synced in rounds:
-            told.clear()
+            reported.clear()
             _tell_sync(job, synced)
             if as_json:
                 print(json.dumps(synced), flush=True)

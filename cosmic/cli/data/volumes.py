@@ -15,13 +15,17 @@ from cosmic.rules.units import format_size
 
 def _complete(incomplete: str) -> list[str]:
     try:
-        return [e["name"] for e in connect().volumes() if e["name"].startswith(incomplete)]
+        return [
+            volume["name"]
+            for volume in connect().volumes()
+            if volume["name"].startswith(incomplete)
+        ]
     except CosmicError:
         return []
 
 
 def _complete_place(incomplete: str) -> list[str]:
-    # With one answer alone, the shell would put a space after the colon.
+    # Two completions are offered, because the shell would put a space after a single one.
     return [f"{name}:{rest}" for name in _complete(incomplete) for rest in ("", "/") if incomplete]
 
 
@@ -32,22 +36,22 @@ _PLACE = "A local path, or VOLUME:PATH."
 
 def list_volumes(as_json: AsJson = False) -> None:
     """List the volumes that you can mount: your own, those shared with you, and the admin's."""
-    found = connect().volumes()
+    volumes = connect().volumes()
     if as_json:
-        output.print_json(found)
+        output.print_json(volumes)
         return
     rows = [
         [
-            each["name"],
-            "-" if each["bytes"] is None else format_size(each["bytes"]),
-            "read and write" if each["writable"] else "read",
-            each["owner"] or "the admin",
-            ", ".join(each["shared_with"]) or "-",
+            volume["name"],
+            "-" if volume["bytes"] is None else format_size(volume["bytes"]),
+            "read and write" if volume["writable"] else "read",
+            volume["owner"] or "the admin",
+            ", ".join(volume["shared_with"]) or "-",
         ]
-        for each in found
+        for volume in volumes
     ]
     print(output.table(["NAME", "SIZE", "YOU MAY", "OWNER", "SHARED WITH"], rows))
-    if not found:
+    if not volumes:
         output.say("No volumes yet. `cosmicac volumes create NAME` makes one.")
 
 
@@ -66,11 +70,11 @@ def create(
     as_json: AsJson = False,
 ) -> None:
     """Make an empty volume, which outlasts jobs."""
-    made = connect().create_volume(name, share or [])
+    volume = connect().create_volume(name, share or [])
     output.say(
         f"Fill it: `cosmicac volumes cp FOLDER {name}:`. `--mount {name}` gives it to a job."
     )
-    _tell_sharing(made, as_json)
+    _tell_sharing(volume, as_json)
 
 
 def share(
@@ -100,7 +104,7 @@ def copy(
 
     SRC becomes DST, or goes into it if DST ends in a slash or a colon.
     """
-    out_of, into = (re.fullmatch(r"(?s)(\w[\w.@-]*):(.*)", each) for each in (source, destination))
+    out_of, into = (re.fullmatch(r"(?s)(\w[\w.@-]*):(.*)", path) for path in (source, destination))
     if bool(out_of) == bool(into):
         raise typer.BadParameter(
             "exactly one side must be VOLUME:PATH. Write a local name that has a colon as ./a:b."
@@ -125,16 +129,16 @@ def copy(
 def list_files(place: Place, as_json: AsJson = False) -> None:
     """List a folder of a volume, with what cut copies have left."""
     volume, _, path = place.partition(":")
-    found = connect().volume_files(volume, path)
+    entries = connect().volume_files(volume, path)
     if as_json:
-        output.print_json([{"name": name, **each._asdict()} for name, each in found.items()])
+        output.print_json([{"name": name, **entry._asdict()} for name, entry in entries.items()])
         return
     rows = [
         [
-            name + {"d": "/", "l": f" -> {each.link}"}.get(each.kind, ""),
-            format_size(each.size) if each.kind == "f" else "-",
+            name + {"d": "/", "l": f" -> {entry.link}"}.get(entry.kind, ""),
+            format_size(entry.size) if entry.kind == "f" else "-",
         ]
-        for name, each in found.items()
+        for name, entry in entries.items()
     ]
     print(output.table(["NAME", "SIZE"], rows))
 

@@ -1,4 +1,4 @@
-"""Staying with a `run` through its queue, its attempts and its end."""
+"""Keeping `cosmicac run` attached to its job, from the queue until the last attempt ends."""
 
 import json
 import signal
@@ -19,17 +19,19 @@ from cosmic.protocol.errors import Conflict, Disconnected, NotFound, Unavailable
 from cosmic.protocol.states import Reason, Status
 from cosmic.rules import bashisms
 
-_CUT_SHORT_S = 5
-_CRASHES = {128 + each for each in signal.Signals if each != signal.SIGINT}
+_END_REASON_TIMEOUT_S = 5
+_SIGNAL_EXIT_CODES = {128 + number for number in signal.Signals if number != signal.SIGINT}
 
 
 def attend_run(client: Client, job: Job, tty: bool, as_json: bool) -> NoReturn:
+    """Stay attached to a job until it ends, and exit with its status."""
     try:
         with terminal.handling(signal.SIGTERM, terminal.exit_for(signal.SIGTERM)):
             sharded = len(job.containers) > 1
-            job = _follow_shards(client, job) if sharded else _attend_attempts(client, job, tty)
+            job = _follow_shards(client, job) if sharded else _attach_to_attempts(client, job, tty)
     except (KeyboardInterrupt, BrokenPipeError, RemoteExit) as ending:
-        # A closed terminal or a detach leaves the job running. Being told to end does not.
+        # A closed terminal or a detach leaves the job running. Ctrl-C, SIGTERM or a broken pipe
+        # stops it.
         if not isinstance(ending, RemoteExit) or ending.code == 128 + signal.SIGTERM:
             client.stop(job, wait=False)
         raise
@@ -37,9 +39,11 @@ def attend_run(client: Client, job: Job, tty: bool, as_json: bool) -> NoReturn:
         follow = f"cosmicac jobs logs -f {job.with_login(job.name)}"
         raise Disconnected(f"{error} The job goes on: `{follow}` follows it.") from error
     if as_json:
-        # stdout is the command's.
+        # The JSON goes to stderr, because stdout carries the command's output.
         output.say(json.dumps(job))
-    if job.message and (job.reason != Reason.EXIT_CODE or sharded or job.exit_code in _CRASHES):
+    if job.message and (
+        job.reason != Reason.EXIT_CODE or sharded or job.exit_code in _SIGNAL_EXIT_CODES
+    ):
         output.say(f"cosmicac: {job.name}: {job.message}")
     elif advice := bashisms.advice(job.command, job.exit_code):
         output.say(f"cosmicac: {advice}")
@@ -52,38 +56,41 @@ def _follow_shards(client: Client, job: Job) -> Job:
     return client.wait(job)
 
 
-def _attend_attempts(client: Client, job: Job, tty: bool) -> Job:
-    attended = 0
-    while not (job := _next_attempt_or_end(client, job, attended)).ended:
-        attended = job.attempt
-        # How an attempt ended is for the job's state to say, whatever became of its streams.
+def _attach_to_attempts(client: Client, job: Job, tty: bool) -> Job:
+    last_attempt = 0
+    while not (job := _next_attempt_or_end(client, job, last_attempt)).ended:
+        last_attempt = job.attempt
+        # The job's state says how an attempt ended, so a failure to attach to it can be ignored.
         with suppress(Conflict, NotFound):
             if not tty:
                 _relay_pipes(client, job)
             elif not attend(
                 client,
                 job.with_login(job.name),
-                lambda ours: client.open_channel(job, "attach", ours),
+                lambda terminal_fields: client.open_channel(job, "attach", terminal_fields),
             ):
                 raise RemoteExit(0)
     return job
 
 
-def _next_attempt_or_end(client: Client, job: Job, attended: int) -> Job:
-    told = None
+def _next_attempt_or_end(client: Client, job: Job, last_attempt: int) -> Job:
+    """Show progress until an attempt after `last_attempt` runs or the job ends. Return the job."""
+    last_reported = None
     with live.activity() as activity:
-        for now in client.changes(job):
-            if now.ended or (now.status == Status.RUNNING and now.attempt > attended):
+        for current in client.changes(job):
+            if current.ended or (
+                current.status == Status.RUNNING and current.attempt > last_attempt
+            ):
                 break
-            queued = now.status == Status.QUEUED and not progress_of(now)
-            news = now.stalled or (now.message if queued else None)
-            if news and (now.stalled, now.reason) != told:
+            queued = current.status == Status.QUEUED and not progress_of(current)
+            news = current.stalled or (current.message if queued else None)
+            if news and (current.stalled, current.reason) != last_reported:
                 activity.show(None)
-                output.say(f"cosmicac: {now.name}: {news}")
-                told = now.stalled, now.reason
-            show_progress(activity, now)
-    tell_notices(now, job)
-    return now
+                output.say(f"cosmicac: {current.name}: {news}")
+                last_reported = current.stalled, current.reason
+            show_progress(activity, current)
+    tell_notices(current, job)
+    return current
 
 
 def _relay_pipes(client: Client, job: Job) -> None:
@@ -95,6 +102,6 @@ def _relay_pipes(client: Client, job: Job) -> None:
             relay.run(client.open_channel(job, "attach", {}))
         except Unavailable:
             # Output has been missed, unless the cause is that the attempt was cut short.
-            later = client.changes(job.id, _CUT_SHORT_S)
-            if not any(each.reason and each.exit_code is None for each in later):
+            updates = client.changes(job.id, _END_REASON_TIMEOUT_S)
+            if not any(update.reason and update.exit_code is None for update in updates):
                 raise

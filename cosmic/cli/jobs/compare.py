@@ -40,43 +40,59 @@ def compare(
     if descending and not sort:
         raise typer.BadParameter("say what to sort by, with --sort METRIC.")
     rows = connect().compare(jobs, sort, descending, best, goal or ())
-    known = {name: each["best_is"] for row in rows for name, each in row["metrics"].items()}
-    if known and (unknown := [name for name in metric or () if name not in known]):
-        raise typer.BadParameter(f"no job has {unknown[0]!r}. They have: {', '.join(known)[:400]}.")
+    directions = {
+        name: summary["best_is"] for row in rows for name, summary in row["metrics"].items()
+    }
+    if directions and (unknown := [name for name in metric or () if name not in directions]):
+        raise typer.BadParameter(
+            f"no job has {unknown[0]!r}. They have: {', '.join(directions)[:400]}."
+        )
     for row in rows if metric else ():
-        row["metrics"] = {n: each for n, each in row["metrics"].items() if n in (metric or ())}
+        row["metrics"] = {
+            n: summary for n, summary in row["metrics"].items() if n in (metric or ())
+        }
     if as_json:
         output.print_json(rows)
         return
     parameters = list(dict.fromkeys(name for row in rows for name in row["parameters"]))
-    names = dict.fromkeys([*(each for each in [sort] if each in known), *(metric or known)])
-    metrics = {name: known[name] for name in names if name in known and name in (metric or known)}
-    headings = [f"{name} ({kind})" for name in metrics for kind in ("last", known[name]) if kind]
+    names = dict.fromkeys(
+        [*(name for name in [sort] if name in directions), *(metric or directions)]
+    )
+    metrics = {
+        name: directions[name]
+        for name in names
+        if name in directions and name in (metric or directions)
+    }
+    headings = [
+        f"{name} ({kind})" for name in metrics for kind in ("last", directions[name]) if kind
+    ]
     notes = [_note(row) for row in rows]
-    last = ["note"] if any(notes) else []
+    note_heading = ["note"] if any(notes) else []
     if as_csv:
         writer = csv.writer(sys.stdout)
         writer.writerow(
-            map(csv_cell, ["id", "name", "status", "seconds", *parameters, *headings, *last])
+            map(
+                csv_cell, ["id", "name", "status", "seconds", *parameters, *headings, *note_heading]
+            )
         )
         for row, note in zip(rows, notes, strict=True):
             values = [row["status"], row["seconds"], *_values(row, parameters, metrics)]
-            values += [note] if last else []
+            values += [note] if note_heading else []
             writer.writerow([csv_cell(row["id"]), csv_cell(row["name"]), *map(_cell, values)])
         return
-    shown = [
+    table_rows = [
         [
             "/".join(map(str, filter(None, [row.get("login"), row["name"]]))),
             row["status"].capitalize(),
             format_duration(row["seconds"]),
             *(row["parameters"].get(name, "-") for name in parameters),
-            *("-" if each is None else shown_value(each) for each in _values(row, [], metrics)),
-            *([note or "-"] if last else []),
+            *("-" if value is None else shown_value(value) for value in _values(row, [], metrics)),
+            *([note or "-"] if note_heading else []),
         ]
         for row, note in zip(rows, notes, strict=True)
     ]
-    headings = ["NAME", "STATUS", "TIME", *parameters, *headings, *map(str.upper, last)]
-    print(output.table(headings, shown))
+    headings = ["NAME", "STATUS", "TIME", *parameters, *headings, *map(str.upper, note_heading)]
+    print(output.table(headings, table_rows))
 
 
 def _note(row: Summary) -> str:
@@ -87,16 +103,17 @@ def _note(row: Summary) -> str:
 def _values(
     row: Summary, parameters: list[str], directions: dict[str, str | None]
 ) -> list[float | str | None]:
+    """Return a job's parameters, then each metric's last value and, if it has one, its best."""
     values: list[float | str | None] = [row["parameters"].get(name) for name in parameters]
     for name, direction in directions.items():
-        found = row["metrics"].get(name)
-        values.append(found["last"] if found else None)
+        metric = row["metrics"].get(name)
+        values.append(metric["last"] if metric else None)
         if direction:
-            values.append(found["best"] if found else None)
+            values.append(metric["best"] if metric else None)
     return values
 
 
 def _cell(value: float | str | None) -> object:
-    """A number is meant as one here, with all its digits."""
+    """Return a CSV cell. Unlike `csv_cell`, leave a number unquoted and with all its digits."""
     is_number = re.fullmatch(r"-?\d+(\.\d+)?(e[-+]?\d+)?", str(value), re.ASCII | re.IGNORECASE)
     return value if is_number else csv_cell(value)

@@ -80,19 +80,26 @@ def create(
 
 
 def report_sweep(client: Client, first: Job, as_json: bool) -> None:
+    """Print a new sweep's name, or its jobs as JSON, and say how many runs it has."""
     name = str(first.sweep)
     parts = first.sweep_parts()
     if as_json:
         output.print_json([job for part in parts for job in client.jobs_of(part)])
     else:
         print(name)
-    sweeps = (e for part in parts for e in client.locate(part)[0].sweeps() if e["name"] == name)
-    count = sum(n for each in sweeps for n in each["counts"].values())
-    typed = parts[0] if len(parts) == 1 and first.login != client.login else name
-    output.say(f"{name} has {words.counted(count, 'run')}. See: cosmicac jobs compare {typed}")
+    sweeps = (
+        sweep
+        for part in parts
+        for sweep in client.locate(part)[0].sweeps()
+        if sweep["name"] == name
+    )
+    count = sum(n for sweep in sweeps for n in sweep["counts"].values())
+    reference = parts[0] if len(parts) == 1 and first.login != client.login else name
+    output.say(f"{name} has {words.counted(count, 'run')}. See: cosmicac jobs compare {reference}")
 
 
 def print_plan(plan: dict[str, Any], as_json: bool) -> None:
+    """Print what `--dry-run` shows: the back end's script if there is one, or else JSON."""
     if "script" in plan and not as_json:
         print(plan["script"], end="")
         return
@@ -107,19 +114,23 @@ def create_from(
     attached: bool = False,
     wait: bool = True,
 ) -> Job:
-    """`by_default` is whether this folder is sent where the config says nothing of it."""
+    """Create a job from a config, showing the upload's progress and any warnings.
+
+    `by_default` says whether to upload the current folder if the config does not mention uploading.
+    With `wait`, return only once the job's snapshot has been taken.
+    """
     has_workspace = config.get("from") or mounts_workspace(config)
     if no_upload:
         config = config | {"upload": False} if asks_for_upload(config) else config
     elif asks_for_upload(config) and mounts_workspace(config):
         raise Invalid("A mount at /workspace would hide the upload. Leave one of them out.")
     implied = by_default and not (no_upload or has_workspace) and config.get("upload") is not False
-    sent: list[Uploaded] = []
+    uploads: list[Uploaded] = []
     with live.progress_bar() as progress:
         folder = Path() if implied else None
-        job = client.create(config, folder, progress, attached, sent.append, wait=False)
-    for each in sent:
-        tell_upload(each)
+        job = client.create(config, folder, progress, attached, uploads.append, wait=False)
+    for upload in uploads:
+        tell_upload(upload)
     if job.shares_workspace and "workspace" not in config:
         output.say(
             "cosmicac: /workspace is live, and shared with the job that this runs from. "
@@ -134,6 +145,7 @@ def create_from(
 
 
 def tell_renaming(job: Job) -> None:
+    """Say which earlier jobs were renamed so that this job could take their name."""
     if renamed := job.get("renamed"):
         output.say(f"The earlier {job.sweep or job.name} is now {', '.join(renamed[:5])}.")
 
@@ -142,7 +154,9 @@ def once_captured(client: Client, job: Job) -> Job:
     """Wait for a new job's snapshot, showing its progress. Ctrl-C stops the job."""
     try:
         with live.activity() as activity:
-            captured = client.wait_until_captured(job, lambda now: show_progress(activity, now))
+            captured = client.wait_until_captured(
+                job, lambda current: show_progress(activity, current)
+            )
     except KeyboardInterrupt:
         for part in job.sweep_parts() if job.sweep else [job.with_login(job.id)]:
             client.stop(part, wait=False)

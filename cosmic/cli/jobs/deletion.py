@@ -46,30 +46,30 @@ def delete(
 
     With a pattern or a filter, it first lists the jobs that fit.
     """
-    client, typed = connect(), jobs or []
-    if status or older_than is not None or any(map(is_pattern, typed)):
-        statuses = [one.strip() for text in status or () for one in text.split(",")]
-        matching = client.matching_jobs(typed, statuses, older_than)
+    client, references = connect(), jobs or []
+    if status or older_than is not None or any(map(is_pattern, references)):
+        statuses = [part.strip() for text in status or () for part in text.split(",")]
+        matching = client.matching_jobs(references, statuses, older_than)
         if matching and not as_json:
             print(_preview(matching), flush=True)
-        found = {job.with_login(job.id): [job] for job in reversed(matching)}
-        what = words.counted(len(matching), "job")
-    elif typed:
-        for reference in typed if yes else ():
+        targets = {job.with_login(job.id): [job] for job in reversed(matching)}
+        description = words.counted(len(matching), "job")
+    elif references:
+        for reference in references if yes else ():
             client.places_to_delete(reference)
-        found = find_all(client, in_full(client, typed))
-        what = ", ".join(title_of(*entry) for entry in found.items())
+        targets = find_all(client, in_full(client, references))
+        description = ", ".join(title_of(*entry) for entry in targets.items())
     else:
         raise typer.BadParameter("name a job or a pattern, or give --status or --older-than.")
-    chosen = [job for runs in found.values() for job in runs]
+    chosen = [job for runs in targets.values() for job in runs]
     if as_json:
         output.print_json(chosen)
     if not chosen:
         output.say("No job fits, so nothing was deleted.")
         return
     if not yes:
-        _confirm(what, chosen)
-    _delete_all(client, found, force)
+        _confirm(description, chosen)
+    _delete_all(client, targets, force)
 
 
 def _preview(jobs: list[Job]) -> str:
@@ -81,21 +81,21 @@ def _preview(jobs: list[Job]) -> str:
     return output.table(["ID", "NAME", "TYPE", "STATUS", "ENDED"], shown)
 
 
-def _confirm(what: str, jobs: list[Job]) -> None:
+def _confirm(description: str, jobs: list[Job]) -> None:
     if not output.can_ask():
         raise Invalid("Deleting a job removes its files for good. Add --yes to confirm.")
     all_share = all(job.shares_workspace for job in jobs)
     files = "its own files" if all_share else "/workspace and all other files"
-    if not typer.confirm(f"Delete {what}, with {files}?", err=True):
+    if not typer.confirm(f"Delete {description}, with {files}?", err=True):
         raise CosmicError("Nothing was deleted.")
 
 
-def _delete_all(client: Client, found: dict[str, list[Job]], force: bool) -> None:
-    # All are asked before any is waited for, so that their graces run side by side.
-    for key in found:
+def _delete_all(client: Client, targets: dict[str, list[Job]], force: bool) -> None:
+    # Every request is sent before any waiting, so that the jobs' grace periods overlap.
+    for key in targets:
         with suppress(NotFound):
             client.delete(key, wait=False, force=force)
-    for key, runs in found.items():
+    for key, runs in targets.items():
         with if_interrupted("Deleting goes on."), suppress(NotFound):
             client.delete(key)
         output.say(f"{key if stands_for_sweep(key, runs) else title_of(key, runs)} is deleted.")

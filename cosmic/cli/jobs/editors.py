@@ -31,13 +31,13 @@ def open_editor(
 ) -> None:
     """Start JupyterLab, code-server or TensorBoard in a job, and reach it until Ctrl-C."""
     title = EDITORS[editor].title
-    client, found = connect().locate(job, changing=True)
+    client, target = connect().locate(job, changing=True)
     with live.activity() as activity:
         activity.show(f"Waiting for {title}")
         server = (
-            TensorBoardServer(client, found, activity.show)
+            TensorBoardServer(client, target, activity.show)
             if editor == "tensorboard"
-            else EditorServer(client, found, EDITORS[editor])
+            else EditorServer(client, target, EDITORS[editor])
         )
     with (
         closing(server),
@@ -55,8 +55,8 @@ def open_editor(
             sys.stdout.flush()
 
         announce()
-        fate = "deletes" if getattr(server, "viewer", None) else f"leaves {title} running in"
-        output.say(f"Ctrl-C ends the forwarding, and {fate} {server.job.name}.")
+        effect = "deletes" if getattr(server, "viewer", None) else f"leaves {title} running in"
+        output.say(f"Ctrl-C ends the forwarding, and {effect} {server.job.name}.")
         if not (no_browser or browser.is_there()):
             output.say("There is no display here, so open the URL yourself.")
         elif not no_browser:

@@ -35,7 +35,7 @@ _REPLACED_BY = {
     "gpu": ("gpu_memory", "same_gpu"),
     "same_gpu": ("gpu", "gpu_memory", "pool"),
 }
-"""For a flag's field, the other fields of a config that cannot stand beside it."""
+"""The config fields that each flag replaces, because they conflict with it."""
 
 
 def _option(*flags: str, metavar: str, help: str, **bounds: Any) -> Any:
@@ -46,7 +46,7 @@ def _environment(files: list[Path], assignments: list[str]) -> dict[str, str]:
     env: dict[str, str] = {}
     for file in files:
         env |= read_env_file(file, env)
-    for name, equals, value in (each.partition("=") for each in assignments):
+    for name, equals, value in (assignment.partition("=") for assignment in assignments):
         if not equals and name not in os.environ:
             raise Invalid(
                 f"{name} is not set here, so -e {name} has no value. Write -e {name}=VALUE."
@@ -60,8 +60,9 @@ def _job_option(flag: str, help: str) -> Any:
 
 
 def _grid(flags: list[str]) -> dict[str, str]:
+    """Parse `--sweep NAME=VALUES` flags into a dict of each name's values."""
     grid: dict[str, str] = {}
-    for name, equals, values in (each.partition("=") for each in flags):
+    for name, equals, values in (flag.partition("=") for flag in flags):
         if not equals:
             raise typer.BadParameter(f"write --sweep {name}=1,2,3 or --sweep {name}=1..5.")
         if name in grid:
@@ -166,6 +167,7 @@ def _config_from(
     qos: Annotated[Text, _option(metavar="NAME", help="Slurm's quality of service.")] = None,
     reservation: Annotated[Text, _option(metavar="NAME", help="Slurm's, to run in.")] = None,
 ) -> dict[str, Any]:
+    """Turn the job flags into config fields. This signature defines the flags."""
     return given(
         account=account,
         qos=qos,
@@ -184,7 +186,7 @@ def _config_from(
         name=name,
         env=_environment(env_file or [], env or []),
         workspace=workspace,
-        mounts=[anchor_mount(each, Path()) for each in mount or []],
+        mounts=[anchor_mount(spec, Path()) for spec in mount or []],
         requirements_file=requirements,
         dockerfile=dockerfile,
         priority=priority,
@@ -205,7 +207,7 @@ def _config_from(
 
 
 def with_job_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command all of these in place of its `config` parameter, which gets their fields."""
+    """Replace a command's `config` parameter with the job flags, and pass them to it as a dict."""
     flags = inspect.signature(_config_from).parameters
 
     @functools.wraps(command)
@@ -215,29 +217,32 @@ def with_job_flags(command: Callable[..., None]) -> Callable[..., None]:
 
     parameters = [
         parameter
-        for own in inspect.signature(command).parameters.values()
-        for parameter in (flags.values() if own.name == "config" else [own])
+        for original in inspect.signature(command).parameters.values()
+        for parameter in (flags.values() if original.name == "config" else [original])
     ]
-    named = [each.replace(kind=each.KEYWORD_ONLY) for each in parameters]
-    vars(with_config)["__signature__"] = inspect.Signature(named)
-    with_config.__annotations__ = {each.name: each.annotation for each in named}
+    keyword_only = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]
+    vars(with_config)["__signature__"] = inspect.Signature(keyword_only)
+    with_config.__annotations__ = {
+        parameter.name: parameter.annotation for parameter in keyword_only
+    }
     return with_config
 
 
 def overridden(config: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
-    """Return a config with the flags' fields in it. Variables, mounts and secrets are added."""
+    """Return `config` overridden by `flags`. Variables, mounts and secrets are merged instead."""
     replaced = {field for flag in flags for field in _REPLACED_BY.get(flag, ())}
     result = {field: value for field, value in config.items() if field not in replaced}
     for field, value in flags.items():
-        own = result.get(field)
-        if field == "env" and isinstance(own, dict):
-            result[field] = own | value
-        elif field in ("mounts", "secrets") and isinstance(own, list):
-            result[field] = own + value
+        existing = result.get(field)
+        if field == "env" and isinstance(existing, dict):
+            result[field] = existing | value
+        elif field in ("mounts", "secrets") and isinstance(existing, list):
+            result[field] = existing + value
         elif value not in ({}, []):
             result[field] = value
     return result
 
 
 def as_command(words: list[str]) -> str | list[str]:
+    """Return the command as one string if it is a shell script, or else as its arguments."""
     return words[0] if may_be_script(words) and not os.path.exists(words[0]) else words

@@ -43,16 +43,16 @@ def start(
     Of a sweep, it starts the runs that were stopped or have failed.
     """
     client, resources = connect(), given(gpu=gpu, gpu_memory=gpu_memory, cpus=cpus, memory=memory)
-    found = [(each, client.jobs_of(each)) for each in in_full(client, jobs)]
+    targets = [(reference, client.jobs_of(reference)) for reference in in_full(client, jobs)]
     started: list[Job] = []
-    for typed, runs in found:
-        if stands_for_sweep(typed, runs):
-            started += client.start_sweep(typed, fresh=fresh, **resources)
+    for reference, runs in targets:
+        if stands_for_sweep(reference, runs):
+            started += client.start_sweep(reference, fresh=fresh, **resources)
         else:
             started.append(client.start(runs[0], fresh=fresh, **resources))
     for notice in dict.fromkeys(notice for job in started for notice in job.notices):
         output.say(f"warning: {notice}")
-    if len(found) == 1 and not stands_for_sweep(*found[0]):
+    if len(targets) == 1 and not stands_for_sweep(*targets[0]):
         report_start(client, started[0], no_wait, as_json)
         return
     if as_json:
@@ -62,20 +62,25 @@ def start(
 
 
 def in_full(client: Client, references: list[str]) -> list[str]:
-    return [each for typed in references for each in client.in_full(typed, changing=True)]
+    """Expand references to LOGIN/JOB if there are several logins, once per part of a sweep."""
+    return [full for reference in references for full in client.in_full(reference, changing=True)]
 
 
 def find_all(client: Client, references: list[str]) -> dict[str, list[Job]]:
-    """By a job's id or a sweep's name. The newest are first, since they may need the older."""
-    found = [(each, client.jobs_of(each)) for each in references]
-    found.sort(key=lambda each: each[1][0].created_at, reverse=True)
+    """Return the jobs that the references name, keyed by job id or sweep name.
+
+    The newest come first, since they may depend on older ones.
+    """
+    matches = [(reference, client.jobs_of(reference)) for reference in references]
+    matches.sort(key=lambda match: match[1][0].created_at, reverse=True)
     return {
-        each if stands_for_sweep(each, jobs) else jobs[0].with_login(jobs[0].id): jobs
-        for each, jobs in found
+        reference if stands_for_sweep(reference, jobs) else jobs[0].with_login(jobs[0].id): jobs
+        for reference, jobs in matches
     }
 
 
 def title_of(key: str, jobs: list[Job]) -> str:
+    """Return what messages call one entry of `find_all`: a job's name, or a sweep and its size."""
     if stands_for_sweep(key, jobs):
         return f"the sweep {key} ({words.counted(len(jobs), 'run')})"
     return jobs[0].with_login(jobs[0].name)
@@ -92,27 +97,30 @@ def stop(
 ) -> None:
     """Stop jobs or sweeps. Their GPUs are freed, and their disks are kept."""
     client = connect()
-    found = find_all(client, jobs := in_full(client, jobs))
-    # All are asked before any is waited for, so that their graces run side by side.
-    for key in found:
+    targets = find_all(client, jobs := in_full(client, jobs))
+    # Every request is sent before any waiting, so that the jobs' grace periods overlap.
+    for key in targets:
         client.stop(key, wait=False, reason=reason, force=force)
     ended: dict[str, Job] = {}
-    for key, before in found.items():
+    for key, before in targets.items():
         with if_interrupted("Stopping goes on."):
             runs = [
-                client.follow(each, lambda now: now.status != Status.STOPPING)
-                for each in client.jobs_of(key)
+                client.follow(run, lambda current: current.status != Status.STOPPING)
+                for run in client.jobs_of(key)
             ]
-        ended |= {each.id: each for each in runs}
+        ended |= {run.id: run for run in runs}
         if stands_for_sweep(key, runs):
-            output.say(f"{key}: {words.counts(Counter(each.status for each in runs))}.")
+            output.say(f"{key}: {words.counts(Counter(run.status for run in runs))}.")
         else:
             verb = "has" if runs[0].status in (Status.SUCCEEDED, Status.FAILED) else "is"
             output.say(f"{title_of(key, runs)} {verb} {runs[0].status.lower()}.")
             tell_notices(runs[0], before[0])
     if as_json:
-        output.print_json([ended[each] for each in _ids_as_typed(client, jobs)])
+        output.print_json([ended[job_id] for job_id in _ids_as_typed(client, jobs)])
 
 
 def _ids_as_typed(client: Client, references: list[str]) -> list[str]:
-    return list(dict.fromkeys(job.id for each in references for job in client.jobs_of(each)))
+    """Return the ids of the jobs in the order that the user named them, without repeats."""
+    return list(
+        dict.fromkeys(job.id for reference in references for job in client.jobs_of(reference))
+    )

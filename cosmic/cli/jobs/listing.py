@@ -11,39 +11,42 @@ from cosmic.client.client import Client
 from cosmic.protocol.states import Status
 
 Listed = list[Any]
-"""Jobs, and sweeps in place of their runs."""
+"""The entries of the list: jobs, and sweeps that stand in for their runs."""
 
 
-def _rows(each: Any, everyone: bool) -> list[list[object]]:
-    login = f"{each['login']}/" if special_word() and "login" in each else ""
+def _rows(entry: Any, everyone: bool) -> list[list[object]]:
+    """Return one row for a sweep, or one for each container of a job."""
+    login = f"{entry['login']}/" if special_word() and "login" in entry else ""
     name, age = (
-        login + each["name"] + (f"@{each['owner']}" if everyone else ""),
-        words.age(each["created_at"]),
+        login + entry["name"] + (f"@{entry['owner']}" if everyone else ""),
+        words.age(entry["created_at"]),
     )
-    if counts := each.get("counts"):
+    if counts := entry.get("counts"):
         runs = words.counted(sum(counts.values()), "run")
         return [["sweep", runs, "-", words.counts(counts), age, name]]
     return [
         [
-            each["id"],
+            entry["id"],
             container["id"],
-            words.gpu(each),
-            words.status(each),
+            words.gpu(entry),
+            words.status(entry),
             age,
             name + (f" ({container['name']})" if container["name"] else ""),
         ]
-        for container in each["containers"]
+        for container in entry["containers"]
     ]
 
 
 def _table(listed: Listed, everyone: bool) -> str:
-    found = [(row, each.get("slurm")) for each in listed for row in _rows(each, everyone)]
+    pairs = [(row, entry.get("slurm")) for entry in listed for row in _rows(entry, everyone)]
     headings = ["JOB ID", "CONTAINER ID", "GPU", "STATUS", "AGE", "NAME"]
-    return slurm_columns.table(headings, [e[0] for e in found], [[e[1]] for e in found], at=-1)
+    return slurm_columns.table(
+        headings, [pair[0] for pair in pairs], [[pair[1]] for pair in pairs], at=-1
+    )
 
 
 def _complete_status(incomplete: str) -> list[str]:
-    return [each.lower() for each in Status if each.startswith(incomplete.upper())]
+    return [status.lower() for status in Status if status.startswith(incomplete.upper())]
 
 
 def list_jobs(
@@ -73,30 +76,30 @@ def list_jobs(
     as_json: AsJson = False,
 ) -> None:
     """List your jobs. A sweep is one row, unless there is a filter or --json."""
-    statuses = [each.strip().upper() for flag in status or () for each in flag.split(",")]
-    if unknown := [each for each in statuses if each not in Status.__members__]:
-        known = ", ".join(each.lower() for each in Status)
+    statuses = [part.strip().upper() for flag in status or () for part in flag.split(",")]
+    if unknown := [word for word in statuses if word not in Status.__members__]:
+        known = ", ".join(member.lower() for member in Status)
         raise typer.BadParameter(f"{unknown[0].lower()!r} is no status. They are: {known}.")
-    chosen, is_filtered = connect(), bool(statuses or name or sweep)
+    chosen_client, is_filtered = connect(), bool(statuses or name or sweep)
 
     def fetch() -> Listed:
-        return from_each(chosen, of_one)
+        return from_each(chosen_client, of_one)
 
     def of_one(client: Client) -> Listed:
         if as_json or is_filtered:
             return client.list_jobs(everything, everyone, status=statuses, name=name, sweep=sweep)
         listed: Listed = client.list_jobs(everything, everyone, in_sweeps=False)
         listed += client.sweeps(everything, everyone)
-        return sorted(listed, key=lambda each: each["created_at"])
+        return sorted(listed, key=lambda entry: entry["created_at"])
 
     if watch:
         live.watch(fetch, lambda listed: _table(listed, everyone), as_json)
     listed = fetch()
     output.print_json(listed) if as_json else print(_table(listed, everyone))
     if not listed and not as_json:
-        first = "No jobs yet. `cosmicac jobs init`, then `cosmicac jobs create`, starts one."
-        output.say("No job matches." if is_filtered else first)
-    if not as_json and not special_word() and any(each.get("spread") for each in listed):
+        no_jobs_hint = "No jobs yet. `cosmicac jobs init`, then `cosmicac jobs create`, starts one."
+        output.say("No job matches." if is_filtered else no_jobs_hint)
+    if not as_json and not special_word() and any(entry.get("spread") for entry in listed):
         output.say("A sweep here has runs on other machines too. `--on all` lists them.")
-    if stalled := next((each["stalled"] for each in listed if each.get("stalled")), None):
+    if stalled := next((entry["stalled"] for entry in listed if entry.get("stalled")), None):
         output.say(f"These states may be out of date. {stalled}")

@@ -63,6 +63,7 @@ def logs(
 
 
 def write_out(chunks: Iterable[bytes]) -> None:
+    """Write bytes to stdout, unbuffered."""
     for chunk in chunks:
         rest = memoryview(chunk)
         while rest:

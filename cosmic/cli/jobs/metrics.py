@@ -19,7 +19,7 @@ from cosmic.protocol.records import Curve
 
 Record = dict[str, Any]
 Curves = dict[str, list[Curve]]
-"""By job's name."""
+"""Each job's curves, keyed by the job's name."""
 
 COUNTERS = ("step", "epoch")
 
@@ -41,30 +41,32 @@ def metrics(
     jobs = client.jobs_of(job)
     is_several, names = stands_for_sweep(job, jobs), []
     curves = (
-        {each.with_login(each.name): client.curves(each) for each in jobs}
+        {run.with_login(run.name): client.curves(run) for run in jobs}
         if more or not as_json
         else {}
     )
     for word in more or ():
         if word not in _names_in(curves) and (others := _jobs_called(client, word)):
-            jobs, is_several = list({each.id: each for each in jobs + others}.values()), True
-            curves |= {each.with_login(each.name): client.curves(each) for each in others}
+            jobs, is_several = list({run.id: run for run in jobs + others}.values()), True
+            curves |= {run.with_login(run.name): client.curves(run) for run in others}
         else:
             names.append(word)
-    known = _names_in(curves)
-    if known and (unknown := [name for name in names if name not in known]):
-        listed = plots.fit(", ".join(known), 400)
+    logged_names = _names_in(curves)
+    if logged_names and (unknown := [name for name in names if name not in logged_names]):
+        listed = plots.fit(", ".join(logged_names), 400)
         raise NotFound(
             f"{job} has logged no {unknown[0]!r}, and no job is called that. It has: {listed}."
         )
     if as_json:
         _print_as_array(
-            {**record, "job": each.name} if is_several else record
-            for each in jobs
-            for record in _only(client.iter_metrics(each), names)
+            {**record, "job": run.name} if is_several else record
+            for run in jobs
+            for record in _only(client.iter_metrics(run), names)
         )
-    elif known:
-        wanted = dict.fromkeys(names or [name for name in known if name not in COUNTERS] or known)
+    elif logged_names:
+        wanted = dict.fromkeys(
+            names or [name for name in logged_names if name not in COUNTERS] or logged_names
+        )
         _plot_overlaid(jobs, curves, wanted) if is_several else _plot_alone(curves, wanted)
     else:
         output.say(
@@ -74,27 +76,36 @@ def metrics(
 
 
 def _names_in(curves: Curves) -> list[str]:
-    return list(dict.fromkeys(curve["name"] for own in curves.values() for curve in own))
+    return list(
+        dict.fromkeys(curve["name"] for job_curves in curves.values() for curve in job_curves)
+    )
 
 
 def _jobs_called(client: Client, word: str) -> list[Job]:
-    """A short word is a metric, even if some job's id begins with it."""
+    """Return the jobs that `word` names, or none if it should be read as a metric.
+
+    A word of under four characters is a metric even if some job's id begins with it.
+    """
     with suppress(NotFound, Invalid):
-        found = client.jobs_of(word)
-        return found if word in (found[0].name, found[0].sweep) or len(word) >= 4 else []
+        jobs = client.jobs_of(word)
+        return jobs if word in (jobs[0].name, jobs[0].sweep) or len(word) >= 4 else []
     return []
 
 
 def _plot_alone(curves: Curves, names: Iterable[str]) -> None:
     shown = [
-        each for name in names for own in curves.values() for each in own if each["name"] == name
+        curve
+        for name in names
+        for job_curves in curves.values()
+        for curve in job_curves
+        if curve["name"] == name
     ]
     size = plots.size_for(len(shown))
     plots.print_sections(_section(curve, *size) for curve in shown)
 
 
 def _plot_overlaid(jobs: list[Job], curves: Curves, names: Iterable[str]) -> None:
-    """Each job has the same marker in every plot."""
+    """Draw all the jobs in one plot per metric. A job has the same marker in every plot."""
     if len(jobs) > len(plots.MARKERS):
         output.say(f"Only the first {len(plots.MARKERS)} jobs are drawn. `jobs compare` has all.")
     marked = list(zip(plots.MARKERS, jobs, strict=False))
@@ -102,19 +113,21 @@ def _plot_overlaid(jobs: list[Job], curves: Curves, names: Iterable[str]) -> Non
     for name in names:
         for marker, job in marked:
             for curve in (
-                e for e in curves[job.with_login(job.name)] if e["name"] == name and e["points"]
+                candidate
+                for candidate in curves[job.with_login(job.name)]
+                if candidate["name"] == name and candidate["points"]
             ):
                 groups.setdefault((name, curve["over"]), []).append(_line(curve, marker))
     width, height = plots.size_for(len(groups) or 1)
-    key = [
+    legend_rows = [
         [
             marker,
             job.with_login(job.name),
             " ".join(f"{name}={value}" for name, value in job.parameters.items()),
             "  ".join(
-                f"{each['name']} {shown_value(each['last'])}"
-                for each in curves[job.with_login(job.name)]
-                if each["name"] in names
+                f"{curve['name']} {shown_value(curve['last'])}"
+                for curve in curves[job.with_login(job.name)]
+                if curve["name"] in names
             ),
         ]
         for marker, job in marked
@@ -123,11 +136,12 @@ def _plot_overlaid(jobs: list[Job], curves: Curves, names: Iterable[str]) -> Non
         [plots.heading(name, (), width), *plots.plot(lines, over, width, height)]
         for (name, over), lines in groups.items()
     ]
-    legend = output.columns([["", "JOB", "", "LAST"], *key]).splitlines()
+    legend = output.columns([["", "JOB", "", "LAST"], *legend_rows]).splitlines()
     plots.print_sections([*sections, [plots.fit(line, width) for line in legend]])
 
 
 def _only(records: Iterable[Record], names: list[str]) -> Iterator[Record]:
+    """Keep only the named metrics, with their step and epoch. With no names, keep everything."""
     if not names:
         return iter(records)
     return (
@@ -138,17 +152,18 @@ def _only(records: Iterable[Record], names: list[str]) -> Iterator[Record]:
 
 
 def _print_as_array(records: Iterator[Record]) -> None:
-    """A few at a time, since there can be millions."""
+    """Print the records as one JSON array, in batches, since there can be millions."""
     opening = "["
-    while some := list(islice(records, 1000)):
+    while batch := list(islice(records, 1000)):
         # A script that writes the file by itself may have put a bare NaN in it, which is no JSON.
-        some = json.loads(json.dumps(some), parse_constant=str)
-        sys.stdout.write(opening + json.dumps(some, indent=2)[1:-2])
+        batch = json.loads(json.dumps(batch), parse_constant=str)
+        sys.stdout.write(opening + json.dumps(batch, indent=2)[1:-2])
         opening = ","
     print("[]" if opening == "[" else "\n]")
 
 
 def shown_value(value: float | str) -> str:
+    """Format a metric's value. NaN and the infinities arrive as strings."""
     if value in ("NaN", "Infinity", "-Infinity"):
         return plots.label(float(value))
     return value if isinstance(value, str) else plots.label(value)

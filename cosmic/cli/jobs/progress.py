@@ -12,6 +12,7 @@ from cosmic.protocol.states import JobType, Reason, Status
 
 @contextmanager
 def if_interrupted(notice: str) -> Iterator[None]:
+    """Print `notice` if Ctrl-C interrupts the block."""
     try:
         yield
     except KeyboardInterrupt:
@@ -20,18 +21,23 @@ def if_interrupted(notice: str) -> Iterator[None]:
 
 
 def tell_notices(job: Job, told: Job | None = None) -> None:
+    """Print a job's warnings, except any already shown for `told`, an earlier state of it."""
     for notice in job.notices:
         if not (told and notice in told.notices):
             output.say(f"warning: {notice}")
 
 
 def report_start(client: Client, job: Job, no_wait: bool, as_json: bool) -> None:
+    """Wait until a job runs or has to queue, unless `no_wait`. Print its id and its status."""
     if not no_wait:
         name = job.with_login(job.name)
-        going_on = f"{job.name} goes on starting. `cosmicac jobs stop {name}` stops it."
-        with if_interrupted(going_on), live.activity() as activity:
-            told, job = job, client.wait_until_placed(job, lambda now: show_progress(activity, now))
-        tell_notices(job, told)
+        interrupt_notice = f"{job.name} goes on starting. `cosmicac jobs stop {name}` stops it."
+        with if_interrupted(interrupt_notice), live.activity() as activity:
+            earlier, job = (
+                job,
+                client.wait_until_placed(job, lambda current: show_progress(activity, current)),
+            )
+        tell_notices(job, earlier)
     if as_json:
         output.print_json(job)
     else:
@@ -49,6 +55,7 @@ def report_start(client: Client, job: Job, no_wait: bool, as_json: bool) -> None
 
 
 def progress_of(job: Job) -> str | None:
+    """Return the job's message while it is starting or being prepared, or else None."""
     preparing = job.reason in (Reason.SAVING, Reason.SNAPSHOT, Reason.IMAGE_BUILD)
     under_way = job.status == Status.STARTING or (preparing and not job.ended)
     return job.message if under_way else None

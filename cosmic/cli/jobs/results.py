@@ -46,31 +46,34 @@ def results(
         unfinished, runs = sum(not run.ended for run in runs), [client.best_run(runs, goal or ())]
         so_far = f" so far; {unfinished:,} have yet to end" if unfinished else ""
         output.say(f"The best run is {runs[0].name}{so_far}.")
-    is_sweep, found = not best and stands_for_sweep(job, runs), runs[0]
-    name = job.rpartition("/")[2] if is_sweep else found.name
+    is_sweep, first_run = not best and stands_for_sweep(job, runs), runs[0]
+    name = job.rpartition("/")[2] if is_sweep else first_run.name
     destination = folder or Path("results", name)
     files: dict[str, Path] = {}
     with live.progress_bar() as progress:
-        for each in runs if is_sweep else ():
-            ResultsFolder(destination / each.name, each, force)  # A refusal comes before any file.
-        for each in (each for each in runs if each.attempt or not is_sweep):
-            within = f"{each.name}/" if is_sweep else ""
-            own = client.download_results(each, destination / within, progress, checkpoints, force)
-            files |= {within + file: path for file, path in own.items()}
+        for run in runs if is_sweep else ():
+            # This refuses a folder with another job's results, before any file is downloaded.
+            ResultsFolder(destination / run.name, run, force)
+        for run in (run for run in runs if run.attempt or not is_sweep):
+            prefix = f"{run.name}/" if is_sweep else ""
+            downloaded = client.download_results(
+                run, destination / prefix, progress, checkpoints, force
+            )
+            files |= {prefix + file: path for file, path in downloaded.items()}
     if folder is None and destination.exists():
-        # Or each later job would upload them again.
+        # Without this file, every later job would upload the results again.
         (destination / ".cosmicignore").unlink(missing_ok=True)
         (destination / ".cosmicignore").write_text("*\n")
     if as_json:
-        winner = {"id": found.id, "name": found.name} if best else {}
+        winner = {"id": first_run.id, "name": first_run.name} if best else {}
         output.print_json({"path": str(destination.absolute()), "files": list(files), **winner})
     for path in [] if as_json else files.values():
         print(output.plain(path))
-    if checkpoints and not any("checkpoints/" in each for each in files):
+    if checkpoints and not any("checkpoints/" in file for file in files):
         output.say(f"{name} has nothing in COSMIC_CHECKPOINT_DIR.")
-    if found.shares_workspace:
+    if first_run.shares_workspace:
         output.say("These are the files in COSMIC_OUTPUT_DIR. Its /workspace is its --from job's.")
     elif not files:
         output.say(f"{name} has made no files.")
-    elif going := next((each for each in runs if not each.ended), None):
-        output.say(f"{going.name} is still {going.status.lower()}, so these may change.")
+    elif active := next((run for run in runs if not run.ended), None):
+        output.say(f"{active.name} is still {active.status.lower()}, so these may change.")

@@ -58,7 +58,7 @@ def submit(
     config |= {"type": JobType.BATCH, "command": as_command(command), **destination()}
     client = connect(to_chosen=False)
     if (here := client.this_job()) and config.get("from") in (None, here.name, here.id):
-        config = _like_this_shell(here, config)
+        config = _inherit_from_shell(here, config)
     if dry_run:
         print_plan(client.plan(config), as_json)
         return
@@ -90,18 +90,20 @@ def rerun(
     """
     config |= {"command": as_command(command)} if command else {}
     config |= {} if upload is None else {"upload": upload}
-    client, first = connect().locate(job, changing=True)
-    again = client.submission(config, first, failed)
+    client, original = connect().locate(job, changing=True)
+    submission = client.submission(config, original, failed)
     if dry_run:
-        print_plan(again.plan(), as_json)
+        print_plan(submission.plan(), as_json)
         return
     with live.progress_bar() as progress:
-        made = client.job_from(again.prepare(again.uploader(None), progress, tell_upload)())
-    if not made.sweep:
-        output.say(f"{made.name} is {made.status.lower()}. {made.message or ''}".strip())
-    tell_renaming(made)
-    tell_notices(made)
-    _report(client, once_captured(client, made), as_json)
+        new_job = client.job_from(
+            submission.prepare(submission.uploader(None), progress, tell_upload)()
+        )
+    if not new_job.sweep:
+        output.say(f"{new_job.name} is {new_job.status.lower()}. {new_job.message or ''}".strip())
+    tell_renaming(new_job)
+    tell_notices(new_job)
+    _report(client, once_captured(client, new_job), as_json)
 
 
 def _report(client: Client, job: Job, as_json: bool) -> None:
@@ -115,11 +117,14 @@ def _report(client: Client, job: Job, as_json: bool) -> None:
         output.say(f"warning: {job.name} has failed already. {job.message}")
 
 
-def _like_this_shell(here: Job, config: dict[str, Any]) -> dict[str, Any]:
+def _inherit_from_shell(here: Job, config: dict[str, Any]) -> dict[str, Any]:
+    """Fill in a config from the shell that this command runs in, which is inside the job `here`."""
     from cosmic.client.inside import carried_over
 
     shell, withheld = carried_over(here, os.environ)
-    if unasked := sorted(set(withheld) - {*config["env"], *config.get("secrets", ())}):
-        output.say(f"cosmicac: left behind, unless you add --secret or -e: {', '.join(unasked)}")
+    if left_behind := sorted(set(withheld) - {*config["env"], *config.get("secrets", ())}):
+        output.say(
+            f"cosmicac: left behind, unless you add --secret or -e: {', '.join(left_behind)}"
+        )
     workdir = os.path.join(shell["workdir"], config.get("workdir", ""))
     return shell | config | {"env": shell["env"] | config["env"], "workdir": workdir}

@@ -49,7 +49,10 @@ def shell(
         _relay(client, job, {"container": container}, tty=False)
     request = {"container": container, "number": attach, "new": new}
     if ended := attend(
-        client, job, lambda ours: client.open_channel(job, "shell", request | ours), container
+        client,
+        job,
+        lambda terminal_fields: client.open_channel(job, "shell", request | terminal_fields),
+        container,
     ):
         terminal.exit_as(ended)
 
@@ -60,7 +63,7 @@ def attend(
     open_first: Callable[[dict[str, Any]], Channel],
     container: str | None = None,
 ) -> Exit | None:
-    """Show a held shell on this terminal until it ends. None if it is detached."""
+    """Connect this terminal to a job's shell. Return its exit, or None if the user detaches."""
     with ShellView(STDIN, STDOUT, terminal.say_while_raw) as view:
         screen = terminal.screen()
         channel = open_first({"client": view.client, "screen": screen})
@@ -81,7 +84,7 @@ def attend(
             output.say(f"\nShell {number} goes on. `{back}` returns to it.")
             return None
         except CosmicError:
-            output.say("")  # off the prompt's line
+            output.say("")  # The error must not share a line with the prompt.
             raise
 
 
@@ -91,7 +94,7 @@ def exec_command(
     tty: Annotated[bool, typer.Option("--tty", "-t", help="Give the command a terminal.")] = False,
 ) -> None:
     """Run a command in a running job. It ends if this command does."""
-    # The parser drops the dashes, and only they tell a container from a command.
+    # The parser drops the `--`, which is all that separates the container from the command.
     command = sys.argv[sys.argv.index("--") + 1 :] if "--" in sys.argv else []
     before = (words or [])[: len(words or []) - len(command)]
     if not command or len(before) > 1 or len(words or []) < len(command):
@@ -102,6 +105,7 @@ def exec_command(
 
 
 def _relay(client: Client, job: str, request: dict[str, Any], tty: bool) -> NoReturn:
+    """Run a command in a job, connected to our streams, and exit with its status."""
     if tty:
         screen = terminal.screen()
         channel = client.open_channel(job, "exec", {**request, "screen": screen})

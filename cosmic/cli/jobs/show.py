@@ -40,7 +40,12 @@ def _facts(job: Job) -> list[tuple[str, object]]:
         ("CPUs", job.cpus and f"{job.cpus:g}"),
         ("Memory", job.memory and format_size(job.memory)),
         ("Resume args", job.config.get("resume_args")),
-        ("Goal", " ".join(f"{name}={way}" for name, way in job.config.get("goal", {}).items())),
+        (
+            "Goal",
+            " ".join(
+                f"{name}={direction}" for name, direction in job.config.get("goal", {}).items()
+            ),
+        ),
         ("Priority", f"{job.priority}, {_eviction(job)}"),
         ("Time limit", job.time_limit and format_duration(job.time_limit)),
         ("Idle timeout", job.idle_timeout and format_duration(job.idle_timeout)),
@@ -53,12 +58,15 @@ def _facts(job: Job) -> list[tuple[str, object]]:
             job.expires_at and f"deleted no sooner than {words.local_time(job.expires_at)}",
         ),
         *(
-            ("Mount", f"{each['source']}:{each['target']}{':ro' if each['read_only'] else ''}")
-            for each in job.mounts
+            ("Mount", f"{mount['source']}:{mount['target']}{':ro' if mount['read_only'] else ''}")
+            for mount in job.mounts
         ),
         *(
-            ("Container", " ".join(filter(None, [each["id"], each["name"], *each["gpus"]])))
-            for each in job.containers
+            (
+                "Container",
+                " ".join(filter(None, [container["id"], container["name"], *container["gpus"]])),
+            )
+            for container in job.containers
         ),
     ]
 
@@ -86,17 +94,17 @@ def _shells(job: Job) -> str:
 def _attempts(job: Job) -> str:
     rows: list[list[object]] = [
         [
-            each["number"],
-            words.local_time(each["started_at"]) if each["started_at"] else "-",
-            words.time_taken(each["started_at"], each["ended_at"]),
-            ", ".join(f"{n} x {name}" for name, n in Counter(each["gpus"]).items()) or "-",
-            each["driver"] or "-",
-            format_size(each["peak_memory"]) if each["peak_memory"] else "-",
+            attempt["number"],
+            words.local_time(attempt["started_at"]) if attempt["started_at"] else "-",
+            words.time_taken(attempt["started_at"], attempt["ended_at"]),
+            ", ".join(f"{n} x {name}" for name, n in Counter(attempt["gpus"]).items()) or "-",
+            attempt["driver"] or "-",
+            format_size(attempt["peak_memory"]) if attempt["peak_memory"] else "-",
         ]
-        for each in job.attempts
+        for attempt in job.attempts
     ]
     headings = ["ATTEMPT", "STARTED", "RAN", "GPUS", "DRIVER", "PEAK MEMORY"]
-    in_slurm: list[slurm_columns.Attempts] = [[each["slurm"]] for each in job.attempts]
+    in_slurm: list[slurm_columns.Attempts] = [[attempt["slurm"]] for attempt in job.attempts]
     return slurm_columns.table(headings, rows, in_slurm, at=len(headings))
 
 
@@ -118,15 +126,15 @@ def show(job: JobArgument, as_json: AsJson = False) -> None:
 
     With --json, `config` is the job.config.json that would make it again.
     """
-    found = connect().get_job(job)
+    details = connect().get_job(job)
     if as_json:
-        output.print_json(found)
+        output.print_json(details)
         return
-    print(output.columns([fact for fact in _facts(found) if fact[1] not in (None, "")]))
-    if found.shells:
-        print(f"\n{_shells(found)}")
-    if found.attempts:
-        print(f"\n{_attempts(found)}")
-    print(f"\n{_history(found)}")
-    if found.log_tail:
-        print(f"\n{output.paint('LAST OUTPUT', 'heading')}\n{output.plain(found.log_tail)}")
+    print(output.columns([fact for fact in _facts(details) if fact[1] not in (None, "")]))
+    if details.shells:
+        print(f"\n{_shells(details)}")
+    if details.attempts:
+        print(f"\n{_attempts(details)}")
+    print(f"\n{_history(details)}")
+    if details.log_tail:
+        print(f"\n{output.paint('LAST OUTPUT', 'heading')}\n{output.plain(details.log_tail)}")

@@ -1,4 +1,4 @@
-"""`jobs ssh-config`, and the `jobs ssh-proxy` that it has ssh run."""
+"""`jobs ssh-config`, and `jobs ssh-proxy`, which that config uses as its ProxyCommand."""
 
 import os
 import re
@@ -30,18 +30,19 @@ Host *{suffix}
     LogLevel ERROR
 """
 _BEGIN = b"# Begin cosmicac. `cosmicac jobs ssh-config --install` rewrites these lines.\n"
-# Settings that began the file were for every host, and must stay so.
+# Settings at the top of the user's file applied to every host, and must still do so.
 _EVERY_HOST = b"Host *\n"
 _END = _EVERY_HOST + b"# End cosmicac.\n"
 _INSTALLED = re.compile(b"(?m)^%b.*\n(?: .*\n)*%b" % (re.escape(_BEGIN), re.escape(_END)))
 
 
 def host_block(forward_agent: bool) -> str:
+    """Return the ssh config block that routes JOB.cosmic through `jobs ssh-proxy`."""
     words = [
         os.path.abspath(sys.argv[0]),
         "jobs",
         "ssh-proxy",
-        *(f"--on={e}" for e in destination().values()),
+        *(f"--on={login}" for login in destination().values()),
         "--",
     ]
     if home := os.environ.get("COSMIC_HOME"):
@@ -57,13 +58,19 @@ def host_block(forward_agent: bool) -> str:
 
 
 def with_block(config: bytes, block: bytes) -> bytes:
-    """The block goes first, because ssh keeps the first value that it finds for a setting."""
+    """Return an ssh config with our block at the top, and any earlier copy of it removed.
+
+    The block goes first because ssh keeps the first value that it finds for a setting.
+    """
     rest = _INSTALLED.sub(lambda old: _EVERY_HOST if old.start() else b"", config)
     return _BEGIN + block + _END + rest
 
 
 def _install(link: Path, block: bytes) -> bool:
-    """Whether the file had to change. It is replaced whole, so a full disk cannot cut it short."""
+    """Put the block in the ssh config file, and return whether the file changed.
+
+    The file is replaced atomically, so a full disk cannot truncate it.
+    """
     from tempfile import NamedTemporaryFile
 
     link.parent.mkdir(mode=0o700, exist_ok=True)

@@ -22,30 +22,30 @@ _MEASURES: dict[str, tuple[str, Callable[[float], str]]] = {
 
 def stats(job: JobArgument, as_json: AsJson = False) -> None:
     """Plot a job's CPU, memory, disk and GPU use over its life, with the peaks."""
-    found = connect().stats(job)
+    samples = connect().stats(job)
     if as_json:
-        output.print_json(found)
+        output.print_json(samples)
         return
-    if not found["times"]:
+    if not samples["times"]:
         output.say(f"{job} has no samples. They are taken once it has run for a second or two.")
         return
-    size = plots.size_for(sum(map(bool, found["peaks"].values())) or 1)
-    plots.print_sections(_section(found, m, *size) for m in _MEASURES if m in found["peaks"])
+    size = plots.size_for(sum(map(bool, samples["peaks"].values())) or 1)
+    plots.print_sections(_section(samples, m, *size) for m in _MEASURES if m in samples["peaks"])
 
 
-def _section(found: Stats, measure: str, width: int, height: int) -> list[str]:
-    title, words = _MEASURES[measure]
-    moments = [datetime.fromisoformat(each).timestamp() for each in found["times"]]
-    xs, attempts = [each - moments[0] for each in moments], found["attempts"]
-    points = [(x, y) for x, y in zip(xs, found["series"][measure], strict=True) if y is not None]
+def _section(samples: Stats, measure: str, width: int, height: int) -> list[str]:
+    title, format_value = _MEASURES[measure]
+    moments = [datetime.fromisoformat(timestamp).timestamp() for timestamp in samples["times"]]
+    xs, attempts = [moment - moments[0] for moment in moments], samples["attempts"]
+    points = [(x, y) for x, y in zip(xs, samples["series"][measure], strict=True) if y is not None]
     restarts = [x for n, x in enumerate(xs) if n and attempts[n] != attempts[n - 1]]
-    mean, peak = sum(y for _, y in points) / len(points), found["peaks"][measure]
-    facts = [f"peak {words(peak)}", f"mean {words(mean)}"]
+    mean, peak = sum(y for _, y in points) / len(points), samples["peaks"][measure]
+    facts = [f"peak {format_value(peak)}", f"mean {format_value(mean)}"]
     heading = plots.heading(title, [*facts, *(["new attempts at ┴"] if restarts else [])], width)
     if len(points) < 2 or not peak:
         return [heading]
-    # The job was queued, or the daemon was down.
+    # A long pause between samples means that the job was queued or the daemon was down.
     pauses = sorted(later - earlier for earlier, later in pairwise(xs))
     gaps = [(a + b) / 2 for a, b in pairwise(xs) if b - a > max(45, 4 * pauses[len(pauses) // 2])]
     line = plots.Line(points, (0, xs[-1]), gaps, restarts)
-    return [heading, *plots.plot([line], "time", width, height, words, format_duration)]
+    return [heading, *plots.plot([line], "time", width, height, format_value, format_duration)]

@@ -26,11 +26,11 @@ def save(job: JobArgument, name: Name, as_json: AsJson = False) -> None:
 
 def list_templates(as_json: AsJson = False) -> None:
     """List cosmicac's templates, and those that you have saved."""
-    found = [each for each in connect().images() if each["kind"] in ("template", "saved")]
+    templates = [image for image in connect().images() if image["kind"] in ("template", "saved")]
     if as_json:
-        output.print_json(found)
+        output.print_json(templates)
         return
-    print(output.table(["NAME", "CONTENTS"], [[t["name"], t["description"]] for t in found]))
+    print(output.table(["NAME", "CONTENTS"], [[t["name"], t["description"]] for t in templates]))
 
 
 def delete(name: Name) -> None:

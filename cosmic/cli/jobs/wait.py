@@ -40,14 +40,16 @@ def wait(
         raise typer.BadParameter(str(error), param_hint="--timeout") from error
     client, began = connect(), time.monotonic()
     # All are found first, so that a typo shows at once, and no newer job can take a name meanwhile.
-    found = [(typed, client.jobs_of(typed)) for typed in dict.fromkeys(jobs)]
+    targets = [(reference, client.jobs_of(reference)) for reference in dict.fromkeys(jobs)]
     ended: list[Job] = []
-    for typed, runs in found:
-        is_sweep = stands_for_sweep(typed, runs)
+    for reference, runs in targets:
+        is_sweep = stands_for_sweep(reference, runs)
         left_s = None if timeout_s is None else max(0.0, timeout_s - (time.monotonic() - began))
-        runs = client.wait_for_all(typed if is_sweep else runs[0], left_s if ended else timeout_s)
+        runs = client.wait_for_all(
+            reference if is_sweep else runs[0], left_s if ended else timeout_s
+        )
         if is_sweep:
-            output.say(f"{typed}: {words.counts(Counter(run.status for run in runs))}.")
+            output.say(f"{reference}: {words.counts(Counter(run.status for run in runs))}.")
         if (first := _first_to_report(runs)).message:
             output.say(f"{first.name}: {first.message}")
         ended += runs
@@ -57,4 +59,5 @@ def wait(
 
 
 def _first_to_report(jobs: list[Job]) -> Job:
+    """Return the first job that did not succeed, or the first job if all did."""
     return next((job for job in jobs if job.status != Status.SUCCEEDED), jobs[0])

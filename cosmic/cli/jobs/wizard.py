@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from cosmic.protocol import records
 
 Choices = dict[str, str]
-"""Values by their titles. The first is the default."""
+"""A question's possible answers, keyed by their titles. The first is the default."""
 
 _TYPES: Choices = {
     "GPU container: stays up until you stop it": JobType.GPU_CONTAINER,
@@ -41,7 +41,7 @@ _OTHER_IMAGE = "Another image (type its name)"
 
 
 class _Defaults:
-    """Answers every question without asking."""
+    """A source of answers that takes the default for every question, without asking."""
 
     def pick(self, question: str, choices: Choices) -> str:
         return next(iter(choices.values()))
@@ -51,6 +51,8 @@ class _Defaults:
 
 
 class _Prompts(_Defaults):
+    """A source of answers that asks the user in the terminal."""
+
     def __init__(self) -> None:
         import questionary
         from prompt_toolkit.output import create_output
@@ -96,13 +98,14 @@ def _gpu_choices(gpus: list["records.Gpu"]) -> Choices:
         choices[f"{label} ({memory}{free} of {len(alike)} free)"] = kind
         left = max(gpu["share_left"] or 0 for gpu in alike)
         if not alike[0]["slice"] and alike[0]["share_left"] is not None:
-            users = dict.fromkeys(each["held_by"] for gpu in alike for each in gpu["holders"])
+            users = dict.fromkeys(holder["held_by"] for gpu in alike for holder in gpu["holders"])
             beside = f"; in use by {', '.join(users)}" if users else ""
             shares[f"A share of one {kind} (up to {format_size(left)} now{beside})"] = _SHARE + kind
     return {**choices, "No GPU": "none", **shares}
 
 
 def _gpu_field(text: str) -> dict[str, object] | None:
+    """Parse TYPE[:N], a count, `any` or `none` into the config's `gpu` field."""
     kind, colon, count = (part.strip() for part in text.partition(":"))
     if kind.isdigit() and len(kind) < 3 and not colon:
         kind, colon, count = "any", ":", kind
@@ -134,9 +137,9 @@ def _required(text: str) -> None:
 def _ask_image(client: Client, answers: _Defaults) -> str:
     first: Choices = {}
     rest: Choices = {}
-    for each in client.images():
-        title = f"{each['name']}  ({each['description']})"
-        (rest if each["kind"] == "local" else first)[title] = each["name"]
+    for image in client.images():
+        title = f"{image['name']}  ({image['description']})"
+        (rest if image["kind"] == "local" else first)[title] = image["name"]
     picked = answers.pick("Image", {**first, _OTHER_IMAGE: "", **rest})
     return picked or answers.type_in(
         "Image name", "", lambda name: client.plan({"image": anchor_image(name, Path())})
@@ -144,10 +147,13 @@ def _ask_image(client: Client, answers: _Defaults) -> str:
 
 
 def _ask_environment(answers: _Defaults, config_file: Path) -> dict[str, str]:
-    """The config's field for one of the folder's own files, or nothing for an image."""
-    found = [name for name in _ENVIRONMENT_FILES if Path(name).is_file()]
-    choices = {"An image or a template": "", **{f"From {name}": name for name in found}}
-    if not (picked := found and answers.pick("Environment", choices)):
+    """Offer the folder's environment files, and return the config field for the one picked.
+
+    The result is empty if there is no such file, or the user prefers an image.
+    """
+    files = [name for name in _ENVIRONMENT_FILES if Path(name).is_file()]
+    choices = {"An image or a template": "", **{f"From {name}": name for name in files}}
+    if not (picked := files and answers.pick("Environment", choices)):
         return {}
     field = "dockerfile" if picked == "Dockerfile" else "requirements_file"
     return {field: os.path.relpath(picked, config_file.parent)}
@@ -207,7 +213,7 @@ def init(
     config["name"] = name or answers.type_in("Name", name_from(Path.cwd().name), check_job_name)
     if command or job_type == JobType.BATCH:
         config["command"] = command or answers.type_in("Command", "python3 train.py", _required)
-    elif upload is None and asking and any(each != file for each in Path().iterdir()):
+    elif upload is None and asking and any(entry != file for entry in Path().iterdir()):
         upload = bool(answers.pick("Workspace", _workspace_choices())) or None
     if upload is not None:
         config["upload"] = upload

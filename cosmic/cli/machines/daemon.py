@@ -30,7 +30,7 @@ Key = Annotated[
     Path | None,
     typer.Option("--key", metavar="FILE", help="The certificate's key, if not in its file."),
 ]
-_START_PATIENCE_S = 30
+_START_TIMEOUT_S = 30
 
 
 def _flags(listen: str | None, certificate: Path | None, key: Path | None) -> list[str]:
@@ -39,17 +39,17 @@ def _flags(listen: str | None, certificate: Path | None, key: Path | None) -> li
     return flags + ([f"--listen={listen}"] if listen else [])
 
 
-def _this_machines() -> dict[str, Any]:
-    """Whatever login is in use, and without starting one."""
+def _local_daemon() -> dict[str, Any]:
+    """Return the details of this machine's daemon, whatever the login, without starting it."""
     return dict(Transport(None, start_daemon=False).call("GET", route("daemon")))
 
 
-def _is_elsewhere() -> bool:
+def _is_remote() -> bool:
     return login_flag.chosen not in (None, PRIVATE)
 
 
 def _chosen_daemon() -> dict[str, Any]:
-    return login_flag.connect().daemon() if _is_elsewhere() else _this_machines()
+    return login_flag.connect().daemon() if _is_remote() else _local_daemon()
 
 
 def serve(listen: Listen = None, certificate: Certificate = None, key: Key = None) -> None:
@@ -69,15 +69,15 @@ def install(
         raise typer.Exit(code)
     if only_print:
         return
-    deadline = time.monotonic() + _START_PATIENCE_S
+    deadline = time.monotonic() + _START_TIMEOUT_S
     while time.monotonic() < deadline:
         with suppress(NotFound, Disconnected, FileNotFoundError):
-            daemon = _this_machines()
+            daemon = _local_daemon()
             if "cosmicac.service" in Path(f"/proc/{daemon['pid']}/cgroup").read_text():
-                door = (
+                ending = (
                     f" at {daemon['url']}. Next: cosmicac users add NAME" if daemon["url"] else "."
                 )
-                output.say(f"The daemon runs, and starts at boot{door}")
+                output.say(f"The daemon runs, and starts at boot{ending}")
                 return
         time.sleep(0.2)
     raise CosmicError("The unit is installed, but does not start. See `journalctl -u cosmicac`.")
@@ -88,7 +88,7 @@ def status(as_json: AsJson = False) -> None:
     try:
         daemon = _chosen_daemon()
     except NotFound as error:
-        if _is_elsewhere():
+        if _is_remote():
             raise
         if as_json:
             output.print_json({"running": False, "pid": None})
@@ -113,11 +113,11 @@ def stop() -> None:
     try:
         daemon = _chosen_daemon()
     except NotFound:
-        if _is_elsewhere():
+        if _is_remote():
             raise
         output.say("The daemon is not running.")
         return
-    if not _is_elsewhere():
+    if not _is_remote():
         private.stop(daemon["pid"])
     elif url := login_flag.connect().transport.ssh_url:
         connections.stop_daemon(url, daemon["pid"])

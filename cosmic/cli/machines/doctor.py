@@ -24,30 +24,33 @@ def doctor(
     with live.activity() as activity:
         if output.can_ask():
             activity.show("Checking. The first time, this may pull the default image.")
-        found = _gather_report() if report else {"checks": connect().doctor()}
+        findings = _gather_report() if report else {"checks": connect().doctor()}
     if as_json:
-        output.print_json(found if report else found["checks"])
+        output.print_json(findings if report else findings["checks"])
     elif report:
-        _print_report(found)
+        _print_report(findings)
     else:
-        print(_table_of(found["checks"]))
-    if any(check["status"] == "failed" for check in found["checks"]):
+        print(_table_of(findings["checks"]))
+    if any(check["status"] == "failed" for check in findings["checks"]):
         raise typer.Exit(1)
 
 
 def _gather_report() -> dict[str, Any]:
-    """A daemon that does not start is the very thing to report."""
-    ours = f"{__version__}, Python {platform.python_version()}, {platform.platform()}"
+    """Collect versions and checks for a bug report.
+
+    A daemon that does not start becomes a failed check, since that is the thing to report.
+    """
+    client_version = f"{__version__}, Python {platform.python_version()}, {platform.platform()}"
     try:
         client = connect()
         try:
-            found = client.report()
+            report = client.report()
         except Forbidden:
-            found = {"versions": {"daemon": client.daemon()["version"]}, "checks": client.doctor()}
+            report = {"versions": {"daemon": client.daemon()["version"]}, "checks": client.doctor()}
     except CosmicError as error:
         failed = {"name": "daemon", "status": "failed", "detail": str(error), "fix": None}
-        found = {"versions": {}, "checks": [failed]}
-    return {**found, "versions": {"client": ours, **found["versions"]}}
+        report = {"versions": {}, "checks": [failed]}
+    return {**report, "versions": {"client": client_version, **report["versions"]}}
 
 
 def _table_of(checks: list[dict[str, Any]]) -> str:

@@ -31,13 +31,15 @@ def _gpu_row(gpu: "Gpu") -> list[object]:
     ]
 
 
-def _gpu_table(found: list["Gpu"]) -> str:
-    if not found:
+def _gpu_table(cards: list["Gpu"]) -> str:
+    if not cards:
         return _NO_GPU
     headings = ["CARD", "TYPE", "MEMORY", "LOAD", "HELD BY"]
-    if "login" not in found[0]:
-        return output.table(headings, list(map(_gpu_row, found)))
-    return output.table(["LOGIN", *headings], [[e.get("login"), *_gpu_row(e)] for e in found])
+    if "login" not in cards[0]:
+        return output.table(headings, list(map(_gpu_row, cards)))
+    return output.table(
+        ["LOGIN", *headings], [[card.get("login"), *_gpu_row(card)] for card in cards]
+    )
 
 
 def gpus(watch: Watch = False, as_json: AsJson = False) -> None:
@@ -45,20 +47,20 @@ def gpus(watch: Watch = False, as_json: AsJson = False) -> None:
     fetch = partial(from_each, connect(), Client.gpus)
     if watch:
         live.watch(fetch, _gpu_table, as_json)
-    found = fetch()
+    cards = fetch()
     if as_json:
-        output.print_json(found)
-    elif found:
-        print(_gpu_table(found))
+        output.print_json(cards)
+    elif cards:
+        print(_gpu_table(cards))
     else:
         output.say(_NO_GPU)
 
 
 def pools(as_json: AsJson = False) -> None:
     """Show the named sets of resources that -P takes, and how many of each are free."""
-    found = connect().pools()
+    all_pools = connect().pools()
     if as_json:
-        output.print_json(found)
+        output.print_json(all_pools)
         return
     rows = [
         [
@@ -71,7 +73,7 @@ def pools(as_json: AsJson = False) -> None:
             "any number" if pool["free"] is None else f"{pool['free']} of {pool['total']}",
             "-" if pool["share_left"] is None else format_size(pool["share_left"]),
         ]
-        for pool in found
+        for pool in all_pools
     ]
     print(output.table(["POOL", "GPUS", "CPUS", "MEMORY", "FREE", "LARGEST SHARE"], rows))
 

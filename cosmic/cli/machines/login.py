@@ -48,16 +48,16 @@ def login(
         raise typer.BadParameter("write it like: cosmicac login URL --key KEY [--name NAME]")
     if name in (PRIVATE, ANY, ALL) or "/" in (name or ""):
         raise typer.BadParameter("a login's name has no /, and is not local, any or all.")
-    known = saved.logins.get(where or "")
+    existing = saved.logins.get(where or "")
     is_ssh = (where or "").startswith("ssh://")
-    if install and not (is_ssh or (known and known.is_ssh)):
+    if install and not (is_ssh or (existing and existing.is_ssh)):
         raise typer.BadParameter("write it like: cosmicac login ssh://HOST --install")
     if where and (is_ssh or install):
-        new = known or Login.of(where, key or "")
+        new = existing or Login.of(where, key or "")
         saved.current = name or _name_for(new, saved)
         _join_over_ssh(new, install, saved)
     elif where and key:
-        new = _exchanged(Login.of(where, key, fingerprint))
+        new = _with_new_key(Login.of(where, key, fingerprint))
         client = Client(login=new)
         user = client.me()["name"]
         saved.current = name or f"{user}@{urlsplit(new.url).netloc}"
@@ -77,7 +77,7 @@ def login(
         output.say(f"Now using {saved.current}.")
     if os.environ.get("COSMIC_URL"):
         output.say("COSMIC_URL is set, and overrides the saved logins.")
-    urls = {PRIVATE: None, **{name: each.url for name, each in saved.logins.items()}}
+    urls = {PRIVATE: None, **{name: entry.url for name, entry in saved.logins.items()}}
     if as_json:
         output.print_json(
             [{"name": n, "url": url, "current": n == saved.current} for n, url in urls.items()]
@@ -90,15 +90,15 @@ def login(
         print(output.table(["", "NAME", "ADDRESS"], rows))
 
 
-def _exchanged(given: Login) -> Login:
-    """Swap the key of a login line, which stays in the shell's history, for one of our own."""
+def _with_new_key(invited: Login) -> Login:
+    """Replace the key of a login line, which stays in the shell's history, with a new one."""
     import secrets
 
-    key, (_, dot, fingerprint) = f"cosmic_{secrets.token_urlsafe(24)}", given.key.partition(".")
-    # A second try is refused if the reply to the first was lost, and the new key works then too.
+    key, (_, dot, fingerprint) = f"cosmic_{secrets.token_urlsafe(24)}", invited.key.partition(".")
+    # If the first reply was lost, the retry is refused, but the new key already works.
     with suppress(Unauthorized):
-        Client(login=given).transport.call("PUT", route("me", "key"), {"key": key})
-    return replace(given, key=key + dot + fingerprint)
+        Client(login=invited).transport.call("PUT", route("me", "key"), {"key": key})
+    return replace(invited, key=key + dot + fingerprint)
 
 
 def logout(
@@ -123,12 +123,12 @@ def logout(
 
 
 def _name_for(new: Login, saved: Saved) -> str:
-    """The host's, unless another machine or account has that."""
-    own = (name for name, each in saved.logins.items() if each == new)
+    """Choose a name for an ssh login: its saved name, or else its host's name if that is free."""
+    saved_names = (name for name, entry in saved.logins.items() if entry == new)
     host = SshAddress.of(new.url).host
     is_free = host not in (*saved.logins, PRIVATE, ANY, ALL)
     rest = new.url.removeprefix("ssh://")
-    return next(own, host if is_free else rest if rest != host else f"ssh-{host}")
+    return next(saved_names, host if is_free else rest if rest != host else f"ssh-{host}")
 
 
 def _join_over_ssh(new: Login, install: bool, saved: Saved) -> None:
@@ -144,7 +144,7 @@ def _join_over_ssh(new: Login, install: bool, saved: Saved) -> None:
         client.images()
     except Unavailable as error:
         saved.store()
-        # A new group, or a new PATH, takes a new connection and a new daemon.
+        # A fix such as a new group or PATH takes effect only in a new connection and daemon.
         connections.stop_daemon(new.url, daemon["pid"])
         connections.close(new.url)
         raise Unavailable(

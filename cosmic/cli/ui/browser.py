@@ -10,14 +10,19 @@ from pathlib import Path
 
 
 def is_there() -> bool:
+    """Return whether this machine seems able to open a browser."""
     displays = ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")
     return sys.platform == "darwin" or any(os.environ.get(name) for name in displays)
 
 
 def open_privately(url: str) -> threading.Event:
-    """This process must live until the event is set, which is once the browser has been."""
+    """Open `url` in a browser, hiding it from other users of this machine where possible.
+
+    Return an event that is set once the browser has been given the address. This process must stay
+    alive until then.
+    """
     arrived = threading.Event()
-    # Only Linux tells whose a connection is.
+    # Only Linux says which user owns a connection.
     if Path("/proc/net/tcp").exists():
         url = _private_redirect(url, arrived)
     else:
@@ -35,7 +40,7 @@ def open_privately(url: str) -> threading.Event:
 
 
 def _private_redirect(url: str, arrived: threading.Event) -> str:
-    """An address that leads this user alone to `url`.
+    """Serve a redirect to `url` that only this user can follow, and return its address.
 
     Every user can read a browser's command line, and a sandboxed browser cannot read our files.
     """
@@ -46,7 +51,7 @@ def _private_redirect(url: str, arrived: threading.Event) -> str:
         with peer, suppress(OSError):
             peer.settimeout(30)
             request = peer.recv(1 << 16).lower()
-            # A web page that has pointed its own name at this address sends that name.
+            # The Host check stops DNS rebinding: such a page sends its own host name.
             if b"\r\nhost: 127.0.0.1:" in request and _is_this_user(peer):
                 peer.sendall(reply)
                 arrived.set()

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_WORTH_A_BAR_S = 0.25
+_BAR_DELAY_S = 0.25
 
 
 class Activity:
@@ -32,14 +32,17 @@ class Activity:
         self._bar: Progress | None = None
 
     def show(self, text: str | None, done: int | None = None, total: int | None = None) -> None:
-        """With `done`, a terminal gets a bar of bytes, whose title is `text` up to its colon."""
+        """Show `text` as the current step, or clear the line if it is None.
+
+        With `done`, a terminal gets a progress bar in bytes, titled with `text` up to its colon.
+        """
         line = plain(text or "").replace("\n", " ")
         title = line.partition(": ")[0]
         if not is_terminal(sys.stderr):
             if title and title != self._line:
                 say(title)
             self._line = title
-        elif done is not None and time.monotonic() - self._began > _WORTH_A_BAR_S:
+        elif done is not None and time.monotonic() - self._began > _BAR_DELAY_S:
             self._rewrite("")
             self._draw_bar(title, done, total)
         else:
@@ -86,6 +89,7 @@ def _new_bar() -> "Progress":
 
 @contextmanager
 def activity() -> Iterator[Activity]:
+    """Yield a progress line, and clear it when the block ends."""
     shown = Activity()
     try:
         yield shown
@@ -95,21 +99,24 @@ def activity() -> Iterator[Activity]:
 
 @contextmanager
 def progress_bar() -> Iterator[Callable[[int, int | None], None] | None]:
-    """Gives None where there is no terminal to draw on."""
+    """Yield a callback that takes bytes done and total, or None if stderr is not a terminal."""
     with activity() as shown:
         yield partial(shown.show, None) if is_terminal(sys.stderr) else None
 
 
 def watch(fetch: Callable[[], T], render: Callable[[T], str], as_json: bool) -> NoReturn:
-    """On a terminal the view is redrawn in place. Elsewhere it is printed when it changes."""
-    now = fetch()
+    """Show the result of `fetch` and keep it current, until interrupted.
+
+    On a terminal the view is redrawn in place. Elsewhere it is printed whenever it changes.
+    """
+    current = fetch()
     if is_terminal(sys.stdout) and not as_json:
-        _redraw_for_ever(now, fetch, render)
+        _redraw_for_ever(current, fetch, render)
     while True:
-        print(json.dumps(now, indent=2) if as_json else render(now), flush=True)
-        shown = now
-        while now == shown:
-            now = _fetch_again(fetch)
+        print(json.dumps(current, indent=2) if as_json else render(current), flush=True)
+        shown = current
+        while current == shown:
+            current = _fetch_again(fetch)
 
 
 def _fetch_again(fetch: Callable[[], T]) -> T:
@@ -122,7 +129,7 @@ def _fetch_again(fetch: Callable[[], T]) -> T:
             time.sleep(2)
 
 
-def _redraw_for_ever(now: T, fetch: Callable[[], T], render: Callable[[T], str]) -> NoReturn:
+def _redraw_for_ever(current: T, fetch: Callable[[], T], render: Callable[[T], str]) -> NoReturn:
     from rich.live import Live
     from rich.text import Text
 
@@ -130,7 +137,7 @@ def _redraw_for_ever(now: T, fetch: Callable[[], T], render: Callable[[T], str])
         live.console.show_cursor()
         while True:
             # Lists are oldest first, so on a small screen the headings and the end are kept.
-            headings, *rows = render(now).split("\n")
+            headings, *rows = render(current).split("\n")
             shown = "\n".join([headings, *rows[-max(1, live.console.height - 2) :]])
             live.update(Text.from_ansi(shown, overflow="ellipsis", no_wrap=True), refresh=True)
-            now = _fetch_again(fetch)
+            current = _fetch_again(fetch)

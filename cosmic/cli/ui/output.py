@@ -18,10 +18,10 @@ class Painted(str):
 
 
 def plain(text: object) -> str:
-    """Text that cannot act on a terminal."""
+    """Return the text with control characters escaped, so that it cannot act on a terminal."""
     if isinstance(text, Painted):
         return text
-    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], str(text))
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], str(text))
 
 
 def is_terminal(stream: TextIO | None) -> bool:
@@ -29,6 +29,7 @@ def is_terminal(stream: TextIO | None) -> bool:
 
 
 def can_ask() -> bool:
+    """Return whether there is a terminal on which to prompt the user."""
     return is_terminal(sys.stdin) and is_terminal(sys.stderr)
 
 
@@ -38,12 +39,14 @@ def _takes_colour(stream: TextIO) -> bool:
 
 
 def paint(text: object, meaning: str, stream: TextIO | None = None) -> Painted:
+    """Colour the text by `meaning`, a key of _COLOURS, if the stream supports colour."""
     if _takes_colour(stream or sys.stdout):
         return Painted(f"\x1b[{_COLOURS[meaning]}m{plain(text)}\x1b[m")
     return Painted(plain(text))
 
 
 def say(text: object) -> None:
+    """Print a message to stderr."""
     print(plain(text), file=sys.stderr, flush=True)
 
 
@@ -57,14 +60,14 @@ def print_json(value: object) -> None:
 
 
 def columns(rows: Sequence[Sequence[object]]) -> str:
-    """Aligned columns. Nothing is ever cut, so that whatever is shown can be pasted."""
+    """Align rows in columns. Nothing is truncated, so whatever is shown can be pasted."""
     padded = map(_padded, zip(*rows, strict=True))
     return "\n".join("  ".join(row).rstrip() for row in zip(*padded, strict=True))
 
 
 def _padded(column: Sequence[object]) -> list[str]:
     cells = list(map(str, column))
-    # Looking at a whole column at once saves a long table most of its time.
+    # Checking the whole column at once is much faster than checking each cell of a long table.
     if "".join(cells).isprintable():
         width = max(map(len, cells))
         return [cell.ljust(width) for cell in cells]

@@ -21,22 +21,27 @@ _WIDEST, _LOWEST, _TALLEST = 120, 4, 12
 
 @dataclass(frozen=True)
 class Line:
+    """One series of a plot. `span` is its x range; `gaps` and `restarts` are x positions."""
+
     points: Sequence[Sequence[float]]
     span: Sequence[float]
     gaps: Sequence[float] = ()
     restarts: Sequence[float] = ()
     marker: str = ""
-    """With none, it is drawn in dots."""
+    """The character to draw the line with. If it is empty, braille dots are used."""
 
 
 def size_for(plots: int) -> tuple[int, int]:
-    """The width and the height of each. It also has a heading, an axis, its labels and a gap."""
+    """Return the width and height at which this many plots fit in the terminal.
+
+    The height leaves four rows for each plot's heading, axis, labels and a blank line.
+    """
     columns, rows = shutil.get_terminal_size()
     return min(columns, _WIDEST), max(_LOWEST, min(_TALLEST, (rows - 1) // plots - 4))
 
 
 def print_sections(sections: Iterable[Sequence[str]]) -> None:
-    text, encoding = "\n\n".join("\n".join(each) for each in sections), sys.stdout.encoding
+    text, encoding = "\n\n".join("\n".join(section) for section in sections), sys.stdout.encoding
     if not encoding.lower().startswith("utf"):
         dots = {_BRAILLE + bits: "*" for bits in range(256)}
         text = text.translate({**dots, **str.maketrans("┤│└─…┴", "+|+-~^")})
@@ -44,12 +49,12 @@ def print_sections(sections: Iterable[Sequence[str]]) -> None:
 
 
 def fit(text: str, width: int) -> str:
-    """One harmless line, of at most this many cells."""
-    text = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text[: width + 1])
+    """Escape unprintable characters, and truncate the text to `width` terminal cells."""
+    text = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text[: width + 1])
     used = 0
     fitting = len(text)
-    for index, each in enumerate(text):
-        used += 2 if unicodedata.east_asian_width(each) in "WF" else 1
+    for index, char in enumerate(text):
+        used += 2 if unicodedata.east_asian_width(char) in "WF" else 1
         if used >= width:
             fitting = min(fitting, index)
     return text if used <= width else text[:fitting] + "…"
@@ -74,9 +79,10 @@ def plot(
     y_label: Callable[[float], str] | None = None,
     x_label: Callable[[float], str] = label,
 ) -> list[str]:
-    """The axis has an x where a value was not finite, and a tick at each restart.
+    """Draw the lines, and return the rows of text.
 
-    With `y_label`, the plot begins at 0.
+    The x axis has an `x` where a value was not finite, and a tick at each restart. With `y_label`,
+    the y axis begins at 0.
     """
     ys = [y for line in lines for _, y in line.points]
     low, high = 0 if y_label else min(ys), max(ys)
@@ -88,18 +94,20 @@ def plot(
     cells = max(width - margin - 2, 2)
 
     def column(x: float) -> int:
-        return round(_share(x, *span) * (2 * cells - 1))
+        return round(_fraction(x, *span) * (2 * cells - 1))
 
     def dots_of(line: Line) -> set[Dot]:
         placed: list[tuple[float, Dot | None]] = [(x, None) for x in line.gaps]
         for x, y in line.points:
-            placed.append((x, (column(x), round((1 - _share(y, low, high)) * (4 * height - 1)))))
-        return _joined([dot for _, dot in sorted(placed, key=lambda each: each[0])])
+            placed.append((x, (column(x), round((1 - _fraction(y, low, high)) * (4 * height - 1)))))
+        return _connect_dots([dot for _, dot in sorted(placed, key=lambda entry: entry[0])])
 
     rows = [
         output.paint(f"{texts.get(row, ''):>{margin}} {'┤' if row in texts else '│'}", "quiet")
         + output.paint(drawn, "good")
-        for row, drawn in enumerate(_drawn([(e.marker, dots_of(e)) for e in lines], cells, height))
+        for row, drawn in enumerate(
+            _render([(line.marker, dots_of(line)) for line in lines], cells, height)
+        )
     ]
     marks = {column(x) // 2: "x" for line in lines for x in line.gaps}
     marks |= {column(x) // 2: "┴" for line in lines for x in line.restarts}
@@ -109,17 +117,18 @@ def plot(
         " " * margin + " └" + "".join(marks.get(cell, "─") for cell in range(cells)),
         " " * (margin + 2) + first + between + last,
     ]
-    return rows + [output.paint(fit(each, width), "quiet") for each in axis]
+    return rows + [output.paint(fit(text, width), "quiet") for text in axis]
 
 
-def _share(value: float, low: float, high: float) -> float:
-    # In halves, since the difference of two finite numbers can overflow.
+def _fraction(value: float, low: float, high: float) -> float:
+    """Return where `value` lies between `low` and `high`, from 0 to 1."""
+    # The values are halved first, since the difference of two finite numbers can overflow.
     span = high / 2 - low / 2
     return (value / 2 - low / 2) / span if span else 0.5
 
 
-def _joined(dots: list[Dot | None]) -> set[Dot]:
-    """With the dots between each and the next. None breaks the line."""
+def _connect_dots(dots: list[Dot | None]) -> set[Dot]:
+    """Return the dots, with a straight line from each to the next. None breaks the line."""
     joined = set()
     for start, end in {(before or dot, dot) for before, dot in pairwise([None, *dots]) if dot}:
         across, down = end[0] - start[0], end[1] - start[1]
@@ -129,7 +138,7 @@ def _joined(dots: list[Dot | None]) -> set[Dot]:
     return joined
 
 
-def _drawn(lines: Sequence[tuple[str, set[Dot]]], width: int, height: int) -> list[str]:
+def _render(lines: Sequence[tuple[str, set[Dot]]], width: int, height: int) -> list[str]:
     grid = [[0] * width for _ in range(height)]
     for marker, dots in reversed(lines):
         for x, y in dots:

@@ -1,13 +1,14 @@
-"""Signals, of which some systems have only a few."""
+"""Signal helpers that also work on systems that lack some signals."""
 
 import signal
 
 
 def those_here(*names: str) -> list[signal.Signals]:
-    return [getattr(signal, each) for each in names if hasattr(signal, each)]
+    """Return the named signals that exist on this system."""
+    return [getattr(signal, name) for name in names if hasattr(signal, name)]
 
 
 def interrupt_when_ended() -> None:
-    """As if by Ctrl-C, since ending by an exception removes a partial file."""
+    """Make SIGTERM and SIGHUP raise KeyboardInterrupt, so that clean-up removes a partial file."""
     for number in those_here("SIGTERM", "SIGHUP"):
         signal.signal(number, signal.default_int_handler)

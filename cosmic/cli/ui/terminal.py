@@ -19,12 +19,16 @@ STDIN, STDOUT, STDERR = 0, 1, 2
 
 
 def screen() -> dict[str, object]:
+    """Return the terminal's size and type, as the daemon expects them."""
     columns, rows = os.get_terminal_size(STDIN) if os.isatty(STDIN) else (0, 0)
     return {"rows": rows or 24, "columns": columns or 80, "term": os.environ.get("TERM") or "xterm"}
 
 
 def readable_stdin() -> int | None:
-    """None in the background of a terminal, where reading would suspend us."""
+    """Return stdin's file descriptor, or None if it cannot be read.
+
+    A background process must not read its terminal, because that would suspend it.
+    """
     if sys.stdin is None:
         return None
     with suppress(OSError):
@@ -35,6 +39,7 @@ def readable_stdin() -> int | None:
 
 @contextmanager
 def handling(number: signal.Signals, handler: Callable[[], None]) -> Iterator[None]:
+    """Install a signal handler for the duration of the block."""
     before = signal.signal(number, lambda number, frame: handler())
     try:
         yield
@@ -44,7 +49,7 @@ def handling(number: signal.Signals, handler: Callable[[], None]) -> Iterator[No
 
 @contextmanager
 def passing_interrupts(relay: Relay) -> Iterator[None]:
-    """Ctrl-C goes to the remote command. A third one gives up on it."""
+    """Forward Ctrl-C to the remote command. The third press interrupts this process instead."""
     presses = 0
 
     def pass_on() -> None:
@@ -60,7 +65,7 @@ def passing_interrupts(relay: Relay) -> Iterator[None]:
 
 @contextmanager
 def raw(relay: TerminalRelay, opened_with: dict[str, object]) -> Iterator[None]:
-    """Give the terminal over to the far end, and restore it however that ends."""
+    """Put the terminal in raw mode and forward resizes. Restore it however the block ends."""
 
     def resized() -> None:
         relay.post(Kind.RESIZE, screen())
@@ -72,7 +77,7 @@ def raw(relay: TerminalRelay, opened_with: dict[str, object]) -> Iterator[None]:
             undo.enter_context(handling(number, resized))
         if screen() != opened_with:
             resized()
-        # With no termios, keys go a line at a time.
+        # Without termios there is no raw mode, so keys are sent a line at a time.
         if os.isatty(STDIN) and find_spec("termios"):
             undo.enter_context(_raw_mode(relay, resized))
         yield
@@ -84,14 +89,14 @@ def _raw_mode(relay: TerminalRelay, resized: Callable[[], None]) -> Iterator[Non
     import tty
 
     def take_over() -> None:
-        """While we were suspended, the user's own shell put its modes back."""
+        """Return to raw mode after a suspension, when the user's shell reset the terminal."""
         tty.setraw(STDIN, termios.TCSANOW)
         resized()
 
     settings = termios.tcgetattr(STDIN)
     try:
         with handling(signal.SIGCONT, take_over):
-            # Keys typed ahead are kept.
+            # TCSANOW keeps any keys that were typed ahead.
             tty.setraw(STDIN, termios.TCSANOW)
             yield
     finally:
@@ -102,6 +107,8 @@ def _raw_mode(relay: TerminalRelay, resized: Callable[[], None]) -> Iterator[Non
 
 
 def exit_for(number: int) -> Callable[[], NoReturn]:
+    """Return a signal handler that exits with the usual status for that signal."""
+
     def leave() -> NoReturn:
         raise RemoteExit(128 + number)
 
@@ -113,6 +120,7 @@ def say_while_raw(text: str) -> None:
 
 
 def exit_as(ended: Exit) -> NoReturn:
+    """Exit with a remote command's status, after printing its note if it has one."""
     if ended.note:
         output.say(f"\n{ended.note}" if output.is_terminal(sys.stderr) else ended.note)
     raise RemoteExit(ended.code)

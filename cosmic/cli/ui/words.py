@@ -1,4 +1,7 @@
-"""Jobs in words. Fields are read as items, which in a long list is much quicker than attributes."""
+"""Formatting of jobs, GPUs, times and counts for display.
+
+Jobs' fields are read as dict items, which in a long list is much faster than as attributes.
+"""
 
 import time
 from collections import Counter
@@ -40,27 +43,31 @@ def status(job: Job) -> str:
 
 
 def gpu(job: Job) -> str:
-    if not (asked := job["gpu"]):
+    if not (request := job["gpu"]):
         return "-"
-    kind = asked["held"] or asked["type"] or "any"
-    cards = str(kind) if asked["count"] == 1 else f"{kind}:{asked['count']}"
-    return cards + (" (same)" if asked["same_as"] else share(asked["memory"]))
+    kind = request["held"] or request["type"] or "any"
+    cards = str(kind) if request["count"] == 1 else f"{kind}:{request['count']}"
+    return cards + (" (same)" if request["same_as"] else share(request["memory"]))
 
 
 def share(size: int | None) -> str:
+    """Format the size of a GPU share as a suffix, like " (10 GiB)"."""
     return f" ({format_size(size)})" if size else ""
 
 
 def holders(gpu: "Gpu") -> str | None:
-    """Who has how much of a card, and what is left of one that is shared."""
-    found = gpu["holders"]
-    each = (e["held_by"] + (" (same)" if e["same_gpu"] else share(e["memory"])) for e in found)
-    names = [name if n == 1 else f"{n} x {name}" for name, n in Counter(each).items()]
+    """Describe who holds how much of a card, and how much of a shared card is left."""
+    all_holders = gpu["holders"]
+    labels = (
+        holder["held_by"] + (" (same)" if holder["same_gpu"] else share(holder["memory"]))
+        for holder in all_holders
+    )
+    names = [name if n == 1 else f"{n} x {name}" for name, n in Counter(labels).items()]
     more = f" and {len(names) - _MOST_HOLDERS} more" if len(names) > _MOST_HOLDERS else ""
     named = ", ".join(filter(None, [gpu["outsider"], *names[:_MOST_HOLDERS]])) + more
-    is_shared = any(each["memory"] for each in found) and gpu["share_left"] is not None
+    is_shared = any(holder["memory"] for holder in all_holders) and gpu["share_left"] is not None
     left = f"; {format_size(gpu['share_left'] or 0)} left" if is_shared else ""
-    return named + left if found else gpu["held_by"]
+    return named + left if all_holders else gpu["held_by"]
 
 
 def age(timestamp: str) -> str:
@@ -79,8 +86,12 @@ def time_taken(started_at: str | None, ended_at: str | None) -> str:
 
 
 def counted(count: int, noun: str) -> str:
+    """Format a count with its noun, like "1 job" or "3 jobs"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def counts(by_status: Mapping[str, int]) -> str:
-    return ", ".join(f"{by_status[each]:,} {each.lower()}" for each in Status if each in by_status)
+    """Format counts by status, like "2 running, 1 failed"."""
+    return ", ".join(
+        f"{by_status[state]:,} {state.lower()}" for state in Status if state in by_status
+    )
