@@ -15,7 +15,7 @@ _LIBRARIES = ("typer", "platformdirs", "python-dotenv", "rich")
 # rich needs these only for Markdown and source code, which we never show.
 _UNUSED = ("markdown-it-py", "pygments")
 _PACKAGE = Path(cosmic.__file__).parent
-_refreshing = threading.Lock()
+_refresh_lock = threading.Lock()
 _MAIN = "from cosmic.cli import start\n\nstart()\n"
 
 FIND_PYTHON = script_text("runtime/find_python.sh")
@@ -23,32 +23,35 @@ COMMAND = f"#!/bin/sh\n{FIND_PYTHON}{script_text('runtime/cosmicac.sh')}".encode
 
 
 def _sources() -> Iterator[tuple[Path, Path]]:
-    """Each file, and its place in the bundle."""
+    """Yield each source file, with its path in the bundle."""
     yield from ((file, file.relative_to(_PACKAGE.parent)) for file in _PACKAGE.rglob("*.py"))
     wanted = list(_LIBRARIES)
     for name in wanted:
-        with suppress(metadata.PackageNotFoundError):  # one that this platform does not need
+        # A library that this platform does not need is not installed.
+        with suppress(metadata.PackageNotFoundError):
             library = metadata.distribution(name)
             for file in library.files or ():
                 if file.suffix == ".py" and ".." not in file.parts:
                     yield Path(file.locate()), Path(file)
-            needed = (each for each in library.requires or () if "extra ==" not in each)
-            wanted += {re.split(r"[^\w.-]", each)[0] for each in needed} - {*_UNUSED, *wanted}
+            needed = (spec for spec in library.requires or () if "extra ==" not in spec)
+            wanted += {re.split(r"[^\w.-]", spec)[0] for spec in needed} - {*_UNUSED, *wanted}
 
 
 def files() -> Iterator[tuple[Path, bytes]]:
+    """Yield the path and content of each file in the bundle."""
     yield from ((name, source.read_bytes()) for source, name in _sources())
     yield Path("__main__.py"), _MAIN.encode()
 
 
 def refresh_once(folder: Path) -> None:
-    with _refreshing:
+    """Bring the bundle in `folder` up to date, at most once in this process."""
+    with _refresh_lock:
         _refresh(folder)
 
 
 @cache
 def _refresh(folder: Path) -> None:
-    """In place and file by file, since running jobs have the folder mounted."""
+    """Update the bundle in place, file by file, since running jobs have the folder mounted."""
     folder.mkdir(exist_ok=True)
     wanted = dict(files())
     for file in [*folder.rglob("*.py")]:
@@ -59,5 +62,5 @@ def _refresh(folder: Path) -> None:
         if not copy.exists() or copy.read_bytes() != content:
             (partial := copy.with_suffix(".new")).write_bytes(content)
             partial.replace(copy)
-    for each in (folder, *folder.rglob("*")):
-        each.chmod(0o755 if each.is_dir() else 0o644)
+    for path in (folder, *folder.rglob("*")):
+        path.chmod(0o755 if path.is_dir() else 0o644)

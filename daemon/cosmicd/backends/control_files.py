@@ -22,7 +22,7 @@ IN_JOB_PACKAGE = {
     for file in [_PACKAGE / "__init__.py", *_PACKAGE.glob("training/*.py")]
 }
 
-_WHERE_UNSET = {
+_DEFAULT_VARIABLES = {
     # A container is its own virtual environment, so PEP 668's guard only gets in the way.
     "PIP_BREAK_SYSTEM_PACKAGES": "1",
     "PIP_ROOT_USER_ACTION": "ignore",
@@ -38,20 +38,25 @@ _PROCESS_DEFAULTS = script_text("runtime/process_defaults.sh")
 
 
 def _as_shell_word(name: str, value: str) -> str:
-    """In a search path its own name expands, and nothing else ever does."""
+    """Quote a variable's value for the shell.
+
+    In a search path, a reference to the variable itself expands, as in PATH=/opt/bin:$PATH. Nothing
+    else ever does.
+    """
     if not name.endswith("PATH"):
         return shlex.quote(value)
-    own = own_name_pattern(name)
-    # If it was unset, a colon goes with it: an empty entry would mean the current folder.
-    pieces = re.split(f"(:{own}|{own}:?)", value)
+    self_reference = own_name_pattern(name)
+    # If the variable is unset, its colon is dropped too: an empty entry means the current folder.
+    pieces = re.split(f"(:{self_reference}|{self_reference}:?)", value)
     pieces[::2] = map(shlex.quote, pieces[::2])
-    pieces[1::2] = (f'"${{{name}:+{each}}}"' for each in pieces[1::2])
+    pieces[1::2] = (f'"${{{name}:+{reference}}}"' for reference in pieces[1::2])
     return "".join(pieces)
 
 
 def environment_script(env: Mapping[str, str]) -> str:
+    """Return a shell script that exports `env` over the defaults that every job gets."""
     lines = _PROCESS_DEFAULTS.splitlines()
-    lines += [f'export {name}="${{{name}-{value}}}"' for name, value in _WHERE_UNSET.items()]
+    lines += [f'export {name}="${{{name}-{value}}}"' for name, value in _DEFAULT_VARIABLES.items()]
     lines += [f"export {name}={_as_shell_word(name, value)}" for name, value in env.items()]
     for name, folder in (("PYTHONPATH", f"{CONTROL_DIR}/python"), ("PATH", f"{CONTROL_DIR}/bin")):
         add = f'export {name}="${{{name}:+${name}:}}{folder}"'
@@ -60,6 +65,7 @@ def environment_script(env: Mapping[str, str]) -> str:
 
 
 def control_files(launch: Launch) -> dict[str, bytes]:
+    """Return the content of each file in an attempt's control folder, by its relative path."""
     env = environment_script(launch.command.env | launch.command.secrets)
     limits = f"log_limit={launch.command.log_limit} retries={launch.command.retries}\n"
     files = {**_SCRIPTS, "limits": limits.encode(), **IN_JOB_PACKAGE}

@@ -1,4 +1,4 @@
-"""What the launcher writes down about an attempt. Any process in the job can write there too."""
+"""The launcher's record of an attempt. Any process in the job can write to it too."""
 
 import re
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from cosmicd.model.observation import CommandExit, HighWater
 
 UNREADY = "Its requirements could not be installed. `cosmicac jobs logs` has what pip said."
 MAX_RECORD_BYTES = 32 << 10
-"""Enough for a line for each of the most retries that a job can have."""
+"""The size limit of a record, which fits one line for each retry that a job can have."""
 
 _EXIT = re.compile(rb"\s*started\s+exit (\d{1,3})(?!\S)")
 _COMMAND = re.compile(rb"^command (\d{1,3}) (\d{1,4})$", re.MULTILINE)
@@ -17,15 +17,18 @@ _MAX_EXIT_CODE = 255
 
 @dataclass(frozen=True)
 class Record:
+    """A parsed record: whether the attempt started, was signalled, and how it exited."""
+
     started: bool
     signalled: bool
     exit_code: int | None
-    """Only of a command that ended before the container was told to."""
+    """The command's exit code, if it ended before the container was told to stop."""
     unready: bool
-    """Its requirements failed to install, so it never started."""
+    """Whether its requirements or layers failed to install, so that the job never started."""
     gpuless: bool
-    """It did not get its GPUs, so it never started."""
+    """Whether the container did not get its GPUs, so that the job never started."""
     calls_daemon: bool
+    """Whether `cosmicac` inside the job has asked for a connection to the daemon."""
     command_exit: CommandExit | None
     high_water: HighWater | None
 

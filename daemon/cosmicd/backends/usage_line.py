@@ -1,4 +1,4 @@
-"""What guest/runtime/usage.sh prints. Any process in the job could print it too."""
+"""Parsing the output of guest/runtime/usage.sh, which any process in the job could forge."""
 
 import re
 
@@ -15,6 +15,7 @@ _GPU = re.compile(rb";([^,;]{1,30}), ([^,;]{1,30}), ([\d.]{1,20}), ([ -:<-~]{1,8
 
 
 def usage_from(line: bytes) -> Usage | None:
+    """Parse a line that usage.sh printed. Return None if it is malformed."""
     if not (used := _USED.match(line)):
         return None
     gpus = (

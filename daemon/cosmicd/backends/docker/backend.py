@@ -51,7 +51,10 @@ def docker_backend(
     mounts: tuple[Mount, ...],
     granted: Callable[[], set[tuple[str, str]]],
 ) -> Backend:
-    """Every job gets `mounts`. `granted` gives each live job's id with each of its GPUs."""
+    """Assemble the Docker back end.
+
+    Every job gets `mounts`. `granted` returns a (job id, GPU UUID) pair for each GPU of a live job.
+    """
     layout, helper, networks = Layout(state), Helper(engine), Networks(engine)
     driver, claims = Driver(settings.docker.ignore_gpu_processes), Claims(engine, granted)
     pulled = Pulled(state / "pulled.json")

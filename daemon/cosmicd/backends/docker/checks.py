@@ -1,4 +1,4 @@
-"""What `cosmicac doctor` looks at on a Docker machine."""
+"""The checks that `cosmicac doctor` runs on a Docker machine."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -27,21 +27,21 @@ async def run_checks(engine: Engine, driver: Driver, probe: Probe, space: Space)
         if isinstance(error, APIError):
             cause, fix = f"The engine fails: {explain(error)}", "See its log, or restart it."
         unreached = Check("permissions" if engine.forbidden() else "engine", "failed", cause, fix)
-        return [unreached, _driver(report), disk_check([space.state])]
+        return [unreached, _driver_check(report), disk_check([space.state])]
     checks = [
         Check("engine", "ok", f"{host.title} at {engine.address}"),
         Check("permissions", "ok", "you may use the engine"),
-        *_limits(host),
-        _driver(report),
+        *_limit_checks(host),
+        _driver_check(report),
     ]
     if report.gpus:
-        checks += [await probe.check(report.gpus), *_torch(report)]
+        checks += [await probe.check(report.gpus), *_torch_checks(report)]
         if host.systemd_cgroups:
             checks.append(_SYSTEMD_RISK)
     return [*checks, disk_check(folders)]
 
 
-def _limits(host: Host) -> Iterator[Check]:
+def _limit_checks(host: Host) -> Iterator[Check]:
     delegate = (
         "A rootless engine needs cgroup v2, with its controllers delegated to your user "
         "(https://docs.docker.com/engine/security/rootless/)."
@@ -53,10 +53,10 @@ def _limits(host: Host) -> Iterator[Check]:
         yield Check("limits", "warning", detail, fix)
 
 
-def _driver(report: Report) -> Check:
+def _driver_check(report: Report) -> Check:
     if report.problem is None:
         versions = {cuda.dotted(gpu.driver_cuda) for gpu in report.gpus if gpu.driver_cuda}
-        parts = [f"NVIDIA {report.version}", *(f"CUDA {each}" for each in versions)]
+        parts = [f"NVIDIA {report.version}", *(f"CUDA {version}" for version in versions)]
         return Check("driver", "ok", f"{', '.join(parts)}, {len(report.gpus)} GPUs or slices")
     if report.silent:
         detail = "The NVIDIA driver does not answer, so jobs with GPUs wait."
@@ -82,10 +82,10 @@ def _has_nvidia_card() -> bool:
     )
 
 
-def _torch(report: Report) -> list[Check]:
+def _torch_checks(report: Report) -> list[Check]:
     kinds = {gpu.compute_capability: gpu for gpu in reversed(report.gpus)}
     advice = filter(None, (cuda.torch_advice([gpu]) for gpu in kinds.values()))
-    return [Check("torch", "warning", *each) for each in advice] or [
+    return [Check("torch", "warning", *warning) for warning in advice] or [
         Check("torch", "ok", "a plain `pip install torch` suits these cards")
     ]
 

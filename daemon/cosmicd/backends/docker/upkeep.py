@@ -25,7 +25,8 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def _tried_again_later(chore: str) -> Iterator[None]:
+def _logging_failure(chore: str) -> Iterator[None]:
+    """Log a chore's failure and go on, since the next round tries it again."""
     try:
         yield
     except (CosmicError, APIError, OSError) as error:
@@ -34,27 +35,32 @@ def _tried_again_later(chore: str) -> Iterator[None]:
 
 @dataclass
 class Upkeep:
+    """Background loops that revive parked containers, remove leftovers and compact disks."""
+
     engine: Engine
     layout: Layout
     parking: Parking
     disks: Disks
     compaction: Compaction
-    _to_sweep: asyncio.Event = field(default_factory=asyncio.Event)
-    _to_compact: asyncio.Event = field(default_factory=asyncio.Event)
+    _sweep_due: asyncio.Event = field(default_factory=asyncio.Event)
+    _compaction_due: asyncio.Event = field(default_factory=asyncio.Event)
     _pauses_s: list[float] = field(default_factory=list)
 
     def note_parked_died(self) -> None:
+        """Schedule sweeps, because a parked container has died."""
         # The engine announces a death well before its list shows it.
         self._pauses_s = [1, 5, 30]
-        self._to_sweep.set()
+        self._sweep_due.set()
 
     def note_deleted(self) -> None:
+        """Schedule sweeps for the images that a deleted job may leave behind."""
         self._pauses_s = [5, 30, 120]
-        self._to_sweep.set()
+        self._sweep_due.set()
 
     def note_stopped(self) -> None:
-        self._to_sweep.set()
-        self._to_compact.set()
+        """Schedule a sweep and a compaction, because a job has stopped and kept its disk."""
+        self._sweep_due.set()
+        self._compaction_due.set()
 
     async def run(self) -> None:
         await aio.first(self._sweep_for_ever(), self._compact_for_ever())
@@ -63,29 +69,34 @@ class Upkeep:
         # The engine may still be making a container that the last daemon asked for.
         self._pauses_s = [5, 30]
         while True:
-            self._to_sweep.clear()
-            with _tried_again_later("Looking for stray and ended containers"):
+            self._sweep_due.clear()
+            with _logging_failure("Looking for stray and ended containers"):
                 await self.engine.remove_stray_helpers()
                 await aio.each(map(self._revive, await self._ended_while_parked()))
-            with _tried_again_later("Looking for deleted jobs' images"):
+            with _logging_failure("Looking for deleted jobs' images"):
                 await self.disks.remove_strays()
             await aio.wait_at_most(
-                self._pauses_s.pop(0) if self._pauses_s else _EVERY_S, self._to_sweep
+                self._pauses_s.pop(0) if self._pauses_s else _EVERY_S, self._sweep_due
             )
 
     def _target(self, job_id: str, shard: str) -> Target:
         return Target(job_id, self.layout.latest_attempt(job_id), int(shard))
 
     async def _ended_while_parked(self) -> list[Target]:
-        ours = {"label": f"{INSTALLATION_LABEL}={self.engine.installation}"}
+        filters = {"label": f"{INSTALLATION_LABEL}={self.engine.installation}"}
         return [
-            self._target(each["Labels"][JOB_LABEL], each["Names"][0].rpartition("-")[2])
-            for each in await self.engine.call(lambda api: api.containers(all=True, filters=ours))
-            if is_parked(each) and each["State"] != "running"
+            self._target(container["Labels"][JOB_LABEL], container["Names"][0].rpartition("-")[2])
+            for container in await self.engine.call(
+                lambda api: api.containers(all=True, filters=filters)
+            )
+            if is_parked(container) and container["State"] != "running"
         ]
 
     async def _revive(self, target: Target) -> None:
-        """A prune would remove it. One that cannot start, as with no driver, is saved instead."""
+        """Start a parked container that has ended, since a prune would remove it.
+
+        If it cannot start, as when there is no driver, its disk is saved as an image instead.
+        """
         name = self.parking.name(target)
         async with self.disks.turn(target.job_id):
             self.parking.disarm(target)
@@ -97,19 +108,23 @@ class Upkeep:
 
     async def _compact_for_ever(self) -> None:
         while True:
-            # A job that is only being restarted is left alone.
+            # The pause leaves alone a job that is only being restarted.
             await asyncio.sleep(_SETTLE_S)
-            self._to_compact.clear()
-            with _tried_again_later("Looking for disks to compact"):
+            self._compaction_due.clear()
+            with _logging_failure("Looking for disks to compact"):
                 for target in await self._saved_disks():
-                    with _tried_again_later(f"Compacting the disk of job {target.job_id}"):
+                    with _logging_failure(f"Compacting the disk of job {target.job_id}"):
                         await self.compaction.compact(target)
-            await aio.wait_at_most(_EVERY_S, self._to_compact)
+            await aio.wait_at_most(_EVERY_S, self._compaction_due)
 
     async def _saved_disks(self) -> list[Target]:
         pattern = re.compile(rf"{self.disks.repository('')}(\w+):(?:latest|(\d+))")
-        ours = {"label": f"{INSTALLATION_LABEL}={self.engine.installation}"}
-        tags = (tag for each in await self.engine.images(filters=ours) for tag in each["RepoTags"])
+        filters = {"label": f"{INSTALLATION_LABEL}={self.engine.installation}"}
+        tags = (
+            tag for image in await self.engine.images(filters=filters) for tag in image["RepoTags"]
+        )
         return [
-            self._target(each[1], each[2] or "0") for each in map(pattern.fullmatch, tags) if each
+            self._target(match[1], match[2] or "0")
+            for match in map(pattern.fullmatch, tags)
+            if match
         ]

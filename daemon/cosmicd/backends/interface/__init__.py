@@ -1,4 +1,4 @@
-"""What the daemon asks of whatever runs containers, in parts by who asks.
+"""The interface between the daemon and whatever runs containers, split up by caller.
 
 Every change is safe to repeat. A back end that cannot reach its engine raises `Unavailable`: it
 never reports a container as absent because nobody answered.
@@ -18,13 +18,15 @@ from cosmicd.model.node import Feature
 
 @dataclass(frozen=True)
 class Backend:
+    """All the parts of one back end: Docker, Kubernetes or Slurm."""
+
     name: str
     containers: Containers
     access: Access
     storage: Storage
     environments: Environments
     lacks: Mapping[Feature, str]
-    """What it cannot do, each with a sentence that gives the alternative."""
+    """The features that the back end lacks, each with a sentence that gives the alternative."""
     places_jobs: bool
     """Whether a scheduler of its own chooses each job's machines and GPUs."""
     exports: Exports

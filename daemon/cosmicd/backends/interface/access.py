@@ -16,49 +16,57 @@ from cosmicd.model.observation import HighWater, Target
 
 @dataclass(frozen=True)
 class Size:
+    """The size of a terminal, in characters."""
+
     rows: int
     columns: int
 
 
 @dataclass(frozen=True)
 class Terminal:
-    """A command on a PTY. Both fields can be handed to another process, and outlive the daemon."""
+    """A command on a PTY.
+
+    Its stream and handle can be handed to another process, and outlive the daemon.
+    """
 
     stream: io.FileIO
-    """Keys go in and output comes out, until the command ends. It does not block."""
+    """The non-blocking stream that takes keys and gives output until the command ends."""
     handle: str
+    """The back end's id for the terminal, used to resize it and to get its exit code."""
     pid: int
-    """Inside the container. It also names the command's process group."""
+    """The command's process id inside the container, which is also its process group id."""
 
 
 @dataclass(frozen=True)
 class Activity:
+    """The readings that tell whether a container is idle."""
+
     cpu_seconds: float
-    """A count that moves as the container uses the CPU."""
+    """A counter that changes as the container uses the CPU."""
     gpu_busy: bool
-    """A load that cannot be read, as on a MIG slice, counts as busy."""
+    """Whether any GPU is in use. A load that cannot be read, as on a MIG slice, counts as busy."""
 
 
 @dataclass(frozen=True)
 class Usage:
-    """One look at a container. The CPU's and the disks' figures are counts that go up."""
+    """One sample of a container's resource use. The CPU and disk figures are running totals."""
 
     at: float
-    """Seconds, by a clock that does not jump."""
+    """The time of the sample, in seconds on a monotonic clock."""
     cpu_seconds: float
     memory: int
-    """Less the page cache, which the kernel takes back before it kills anything."""
+    """Bytes in use, less the page cache, which the kernel reclaims before it kills anything."""
     bytes_read: int
     bytes_written: int
     high_water: HighWater | None = None
     gpus: tuple[Gpu, ...] = ()
     own_gpu_memory: Mapping[str, int] = field(default_factory=dict)
-    """By UUID, what the driver says that the container's own processes hold."""
+    """The GPU memory that the driver attributes to the container's processes, by GPU UUID."""
 
 
 @dataclass(frozen=True)
 class SocketFile:
-    """A Unix socket that a container can connect to. Its holder closes it and removes `path`."""
+    """A Unix socket that a container can connect to. The caller closes it and removes `path`."""
 
     listening: socket.socket
     path: Path
@@ -69,25 +77,29 @@ class Process(ABC):
     """A command in a container, as three byte streams and a result."""
 
     pid: int
-    """Inside the container. It also names the command's process group."""
+    """The command's process id inside the container, which is also its process group id."""
 
     @abstractmethod
     async def read(self, stream: Literal[1, 2]) -> bytes:
-        """More of stdout or stderr, or b"" once the command has ended and all of it is read."""
+        """Read more of stdout (1) or stderr (2).
+
+        Returns b"" once the command has ended and all of the stream is read.
+        """
 
     @abstractmethod
     async def write(self, data: bytes) -> None:
-        """Send to stdin, as fast as the command takes it. Dropped once the command has ended."""
+        """Write to stdin, as fast as the command reads. Data is dropped once it has ended."""
 
     @abstractmethod
     def close_stdin(self) -> None: ...
 
     @abstractmethod
-    async def wait(self) -> int: ...
+    async def wait(self) -> int:
+        """Wait for the command to end, and return its exit code."""
 
     @abstractmethod
     def let_run(self) -> None:
-        """From now on, do not hang up on the command."""
+        """Let the command outlive `close`: from now on, do not send it SIGHUP."""
 
     def end_with_streams(self) -> None:  # noqa: B027
         """Behave as a command under sshd, where the back end can. Call it before the first `read`.
@@ -96,42 +108,47 @@ class Process(ABC):
         """
 
     def close_stdout(self) -> None:  # noqa: B027
-        """The command's next write there gets SIGPIPE, where the back end can do that."""
+        """Close stdout, so that the command's next write gets SIGPIPE, where the back end can."""
 
     @abstractmethod
     def close(self) -> None:
-        """Let go of the streams. A command that still runs gets SIGHUP."""
+        """Close the streams. A command that still runs gets SIGHUP."""
 
 
 class Access(ABC):
+    """Commands, terminals, ports and usage figures of running containers."""
+
     @abstractmethod
     async def exec(self, target: Target, argv: Sequence[str], as_root: bool = False) -> Process:
-        """Run a command with the job's environment, in the workspace; as root where that can be."""
+        """Run a command in the workspace, with the job's environment.
+
+        `as_root` takes effect only where the back end can run a command as root.
+        """
 
     @abstractmethod
     async def open_terminal(self, target: Target, argv: Sequence[str], size: Size) -> Terminal:
-        """As `exec`, on a PTY that has its size before the command starts."""
+        """Run a command as `exec` does, on a PTY whose size is set before the command starts."""
 
     @abstractmethod
     async def resize_terminal(self, handle: str, size: Size) -> None: ...
 
     @abstractmethod
     async def terminal_exit_code(self, handle: str) -> int | None:
-        """Call this once its stream has ended. Returns None if the back end cannot tell."""
+        """Return the exit code of a terminal whose stream has ended, or None if it is unknown."""
 
     @abstractmethod
     async def dial(self, target: Target, host: str, port: int) -> socket.socket:
-        """A socket that leads to a TCP connection made from inside the container."""
+        """Return a socket that leads to a TCP connection made from inside the container."""
 
     async def listen(self, target: Target, port: int) -> list[socket.socket]:
-        """Sockets that listen on one port of the container's loopback addresses. 0 picks a port."""
+        """Return sockets that listen on the container's loopback addresses. Port 0 picks one."""
         raise Invalid(
             "`ssh -R` works only on the Docker back end. "
             "Run the service in the job, or at an address that the cluster can reach."
         )
 
     def listen_on_file(self, target: Target) -> SocketFile:
-        """A new socket that every user in the container, and no other container, can reach."""
+        """Create a Unix socket that every user in this container, and no other, can reach."""
         raise Invalid(
             "Agent forwarding works only on the Docker back end. "
             "Give the job a deploy key or a token with `cosmicac secrets set`."
@@ -139,8 +156,11 @@ class Access(ABC):
 
     @abstractmethod
     async def activity(self, target: Target, allocation: Allocation) -> Activity | None:
-        """Returns None if it cannot be read."""
+        """Return the container's CPU and GPU activity, or None if it cannot be read."""
 
     @abstractmethod
     async def usage(self, targets: Mapping[Target, Sequence[str]]) -> dict[Target, Usage]:
-        """The latest that is known of each, given its GPUs' UUIDs. It waits for no container."""
+        """Return the latest known usage of each container, without waiting for any of them.
+
+        `targets` maps each container to the UUIDs of its GPUs.
+        """

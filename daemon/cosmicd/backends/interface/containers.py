@@ -10,11 +10,13 @@ from cosmicd.model.node import Node
 from cosmicd.model.observation import Observation, Target
 
 DRIVER_WAIT_S = 20.0
-"""Long enough for a machine whose cards must all be woken first."""
+"""The default wait for the NVIDIA driver, long enough for it to wake all the cards first."""
 
 
 @dataclass(frozen=True)
 class Check:
+    """One line of the report of `cosmicac doctor`."""
+
     name: str
     status: Literal["ok", "warning", "failed"]
     detail: str
@@ -22,28 +24,42 @@ class Check:
 
 
 class Containers(ABC):
+    """The part of a back end that starts, observes, stops and removes containers."""
+
     @abstractmethod
     async def info(self, driver_wait_s: float | None = DRIVER_WAIT_S) -> Node:
-        """With no `driver_wait_s`, GPUs may be left out, so that the driver is not woken."""
+        """Describe the machine's resources.
+
+        If `driver_wait_s` is None, GPUs may be left out, so that the driver is not woken.
+        """
 
     @abstractmethod
     async def checks(self) -> list[Check]:
-        """What `doctor` shows. It answers with the engine down too."""
+        """Run the checks that `doctor` shows. This works even when the engine is down."""
 
     @abstractmethod
     async def plan(self, launches: Sequence[Launch]) -> dict[str, Any]:
-        """What `start` would submit. It changes nothing. A "script" in it is shown as text."""
+        """Return the request that `start` would submit, without changing anything.
+
+        A "script" entry in it is shown to the user as text.
+        """
 
     @abstractmethod
     async def start(self, launches: Sequence[Launch]) -> bool:
-        """Start all of an attempt's shards or none, once. Returns whether they run already."""
+        """Start all of an attempt's shards or none, and never twice.
+
+        Returns whether they are running by now, as opposed to pending on a cluster.
+        """
 
     @abstractmethod
     async def observe(self, targets: Sequence[Target]) -> dict[Target, Observation]: ...
 
     @abstractmethod
     async def watch(self, changed: Callable[[], None]) -> None:
-        """Call `changed` whenever `observe` may have news. If it ends or fails, call it again."""
+        """Call `changed` whenever `observe` may give a new result.
+
+        If this method returns or fails, the caller should call it again.
+        """
 
     @abstractmethod
     async def stop(self, target: Target, grace_s: float, keep_disk: bool = True) -> None:
@@ -54,7 +70,7 @@ class Containers(ABC):
 
     @abstractmethod
     async def release(self, targets: Sequence[Target], keep_disk: bool) -> None:
-        """Let go of an ended attempt's containers. The next attempt starts from a kept disk."""
+        """Clean up an ended attempt's containers. The next attempt starts from a kept disk."""
 
     @abstractmethod
     async def remove(self, job_id: str) -> None:

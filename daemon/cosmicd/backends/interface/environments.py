@@ -9,15 +9,19 @@ from cosmicd.backends.interface.launch import ContainerRef, Environment, Launch,
 
 @dataclass(frozen=True)
 class Image:
+    """An image or template that is offered to a user."""
+
     name: str
     kind: Literal["default", "saved", "template", "local"]
     description: str
 
 
 class Environments(ABC):
+    """The part of a back end that manages images, snapshots and saved templates."""
+
     @abstractmethod
     async def images(self, owner: str) -> list[Image]:
-        """Returns those that the owner can name without a registry."""
+        """List the images that the owner can use without a registry."""
 
     @abstractmethod
     async def prepare(self, launch: Launch, progress: Progress) -> str | None:
@@ -27,18 +31,18 @@ class Environments(ABC):
         """
 
     async def build(self, launch: Launch, progress: Progress) -> None:  # noqa: B027
-        """Make its environment ahead of its first attempt, and log that; may be cancelled."""
+        """Build the job's environment before its first attempt, and log that; may be cancelled."""
 
     async def image_id(self, launch: Launch) -> str | None:
-        """Of its image, which is prepared. None where only the node that runs it can tell."""
+        """Return the id of the prepared image, or None if only the node that runs it can tell."""
         return None
 
     async def hides_workspace(self, launch: Launch) -> bool:
-        """Whether its image, which is prepared, has files in a /workspace of its own."""
+        """Return whether the prepared image has files in /workspace, which the mount would hide."""
         return False
 
     async def check_room_to_move(self, container: ContainerRef) -> None:  # noqa: B027
-        """Raises `NoRoom` if a stopped job could not be given other resources."""
+        """Raise `NoRoom` if a stopped job's disk could not be copied to give it other resources."""
 
     @abstractmethod
     async def capture_for_job(self, source: Launch, job_id: str, progress: Progress) -> str:
@@ -49,7 +53,7 @@ class Environments(ABC):
 
     @abstractmethod
     async def share_snapshot(self, holder_id: str, job_id: str) -> None:
-        """Give a job the snapshot that was captured for another."""
+        """Give the job `job_id` the snapshot that was captured for the job `holder_id`."""
 
     @abstractmethod
     async def keep_image(self, owner: str, environment: Environment) -> str | None:
@@ -60,10 +64,12 @@ class Environments(ABC):
         """
 
     @abstractmethod
-    async def release_image(self, image_id: str) -> None: ...
+    async def release_image(self, image_id: str) -> None:
+        """Stop keeping an image that `keep_image` kept."""
 
     @abstractmethod
-    async def save_template(self, source: Launch, name: str, progress: Progress) -> None: ...
+    async def save_template(self, source: Launch, name: str, progress: Progress) -> None:
+        """Save the root disk of `source` as a template of its owner's."""
 
     @abstractmethod
     async def remove_template(self, owner: str, name: str) -> None: ...

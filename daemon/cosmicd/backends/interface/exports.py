@@ -1,4 +1,4 @@
-"""Taking a stopped job's root disk out, and putting a whole job's files in."""
+"""Exporting a stopped job's root disk, and importing a whole job's files."""
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
@@ -10,83 +10,97 @@ from cosmicd.backends.interface.launch import ContainerRef, Launch
 from cosmicd.model.exported import DiskConfig
 
 FillLayer = Callable[[Path], Awaitable[None]]
-"""Writes a layer's files into a folder."""
+"""A callback that writes a layer's files into a folder."""
 
 
 @dataclass(frozen=True)
 class ExportedDisk:
+    """A root disk that is being exported."""
+
     config: DiskConfig
     root: AsyncGenerator[bytes, None]
-    """A tar of all its files, those of its image included."""
+    """A tar of all the disk's files, including those of its image."""
     base: str | None = None
-    """For an environment, an id of what is in `root`."""
+    """An id for the content of `root`, if the disk is an exported environment."""
     layers: tuple[Path, ...] = ()
-    """The folders of those that lie over `root`."""
+    """The folders of the layers that lie over `root`."""
 
 
 class Exports(ABC):
+    """The part of a back end that exports and imports jobs."""
+
     takes_whole_disks = True
-    """Otherwise `put_disk` only refuses, and a disk has to come as changes to an image here."""
+    """Whether `put_disk` works. If not, a disk has to arrive as changes to an image here."""
 
     @abstractmethod
     async def check_is_whole(self, container: ContainerRef) -> None:
-        """Raises if any of the disk that the job last ran with is gone."""
+        """Raise an error if any part of the disk that the job last ran with is gone."""
 
     @abstractmethod
     def disk_of(self, launch: Launch) -> AbstractAsyncContextManager[ExportedDisk | None]:
-        """Gives None if the job starts from a named image, or its snapshot is gone."""
+        """Open a job's root disk for export.
+
+        The context gives None if the job starts from a named image, or its snapshot is gone.
+        """
 
     @abstractmethod
     def environment_of(
         self, source: Launch, scratch_id: str
     ) -> AbstractAsyncContextManager[ExportedDisk]:
-        """What `--from` would run in. It is kept as a job's snapshot, for the caller to remove."""
+        """Open for export the environment that a run `--from` this job would start in.
+
+        It is kept as the snapshot of a job with the id `scratch_id`, which the caller must remove.
+        """
 
     @abstractmethod
     async def image_of(self, container: ContainerRef) -> str | None:
-        """The id of the image that has a stopped job's disk, or the base of its snapshot."""
+        """Return the id of the image with a stopped job's disk, or of its snapshot's base."""
 
     @abstractmethod
     async def image_named(self, owner: str, name: str) -> str | None:
-        """Its id, if it is here and the owner may use it."""
+        """Return the id of the named image, if it is here and the owner may use it."""
 
     @abstractmethod
     async def takes_changes(self, image: str) -> bool:
-        """Whether `put_disk_on` can lay a layer over it."""
+        """Return whether `put_disk_on` can apply a layer to this image."""
 
     @abstractmethod
     def files_of(self, image: str) -> AsyncGenerator[bytes, None]:
-        """A tar of all of them."""
+        """Stream a tar of all the image's files."""
 
     @abstractmethod
     async def put_disk_on(
         self, container: ContainerRef, config: DiskConfig, basis: str, changes: FillLayer | None
     ) -> None:
-        """Raises `Incompatible` if the whole disk has to be sent instead."""
+        """Import a job's root disk as a layer of `changes` over the local image `basis`.
+
+        Raises `Incompatible` if the whole disk has to be sent instead.
+        """
 
     @abstractmethod
     async def add_layer(self, container: ContainerRef, fill: FillLayer) -> None:
-        """Over the snapshot that has been put in."""
+        """Add a layer on top of the job's imported snapshot."""
 
     @abstractmethod
     def folder_of(self, container: ContainerRef, path: str) -> AsyncGenerator[bytes, None]:
-        """A tar of a data folder or a disk's volume, under its last name and with its owners."""
+        """Stream a tar of a data folder or a disk's volume, under its base name and with owners."""
 
     @abstractmethod
     async def put_disk(
         self, container: ContainerRef, config: DiskConfig, root: AsyncIterator[bytes]
-    ) -> None: ...
+    ) -> None:
+        """Import a job's root disk from a tar of all its files."""
 
     @abstractmethod
     async def put_folder(
         self, container: ContainerRef, path: str, tar: AsyncIterator[bytes]
     ) -> None:
-        """`tar` is as `folder_of` gives it."""
+        """Import a data folder or a volume from a tar that `folder_of` made."""
 
     @abstractmethod
     async def put_log(self, container: ContainerRef, ran: bool, log: AsyncIterator[bytes]) -> None:
-        """With `ran`, the attempt counts as having left a disk."""
+        """Import an attempt's log. With `ran`, the attempt counts as having left a disk."""
 
     @abstractmethod
     async def flush(self) -> None:
-        """Return once all that was put in is on the disk."""
+        """Wait until everything that was imported is on the disk."""

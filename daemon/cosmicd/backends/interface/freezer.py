@@ -11,17 +11,22 @@ from cosmicd.backends.interface.launch import ContainerRef
 
 @dataclass(frozen=True)
 class FreezeRequest:
+    """A request to freeze the workspace of the job `source` as a new tree."""
+
     source: ContainerRef
     read_source: Callable[[], Awaitable[AsyncGenerator[bytes, None]]]
-    """Gives a tar of the source's /workspace, for a back end that has no better way to it."""
+    """A callback for a tar of the source's /workspace, if the back end has no better access."""
     trees: Path
-    """The folder of its owner's trees."""
+    """The folder that holds the trees of the source's owner."""
     room: int
     """The most bytes that the new tree may add."""
 
 
 class Freezer(ABC):
-    """guest/files/freeze.py does the work, and describes a tree."""
+    """The part of a back end that freezes workspaces, and starts new ones from the trees.
+
+    guest/files/freeze.py does the work, and describes what a tree is.
+    """
 
     folder: Path
     """Where the trees are kept, in a folder for each owner."""

@@ -31,12 +31,18 @@ class ContainerRef:
 
     target: Target
     name: str
-    """The job's."""
+    """The job's name."""
     workspace_id: str
     stays_up: bool
-    """An interactive container outlives its command, and its root disk outlives it."""
+    """Whether the job is interactive.
+
+    An interactive container outlives its command, and its root disk outlives the container.
+    """
     owner: str = LOCAL
-    """Owners' containers cannot reach each other, and each owner has a cache that lasts."""
+    """The user who owns the job.
+
+    Owners' containers cannot reach each other, and each owner has a cache that lasts.
+    """
     mounts: tuple[Mount, ...] = ()
     inputs: tuple[Input, ...] = ()
     pool: str | None = None
@@ -53,23 +59,26 @@ class Environment:
 
     image: str
     image_id: str | None = None
-    """The very image that it must be, with `requirements` and `recipe` installed."""
+    """The id of the exact image to use, with `requirements` and `recipe` installed."""
     requirements: tuple[str, ...] = ()
     recipe: Recipe | None = None
     recipe_files: Callable[[], Iterable[Member]] = field(default=tuple, repr=False, compare=False)
-    """It blocks."""
+    """A blocking function that yields the files that the recipe needs."""
     user: str | None = None
     """UID:GID, in place of the image's user."""
     has_snapshot: bool = False
-    """It starts from the snapshot that was captured for it, and not from `image`."""
+    """Whether the job starts from the snapshot that was captured for it, and not from `image`."""
     saved_template: bool = False
-    """`image` is a template of the owner's, and never an image of that name."""
+    """Whether `image` names a template of the owner's, and never an image of that name."""
     fresh: bool = False
-    """It may start from its image if its saved disk is gone."""
+    """Whether the job may start from its image if its saved disk is gone."""
     registries: dict[str, tuple[str, str]] = field(default_factory=dict, repr=False)
     """The owner's username and password for each registry."""
     layers: tuple[Path, ...] = ()
-    """A cluster's back end fills in these three. The folders of what lies over the image."""
+    """The folders of the layers over the image.
+
+    A cluster's back end fills in this field, `pip_layer` and `variables`.
+    """
     pip_layer: Path | None = None
     variables: tuple[str, ...] = ()
 
@@ -83,11 +92,11 @@ class Command:
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
     """More variables, which must appear in no plan, log or saved disk."""
     job_key: str = field(default="", repr=False)
-    """For the client inside the job."""
+    """The key with which the client inside the job authenticates to the daemon."""
     attached: bool = False
-    """The launcher leaves the command to attach.sh, unless that is not run soon."""
+    """Whether the launcher leaves the command to attach.sh, unless that is not run soon."""
     retries: int = 0
-    """For the command of a container that stays up."""
+    """How many times to retry the command of a container that stays up."""
     log_limit: int = 256 << 20
 
 
@@ -99,7 +108,7 @@ class Allocation:
     gpu_count: int = 0
     gpu_type: str | None = None
     gpu_memory: int = 0
-    """Its share of each card, if it does not have them whole."""
+    """The job's share of each card's memory, or 0 if it has whole cards."""
     cpus: float = 0
     memory: int = 0
     max_processes: int = 0
@@ -107,6 +116,8 @@ class Allocation:
 
 @dataclass(frozen=True)
 class Scheduling:
+    """How a job is queued, preempted and stopped."""
+
     grace_s: float = 30
     priority: int = 5
     preemptible: bool = False
@@ -140,10 +151,14 @@ class Launch(ContainerRef):
 
 
 class Progress(Protocol):
+    """A callback that reports what a slow step is doing, and how many bytes it has moved."""
+
     def __call__(self, message: str, transfer: Transfer | None = None, /) -> None: ...
 
 
 class LaunchFailed(CosmicError):
+    """A job could not be started. `reason` is stored as the cause of its failure."""
+
     code, http_status = Invalid.code, Invalid.http_status
 
     def __init__(self, reason: Reason, message: str) -> None:
@@ -152,6 +167,7 @@ class LaunchFailed(CosmicError):
 
 
 def image_has_changed(launch: Launch) -> LaunchFailed:
+    """Return the error for a run that is fixed to an image that is no longer here."""
     name = launch.environment.image
     fix = "--dockerfile FILE" if name == "dockerfile" else f"--image {name}"
     return LaunchFailed(
@@ -180,4 +196,4 @@ class NoRoom(CosmicError):
 
 
 def quietly(message: str, transfer: Transfer | None = None, /) -> None:
-    """A `Progress` that nobody hears."""
+    """Ignore a progress report. This is the `Progress` for when nobody is listening."""

@@ -24,21 +24,23 @@ class Footprint:
 
     own: int | None
     shared: int | None
-    """In places where other running jobs write too."""
+    """Bytes in places where other running jobs write too."""
 
 
 @dataclass(frozen=True)
 class ImageUsage:
+    """The disk space of an image that we pulled or built."""
+
     name: str
     bytes: int
     in_use: bool
     id: str | None = None
-    """As jobs' records have it."""
+    """The image's id, in the form that jobs' records use."""
 
 
 @dataclass(frozen=True)
 class SnapshotUsage:
-    """Layers that go with the last of these jobs."""
+    """The size of a snapshot's layers, which are removed with the last of these jobs."""
 
     bytes: int
     job_ids: Sequence[str]
@@ -62,7 +64,7 @@ class DiskUsage:
     templates: Sequence[TemplateUsage]
     snapshots: Sequence[SnapshotUsage] = ()
     frozen: Mapping[str, int] = field(default_factory=dict)
-    """By each tree's name. A file that several have counts for one of them."""
+    """Bytes by frozen tree's name. A file that several trees share counts for one of them."""
     models: Mapping[str, int] = field(default_factory=dict)
     """The part of each owner's cache that is outside `PACKAGE_CACHES`."""
 
@@ -72,7 +74,7 @@ class Reclaimable:
     """An image of ours, an upload that no job has claimed, or a part of an owner's ~/.cache."""
 
     kind: Literal["image", "upload", "cache", "models"]
-    """A "cache" is of packages. All else in ~/.cache counts as "models"."""
+    """The kind of item. "cache" is package caches, and "models" is all else in ~/.cache."""
     name: str
     bytes: int
     description: str = ""
@@ -87,6 +89,7 @@ class FolderEntry:
 
     @classmethod
     def of(cls, name: str, mode: int, size: int, modified: float) -> "FolderEntry":
+        """Build an entry from the fields of a `stat` result."""
         if stat.S_ISDIR(mode):
             return cls(name, "folder", 0, modified)
         if stat.S_ISREG(mode):
@@ -95,6 +98,8 @@ class FolderEntry:
 
 
 class Storage(ABC):
+    """The part of a back end that stores and reads jobs' files."""
+
     @abstractmethod
     async def fill_workspace(self, workspace_id: str, members: Iterator[Member]) -> None:
         """Give a new workspace its files, durably and open to any user. `members` blocks."""
@@ -104,26 +109,27 @@ class Storage(ABC):
 
     @abstractmethod
     async def virtual_environments(self, container: ContainerRef) -> list[str]:
-        """Returns the path of each, relative to the workspace."""
+        """List the workspace's virtual environments, as paths relative to it."""
 
     @abstractmethod
     async def event_files(self, container: ContainerRef) -> dict[str, int]:
-        """The size of each TensorBoard file in the workspace and the output folder, by its path."""
+        """Return the size of each TensorBoard file in the workspace and output folder, by path."""
 
     @abstractmethod
     def read_from(
         self, container: ContainerRef, path: str, offset: int
     ) -> AsyncGenerator[bytes, None]:
-        """The rest of a file in one of those folders, which is empty if it is absent.
+        """Stream a file of the workspace or output folder from `offset`. An absent file is empty.
 
-        Raises `PermissionError` for one that has to be read as an archive.
+        Raises `PermissionError` for a file that has to be read with `read_archive`.
         """
 
     @abstractmethod
     async def list_folder(self, container: ContainerRef, path: str) -> list[FolderEntry]:
-        """What is directly in a folder of the workspace, the outputs or the checkpoints.
+        """List a folder of the workspace, the outputs or the checkpoints, without recursing.
 
-        Raises `FileNotFoundError`, or `PermissionError` for one that has to be read as an archive.
+        Raises `FileNotFoundError`, or `PermissionError` for a folder that has to be read with
+        `read_archive`.
         """
 
     @abstractmethod
@@ -141,15 +147,15 @@ class Storage(ABC):
 
     @abstractmethod
     def storage_path(self, job_id: str) -> str:
-        """Where a job's output and checkpoints are kept, for people to read."""
+        """Describe, for display, where a job's output and checkpoints are kept."""
 
     def reads_directly(self, container: ContainerRef, path: str) -> bool:
-        """Whether `read_archive` is the better way to `path`, even while the job runs."""
+        """Return whether `read_archive` is the best way to read `path`, even while the job runs."""
         return False
 
     @abstractmethod
     def read_archive(self, container: ContainerRef, path: str) -> AsyncGenerator[bytes, None]:
-        """A tar of `path` under its base name. It needs no running container, nor tar in it."""
+        """Stream a tar of `path` under its base name. The container need not run or have tar."""
 
     @abstractmethod
     async def write_archive(
@@ -162,7 +168,7 @@ class Storage(ABC):
         """Return once an ended attempt's log and files would outlast a power cut here."""
 
     def volume_folder(self, volume_id: str) -> Path:
-        """Where a user's volume is to be. Only a back end with `Feature.VOLUMES` is asked."""
+        """Return the folder for a user's volume. Only back ends with `Feature.VOLUMES` need it."""
         raise NotImplementedError
 
     async def remove_folder(self, folder: Path) -> None:
@@ -170,12 +176,12 @@ class Storage(ABC):
         raise NotImplementedError
 
     async def free_disk(self) -> int | None:
-        """Returns the bytes free on the fullest disk that jobs share, or None if there is none."""
+        """Return the bytes free on the fullest disk that jobs share, or None if there is none."""
         return None
 
     async def footprints(self, containers: Sequence[ContainerRef]) -> dict[str, Footprint]:
-        """Returns each running job's use of that disk, by the job's id."""
-        return {each.target.job_id: Footprint(None, None) for each in containers}
+        """Return each running job's use of the disk that `free_disk` measures, by job id."""
+        return {container.target.job_id: Footprint(None, None) for container in containers}
 
     @abstractmethod
     async def disk_usage(self) -> DiskUsage: ...

@@ -1,4 +1,4 @@
-"""A build's output: in the job's log, in its progress, and at the end of its failure."""
+"""Passing a build's output to the job's log, its progress message and its failure message."""
 
 import asyncio
 from collections import deque
@@ -13,17 +13,22 @@ _MOST_LOGGED_BYTES = 16 << 20
 
 
 class BuildLog:
+    """The output of one build."""
+
     def __init__(self, log: LogFile, launch: Launch, title: str, progress: Progress) -> None:
-        # A later build, of an image that was pruned, cannot go into the middle of a log.
+        # Only attempt 0 logs a build. A rebuild of a pruned image cannot go into the middle of a
+        # log.
         self._file = None if launch.target.attempt else log.path
         self._progress = progress
         self._tail: deque[str] = deque(maxlen=12)
         self.title = title
 
     def say(self, news: str, transfer: Transfer | None = None, /) -> None:
+        """Report progress under the build's title."""
         self._progress(f"{self.title}: {news}" if news else self.title, transfer)
 
     async def add(self, output: bytes) -> None:
+        """Log a chunk of output, and report its last line as progress."""
         if self._file:
             await asyncio.to_thread(self._append, output)
         lines = output[-4096:].decode(errors="replace").splitlines()
@@ -39,6 +44,7 @@ class BuildLog:
                 file.write(output)
 
     def failure(self, exit_code: int | None) -> LaunchFailed:
+        """Return the error for a failed build, with the tail of its output."""
         killed = " It was killed, perhaps for lack of `memory`." if exit_code == 137 else ""
         message = f"{self.title} failed.{killed} Its output ends:\n" + "\n".join(self._tail)
         return LaunchFailed(Reason.IMAGE_BUILD, message)

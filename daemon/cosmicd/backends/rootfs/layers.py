@@ -23,13 +23,15 @@ from cosmicd.guest.scripts import script_text
 APPLY = script_text("rootfs/apply_layers.sh")
 _LIST, _PACK = script_text("rootfs/list_files.sh"), script_text("rootfs/pack_layer.sh")
 FILES = "files.tar", "retyped", "removed", "mounts", "relink"
-"""All that a layer's folder can have."""
+"""The names of all the files that a layer's folder can have."""
 _HEADER_BYTES = 8192
 _GROWTH_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
 class Layer:
+    """A set of changes to a root disk, stored in a folder."""
+
     folder: Path
 
     @property
@@ -37,13 +39,13 @@ class Layer:
         return (self.folder / "files.tar").stat().st_size
 
     def suits(self, mounts: Iterable[str]) -> bool:
-        """Whether it can be unpacked beside these mounts, with no fear of writing into one."""
+        """Return whether the layer can be unpacked with no risk of writing into these mounts."""
         return set(mounts) <= set((self.folder / "mounts").read_text().split("\0"))
 
 
 @dataclass(frozen=True)
 class Stack:
-    """A whole root disk."""
+    """A whole root disk: a base image and the layers over it."""
 
     base: str
     """An image's id."""
@@ -56,7 +58,11 @@ class RootShell(Protocol):
 
 
 async def run_into_file(process: Process, stdin: bytes, stdout: Path, most_bytes: int) -> int:
-    """The work of a `RootShell`, for a container that is running."""
+    """Feed `stdin` to a process, save its output in `stdout`, and return its exit code.
+
+    Returns 2 if the output exceeds `most_bytes`. This does the work of a `RootShell` for a running
+    container.
+    """
 
     async def feed() -> None:
         await process.write(stdin)
@@ -75,30 +81,33 @@ async def run_into_file(process: Process, stdin: bytes, stdout: Path, most_bytes
 
 
 async def list_files(shell: RootShell, path: Path) -> Listing | None:
-    """Returns None for an image that has no `find`."""
-    # find exits 1 when a file goes while it looks. Above that, it was killed.
+    """List a root disk's files into `path`. Return None for an image that has no `find`."""
+    # find exits with 1 when a file vanishes under it. A higher code means that it was killed.
     if await shell(_LIST, b"", path, MAX_LISTING_BYTES) > 1:
         return None
     listing = Listing(path)
     return listing if await asyncio.to_thread(any, listing.files()) else None
 
 
-def _as_list(paths: Iterable[bytes]) -> bytes:
+def _nul_separated(paths: Iterable[bytes]) -> bytes:
     return b"".join(b"." + path + b"\0" for path in paths)
 
 
 async def pack(shell: RootShell, changes: Changes, folder: Path, mounts: Sequence[str]) -> Layer:
-    """`mounts` are where the disk's container has the user's own."""
+    """Pack the changed files into a new layer in `folder`.
+
+    `mounts` are the paths at which the disk's container has the user's own mounts.
+    """
     await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
     folder.mkdir()
     folder.chmod(0o755)
-    names, tar = _as_list(file.path for file in changes.written), folder / "files.tar"
+    names, tar = _nul_separated(file.path for file in changes.written), folder / "files.tar"
     most_bytes = changes.space + _HEADER_BYTES * len(changes.written) + _GROWTH_BYTES
     if await shell(_PACK, names, tar, most_bytes):
         raise Conflict("tar could not read the changed files.")
     tar.chmod(0o644)
-    write_file(folder / "removed", _as_list(changes.removed), 0o644)
-    write_file(folder / "retyped", _as_list(changes.retyped), 0o644)
+    write_file(folder / "removed", _nul_separated(changes.removed), 0o644)
+    write_file(folder / "retyped", _nul_separated(changes.retyped), 0o644)
     write_file(folder / "mounts", "\0".join(mounts).encode(), 0o644)
     if changes.relink:
         write_file(folder / "relink", b"", 0o644)
@@ -111,7 +120,10 @@ def layers_in(folder: Path) -> tuple[Layer, ...]:
 
 
 def link_layers(layers: Sequence[Layer], folder: Path) -> None:
-    """Make `folder` hold just these. Their files are shared, and go with their last holder."""
+    """Make `folder` hold just these layers.
+
+    Their files are hard links, so the space is freed when the last folder that has them is removed.
+    """
     shutil.rmtree(folder, ignore_errors=True)
     for number, layer in enumerate(layers):
         make_folder(folder, 0o755)

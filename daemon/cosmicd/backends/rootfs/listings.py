@@ -31,11 +31,16 @@ _TOOLKITS_FILE = re.compile(
 
 
 def is_installed(path: bytes) -> bool:
-    """Whether it is a package's. Logs and scratch files may never hold still."""
+    """Return whether a path is part of an installed package.
+
+    Logs and scratch files do not count, since they may never stop changing.
+    """
     return bool(_INSTALLED.search(path) and not _INCIDENTAL.search(path))
 
 
 class File(NamedTuple):
+    """One entry of a listing. `changed_at` is its ctime, and `record` the unparsed entry."""
+
     changed_at: int
     size: int
     kind: bytes
@@ -44,6 +49,7 @@ class File(NamedTuple):
 
     @property
     def space(self) -> int:
+        """The file's size, rounded up to whole disk blocks."""
         return -(-self.size // _BLOCK_BYTES) * _BLOCK_BYTES
 
     @property
@@ -53,7 +59,7 @@ class File(NamedTuple):
 
 @dataclass(frozen=True)
 class Listing:
-    """What list_files.sh printed."""
+    """The files of a root disk, as list_files.sh printed them into `path`."""
 
     path: Path
 
@@ -70,7 +76,7 @@ class Listing:
 
     @property
     def takes_layers(self) -> bool:
-        """Whether the disk has GNU's find and tar."""
+        """Whether the disk has GNU find and tar, which are needed to pack and apply layers."""
         return self._header[0] == b"gnu"
 
     @cached_property
@@ -81,18 +87,19 @@ class Listing:
         return set(map(unescaped, self._header[1:]))
 
     def files(self, keep: Callable[[bytes], bool] = bool) -> Iterator[File]:
-        """Mount points are left out. `keep` sees each record first, which saves parsing it."""
+        """Yield the files, except mount points. `keep` filters raw records, which saves parsing."""
         for record in filter(keep, self._records()):
-            if (found := _RECORD.fullmatch(record)) and found[4] not in self._mounts:
-                yield File(int(found[1]), int(found[2]), found[3], found[4], record)
+            if (match := _RECORD.fullmatch(record)) and match[4] not in self._mounts:
+                yield File(int(match[1]), int(match[2]), match[3], match[4], record)
 
     def hides(self, path: bytes) -> bool:
-        """Whether a mount is in the way, so that nothing is known of it."""
+        """Return whether a mount covers `path`, so that the listing knows nothing about it."""
         while len(path) > 1 and path not in self._mounts:
             path = posixpath.dirname(path)
         return len(path) > 1
 
     def files_not_in(self, other: "Listing") -> Iterator[File]:
+        """Yield the files that are new or different compared with `other`."""
         known = set(map(hash, other._records()))
         return self.files(lambda record: hash(record) not in known)
 
@@ -101,9 +108,10 @@ class Listing:
 
     @cached_property
     def _driver_libraries(self) -> set[bytes]:
-        return {each.rpartition(b".so.")[0] for each in self._mounts if b".so." in each}
+        return {mount.rpartition(b".so.")[0] for mount in self._mounts if b".so." in mount}
 
     def is_toolkits(self, file: File) -> bool:
+        """Return whether the NVIDIA container toolkit made this file or link."""
         if not self._driver_libraries:
             return False
         leads_to_driver = file.path.rpartition(b".so")[0] in self._driver_libraries
@@ -112,7 +120,7 @@ class Listing:
 
 @dataclass
 class Changes:
-    """What turns one root disk into another."""
+    """The differences that turn one root disk into another."""
 
     written: list[File] = field(default_factory=list)
     removed: list[bytes] = field(default_factory=list)
@@ -121,7 +129,7 @@ class Changes:
     outdated: list[File] = field(default_factory=list)
     """The earlier state of all that was written over or removed."""
     relink: bool = False
-    """The linker's cache has changed. It names the driver's files, so it is made anew."""
+    """Whether the linker's cache has changed. It names the driver's files, so it is rebuilt."""
 
     def __bool__(self) -> bool:
         return bool(self.written or self.removed or self.relink)
@@ -132,6 +140,7 @@ class Changes:
 
     @property
     def has_installs(self) -> bool:
+        """Whether any file of an installed package has changed."""
         return any(file.is_installed for file in (*self.written, *self.outdated))
 
     @property
@@ -141,7 +150,11 @@ class Changes:
 
 
 def changes_between(before: Sequence[Listing], now: Listing) -> Changes:
-    """A disk that was copied while in use has two listings: from before the copy, and after it."""
+    """Return the changes from the listings `before` to the listing `now`.
+
+    A disk that was copied while in use has two earlier listings: from before the copy, and after
+    it.
+    """
     changes, kinds = Changes(), {}
     for file in now.files_not_in(before[0]):
         kinds[file.path] = file.kind
@@ -149,12 +162,13 @@ def changes_between(before: Sequence[Listing], now: Listing) -> Changes:
             changes.relink = True
         elif not now.is_toolkits(file):
             changes.written.append(file)
-    outdated = {file.path: file for each in before for file in each.files_not_in(now)}
+    outdated = {file.path: file for listing in before for file in listing.files_not_in(now)}
     outdated = {path: file for path, file in outdated.items() if not now.hides(path)}
     changes.outdated = list(outdated.values())
     for path, file in outdated.items():
         parent = posixpath.dirname(path)
-        # It goes with its folder. If a link has taken that one's place, its path leads elsewhere.
+        # The file is removed with its folder. If a link has replaced that folder, the file's path
+        # now leads elsewhere.
         if parent in outdated and kinds.get(parent) != b"d":
             continue
         if path not in kinds:

@@ -21,10 +21,13 @@ class Template:
     installs_torch: bool
     base: str | None = None
     torch_index: str | None = None
-    """This and `base` are daemon.toml's, and overrule what the GPUs call for."""
+    """The PyTorch index from daemon.toml. Like `base`, it overrides what the GPUs call for."""
 
     def recipe(self, gpus: Sequence[Gpu], granted: Collection[str]) -> tuple[str, dict[str, bytes]]:
-        """The base and the files, to suit all of the machine's GPUs, or failing that the job's."""
+        """Return the base image and files to build with.
+
+        They suit all of the machine's GPUs or, if no PyTorch build does, those granted to the job.
+        """
         if not cuda.torch_build(gpus):
             gpus = [gpu for gpu in gpus if gpu.uuid in granted]
         files = {path.name: path.read_bytes() for path in self.folder.iterdir() if path.is_file()}

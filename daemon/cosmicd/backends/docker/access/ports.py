@@ -25,11 +25,13 @@ _DIALER_VERSION = hashlib.sha256(_DIALER.encode()).hexdigest()[:8]
 
 
 class Ports:
+    """Sockets in a job's network, made by a dialer: a helper container that shares that network."""
+
     def __init__(self, engine: Engine, layout: Layout, helper: Helper) -> None:
         self._engine = engine
         self._layout = layout
         self._helper = helper
-        self._starting = aio.Locks()
+        self._start_locks = aio.Locks()
 
     async def dial(self, target: Target, host: str, port: int) -> socket.socket:
         failure = f"Could not connect to {host}:{port} in the job"
@@ -45,7 +47,7 @@ class Ports:
         name = f"{target.attempt}.{target.shard}.{_DIALER_VERSION}"
         path = self._layout.job(target.job_id) / "dialers" / name
         for _ in range(3):
-            async with self._starting[path]:
+            async with self._start_locks[path]:
                 dialer = _connect(path) or await self._start(target, path)
             sockets, answer = await asyncio.to_thread(_ask, dialer, request)
             if sockets:
@@ -87,7 +89,10 @@ def _connect(path: Path) -> socket.socket | None:
 
 
 def _ask(dialer: socket.socket, request: str) -> tuple[list[socket.socket], str]:
-    """The sockets, and the dialer's words. Neither comes if it ended just then, for being idle."""
+    """Send a request to a dialer, and return the sockets and the message of its reply.
+
+    Both are empty if the dialer exited just then because it was idle.
+    """
     with dialer:
         try:
             dialer.sendall(request.encode())
@@ -96,11 +101,14 @@ def _ask(dialer: socket.socket, request: str) -> tuple[list[socket.socket], str]
             return [], ""
         except TimeoutError:
             return [], "no answer came"
-    return [socket.socket(fileno=each) for each in descriptors], answer.decode()
+    return [socket.socket(fileno=descriptor) for descriptor in descriptors], answer.decode()
 
 
 def socket_file(control: Path) -> SocketFile:
-    """The container mounts its control folder read-only, so it cannot replace the socket."""
+    """Create a listening socket in an attempt's control folder.
+
+    The container mounts that folder read-only, so it cannot replace the socket.
+    """
     path = control / f"socket-{secrets.token_hex(8)}"
     listening = socket.socket(socket.AF_UNIX)
     try:

@@ -28,6 +28,7 @@ _PIPE_BYTES = 1 << 20
 _START_S = 120
 _STREAMS = range(3)
 _LIFELINE = 3
+"""The number of a fourth pipe. If it closes before `let_run`, the command gets SIGHUP."""
 _ENTER = HANG_UP + script_text("docker/exec.sh")
 
 
@@ -42,6 +43,7 @@ async def create_exec(engine: Engine, container: str, argv: list[str], **options
 
 
 async def exec_exit_code(engine: Engine, exec_id: str) -> int | None:
+    """Wait for an exec to end. Return its exit code, or None if the engine no longer has it."""
     while state := await engine.find(lambda api: api.exec_inspect(exec_id)):
         if not state["Running"]:
             code: int | None = state["ExitCode"]
@@ -51,6 +53,8 @@ async def exec_exit_code(engine: Engine, exec_id: str) -> int | None:
 
 
 class PipedProcess(Process):
+    """A command in a container, whose streams are named pipes in the control folder."""
+
     def __init__(self) -> None:
         self._pipes: dict[int, int] = {}
         self._ended: asyncio.Task[tuple[int | None, bytes]]
@@ -83,7 +87,8 @@ class PipedProcess(Process):
     def _open(self, stream: int, path: Path) -> None:
         os.mkfifo(path)
         path.chmod(0o666)
-        # Opened both ways, so that neither side's open waits for the other.
+        # The pipe is opened for reading and writing, so that neither side's open waits for the
+        # other.
         self._pipes[stream] = os.open(path, os.O_RDWR | os.O_NONBLOCK)
         with suppress(PermissionError):
             if stream in _STREAMS:
@@ -101,19 +106,19 @@ class PipedProcess(Process):
         self.pid = int(line)
 
     async def read(self, stream: Literal[1, 2]) -> bytes:
-        # A pipe that is never empty would otherwise keep the loop to itself.
+        # A pipe that is never empty would otherwise starve the event loop.
         await asyncio.sleep(0)
         return await self._read(stream, CHUNK)
 
     async def _read(self, stream: int, size: int) -> bytes:
-        # What the command wrote fits in the pipe when it ends. More comes from its children.
+        # When the command ends, its unread output fits in the pipe. Any more is from its children.
         while stream in self._pipes and self._left_after_end[stream] > 0:
             try:
                 data = os.read(self._pipes[stream], size)
             except BlockingIOError:
                 if self._is_output_over():
                     break
-                await self._ready(stream)
+                await self._wait_until_ready(stream)
                 continue
             if self._is_output_over():
                 self._left_after_end[stream] -= len(data)
@@ -126,7 +131,7 @@ class PipedProcess(Process):
     def end_with_streams(self) -> None:
         self.let_run()
         self._waits_for_children = True
-        # A pipe tells of its end only once nobody has it open for writing, the daemon included.
+        # A pipe gives end-of-file only once nobody has it open for writing, the daemon included.
         for stream in (1, 2):
             reader = os.open(f"/proc/self/fd/{self._pipes[stream]}", os.O_RDONLY | os.O_NONBLOCK)
             self._close(stream)
@@ -141,9 +146,9 @@ class PipedProcess(Process):
             try:
                 rest = rest[os.write(self._pipes[0], rest) :]
             except BlockingIOError:
-                await self._ready(0)
+                await self._wait_until_ready(0)
 
-    async def _ready(self, stream: int) -> None:
+    async def _wait_until_ready(self, stream: int) -> None:
         loop, pipe, ready = asyncio.get_running_loop(), self._pipes[stream], asyncio.Event()
 
         def wake() -> None:
@@ -159,10 +164,12 @@ class PipedProcess(Process):
             wake()
 
     def _on_end(self, ended: asyncio.Task[tuple[int | None, bytes]]) -> None:
-        self.let_run()  # what it has left in the background
+        # Processes that the command left in the background must not get SIGHUP.
+        self.let_run()
         self.close_stdin()
         if not ended.cancelled():
-            ended.exception()  # `wait` reports it, if anybody still waits
+            # Taking the error keeps asyncio from logging it. `wait` reports it, if anybody waits.
+            ended.exception()
         for wake in list(self._waiting.values()):
             wake()
 
@@ -192,8 +199,9 @@ class PipedProcess(Process):
 
 
 async def _run(engine: Engine, exec_id: str) -> tuple[int | None, bytes]:
+    """Run an exec to its end. Return its exit code, and any error text from the engine."""
     try:
-        complaint = await engine.call(lambda api: api.exec_start(exec_id), SLOW_CALL_TIMEOUT_S)
+        error_text = await engine.call(lambda api: api.exec_start(exec_id), SLOW_CALL_TIMEOUT_S)
     except APIError as error:
         return None, explain(error).encode()
-    return await exec_exit_code(engine, exec_id), complaint
+    return await exec_exit_code(engine, exec_id), error_text

@@ -52,7 +52,7 @@ async def open_terminal(
 
 
 async def resize_terminal(engine: Engine, exec_id: str, size: Size) -> None:
-    # It fails only when the command has ended, which its stream reports.
+    # A resize fails only when the command has ended, which its stream reports.
     with suppress(APIError):
         await engine.call(
             lambda api: api.exec_resize(exec_id, height=size.rows, width=size.columns)

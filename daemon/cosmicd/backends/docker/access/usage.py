@@ -1,4 +1,4 @@
-"""What running containers use."""
+"""Sampling the resource use of running containers."""
 
 import asyncio
 import time
@@ -21,6 +21,8 @@ _ANSWER_S = 20
 
 
 class UsageReader:
+    """A sampler that reads each container's cgroup, or else runs usage.sh inside it."""
+
     def __init__(
         self,
         engine: Engine,
@@ -37,17 +39,21 @@ class UsageReader:
 
     async def read(self, targets: Mapping[Target, Sequence[str]]) -> dict[Target, Usage]:
         now = time.monotonic()
-        for gone in [each for each, at in self._asked_at.items() if now - at > 600]:
-            for known in (self._cgroups, self._containers, self._asked_at, self._answers):
-                known.pop(gone, None)
-        await aio.each(self._find(each) for each in targets.keys() - self._cgroups.keys())
-        cgroups = {each: found for each in targets if (found := self._cgroups.get(each))}
+        for gone in [target for target, at in self._asked_at.items() if now - at > 600]:
+            for cache in (self._cgroups, self._containers, self._asked_at, self._answers):
+                cache.pop(gone, None)
+        await aio.each(
+            self._find_cgroup(target) for target in targets.keys() - self._cgroups.keys()
+        )
+        cgroups = {target: cgroup for target in targets if (cgroup := self._cgroups.get(target))}
         self._asked_at |= dict.fromkeys(cgroups, now)
-        seen = await asyncio.to_thread(lambda: {t: each.usage() for t, each in cgroups.items()})
+        samples = await asyncio.to_thread(
+            lambda: {target: cgroup.usage() for target, cgroup in cgroups.items()}
+        )
         for target in targets.keys() & self._cgroups.keys() - cgroups.keys():
-            seen[target] = self._answers.get(target)
+            samples[target] = self._answers.get(target)
             if target not in self._answers or now - self._asked_at[target] > _ASK_INSIDE_EVERY_S:
-                self._asked_at[target], self._answers[target] = now, seen[target]
+                self._asked_at[target], self._answers[target] = now, samples[target]
                 aio.spawn(self._ask_inside(target))
         report = await self._driver.look(_DRIVER_WAIT_S) if any(targets.values()) else Report()
         return {
@@ -56,17 +62,19 @@ class UsageReader:
                 gpus=report.as_used_by(container, targets[target]),
                 own_gpu_memory=report.memory_of(container),
             )
-            for target, usage in seen.items()
+            for target, usage in samples.items()
             if usage and (container := self._containers.get(target))
         }
 
-    async def _find(self, target: Target) -> None:
+    async def _find_cgroup(self, target: Target) -> None:
         with suppress(CosmicError):
-            found = await self._engine.container(self._engine.container_name(target))
-            if found and found["State"]["Running"]:
-                cgroup = await asyncio.to_thread(Cgroup.of, found["State"]["Pid"], found["Id"])
+            container = await self._engine.container(self._engine.container_name(target))
+            if container and container["State"]["Running"]:
+                cgroup = await asyncio.to_thread(
+                    Cgroup.of, container["State"]["Pid"], container["Id"]
+                )
                 self._cgroups[target], self._asked_at[target] = cgroup, time.monotonic()
-                self._containers[target] = found["Id"]
+                self._containers[target] = container["Id"]
 
     async def _ask_inside(self, target: Target) -> None:
         with suppress(CosmicError, OSError):

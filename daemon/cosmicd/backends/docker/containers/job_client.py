@@ -16,7 +16,7 @@ MOUNT_POINTS = _CLIENT, _SOCKET_FOLDER
 
 
 def mounts(state: Path) -> list[dict[str, Any]]:
-    return [bind(state / each, f"{CONTROL_DIR}/{each}", read_only=True) for each in MOUNT_POINTS]
+    return [bind(state / name, f"{CONTROL_DIR}/{name}", read_only=True) for name in MOUNT_POINTS]
 
 
 async def install_job_client(layout: Layout, launch: Launch) -> None:

@@ -85,12 +85,14 @@ class DockerContainers(Containers):
         return await self._starter.plan(launches[0])
 
     async def start(self, launches: Sequence[Launch]) -> bool:
-        unstarted = [each for each in launches if not self._layout.record(each.target).started]
+        unstarted = [
+            launch for launch in launches if not self._layout.record(launch.target).started
+        ]
         try:
             if unstarted:
                 await self._starter.start(unstarted)
         except (LaunchFailed, GpuTaken):
-            await self._put_away([each.target for each in launches], launches[0].stays_up)
+            await self._put_away([launch.target for launch in launches], launches[0].stays_up)
             raise
         return True
 
@@ -122,9 +124,12 @@ class DockerContainers(Containers):
             self._upkeep.note_stopped()
 
     async def _put_away(self, targets: Sequence[Target], keep_disk: bool) -> None:
+        """Remove an attempt's containers or, with `keep_disk`, park them or save their disks."""
         async with self._disks.turn(job_id := targets[0].job_id):
             if not keep_disk:
-                await self._remove_containers(job_id, lambda each: each["Labels"].get(READER_LABEL))
+                await self._remove_containers(
+                    job_id, lambda container: container["Labels"].get(READER_LABEL)
+                )
                 return
             await self._remove_containers(job_id, _may_hold_files)
             try:
@@ -137,16 +142,18 @@ class DockerContainers(Containers):
                 ) from error
 
     async def _remove_containers(self, job_id: str, spare: Callable[[Any], object]) -> None:
-        ours = self._engine.filter_for(job_id)
-        found = await self._engine.call(lambda api: api.containers(all=True, filters=ours))
+        filters = self._engine.filter_for(job_id)
+        containers = await self._engine.call(lambda api: api.containers(all=True, filters=filters))
         # Podman keeps a container while a helper shares its network, so helpers go first.
-        for each in sorted(found, key=lambda each: ATTEMPT_LABEL in each["Labels"]):
-            if not spare(each):
-                await self._engine.remove_container(each["Id"])
+        for container in sorted(
+            containers, key=lambda container: ATTEMPT_LABEL in container["Labels"]
+        ):
+            if not spare(container):
+                await self._engine.remove_container(container["Id"])
 
     async def remove(self, job_id: str) -> None:
         async with self._disks.turn(job_id):
-            await self._remove_containers(job_id, lambda each: False)
+            await self._remove_containers(job_id, lambda container: False)
         await self._networks.remove_for_shards(job_id)
         await self._disks.remove(job_id)
         await self._helper.remove_folder(self._layout.job(job_id))
@@ -158,4 +165,5 @@ class DockerContainers(Containers):
 
 
 def _may_hold_files(listed: dict[str, Any]) -> bool:
+    """Return whether a listed container is an attempt's own, or one that reads its files."""
     return bool(listed["Labels"].get(READER_LABEL)) or ATTEMPT_LABEL in listed["Labels"]

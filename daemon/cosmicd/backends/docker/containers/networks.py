@@ -1,4 +1,4 @@
-"""A bridge for each user, and for each job with shards. Docker passes nothing between bridges."""
+"""A bridge network for each user, and for each job with shards. Docker isolates bridges."""
 
 import ipaddress
 from contextlib import suppress
@@ -17,10 +17,12 @@ _MTU = "com.docker.network.driver.mtu"
 
 
 def network_of(engine: Engine, owner: str) -> str:
+    """Return the name of an owner's network."""
     return "bridge" if owner == LOCAL else f"cosmicac-{engine.installation}-{owner}"
 
 
 def network_for(engine: Engine, launch: Launch) -> str:
+    """Return the name of the network that a job joins: its shards' own, or else its owner's."""
     if launch.peers:
         return _shards_network(engine, launch.target.job_id)
     return network_of(engine, launch.owner)
@@ -33,20 +35,23 @@ def _shards_network(engine: Engine, job_id: str) -> str:
 class Networks:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._creating = aio.Locks()
+        self._create_locks = aio.Locks()
 
     async def ensure(self, name: str) -> None:
-        """Each time, since `docker system prune` removes those that are not in use."""
+        """Create a network if it is missing.
+
+        Call this before each use, since `docker system prune` removes networks that are not in use.
+        """
         if name != "bridge":
-            async with self._creating[name]:
+            async with self._create_locks[name]:
                 podman = (await self._engine.host()).podman
                 await self._engine.call(lambda api: self._ensure(api, name, podman))
 
     def _ensure(self, api: Any, name: str, podman: bool) -> None:
-        found = {each["Name"]: each for each in api.networks(names=[name, "bridge"])}
-        if name in found:
+        existing = {network["Name"]: network for network in api.networks(names=[name, "bridge"])}
+        if name in existing:
             return
-        default = found.get("bridge", {}).get("Options") or {}
+        default = existing.get("bridge", {}).get("Options") or {}
         settings = {"options": {_MTU: default.get(_MTU, "1500")}, "labels": self._engine.labels()}
         if podman:
             # Otherwise Podman routes between this bridge and its default one.

@@ -1,4 +1,4 @@
-"""What has become of containers, by the engine's list and events and the launcher's record."""
+"""Working out containers' states from the engine's list and events and the launcher's record."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -45,41 +45,47 @@ class Observer:
 
     async def observe(self, targets: Sequence[Target]) -> dict[Target, Observation]:
         names = {target: self._engine.container_name(target) for target in targets}
-        ours = {"label": f"{INSTALLATION_LABEL}={self._engine.installation}"}
-        listed = await self._engine.call(lambda api: api.containers(filters=ours))
-        running = {name.lstrip("/") for each in listed for name in each["Names"] or ()}
+        filters = {"label": f"{INSTALLATION_LABEL}={self._engine.installation}"}
+        listed = await self._engine.call(lambda api: api.containers(filters=filters))
+        running = {name.lstrip("/") for container in listed for name in container["Names"] or ()}
         records = await asyncio.to_thread(
-            lambda: {each: self._layout.record(each) for each in names}
+            lambda: {target: self._layout.record(target) for target in names}
         )
-        seen = {}
+        observations = {}
         for target, name in names.items():
             alive = self._parking.is_launcher_alive(target)
             if alive is not None and records[target].started:
-                # The last daemon may have been killed before it could.
+                # The last daemon may have been killed before it could disarm the container.
                 self._parking.disarm(target)
             # The engine announces a death well before its list shows it.
             if alive or (alive is None and name in running and ("die", name) not in self._events):
-                seen[target] = Observation(Phase.RUNNING, command_exit=records[target].command_exit)
+                observations[target] = Observation(
+                    Phase.RUNNING, command_exit=records[target].command_exit
+                )
             elif alive is None:
-                seen[target] = await self._look_closely(target, name)
+                observations[target] = await self._inspect(target, name)
             elif records[target].started:
-                seen[target] = self._ended(target, name, await self._state_of(name))
+                observations[target] = self._ended(target, name, await self._state_of(name))
             else:
-                seen[target] = Observation(Phase.UNSTARTED)
+                observations[target] = Observation(Phase.UNSTARTED)
             if self._layout.uses_checkpoints(target.job_id):
-                seen[target] = replace(seen[target], uses_checkpoints=True)
-        has_peaks = any(each.high_water for each in seen.values())
-        # With no memory cgroup of its own, a container has read the peak of the engine's.
+                observations[target] = replace(observations[target], uses_checkpoints=True)
+        has_peaks = any(observation.high_water for observation in observations.values())
+        # A container with no memory cgroup of its own has reported the peak of the engine's cgroup.
         if has_peaks and Limit.MEMORY in (await self._engine.host()).unenforced:
-            return {target: replace(each, high_water=None) for target, each in seen.items()}
-        return seen
+            return {
+                target: replace(observation, high_water=None)
+                for target, observation in observations.items()
+            }
+        return observations
 
     async def _state_of(self, name: str) -> dict[str, Any]:
         container = await self._engine.container(name)
         return dict(container["State"]) if container else {}
 
-    async def _look_closely(self, target: Target, name: str) -> Observation:
-        # A success needs nothing more from the engine, which would first tear its network down.
+    async def _inspect(self, target: Target, name: str) -> Observation:
+        """Observe a container that cannot be parked, and does not seem to be running."""
+        # A success is reported without asking the engine, which would first tear down the network.
         if ("die", name) in self._events and self._layout.record(target).exit_code == 0:
             return self._ended(target, name, None)
         state = await self._state_of(name)

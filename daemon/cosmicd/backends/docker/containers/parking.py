@@ -27,7 +27,7 @@ from cosmicd.model.observation import Target
 
 ENTRY = f"{CONTROL_DIR}/entry"
 PARKED = "stopped-holds-no-gpu"
-"""In a parked container's name, since its labels cannot be changed."""
+"""The marker in a parked container's name. Labels cannot be changed after creation."""
 
 # By processor: its number in an ELF header, and a loop around a system call that waits for ever.
 _SLEEPERS = {
@@ -39,7 +39,10 @@ _SLEEPERS = {
 
 
 def sleeper_program(processor: str) -> bytes:
-    """A whole static executable, since any program or library of the image is its owner's."""
+    """Return the sleeper, a static executable that does nothing for ever.
+
+    It uses no program or library of the image, since the job's owner controls those.
+    """
     machine, instructions = _SLEEPERS[processor]
     code, address, headers = bytes.fromhex(instructions), 0x400000, 64 + 56
     size, identity = headers + len(code), b"\x7fELF\x02\x01\x01"
@@ -59,35 +62,43 @@ def is_parked(listed: dict[str, Any]) -> bool:
 
 
 async def only_sleeps(engine: Engine, container: str) -> bool:
-    """As after a reboot, before its daemon has come to rename it."""
+    """Return whether a container runs nothing but the sleeper.
+
+    After a reboot, that can be so before its daemon has renamed it as parked.
+    """
     with suppress(APIError):
         processes = (await engine.call(lambda api: api.top(container)))["Processes"] or ()
-        return len(processes) == 2 and any(each[-1].startswith(ENTRY) for each in processes)
+        return len(processes) == 2 and any(process[-1].startswith(ENTRY) for process in processes)
     return False
 
 
 class Parking:
+    """The operations that switch a container between running a job and running the sleeper."""
+
     def __init__(self, engine: Engine, layout: Layout) -> None:
         self._engine = engine
         self._layout = layout
         self._folder = layout.root / "parked"
         self._halted: set[Target] = set()
-        """Those that this process has restarted as the sleeper, which need it no second time."""
+        """The containers that this process has restarted as the sleeper, so `park` need not."""
 
     def name(self, target: Target) -> str:
+        """Return the name that the container has while it is parked."""
         return f"cosmicac-{self._engine.installation}-{PARKED}-{target.job_id}-{target.shard}"
 
     def link(self, target: Target) -> Path:
+        """Return the link through which the container mounts /.cosmic."""
         return self._layout.job(target.job_id) / f"control.{target.shard}"
 
     async def is_possible(self, launch: Launch) -> bool:
+        """Return whether the container for `launch` could be parked when it stops."""
         # Podman starts nothing after a reboot. Shards' shared memory would stay in use.
         if not launch.stays_up or shares_memory(launch) or (await self._engine.host()).podman:
             return False
-        # That is false on a file system that is mounted noexec.
-        return platform.machine() in _SLEEPERS and os.access(self._sleeper(), os.X_OK)
+        # The sleeper is not executable on a file system that is mounted noexec.
+        return platform.machine() in _SLEEPERS and os.access(self._ensure_sleeper(), os.X_OK)
 
-    def _sleeper(self) -> Path:
+    def _ensure_sleeper(self) -> Path:
         entry, program = self._folder / "entry", sleeper_program(platform.machine())
         if not entry.exists() or entry.read_bytes() != program:
             for folder in ("", "written", *job_client.MOUNT_POINTS):
@@ -100,6 +111,7 @@ class Parking:
         return entry
 
     def prepare_control(self, target: Target) -> None:
+        """Add to the control folder the entry point, and the pipe that the launcher holds open."""
         control = self._layout.control(target)
         (control / "launcher.sh").chmod(0o755)
         (control / "entry").symlink_to("launcher.sh")
@@ -113,7 +125,10 @@ class Parking:
         return (self._layout.control(target) / "created").exists()
 
     def is_launcher_alive(self, target: Target) -> bool | None:
-        """Returns None for a container that is not to be parked, which ends with its launcher."""
+        """Return whether the launcher still holds its pipe open.
+
+        Returns None for a container that is not to be parked, which ends with its launcher.
+        """
         try:
             os.close(os.open(self._layout.control(target) / "alive", os.O_WRONLY | os.O_NONBLOCK))
         except FileNotFoundError:
@@ -125,15 +140,16 @@ class Parking:
         return True
 
     def arm(self, target: Target) -> None:
-        """The container's next start runs this attempt."""
+        """Make the container's next start run this attempt."""
         self._halted.discard(target)
-        self._point(target, self._layout.control(target))
+        self._point_link(target, self._layout.control(target))
 
     def disarm(self, target: Target) -> None:
+        """Make the container's next start run the sleeper."""
         if self.link(target).is_symlink():
-            self._point(target, self._folder)
+            self._point_link(target, self._folder)
 
-    def _point(self, target: Target, folder: Path) -> None:
+    def _point_link(self, target: Target, folder: Path) -> None:
         link = self.link(target)
         wanted = os.path.relpath(folder, link.parent)
         if not link.is_symlink() or os.readlink(link) != wanted:
@@ -152,12 +168,14 @@ class Parking:
         try:
             await self.restart(container, grace_s)
         except APIError:
-            # If it has ended and only cannot start again, the next sweep saves its disk.
+            # If the container has ended and only fails to start again, the next sweep saves its
+            # disk.
             if await self._engine.is_running(container):
                 raise
         self._halted.add(target)
 
     async def park(self, target: Target, container: str) -> None:
+        """Restart the container as the sleeper if need be, and give it its parked name."""
         if target not in self._halted:
             await self.halt(target, container, 0)
         await self.rename(container, self.name(target))

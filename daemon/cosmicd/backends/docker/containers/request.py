@@ -1,4 +1,4 @@
-"""A launch, as the request that creates its container."""
+"""Turning a `Launch` into the Docker request that creates its container."""
 
 import hashlib
 import json
@@ -37,6 +37,7 @@ _GRANT_LABEL, _DRIVER_LABEL = "cosmicac.grant", "cosmicac.driver"
 
 
 def data_mounts(layout: Layout, container: ContainerRef) -> list[dict[str, Any]]:
+    """Return the Docker mounts for a job's data, with a view for a workspace that has one."""
     own_workspace = Mount(str(layout.workspace(container.workspace_id)), WORKSPACE)
     return [
         view_mount(layout, container.workspace_id)
@@ -47,10 +48,13 @@ def data_mounts(layout: Layout, container: ContainerRef) -> list[dict[str, Any]]
 
 
 def view_mount(layout: Layout, workspace_id: str) -> dict[str, Any]:
-    """The volume holds no files of its own, and the engine makes it again if it has been pruned."""
+    """Return the mount of a view: an overlay volume over a workspace's frozen tree.
+
+    The volume holds no files of its own, and the engine makes it again if it has been pruned.
+    """
     view = layout.view(workspace_id)
     folders = f"lowerdir={layout.base_of(workspace_id)}/files,upperdir={view}/upper"
-    # With these, a folder can be renamed, and each file that is written is whole in upper/.
+    # These options let a folder be renamed, and keep each written file whole in upper/.
     options = f"{folders},workdir={view}/work,redirect_dir=on,metacopy=off,index=off"
     driver = {"Name": "local", "Options": {"type": "overlay", "device": "overlay", "o": options}}
     return {
@@ -65,7 +69,7 @@ def view_mount(layout: Layout, workspace_id: str) -> dict[str, Any]:
 def image_volumes(
     engine: Engine, container: ContainerRef, paths: Iterable[str]
 ) -> list[dict[str, Any]]:
-    """A saved disk leaves out an image's VOLUME folders, so each gets a volume that stays."""
+    """Return a lasting volume for each of an image's VOLUME folders, which a commit leaves out."""
     job_id = container.target.job_id
     shard = f"-{container.target.shard}" if container.target.shard else ""
     taken = {WORKSPACE, *(mount.target for mount in container.mounts)}
@@ -83,6 +87,8 @@ def image_volumes(
 
 @dataclass(frozen=True)
 class Requests:
+    """The builder of requests that create jobs' containers."""
+
     engine: Engine
     layout: Layout
     parking: Parking
@@ -97,14 +103,15 @@ class Requests:
         method: Method | None,
         report: Report,
     ) -> dict[str, Any]:
+        """Return the request for a container on `image`, with its GPUs granted by `method`."""
         host, grant, rdma_nodes = await self.engine.host(), Grant(), []
         if method:
             gpus = [gpu for gpu in report.gpus if gpu.uuid in launch.allocation.gpus]
             nodes = dict.fromkeys(node for gpu in gpus for node in report.device_nodes[gpu.uuid])
             grant = grants.grant_by(method, host, gpus, list(nodes))
         if method and self.options.infiniband:
-            found = Path("/dev/infiniband").glob("*")
-            rdma_nodes = sorted(str(each) for each in found if each.is_char_device())
+            entries = Path("/dev/infiniband").glob("*")
+            rdma_nodes = sorted(str(entry) for entry in entries if entry.is_char_device())
         parks = await self.parking.is_possible(launch)
         control = self.parking.link(launch.target) if parks else self.layout.control(launch.target)
         request = _request(self.engine, host, self.layout, launch, control, grant, rdma_nodes)
@@ -121,7 +128,10 @@ class Requests:
         return {"Image": image, **request}
 
     async def can_resume(self, launch: Launch, container: Any) -> bool:
-        """Whether a kept container is what `launch` would create. Docker cannot change one."""
+        """Return whether a kept container is what `launch` would create.
+
+        Docker cannot change a container once it is created.
+        """
         labels, gpus = container["Config"]["Labels"], launch.allocation.gpus
         if not can_be_parked(container) or labels[GPUS_LABEL] != ",".join(gpus):
             return False
@@ -132,12 +142,17 @@ class Requests:
         return bool(request["Labels"][SHAPE_LABEL] == labels[SHAPE_LABEL])
 
     async def had_other_driver(self, container: Any) -> bool:
-        """Then the toolkit's litter on its disk is out of date, and a copy would clean it."""
-        before = container["Config"]["Labels"][_DRIVER_LABEL]
-        return bool(before) and before != (await self.driver.look()).version
+        """Return whether the container was created under another version of the NVIDIA driver.
+
+        If so, the files that the toolkit left on its disk are out of date, and a copy would clean
+        them up.
+        """
+        old_version = container["Config"]["Labels"][_DRIVER_LABEL]
+        return bool(old_version) and old_version != (await self.driver.look()).version
 
 
 def method_of(container: Any) -> Method | None:
+    """Return the method by which a kept container was granted its GPUs, if it has any."""
     name = container["Config"]["Labels"][_GRANT_LABEL]
     return Method[name] if name else None
 
@@ -153,7 +168,9 @@ def _request(
 ) -> dict[str, Any]:
     target, gpus = launch.target, ",".join(launch.allocation.gpus)
     for_toolkit = [
-        f"{k}={v}" for k, v in launch.command.env.items() if HARMLESS_VARIABLES.fullmatch(k)
+        f"{name}={value}"
+        for name, value in launch.command.env.items()
+        if HARMLESS_VARIABLES.fullmatch(name)
     ]
     network = network_for(engine, launch)
     # torchrun finds out which shard holds the rendezvous by comparing host names.
@@ -185,7 +202,7 @@ def _request(
             "LogConfig": {"Type": "none"},
             "Mounts": [
                 bind(control, CONTROL_DIR, read_only=True),
-                *(bind(control / "written" / each, f"{WRITTEN_DIR}/{each}") for each in WRITTEN),
+                *(bind(control / "written" / name, f"{WRITTEN_DIR}/{name}") for name in WRITTEN),
                 *job_client.mounts(layout.root),
                 *data_mounts(layout, launch),
                 *([shared_memory.mount(launch)] if shares_memory(launch) else []),

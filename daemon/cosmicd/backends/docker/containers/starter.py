@@ -42,6 +42,8 @@ _RESTART_S = 3
 
 
 class StartRefused(LaunchFailed):
+    """The engine could not start a container. `fix` is advice for the user, if there is any."""
+
     def __init__(self, cause: str, fix: str | None = None) -> None:
         self.cause, self.fix = cause.rstrip(". \n"), fix
         advice = fix or "Mend that, then run `cosmicac jobs start`."
@@ -52,6 +54,8 @@ class StartRefused(LaunchFailed):
 
 @dataclass
 class Starter:
+    """The code path that takes an attempt from its `Launch` to a running launcher."""
+
     engine: Engine
     layout: Layout
     networks: Networks
@@ -74,24 +78,30 @@ class Starter:
         }
 
     async def start(self, launches: Sequence[Launch], claim: bool = True) -> None:
-        """Without `claim`, the GPUs stay free for others. A failure leaves nothing running."""
+        """Start an attempt's containers. A failure leaves nothing running.
+
+        Without `claim`, the GPUs stay free for others.
+        """
         async with self.disks.turn(launches[0].target.job_id):
             if not await self._resume(launches, claim):
                 await self._start_anew(launches, claim)
 
     async def _resume(self, launches: Sequence[Launch], claim: bool) -> bool:
-        """Returns False, with the disks saved, if there is no kept container that still starts."""
-        kept = [await self.disks.holder(each.target) for each in launches if each.stays_up]
+        """Run the attempt in the containers that were kept from the last one.
+
+        Returns False, with the disks saved, if there is no kept container that still starts.
+        """
+        kept = [await self.disks.holder(launch.target) for launch in launches if launch.stays_up]
         if not (first := next(filter(None, kept), None)):
             return False
         try:
-            await self._try(launches, method_of(first), claim)
+            await self._try_start(launches, method_of(first), claim)
         except StartRefused as refusal:
             if self._has_begun(launches):
                 raise
             try:
-                for each in launches:
-                    await self.disks.save(each.target)
+                for launch in launches:
+                    await self.disks.save(launch.target)
             except NoRoom as error:
                 raise StartRefused(
                     refusal.cause, f"Another container might start. {error}"
@@ -100,17 +110,17 @@ class Starter:
         return True
 
     def _has_begun(self, launches: Sequence[Launch]) -> bool:
-        """A shard that has begun must not begin again."""
-        return any(self.layout.record(each.target).started for each in launches)
+        """Return whether any shard has started. Such a shard must not be started again."""
+        return any(self.layout.record(launch.target).started for launch in launches)
 
     async def _start_anew(self, launches: Sequence[Launch], claim: bool) -> None:
         if not launches[0].allocation.gpus:
-            await self._try(launches, None, claim)
+            await self._try_start(launches, None, claim)
             return
         refusals = {}
         for method in await self._methods():
             try:
-                await self._try(launches, method, claim)
+                await self._try_start(launches, method, claim)
             except StartRefused as refusal:
                 refusals[method] = refusal.cause
                 if grants.is_final(refusal.cause) or self._has_begun(launches):
@@ -127,8 +137,10 @@ class Starter:
         methods = grants.methods_to_try(await self.engine.host(), self.requests.options.gpu_grant)
         return sorted(methods, key=lambda method: method is not self.proven)
 
-    async def _try(self, launches: Sequence[Launch], method: Method | None, claim: bool) -> None:
-        names = [self.engine.container_name(each.target) for each in launches]
+    async def _try_start(
+        self, launches: Sequence[Launch], method: Method | None, claim: bool
+    ) -> None:
+        names = [self.engine.container_name(launch.target) for launch in launches]
         try:
             await self._create_and_start(launches, method, claim)
             await aio.each(map(self._await_launcher, launches, names))
@@ -143,37 +155,41 @@ class Starter:
     async def _create_and_start(
         self, launches: Sequence[Launch], method: Method | None, claim: bool
     ) -> None:
-        uuids = [uuid for each in launches for uuid in each.allocation.gpus]
+        uuids = [uuid for launch in launches for uuid in launch.allocation.gpus]
         report = await self.requests.driver.look() if uuids else Report()
         if missing := set(uuids) - report.device_nodes.keys():
             cause = report.problem or f"it no longer lists {min(missing)}"
             raise GpuTaken(f"Waiting for the NVIDIA driver ({cause}).")
         try:
             async with self.claims.claimed(uuids if claim else ()):
-                starts = [await self._ready(each, method, report, claim) for each in launches]
+                starts = [
+                    await self._prepare_container(launch, method, report, claim)
+                    for launch in launches
+                ]
                 await aio.each(start() for start in starts)
         except APIError as error:
             # A daemon that was killed a moment ago may have its own request still under way.
-            words = explain(error)
-            is_gone = words.lower().startswith("no such container")
+            message = explain(error)
+            is_gone = message.lower().startswith("no such container")
             if error.status_code == 409 or is_gone or is_hiccup(error):
-                raise Unavailable(f"Docker is busy: {words}") from error
-            raise StartRefused(words) from error
+                raise Unavailable(f"Docker is busy: {message}") from error
+            raise StartRefused(message) from error
         except OSError as error:
             raise StartRefused(str(error)) from error
 
     async def _await_launcher(self, launch: Launch, name: str) -> None:
         deadline = time.monotonic() + _LAUNCHER_S
-        for turn in itertools.count(1):
-            ended = turn % 50 == 0 and _has_ended(await self.engine.container(name))
+        for poll in itertools.count(1):
+            ended = poll % 50 == 0 and _has_ended(await self.engine.container(name))
             record = self.layout.record(launch.target)
             if record.started:
                 self.parking.disarm(launch.target)
                 return
             if record.unready:
-                said = self.layout.log(launch.target).read(0, 500).decode(errors="replace")
+                output = self.layout.log(launch.target).read(0, 500).decode(errors="replace")
                 raise LaunchFailed(
-                    Reason.SNAPSHOT, f"The snapshot's latest changes could not be unpacked: {said}"
+                    Reason.SNAPSHOT,
+                    f"The snapshot's latest changes could not be unpacked: {output}",
                 )
             if record.gpuless:
                 raise StartRefused(grants.NOT_GRANTED)
@@ -185,12 +201,12 @@ class Starter:
                 )
             if time.monotonic() > deadline:
                 raise StartRefused(f"its /bin/sh did not get going in {_LAUNCHER_S} s")
-            await asyncio.sleep(0.004 if turn < 500 else 0.05)
+            await asyncio.sleep(0.004 if poll < 500 else 0.05)
 
-    async def _ready(
+    async def _prepare_container(
         self, launch: Launch, method: Method | None, report: Report, claim: bool
     ) -> Callable[[], Awaitable[None]]:
-        """Create or take over the container. Returns what starts it."""
+        """Create or take over the container, and return a function that starts it."""
         target, name = launch.target, self.engine.container_name(launch.target)
 
         async def start() -> None:
@@ -225,7 +241,11 @@ class Starter:
         return start
 
     async def _resume_again(self, target: Target) -> None:
-        """A daemon was killed while it resumed this one, and the engine may yet do as it asked."""
+        """Finish resuming a container after the daemon was killed midway.
+
+        The engine may still carry out that daemon's restart, so this waits before it asks for
+        another.
+        """
         self.parking.arm(target)
         for _ in range(_RESTART_S * 10):
             if self.parking.is_launcher_alive(target) or self.layout.record(target).started:
@@ -254,7 +274,10 @@ class Starter:
 
 
 def _has_ended(container: Any) -> bool:
-    """One that can be parked is restarted by the engine when it ends."""
+    """Return whether the container has exited.
+
+    A restart counts, since the engine restarts a container that can be parked when it ends.
+    """
     if container is None:
         return True
     return bool(not container["State"]["Running"] or container["RestartCount"])

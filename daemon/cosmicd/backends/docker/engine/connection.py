@@ -29,19 +29,19 @@ GPUS_LABEL = "cosmicac.gpus"
 READER_LABEL = "cosmicac.reader"
 BUILT_FOR_LABEL = "cosmicac.owner"
 HELPER_LABEL = "cosmicac.helper"
+"""The label that names the daemon process that made a container, if it runs no job."""
 _KEPT_CONNECTIONS = 64
-"""On a container that runs no job, it names the daemon process that made it."""
 SHAPE_LABEL = "cosmicac.shape"
-"""On a container that can be parked, a digest of all that is fixed when it is created."""
+"""The label of a container that can be parked: a digest of all that is fixed at creation."""
 SCRUBBED_LABEL = "cosmicac.scrubbed"
-"""Set where a root disk is known to hold nothing that the container toolkit put there."""
+"""The label of a root disk that is known to hold nothing from the NVIDIA container toolkit."""
 
 SLOW_CALL_TIMEOUT_S = 6 * 3600
 _QUICK_CALL_TIMEOUT_S = 20
-# The last is Podman's, when a container is removed while it goes through all of them.
+# The last of these is Podman's error when a container is removed while it lists them all.
 _BUSY = re.compile("is already (in progress|running)|found in database")
 _PODMAN_PREFIX = re.compile(r"^(docker\.io/(library/)?|localhost/)")
-_LINK_ERRORS = (
+_CONNECTION_ERRORS = (
     requests.ConnectionError,
     requests.Timeout,
     requests.exceptions.ChunkedEncodingError,
@@ -51,11 +51,12 @@ _LINK_ERRORS = (
 
 
 def explain(error: APIError) -> str:
+    """Return the engine's own message for an error."""
     return str(error.explanation or error).strip()
 
 
 class EngineError(APIError, CosmicError):
-    """A refusal of the engine's, fit to be shown wherever nothing has better words for it."""
+    """An error from the engine, worded for users in case no caller has a better message."""
 
     code, http_status = Unavailable.code, Unavailable.http_status
 
@@ -64,16 +65,18 @@ class EngineError(APIError, CosmicError):
 
 
 def is_hiccup(error: APIError) -> bool:
-    """The engine failed to answer a question, which says nothing about the job."""
+    """Return whether the engine failed on a read-only request, which is no fault of the job's."""
     response = error.response
     return error.is_server_error() and response is not None and response.request.method == "GET"
 
 
 class Engine:
+    """An async client for the Docker or Podman engine, for one installation of cosmicac."""
+
     def __init__(self, installation: str, address: str) -> None:
         self.installation = installation
         self.address = address
-        self._process = os.urandom(6).hex()
+        self._process_token = os.urandom(6).hex()
         self._clients: dict[int, Any] = {}
         self._api_version: str | None = None
         self._host: Host | None = None
@@ -83,7 +86,8 @@ class Engine:
         return f"cosmicac-{self.installation}-{target.job_id}-{target.attempt}-{target.shard}"
 
     def labels(self, job_id: str = "") -> dict[str, str]:
-        # All are always set, because a container inherits any label that its image has.
+        """Return the labels for a container, volume or network that we create."""
+        # Every label is always set, because a container inherits any label that its image has.
         return {
             INSTALLATION_LABEL: self.installation,
             JOB_LABEL: job_id,
@@ -91,7 +95,7 @@ class Engine:
             READER_LABEL: "",
             SCRUBBED_LABEL: "",
             SHAPE_LABEL: "",
-            HELPER_LABEL: self._process,
+            HELPER_LABEL: self._process_token,
         }
 
     def filter_for(self, job_id: str) -> dict[str, list[str]]:
@@ -102,7 +106,7 @@ class Engine:
         return "/" + self.address.removeprefix("unix://").lstrip("/")
 
     def problem(self) -> tuple[str, str]:
-        """The likely cause of a failed connection, and its fix."""
+        """Return the likely cause of a failed connection, and its fix."""
         if not self.address.startswith("unix://"):
             return (
                 f"DOCKER_HOST is {self.address}, but the engine must be on this machine.",
@@ -122,17 +126,19 @@ class Engine:
         )
 
     def forbidden(self) -> bool:
+        """Return whether the engine's socket exists, but this user may not use it."""
         return os.path.exists(self.socket_path) and not os.access(self.socket_path, os.W_OK)
 
     @contextmanager
     def reachable(self) -> Iterator[None]:
+        """Translate docker-py's errors into `EngineError` and `Unavailable`."""
         try:
             yield
         except (NotFound, EngineError):
             raise
         except APIError as error:
             raise EngineError(str(error), error.response, error.explanation) from error
-        except _LINK_ERRORS as error:
+        except _CONNECTION_ERRORS as error:
             raise Unavailable(" ".join(self.problem())) from error
 
     def _client(self, timeout_s: int) -> Any:
@@ -147,19 +153,20 @@ class Engine:
         return clients[timeout_s]
 
     def _agree_on_version(self) -> str:
-        ours = "{}.{}".format(*OLDEST_API), "{}.{}".format(*NEWEST_API)
+        supported = "{}.{}".format(*OLDEST_API), "{}.{}".format(*NEWEST_API)
         self._mismatch = None
-        with docker.APIClient(self.address, ours[0], _QUICK_CALL_TIMEOUT_S) as api:
+        with docker.APIClient(self.address, supported[0], _QUICK_CALL_TIMEOUT_S) as api:
             reply = api.version(api_version=False)
         if agreed := api_version(reply):
             return agreed
         self._mismatch = (
             f"The engine, version {reply['Version']}, speaks API {reply.get('MinAPIVersion')} to "
-            f"{reply['ApiVersion']}, and cosmicac speaks {ours[0]} to {ours[1]}."
+            f"{reply['ApiVersion']}, and cosmicac speaks {supported[0]} to {supported[1]}."
         )
         raise Unavailable(" ".join(self.problem()))
 
     async def host(self) -> Host:
+        """Return a description of the engine, which is cached until `forget_host`."""
         if self._host is None:
             described = await self.call(
                 lambda api: (api.version(), api.info()), _QUICK_CALL_TIMEOUT_S
@@ -168,7 +175,7 @@ class Engine:
         return self._host
 
     def forget_host(self) -> None:
-        """An engine that has restarted may be another version, or have other settings."""
+        """Drop the cached clients and description, since a restarted engine may have changed."""
         self._clients, self._api_version, self._host = {}, None, None
 
     async def call(self, request: Callable[[Any], T], timeout_s: int = 60) -> T:
@@ -181,7 +188,7 @@ class Engine:
         return await asyncio.to_thread(run)
 
     async def find(self, request: Callable[[Any], T], timeout_s: int = 60) -> T | None:
-        """As `call`, with None when the engine says that there is no such thing."""
+        """Run `request` as `call` does, but return None if the engine answers "not found"."""
         with suppress(NotFound):
             return await self.call(request, timeout_s)
         return None
@@ -200,7 +207,8 @@ class Engine:
 
         def hang_up(begun: asyncio.Task[Any]) -> None:
             if not begun.cancelled():
-                begun.exception()  # Unless it is taken, asyncio logs one that came too late.
+                # Unless the error is taken, asyncio logs one that came too late.
+                begun.exception()
             for reply in replies:
                 with suppress(OSError, AttributeError):
                     CancellableStream(iter(()), reply).close()
@@ -215,19 +223,22 @@ class Engine:
             beginning.add_done_callback(hang_up)
 
     async def image(self, name: str) -> Any:
+        """Return the engine's description of an image, or None if it is not here."""
         try:
             image = await self.find(lambda api: api.inspect_image(name))
         except APIError as error:
-            # Docker 20 calls this a failure of its own, which would be tried again for ever.
+            # Docker 20 reports a bad name as a server error, which would be retried for ever.
             if "invalid reference format" not in str(error):
                 raise
             return None
-        # On the containerd store, one whose content is gone or going is described with no layers.
+        # The containerd store describes an image with no layers if its content is being removed.
         return image if image and image["RootFS"].get("Layers") else None
 
     async def images(self, **options: Any) -> list[dict[str, Any]]:
-        """As the engine lists them, with `RepoTags` always a list of names as Docker gives them."""
-        listed: list[dict[str, Any]] = await self._survey(lambda api: api.images(**options), 60)
+        """List images, with `RepoTags` always a list of names in Docker's form, even on Podman."""
+        listed: list[dict[str, Any]] = await self._call_with_retries(
+            lambda api: api.images(**options), 60
+        )
         for image in listed:
             tags = (tag for tag in image["RepoTags"] or () if tag != "<none>:<none>")
             image["RepoTags"] = [_PODMAN_PREFIX.sub("", tag) for tag in tags]
@@ -240,7 +251,7 @@ class Engine:
         )
 
     async def run(self, container: str, timeout_s: float) -> int | None:
-        """Start a container. Its exit code, or None if it cannot start or does not end in time."""
+        """Run a container, and return its exit code, or None if it cannot start or times out."""
         try:
             await self.call(lambda api: api.start(container))
         except APIError:
@@ -248,13 +259,14 @@ class Engine:
         return await self.exit_code(container, timeout_s)
 
     async def exit_code(self, container: str, timeout_s: float) -> int | None:
-        """None if it does not end in time."""
+        """Wait for a container to end. Return its exit code, or None if the wait times out."""
         ending = self.call(lambda api: api.wait(container), SLOW_CALL_TIMEOUT_S)
         with suppress(asyncio.TimeoutError):
             return int((await asyncio.wait_for(ending, timeout_s))["StatusCode"])
         return None
 
     async def container(self, name: str) -> Any:
+        """Return the engine's description of a container, or None if there is none."""
         return await self.find(lambda api: api.inspect_container(name))
 
     async def is_running(self, name: str) -> bool:
@@ -270,17 +282,17 @@ class Engine:
             await self.call_in_turn(lambda api: api.remove_container(name, v=True, force=True))
 
     async def remove_stray_helpers(self) -> None:
-        """Those of a daemon that was killed."""
-        ours = {"label": f"{INSTALLATION_LABEL}={self.installation}"}
-        for each in await self.call(lambda api: api.containers(all=True, filters=ours)):
-            if each["Labels"].get(HELPER_LABEL, "") not in ("", self._process):
-                await self.remove_container(each["Id"])
+        """Remove the helper containers that a killed daemon left behind."""
+        filters = {"label": f"{INSTALLATION_LABEL}={self.installation}"}
+        for container in await self.call(lambda api: api.containers(all=True, filters=filters)):
+            if container["Labels"].get(HELPER_LABEL, "") not in ("", self._process_token):
+                await self.remove_container(container["Id"])
 
     async def disk_report(self) -> Any:
-        return await self._survey(lambda api: api.df(), 1800)
+        return await self._call_with_retries(lambda api: api.df(), 1800)
 
-    async def _survey(self, request: Callable[[Any], T], timeout_s: int) -> T:
-        """For what fails if anyone removes a container or an image while the engine is at it."""
+    async def _call_with_retries(self, request: Callable[[Any], T], timeout_s: int) -> T:
+        """Retry a listing, which fails if anyone removes a container or an image meanwhile."""
         for pause_s in (0.2, 0.5, 1, 2):
             with suppress(APIError):
                 return await self.call_in_turn(request, timeout_s)
@@ -288,7 +300,7 @@ class Engine:
         return await self.call_in_turn(request, timeout_s)
 
     async def call_in_turn(self, request: Callable[[Any], T], timeout_s: int = 1800) -> T:
-        """For what the engine refuses while it does the same for anyone else."""
+        """Run `request`, and retry while the engine is busy with the same operation for others."""
         deadline = time.monotonic() + timeout_s
         while True:
             try:
@@ -302,7 +314,7 @@ class Engine:
 
 
 def moment(text: str) -> float | None:
-    """One of the engine's times, whose year 1 means never."""
+    """Parse an engine timestamp into Unix time. Return None for year 1, which means never."""
     seconds, _, fraction = text.removesuffix("Z").partition(".")
     if seconds.startswith("0001"):
         return None
@@ -310,11 +322,12 @@ def moment(text: str) -> float | None:
 
 
 def bind(source: object, target: str, read_only: bool = False) -> dict[str, Any]:
+    """Return the description of a bind mount."""
     return {"Type": "bind", "Source": str(source), "Target": target, "ReadOnly": read_only}
 
 
 def configured_address() -> str | None:
-    """The engine that this environment names, by DOCKER_HOST or by `docker context`."""
+    """Return the engine address that DOCKER_HOST or `docker context` sets, if any."""
     if address := os.environ.get("DOCKER_HOST"):
         return address
     context = docker.ContextAPI.get_current_context()

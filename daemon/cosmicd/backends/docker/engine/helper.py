@@ -23,12 +23,15 @@ _HOST_PATHS = ("/usr", "/bin", "/lib", "/lib64", "/etc/ld.so.cache", "/nix", "/o
 
 
 class Helper:
+    """A runner of the host's own programs as root, each in a short-lived container."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._importing = asyncio.Lock()
+        self._import_lock = asyncio.Lock()
 
     async def empty_image(self) -> str:
-        async with self._importing:
+        """Return the name of an empty image, and create it first if need be."""
+        async with self._import_lock:
             if not await self._engine.image("cosmicac-helper:1"):
                 archive = io.BytesIO()
                 with tarfile.open(fileobj=archive, mode="w") as tar:
@@ -41,6 +44,7 @@ class Helper:
         return "cosmicac-helper:1"
 
     async def create(self, argv: Sequence[str], job_id: str, **host_config: Any) -> str:
+        """Create a helper container that will run `argv`, and return its id."""
         # Python may be installed anywhere: under a home folder, by pyenv, uv or conda.
         paths = {*_HOST_PATHS, str(Path(PYTHON).parent.parent)} - {"/"}
         programs = [bind(path, path, read_only=True) for path in paths if os.path.exists(path)]
@@ -59,7 +63,7 @@ class Helper:
 
     async def output(self, argv: Sequence[str], mounts: Sequence[dict[str, Any]]) -> bytes:
         """Run a program as root, and return what it prints."""
-        # A wait for a container that removes itself can miss that, and then never returns.
+        # AutoRemove is off, because a wait can miss the removal and then never return.
         container = await self.create(
             argv, "", Mounts=mounts, AutoRemove=False, LogConfig={"Type": "json-file"}
         )
@@ -71,12 +75,12 @@ class Helper:
             await asyncio.shield(self._engine.remove_container(container))
 
     async def read(self, script: str, folder: Path, seen_at: str) -> str:
-        """What a script prints, with a folder mounted read-only."""
+        """Run a script with `folder` mounted read-only at `seen_at`, and return what it prints."""
         mounts = [bind(folder, seen_at, read_only=True)]
         return (await self.output(["/bin/sh", "-c", script], mounts)).decode(errors="replace")
 
     async def tar_of(self, mount: dict[str, Any], job_id: str) -> AsyncGenerator[bytes, None]:
-        """A tar of what a mount holds, under the name that it has as its target."""
+        """Stream a tar of what a mount holds, under the name of the mount's target."""
         name = mount["Target"].lstrip("/")
         container = await self.create(
             ["/bin/tar", "--numeric-owner", "--no-unquote", "-C", "/from", "-cf", "-", "--", name],

@@ -18,7 +18,7 @@ _LIMIT_FLAGS = {
 
 
 def api_version(reply: dict[str, Any]) -> str | None:
-    """The version to speak, given the engine's reply to /version. None if we share none."""
+    """Choose an API version from the engine's reply to /version, or None if we share none."""
     newest, oldest = (
         tuple(map(int, reply.get(key, "1.0").split("."))) for key in ("ApiVersion", "MinAPIVersion")
     )
@@ -28,6 +28,8 @@ def api_version(reply: dict[str, Any]) -> str | None:
 
 @dataclass(frozen=True)
 class Host:
+    """The engine's version and capabilities."""
+
     version: str = ""
     api_version: str = ""
     podman: bool = False
@@ -39,14 +41,15 @@ class Host:
     systemd_cgroups: bool = False
     folder: Path = Path("/var/lib/docker")
     unenforced: dict[Limit, str] = field(default_factory=dict)
-    """Each limit that it does not enforce, in a sentence."""
+    """Each limit that the engine does not enforce, with a sentence that says so."""
 
     @staticmethod
     def described_by(version: dict[str, Any], info: dict[str, Any]) -> "Host":
-        podman = any("Podman" in each["Name"] for each in version.get("Components") or ())
+        """Build a `Host` from the engine's replies to /version and /info."""
+        podman = any("Podman" in component["Name"] for component in version.get("Components") or ())
         rootless = "name=rootless" in (info.get("SecurityOptions") or ())
         wsl = "microsoft" in info["KernelVersion"].lower()
-        # Podman's flags tell of cgroup v1 alone. As root, it can enforce all of these.
+        # Podman's flags describe only cgroup v1. As root, it can enforce all of these limits.
         unenforced = {
             limit: f"This engine does not enforce {name}, for lack of a cgroup controller."
             for limit, (flag, name) in _LIMIT_FLAGS.items()

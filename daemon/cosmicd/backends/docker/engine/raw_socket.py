@@ -6,6 +6,9 @@ from typing import Any
 
 
 def take_socket(reply: Any) -> io.FileIO:
-    """`reply` is from a call with `socket=True`. It is closed, and the result outlives it."""
+    """Take the socket from the reply to a call with `socket=True`.
+
+    The reply is closed, and the returned stream outlives it.
+    """
     with reply._sock as taken, reply._response:
         return io.FileIO(os.dup(taken.fileno()), "r+")

@@ -26,7 +26,7 @@ _SCRIPT_S = 3600
 async def container_on(
     engine: Engine, image: str, job_id: str, argv: Sequence[str], mounts: Sequence[Any] = ()
 ) -> AsyncIterator[str]:
-    """It is not started."""
+    """Create a container on `image` without starting it, and remove it on exit."""
     container = await engine.create(
         {
             "Image": image,
@@ -49,17 +49,19 @@ async def container_on(
 
 
 def shell_on(engine: Engine, image: str, job_id: str) -> RootShell:
+    """Return a `RootShell` that runs each script in a new container on `image`."""
+
     async def shell(script: str, stdin: bytes, stdout: Path, most_bytes: int) -> int:
-        given = stdout.with_suffix(".in")
-        write_file(given, stdin, 0o644)
+        stdin_file = stdout.with_suffix(".in")
+        write_file(stdin_file, stdin, 0o644)
         write_file(stdout, b"", 0o666)
-        mounts = [bind(given, f"{_FILES}/in", read_only=True), bind(stdout, f"{_FILES}/out")]
+        mounts = [bind(stdin_file, f"{_FILES}/in", read_only=True), bind(stdout, f"{_FILES}/out")]
         argv = ["/bin/sh", "-c", f"exec <{_FILES}/in >{_FILES}/out\n{script}"]
         try:
             async with container_on(engine, image, job_id, argv, mounts) as container:
                 code = await engine.run(container, _SCRIPT_S)
         finally:
-            given.unlink()
+            stdin_file.unlink()
         return 2 if code is None or stdout.stat().st_size > most_bytes else code
 
     return shell
@@ -74,8 +76,11 @@ async def bake(
     config: Mapping[str, Any],
 ) -> None:
     """Make the image `name` from a base and layers."""
-    mounts = [bind(each.folder, f"{_FILES}/{n}", read_only=True) for n, each in enumerate(chain)]
-    argv = ["/bin/sh", "-c", layers.APPLY, "cosmicac", *(each["Target"] for each in mounts)]
+    mounts = [
+        bind(layer.folder, f"{_FILES}/{number}", read_only=True)
+        for number, layer in enumerate(chain)
+    ]
+    argv = ["/bin/sh", "-c", layers.APPLY, "cosmicac", *(mount["Target"] for mount in mounts)]
     async with container_on(engine, base, job_id, argv, mounts) as container:
         if await engine.run(container, SLOW_CALL_TIMEOUT_S) != 0:
             raise Conflict("tar could not unpack the changed files.")

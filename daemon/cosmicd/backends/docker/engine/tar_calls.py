@@ -11,7 +11,11 @@ from cosmic.transfer import archive
 
 
 def put_with_owners(api: Any, container: str, folder: str, tar: Iterator[bytes]) -> None:
-    """Podman gives every file to the container's user by default, and docker-py has no option."""
+    """Unpack a tar into a container, and keep the owners of its files.
+
+    By default Podman gives every file to the container's user, and docker-py has no option against
+    it.
+    """
     reply = api.put(
         f"{api.base_url}/v{api.api_version}/containers/{container}/archive",
         params={"path": folder, "copyUIDGID": "false"},
@@ -23,12 +27,15 @@ def put_with_owners(api: Any, container: str, folder: str, tar: Iterator[bytes])
 
 
 def get_archive(api: Any, name: str, path: str) -> Iterator[bytes]:
-    """Follows `path` if it is a link. The engine does that inside the container's own files."""
-    chunks, found = api.get_archive(name, path, chunk_size=1 << 20)
-    if found["linkTarget"]:
+    """Stream a tar of `path` in a container.
+
+    If `path` is a link, it is followed. The engine resolves it inside the container's own files.
+    """
+    chunks, stat = api.get_archive(name, path, chunk_size=1 << 20)
+    if stat["linkTarget"]:
         for _ in chunks:
             pass
-        chunks, _ = api.get_archive(name, found["linkTarget"], chunk_size=1 << 20)
+        chunks, _ = api.get_archive(name, stat["linkTarget"], chunk_size=1 << 20)
     first = next(chunks, b"")
     whole = itertools.chain([first], chunks)
     if first[:1] != b"/":
@@ -38,6 +45,8 @@ def get_archive(api: Any, name: str, path: str) -> Iterator[bytes]:
 
 
 def renamed(tar: Iterator[bytes], new_name: Callable[[str], str]) -> Iterator[bytes]:
+    """Stream a tar with `new_name` applied to its members' names and hard link targets."""
+
     def pieces() -> Iterator[bytes]:
         reader = archive.ChunkReader(tar)
         for member, data in archive.members(reader):

@@ -24,15 +24,17 @@ _STARTING_S = 30
 
 
 class Claims:
+    """The guard that keeps jobs off GPUs that other containers on this engine hold."""
+
     def __init__(self, engine: Engine, granted: Callable[[], set[tuple[str, str]]]) -> None:
-        """`granted` gives each job's id with each GPU that the store says it may still hold."""
+        """Take `granted`, which lists the (job id, GPU) pairs that the store says may be held."""
         self._engine = engine
         self._granted = granted
         self.own_containers: set[str | None] = set()
-        """The ids of those of our jobs that had GPUs at the last look."""
+        """The ids of our jobs' containers, as of the last `held_by_others`."""
 
     async def held_by_others(self) -> dict[str, str]:
-        """Each GPU in a container that is none of our jobs', with words for that container."""
+        """Map each GPU that is held outside our jobs to a description of its container."""
         granted = self._granted()
         containers = await self._engine.call(
             lambda api: api.containers(all=True, filters={"label": GPUS_LABEL})
@@ -41,13 +43,18 @@ class Claims:
         granted |= self._granted()
         held: dict[str, str] = {}
         jobs = {job_id for job_id, _ in granted}
-        self.own_containers = {e["Id"] for e in containers if e["Labels"].get(JOB_LABEL) in jobs}
-        for each in filter(_may_run, containers):
-            labels, name = each["Labels"], each["Id"][:12]
+        self.own_containers = {
+            container["Id"]
+            for container in containers
+            if container["Labels"].get(JOB_LABEL) in jobs
+        }
+        for container in filter(_may_run, containers):
+            labels, name = container["Labels"], container["Id"][:12]
             uuids = set(filter(None, labels[GPUS_LABEL].split(",")))
             holder = f"another cosmicac (container {name})"
             if labels.get(INSTALLATION_LABEL) == self._engine.installation:
-                # Any that are left are from after the backup that the store was restored from.
+                # Any GPU that remains was granted after the backup that the store was restored
+                # from.
                 uuids = {uuid for uuid in uuids if (labels[JOB_LABEL], uuid) not in granted}
                 holder = f"a container of no job (`docker rm -f {name}` ends it)"
             if uuids and not (labels.get(SHAPE_LABEL) and await only_sleeps(self._engine, name)):
@@ -61,13 +68,13 @@ class Claims:
             for uuid in sorted(uuids):
                 lock = _open_lock(uuid)
                 locks.callback(os.close, lock)
-                await _take(lock)
+                await _acquire(lock)
             if uuids and not set(uuids).isdisjoint(await self.held_by_others()):
                 raise GpuTaken("Another cosmicac on this machine took the GPU first.")
             yield
 
 
-async def _take(lock: int) -> None:
+async def _acquire(lock: int) -> None:
     deadline = time.monotonic() + _STARTING_S
     while time.monotonic() < deadline:
         with suppress(BlockingIOError):

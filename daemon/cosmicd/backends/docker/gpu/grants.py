@@ -23,14 +23,16 @@ NOT_GRANTED = "the container started without the GPU that it asked for"
 
 
 class Method(Enum):
+    """A way to ask the engine for GPUs. Its value is the name that users see."""
+
     REQUEST = "a device request"
     CDI = "CDI"
     RUNTIME = "the nvidia runtime"
     CDI_BY_INDEX = "CDI, by the card's index"
-    """The Docker snap's spec has no UUIDs."""
+    """CDI with cards named by index, because the Docker snap's CDI spec has no UUIDs."""
 
 
-_NAMED = {
+_METHODS_BY_SETTING = {
     "request": [Method.REQUEST],
     "cdi": [Method.CDI, Method.CDI_BY_INDEX],
     "runtime": [Method.RUNTIME],
@@ -38,9 +40,12 @@ _NAMED = {
 
 
 def methods_to_try(host: Host, setting: str) -> list[Method]:
-    """An engine does not say which of them works, so only a start can tell."""
+    """Return the methods to try, in order, given daemon.toml's `gpu_grant` setting.
+
+    An engine does not say which of them works, so only a start can tell.
+    """
     if setting != "auto":
-        return _NAMED[setting]
+        return _METHODS_BY_SETTING[setting]
     offered = {
         Method.REQUEST: not host.podman,
         Method.CDI: host.has_cdi,
@@ -52,10 +57,14 @@ def methods_to_try(host: Host, setting: str) -> list[Method]:
 
 @dataclass(frozen=True)
 class Grant:
-    """What a container's request says of GPUs. By default, that it has none."""
+    """The GPU settings of a container's request. The default grants no GPU."""
 
     visible: str = "void"
-    """Where nvidia is the default runtime, an image's own "all" would expose every GPU."""
+    """The value of NVIDIA_VISIBLE_DEVICES.
+
+    It is always set: where nvidia is the default runtime, an image's own "all" would expose every
+    GPU.
+    """
     devices: Sequence[str] = ()
     host_config: Mapping[str, Any] = field(default_factory=dict)
 
@@ -68,18 +77,21 @@ class Grant:
 
 
 def grant_by(method: Method, host: Host, gpus: Sequence[Gpu], nodes: Sequence[str]) -> Grant:
-    """The toolkit's hook adds device `nodes` behind the engine's back, so a systemd reload takes
-    them from a running container unless the engine was told of them too."""
+    """Return the settings that grant `gpus` by `method`.
+
+    The toolkit's hook adds device `nodes` behind the engine's back, so a systemd reload takes them
+    from a running container unless the engine was told of them too.
+    """
     uuids = [gpu.uuid for gpu in gpus]
     if method is Method.REQUEST:
         request = {"Driver": "nvidia", "DeviceIDs": uuids, "Capabilities": [["gpu"]]}
         return Grant(",".join(uuids), nodes, {"DeviceRequests": [request]})
     if method is Method.RUNTIME:
         return Grant(",".join(uuids), nodes, {"Runtime": "nvidia"})
-    # A slice's index is not its card's, so it goes by UUID or not at all.
+    # A MIG slice's index is not its card's, so a slice is always named by UUID.
     by_index = method is Method.CDI_BY_INDEX
     ids = [str(gpu.index) if by_index and not gpu.profile else gpu.uuid for gpu in gpus]
-    names = [f"nvidia.com/gpu={each}" for each in (["all"] if host.wsl else ids)]
+    names = [f"nvidia.com/gpu={device}" for device in (["all"] if host.wsl else ids)]
     return Grant(host_config={"DeviceRequests": [{"Driver": "cdi", "DeviceIDs": names}]})
 
 
@@ -106,17 +118,28 @@ _FIXES = {
 
 
 def is_final(refusal: str) -> bool:
-    """The method works and the image is at fault. Another would only skip the check."""
+    """Return whether a refusal is the image's fault, so that no other method should be tried.
+
+    The method itself works, and another would only skip the check of the driver's version.
+    """
     return _IMAGE_TOO_NEW in refusal
 
 
 def explain_refusals(refusals: Mapping[Method, str], host: Host) -> tuple[str, str | None]:
-    """The engine's words, and the fix if we know it. A method that is not set up says little."""
-    telling = {method: text for method, text in refusals.items() if not _NOT_SET_UP.search(text)}
-    method, words = next(iter((telling or refusals).items()))
-    cause = f"asked for a GPU by {method.value}, {words}"
-    if telling:
-        return cause, next((f for p, f in _FIXES.items() if re.search(p, words, re.I | re.S)), None)
+    """Return the cause of the failure in the engine's words, and the fix if we know it.
+
+    The refusal of a method that is not set up says little, so any other is preferred.
+    """
+    informative = {
+        method: text for method, text in refusals.items() if not _NOT_SET_UP.search(text)
+    }
+    method, message = next(iter((informative or refusals).items()))
+    cause = f"asked for a GPU by {method.value}, {message}"
+    if informative:
+        return cause, next(
+            (fix for pattern, fix in _FIXES.items() if re.search(pattern, message, re.I | re.S)),
+            None,
+        )
     if host.podman:
         return cause, f"Install the NVIDIA Container Toolkit, and run {_GENERATE}."
     register = "`sudo nvidia-ctk runtime configure --runtime=docker`"

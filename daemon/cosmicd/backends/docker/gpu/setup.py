@@ -1,4 +1,4 @@
-"""What the control folder of a job with GPUs has beyond any other's."""
+"""The extra variables and control files that a job with GPUs gets."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -25,13 +25,14 @@ def shares_memory(launch: Launch) -> bool:
 
 
 def with_gpu_variables(launch: Launch, host: Host) -> Launch:
+    """Return `launch` with the variables that NCCL and CUDA need added to its command."""
     env = launch.command.env
     if shares_memory(launch):
         # NCCL passes cuMem handles over abstract sockets, which do not leave a network namespace.
         off = {"NCCL_P2P_DISABLE": "1", "NCCL_CUMEM_ENABLE": "0", "NCCL_CUMEM_HOST_ENABLE": "0"}
         env = {"NCCL_HOSTID": launch.target.job_id, **off, **env}
     if launch.allocation.gpus:
-        # CDI sets this to "void", and scripts should find the same whichever way they got a GPU.
+        # CDI sets this to "void", but scripts should see the same value under every grant method.
         env = {**env, "NVIDIA_VISIBLE_DEVICES": ",".join(launch.allocation.gpus)}
     if host.wsl and launch.allocation.gpus:
         env = {**env, "CUDA_VISIBLE_DEVICES": ",".join(launch.allocation.gpus)}
@@ -41,6 +42,7 @@ def with_gpu_variables(launch: Launch, host: Host) -> Launch:
 def with_gpu_files(
     files: Mapping[str, bytes], method: Method, gpus: Sequence[Gpu]
 ) -> dict[str, bytes]:
+    """Return the control files plus those that check the GPUs and find the driver's libraries."""
     added = {"gpu.sh": _CHECK, "env": files["env"] + _LIBRARY_PATH}
     added["cards"] = "".join(f"{gpu.uuid}\n" for gpu in gpus).encode()
     if method is Method.CDI_BY_INDEX:

@@ -24,11 +24,14 @@ from cosmicd.model.node import Limit
 
 
 def tag_for(engine: Engine, *inputs: object) -> str:
+    """Return the tag under which the build of these inputs is cached."""
     key = hashlib.sha256(repr((engine.installation, *inputs)).encode()).hexdigest()
     return f"cosmicac-built:{key[:16]}"
 
 
 class Builds:
+    """The builder of templates, and of images with a job's packages installed."""
+
     def __init__(
         self,
         engine: Engine,
@@ -44,48 +47,54 @@ class Builds:
         self._layout = layout
         self._site_env = site_env
         self._site_mounts = site_mounts
-        self._turns = aio.Locks()
+        self._locks = aio.Locks()
 
     async def template(
         self, launch: Launch, base: Any, files: Mapping[str, bytes], progress: Progress
     ) -> Any:
+        """Return the image of a template, and build it on `base` if it is not cached."""
         setup = setups.of_template(
             launch.environment.image, files, self._site_env, self._site_mounts
         )
-        return await self._built(launch, base, setup, progress)
+        return await self._get_or_build(launch, base, setup, progress)
 
     async def installed(
         self, launch: Launch, base: Any, recipe: Recipe | None, progress: Progress
     ) -> Any:
+        """Return `base` with `recipe` installed, or the job's requirements if that is None."""
         setup = setups.of_install(launch, recipe)
         make_folder(cache := self._layout.cache(launch.owner), 0o777)
         setup = replace(setup, mounts=[Mount(str(cache), CACHE_DIR), *setup.mounts])
-        return await self._built(launch, base, setup, progress)
+        return await self._get_or_build(launch, base, setup, progress)
 
-    async def _built(self, launch: Launch, base: Any, setup: Setup, progress: Progress) -> Any:
+    async def _get_or_build(
+        self, launch: Launch, base: Any, setup: Setup, progress: Progress
+    ) -> Any:
         log = BuildLog(self._layout.log(launch.target), launch, setup.title, progress)
         inputs = base["Id"], sorted(setup.files.items())
         tag = tag_for(self._engine, *inputs, *([setup.key] if setup.is_owners else []))
         if image := await self._engine.image(tag):
             return image
         log.say("")
-        # Nobody waits for another user's build, which may never end.
+        # The lock is per owner, so nobody waits for another user's build, which may never end.
         build = f"{tag.partition(':')[2]}-{launch.owner}"
         name, folder = f"cosmicac-build-{build}", self._layout.root / "builds" / build
-        async with self._turns[build]:
+        async with self._locks[build]:
             if image := await self._engine.image(tag):
                 return image
-            await self._clear_away(name, folder)
+            await self._clean_up(name, folder)
             try:
-                await aio.even_if_cancelled(asyncio.to_thread(_lay_out, folder, launch, setup))
+                await aio.even_if_cancelled(
+                    asyncio.to_thread(_write_build_files, folder, launch, setup)
+                )
                 await self._run_setup(launch, base, setup, folder, name, log)
                 log.say("saving the image")
                 await self._engine.commit(name, tag, {"User": base["Config"].get("User") or "0"})
             finally:
-                await aio.even_if_cancelled(self._clear_away(name, folder))
+                await aio.even_if_cancelled(self._clean_up(name, folder))
         return await self._engine.image(tag)
 
-    async def _clear_away(self, container: str, folder: Path) -> None:
+    async def _clean_up(self, container: str, folder: Path) -> None:
         await self._engine.remove_container(container)
         await self._helper.remove_folder(folder)
 
@@ -94,9 +103,9 @@ class Builds:
     ) -> None:
         host, limits = await self._engine.host(), launch.allocation
         # Unlike `docker build`, a container can have mounts: a CA bundle, a folder of wheels.
-        own = [Mount(str(folder / "workspace"), WORKSPACE)] if setup.is_owners else []
-        own += [*setup.mounts, Mount(str(folder / "recipe"), RECIPE_DIR, read_only=True)]
-        # A template serves every job, however little the first one asks for.
+        mounts = [Mount(str(folder / "workspace"), WORKSPACE)] if setup.is_owners else []
+        mounts += [*setup.mounts, Mount(str(folder / "recipe"), RECIPE_DIR, read_only=True)]
+        # A template serves every job, so the first job's limits do not apply to its build.
         memory, cpus = (limits.memory, limits.cpus) if setup.is_owners else (0, 0)
         config = {
             "Image": base["Id"],
@@ -113,7 +122,10 @@ class Builds:
                 "MemorySwap": memory,
                 "LogConfig": {"Type": "json-file", "Config": {"max-size": "10m"}},
                 "Mounts": [
-                    *{m.target: bind(m.source, m.target, m.read_only) for m in own}.values()
+                    *{
+                        mount.target: bind(mount.source, mount.target, mount.read_only)
+                        for mount in mounts
+                    }.values()
                 ],
             },
         }
@@ -126,7 +138,7 @@ class Builds:
             raise log.failure(code)
 
 
-def _lay_out(folder: Path, launch: Launch, setup: Setup) -> None:
+def _write_build_files(folder: Path, launch: Launch, setup: Setup) -> None:
     make_folder(folder / "recipe", 0o755)
     make_folder(folder / "workspace", 0o777)
     for name, content in setup.files_and_variables.items():

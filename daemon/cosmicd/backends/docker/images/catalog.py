@@ -36,10 +36,12 @@ from cosmicd.model.conditions import Transfer
 
 _INTERNAL = re.compile(r"cosmicac-(disk|built|helper|kept|saved)\b")
 KEPT = "cosmicac-kept-"
-"""Begins the second name of an image that a run is fixed to."""
+"""The prefix of the extra tag that keeps an image while a run is fixed to it."""
 
 
 class Images:
+    """The images that jobs can name: pulled ones, built ones and users' saved templates."""
+
     def __init__(
         self,
         engine: Engine,
@@ -57,40 +59,49 @@ class Images:
         self._builds = builds
         self._dockerfiles = dockerfiles
         self._pulls = pulled
-        self._turns = aio.Locks()
+        self._pull_locks = aio.Locks()
 
     def saved_by(self, owner: str) -> str:
-        """The repository of a user's templates. Not every user's name is valid in one."""
+        """Return the repository of a user's templates.
+
+        The user's name is in hex, since not every name is valid in a repository's.
+        """
         return f"cosmicac-saved-{self._engine.installation}-{owner.encode().hex()}"
 
-    def _mark(self, owner: str, name: str) -> Path:
-        """It tells a template that Docker has lost from a name that was never one."""
+    def _marker_file(self, owner: str, name: str) -> Path:
+        """Return the file that records that a template was saved.
+
+        It tells a template that Docker has lost from a name that was never a template.
+        """
         return self._saved_names / f"{owner}@{name}"
 
     def note_saved(self, owner: str, name: str) -> None:
         self._saved_names.mkdir(exist_ok=True)
-        self._mark(owner, name).touch()
+        self._marker_file(owner, name).touch()
 
     def forget_saved(self, owner: str, name: str) -> bool:
-        was_known = self._mark(owner, name).exists()
-        self._mark(owner, name).unlink(missing_ok=True)
+        """Forget that a template was saved, and return whether it was known."""
+        was_known = self._marker_file(owner, name).exists()
+        self._marker_file(owner, name).unlink(missing_ok=True)
         return was_known
 
     def _kept_name(self, image_id: str) -> str:
         return f"{KEPT}{self._engine.installation}:{image_id.rpartition(':')[2][:16]}"
 
     async def keep(self, owner: str, environment: Environment) -> str | None:
+        """Tag an image so that it stays until `release`. See `Environments.keep_image`."""
         name = environment.image
         if environment.image_id:
             image = await self._engine.image(environment.image_id)
         elif environment.recipe or environment.requirements or name in self._templates:
             return None
         else:
-            image = await self._saved(owner, environment) or await self.usable(name, owner)
+            image = await self._saved_template(owner, environment) or await self.usable(name, owner)
         if not image:
             return None
         kept, names = self._kept_name(image["Id"]), image["RepoTags"] or ()
-        # An image goes with its last name, so one that has none must not be given one.
+        # Docker removes an image with its last tag, so releasing the tag would delete an image that
+        # had no other.
         if names and not any(other.endswith(kept) for other in names):
             await commits.tag(self._engine, image["Id"], kept)
         return str(image["Id"])
@@ -98,13 +109,14 @@ class Images:
     async def release(self, image_id: str) -> None:
         await commits.untag(self._engine, self._kept_name(image_id))
 
-    async def _saved(self, owner: str, environment: Environment) -> Any:
+    async def _saved_template(self, owner: str, environment: Environment) -> Any:
+        """Return the owner's template of this name, if any. Raise if it was saved but is gone."""
         name = environment.image
         if not re.fullmatch(r"[\w.-]{1,63}", name):
             return None
         if image := await commits.scrubbed(self._engine, f"{self.saved_by(owner)}:{name}"):
             self.note_saved(owner, name)
-        elif environment.saved_template or self._mark(owner, name).exists():
+        elif environment.saved_template or self._marker_file(owner, name).exists():
             raise LaunchFailed(
                 Reason.IMAGE_PULL,
                 f"Your template {name} has been deleted, or removed from Docker. Save it again. "
@@ -113,6 +125,7 @@ class Images:
         return image
 
     async def offered(self, owner: str) -> list[Image]:
+        """List the saved templates, built-in templates and local images that the owner may use."""
         local = await self._engine.images()
         return [
             *(
@@ -121,7 +134,10 @@ class Images:
                 for tag in image["RepoTags"]
                 if tag.startswith(f"{self.saved_by(owner)}:")
             ),
-            *(Image(name, "template", each.description) for name, each in self._templates.items()),
+            *(
+                Image(name, "template", template.description)
+                for name, template in self._templates.items()
+            ),
             *(
                 Image(tag, "local", f"on this machine, {format_size(image['Size'])}")
                 for image in local
@@ -131,23 +147,25 @@ class Images:
         ]
 
     async def obtain(self, launch: Launch, progress: Progress) -> Any:
-        """The engine's description of the image, once it is there."""
+        """Pull or build the job's image if need be, and return the engine's description of it."""
         wanted = launch.environment.image_id
-        image = (wanted and await self._engine.image(wanted)) or await self._named(launch, progress)
+        image = (wanted and await self._engine.image(wanted)) or await self._obtain_by_name(
+            launch, progress
+        )
         if wanted and image["Id"] != wanted:
             raise image_has_changed(launch)
         return image
 
-    async def _named(self, launch: Launch, progress: Progress) -> Any:
+    async def _obtain_by_name(self, launch: Launch, progress: Progress) -> Any:
         name, recipe = launch.environment.image, launch.environment.recipe
         if recipe and recipe.tool == "dockerfile":
-            pull = partial(self._pulled, launch=launch, progress=progress)
+            pull = partial(self._get_or_pull, launch=launch, progress=progress)
             image = await self._dockerfiles.built(launch, recipe, pull, progress)
         elif template := self._templates.get(name):
             image = await self._from_template(template, launch, progress)
         else:
-            image = await self._saved(launch.owner, launch.environment)
-            image = image or await self._pulled(name, launch, progress)
+            image = await self._saved_template(launch.owner, launch.environment)
+            image = image or await self._get_or_pull(name, launch, progress)
         if recipe and recipe.tool != "dockerfile":
             image = await self._builds.installed(launch, image, recipe, progress)
         if launch.environment.requirements:
@@ -155,7 +173,11 @@ class Images:
         return image
 
     async def has_files_in(self, image: str, folder: str) -> bool:
-        """Looking takes a container, so it is done only if the image's making names the folder."""
+        """Return whether an image has any files in `folder`.
+
+        Looking needs a container, so it is done only if the image's history or working folder names
+        `folder`.
+        """
         described = await self._engine.image(image)
         steps = await self._engine.find(lambda api: api.history(image))
         if not described or folder not in str((described["Config"].get("WorkingDir"), steps)):
@@ -175,15 +197,20 @@ class Images:
                 f"{launch.environment.image} is built to suit the driver, which does not answer."
             )
         base, files = template.recipe(report.gpus, launch.allocation.gpus)
-        image = await self._pulled(base, launch, progress)
+        image = await self._get_or_pull(base, launch, progress)
         return await self._builds.template(launch, image, files, progress)
 
     def _may_use(self, owner: str, image_id: str, labels: dict[str, str] | None) -> bool:
-        """Saved disks, and what another user's password fetched, lie among the engine's images."""
-        is_a_jobs = INSTALLATION_LABEL in (labels or {})
-        return owner == LOCAL or (not is_a_jobs and self._pulls.allows(image_id, owner))
+        """Return whether the owner may use an image.
+
+        The engine's images include jobs' saved disks, and images pulled with another user's
+        password.
+        """
+        belongs_to_job = INSTALLATION_LABEL in (labels or {})
+        return owner == LOCAL or (not belongs_to_job and self._pulls.allows(image_id, owner))
 
     async def usable(self, name: str, owner: str) -> Any:
+        """Return the description of an image if it is here and the owner may use it, else None."""
         image = await self._engine.image(name)
         return (
             image
@@ -191,11 +218,11 @@ class Images:
             else None
         )
 
-    async def _pulled(self, name: str, launch: Launch, progress: Progress) -> Any:
+    async def _get_or_pull(self, name: str, launch: Launch, progress: Progress) -> Any:
         if image := await self.usable(name, launch.owner):
             return image
         progress(f"Pulling {name}")
-        async with self._turns[launch.owner, name]:
+        async with self._pull_locks[launch.owner, name]:
             if not await self.usable(name, launch.owner):
                 login = _login_for(name, launch)
                 await self._pull(name, login, progress)
@@ -209,18 +236,19 @@ class Images:
 
     async def _pull(self, name: str, login: dict[str, str] | None, progress: Progress) -> None:
         def request(api: Any) -> Any:
-            api.reload_config()  # to see a `docker login` made since the daemon started
+            # Reloading picks up a `docker login` made since the daemon started.
+            api.reload_config()
             return api.pull(name, stream=True, decode=True, auth_config=login)
 
         layers: dict[str, tuple[int, int]] = {}
         try:
-            async for news in self._engine.stream(request):
+            async for event in self._engine.stream(request):
                 # The reply is 200 however the pull ends.
-                if failure := (news.get("errorDetail") or {}).get("message") or news.get("error"):
+                if failure := (event.get("errorDetail") or {}).get("message") or event.get("error"):
                     raise _pull_failed(name, failure)
-                detail, status = news.get("progressDetail") or {}, news.get("status")
+                detail, status = event.get("progressDetail") or {}, event.get("status")
                 if status == "Downloading" and detail.get("total"):
-                    layers[news["id"]] = detail.get("current", 0), detail["total"]
+                    layers[event["id"]] = detail.get("current", 0), detail["total"]
                     done, total = map(sum, zip(*layers.values(), strict=True))
                     amounts = f"{format_size(done)} of {format_size(total)}"
                     progress(f"Pulling {name}: {amounts}", Transfer(done, total))
@@ -233,7 +261,10 @@ class Images:
 
 
 def _login_for(name: str, launch: Launch) -> dict[str, str] | None:
-    """None stands for the daemon's own `docker login`, which is not lent to other users."""
+    """Return the owner's credentials for an image's registry, or {} to pull anonymously.
+
+    None stands for the daemon's own `docker login`, which is not lent to other users.
+    """
     registry, _ = resolve_repository_name(name)
     if registry in launch.environment.registries:
         username, password = launch.environment.registries[registry]

@@ -40,6 +40,7 @@ def _content_of(launch: Launch, name: str) -> bytes:
 
 
 def _context(launch: Launch, name: str, content: bytes) -> Iterator[bytes]:
+    """Stream the build context as a tar, with `content` in place of the Dockerfile `name`."""
     for member, data in launch.environment.recipe_files():
         member.mode &= 0o755
         if member.name == name:
@@ -56,7 +57,7 @@ class Dockerfiles:
     engine: Engine
     networks: Networks
     layout: Layout
-    _turns: aio.Locks = field(default_factory=aio.Locks)
+    _locks: aio.Locks = field(default_factory=aio.Locks)
 
     async def built(
         self,
@@ -65,7 +66,10 @@ class Dockerfiles:
         pull: Callable[[str], Awaitable[Any]],
         progress: Progress,
     ) -> Any:
-        """`pull` gives an image that the owner may use."""
+        """Return the image of a Dockerfile, and build it if it is not cached.
+
+        `pull` takes the name of a base image, and returns an image that the owner may use.
+        """
         content = await asyncio.to_thread(_content_of, launch, recipe.file)
         parsed = await asyncio.to_thread(
             dockerfile.parse, recipe.file, content, launch.owner != LOCAL
@@ -76,18 +80,22 @@ class Dockerfiles:
             if launch.owner != LOCAL and image["Config"].get("OnBuild"):
                 message = f"{name} has ONBUILD steps, which a remote user's build cannot run."
                 raise LaunchFailed(Reason.IMAGE_BUILD, f"{message} Use another base image.")
-        content = parsed.rewritten(ids, self._before_running(launch))
+        content = parsed.rewritten(ids, self._guard_instructions(launch))
         tag = tag_for(self.engine, launch.owner, recipe.inputs, content)
         log = BuildLog(self.layout.log(launch.target), launch, f"Building {recipe.file}", progress)
         if not await self.engine.image(tag):
             log.say("")
-            async with self._turns[tag]:
+            async with self._locks[tag]:
                 if not await self.engine.image(tag):
                     await self._build(launch, recipe.file, content, tag, log)
         return await self.engine.image(tag)
 
-    def _before_running(self, launch: Launch) -> str:
-        """No step gets a GPU. The labels keep the steps' images and cache to one user."""
+    def _guard_instructions(self, launch: Launch) -> str:
+        """Return the instructions to insert before each RUN, and at the end of the Dockerfile.
+
+        They keep GPUs from every step, and their labels keep the steps' images and cache to one
+        user.
+        """
         labels = {**self.engine.labels(), HELPER_LABEL: "", BUILT_FOR_LABEL: launch.owner}
         pairs = " ".join(f'{name}="{value}"' for name, value in labels.items())
         return f"LABEL {pairs}\nENV NVIDIA_VISIBLE_DEVICES=void"
@@ -128,10 +136,10 @@ class Dockerfiles:
 
         await self.networks.ensure(network)
         async for line in self.engine.stream(request):
-            news = json.loads(line)
-            await log.add(_COLOUR.sub("", news.get("stream", "")).encode(errors="replace"))
+            event = json.loads(line)
+            await log.add(_COLOUR.sub("", event.get("stream", "")).encode(errors="replace"))
             # The reply is 200 however the build ends.
-            if detail := news.get("errorDetail"):
+            if detail := event.get("errorDetail"):
                 await log.add(f"{detail.get('message')}\n".encode(errors="replace"))
                 raise log.failure(detail.get("code"))
         if not await self.engine.image(tag):

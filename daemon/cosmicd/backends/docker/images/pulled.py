@@ -1,4 +1,4 @@
-"""The images that we pulled, and who has shown that they may have each."""
+"""The images that we pulled, and the users who have proved that they may use each."""
 
 import json
 import os
@@ -8,13 +8,18 @@ EVERYONE = "*"
 
 
 class Pulled:
+    """A record, kept in a JSON file, of who pulled each image."""
+
     def __init__(self, file: Path) -> None:
         self._file = file
         self.users: dict[str, list[str]] = json.loads(file.read_bytes()) if file.exists() else {}
-        """By image id."""
+        """The users who may use each image, by image id."""
 
     def allows(self, image_id: str, owner: str) -> bool:
-        """An image that we did not pull is the admin's, put there for all."""
+        """Return whether the owner may use an image.
+
+        An image that we did not pull was put there by the admin, for everyone.
+        """
         return bool({EVERYONE, owner} & set(self.users.get(image_id, [EVERYONE])))
 
     def add(self, image_id: str, owner: str) -> None:

@@ -32,7 +32,10 @@ from cosmicd.backends.rootfs.listings import Changes, Listing, changes_between
 _TRIES = 5
 _SCRIPT_S = 3600
 _LARGEST_LOOSE_LAYER = 16 << 20
-"""Each job that starts from a loose layer unpacks it, and has a copy while it runs."""
+"""The largest layer that is not made part of the image.
+
+Each job that starts from such a layer unpacks it, and has a copy while it runs.
+"""
 
 
 @dataclass(frozen=True)
@@ -43,11 +46,11 @@ class Baseline:
     image: str
     size: int
     wasted: int = 0
-    """Bytes in it that later layers hide."""
+    """The bytes in the image that later layers hide."""
 
 
 class Capture:
-    """One capture of one container. The caller has the job's turn."""
+    """One capture of one container. The caller holds the job's lock, `Disks.turn`."""
 
     def __init__(
         self,
@@ -72,39 +75,43 @@ class Capture:
         self._created_at = moment(container["Created"]) or 0
 
     async def take(self) -> tuple[Stack, str]:
-        """Returns the root disk, and a name for it that is the same until it changes."""
+        """Capture the root disk. Return it with a name that is stable until the disk changes."""
         make_folder(self._folder, 0o700)
         try:
             for tries_left in reversed(range(_TRIES)):
-                if taken := await self._try(tries_left):
+                if taken := await self._try_capture(tries_left):
                     return taken
                 self._progress(f"Waiting for the install in {self._source.name} to end")
-                await self._wait_until_still()
+                await self._wait_until_settled()
         finally:
             for name in ("now", "later"):
                 (self._folder / name).unlink(missing_ok=True)
         name = self._source.name
         raise Conflict(f"Installed files in {name} keep changing. Let that end, and retry.")
 
-    async def _try(self, tries_left: int) -> tuple[Stack, str] | None:
-        """Returns None if it may have caught an install half done."""
-        baseline, now = await asyncio.gather(self._baseline(), self._list("now"))
-        if not (baseline and now):
-            return await self._commit(now, tries_left)
+    async def _try_capture(self, tries_left: int) -> tuple[Stack, str] | None:
+        """Try one capture. Return None if it may have caught an install half done."""
+        baseline, current = await asyncio.gather(self._baseline(), self._list("now"))
+        if not (baseline and current):
+            return await self._commit(current, tries_left)
         before = [Listing(path) for path in sorted(self._folder.glob("listing.*"))]
-        changes = await asyncio.to_thread(changes_between, before, now)
+        changes = await asyncio.to_thread(changes_between, before, current)
         if not changes:
             return Stack(baseline.image), baseline.image
-        own = (file for file in changes.outdated if file.changed_at >= int(self._created_at))
-        wasted = baseline.wasted + sum(file.space for file in own)
+        outdated_own = (
+            file for file in changes.outdated if file.changed_at >= int(self._created_at)
+        )
+        wasted = baseline.wasted + sum(file.space for file in outdated_own)
         size = baseline.size + changes.space
-        if not now.takes_layers or is_worth_rewriting(wasted, size - wasted):
-            return await self._commit(now, tries_left)
-        if not (layer := await self._layer(changes, now)):
+        if not current.takes_layers or is_worth_rewriting(wasted, size - wasted):
+            return await self._commit(current, tries_left)
+        if not (layer := await self._layer(changes, current)):
             return None
         if layer.size <= _LARGEST_LOOSE_LAYER:
             return Stack(baseline.image, (layer,)), f"{baseline.image}+{layer.folder.name}"
-        return await self._bake(replace(baseline, size=size, wasted=wasted), layer, now, tries_left)
+        return await self._bake(
+            replace(baseline, size=size, wasted=wasted), layer, current, tries_left
+        )
 
     async def _shell(self, script: str, stdin: bytes, stdout: Path, most_bytes: int) -> int:
         argv, container = ["/bin/sh", "-c", script], self._container["Id"]
@@ -116,7 +123,10 @@ class Capture:
         return await layers.list_files(self._shell, self._folder / name)
 
     async def _baseline(self) -> Baseline | None:
-        """Its image may have outlasted a stop, by the tag of a job that runs from it."""
+        """Return the last capture of this container, if its image still exists, and tag it again.
+
+        The image may have outlasted a stop, kept by the tag of a job that runs from it.
+        """
         try:
             baseline = Baseline(**json.loads((self._folder / "baseline.json").read_text()))
         except (FileNotFoundError, ValueError):
@@ -128,21 +138,23 @@ class Capture:
         await commits.tag(self._engine, baseline.image, self._tag)
         return baseline
 
-    async def _is_still(self, now: Listing) -> bool:
+    async def _is_settled(self, current: Listing) -> bool:
+        """Return whether no installed file has changed since the listing `current`."""
         later = await self._list("later")
         if later is None:
             return False
-        changes = await asyncio.to_thread(changes_between, [now], later)
+        changes = await asyncio.to_thread(changes_between, [current], later)
         return not changes.has_installs
 
-    async def _wait_until_still(self) -> None:
+    async def _wait_until_settled(self) -> None:
         for _ in range(30):
-            now = await self._list("now")
+            current = await self._list("now")
             await asyncio.sleep(1)
-            if now and await self._is_still(now):
+            if current and await self._is_settled(current):
                 return
 
-    async def _layer(self, changes: Changes, now: Listing) -> Layer | None:
+    async def _layer(self, changes: Changes, current: Listing) -> Layer | None:
+        """Pack the changes as a layer, or reuse an equal one. Return None during an install."""
         folder = self._folder / "layers" / changes.digest
         if folder.exists():
             return Layer(folder)
@@ -153,23 +165,24 @@ class Capture:
         mounts = [mount.target for mount in self._source.mounts]
         packing = layers.pack(self._shell, changes, folder.with_name("new"), mounts)
         layer = await self._space.copying(packing, self._title, changes.space, self._progress)
-        if changes.has_installs and not await self._is_still(now):
+        if changes.has_installs and not await self._is_settled(current):
             return None
         layer.folder.rename(folder)
         return Layer(folder)
 
     async def _bake(
-        self, baseline: Baseline, layer: Layer, now: Listing, tries_left: int
+        self, baseline: Baseline, layer: Layer, current: Listing, tries_left: int
     ) -> tuple[Stack, str] | None:
+        """Make a large layer part of the baseline's image."""
         image, job_id = await self._engine.image(baseline.image), self._source.target.job_id
         if len(image["RootFS"]["Layers"]) >= commits.MAX_LAYERS:
-            return await self._commit(now, tries_left)
+            return await self._commit(current, tries_left)
         config = commits.config_of(image)
         baking = scratch.bake(self._engine, baseline.image, [layer], job_id, self._tag, config)
         await self._space.copying(baking, self._title, layer.size, self._progress)
-        return await self._adopt(baseline, [now])
+        return await self._adopt(baseline, [current])
 
-    async def _commit(self, now: Listing | None, tries_left: int) -> tuple[Stack, str] | None:
+    async def _commit(self, current: Listing | None, tries_left: int) -> tuple[Stack, str] | None:
         self._progress(self._title)
         size = await self._space.size_of(self._container["Id"])
         await self._space.check_room(size)
@@ -181,24 +194,28 @@ class Capture:
             if not tries_left or "no space" in explain(error):
                 raise
             return None
-        if now and not await self._is_still(now):
+        if current and not await self._is_settled(current):
             await commits.untag(self._engine, self._tag)
             return None
-        # `now` is from before the commit, so whatever changed during it shows the next time.
-        listings = [now, Listing(self._folder / "later")] if now else []
+        # `current` is from before the commit, so whatever changed during it shows the next time.
+        listings = [current, Listing(self._folder / "later")] if current else []
         return await self._adopt(Baseline(self._container["Id"], "", size), listings)
 
     async def _adopt(self, baseline: Baseline, listings: list[Listing]) -> tuple[Stack, str]:
+        """Make the image that was just tagged the new baseline."""
         image = str((await self._engine.image(self._tag))["Id"])
         await asyncio.to_thread(self._store, replace(baseline, image=image), listings)
         await self._disks.remove_unused()
         return Stack(image), image
 
     def _store(self, baseline: Baseline, listings: list[Listing]) -> None:
-        """A crash at any point leaves either no baseline, or one that matches its listings."""
+        """Replace the stored baseline and its listings.
+
+        A crash at any point leaves either no baseline, or one that matches its listings.
+        """
         file = self._folder / "baseline.json"
-        for each in (file, *self._folder.glob("listing.*")):
-            each.unlink(missing_ok=True)
+        for path in (file, *self._folder.glob("listing.*")):
+            path.unlink(missing_ok=True)
         shutil.rmtree(self._folder / "layers", ignore_errors=True)
         for number, listing in enumerate(listings):
             listing.path.rename(self._folder / f"listing.{number}")
@@ -208,8 +225,10 @@ class Capture:
 
 
 def folder_of(layout: Layout, job_id: str) -> Path:
+    """Return the folder with a job's baseline, its listings and its latest layer."""
     return layout.job(job_id) / "captured"
 
 
 def tag_of(disks: Disks, job_id: str) -> str:
+    """Return the tag on the image of a job's latest capture."""
     return f"{disks.repository(job_id)}:taken"

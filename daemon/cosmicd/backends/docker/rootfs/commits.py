@@ -27,7 +27,10 @@ _SCRUB_S = 300
 
 
 async def commit(engine: Engine, container: Any, name: str, labels: Mapping[str, str] = {}) -> None:
-    """`container` is as the engine describes it. It is not paused."""
+    """Save a container's root disk as the image `name`, without pausing the container.
+
+    `container` is the engine's description of it.
+    """
     config, parent = copy.deepcopy(container["Config"]), await engine.image(container["Image"])
     config["Env"] = _lasting_env(config["Env"], parent["Config"].get("Env") or [])
     config["Labels"] |= {GPUS_LABEL: "", **labels}
@@ -39,7 +42,10 @@ async def commit(engine: Engine, container: Any, name: str, labels: Mapping[str,
 
 
 def _lasting_env(env: list[str], of_image: list[str]) -> list[str]:
-    """A commit keeps any variable that it is not given, so the job's own must be overwritten."""
+    """Return the variables to save in an image, with the job's GPU settings reset.
+
+    A commit keeps any variable that it is not given, so the job's own must be overwritten.
+    """
     before = {entry.partition("=")[0]: entry for entry in of_image}
     kept = {entry.partition("=")[0]: entry for entry in env}
     for name in filter(HARMLESS_VARIABLES.fullmatch, kept):
@@ -55,12 +61,12 @@ async def from_tar(
     flat, job_id = f"{name}-flat", config["Labels"][JOB_LABEL]
     changes = [f'LABEL {label}="{value}"' for label, value in engine.labels(job_id).items()]
     try:
-        said = await engine.call(
+        reply = await engine.call(
             lambda api: api.import_image_from_stream(tar(api), *flat.split(":"), changes=changes),
             SLOW_CALL_TIMEOUT_S,
         )
         # The reply is 200 however the import ends.
-        if failure := json.loads(said.splitlines()[-1]).get("error"):
+        if failure := json.loads(reply.splitlines()[-1]).get("error"):
             raise Conflict(f"Docker could not take the disk in: {failure}.")
         async with scratch.container_on(engine, flat, job_id, ["never-started"]) as carrier:
             await engine.commit(carrier, name, config)
@@ -69,7 +75,10 @@ async def from_tar(
 
 
 async def scrubbed(engine: Engine, name: str) -> Any:
-    """The saved image of this name, if there is one, once the toolkit's litter is out of it."""
+    """Remove the NVIDIA toolkit's leftover files from a saved image, unless that is done.
+
+    Returns the engine's description of the image, or None if there is no such image.
+    """
     image = await engine.image(name)
     if image is None or (labels := image["Config"].get("Labels") or {}).get(SCRUBBED_LABEL):
         return image
@@ -79,12 +88,13 @@ async def scrubbed(engine: Engine, name: str) -> Any:
         if await engine.run(scrubber, _SCRUB_S) != 0:
             return image
         # A template may have been replaced meanwhile.
-        if (now := await engine.image(name)) and now["Id"] == image["Id"]:
+        if (latest := await engine.image(name)) and latest["Id"] == image["Id"]:
             await engine.commit(scrubber, name, config_of(image, {SCRUBBED_LABEL: "1"}))
     return await engine.image(name)
 
 
 def config_of(image: Any, labels: Mapping[str, str] = {}) -> dict[str, Any]:
+    """Return an image's config, with `labels` added."""
     config = image["Config"]
     return {**config, "Labels": {**(config.get("Labels") or {}), **labels}}
 
@@ -94,6 +104,6 @@ async def tag(engine: Engine, image: str, name: str) -> None:
 
 
 async def untag(engine: Engine, name: str) -> None:
-    """The image goes with its last name, unless a container or another image needs it."""
+    """Remove a tag. The image goes with its last tag, unless a container or image needs it."""
     with suppress(APIError):
         await engine.call_in_turn(lambda api: api.remove_image(name))

@@ -32,6 +32,8 @@ def is_worth_rewriting(wasted: int, kept: int) -> bool:
 
 @dataclass(frozen=True)
 class Compaction:
+    """The chore that rewrites stopped jobs' saved disks when much of them is waste."""
+
     engine: Engine
     layout: Layout
     parking: Parking
@@ -39,15 +41,18 @@ class Compaction:
     space: Space
 
     async def compact(self, target: Target) -> None:
-        """Each run of a job is looked at once. If there is no room, it raises."""
+        """Rewrite a saved disk if it wastes enough space. Each attempt is examined only once.
+
+        Raises `NoRoom` if there is no room for the copy.
+        """
         job = self.layout.job(target.job_id)
         folder, mark = job / "compaction", job / f"compacted.{target.shard}.{target.attempt}"
         if mark.exists() or not job.exists() or await self._is_in_use(target):
             return
-        # With no parents, so that a job that has just been deleted gets no new folder.
+        # Parents are not created, so that a job that has just been deleted gets no new folder.
         folder.mkdir(exist_ok=True)
         try:
-            if (image := await self.disks.saved(target)) and await self._wastes(
+            if (image := await self.disks.saved(target)) and await self._wastes_space(
                 target, image, folder
             ):
                 await self._rewrite(target, folder)
@@ -62,20 +67,20 @@ class Compaction:
 
     async def _size(self, image: Any) -> int:
         history = await self.engine.call(lambda api: api.history(image["Id"])) if image else ()
-        return sum(each["Size"] for each in history)
+        return sum(step["Size"] for step in history)
 
     async def _base_of(self, image: Any, job_id: str) -> Any:
-        """Of the images that would stay anyway, the one that has the most of its first layers."""
-        stack, own, best = image["RootFS"]["Layers"], self.disks.repository(job_id), None
+        """Return the image that shares the most leading layers, among those that stay anyway."""
+        stack, repository, best = image["RootFS"]["Layers"], self.disks.repository(job_id), None
         for listed in await self.engine.images():
             # A template or another job may hold on to what this one made.
-            is_held = any(not tag.startswith(own) for tag in listed["RepoTags"])
+            is_held = any(not tag.startswith(repository) for tag in listed["RepoTags"])
             if (listed["Labels"] or {}).get(JOB_LABEL) == job_id and not is_held:
                 continue
             other = await self.engine.image(listed["Id"])
-            theirs = (other and other["RootFS"].get("Layers")) or []
-            is_longest = len(best["RootFS"]["Layers"] if best else ()) < len(theirs)
-            if is_longest and stack[: len(theirs)] == theirs:
+            other_layers = (other and other["RootFS"].get("Layers")) or []
+            is_longest = len(best["RootFS"]["Layers"] if best else ()) < len(other_layers)
+            if is_longest and stack[: len(other_layers)] == other_layers:
                 best = other
         return best
 
@@ -84,20 +89,22 @@ class Compaction:
             scratch.shell_on(self.engine, image["Id"], job_id), path
         )
 
-    async def _wastes(self, target: Target, image: Any, folder: Path) -> bool:
+    async def _wastes_space(self, target: Target, image: Any, folder: Path) -> bool:
         base = await self._base_of(image, target.job_id)
-        if (own := await self._size(image) - await self._size(base)) <= _LEAST_WASTE:
+        if (own_size := await self._size(image) - await self._size(base)) <= _LEAST_WASTE:
             return False
-        if not (now := await self._list(image, target.job_id, folder / "now")):
+        if not (current := await self._list(image, target.job_id, folder / "now")):
             return False
         before = await self._list(base, target.job_id, folder / "before")
-        layered = before and before.takes_layers and now.takes_layers
-        files = now.files_not_in(before) if before and layered else now.files()
+        layered = before and before.takes_layers and current.takes_layers
+        files = current.files_not_in(before) if before and layered else current.files()
         name = self.parking.name(target)
         touched = await self.engine.find(lambda api: api.diff(name), SLOW_CALL_TIMEOUT_S) or ()
-        kinds = {os.fsencode(each["Path"]): each["Kind"] for each in touched}
-        kept = await asyncio.to_thread(sum, (f.space for f in files if not _is_hidden(f, kinds)))
-        return is_worth_rewriting(own - kept, kept)
+        kinds = {os.fsencode(change["Path"]): change["Kind"] for change in touched}
+        kept = await asyncio.to_thread(
+            sum, (file.space for file in files if not _is_hidden(file, kinds))
+        )
+        return is_worth_rewriting(own_size - kept, kept)
 
     async def _rewrite(self, target: Target, folder: Path) -> None:
         job_id, tag = target.job_id, self.disks.tag(target)
@@ -111,33 +118,35 @@ class Compaction:
             await self._build(image, job_id, f"{tag}-compact", folder)
             await self.space.flush_layers()
             async with self.disks.turn(job_id):
-                now = await self.disks.saved(target)
+                latest = await self.disks.saved(target)
                 # A container that was made meanwhile holds on to the old layers anyway.
-                if now and now["Id"] == image["Id"] and not await self._is_in_use(target):
+                if latest and latest["Id"] == image["Id"] and not await self._is_in_use(target):
                     await commits.tag(self.engine, f"{tag}-compact", tag)
         finally:
             await commits.untag(self.engine, f"{tag}-compact")
             await self.disks.remove_unused()
 
     async def _build(self, image: Any, job_id: str, name: str, folder: Path) -> None:
+        """Build the image `name`, with the same files as `image` and none of its hidden ones."""
         base, config = await self._base_of(image, job_id), commits.config_of(image)
-        now = await self._list(image, job_id, folder / "now")
+        current = await self._list(image, job_id, folder / "now")
         before = await self._list(base, job_id, folder / "before")
-        if now and before and now.takes_layers and before.takes_layers:
-            changes = await asyncio.to_thread(changes_between, [before], now)
+        if current and before and current.takes_layers and before.takes_layers:
+            changes = await asyncio.to_thread(changes_between, [before], current)
             await self.space.check_room(changes.space, passing_copies=2)
             shell = scratch.shell_on(self.engine, image["Id"], job_id)
             layer = await layers.pack(shell, changes, folder / "layer", ())
             await scratch.bake(self.engine, base["Id"], [layer], job_id, name, config)
-        elif now:
-            await self.space.check_room(await asyncio.to_thread(now.space))
+        elif current:
+            await self.space.check_room(await asyncio.to_thread(current.space))
             async with scratch.container_on(
                 self.engine, image["Id"], job_id, ["never-started"]
-            ) as whole:
-                await commits.from_tar(self.engine, lambda api: api.export(whole), name, config)
+            ) as container:
+                await commits.from_tar(self.engine, lambda api: api.export(container), name, config)
 
 
 def _is_hidden(file: File, touched: dict[bytes, int]) -> bool:
+    """Return whether the container's own layer has replaced or deleted a file of its image."""
     if file.path in touched:
         return file.kind != b"d"
     path = file.path

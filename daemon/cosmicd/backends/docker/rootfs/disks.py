@@ -35,43 +35,52 @@ _COPY_OF_LABEL = "cosmicac.copy-of"
 
 
 def _is_no_build_stage(labels: Mapping[str, str]) -> bool:
-    """A Dockerfile's stages have no name, even while it is built. They wait for `disk prune`."""
+    """Return whether an image's labels show that it is not a stage of a Dockerfile.
+
+    Stages have no tag, even while they are being built, so they are left for `disk prune`.
+    """
     return bool(labels.get(JOB_LABEL)) or BUILT_FOR_LABEL not in labels
 
 
 class Disks:
+    """The root disks of interactive jobs, each in a parked container or a saved image."""
+
     def __init__(self, engine: Engine, layout: Layout, space: Space, parking: Parking) -> None:
         self._space = space
         self._engine = engine
         self._layout = layout
         self._parking = parking
-        self._turns = aio.Locks()
+        self._locks = aio.Locks()
         self._deleted = layout.root / "deleted"
 
     def repository(self, job_id: str) -> str:
-        """Every tag in it goes with the job."""
+        """Return the repository of a job's images. Every tag in it is removed with the job."""
         return f"cosmicac-disk-{self._engine.installation}-{job_id}"
 
     def tag(self, target: Target) -> str:
         return f"{self.repository(target.job_id)}:{target.shard or 'latest'}"
 
     def turn(self, job_id: str) -> asyncio.Lock:
-        """Held while a job's container is started, parked, committed or removed."""
-        return self._turns[job_id]
+        """Return the lock held while a job's container is started, parked, committed or removed."""
+        return self._locks[job_id]
 
     async def saved(self, target: Target) -> Any:
+        """Return the description of the disk's saved image, or None if there is none."""
         return await self._engine.image(self.tag(target))
 
     async def to_start_from(self, target: Target) -> Any:
+        """Return the disk's saved image, if any, cleared of the NVIDIA toolkit's files."""
         return await commits.scrubbed(self._engine, self.tag(target))
 
     async def holder(self, target: Target) -> Any:
-        """The container that has the disk's latest state, if any has. It may be running the job."""
-        # It is not looked up by name: a restored store does not know of the latest attempts.
-        ours = self._engine.filter_for(target.job_id)
-        for listed in await self._engine.call(lambda api: api.containers(all=True, filters=ours)):
-            is_shards = any(name.endswith(f"-{target.shard}") for name in listed["Names"] or ())
-            if is_shards and not listed["Labels"].get(HELPER_LABEL):
+        """Return the container with the disk's latest state, if any. It may be running the job."""
+        # The search is by label, not name: a restored store does not know of the latest attempts.
+        filters = self._engine.filter_for(target.job_id)
+        for listed in await self._engine.call(
+            lambda api: api.containers(all=True, filters=filters)
+        ):
+            is_this_shard = any(name.endswith(f"-{target.shard}") for name in listed["Names"] or ())
+            if is_this_shard and not listed["Labels"].get(HELPER_LABEL):
                 container = await self._engine.container(listed["Id"])
                 if container and (
                     self._layout.record(target).started or not self.is_new(container, target)
@@ -80,25 +89,25 @@ class Disks:
         return None
 
     def is_new(self, container: Any, target: Target) -> bool:
-        """Whether it was created for this attempt, and not kept from another."""
+        """Return whether the container was created for this attempt, and not kept from another."""
         if container["Config"]["Labels"][ATTEMPT_LABEL] != str(target.attempt):
             return False
         return not can_be_parked(container) or self._parking.was_created_for(target)
 
     def is_begun(self, container: Any, target: Target) -> bool:
-        """Whether this attempt has already taken the container over."""
+        """Return whether this attempt has already taken the container over."""
         has_name = container["Name"] == f"/{self._engine.container_name(target)}"
         return bool(has_name and self._layout.control(target).exists())
 
     def last_run(self, target: Target) -> int:
-        """The number of the latest attempt that began, up to `target`. 0 if none did."""
+        """Return the number of the latest attempt that started, up to `target`, or else 0."""
         numbers = range(target.attempt, 0, -1)
         return next(
             (n for n in numbers if self._layout.record(replace(target, attempt=n)).started), 0
         )
 
     async def loss(self, target: Target) -> str | None:
-        """What is gone of the disk that the job last ran with, if anything."""
+        """Return a message that says what is lost of the job's last disk, or None if nothing is."""
         if not (last := self.last_run(target)) or await self.holder(target):
             return None
         image = await self.saved(target)
@@ -111,10 +120,11 @@ class Disks:
         )
 
     async def keep(self, target: Target) -> None:
-        """Park an ended attempt's container, or else save its disk. The caller has the turn."""
+        """Park an ended attempt's container, or else save its disk. The caller holds `turn`."""
         name = self._engine.container_name(target)
         if (container := await self.holder(target)) is None and await self._engine.container(name):
-            # It may be starting just now, so it is known never to have run only once it is still.
+            # The container may be starting just now. Only once it is stopped is it known never to
+            # have run.
             self._parking.disarm(target)
             await self._engine.find(lambda api: api.stop(name, timeout=0))
             container = await self.holder(target)
@@ -126,7 +136,7 @@ class Disks:
             await self._parking.park(target, container["Id"])
 
     async def save(self, target: Target, progress: Progress = quietly) -> None:
-        """Move the disk from its container into an image. The caller has the turn."""
+        """Move the disk from its container into an image. The caller holds `turn`."""
         if (container := await self.holder(target)) is None:
             return
         before, last = await self.saved(target), self.last_run(target)
@@ -147,32 +157,46 @@ class Disks:
     async def remove_unused(
         self, may_go: Callable[[Mapping[str, str]], bool] = _is_no_build_stage
     ) -> None:
-        """Drop the layers that have lost their name, whichever of our jobs made them."""
+        """Remove the untagged images that `may_go` accepts, whichever of our jobs made them."""
         unused = {"label": f"{INSTALLATION_LABEL}={self._engine.installation}", "dangling": True}
         tried: set[str] = set()
         # On the containerd store, removing an image can bring its parent into this list.
         while True:
             listed = await self._engine.images(filters=unused)
-            if not (found := {each["Id"] for each in listed if may_go(each["Labels"])} - tried):
+            if not (
+                image_ids := {
+                    candidate["Id"] for candidate in listed if may_go(candidate["Labels"])
+                }
+                - tried
+            ):
                 return
-            tried |= found
-            for image in found:
+            tried |= image_ids
+            for image in image_ids:
                 await commits.untag(self._engine, image)
 
     async def remove_strays(self) -> None:
-        """The engine may refuse a removal, or end a killed daemon's commit after the job's end."""
+        """Remove the images that deleted jobs have left behind.
+
+        The engine may have refused a removal, or finished a killed daemon's commit after the job
+        was deleted.
+        """
         prefix = self.repository("")
-        ours = {"label": f"{INSTALLATION_LABEL}={self._engine.installation}"}
-        for image in await self._engine.images(filters=ours):
+        filters = {"label": f"{INSTALLATION_LABEL}={self._engine.installation}"}
+        for image in await self._engine.images(filters=filters):
             for name in image["RepoTags"]:
                 if name.startswith(prefix) and self._is_deleted(name[len(prefix) :].split(":")[0]):
                     await commits.untag(self._engine, name)
-        # A commit that is under way has no name yet either.
+        # Only deleted jobs' untagged images go, since a commit that is under way has no tag yet
+        # either.
         await self.remove_unused(lambda labels: self._is_deleted(labels.get(JOB_LABEL, "")))
         await asyncio.to_thread(self._drop_old_marks)
 
     def _is_deleted(self, job_id: str) -> bool:
-        """A folder can be missing for other reasons, and a restored store can bring a job back."""
+        """Return whether a job has a deletion mark and no folder.
+
+        Both are needed: a folder can be missing for other reasons, and a restored store can bring a
+        job back.
+        """
         return (self._deleted / job_id).is_file() and not self._layout.job(job_id).exists()
 
     def _drop_old_marks(self) -> None:
@@ -181,18 +205,19 @@ class Disks:
                 mark.unlink()
 
     async def remove(self, job_id: str) -> None:
-        # A job can be deleted on a full disk.
+        """Remove a job's images and volumes, and leave a deletion mark for `remove_strays`."""
+        # The mark is optional, because a job must be deletable on a full disk.
         with suppress(OSError):
             self._deleted.mkdir(exist_ok=True)
             (self._deleted / job_id).touch()
-        repository, ours = self.repository(job_id), self._engine.filter_for(job_id)
+        repository, filters = self.repository(job_id), self._engine.filter_for(job_id)
         async with self.turn(job_id):
             for image in await self._engine.images(name=repository):
                 for name in image["RepoTags"]:
                     if name.startswith(f"{repository}:"):
                         await commits.untag(self._engine, name)
         await self.remove_unused()
-        volumes = await self._engine.call(lambda api: api.volumes(filters=ours))
+        volumes = await self._engine.call(lambda api: api.volumes(filters=filters))
         for volume in volumes["Volumes"] or ():
             await self._remove_volume(volume["Name"])
 

@@ -41,8 +41,9 @@ class DockerEnvironments(Environments):
     async def prepare(self, launch: Launch, progress: Progress) -> str | None:
         loss = None
         if launch.stays_up:
-            # The engine would finish a commit anyway, so the turn must be held until it has.
-            if await aio.to_the_end(self._keep_or_move(launch, progress)):
+            # The engine would finish a commit even if this were cancelled, so the job's lock must
+            # be held until it has.
+            if await aio.to_the_end(self._reuse_or_save(launch, progress)):
                 return None
             loss = await self._disks.loss(launch.target)
         if loss and not (launch.environment.fresh or await self._disks.saved(launch.target)):
@@ -60,14 +61,15 @@ class DockerEnvironments(Environments):
     async def hides_workspace(self, launch: Launch) -> bool:
         return await self._images.has_files_in((await self.stack_for(launch)).base, WORKSPACE)
 
-    async def _keep_or_move(self, launch: Launch, progress: Progress) -> bool:
-        """Returns whether the job goes on in its kept container. If not, its disk is saved."""
+    async def _reuse_or_save(self, launch: Launch, progress: Progress) -> bool:
+        """Return whether the job can go on in its kept container. If not, save its disk."""
         async with self._disks.turn(launch.target.job_id):
             container = await self._disks.holder(launch.target)
             if container and self._disks.is_begun(container, launch.target):
-                return True  # The daemon that did so was killed.
+                # A daemon took the container over for this attempt, and was then killed.
+                return True
             if container and PARKED not in container["Name"]:
-                # It is from after the backup that the store was restored from.
+                # The container was started after the backup that the store was restored from.
                 await self._disks.keep(launch.target)
                 container = await self._disks.holder(launch.target)
             if container is None:
@@ -88,6 +90,7 @@ class DockerEnvironments(Environments):
             await self._space.check_room(await self._space.size_of(holder["Id"]))
 
     async def stack_for(self, launch: Launch, progress: Progress = quietly) -> Stack:
+        """Return the root disk that a job starts from, and pull or build its image if need be."""
         try:
             if root := await self._snapshots.root_of(launch):
                 return await self._snapshots.fit_to(launch, root)

@@ -1,4 +1,4 @@
-"""Root disks out of the engine as tars, and a whole job's files into it."""
+"""Exporting root disks from the engine as tars, and importing a whole job's files."""
 
 import asyncio
 import platform
@@ -32,7 +32,7 @@ _HAS_GNU_TAR = "tar --version | grep -q GNU && command -v xargs"
 
 
 @contextmanager
-def _refusals() -> Iterator[None]:
+def _errors_as_conflicts() -> Iterator[None]:
     try:
         yield
     except APIError as error:
@@ -72,40 +72,43 @@ class DockerExports(Exports):
             )
         elif image := saved or await self._snapshot_of(launch):
             argv = ["never-started"]
-            async with scratch.container_on(self.engine, image["Id"], target.job_id, argv) as whole:
-                yield self._exported(launch, whole, image, is_snapshot=not saved)
+            async with scratch.container_on(
+                self.engine, image["Id"], target.job_id, argv
+            ) as container:
+                yield self._exported(launch, container, image, is_snapshot=not saved)
         else:
             yield None
 
     @asynccontextmanager
     async def environment_of(self, source: Launch, scratch_id: str) -> AsyncIterator[ExportedDisk]:
         await self.snapshots.capture_for_job(source, scratch_id, quietly)
-        # Not `given_to`, whose scrubbing would give an unchanged image a new id each time.
+        # `given_to` is avoided, since its scrubbing would give an unchanged image a new id each
+        # time.
         image = await self.engine.image(self.snapshots.tag_for_job(scratch_id))
-        loose = tuple(each.folder for each in layers.layers_in(self.layout.layers(scratch_id)))
+        loose = tuple(layer.folder for layer in layers.layers_in(self.layout.layers(scratch_id)))
         argv = ["never-started"]
-        async with scratch.container_on(self.engine, image["Id"], scratch_id, argv) as whole:
-            disk = self._exported(source, whole, image, is_snapshot=True)
+        async with scratch.container_on(self.engine, image["Id"], scratch_id, argv) as container:
+            disk = self._exported(source, container, image, is_snapshot=True)
             yield replace(disk, base=image["Id"], layers=loose)
 
     async def image_of(self, container: ContainerRef) -> str | None:
         if saved := await self.disks.saved(container.target):
             return str(saved["Id"])
-        given = await self.snapshots.given_to(container.target.job_id)
-        return given.base if given else None
+        snapshot = await self.snapshots.given_to(container.target.job_id)
+        return snapshot.base if snapshot else None
 
     async def image_named(self, owner: str, name: str) -> str | None:
         image = await self.images.usable(name, owner)
         return str(image["Id"]) if image else None
 
     async def takes_changes(self, image: str) -> bool:
-        found = await self.engine.image(image)
+        described = await self.engine.image(image)
         # Nothing can be changed under a volume.
-        if not found or found["Config"].get("Volumes"):
+        if not described or described["Config"].get("Volumes"):
             return False
         argv = ["/bin/sh", "-c", _HAS_GNU_TAR]
         async with scratch.container_on(self.engine, image, "", argv) as container:
-            has_room = len(found["RootFS"]["Layers"]) < commits.MAX_LAYERS
+            has_room = len(described["RootFS"]["Layers"]) < commits.MAX_LAYERS
             return has_room and await self.engine.run(container, 60) == 0
 
     async def files_of(self, image: str) -> AsyncGenerator[bytes, None]:
@@ -114,17 +117,20 @@ class DockerExports(Exports):
                 yield chunk
 
     async def _snapshot_of(self, launch: Launch) -> Any:
-        """What all its shards start from, if no other machine could pull that."""
+        """Return the image that the job's shards start from, if no other machine can pull it."""
         job_id = launch.target.job_id
         if launch.target.shard:
             return None
-        if given := await self.snapshots.given_to(job_id):
-            return await self.engine.image((await self.snapshots.merge_layers(job_id, given)).base)
+        if snapshot := await self.snapshots.given_to(job_id):
+            return await self.engine.image(
+                (await self.snapshots.merge_layers(job_id, snapshot)).base
+            )
         if launch.environment.saved_template or launch.environment.recipe:
             try:
                 return await self.images.obtain(launch, quietly)
             except LaunchFailed:
-                return None  # It is gone, and the imported job says so as this one would.
+                # The image is gone, and the imported job reports that as this one would.
+                return None
         return None
 
     def _exported(
@@ -139,7 +145,7 @@ class DockerExports(Exports):
             architecture=platform.machine(),
             user=config.get("User") or "",
             env=config.get("Env") or [],
-            volumes=[each["Target"] for each in volumes],
+            volumes=[volume["Target"] for volume in volumes],
         )
         return ExportedDisk(
             described, self.engine.stream(lambda api: api.export(container, 1 << 20))
@@ -149,7 +155,7 @@ class DockerExports(Exports):
         return self.archives.read_with_owners(container, path)
 
     def _image_for(self, container: ContainerRef, config: DiskConfig) -> tuple[str, dict[str, Any]]:
-        """Its name and its config."""
+        """Return the tag and the config for the image of an imported disk."""
         if config.architecture != platform.machine():
             raise Invalid(
                 f"The job's disk is for {config.architecture!r}, and this machine is "
@@ -173,7 +179,7 @@ class DockerExports(Exports):
     ) -> None:
         name, image_config = self._image_for(container, config)
         chunks = aio.iterate_from_thread(root)
-        with _refusals():
+        with _errors_as_conflicts():
             await commits.from_tar(self.engine, lambda api: chunks, name, image_config)
 
     async def put_disk_on(
@@ -181,14 +187,14 @@ class DockerExports(Exports):
     ) -> None:
         name, image_config = self._image_for(container, config)
         job_id = container.target.job_id
-        if not (below := await self.engine.image(basis)):
+        if not (base_image := await self.engine.image(basis)):
             raise Incompatible("The image that the changes were for has been removed.")
         # A commit keeps any variable or label that it is not given.
-        unset = {e.partition("=")[0] for e in below["Config"].get("Env") or ()}
-        unset -= {each.partition("=")[0] for each in config.env}
-        image_config["Env"] = [*config.env, *(f"{each}=" for each in sorted(unset))]
+        unset = {entry.partition("=")[0] for entry in base_image["Config"].get("Env") or ()}
+        unset -= {entry.partition("=")[0] for entry in config.env}
+        image_config["Env"] = [*config.env, *(f"{variable}=" for variable in sorted(unset))]
         image_config["Labels"][SCRUBBED_LABEL] = ""
-        with _refusals():
+        with _errors_as_conflicts():
             if changes is None:
                 await commits.tag(self.engine, basis, name)
                 return
@@ -202,7 +208,7 @@ class DockerExports(Exports):
             await asyncio.to_thread(shutil.rmtree, folder)
 
     async def add_layer(self, container: ContainerRef, fill: FillLayer) -> None:
-        with _refusals():
+        with _errors_as_conflicts():
             make_folder(chain := self.layout.layers(container.target.job_id), 0o755)
             make_folder(folder := chain / f"{len(layers.layers_in(chain)):03}", 0o755)
             write_file(folder / "mounts", b"", 0o644)
@@ -211,12 +217,12 @@ class DockerExports(Exports):
     async def put_folder(
         self, container: ContainerRef, path: str, tar: AsyncIterator[bytes]
     ) -> None:
-        with _refusals():
+        with _errors_as_conflicts():
             await self.archives.restore(container, path, tar)
 
     async def put_log(self, container: ContainerRef, ran: bool, log: AsyncIterator[bytes]) -> None:
         control = self.layout.control(container.target)
-        with _refusals():
+        with _errors_as_conflicts():
             make_folder(control, 0o755)
             write_file(control / "record", b"started\n" if ran else b"", 0o644)
             with (control / "log").open("wb") as file:

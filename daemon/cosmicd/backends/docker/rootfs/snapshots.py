@@ -1,6 +1,7 @@
 """A job's environment, kept for other jobs and as templates.
 
-Whoever needs a snapshot has a tag on its image and links to its layers, so both go with the last.
+Each job that needs a snapshot has a tag on its image and hard links to its layers, so both are
+removed with the last such job.
 """
 
 import asyncio
@@ -29,6 +30,8 @@ from cosmicd.model.observation import Target
 
 
 class Snapshots:
+    """The snapshots that jobs start from, and the templates that users save."""
+
     def __init__(
         self,
         engine: Engine,
@@ -46,20 +49,22 @@ class Snapshots:
         self._parking = parking
 
     def tag_for_job(self, job_id: str) -> str:
+        """Return the tag on the image of the snapshot that a job starts from."""
         return f"{self._disks.repository(job_id)}:given"
 
     async def given_to(self, job_id: str) -> Stack | None:
+        """Return the snapshot that a job starts from, or None if it has none here."""
         image = await commits.scrubbed(self._engine, self.tag_for_job(job_id))
         return Stack(image["Id"], layers.layers_in(self._layout.layers(job_id))) if image else None
 
     async def root_of(self, launch: Launch) -> Stack | None:
-        """What a job starts from in place of its image: its saved disk, or else its snapshot."""
+        """Return what a job starts from in place of its image: its saved disk, or its snapshot."""
         if launch.stays_up and (disk := await self._disks.to_start_from(launch.target)):
             return Stack(disk["Id"])
         if not launch.environment.has_snapshot:
             return None
-        if given := await self.given_to(launch.target.job_id):
-            return given
+        if snapshot := await self.given_to(launch.target.job_id):
+            return snapshot
         message = (
             f"The snapshot that {launch.name} ran in has been removed from Docker. "
             "Create the job again with --from."
@@ -67,7 +72,11 @@ class Snapshots:
         raise LaunchFailed(Reason.START_FAILED, message)
 
     async def fit_to(self, launch: Launch, stack: Stack) -> Stack:
-        """The launcher unpacks layers itself, unless it is not root or could write into a mount."""
+        """Return `stack` in a form that the job can start from.
+
+        The launcher unpacks layers itself. If it is not root, or could write into a mount, the
+        layers are first made part of the image.
+        """
         mounts = [mount.target for mount in launch.mounts]
         user = stack.layers and (await self._engine.image(stack.base))["Config"].get("User")
         is_root = (launch.environment.user or user or "0").partition(":")[0] in ("0", "root")
@@ -76,15 +85,18 @@ class Snapshots:
         return await self.merge_layers(launch.target.job_id, stack)
 
     async def merge_layers(self, job_id: str, given: Stack) -> Stack:
-        """Make a job's snapshot into an image alone. A layer that is applied twice does no harm."""
+        """Make the layers of a job's snapshot part of its image.
+
+        This is safe to repeat, since a layer that is applied twice does no harm.
+        """
         if not given.layers:
             return given
-        await self._as_image(given, self.tag_for_job(job_id))
+        await self._save_as_image(given, self.tag_for_job(job_id))
         await self._space.flush_layers()
         layers.link_layers((), self._layout.layers(job_id))
         return Stack((await self._engine.image(self.tag_for_job(job_id)))["Id"])
 
-    async def _as_image(self, stack: Stack, name: str) -> None:
+    async def _save_as_image(self, stack: Stack, name: str) -> None:
         if not stack.layers:
             await commits.tag(self._engine, stack.base, name)
             return
@@ -107,14 +119,14 @@ class Snapshots:
         await self._give(job_id, stack)
 
     async def let_go(self, job_id: str) -> None:
-        """An ended job's last snapshot stays only as long as other jobs have it."""
+        """Release an ended job's last capture, which then stays only while other jobs use it."""
         await commits.untag(self._engine, captures.tag_of(self._disks, job_id))
         if captures.folder_of(self._layout, job_id).exists():
             await self._disks.remove_unused()
 
     async def save_template(self, source: Launch, name: str, progress: Progress) -> None:
         tag = f"{self._images.saved_by(source.owner)}:{name}"
-        await self._capture(source, lambda stack: self._as_image(stack, tag), progress)
+        await self._capture(source, lambda stack: self._save_as_image(stack, tag), progress)
         await self._space.flush_layers()
         self._images.note_saved(source.owner, name)
         await self._disks.remove_unused()
@@ -138,16 +150,17 @@ class Snapshots:
     async def _capture(
         self, source: Launch, keep: Callable[[Stack], Awaitable[None]], progress: Progress
     ) -> str:
+        """Capture the root disk of `source`, pass it to `keep`, and return the snapshot's name."""
         try:
             async with self._disks.turn(job_id := source.target.job_id):
-                # It may have been started again while this waited.
+                # The job may have been started again during the wait for the lock.
                 latest = max(source.target.attempt, self._layout.latest_attempt(job_id))
                 source = replace(source, target=replace(source.target, attempt=latest))
-                if found := await self._of_running(source, progress) or await self._of_ended(
+                if captured := await self._capture_running(
                     source, progress
-                ):
-                    await keep(found[0])
-                    return found[1]
+                ) or await self._capture_ended(source, progress):
+                    await keep(captured[0])
+                    return captured[1]
             image = str((await self._images.obtain(source, progress))["Id"])
             await keep(Stack(image))
             return image
@@ -159,26 +172,28 @@ class Snapshots:
         except NoRoom as error:
             raise LaunchFailed(Reason.SNAPSHOT, str(error)) from error
 
-    async def _running(self, target: Target) -> Any:
-        """The container, while the job itself runs in it."""
+    async def _running_container(self, target: Target) -> Any:
+        """Return the container if the job itself is running in it, and otherwise None."""
         container = await self._engine.container(self._engine.container_name(target))
         runs = container and container["State"]["Running"] and self._layout.record(target).started
         return container if runs and self._parking.is_launcher_alive(target) is not False else None
 
-    async def _of_running(self, source: Launch, progress: Progress) -> tuple[Stack, str] | None:
-        """Returns None if the job is not running, or ends meanwhile."""
-        if not (container := await self._running(source.target)):
+    async def _capture_running(
+        self, source: Launch, progress: Progress
+    ) -> tuple[Stack, str] | None:
+        """Capture a running job's disk. Return None if it is not running, or ends meanwhile."""
+        if not (container := await self._running_container(source.target)):
             return None
         parts = self._engine, self._layout, self._disks, self._space
         try:
             return await captures.Capture(*parts, source, container, progress).take()
         except (CosmicError, APIError):
-            if await self._running(source.target):
+            if await self._running_container(source.target):
                 raise
             return None
 
-    async def _of_ended(self, source: Launch, progress: Progress) -> tuple[Stack, str] | None:
-        """Returns None if the job has nothing but its image."""
+    async def _capture_ended(self, source: Launch, progress: Progress) -> tuple[Stack, str] | None:
+        """Capture an ended job's disk. Return None if the job has nothing but its image."""
         if source.stays_up:
             await self._disks.save(source.target, progress)
             if await self._disks.loss(source.target):

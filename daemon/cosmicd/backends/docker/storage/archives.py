@@ -1,4 +1,4 @@
-"""Files in and out through the engine, for containers that cannot run tar themselves."""
+"""Copying files in and out through the engine, for containers that cannot run tar."""
 
 import asyncio
 import os
@@ -28,6 +28,8 @@ from cosmicd.model.observation import Target
 
 
 class Archives:
+    """Reads and writes of a job's files as tars, whether its container runs or not."""
+
     def __init__(self, engine: Engine, layout: Layout, disks: Disks, helper: Helper) -> None:
         self._engine = engine
         self._layout = layout
@@ -48,15 +50,15 @@ class Archives:
                 await asyncio.shield(self._engine.remove_container(source))
 
     async def _container_to_read(self, container: ContainerRef, path: str) -> tuple[str, bool]:
-        """One that has `path`, and whether it was made for the purpose; that one never starts."""
+        """Return a container that has `path`, and whether it is a temporary, never started one."""
         self._layout.make_data_folders(container)
         mounts = [
-            each
-            for each in data_mounts(self._layout, container)
-            if each["Type"] == "volume" or os.path.exists(each["Source"])
+            mount
+            for mount in data_mounts(self._layout, container)
+            if mount["Type"] == "volume" or os.path.exists(mount["Source"])
         ]
         image = None
-        if not any(f"{path}/".startswith(each["Target"] + "/") for each in mounts):
+        if not any(f"{path}/".startswith(mount["Target"] + "/") for mount in mounts):
             async with self._disks.turn(container.target.job_id):
                 holder = await self._disks.holder(container.target)
                 if holder and (container.stays_up or holder["State"]["Running"]):
@@ -64,9 +66,11 @@ class Archives:
                 image = await self._disks.saved(container.target)
         if image:
             mounts += image_volumes(self._engine, container, image["Config"].get("Volumes") or ())
-        return await self._never_started(container, image, mounts), True
+        return await self._create_unstarted(container, image, mounts), True
 
-    async def _never_started(self, container: ContainerRef, image: Any, mounts: list[Any]) -> str:
+    async def _create_unstarted(
+        self, container: ContainerRef, image: Any, mounts: list[Any]
+    ) -> str:
         config = {
             "Image": image["Id"] if image else await self._helper.empty_image(),
             "Entrypoint": ["never-started"],
@@ -75,23 +79,27 @@ class Archives:
         }
         return await self._engine.create(config)
 
-    def _folder_alone(self, container: ContainerRef, path: str) -> dict[str, Any]:
-        """The mount of one of a job's folders or volumes, under its last name."""
+    def _mount_of_folder(self, container: ContainerRef, path: str) -> dict[str, Any]:
+        """Return a mount for one of a job's folders or volumes, at its base name under /."""
         self._layout.make_data_folders(container)
-        own = [each for each in data_mounts(self._layout, container) if each["Target"] != CACHE_DIR]
-        own += image_volumes(self._engine, container, [path])
-        for each in own:
-            if posixpath.normpath(each["Target"]) == posixpath.normpath(path):
-                return {**each, "Target": f"/{posixpath.basename(posixpath.normpath(path))}"}
+        mounts = [
+            mount for mount in data_mounts(self._layout, container) if mount["Target"] != CACHE_DIR
+        ]
+        mounts += image_volumes(self._engine, container, [path])
+        for mount in mounts:
+            if posixpath.normpath(mount["Target"]) == posixpath.normpath(path):
+                return {**mount, "Target": f"/{posixpath.basename(posixpath.normpath(path))}"}
         raise errors.Invalid(f"{path} is not one of {container.name}'s folders.")
 
     async def read_with_owners(
         self, container: ContainerRef, path: str
     ) -> AsyncGenerator[bytes, None]:
-        """One of a job's folders or volumes, for `restore`."""
+        """Stream a tar of one of a job's folders or volumes, with owners, for `restore`."""
         # In Podman's own archives, root owns every file.
         if (await self._engine.host()).podman:
-            tar = self._helper.tar_of(self._folder_alone(container, path), container.target.job_id)
+            tar = self._helper.tar_of(
+                self._mount_of_folder(container, path), container.target.job_id
+            )
         else:
             tar = self.read(container, path)
         async with aclosing(tar):
@@ -100,14 +108,14 @@ class Archives:
 
     async def restore(self, container: ContainerRef, path: str, tar: AsyncIterator[bytes]) -> None:
         """Fill one of a new job's folders or volumes. Nothing else is in the archive's reach."""
-        mount = self._folder_alone(container, path)
+        mount = self._mount_of_folder(container, path)
         folder, chunks = "/", iterate_from_thread(tar)
         # Podman unpacks into a mount only if that is the destination, and would hide the files
         # under it. Docker sets a folder's owner and mode only if it is not the destination.
         if (await self._engine.host()).podman:
             folder = mount["Target"]
             chunks = renamed(chunks, lambda name: f"./{name.partition('/')[2]}")
-        carrier = await self._never_started(container, None, [mount])
+        carrier = await self._create_unstarted(container, None, [mount])
         try:
             await self._engine.call(
                 lambda api: put_with_owners(api, carrier, folder, chunks), SLOW_CALL_TIMEOUT_S

@@ -22,10 +22,13 @@ _MEASURE_S = 5
 async def measure(
     engine: Engine, layout: Layout, folders: Sequence[Path], containers: Sequence[ContainerRef]
 ) -> dict[str, Footprint]:
-    """`folders` are the state folder first, and that of the containers' layers last."""
+    """Return each container's use of the fullest disk, by job id.
+
+    The first of `folders` is the state folder, and the last is that of the containers' layers.
+    """
     has_state, *_, has_layers = await asyncio.to_thread(_on_fullest_disk, folders)
-    sharers = Counter(place for each in containers for place in _shareable(layout, each))
-    places = [*sharers, *(layout.job(each.target.job_id) for each in containers)]
+    sharers = Counter(place for container in containers for place in _shareable(layout, container))
+    places = [*sharers, *(layout.job(container.target.job_id) for container in containers)]
     sizes: dict[Path, Awaitable[int | None]] = {
         place: asyncio.ensure_future(asyncio.to_thread(bytes_under, place, _MEASURE_S))
         for place in (places if has_state else ())
@@ -39,15 +42,17 @@ async def measure(
             (shared if sharers[place] > 1 else own).append(await sizes[place])
         return Footprint(_total(own), _total(shared))
 
-    found = await asyncio.gather(*map(footprint, containers))
+    results = await asyncio.gather(*map(footprint, containers))
     return {
-        container.target.job_id: each for container, each in zip(containers, found, strict=True)
+        container.target.job_id: result
+        for container, result in zip(containers, results, strict=True)
     }
 
 
 def _shareable(layout: Layout, container: ContainerRef) -> set[Path]:
-    written = (Path(each.source) for each in container.mounts if not each.read_only)
-    volumes = (each for each in written if each.is_relative_to(layout.root))
+    """Return the folders that a job writes in, and other jobs may write in too."""
+    written = (Path(mount.source) for mount in container.mounts if not mount.read_only)
+    volumes = (path for path in written if path.is_relative_to(layout.root))
     return {layout.workspace(container.workspace_id), layout.cache(container.owner), *volumes}
 
 
@@ -57,13 +62,15 @@ def _total(parts: Sequence[int | None]) -> int | None:
 
 def _on_fullest_disk(folders: Sequence[Path]) -> list[bool]:
     fullest = os.stat(nearest_open(min(folders, key=free_bytes))).st_dev
-    return [os.stat(nearest_open(each)).st_dev == fullest for each in folders]
+    return [os.stat(nearest_open(folder)).st_dev == fullest for folder in folders]
 
 
 async def _root_disks(engine: Engine, job_id: str) -> int | None:
-    ours = engine.filter_for(job_id)
+    filters = engine.filter_for(job_id)
     try:
-        listed = await engine.call(lambda api: api.containers(filters=ours, size=True), _MEASURE_S)
+        listed = await engine.call(
+            lambda api: api.containers(filters=filters, size=True), _MEASURE_S
+        )
     except (APIError, Unavailable):
         return None
-    return sum(each.get("SizeRw") or 0 for each in listed)
+    return sum(container.get("SizeRw") or 0 for container in listed)

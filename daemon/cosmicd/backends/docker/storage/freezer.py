@@ -26,7 +26,7 @@ from cosmicd.guest.paths import WORKSPACE
 from cosmicd.model.job import Mount
 
 _TRIAL = "trial"
-# mv would copy a folder that the mount refuses to rename, and a job's script might not.
+# The trial calls rename itself: mv would fall back on copying, but a job's script might not.
 _TRY_VIEW = "import os; os.rename('/workspace/folder', '/workspace/renamed'); print('works')"
 _NO_LINK_ON_THE_WAY = 'cd "$1" && [ "$(pwd -P)" = "$1" ] || exit\necho listed\n'
 
@@ -37,7 +37,7 @@ class DockerFreezer(Freezer):
         self._layout = layout
         self.folder = layout.root / "frozen"
         self._helper = helper
-        self._trying = asyncio.Lock()
+        self._trial_lock = asyncio.Lock()
         self._views_work: bool | None = None
 
     async def _run_script(
@@ -52,7 +52,11 @@ class DockerFreezer(Freezer):
     async def freeze(self, request: FreezeRequest) -> dict[str, Any]:
         source = request.source
         self._layout.make_data_folders(source)
-        (mount,) = (m for m in data_mounts(self._layout, source) if m["Target"] == WORKSPACE)
+        (mount,) = (
+            candidate
+            for candidate in data_mounts(self._layout, source)
+            if candidate["Target"] == WORKSPACE
+        )
         base = self._layout.base_of(source.workspace_id)
         return await self._run_script(
             "freeze",
@@ -82,18 +86,19 @@ class DockerFreezer(Freezer):
         (view / "base").write_text(str(tree.relative_to(self._layout.root)))
 
     async def _can_mount_views(self) -> bool:
-        async with self._trying:
+        """Return whether overlay mounts work here, which is found out by trying one once."""
+        async with self._trial_lock:
             if self._views_work is None:
                 await self.remove_workspace(_TRIAL)
                 make_folder(self._layout.view(_TRIAL) / "files/folder", 0o755)
                 self._make_view(_TRIAL, self._layout.view(_TRIAL))
                 try:
                     mounts = [view_mount(self._layout, _TRIAL)]
-                    said = await self._helper.output([PYTHON, "-ISc", _TRY_VIEW], mounts)
+                    output = await self._helper.output([PYTHON, "-ISc", _TRY_VIEW], mounts)
                 except APIError:
-                    said = b""
+                    output = b""
                 await self.remove_workspace(_TRIAL)
-                self._views_work = said.startswith(b"works")
+                self._views_work = output.startswith(b"works")
             return self._views_work
 
     async def remove_workspace(self, workspace_id: str) -> None:

@@ -38,6 +38,8 @@ T = TypeVar("T")
 
 
 class Space:
+    """Measurements of disk space, and the check that a copy of a root disk will fit."""
+
     def __init__(
         self, engine: Engine, layout: Layout, helper: Helper, pulled: Pulled, floor: int
     ) -> None:
@@ -50,15 +52,15 @@ class Space:
         self._layers_folder: Path | None = None
 
     async def folders(self) -> list[Path]:
-        """One on each disk that jobs can fill."""
+        """Return one folder on each disk that jobs can fill. The last holds the engine's layers."""
         host = await self._engine.host()
         if not host.containerd_store:
             return [self.state, host.folder]
         # That store is under containerd's root, which the engine tells only by a container's mount.
         if self._layers_folder is None:
             mounts = await self._helper.read("cat /proc/self/mountinfo", self.state, "/state")
-            found = re.search(r" / / .*upperdir=(\S+?)/io\.containerd\.snapshotter", mounts)
-            self._layers_folder = Path(found[1] if found else "/var/lib/containerd")
+            match = re.search(r" / / .*upperdir=(\S+?)/io\.containerd\.snapshotter", mounts)
+            self._layers_folder = Path(match[1] if match else "/var/lib/containerd")
         return [self.state, host.folder, self._layers_folder]
 
     async def free(self) -> int:
@@ -68,15 +70,18 @@ class Space:
         )
 
     async def size_of(self, container: str) -> int:
-        """What it has written to its root disk."""
+        """Return the bytes that a container has written to its root disk."""
         filters = {"id": container}
         listed = await self._engine.call(
             lambda api: api.containers(all=True, filters=filters, size=True), SLOW_CALL_TIMEOUT_S
         )
-        return sum(each.get("SizeRw") or 0 for each in listed)
+        return sum(entry.get("SizeRw") or 0 for entry in listed)
 
     async def check_room(self, size: int, passing_copies: int = 0) -> None:
-        """For a layer of that size. A copy that filled the disk would fail others' writes too."""
+        """Raise `NoRoom` unless a layer of `size` bytes fits, with `passing_copies` temporary ones.
+
+        A copy that filled the disk would make other jobs' writes fail too.
+        """
         # The containerd store keeps a layer both packed and unpacked.
         copies = 2 if (await self._engine.host()).containerd_store else 1
         needed = size * (copies + passing_copies)
@@ -88,7 +93,10 @@ class Space:
             raise NoRoom(lacking)
 
     async def copying(self, work: Awaitable[T], title: str, size: int, progress: Progress) -> T:
-        """Docker reports nothing during a commit, so the space that it has taken stands in."""
+        """Await `work`, a copy of `size` bytes, and report its progress meanwhile.
+
+        Docker reports nothing during a commit, so the space that it has taken stands in.
+        """
         began, folder = time.monotonic(), (await self.folders())[-1]
         free_before = await asyncio.to_thread(free_bytes, folder)
 
@@ -106,8 +114,9 @@ class Space:
     async def flush_layers(self) -> None:
         await asyncio.to_thread(durability.flush_file_system, (await self.folders())[-1])
 
-    def _job_of(self, thing: dict[str, Any]) -> str:
-        labels = thing.get("Labels") or {}
+    def _job_of(self, resource: dict[str, Any]) -> str:
+        """Return the id of our job that a container, volume or image belongs to, or ""."""
+        labels = resource.get("Labels") or {}
         ours = labels.get(INSTALLATION_LABEL) == self._engine.installation
         return str(labels.get(JOB_LABEL, "")) if ours else ""
 
@@ -129,34 +138,38 @@ class Space:
             return int(max(0, image["Size"] - bases.get(image["Id"], {}).get("Size", 0)))
 
         jobs, snapshots = Counter(usage.jobs), []
-        given = re.compile(rf"cosmicac-disk-{self._engine.installation}-(\w+):given")
+        snapshot_tag = re.compile(rf"cosmicac-disk-{self._engine.installation}-(\w+):given")
         for container in report["Containers"] or ():
             jobs[self._job_of(container)] += container.get("SizeRw", 0)
         for volume in report["Volumes"] or ():
             jobs[self._job_of(volume)] += max(0, volume["UsageData"]["Size"])
         for image in images:
-            if holders := [found[1] for found in map(given.fullmatch, image["RepoTags"]) if found]:
+            if holders := [
+                match[1] for match in map(snapshot_tag.fullmatch, image["RepoTags"]) if match
+            ]:
                 is_ours = self._job_of(image)
                 snapshots.append(SnapshotUsage(own_size(image) if is_ours else 0, holders))
             else:
                 jobs[self._job_of(image)] += own_size(image)
-        needed = {each["ImageID"] for each in report["Containers"] or ()}
+        needed = {container["ImageID"] for container in report["Containers"] or ()}
         needed |= {base["Id"] for base in bases.values()}
-        ours = [
+        our_images = [
             ImageUsage(name, own_size(image), image["Id"] in needed, image["Id"])
             for image in images
             if (name := self._our_name_for(image))
         ]
-        saved = re.compile(rf"cosmicac-saved-{self._engine.installation}-([0-9a-f]+):(.+)")
+        template_tag = re.compile(rf"cosmicac-saved-{self._engine.installation}-([0-9a-f]+):(.+)")
         templates = [
-            TemplateUsage(bytes.fromhex(found[1]).decode(), found[2], own_size(image))
+            TemplateUsage(bytes.fromhex(match[1]).decode(), match[2], own_size(image))
             for image in images
-            for found in filter(None, map(saved.fullmatch, image["RepoTags"]))
+            for match in filter(None, map(template_tag.fullmatch, image["RepoTags"]))
         ]
-        return replace(usage, jobs=jobs, images=ours, templates=templates, snapshots=snapshots)
+        return replace(
+            usage, jobs=jobs, images=our_images, templates=templates, snapshots=snapshots
+        )
 
     async def _bases_of(self, images: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
-        """By id, the image that has the most of each one's first layers.
+        """Map each image's id to its base: the image that shares the most of its leading layers.
 
         The engine's own parent will not do: on the containerd store, a prune removes it.
         """
@@ -166,7 +179,7 @@ class Space:
                 stacks.append((tuple(described["RootFS"].get("Layers") or ()), image))
         bases: dict[str, dict[str, Any]] = {}
         holders: dict[tuple[str, ...], dict[str, Any]] = {}
-        for layers, image in sorted(stacks, key=lambda each: (len(each[0]), each[1]["Created"])):
+        for layers, image in sorted(stacks, key=lambda pair: (len(pair[0]), pair[1]["Created"])):
             shared = (layers[:depth] for depth in range(len(layers), 0, -1))
             if base := next(filter(None, map(holders.get, shared)), None):
                 bases[image["Id"]] = base
@@ -174,13 +187,14 @@ class Space:
         return bases
 
     def _our_name_for(self, image: dict[str, Any]) -> str | None:
-        ours = f"{KEPT}{self._engine.installation}:"
-        tags = [tag for tag in image["RepoTags"] if not tag.startswith(ours)]
+        """Return the name of an image that we pulled or built and may remove, or else None."""
+        kept_prefix = f"{KEPT}{self._engine.installation}:"
+        tags = [tag for tag in image["RepoTags"] if not tag.startswith(kept_prefix)]
         labels = image["Labels"] or {}
         built = labels.get(INSTALLATION_LABEL) == self._engine.installation and all(
             tag.startswith("cosmicac-built:") for tag in tags
         )
-        # A second tag is somebody's sign that they want to keep it.
+        # A second tag means that somebody wants to keep the image.
         if (
             len(tags) <= 1
             and not self._job_of(image)
@@ -194,6 +208,7 @@ class Space:
         try:
             await self._engine.call(lambda api: api.remove_image(name), SLOW_CALL_TIMEOUT_S)
         except APIError:
-            return False  # a job has just begun to use it
+            # A job has just begun to use the image.
+            return False
         self._pulled.remove(image["Id"])
         return True
