@@ -1,1 +1,1 @@
-"""What runs inside containers, and where it finds things there."""
+"""The scripts that run inside containers, and the paths that they use there."""

@@ -19,6 +19,9 @@ def command_of(job: Job) -> tuple[tuple[str, ...], dict[str, str]]:
 
 
 def hang_up_command(pid: int, at_once: bool) -> list[str]:
-    """Hangs up on a command, either `at_once` or when its own stdin ends without a line."""
+    """Return the argv that hangs up on the command `pid`.
+
+    It does so `at_once`, or else when its own stdin ends without having received a line.
+    """
     call = 'hang_up_unless_dismissed "$1"' + (" </dev/null" if at_once else "")
     return ["/bin/sh", "-c", HANG_UP + call, "cosmicac", str(pid)]

@@ -8,7 +8,9 @@ _COMMENT_LINE = re.compile(r"^ *#(?!!).*\n", re.MULTILINE)
 
 
 def script_text(name: str) -> str:
-    """Comments are left out, since many scripts are passed as an argument and show in `ps`.
+    """Return a script's text without its comment lines.
+
+    Comments are left out because many scripts are passed as an argument, and show in `ps`.
 
     Call it on import, so that a daemon keeps to its own version while a newer one is installed.
     """

@@ -1,1 +1,1 @@
-"""Shells, commands and ports, written once above the back ends."""
+"""Shells, commands and ports in jobs. This code is the same for every back end."""

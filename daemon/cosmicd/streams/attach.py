@@ -30,19 +30,23 @@ def _argv(job: Job, streams: str) -> list[str]:
 
 
 async def attach_pipes(link: Link, backend: Backend, job: Job, target: Target) -> int:
-    """If the client goes, so does stdin. The command runs on, and its output is still logged."""
+    """Start the job's command on pipes, relay them to the client, and return its exit code.
+
+    If the client disconnects, stdin is closed. The command runs on, and its output is still logged.
+    """
     process = await backend.access.exec(target, _argv(job, "pipes"))
     try:
         process.let_run()
         await link.tell(Kind.OPEN, {})
         listening = link.listen(controls(backend.access, target, process))
-        code: int = await aio.first(_pump_past_silence(link, process, job), listening)
+        code: int = await aio.first(_pump_with_backlog(link, process, job), listening)
     finally:
         process.close()
     return code
 
 
-async def _pump_past_silence(link: Link, process: Process, job: Job) -> int:
+async def _pump_with_backlog(link: Link, process: Process, job: Job) -> int:
+    """Relay the command's streams through a `Backlog`, so that a silent client cannot block it."""
     backlog = Backlog(link, f"`cosmicac jobs logs {job.name}` has it.")
 
     async def relay() -> int:
@@ -63,7 +67,10 @@ async def attach_terminal(
     request: ShellRequest,
     log_limit: int,
 ) -> int:
-    """The command is held like any shell, and the holder writes its log."""
+    """Start the job's command on a terminal, relay it to the client, and return its exit code.
+
+    The holder keeps the command like any shell, and writes its log.
+    """
     log = backend.storage.log(target).open_to_append()
     try:
         held = await shells.open(job, target, _argv(job, "terminal"), request, log, log_limit)

@@ -19,7 +19,7 @@ from cosmicd.streams.link import Link, Screen, SignalRequest, parse
 class ExecRequest(BaseModel):
     container: str | None = None
     command: list[Text] = []
-    """Empty for the job's shell, reading commands from stdin."""
+    """The command to run. If empty, the job's shell reads commands from stdin."""
     screen: Screen | None = None
 
 
@@ -43,6 +43,8 @@ async def pump(link: Link, process: Process, output: Link | Backlog | None = Non
 def controls(
     access: Access, target: Target, process: Process
 ) -> Callable[[bytes], Awaitable[None]]:
+    """Return a handler that applies the client's signal and resize frames to a process."""
+
     async def on_control(frame: bytes) -> None:
         if frame[0] == Kind.SIGNAL:
             name = parse(frame, SignalRequest).name

@@ -1,4 +1,4 @@
-"""The daemon's side of the holder: starting it, and asking it things."""
+"""The daemon's client for the holder, which starts it and sends it requests."""
 
 import asyncio
 import fcntl
@@ -19,7 +19,7 @@ from cosmicd import aio
 from cosmicd.streams.holder.wire import pack, unpack
 
 _HOLDER = "The process that holds the shells"
-_ANSWER_S = 20
+_ANSWER_TIMEOUT_S = 20
 
 
 class Held(asyncio.Protocol):
@@ -33,7 +33,7 @@ class Held(asyncio.Protocol):
         self._incoming = bytearray()
         self._frames: deque[bytes] = deque()
         self._loop = asyncio.get_running_loop()
-        self._news = self._loop.create_future()
+        self._wakeup = self._loop.create_future()
         self._transport: asyncio.Transport
 
     def connection_made(self, transport: Any) -> None:
@@ -42,8 +42,8 @@ class Held(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         self._incoming += data
         self._frames += unpack(self._incoming)
-        if not self._news.done():
-            self._news.set_result(None)
+        if not self._wakeup.done():
+            self._wakeup.set_result(None)
 
     def connection_lost(self, error: Exception | None) -> None:
         self.data_received(b"")
@@ -52,8 +52,8 @@ class Held(asyncio.Protocol):
         while not self._frames:
             if self._transport.is_closing():
                 raise CosmicError("The process that holds the shells has ended.")
-            self._news = self._loop.create_future()
-            await self._news
+            self._wakeup = self._loop.create_future()
+            await self._wakeup
         return self._frames.popleft()
 
     def send(self, frame: bytes) -> None:
@@ -70,7 +70,7 @@ class HolderClient:
         self._roster = path.with_suffix(".jobs")
 
     def orphaned_jobs(self) -> set[str]:
-        """Those that had shells when a holder died, each told once."""
+        """Return the ids of the jobs that had shells when a holder died. Each is returned once."""
         with suppress(FileNotFoundError, BlockingIOError), self._roster.open("r+") as roster:
             fcntl.flock(roster, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if jobs := set(roster.read().split()):
@@ -93,7 +93,10 @@ class HolderClient:
         return connection
 
     def connect_or_start(self) -> socket.socket:
-        """The holder stays for as long as the returned connection is open."""
+        """Connect to the holder, and start it if it is not running.
+
+        The holder stays alive while the returned connection is open.
+        """
         if connection := self._connect():
             return connection
         self._path.unlink(missing_ok=True)
@@ -119,17 +122,20 @@ class HolderClient:
     async def request(
         self, connection: socket.socket, request: dict[str, Any], descriptors: Sequence[int] = ()
     ) -> Held:
+        """Send a request, and return the connection once the holder has answered."""
         socket.send_fds(connection, [pack(frames.message(Kind.OPEN, request))], descriptors)
         _, held = await asyncio.get_running_loop().create_unix_connection(Held, sock=connection)
         try:
-            held.answer = frames.value_of(await aio.within(_ANSWER_S, _HOLDER, held.receive()))
+            held.answer = frames.value_of(
+                await aio.within(_ANSWER_TIMEOUT_S, _HOLDER, held.receive())
+            )
         except BaseException:
             held.close()
             raise
         return held
 
     async def request_if_running(self, request: dict[str, Any]) -> Held | None:
-        """None if there is no holder, or it has no answer."""
+        """Send a request. Returns None if no holder is running, or if its answer is null."""
         connection = self._connect()
         if connection is None:
             return None
@@ -138,14 +144,14 @@ class HolderClient:
         except Unavailable:
             raise
         except (CosmicError, ConnectionError):
-            return None  # it ended just then, for want of shells
+            return None  # the holder has just exited, because it had no shells
         if held.answer is None:
             held.close()
             return None
         return held
 
     async def ask(self, what: str, job_id: str, **details: object) -> Any:
-        """The answer to a request that opens no stream. None if there is no holder."""
+        """Return the answer to a request that opens no stream, or None if no holder is running."""
         held = await self.request_if_running({"do": what, "job": job_id, **details})
         if held:
             held.close()

@@ -19,7 +19,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 class Socket(Protocol):
-    """Both methods raise `Disconnected` once the client has gone."""
+    """A connection to a client. Both methods raise `Disconnected` once the client has gone."""
 
     async def send(self, frame: bytes) -> None: ...
 
@@ -54,20 +54,24 @@ def parse(frame: bytes, model: type[Model]) -> Model:
 
 
 def acknowledged_total(frame: bytes) -> int:
+    """Return the byte count in an ACK frame."""
     if not frame[1:].isdigit() or len(frame) > 20:
         raise Invalid("An ACK frame holds a count of bytes, in digits.")
     return int(frame[1:])
 
 
 class Link:
-    """Paced input and output. `listen` must run beside whatever uses the other methods."""
+    """A stream to a client, with flow control in both directions.
+
+    `listen` must run concurrently with whatever uses the other methods.
+    """
 
     def __init__(self, socket: Socket, on_data: Callable[[], None]) -> None:
         self._socket = socket
         self._on_data = on_data
         self._input: deque[bytes] = deque()
         self._input_ready = asyncio.Event()
-        self._received = self._taken = self._taken_and_told = 0
+        self._received = self._taken = self._taken_acknowledged = 0
         self._sent = self._acknowledged = 0
         self._credit = asyncio.Event()
         self._heard_at = time.monotonic()
@@ -77,7 +81,7 @@ class Link:
         return time.monotonic() - self._heard_at
 
     async def listen(self, on_control: Callable[[bytes], Awaitable[None]] | None = None) -> None:
-        """Take the client's frames until it goes."""
+        """Handle the client's frames until it disconnects."""
         while True:
             frame = await self._socket.receive()
             self._heard_at = time.monotonic()
@@ -100,9 +104,9 @@ class Link:
         self._input_ready.set()
 
     async def read(self) -> bytes:
-        """More input, or b"" at its end."""
-        if self._taken - self._taken_and_told >= frames.ACK_EVERY:
-            self._taken_and_told = self._taken
+        """Return the next piece of input, or empty bytes at its end."""
+        if self._taken - self._taken_acknowledged >= frames.ACK_EVERY:
+            self._taken_acknowledged = self._taken
             await self.tell(Kind.ACK, self._taken)
         while not self._input:
             self._input_ready.clear()
@@ -113,6 +117,7 @@ class Link:
         return data
 
     async def write(self, kind: Kind, data: bytes) -> None:
+        """Send output, waiting whenever the client's window is full."""
         for start in range(0, len(data), frames.CHUNK):
             chunk = data[start : start + frames.CHUNK]
             while self._sent + len(chunk) - self._acknowledged > frames.WINDOW:
@@ -123,4 +128,5 @@ class Link:
             await self._socket.send(frames.data(kind, chunk))
 
     async def tell(self, kind: Kind, value: Any = None) -> None:
+        """Send a control message, which flow control does not delay."""
         await self._socket.send(frames.message(kind, value))

@@ -1,4 +1,4 @@
-"""A connected socket, relayed to a client with each direction ending by itself."""
+"""Relaying a connected socket to a client. Each direction is closed separately."""
 
 import asyncio
 import socket
@@ -27,7 +27,10 @@ async def serve_port(link: Link, access: Access, target: Target, request: PortRe
 
 
 async def relay_socket(link: Link, connection: socket.socket, half_close: bool = True) -> None:
-    """Without `half_close`, it ends as soon as the socket has nothing more to say."""
+    """Relay a socket to the client until both directions have ended.
+
+    Without `half_close`, stop as soon as the socket reaches its end.
+    """
     loop = asyncio.get_running_loop()
     connection.setblocking(False)
 
@@ -41,7 +44,7 @@ async def relay_socket(link: Link, connection: socket.socket, half_close: bool =
         try:
             while data := await loop.sock_recv(connection, CHUNK):
                 await link.write(Kind.STDOUT, data)
-                await asyncio.sleep(0)  # a flood must not keep the loop to itself
+                await asyncio.sleep(0)  # let other tasks run during heavy output
         except OSError as error:
             raise Conflict(f"A connection inside the job broke: {error.strerror}.") from error
         await link.tell(Kind.EOF)

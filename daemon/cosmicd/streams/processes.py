@@ -23,7 +23,7 @@ _WITH_TERM = script_text("shells/with_term.sh")
 
 # A job's PATH may lack the usual tools, or have others of the same names.
 _OWN_PATH = "job_path=$PATH PATH=/usr/sbin:/usr/bin:/sbin:/bin:$PATH"
-_SCRIPT_S = 120
+_SCRIPT_TIMEOUT_S = 120
 
 
 async def open_terminal(
@@ -42,12 +42,13 @@ class TerminalProcess(Process):
         self._terminal = terminal
         self._hang_up = True
         self._closed = asyncio.Event()
-        aio.spawn(self._watch(target))
+        aio.spawn(self._hang_up_on_close(target))
 
-    async def _watch(self, target: Target) -> None:
-        """An engine leaves a terminal's command running when its stream is closed.
+    async def _hang_up_on_close(self, target: Target) -> None:
+        """Hang up on the command when this is closed, unless `let_run` was called.
 
-        A second command hangs up on it once its own stdin ends, so also if the daemon is killed.
+        An engine leaves a terminal's command running when its stream is closed. So a second command
+        sends the hang-up once its own stdin ends, which also happens if the daemon is killed.
         """
         with suppress(CosmicError):
             watcher = await self._access.exec(target, hang_up_command(self.pid, at_once=False))
@@ -61,7 +62,7 @@ class TerminalProcess(Process):
 
     async def read(self, stream: Literal[1, 2]) -> bytes:
         if stream == 1:
-            await asyncio.sleep(0)  # a flood must not keep the loop to itself
+            await asyncio.sleep(0)  # let other tasks run during heavy output
             return await terminals.read(self._terminal.stream, CHUNK)
         return b""
 
@@ -93,6 +94,7 @@ class TerminalProcess(Process):
 async def start_process(
     access: Access, target: Target, argv: Sequence[str], screen: Screen | None
 ) -> Process:
+    """Start a command in a job: on a terminal if `screen` is given, and otherwise on pipes."""
     if screen is None:
         return await access.exec(target, argv)
     return TerminalProcess(access, target, await open_terminal(access, target, argv, screen))
@@ -100,6 +102,8 @@ async def start_process(
 
 @dataclass(frozen=True)
 class Outcome:
+    """A finished command's exit code, and the ends of its stdout and stderr (`complaint`)."""
+
     code: int
     output: bytes
     complaint: str
@@ -114,7 +118,10 @@ async def read_all(process: Process, stream: Literal[1, 2], keep: int = 1 << 16)
 
 
 def script(text: str, *arguments: object) -> list[str]:
-    """The argv for a script of ours. Users' text goes in as arguments, never into the script."""
+    """Return the argv that runs one of our shell scripts.
+
+    Users' text goes in as arguments, never into the script.
+    """
     return ["/bin/sh", "-c", f"{_OWN_PATH}\n{text}", "cosmicac", *map(str, arguments)]
 
 
@@ -123,9 +130,10 @@ async def run(
     target: Target,
     argv: Sequence[str],
     as_root: bool = False,
-    within_s: float = _SCRIPT_S,
+    within_s: float = _SCRIPT_TIMEOUT_S,
     stdin: bytes = b"",
 ) -> Outcome:
+    """Run a command in a job until it ends, for at most `within_s` seconds."""
     running = _run(access, target, argv, as_root, stdin)
     return await aio.within(within_s, "A command in the job", running)
 
@@ -138,8 +146,8 @@ async def _run(
         if stdin:
             await process.write(stdin)
         process.close_stdin()
-        output, complaint = await asyncio.gather(read_all(process, 1), read_all(process, 2))
-        return Outcome(await process.wait(), output, complaint.decode(errors="replace").strip())
+        output, stderr = await asyncio.gather(read_all(process, 1), read_all(process, 2))
+        return Outcome(await process.wait(), output, stderr.decode(errors="replace").strip())
     finally:
         process.close()
 

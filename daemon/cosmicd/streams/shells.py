@@ -1,4 +1,4 @@
-"""Shells: opened here, kept by the holder, and relayed to whoever looks at them."""
+"""Shells in jobs: opened here, kept by the holder, and relayed to the attached clients."""
 
 import asyncio
 import time
@@ -37,9 +37,9 @@ class ShellRequest(BaseModel):
     container: str | None = None
     screen: Screen
     client: str = Field(max_length=64)
-    """Chosen by the client, and the same each time it comes back."""
+    """An id that the client chooses, and keeps when it reconnects."""
     offset: int | None = Field(None, ge=0)
-    """How much output it has had, if it is coming back."""
+    """How many bytes of output the client already has, if it is reconnecting."""
     number: int | None = None
     new: bool = False
 
@@ -54,28 +54,32 @@ class ShellView(BaseModel):
 
 
 class Shells:
+    """Opens, lists, attaches to and ends the shells of jobs."""
+
     def __init__(
         self, store: Store, access: Access, holder: HolderClient, most_for_a_user: int
     ) -> None:
         self._store = store
         self._changes = store.changes.subscribe()
-        self._most_for_a_user = most_for_a_user
+        self._max_per_user = most_for_a_user
         self._access = access
         self._holder = holder
 
     async def _held_for(self, job: Job) -> list[dict[str, Any]]:
+        """Return the holder's descriptions of the job's shells."""
         held = await self._holder.ask("list", job.id) or []
-        # One that ended with its job tells nothing that the job's state does not.
+        # A shell that ended with its job is left out, since the job's state already says so.
         running = job.attempt_number if job.status is Status.RUNNING else None
-        return [each for each in held if each["attempt"] == running or not each["ended"]]
+        return [shell for shell in held if shell["attempt"] == running or not shell["ended"]]
 
     async def notice_losses(self) -> None:
-        """Tell the jobs whose shells ended with the holder."""
+        """Add a note to the history of each running job whose shells were lost with the holder."""
         for job_id in self._holder.orphaned_jobs():
             if (job := self._store.live.get(job_id)) and job.status is Status.RUNNING:
                 self._store.add_to_history(job, _HOLDER_LOST)
 
     async def follow_changes(self) -> None:
+        """Watch the store, and forget the shells of each job that is deleted."""
         while change := await self._changes.get():
             if change.before and change.after is None:
                 aio.spawn(self._forget(change.before))
@@ -84,10 +88,15 @@ class Shells:
         """Drop a deleted job's last output, which would also keep the holder running."""
         with suppress(Unavailable):
             if held := await self._holder.ask("list", job.id):
-                await self._holder.ask("forget", job.id, numbers=[each["number"] for each in held])
+                await self._holder.ask(
+                    "forget", job.id, numbers=[shell["number"] for shell in held]
+                )
 
     async def of(self, job: Job) -> list[ShellView]:
-        """None are listed if the holder does not answer, since the rest of a job's facts stand."""
+        """List a job's shells.
+
+        The list is empty if the holder does not answer, so that the rest of the job can be shown.
+        """
         held = []
         with suppress(Unavailable):
             held = await self._held_for(job)
@@ -104,12 +113,14 @@ class Shells:
         ]
 
     async def active_at(self, job: Job) -> float:
-        """When a key or some output last passed through any of the job's shells."""
+        """Return when input or output last passed through any of the job's shells, or 0."""
         return max((shell["active_at"] for shell in await self._held_for(job)), default=0)
 
     async def kill(self, job: Job, number: int) -> None:
         """End a shell and whatever it started."""
-        shell = next((each for each in await self._held_for(job) if each["number"] == number), None)
+        shell = next(
+            (other for other in await self._held_for(job) if other["number"] == number), None
+        )
         if shell is None:
             raise _no_such_shell(job, number)
         if not shell["ended"]:
@@ -117,42 +128,46 @@ class Shells:
             await processes.run(self._access, running_target(job, str(shell["shard"])), argv)
         for _ in range(100):
             await self._holder.ask("forget", job.id, numbers=[number])
-            if all(each["number"] != number for each in await self._held_for(job)):
+            if all(other["number"] != number for other in await self._held_for(job)):
                 return
             await asyncio.sleep(0.05)
 
     async def serve(self, socket: Socket, job: Job, request: ShellRequest) -> int:
-        held = await self._find(job, request)
+        """Attach a client to an existing shell or a new one, and return the shell's exit code."""
+        held = await self._attach_existing(job, request)
         is_new, unseen = held is None, []
         if held is None:
             target = running_target(job, request.container)
             others = await self._held_for(job)
-            unseen = [each["number"] for each in others if each["ended"] and not each["viewers"]]
-            await self._check_room_for_one(job, len(others))
+            unseen = [
+                shell["number"] for shell in others if shell["ended"] and not shell["viewers"]
+            ]
+            await self._check_shell_limits(job, len(others))
             held = await self.open(job, target, processes.SHELL, request)
         return await self.view(socket, held, request, is_new, unseen)
 
-    async def _check_room_for_one(self, job: Job, in_job: int) -> None:
+    async def _check_shell_limits(self, job: Job, in_job: int) -> None:
         fix = "which is the most. End one: `cosmicac jobs shell JOB --kill N`."
         if in_job >= MAX_SHELLS_PER_JOB:
             raise TooMany(f"{job.name} has {MAX_SHELLS_PER_JOB} shells, {fix}")
-        if (await self._holder.ask("count", job.id, owner=job.owner) or 0) >= self._most_for_a_user:
-            raise TooMany(f"You have {self._most_for_a_user} shells, {fix}")
+        if (await self._holder.ask("count", job.id, owner=job.owner) or 0) >= self._max_per_user:
+            raise TooMany(f"You have {self._max_per_user} shells, {fix}")
 
-    async def _find(self, job: Job, request: ShellRequest) -> Held | None:
-        asked = request.model_dump(include={"client", "offset", "number"})
+    async def _attach_existing(self, job: Job, request: ShellRequest) -> Held | None:
+        """Attach to the requested shell. Returns None if a new one should be opened."""
+        criteria = request.model_dump(include={"client", "offset", "number"})
         if request.offset is None:
             container = request.container or (None if request.number is None else "0")
-            asked["shard"] = running_target(job, container).shard
+            criteria["shard"] = running_target(job, container).shard
             if request.new:
                 return None
-        held = await self._holder.request_if_running({"do": "attach", "job": job.id, **asked})
+        held = await self._holder.request_if_running({"do": "attach", "job": job.id, **criteria})
         if held is None and request.offset is not None:
-            rest = (
+            hint = (
                 " What it started may still run: see `ps`." if job.status is Status.RUNNING else ""
             )
             raise NotFound(
-                f"The shell ended while you were away. {job.name} is {job.status.lower()}.{rest}"
+                f"The shell ended while you were away. {job.name} is {job.status.lower()}.{hint}"
             )
         if held is None and request.number is not None:
             raise _no_such_shell(job, request.number)
@@ -196,7 +211,11 @@ class Shells:
         is_new: bool,
         unseen: Sequence[int] = (),
     ) -> int:
-        viewing = _Viewing(self._access, socket, held, request.screen.size)
+        """Relay a held shell to a client until it ends, and return its exit code.
+
+        `unseen` has the numbers of the job's shells that ended with no client attached.
+        """
+        viewing = _ShellRelay(self._access, socket, held, request.screen.size)
         try:
             opened = {key: held.answer[key] for key in ("job", "number", "offset", "input")}
             await socket.send(
@@ -215,8 +234,11 @@ def _no_such_shell(job: Job, number: int) -> NotFound:
     )
 
 
-class _Viewing:
-    """Frames pass through as they are: the holder paces them, and counts them for resuming."""
+class _ShellRelay:
+    """Relays frames between one client and the holder.
+
+    Frames pass through unchanged: the holder does the flow control, and counts them for resuming.
+    """
 
     def __init__(self, access: Access, socket: Socket, held: Held, size: Size) -> None:
         self._access = access
@@ -228,7 +250,7 @@ class _Viewing:
         self._heard_at = time.monotonic()
 
     async def relay(self) -> int:
-        await aio.first(self._show(), self._listen(), self._notice_silence())
+        await aio.first(self._send_output(), self._receive_input(), self._raise_on_silence())
         self._held.send(frames.data(Kind.EOF))
         code = None
         with suppress(Unavailable):
@@ -237,13 +259,13 @@ class _Viewing:
             raise Conflict("The shell has ended, and its exit status is not known.")
         return code
 
-    async def _show(self) -> None:
+    async def _send_output(self) -> None:
         while (frame := await self._held.receive())[0] != Kind.EXIT:
             await self._socket.send(frame)
             if frame[0] == Kind.GAP:
                 self.fit(redraw=True)
 
-    async def _listen(self) -> None:
+    async def _receive_input(self) -> None:
         while True:
             frame = await self._socket.receive()
             self._heard_at = time.monotonic()
@@ -252,20 +274,24 @@ class _Viewing:
             elif frame[0] == Kind.ACK:
                 self._held.send(frames.message(Kind.ACK, acknowledged_total(frame)))
             elif frame[0] == Kind.RESIZE:
-                # Keys that follow must meet the new size.
+                # The resize is awaited, so that the keys that follow it see the new size.
                 self._size = parse(frame, Screen).size
-                await self._fit(redraw=False)
+                await self._resize(redraw=False)
 
-    async def _notice_silence(self) -> None:
-        """A sleeping laptop closes nothing, and its shell would seem attached for hours."""
+    async def _raise_on_silence(self) -> None:
+        """Raise `Disconnected` once the client has been silent for too long.
+
+        A sleeping laptop closes nothing, so its shell would otherwise seem attached for hours.
+        """
         while time.monotonic() - self._heard_at < frames.SILENCE_S:
             await asyncio.sleep(frames.PING_EVERY_S)
         raise Disconnected("The client fell silent.")
 
     def fit(self, redraw: bool) -> None:
-        aio.spawn(self._fit(redraw))
+        """Resize the terminal to the client's size, in the background."""
+        aio.spawn(self._resize(redraw))
 
-    async def _fit(self, redraw: bool) -> None:
+    async def _resize(self, redraw: bool) -> None:
         async with self._resizing:
             if redraw:
                 # Full-screen programs paint everything afresh only when the size really changes.

@@ -1,4 +1,4 @@
-"""A job's lasting files, one folder or one file at a time."""
+"""Browsing a job's workspace, output and checkpoints, one folder or one file at a time."""
 
 import asyncio
 import posixpath
@@ -21,7 +21,7 @@ _ROOTS = (WORKSPACE, OUTPUT_DIR, CHECKPOINT_DIR)
 async def folder(
     backend: Backend, container: ContainerRef, running: bool, path: str
 ) -> list[FolderEntry]:
-    """Folders first, and then by name."""
+    """List a folder in a job, with subfolders first and then by name."""
     path = posixpath.normpath(files.absolute(path))
     if not f"{path}/".startswith(tuple(f"{root}/" for root in _ROOTS)):
         raise Invalid(f"Only {', '.join(_ROOTS)} can be listed. `cosmicac jobs cp` fetches others.")
@@ -32,11 +32,11 @@ async def folder(
             return []
         raise NotFound(f"{container.name} has no folder {path}.") from error
     except PermissionError:
-        # A link, or a folder that only root may read, can be had only through a container.
+        # A link, or a folder that only root may read, can be read only through a container.
         _, tar = await files.send(backend, container, running, path)
         async with files.reading(tar) as reader:
             entries = await asyncio.to_thread(list, _top_level(path, reader))
-    return sorted(entries, key=lambda each: (each.kind != "folder", each.name))
+    return sorted(entries, key=lambda entry: (entry.kind != "folder", entry.name))
 
 
 def _mode_of(member: tarfile.TarInfo) -> int:
@@ -48,6 +48,7 @@ def _mode_of(member: tarfile.TarInfo) -> int:
 
 
 def _top_level(path: str, reader: archive.ChunkReader) -> Iterator[FolderEntry]:
+    """Yield the direct children of the folder that a tar holds."""
     members = (member for member, _ in archive.members(reader))
     if not ((top := next(members, None)) and top.isdir()):
         raise NotFound(f"{path} is no folder.")
@@ -60,6 +61,7 @@ def _top_level(path: str, reader: archive.ChunkReader) -> Iterator[FolderEntry]:
 async def file(
     backend: Backend, container: ContainerRef, running: bool, path: str
 ) -> AsyncGenerator[bytes, None]:
+    """Yield the content of one regular file in a job."""
     _, tar = await files.send(backend, container, running, path)
     async with files.reading(tar) as reader:
         async for chunk in aio.iterate_in_thread(_content(path, reader)):
@@ -67,11 +69,12 @@ async def file(
 
 
 def _content(path: str, reader: archive.ChunkReader) -> Iterator[bytes]:
+    """Yield the content of a tar's first member, which must be a regular file."""
     _, data = next(members := archive.members(reader), (None, None))
     if data is None:
         raise Invalid(f"{path} is no ordinary file. `cosmicac jobs cp` fetches a folder.")
     yield from iter(lambda: data.read(archive.BLOCK), b"")
-    # Only the end of the archive shows that the far side had no trouble.
+    # Only the end of the archive shows that the sender had no error.
     for _ in members:
         pass
     reader.read_to_end()

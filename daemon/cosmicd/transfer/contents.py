@@ -15,10 +15,12 @@ from cosmic.transfer.file_list import FILE, FOLDER, LINK, FileList, Item
 from cosmicd.backends.host import durability
 
 Put = Callable[[Iterable[bytes]], str]
-"""Takes a file's content, and returns its digest."""
+"""A function that stores a file's content, and returns its digest."""
 
 
 class Damaged(Conflict):
+    """An uploaded file or file list is missing from the daemon's disk, or has the wrong size."""
+
     def __init__(self) -> None:
         super().__init__(
             "Some of its uploaded files are gone from the daemon's disk. Submit the job again."
@@ -26,7 +28,7 @@ class Damaged(Conflict):
 
 
 def member_of(name: str, item: Item) -> tarfile.TarInfo:
-    """Every user in the job may read and write it."""
+    """Return the tar header for a listed item, readable and writable by every user in the job."""
     member = tarfile.TarInfo(name)
     member.size, member.mtime = item.size, item.mtime
     member.mode = 0o666 if item.kind == FILE else 0o777
@@ -45,14 +47,17 @@ def blocks_of(data: IO[bytes]) -> Iterator[bytes]:
 
 
 class Contents:
+    """A folder of files, and of encoded file lists, each named by its SHA-256."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
     @contextmanager
     def adding(self) -> Iterator[Put]:
-        """A file gets its name only once it is on the disk, so a name always has its content.
+        """Yield a function that adds files. They get their final names when the block ends.
 
-        What was whole before a failure is kept, and need not be sent again.
+        A file is named only once it is flushed to disk, so a name always has its content. Files
+        that were complete before a failure are kept, and need not be sent again.
         """
         (stage := self._folder / f"partial-{os.urandom(6).hex()}").mkdir(parents=True)
 
@@ -83,6 +88,7 @@ class Contents:
             raise Conflict(f"The daemon cannot store the files: {error.strerror}.") from error
 
     def put_list(self, files: FileList) -> str:
+        """Store a file list, and return its id."""
         with self.adding() as put:
             return put([file_list.encode(files)])
 
@@ -100,6 +106,7 @@ class Contents:
             raise Damaged from error
 
     def open_file(self, item: Item) -> IO[bytes]:
+        """Open a listed file. Raises `Damaged` if it is missing or has the wrong size."""
         if os.fstat((file := self.open(item.value)).fileno()).st_size == item.size:
             return file
         file.close()
@@ -119,20 +126,25 @@ class Contents:
         return set()
 
     def sizes(self) -> dict[str, int]:
-        found = {}
+        """Return the size of each stored file, by digest."""
+        sizes = {}
         for name in self.names():
             with suppress(FileNotFoundError):
-                found[name] = os.stat(f"{self._folder}/{name}").st_size
-        return {name: size for name, size in found.items() if not name.startswith("partial")}
+                sizes[name] = os.stat(f"{self._folder}/{name}").st_size
+        return {name: size for name, size in sizes.items() if not name.startswith("partial")}
 
     def missing(self, files: FileList) -> set[str]:
+        """Return the digests of the listed files that are not stored here."""
         return {item.value for item in files.values() if item.is_file} - self.names()
 
     def needed_by(self, list_ids: Iterable[str]) -> set[str]:
+        """Return the digests of these file lists and of all the files that they name."""
         needed = set(list_ids)
         for list_id in list(needed):
             with suppress(Damaged, Invalid):
-                needed.update(i.value for i in self.read_list(list_id).values() if i.is_file)
+                needed.update(
+                    item.value for item in self.read_list(list_id).values() if item.is_file
+                )
         return needed
 
     def bytes_of(self, names: Iterable[str]) -> int:
@@ -141,7 +153,7 @@ class Contents:
             with suppress(FileNotFoundError):
                 path = self._folder / name
                 inside = path.iterdir() if name.startswith("partial") else [path]
-                total += sum(each.stat().st_blocks * 512 for each in inside)
+                total += sum(file.stat().st_blocks * 512 for file in inside)
         return total
 
     def remove(self, names: Iterable[str]) -> None:
@@ -150,6 +162,6 @@ class Contents:
                 shutil.rmtree(self._folder / name, ignore_errors=True)
             else:
                 (self._folder / name).unlink(missing_ok=True)
-        # An emptied folder keeps the size that its names took.
+        # An emptied folder still takes the space that its entries took, so it is removed too.
         with suppress(OSError):
             self._folder.rmdir()

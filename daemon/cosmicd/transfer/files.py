@@ -27,14 +27,18 @@ _SEND = script_text("files/send_files.sh")
 _RECEIVE = script_text("files/receive_files.sh")
 
 # GNU tar exits 1 for these, which a running job's logs and sockets cause all the time.
-_HARMLESS = ("file changed as we read it", "socket ignored", "File removed before we read it")
-_MOST_EXCLUDED = 200
+_HARMLESS_WARNINGS = (
+    "file changed as we read it",
+    "socket ignored",
+    "File removed before we read it",
+)
+_MAX_EXCLUDES = 200
 
 Chunks = AsyncGenerator[bytes, None]
 
 
 class Reader(archive.ChunkReader):
-    """Chunks from the loop, as a file for a thread."""
+    """A blocking file, for use in a thread, that reads chunks from the event loop."""
 
     def __init__(self, chunks: AsyncIterator[bytes]) -> None:
         super().__init__(aio.iterate_from_thread(chunks))
@@ -48,23 +52,26 @@ async def reading(chunks: AsyncGenerator[bytes, None]) -> AsyncIterator[archive.
 
 
 def fingerprint(member: tarfile.TarInfo) -> str:
+    """Return a string that changes with a file: its size and mtime, or a link's target."""
     return member.linkname if member.issym() else f"{member.size} {int(member.mtime)}"
 
 
 def without_mounts_under(container: ContainerRef, folder: str) -> tuple[ContainerRef, list[str]]:
-    """Also returns where those mounts were, relative to the folder."""
-    under = [each for each in container.mounts if each.target.startswith(f"{folder}/")]
-    rest = tuple(each for each in container.mounts if each not in under)
-    return replace(container, mounts=rest), [each.target[len(folder) + 1 :] for each in under]
+    """Return the container without its mounts under `folder`, and their paths relative to it."""
+    under = [mount for mount in container.mounts if mount.target.startswith(f"{folder}/")]
+    rest = tuple(mount for mount in container.mounts if mount not in under)
+    return replace(container, mounts=rest), [mount.target[len(folder) + 1 :] for mount in under]
 
 
 def absolute(path: str) -> str:
+    """Resolve a path in a job against /workspace."""
     if path.split("/")[0] == "~":
         raise Invalid("~ is not expanded in a job's path. Write the folder out, like /root/.")
     return posixpath.join(WORKSPACE, path)
 
 
 async def _first_line(process: Process) -> tuple[str, bytes]:
+    """Return the first line of a process's stdout, and the bytes that were read beyond it."""
     data = b""
     while b"\n" not in data and len(data) < 8192 and (more := await process.read(1)):
         data += more
@@ -79,14 +86,15 @@ async def send(
     path: str,
     needless: Sequence[str] = (),
 ) -> tuple[int, AsyncGenerator[bytes, None]]:
-    """About how many bytes `path` holds (0 if unknown), and a tar whose one top entry is it.
+    """Read `path` from a job. Return its rough size (0 if unknown) and a tar of it.
 
-    `needless` are paths under it that need not be read, though they may be.
+    `path` is the tar's only top-level entry. `needless` lists paths under it that the caller does
+    not need, although the tar may still include them.
     """
     path = "/" + posixpath.normpath(absolute(path)).lstrip("/")
     if running and not backend.storage.reads_directly(container, path):
-        patterns = (re.sub(r"[*?[\\]", r"\\\g<0>", each) for each in needless[:_MOST_EXCLUDED])
-        argv = processes.script(_SEND, path, *(f"--exclude=./{each}" for each in patterns))
+        patterns = (re.sub(r"[*?[\\]", r"\\\g<0>", name) for name in needless[:_MAX_EXCLUDES])
+        argv = processes.script(_SEND, path, *(f"--exclude=./{pattern}" for pattern in patterns))
         process = await backend.access.exec(container.target, argv, as_root=True)
         process.close_stdin()
         answer, start = await _first_line(process)
@@ -100,13 +108,14 @@ async def send(
 
 
 async def _tar_output(process: Process, start: bytes) -> AsyncGenerator[bytes, None]:
+    """Yield `start`, then the rest of tar's output. Raises `Conflict` if tar fails."""
     try:
-        async with aio.running(processes.read_all(process, 2)) as (complaints,):
+        async with aio.running(processes.read_all(process, 2)) as (stderr,):
             yield start
             while chunk := await process.read(1):
                 yield chunk
-            lines = (await complaints).decode(errors="replace").splitlines()
-        serious = [line for line in lines if not line.endswith(_HARMLESS)]
+            lines = (await stderr).decode(errors="replace").splitlines()
+        serious = [line for line in lines if not line.endswith(_HARMLESS_WARNINGS)]
         if await process.wait() and (serious or not lines):
             raise Conflict(f"tar failed in the job: {' '.join(serious[:3])}")
     finally:
@@ -116,20 +125,20 @@ async def _tar_output(process: Process, start: bytes) -> AsyncGenerator[bytes, N
 async def receive(
     backend: Backend, container: ContainerRef, path: str, name: str, tar: AsyncIterator[bytes]
 ) -> None:
-    """Make the archive's `item` into `path`, or into `path/name` if `path` is a folder."""
+    """Copy the tar's entry `item` into a job as `path`, or as `path/name` if that is a folder."""
     if "/" in name or name in ("", ".."):
         raise Invalid("name: should be the name of one file or folder.")
     target = container.target
     argv = processes.script(_RECEIVE, absolute(path), name, secrets.token_hex(6))
     process = await backend.access.exec(target, argv)
     try:
-        # The end of its stdin tells it to clean up, and a hang-up could cut that short.
+        # The script cleans up when its stdin ends, and a hang-up could cut that short.
         process.let_run()
-        async with aio.running(processes.read_all(process, 2), process.wait()) as (complaints, end):
+        async with aio.running(processes.read_all(process, 2), process.wait()) as (stderr, exited):
             answer, _ = await _first_line(process)
             if answer == "tar":
                 async for chunk in tar:
-                    if end.done():
+                    if exited.done():
                         break
                     await process.write(chunk)
             elif answer:
@@ -140,8 +149,8 @@ async def receive(
                 )
                 await process.write(b"\n")
             process.close_stdin()
-            if await end:
-                lines = (await complaints).decode(errors="replace").splitlines()
+            if await exited:
+                lines = (await stderr).decode(errors="replace").splitlines()
                 cause = lines[0].rpartition(": ")[2] if lines else "the job ended"
                 raise Conflict(f"Could not copy to {absolute(path)}: {cause}.")
     finally:

@@ -12,9 +12,9 @@ from cosmicd.transfer import files
 from cosmicd.transfer.contents import member_of
 from cosmicd.transfer.frozen_tree import FrozenTree
 
-_GIT_S = 30
+_GIT_TIMEOUT_S = 30
 _READ_BY_GIT = ("refs", "packed-refs", "objects", "index", "info", "shallow")
-# The copies have the first files' sizes and times, but not their inodes.
+# Frozen copies have the original files' sizes and times, but not their inodes.
 _STATUS = (
     *("-c", "core.checkStat=minimal", "-c", "core.trustctime=false", "-c", "core.fileMode=false"),
     *("status", "--porcelain=v2", "--branch", "--no-ahead-behind", "--ignore-submodules=all"),
@@ -26,14 +26,14 @@ def _repository_in(tree: FrozenTree, workdir: str) -> Path | None:
     """Return the repository that holds `workdir`, or else the only one that is a subfolder."""
 
     def is_repository(folder: Path) -> bool:
-        own = folder / ".git/HEAD"
-        return os.path.isfile(own) and own.resolve() == own
+        head = folder / ".git/HEAD"
+        return os.path.isfile(head) and head.resolve() == head
 
     top = tree.files.resolve()
     start = Path(os.path.normpath(top / workdir))
     around = (folder for folder in (start, *start.parents) if folder.is_relative_to(top))
-    if found := next(filter(is_repository, around), None):
-        return found
+    if repository := next(filter(is_repository, around), None):
+        return repository
     below = list(filter(is_repository, top.iterdir()))
     return below[0] if len(below) == 1 else None
 
@@ -48,22 +48,25 @@ def commit_in(tree: FrozenTree, workdir: str) -> tuple[str, bool] | None:
             Path(git_dir, "HEAD").write_bytes(head.read(4096))
         for name in _READ_BY_GIT:
             Path(git_dir, name).symlink_to(repository / ".git" / name)
-        said = subprocess.run(
+        output = subprocess.run(
             ["git", f"--git-dir={git_dir}", f"--work-tree={repository}", *_STATUS],
             env={"PATH": os.environ.get("PATH", os.defpath), "GIT_OPTIONAL_LOCKS": "0"},
             cwd=repository,
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            timeout=_GIT_S,
+            timeout=_GIT_TIMEOUT_S,
             check=True,
         ).stdout
-        if commit := re.search(rb"(?m)^# branch\.oid ([0-9a-f]{40,64})$", said):
-            return commit[1].decode(), bool(re.search(rb"(?m)^[^#\n]", said))
+        if commit := re.search(rb"(?m)^# branch\.oid ([0-9a-f]{40,64})$", output):
+            return commit[1].decode(), bool(re.search(rb"(?m)^[^#\n]", output))
     return None
 
 
 def differs_from_upload(tree: FrozenTree, uploaded: FileList) -> bool:
-    """Whether an uploaded file has changed or gone, or code was added beside one. It blocks."""
+    """Return whether an uploaded file has changed or gone, or code was added beside one.
+
+    It blocks.
+    """
     for name, item in {"": None, **uploaded}.items():
         if item and item.kind != FOLDER:
             if tree.get(name) != files.fingerprint(member_of(name, item)):

@@ -33,7 +33,7 @@ class FrozenTree(Mapping[str, str]):
 
     @property
     def checkpoints(self) -> list[str]:
-        """The first few files and folders that are named as training scripts name theirs."""
+        """The first few files and folders whose names look like those of checkpoints."""
         return list(self._about["checkpoints"])
 
     def __getitem__(self, name: str) -> str:

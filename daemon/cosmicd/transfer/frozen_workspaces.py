@@ -29,8 +29,8 @@ class FrozenWorkspaces:
         return self._backend.freezer.folder
 
     def tree_of(self, workspace_id: str) -> FrozenTree | None:
-        found = self._store.file_lists.frozen_of(workspace_id)
-        return FrozenTree(self._folder.joinpath(*found)) if found else None
+        owner_and_name = self._store.file_lists.frozen_of(workspace_id)
+        return FrozenTree(self._folder.joinpath(*owner_and_name)) if owner_and_name else None
 
     def made_from(self, owner: str, workspace_id: str) -> FrozenTree | None:
         """Return one of the trees that were frozen from a workspace, if any is still in use."""
@@ -39,10 +39,11 @@ class FrozenWorkspaces:
         return FrozenTree(self._folder / owner / name) if name else None
 
     def _room(self) -> int:
+        """Return how many bytes may be added before free space falls below the minimum."""
         return shutil.disk_usage(self._folder).free - self._min_free_disk
 
     async def freeze(self, source: ContainerRef, running: bool, workspace_id: str) -> list[str]:
-        """Make a new workspace begin as the source's is now, less its mounts.
+        """Freeze the source's workspace, without its mounts, as the start of a new workspace.
 
         Returns the names of files that kept changing while they were copied.
         """
@@ -68,7 +69,7 @@ class FrozenWorkspaces:
         return list(answer["changing"])
 
     async def thaw(self, workspace_id: str) -> None:
-        """Put the frozen files into a workspace that is to begin with some."""
+        """Put a workspace's frozen files into it, if it has a frozen tree."""
         if not (tree := self.tree_of(workspace_id)):
             return
 
@@ -81,7 +82,7 @@ class FrozenWorkspaces:
         await self._backend.freezer.thaw(workspace_id, tree.folder, check_room)
 
     async def release(self, owner: str, workspace_id: str) -> None:
-        """Let go of a removed workspace's tree, which goes if no other workspace has it."""
+        """Release a removed workspace's tree, and delete the tree if no other workspace uses it."""
         async with self._locks[owner]:
             self._store.file_lists.drop_frozen(workspace_id)
             await self._remove_unused(owner)
@@ -91,7 +92,8 @@ class FrozenWorkspaces:
         for tree in [tree for tree in trees.glob("*") if tree.name not in used]:
             # A power cut must not bring back a job whose files have been removed.
             await self._store.synced()
-            # It loses its name first, so that no freeze takes a half-removed tree for a whole one.
+            # The tree is renamed first, so that no freeze mistakes a half-removed tree for a
+            # complete one.
             gone = tree if tree.name.startswith("gone-") else trees / f"gone-{tree.name}"
             await self._backend.freezer.remove(tree.rename(gone))
 

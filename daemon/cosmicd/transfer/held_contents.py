@@ -1,4 +1,4 @@
-"""The files that another machine need not send, by their SHA-256. All of it blocks."""
+"""Files that are already here, by SHA-256, which another machine need not send. All calls block."""
 
 import functools
 import hashlib
@@ -27,15 +27,15 @@ def _files_under(top: Path) -> Iterator[tuple[int, str]]:
 
 @functools.lru_cache(1)
 def _by_digest(frozen_files: Path) -> dict[str, tuple[int, str]]:
-    """Return the size and path of a frozen tree's largest files, less those closed to us."""
-    found = {}
+    """Return the size and path of a frozen tree's largest readable files, by digest."""
+    files = {}
     for size, path in heapq.nlargest(MAX_UPLOAD_FILES, _files_under(frozen_files)):
         with suppress(OSError), open(path, "rb") as file:
             digest = hashlib.sha256()
             for block in blocks_of(file):
                 digest.update(block)
-            found[digest.hexdigest()] = size, path
-    return found
+            files[digest.hexdigest()] = size, path
+    return files
 
 
 @dataclass(frozen=True)

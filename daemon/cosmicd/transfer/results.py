@@ -23,24 +23,25 @@ async def results(
     container: ContainerRef,
     folders: Sequence[str] = (OUTPUT_DIR, WORKSPACE),
 ) -> AsyncGenerator[bytes, None]:
-    """A tar of the output folder, and beside its files those that the job made in /workspace.
+    """Yield a tar of a job's results: its output folder, and the files it made in /workspace.
 
-    Mounts and virtual environments are left out, as is what no upload has.
+    Both go at the top of the tar. Mounts, virtual environments and the names that are never
+    uploaded (`NEVER_SENT`) are left out.
     """
     if not has_own_workspace(job, container) or not uploads.is_filled(job.workspace_id):
         folders = [folder for folder in folders if folder != WORKSPACE]
     left_out: set[str] = set()
     for folder in folders:
         container, mounted = files.without_mounts_under(container, folder)
-        left_out |= {f"{folder}/{each}" for each in mounted}
+        left_out |= {f"{folder}/{name}" for name in mounted}
     if WORKSPACE in folders:
         venvs = await backend.storage.virtual_environments(container)
         if tree := uploads.frozen.tree_of(job.workspace_id):
             venvs += tree.virtual_environments
         left_out |= {f"{WORKSPACE}/{venv}" for venv in venvs}
-    selection = _Results(await uploads.fingerprints(job.workspace_id), left_out)
+    selection = _ResultSelector(await uploads.fingerprints(job.workspace_id), left_out)
     for folder in folders:
-        needless = [each[len(folder) + 1 :] for each in left_out if each.startswith(f"{folder}/")]
+        needless = [path[len(folder) + 1 :] for path in left_out if path.startswith(f"{folder}/")]
         if folder == WORKSPACE and (changes := backend.freezer.changes_of(container)):
             tar = backend.storage.read_archive(changes, folder)
         else:
@@ -54,19 +55,25 @@ async def results(
 
 
 def has_own_workspace(job: Job, container: ContainerRef) -> bool:
-    """A host folder or another job's workspace has results where the user wants them already."""
+    """Return whether the job's /workspace is its own, and not a mount or another job's.
+
+    Results in a host folder or in another job's workspace are already where the user wants them.
+    """
     is_mounted = any(mount.target == WORKSPACE for mount in container.mounts)
     return not (job.spec.shares_workspace or is_mounted)
 
 
-class _Results:
+class _ResultSelector:
+    """Chooses the files that count as results, and gives them names that do not collide."""
+
     def __init__(self, uploaded: Mapping[str, str], left_out: set[str]) -> None:
-        self._left_out = tuple(f"{each}/" for each in left_out)
+        self._left_out = tuple(f"{path}/" for path in left_out)
         self._uploaded = uploaded
         self._is_folder: dict[str, bool] = {}
-        """Of each name that the output and checkpoint folders have taken."""
+        """Whether each name taken by the output and checkpoint folders is a folder."""
 
     def choose(self, folder: str, reader: archive.ChunkReader) -> Iterator[bytes]:
+        """Yield the results in a tar of `folder`, as tar members under their new names."""
         depth = None
         sent: dict[str, str] = {}
         for member, data in archive.members(reader):
@@ -79,8 +86,9 @@ class _Results:
         reader.read_to_end()
 
     def _name_for(self, folder: str, parts: list[str], member: tarfile.TarInfo) -> str | None:
+        """Return a member's name in the results, or None to leave it out."""
         name = "/".join(parts)
-        # A view notes each file that was removed as a device.
+        # An overlay mount records each removed file as a device.
         if member.isdev() or f"{folder}/{name}/".startswith(self._left_out):
             return None
         if folder == OUTPUT_DIR:
@@ -98,7 +106,9 @@ class _Results:
         ):
             return None
         name, folders = "/".join(parts), ["/".join(parts[:end]) for end in range(1, len(parts))]
-        if name in self._is_folder or not all(self._is_folder.get(e, True) for e in folders):
+        if name in self._is_folder or not all(
+            self._is_folder.get(parent, True) for parent in folders
+        ):
             return f"workspace/{name}" if folder == WORKSPACE else f"cosmic/{name}"
         if folder == CHECKPOINT_DIR:
             self._is_folder |= {**dict.fromkeys(folders, True), name: False}
@@ -109,7 +119,7 @@ def _renamed(
     member: tarfile.TarInfo, data: IO[bytes] | None, name: str, sent: dict[str, str]
 ) -> Iterator[bytes]:
     copy = tarfile.TarInfo(name)
-    # Uploaded files were opened to every user in the job, which is no reason to at home.
+    # Uploaded files are writable by every user in the job, but should not be on the user's machine.
     copy.mode, copy.mtime = member.mode & ~0o022, max(0, int(member.mtime))
     if data:
         copy.size = member.size

@@ -14,11 +14,13 @@ from cosmic.protocol.errors import Invalid
 from cosmic.transfer.archive import END
 
 PART_BYTES = 4 << 20
-_LAST = "end"
-_AGAIN = "Nothing was imported. Copy the file again, or export the job again."
+_END_STREAM = "end"
+_RETRY_ADVICE = "Nothing was imported. Copy the file again, or export the job again."
 
 
 class _Seals:
+    """The chain of digests, in which each part's digest covers all the parts before it."""
+
     def __init__(self) -> None:
         self._digest = b""
 
@@ -36,25 +38,28 @@ def _padding(size: int) -> bytes:
 
 
 async def once(content: bytes) -> AsyncGenerator[bytes, None]:
+    """Yield `content` as a stream of one chunk."""
     yield content
 
 
 class Writer:
+    """Encodes named streams, one after another, as a sealed tar."""
+
     def __init__(self) -> None:
         self._seals = _Seals()
 
     async def stream(self, name: str, chunks: AsyncIterator[bytes]) -> AsyncGenerator[bytes, None]:
-        number, held = 0, bytearray()
+        number, buffer = 0, bytearray()
         async for chunk in chunks:
-            held += chunk
-            while len(held) > PART_BYTES:
-                yield await self._part(name, number, bytes(held[:PART_BYTES]))
-                del held[:PART_BYTES]
+            buffer += chunk
+            while len(buffer) > PART_BYTES:
+                yield await self._part(name, number, bytes(buffer[:PART_BYTES]))
+                del buffer[:PART_BYTES]
                 number += 1
-        yield await self._part(name, number, bytes(held))
+        yield await self._part(name, number, bytes(buffer))
 
     async def end(self) -> bytes:
-        return await self._part(_LAST, 0, b"") + END
+        return await self._part(_END_STREAM, 0, b"") + END
 
     async def _part(self, name: str, number: int, content: bytes) -> bytes:
         header = await asyncio.to_thread(self._seals.header_for, f"{name}.{number:06}", content)
@@ -62,27 +67,31 @@ class Writer:
 
 
 class Reader:
+    """Reads the streams of a sealed tar in order, and checks each part before it is used."""
+
     def __init__(self, chunks: AsyncIterator[bytes]) -> None:
         self._chunks = chunks
         self._seals = _Seals()
-        self._held = bytearray()
+        self._buffer = bytearray()
         self._position = 0
-        self._ahead: tuple[str, bytes] | None = None
+        self._next_part: tuple[str, bytes] | None = None
 
     async def next_name(self) -> str:
-        if self._ahead is None:
-            self._ahead = await self._read_part()
-        return self._ahead[0]
+        """Return the name of the stream that comes next, without consuming it."""
+        if self._next_part is None:
+            self._next_part = await self._read_part()
+        return self._next_part[0]
 
     async def stream(self, name: str) -> AsyncGenerator[bytes, None]:
         if await self.next_name() != name:
             raise self._damaged(f"{name} is missing")
-        while await self.next_name() == name and self._ahead:
-            (_, content), self._ahead = self._ahead, None
+        while await self.next_name() == name and self._next_part:
+            (_, content), self._next_part = self._next_part, None
             if content:
                 yield content
 
     async def whole(self, name: str, most_bytes: int) -> bytes:
+        """Read all of the next stream, which must be called `name` and fit in `most_bytes`."""
         content = bytearray()
         async for part in self.stream(name):
             content += part
@@ -91,24 +100,25 @@ class Reader:
         return bytes(content)
 
     async def end(self) -> None:
-        if await self.next_name() != _LAST or await self._take(len(END)) != END:
+        """Check that the tar ends here."""
+        if await self.next_name() != _END_STREAM or await self._take(len(END)) != END:
             raise self._damaged("it does not end where it should")
-        if self._held or await self._more():
+        if self._buffer or await self._next_chunk():
             raise self._damaged("more follows its end")
 
-    async def _more(self) -> bytes:
+    async def _next_chunk(self) -> bytes:
         async for chunk in self._chunks:
             if chunk:
                 return chunk
         return b""
 
     async def _take(self, size: int) -> bytes:
-        while len(self._held) < size:
-            if not (chunk := await self._more()):
+        while len(self._buffer) < size:
+            if not (chunk := await self._next_chunk()):
                 raise self._damaged("it is cut short")
-            self._held += chunk
-        taken = bytes(self._held[:size])
-        del self._held[:size]
+            self._buffer += chunk
+        taken = bytes(self._buffer[:size])
+        del self._buffer[:size]
         return taken
 
     async def _read_part(self) -> tuple[str, bytes]:
@@ -132,4 +142,4 @@ class Reader:
                 "The file is not from `cosmicac jobs export`, or its start is damaged. If you "
                 "compressed it, undo that first."
             )
-        return Invalid(f"The file is refused because {fault}. {_AGAIN}")
+        return Invalid(f"The file is refused because {fault}. {_RETRY_ADVICE}")

@@ -21,48 +21,52 @@ from cosmicd.transfer.contents import Contents, member_of
 from cosmicd.transfer.sync_plan import Plan
 from cosmicd.transfer.uploads import Uploads
 
-_LOOK, _APPLY = script_text("files/sync_look.sh"), script_text("files/sync_apply.sh")
-_SCRIPT_S = 1800
-_MOST_OUTPUT_BYTES = 64 << 20
-_MOST_TO_FLUSH_SINGLY = 200
+_INSPECT, _APPLY = script_text("files/sync_look.sh"), script_text("files/sync_apply.sh")
+_SCRIPT_TIMEOUT_S = 1800
+_MAX_OUTPUT_BYTES = 64 << 20
+_MAX_SINGLE_FLUSHES = 200
 
 
 @dataclass(frozen=True)
 class Synced:
+    """The names that a sync wrote, removed, and left alone because the job had changed them."""
+
     written: list[str]
     removed: list[str]
     conflicts: list[str]
 
 
-def _listed(names: Iterable[str]) -> bytes:
+def _encode_names(names: Iterable[str]) -> bytes:
     return "".join(f"./{name}\0" for name in names).encode("utf-8", "surrogateescape")
 
 
-def _found(names: list[str], answers: list[str]) -> FileList:
+def _parse_answers(names: list[str], answers: list[str]) -> FileList:
+    """Turn the answers of sync_look.sh, one for each name, into a list of the job's files."""
     if len(answers) != len(names):
         raise Conflict("The job's shell did not say what its files are. Use `cosmicac jobs cp`.")
     return {
-        name: Item(said[0], value=said[1:] if said[0] == LINK else said[1:65])
-        for name, said in zip(names, answers, strict=True)
-        if said
+        name: Item(answer[0], value=answer[1:] if answer[0] == LINK else answer[1:65])
+        for name, answer in zip(names, answers, strict=True)
+        if answer
     }
 
 
 def _tar(plan: Plan, new: FileList, contents: Contents) -> Iterator[bytes]:
+    """Yield the input of sync_apply.sh: a tar of the new files and of lists that say what to do."""
     for name, item in new.items():
         yield archive.header(member_of(f"new/{name}", item))
         if item.is_file:
             with contents.open_file(item) as file:
                 yield from archive.content(file, item.size, name)
-    # Of a new folder, one move brings all that is in it.
+    # Moving a new folder also moves everything in it.
     moved = [name for name in new if name.rpartition("/")[0] not in new]
     flushed = [name for name, item in new.items() if item.kind != LINK]
     flushed += {name.rpartition("/")[0] for name in moved}
     lists = {
-        "remove": _listed(plan.remove),
-        "remove-if-empty": _listed(plan.remove_if_empty),
-        "move": _listed(moved),
-        "flush": _listed(flushed) if len(flushed) <= _MOST_TO_FLUSH_SINGLY else b"-f\0.\0",
+        "remove": _encode_names(plan.remove),
+        "remove-if-empty": _encode_names(plan.remove_if_empty),
+        "move": _encode_names(moved),
+        "flush": _encode_names(flushed) if len(flushed) <= _MAX_SINGLE_FLUSHES else b"-f\0.\0",
         "complete": b"",
     }
     for name, data in lists.items():
@@ -74,6 +78,8 @@ def _tar(plan: Plan, new: FileList, contents: Contents) -> Iterator[bytes]:
 
 @dataclass(frozen=True)
 class Syncs:
+    """Applies uploads to the workspaces of running jobs."""
+
     store: Store
     access: Access
     uploads: Uploads
@@ -81,6 +87,11 @@ class Syncs:
     async def sync(
         self, container: ContainerRef, upload: str, force: bool, check_folder: bool = False
     ) -> Synced:
+        """Make the job's workspace match an upload, then forget the upload.
+
+        `force` overwrites files that the job has changed. `check_folder` refuses an upload that
+        seems to come from a different folder than the last one.
+        """
         if any(mount.target == WORKSPACE for mount in container.mounts):
             raise Conflict(
                 f"{container.name} has a mount as its /workspace. Use `cosmicac jobs cp`."
@@ -106,31 +117,36 @@ class Syncs:
         force: bool,
         check_folder: bool,
     ) -> Synced:
-        given = await self.uploads.given_if_known(container.workspace_id)
-        mounted = tuple(f"{each}/" for each in files.without_mounts_under(container, WORKSPACE)[1])
+        baseline = await self.uploads.given_if_known(container.workspace_id)
+        mounted = tuple(f"{path}/" for path in files.without_mounts_under(container, WORKSPACE)[1])
 
         def unmounted(found: FileList) -> FileList:
-            return {name: i for name, i in found.items() if not f"{name}/".startswith(mounted)}
+            return {
+                name: item for name, item in found.items() if not f"{name}/".startswith(mounted)
+            }
 
         def compare() -> tuple[FileList, FileList, list[str]]:
-            before, wanted = unmounted(given), unmounted(contents.read_list(offered))
+            before, wanted = unmounted(baseline), unmounted(contents.read_list(offered))
             return before, wanted, sync_plan.to_look_at(before, wanted)
 
-        given, wanted, names = await asyncio.to_thread(compare)
-        if check_folder and (lacking := sync_plan.signs_of_another_folder(given, wanted)):
+        baseline, wanted, names = await asyncio.to_thread(compare)
+        if check_folder and (lacking := sync_plan.signs_of_another_folder(baseline, wanted)):
             raise Conflict(
                 f"This folder lacks most of what {container.name} was sent, such as "
                 f"{lacking[0]!r} and {lacking[1]!r}, and a sync would remove that there. "
                 "Sync the project's top folder, or add --force."
             )
-        answers = await self._run(container, _LOOK, iter([_listed(names)])) if names else []
-        plan = await asyncio.to_thread(
-            lambda: sync_plan.plan(given, wanted, _found(names, answers), force)
+        answers = (
+            await self._run(container, _INSPECT, iter([_encode_names(names)])) if names else []
         )
-        # Python and make take a file of the same size and second to be unchanged.
+        plan = await asyncio.to_thread(
+            lambda: sync_plan.plan(baseline, wanted, _parse_answers(names, answers), force)
+        )
+        # Python and make treat a file with the same size and mtime as unchanged, so the mtime must
+        # advance.
         now = int(time.time())
         new = {
-            name: wanted[name]._replace(mtime=max(now, given.get(name, Item(FILE)).mtime + 1))
+            name: wanted[name]._replace(mtime=max(now, baseline.get(name, Item(FILE)).mtime + 1))
             for name in plan.write
         }
         if new or plan.remove or plan.remove_if_empty:
@@ -139,10 +155,13 @@ class Syncs:
                     plan.conflicts.append(refused[2:])
 
         def record() -> str:
-            kept = {name: item for name, item in given.items() if name in wanted}
+            kept = {name: item for name, item in baseline.items() if name in wanted}
             kept |= {name: wanted[name] for name in plan.already_there} | new
             return contents.put_list(
-                {n: i if i.is_file else i._replace(mtime=0) for n, i in kept.items()}
+                {
+                    name: item if item.is_file else item._replace(mtime=0)
+                    for name, item in kept.items()
+                }
             )
 
         list_id, latest = await asyncio.to_thread(record), now + 3600
@@ -152,7 +171,7 @@ class Syncs:
         return Synced(written, sorted(set(plan.remove) - new.keys()), sorted(plan.conflicts))
 
     async def _run(self, container: ContainerRef, script: str, stdin: Iterator[bytes]) -> list[str]:
-        """Returns the fields that the script prints."""
+        """Run a script in the job's workspace, and return the NUL-terminated fields it prints."""
         argv = processes.script(script, WORKSPACE, secrets.token_hex(6))
         process = await self.access.exec(container.target, argv)
 
@@ -162,13 +181,13 @@ class Syncs:
             process.close_stdin()
 
         try:
-            printing = processes.read_all(process, 1, _MOST_OUTPUT_BYTES)
-            async with aio.running(feed(), printing, processes.read_all(process, 2)) as tasks:
-                _, output, complaint = await aio.within(
-                    _SCRIPT_S, "The job's shell", asyncio.gather(*tasks)
+            stdout = processes.read_all(process, 1, _MAX_OUTPUT_BYTES)
+            async with aio.running(feed(), stdout, processes.read_all(process, 2)) as tasks:
+                _, output, stderr = await aio.within(
+                    _SCRIPT_TIMEOUT_S, "The job's shell", asyncio.gather(*tasks)
                 )
             if await process.wait():
-                cause = complaint.decode(errors="replace").partition("\n")[0] or "it ended"
+                cause = stderr.decode(errors="replace").partition("\n")[0] or "it ended"
                 raise Conflict(f"Could not sync to {container.name}: {cause[:300]}.")
         finally:
             process.close()

@@ -1,4 +1,4 @@
-"""A tar less what another machine has already, and such a tar made whole. All of it blocks."""
+"""Leaving out of a tar what another machine already has, and restoring it. All calls block."""
 
 import hashlib
 import re
@@ -15,22 +15,23 @@ from cosmicd.transfer.contents import blocks_of
 from cosmicd.transfer.held_contents import HeldContents
 
 Index = dict[str, tuple[bool, int, str]]
-"""As `Holdings.files`."""
+"""A disk's files by quoted name: whether each is a folder, its size, and a digest of it."""
 
 _REFERENCE = b"R"
 """The type of a member whose content is named by the SHA-256 in the place of a link's target."""
-_IN_MEMORY = 16 << 20
-# Two builds of one environment differ in their times. Python minds those only of its sources.
+_MAX_IN_MEMORY_BYTES = 16 << 20
+# Two builds of one environment have different mtimes. Python checks only those of its source files,
+# so the mtimes of large files are ignored.
 _TIME_COUNTS_BELOW = 1 << 20
-_THE_ENGINES = re.compile(
+_ENGINE_PATHS = re.compile(
     r"(?:dev|proc|sys)(?:/.*)?|etc/(?:hosts|hostname|resolv\.conf|mtab)"
     r"|\.dockerenv|run/\.containerenv|\.?",
     re.DOTALL,
 )
 
 
-def _written(member: tarfile.TarInfo, data: IO[bytes] | None) -> Iterator[bytes]:
-    """With its extended attributes, which a GNU header would lose."""
+def _encode_member(member: tarfile.TarInfo, data: IO[bytes] | None) -> Iterator[bytes]:
+    """Yield a member in PAX format, since a GNU header would lose its extended attributes."""
     member.type = tarfile.REGTYPE if data else member.type
     kept = member.pax_headers.items()
     member.pax_headers = {k: v for k, v in kept if k != "size" and not k.startswith("GNU.sparse")}
@@ -40,6 +41,7 @@ def _written(member: tarfile.TarInfo, data: IO[bytes] | None) -> Iterator[bytes]
 
 
 def _digest_of(data: IO[bytes], copy: IO[bytes] | None = None) -> str:
+    """Return the SHA-256 of `data`. If `copy` is given, write the data there too and rewind it."""
     digest = hashlib.sha256()
     for block in blocks_of(data):
         digest.update(block)
@@ -55,31 +57,34 @@ def _name_in_index(name: str) -> str:
 
 
 def _key_of(member: tarfile.TarInfo, content: str) -> str:
+    """Return a digest of a member's metadata and content, for comparing it across machines."""
     is_dated = member.isreg() and member.size < _TIME_COUNTS_BELOW
-    xattrs = sorted(each for each in member.pax_headers.items() if ".xattr." in each[0])
+    xattrs = sorted(header for header in member.pax_headers.items() if ".xattr." in header[0])
     facts = member.type, member.mode & 0o7777, member.uid, member.gid, member.linkname, xattrs
     text = ascii((facts, is_dated and int(member.mtime), content))
     return hashlib.sha256(text.encode()).hexdigest()[:24]
 
 
-def _own_members(
+def _disk_members(
     reader: archive.ChunkReader,
 ) -> Iterator[tuple[str, tarfile.TarInfo, IO[bytes] | None]]:
+    """Yield a root disk's members and their index names, except what the engine provides."""
     for member, data in archive.members(reader):
-        if not _THE_ENGINES.fullmatch(name := _name_in_index(member.name)):
+        if not _ENGINE_PATHS.fullmatch(name := _name_in_index(member.name)):
             yield name, member, data
     reader.read_to_end()
 
 
 def index_of(root: archive.ChunkReader) -> Index:
+    """Build the index of a root disk from a tar of it."""
     return {
         name: (member.isdir(), member.size, _key_of(member, _digest_of(data) if data else ""))
-        for name, member, data in _own_members(root)
+        for name, member, data in _disk_members(root)
     }
 
 
 class DiskChanges:
-    """What makes another machine's image into this root disk, as a layer's files."""
+    """The differences between another machine's image and this root disk, as a layer's files."""
 
     def __init__(self, basis: Index, spool: Path) -> None:
         self._unseen = dict(basis)
@@ -87,31 +92,36 @@ class DiskChanges:
         self._spool = spool
 
     def tar(self, root: archive.ChunkReader) -> Iterator[bytes]:
+        """Yield a tar of the root disk's members that are new or differ from the basis."""
         sent: set[str] = set()
-        for name, member, data in _own_members(root):
+        for name, member, data in _disk_members(root):
             was_folder, size, key = self._unseen.pop(name, (member.isdir(), -1, ""))
             if was_folder != member.isdir():
                 self._retyped.append(name)
-            with SpooledTemporaryFile(_IN_MEMORY, dir=str(self._spool)) as copy:
+            with SpooledTemporaryFile(_MAX_IN_MEMORY_BYTES, dir=str(self._spool)) as copy:
                 content = ""
                 if data and size == member.size:
                     content, data = _digest_of(data, copy), copy
-                # A file that is written anew loses its other names.
-                is_cut_off = member.islnk() and _name_in_index(member.linkname) in sent
-                if is_cut_off or _key_of(member, content) != key:
+                # Rewriting a file breaks its hard links, so they must be sent again too.
+                is_broken_link = member.islnk() and _name_in_index(member.linkname) in sent
+                if is_broken_link or _key_of(member, content) != key:
                     sent.add(name)
                     member.name = f"./{member.name.removeprefix('./')}"
                     member.pax_headers = {
                         k: v for k, v in member.pax_headers.items() if k != "path"
                     }
-                    yield from _written(member, data)
+                    yield from _encode_member(member, data)
         yield archive.END
 
     def retyped(self) -> bytes:
+        """Return the names that became or ceased to be folders. Call it after `tar` has ended."""
         return _as_list(self._retyped)
 
     def removed(self) -> bytes:
-        """Known once `tar` has ended. What was under a retyped folder has gone with it."""
+        """Return the names that only the basis has. Call it after `tar` has ended.
+
+        Names under a removed or retyped folder are left out, since they go with it.
+        """
         gone, names = {*self._unseen, *self._retyped}, self._unseen
         return _as_list([name for name in names if name.rpartition("/")[0] not in gone])
 
@@ -123,29 +133,33 @@ def _as_list(names: list[str]) -> bytes:
 def referring(
     tar: archive.ChunkReader, contents: Mapping[str, int], spool: Path
 ) -> Iterator[bytes]:
-    """The tar, with a reference in place of each of these contents."""
+    """Yield the tar with a reference in place of each file that the other machine has.
+
+    `contents` has the sizes of those files, by SHA-256.
+    """
     sizes = set(contents.values()) - {0}
     for member, data in archive.members(tar):
-        with SpooledTemporaryFile(_IN_MEMORY, dir=str(spool)) as copy:
+        with SpooledTemporaryFile(_MAX_IN_MEMORY_BYTES, dir=str(spool)) as copy:
             if data and member.size in sizes:
                 digest, data = _digest_of(data, copy), copy
                 if contents.get(digest) == member.size:
                     member.type, member.linkname, member.size, data = _REFERENCE, digest, 0, None
-            yield from _written(member, data)
+            yield from _encode_member(member, data)
     tar.read_to_end()
     yield archive.END
 
 
 def made_whole(tar: archive.ChunkReader, contents: HeldContents) -> Iterator[bytes]:
+    """Undo `referring`: yield the tar with each reference replaced by the file's content."""
     for member, data in archive.members(tar):
         if member.type != _REFERENCE:
-            yield from _written(member, data)
+            yield from _encode_member(member, data)
             continue
         if not re.fullmatch("[0-9a-f]{64}", member.linkname):
             raise Invalid(f"{member.name[:200]!r} refers to no content.")
         with contents.open(member.linkname) as file:
             member.size, member.linkname = file.seek(0, 2), ""
             file.seek(0)
-            yield from _written(member, file)
+            yield from _encode_member(member, file)
     tar.read_to_end()
     yield archive.END

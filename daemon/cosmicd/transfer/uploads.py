@@ -36,6 +36,8 @@ _EXPIRED = "That upload has expired, or another job has it. Upload again."
 
 @dataclass(frozen=True)
 class Offer:
+    """A new upload, with the digests of the files that the client must still send."""
+
     id: str
     list_id: str
     missing: list[str]
@@ -46,40 +48,49 @@ def _check_size(size: int) -> None:
         raise TooLarge(f"An upload can have up to {_LIMITS}. {USE_A_VOLUME}")
 
 
-def _dating() -> int:
-    """Times are in whole seconds, and a change by the job must always show as a later one."""
+def _listing_time() -> int:
+    """Return the latest mtime that an uploaded file may have, which is just in the past.
+
+    Times are in whole seconds, and a change by the job must always show as a later one.
+    """
     return int(time.time()) - 2
 
 
 @functools.lru_cache(1024)
 def _content_id(folder: Path, list_id: str) -> str:
-    """Unlike the list's own id, it does not depend on the files' times."""
+    """Return a digest of a file list that, unlike the list's id, ignores the files' times."""
     listed = Contents(folder).read_list(list_id).items()
     undated = {name: item._replace(mtime=0) for name, item in listed}
     return hashlib.sha256(file_list.encode(undated)).hexdigest()
 
 
 class Uploads:
+    """Receives users' uploads, and fills workspaces from them or from frozen trees."""
+
     def __init__(self, store: Store, backend: Backend, folder: Path, min_free_disk: int) -> None:
         self.contents = ContentStore(store, folder)
         self.frozen = FrozenWorkspaces(store, backend, min_free_disk)
         self.turns = aio.Locks()
-        """By workspace, for whatever gives it files or removes it."""
+        """A lock for each workspace, held while giving it files or removing it."""
         self.receiving: list[str] = []
+        """The ids of the uploads whose files are arriving now."""
         self._store = store
         self._lists = store.file_lists
         self._backend = backend
         self._folder = folder
 
     def _add(self, owner: str, list_id: str, complete: bool) -> str:
-        self._lists.add_upload(upload := new_id(), owner, list_id, _dating())
+        self._lists.add_upload(upload := new_id(), owner, list_id, _listing_time())
         self.contents.note_list(owner, list_id)
         if complete:
             self._store.set_uploaded(upload, {})
         return upload
 
     async def offer(self, owner: str, base: str | None, changes: bytes) -> Offer | None:
-        """Make an upload of the list `base` with changes. None if that list is not here."""
+        """Create an upload from the file list `base` and the client's changes to it.
+
+        Returns None if that list is not here.
+        """
         async with self.contents.kept_whole(owner) as contents:
             is_whole = self._lists.has_all_contents(owner, base) if base else False
             if is_whole is None or (base and not contents.has(base)):
@@ -101,7 +112,7 @@ class Uploads:
         listed, tree = self._lists.of(job.workspace_id), self.frozen.tree_of(job.workspace_id)
         if listed or tree:
             list_id, frozen = listed.list_id if listed else None, tree.folder.name if tree else None
-            self._lists.add_upload(upload := new_id(), job.owner, list_id, _dating(), frozen)
+            self._lists.add_upload(upload := new_id(), job.owner, list_id, _listing_time(), frozen)
             self._store.set_uploaded(upload, {})
             return upload
         if self._store.has_upload(job.workspace_id):
@@ -112,13 +123,14 @@ class Uploads:
         return None
 
     def unclaimed(self, owner: str, upload: str) -> Listed:
+        """Return the owner's upload. Raises `NotFound` if it is gone or a job has it."""
         listed = self._lists.of(upload)
         if not listed or listed.owner != owner or listed.claimed:
             raise NotFound(_EXPIRED)
         return listed
 
     async def recipe_list(self, owner: str, upload: str, recipe: Recipe) -> str:
-        """The id of a whole upload's list, once the recipe's file in it is known to be usable."""
+        """Return the list id of a complete upload, after checking the recipe's file in it."""
         list_id, contents = self.unclaimed(owner, upload).list_id, self.contents.of(owner)
         if not self._store.is_unclaimed_upload(owner, upload):
             raise NotFound(_EXPIRED)
@@ -136,7 +148,7 @@ class Uploads:
         return list_id
 
     async def receive(self, owner: str, upload: str, tar: AsyncIterator[bytes]) -> None:
-        """Take the contents that an offer lacked, each as a member that is named by its digest."""
+        """Store the files that an offer lacked, from a tar whose members are named by digest."""
         listed, reader = self.unclaimed(owner, upload), files.Reader(tar)
 
         def store(contents: Contents) -> None:
@@ -165,28 +177,35 @@ class Uploads:
             self.receiving.remove(upload)
 
     async def given(self, workspace_id: str) -> FileList:
-        """The files that a workspace was given, dated as they are in it."""
+        """Return the files that a workspace was given, with the mtimes that they got there."""
         if not (listed := self._lists.of(workspace_id)):
             return {}
 
         def read() -> FileList:
-            found = self.contents.of(listed.owner).read_list(listed.list_id)
-            late = {name: i for name, i in found.items() if i.mtime > listed.listed_at}
-            return found | {name: i._replace(mtime=listed.listed_at) for name, i in late.items()}
+            listing = self.contents.of(listed.owner).read_list(listed.list_id)
+            late = {name: item for name, item in listing.items() if item.mtime > listed.listed_at}
+            return listing | {
+                name: item._replace(mtime=listed.listed_at) for name, item in late.items()
+            }
 
         return await asyncio.to_thread(read)
 
     async def given_if_known(self, workspace_id: str) -> FileList:
-        """If the list is gone, every file counts as the job's own, and none is lost."""
+        """Return what `given` does, or an empty list if the stored one is gone.
+
+        Every file then counts as the job's own, so none is lost.
+        """
         with suppress(Damaged):
             return await self.given(workspace_id)
         return {}
 
     async def fingerprints(self, workspace_id: str) -> Mapping[str, str]:
         """Return a fingerprint of each file that a workspace began with. A look-up may block."""
-        given = await self.given_if_known(workspace_id)
+        baseline = await self.given_if_known(workspace_id)
         uploaded = self._store.uploaded(workspace_id) | await asyncio.to_thread(
-            lambda: {name: files.fingerprint(member_of(name, i)) for name, i in given.items()}
+            lambda: {
+                name: files.fingerprint(member_of(name, item)) for name, item in baseline.items()
+            }
         )
         tree: Any = self.frozen.tree_of(workspace_id)
         return ChainMap(uploaded, tree) if tree else uploaded
@@ -206,18 +225,19 @@ class Uploads:
         return await asyncio.to_thread(read)
 
     def is_filled(self, workspace_id: str) -> bool:
+        """Return whether a workspace has received the files that it begins with."""
         return self._lists.is_filled(workspace_id)
 
     async def fill(self, workspace_id: str) -> None:
         """Give a workspace the files that it is to begin with. It may be cancelled."""
-        called_off = threading.Event()
+        cancelled = threading.Event()
         try:
             if not self.is_filled(workspace_id):
-                await aio.to_the_end(self._fill(workspace_id, called_off))
+                await aio.to_the_end(self._fill(workspace_id, cancelled))
         finally:
-            called_off.set()
+            cancelled.set()
 
-    async def _fill(self, workspace_id: str, called_off: threading.Event) -> None:
+    async def _fill(self, workspace_id: str, cancelled: threading.Event) -> None:
         async with self.turns[workspace_id]:
             if self.is_filled(workspace_id):
                 return
@@ -225,19 +245,19 @@ class Uploads:
             await self._backend.storage.remove_workspace(workspace_id)
             try:
                 if listed := self._lists.of(workspace_id):
-                    await self._unpack(workspace_id, listed, called_off)
+                    await self._unpack(workspace_id, listed, cancelled)
                 await self.frozen.thaw(workspace_id)
             except Conflict:
                 await self._backend.storage.remove_workspace(workspace_id)
                 raise
             self._lists.set_filled(workspace_id)
 
-    async def _unpack(self, workspace_id: str, listed: Listed, called_off: threading.Event) -> None:
-        contents, given = self.contents.of(listed.owner), await self.given(workspace_id)
+    async def _unpack(self, workspace_id: str, listed: Listed, cancelled: threading.Event) -> None:
+        contents, listing = self.contents.of(listed.owner), await self.given(workspace_id)
 
         def members() -> Iterator[archive.Member]:
-            for member, data in contents.members(given):
-                if called_off.is_set():
+            for member, data in contents.members(listing):
+                if cancelled.is_set():
                     raise Conflict("The job was stopped.")
                 member.mtime = member.mtime if data else listed.listed_at
                 yield member, data
@@ -245,12 +265,12 @@ class Uploads:
         try:
             await self._backend.storage.fill_workspace(workspace_id, members())
         except Damaged:
-            # The next upload is then checked file by file, and mends the store.
+            # Without the list, the next upload is checked file by file, which repairs the store.
             await asyncio.to_thread(contents.remove, [listed.list_id])
             raise
 
     async def freeze(self, source: ContainerRef, running: bool, workspace_id: str) -> list[str]:
-        """As `FrozenWorkspaces.freeze`, for a source that may not have its own files yet."""
+        """Call `FrozenWorkspaces.freeze`, after filling the source's workspace if need be."""
         await self.fill(source.workspace_id)
         async with self.turns[workspace_id]:
             return await self.frozen.freeze(source, running, workspace_id)

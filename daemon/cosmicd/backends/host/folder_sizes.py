@@ -1,4 +1,4 @@
-"""How much the daemon's own folders hold, by guest/files/measure.sh."""
+"""The sizes of the daemon's own folders, as measured by guest/files/measure.sh."""
 
 import re
 from collections import Counter, defaultdict
@@ -11,6 +11,7 @@ _LINE = re.compile(r"^(\d+)\t(\w+)/([^/\s]+)(?:/(.+))?$", re.MULTILINE)
 
 
 def usage_in(printed: bytes) -> DiskUsage:
+    """Parse the output of measure.sh."""
     sizes: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for kib, kind, name, inner in _LINE.findall(printed.decode(errors="replace")):
         if kind == "frozen":

@@ -1,4 +1,4 @@
-"""Looking through folders that jobs write. What is closed to us, or goes meanwhile, is left out."""
+"""Reading folders that jobs write. Files that are unreadable or vanish meanwhile are skipped."""
 
 import os
 import re
@@ -12,7 +12,7 @@ from pathlib import Path
 from cosmicd.backends.interface.storage import FolderEntry
 from cosmicd.guest.scripts import script_text
 
-_SEARCH_S = 5
+_SEARCH_TIMEOUT_S = 5
 _NOT_SEARCHED = (".git", "node_modules", "site-packages", "__pycache__")
 _BLOCK = 1 << 19
 LIST_SCRIPT = script_text("files/list_folder.sh")
@@ -20,6 +20,7 @@ _LISTED = re.compile(rb"([0-9a-f]{1,4}) (\d{1,19}) (-?\d{1,19}) \./([^/]+)/\n")
 
 
 def listed_by_script(printed: bytes) -> Iterator[FolderEntry]:
+    """Parse the output of `LIST_SCRIPT`."""
     for mode, size, modified, name in _LISTED.findall(printed):
         yield FolderEntry.of(os.fsdecode(name), int(mode, 16), int(size), int(modified))
 
@@ -31,7 +32,7 @@ def _entries(folder: str) -> list[os.DirEntry[str]]:
 
 
 def bytes_under(top: Path, within_s: float) -> int | None:
-    """The space that it takes. None if counting takes longer than that."""
+    """Return the disk space used under `top`, or None if counting takes longer than `within_s`."""
     deadline, pending, total = time.monotonic() + within_s, [str(top)], 0
     while pending:
         for entry in _entries(pending.pop()):
@@ -45,19 +46,22 @@ def bytes_under(top: Path, within_s: float) -> int | None:
 
 
 def virtual_environments(top: Path) -> Iterator[str]:
-    """Those below `top`, by their paths from it."""
+    """Yield the relative paths of the Python virtual environments under `top`."""
     pending = [str(top)]
     while pending:
         entries = _entries(folder := pending.pop())
-        if folder != str(top) and any(each.name == "pyvenv.cfg" for each in entries):
+        if folder != str(top) and any(entry.name == "pyvenv.cfg" for entry in entries):
             yield os.path.relpath(folder, top)
         else:
-            pending += [each.path for each in entries if each.is_dir(follow_symlinks=False)]
+            pending += [entry.path for entry in entries if entry.is_dir(follow_symlinks=False)]
 
 
 def event_files(top: Path) -> Iterator[tuple[str, int]]:
-    """TensorBoard's, with their sizes. The nearest come first, since the search is cut short."""
-    deadline, pending = time.monotonic() + _SEARCH_S, deque([str(top)])
+    """Yield the relative path and size of each TensorBoard event file under `top`.
+
+    The shallowest come first, since the search has a time limit.
+    """
+    deadline, pending = time.monotonic() + _SEARCH_TIMEOUT_S, deque([str(top)])
     while pending and time.monotonic() < deadline:
         for entry in _entries(pending.popleft()):
             with suppress(OSError):
@@ -69,7 +73,7 @@ def event_files(top: Path) -> Iterator[tuple[str, int]]:
 
 @contextmanager
 def _opened(top: Path, name: str) -> Iterator[int]:
-    """No link below `top` is followed: a job made those."""
+    """Open `name` under `top`. No link is followed below `top`, since a job made those."""
     with ExitStack() as cleanup:
         try:
             cleanup.callback(os.close, descriptor := os.open(top, os.O_RDONLY | os.O_NONBLOCK))
@@ -84,15 +88,15 @@ def _opened(top: Path, name: str) -> Iterator[int]:
 
 
 def blocks_from(top: Path, name: str, offset: int) -> Iterator[bytes]:
-    """A file's bytes as far as it now goes."""
+    """Yield a file's bytes from `offset` to its current end."""
     with suppress(FileNotFoundError), _opened(top, name) as descriptor:
-        if stat.S_ISREG((found := os.fstat(descriptor)).st_mode):
-            for start in range(offset, found.st_size, _BLOCK):
+        if stat.S_ISREG((status := os.fstat(descriptor)).st_mode):
+            for start in range(offset, status.st_size, _BLOCK):
                 yield os.pread(descriptor, _BLOCK, start)
 
 
 def children(top: Path, name: str) -> Iterator[tuple[str, os.stat_result]]:
     with _opened(top, name) as descriptor:
-        for each in os.listdir(descriptor):
+        for child in os.listdir(descriptor):
             with suppress(FileNotFoundError):
-                yield each, os.lstat(each, dir_fd=descriptor)
+                yield child, os.lstat(child, dir_fd=descriptor)

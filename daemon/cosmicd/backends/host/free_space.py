@@ -12,8 +12,11 @@ _NO_DISK = 1 << 30
 
 
 def nearest_open(folder: Path) -> Path:
-    """The engine's folder is closed to us, but its parents are on the same disk as a rule."""
-    return next(each for each in (folder, *folder.parents) if os.path.exists(each))
+    """Return `folder`, or else its nearest parent that we can see.
+
+    The engine's folder is closed to the daemon, but its parents are usually on the same disk.
+    """
+    return next(path for path in (folder, *folder.parents) if os.path.exists(path))
 
 
 def free_bytes(folder: Path) -> int:
@@ -21,7 +24,8 @@ def free_bytes(folder: Path) -> int:
 
 
 def disk_check(folders: list[Path]) -> Check:
-    free, folder = min((free_bytes(each), each) for each in folders)
+    """Check the free space of whichever of these folders has the least."""
+    free, folder = min((free_bytes(path), path) for path in folders)
     detail = f"{format_size(free)} free for {folder}"
     if free >= _LOW_DISK:
         return Check("disk", "ok", detail)

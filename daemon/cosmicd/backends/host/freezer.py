@@ -25,6 +25,7 @@ def script_arguments(verb: str, **request: object) -> list[str]:
 
 
 def answer_in(printed: bytes) -> dict[str, Any]:
+    """Parse the output of freeze.py. Raises `Conflict` if it failed."""
     if not printed:
         raise Conflict("The process that copies the files was killed.")
     answer: dict[str, Any] = json.loads(printed)
@@ -34,7 +35,10 @@ def answer_in(printed: bytes) -> dict[str, Any]:
 
 
 async def run_script(verb: str, **request: object) -> dict[str, Any]:
-    """It has a process of its own, since a large workspace would hold up the daemon's threads."""
+    """Run freeze.py, and return its answer.
+
+    It gets a process of its own, since a large workspace would hold up the daemon's threads.
+    """
     arguments = script_arguments(verb, **request)
     process = await asyncio.create_subprocess_exec(
         sys.executable, *arguments, stdout=asyncio.subprocess.PIPE
@@ -54,7 +58,9 @@ class LocalFreezer(Freezer):
     async def freeze(self, request: FreezeRequest) -> dict[str, Any]:
         source = request.source
         self._layout.make_data_folders(source)
-        (mount,) = (m for m in self._layout.data_mounts(source) if m.target == WORKSPACE)
+        (mount,) = (
+            mount for mount in self._layout.data_mounts(source) if mount.target == WORKSPACE
+        )
         return await run_script(
             "freeze",
             source=mount.source,

@@ -9,27 +9,27 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 # A desktop's programs are in the driver's compute list as well as its graphics list, and so is a
-# simulator or a renderer. These are the desktop's however much memory they hold.
+# simulator or a renderer. The programs below count as the desktop's, whatever memory they hold.
 _DISPLAY_SERVERS = (
     *("X", "Xorg", "Xwayland", "Xvnc", "gnome-*", "mutter*", "kwin*", "plasmashell", "cinnamon"),
     *("cosmic-comp", "Hyprland", "sway", "weston", "nxnode*", "rustdesk", "sunshine", "dcvagent"),
 )
 _INTERPRETER = re.compile(r"python[\d.]*|julia|R")
-_MOST_FOR_A_WINDOW = 1 << 30
+_MAX_WINDOW_MEMORY = 1 << 30
 
 
 @dataclass(frozen=True)
 class GpuProcess:
-    """One that is in the driver's compute list."""
+    """A process in the driver's compute list."""
 
     pid: int
     command: str
-    """Empty where it cannot be read."""
+    """The process's command, or empty if it cannot be read."""
     memory: int | None
     draws: bool
-    """Whether it is in the graphics list too."""
+    """Whether the process is in the driver's graphics list too."""
     container: str | None = None
-    """The id of the one that it runs in, by its cgroup."""
+    """The id of the container that the process runs in, taken from its cgroup."""
     load_percent: int | None = None
 
     @property
@@ -38,32 +38,39 @@ class GpuProcess:
         return posixpath.basename(self.command.partition(" -")[0])[:60]
 
     def is_one_of(self, patterns: Iterable[str]) -> bool:
-        """A pattern with a slash in it is for the whole path."""
-        return any(fnmatchcase(self.command if "/" in p else self.program, p) for p in patterns)
+        """Return whether the program matches a pattern. One with a slash matches the whole path."""
+        return any(
+            fnmatchcase(self.command if "/" in pattern else self.program, pattern)
+            for pattern in patterns
+        )
 
     @property
     def is_display(self) -> bool:
+        """Whether the process is part of a desktop, and so does not make the card busy."""
         if self.is_one_of(_DISPLAY_SERVERS):
             return True
-        small = (self.memory or 0) < _MOST_FOR_A_WINDOW
+        small = (self.memory or 0) < _MAX_WINDOW_MEMORY
         return self.draws and small and not _INTERPRETER.fullmatch(self.program)
 
 
 def container_of(pid: int) -> str | None:
-    """Every engine puts the container's id in its cgroup's name."""
+    """Return the id of a process's container, which every engine puts in the cgroup's name."""
     with suppress(OSError):
-        found = re.findall(r"[0-9a-f]{64}", Path(f"/proc/{pid}/cgroup").read_text())
-        return found[-1] if found else None
+        ids = re.findall(r"[0-9a-f]{64}", Path(f"/proc/{pid}/cgroup").read_text())
+        return ids[-1] if ids else None
     return None
 
 
 def computing(processes: Iterable[GpuProcess], ignored: Sequence[str]) -> list[GpuProcess]:
-    return [each for each in processes if not (each.is_display or each.is_one_of(ignored))]
+    """Return the processes that make a card busy: all but the desktop's and the `ignored` ones."""
+    return [
+        process for process in processes if not (process.is_display or process.is_one_of(ignored))
+    ]
 
 
 def largest_of(processes: Iterable[GpuProcess]) -> str | None:
-    """In words, if there is any."""
-    if not (largest := max(processes, key=lambda each: each.memory or 0, default=None)):
+    """Describe the process that holds the most memory, or return None if there are none."""
+    if not (largest := max(processes, key=lambda process: process.memory or 0, default=None)):
         return None
     process = f"process {largest.pid}"
     return f"{largest.program} ({process})" if largest.program else process

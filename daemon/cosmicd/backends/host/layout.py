@@ -1,4 +1,7 @@
-"""Jobs' files on the daemon's side. The root is 0700, so these can be open to any uid inside."""
+"""Where jobs' files are kept on the daemon's machine.
+
+The root folder has mode 0700, so the files in it can be open to any uid in a container.
+"""
 
 import itertools
 import os
@@ -15,6 +18,7 @@ from cosmicd.model.job import Mount
 from cosmicd.model.observation import Target
 
 WRITTEN = ("log", "record")
+"""The only files of its control folder that a container can write."""
 
 
 def make_folder(path: Path, mode: int) -> None:
@@ -29,16 +33,18 @@ def write_file(path: Path, content: bytes, mode: int) -> None:
 
 
 class Layout:
+    """The paths of workspaces, jobs, caches and control folders under one root folder."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
 
     def workspace(self, workspace_id: str) -> Path:
-        """For a view, the folder has only what has been written over its base."""
+        """Return a workspace's folder. For a view, it has only what was written over the base."""
         upper = self.view(workspace_id) / "upper"
         return upper if upper.exists() else self.root / "workspaces" / workspace_id
 
     def view(self, workspace_id: str) -> Path:
-        """The folders of a workspace that is an overlay mount over a frozen tree."""
+        """Return the folder of a view: a workspace that is an overlay mount over a frozen tree."""
         return self.root / "views" / workspace_id
 
     def base_of(self, workspace_id: str) -> Path | None:
@@ -55,27 +61,30 @@ class Layout:
         return self.job(job_id) / "output"
 
     def results(self, job_id: str) -> Path:
-        """Made once the job is another's input."""
+        """Return the folder of a job's results, which is made once the job is another's input."""
         return self.job(job_id) / "results"
 
     def checkpoints(self, job_id: str) -> Path:
         return self.job(job_id) / "checkpoints"
 
     def layers(self, job_id: str) -> Path:
-        """Those of the snapshot that the job starts from."""
+        """Return the folder with the layers of the snapshot that the job starts from."""
         return self.job(job_id) / "layers"
 
     def cache(self, owner: str) -> Path:
         return self.root / "caches" / owner
 
     def control(self, target: Target) -> Path:
-        """Mounted read-only, so a container cannot put a link where the daemon will look."""
+        """Return the control folder of one attempt and shard.
+
+        It is mounted read-only, so a container cannot put a link where the daemon will look.
+        """
         return self.job(target.job_id) / "attempts" / f"{target.attempt}.{target.shard}"
 
     def latest_attempt(self, job_id: str) -> int:
-        """Of those that got as far as a control folder."""
+        """Return the number of the last attempt that has a control folder, or 0."""
         folders = self.job(job_id).glob("attempts/*.0")
-        return max((int(each.stem) for each in folders), default=0)
+        return max((int(folder.stem) for folder in folders), default=0)
 
     def make_data_folders(self, container: ContainerRef) -> None:
         job_id = container.target.job_id
@@ -85,13 +94,17 @@ class Layout:
         make_folder(self.cache(container.owner), 0o777)
 
     def data_mounts(self, container: ContainerRef) -> list[Mount]:
+        """Return a container's data mounts. A job's own mount replaces one with the same target."""
         job_id = container.target.job_id
         mounts = [
             Mount(str(self.workspace(container.workspace_id)), WORKSPACE),
             Mount(str(self.output(job_id)), OUTPUT_DIR),
             Mount(str(self.checkpoints(job_id)), CHECKPOINT_DIR),
             Mount(str(self.cache(container.owner)), CACHE_DIR),
-            *(Mount(str(self.results(e.job_id)), e.target, True) for e in container.inputs),
+            *(
+                Mount(str(self.results(upstream.job_id)), upstream.target, True)
+                for upstream in container.inputs
+            ),
             *container.mounts,
         ]
         return list({mount.target: mount for mount in mounts}.values())
@@ -100,12 +113,15 @@ class Layout:
         return LogFile(self.written(target, "log"))
 
     def written(self, target: Target, name: str) -> Path:
-        """One of WRITTEN, which are all that the container can write of its control folder."""
+        """Return the path of one of the `WRITTEN` files of a control folder."""
         moved = self.control(target) / "written" / name
         return moved if moved.exists() else self.control(target) / name
 
     def link_written(self, target: Target, folder_inside: str) -> None:
-        """Put links in their places, for an engine that is to mount them somewhere else."""
+        """Move the `WRITTEN` files to a subfolder, and leave links to `folder_inside` instead.
+
+        This is for an engine that will mount those files at `folder_inside` in the container.
+        """
         control = self.control(target)
         make_folder(control / "written", 0o755)
         for name in WRITTEN:
@@ -113,6 +129,7 @@ class Layout:
             (control / name).symlink_to(f"{folder_inside}/{name}")
 
     def make_control(self, target: Target, files: Mapping[str, bytes]) -> None:
+        """Create a control folder with `files`, an empty log and record, and its named pipes."""
         control = self.control(target)
         shutil.rmtree(control, ignore_errors=True)
         make_folder(control, 0o755)
@@ -127,7 +144,7 @@ class Layout:
             pipe.chmod(0o666)
 
     def trim_control(self, target: Target) -> None:
-        """An ended attempt needs only its log and its record."""
+        """Remove what an ended attempt no longer needs. Its log and its record stay."""
         control = self.control(target)
         for folder in ("python", "layers"):
             shutil.rmtree(control / folder, ignore_errors=True)
@@ -152,7 +169,7 @@ class Layout:
         try:
             with os.scandir(self.checkpoints(job_id)) as entries:
                 return any(
-                    not each.name.startswith(".") for each in itertools.islice(entries, 1000)
+                    not entry.name.startswith(".") for entry in itertools.islice(entries, 1000)
                 )
         except OSError:
             return False

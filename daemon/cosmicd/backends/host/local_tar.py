@@ -17,7 +17,7 @@ _CHANGED_WHILE_READ = 1
 async def packed(
     folder: Path, names: Sequence[str], renamed: str | None = None
 ) -> AsyncGenerator[bytes, None]:
-    """`renamed` is what the one name is called in the archive."""
+    """Yield a tar of `names` in `folder`. With `renamed`, the only name gets that name in it."""
     argv = ["tar", "-C", str(folder), "-cf", "-", "--null", "--verbatim-files-from"]
     if renamed:
         argv.append("--transform=s,^[^/]*,{},S".format(re.sub(r"[\\&,]", r"\\\g<0>", renamed)))

@@ -1,6 +1,6 @@
 """A terminal in a remote job, as a client program on a PTY of this machine.
 
-The program belongs to nobody, so like the holder it outlives the daemon.
+The program is detached, so like the holder it outlives the daemon.
 """
 
 import asyncio
@@ -20,13 +20,13 @@ from cosmicd.backends.host.terminals import read_pid
 from cosmicd.backends.interface.access import Size, Terminal
 from cosmicd.guest.scripts import script_text
 
-# Opening the PTY again makes it the session's own, so that the program hears of a new size.
-_KEEP = 'exec <>"$1" >&0 2>&0; ended=$2; shift 2; "$@"; echo $? >"$ended"'
+# Opening the PTY again makes it the controlling terminal, so that the program is told of resizes.
+_WRAPPER = 'exec <>"$1" >&0 2>&0; ended=$2; shift 2; "$@"; echo $? >"$ended"'
 _ENTER = script_text("shells/enter_terminal.sh")
 
 
 def entering(argv: Sequence[str], size: Size) -> list[str]:
-    """What the client program must run in the container."""
+    """Return the command that the client program must run in the container to start `argv`."""
     return ["/bin/sh", "-c", _ENTER, "cosmicac", str(size.rows), str(size.columns), *argv]
 
 
@@ -35,33 +35,38 @@ def _set_size(descriptor: int, size: Size) -> None:
 
 
 class LocalTerminals:
+    """Opens and resizes such terminals, and keeps their exit codes as files in a folder."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
     def _ended(self, handle: str) -> Path:
+        """Return the file that gets the exit code of a terminal when its program ends."""
         return self._folder / handle.partition(" ")[0]
 
     async def open(self, program: Sequence[str], size: Size, raw: bool) -> Terminal:
-        """`raw` is for a program that leaves the PTY's modes as they are."""
+        """Start `program` on a new PTY. Set `raw` if the program does not set raw mode itself."""
         self._folder.mkdir(exist_ok=True)
         master, slave = os.openpty()
         stream, device = io.FileIO(master, "r+"), os.ttyname(slave)
         handle = f"{secrets.token_hex(8)} {device}"
         try:
-            with io.FileIO(slave, "r+") as its_end:
+            with io.FileIO(slave, "r+") as program_end:
                 _set_size(slave, size)
                 if raw:
                     tty.setraw(slave)
-                keep = ["/bin/sh", "-c", _KEEP, "cosmicac", device, str(self._ended(handle))]
-                argv = ["setsid", "--fork", *keep, *program]
-                await asyncio.to_thread(subprocess.run, argv, stdin=its_end, cwd="/", check=True)
+                wrapper = ["/bin/sh", "-c", _WRAPPER, "cosmicac", device, str(self._ended(handle))]
+                argv = ["setsid", "--fork", *wrapper, *program]
+                await asyncio.to_thread(
+                    subprocess.run, argv, stdin=program_end, cwd="/", check=True
+                )
             return Terminal(stream, handle, await read_pid(stream))
         except BaseException:
             stream.close()
             raise
 
     def resize(self, handle: str, size: Size) -> None:
-        # Once it has ended, its device may be another terminal's.
+        # Once the program has ended, its device may belong to another terminal.
         with suppress(OSError):
             if not self._ended(handle).exists():
                 device = os.open(handle.partition(" ")[2], os.O_RDWR | os.O_NOCTTY)

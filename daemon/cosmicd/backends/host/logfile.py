@@ -10,7 +10,7 @@ from cosmicd import holes
 
 @dataclass(frozen=True)
 class LogFile:
-    """Offsets count from the first byte ever written, so they stay valid when it is trimmed."""
+    """A log file. Offsets count from the first byte ever written, so trimming keeps them valid."""
 
     path: Path
 
@@ -21,15 +21,15 @@ class LogFile:
             return 0
 
     def size_and_time(self) -> tuple[int, float]:
-        """The time is that of the last write."""
+        """Return the log's size and the time of its last write."""
         try:
-            found = self.path.stat()
+            status = self.path.stat()
         except OSError:
             return 0, 0
-        return found.st_size, found.st_mtime
+        return status.st_size, status.st_mtime
 
     def read(self, offset: int, length: int) -> bytes:
-        # Root in the container can close its own log to us.
+        # Root in the container can make its own log unreadable to the daemon.
         with (
             suppress(PermissionError, FileNotFoundError),
             self.path.open("rb", buffering=0) as file,

@@ -25,31 +25,43 @@ _LATE_ANSWER_KEPT_S = 5.0
 
 @dataclass(frozen=True)
 class Report:
+    """The result of one poll of the driver: its GPUs, and the processes on them."""
+
     version: str | None = None
     gpus: tuple[Gpu, ...] = ()
-    """`outsider` names any process that computes on one; the caller knows which are ours."""
+    """The GPUs. `outsider` names any computing process, since only the caller knows its own."""
     device_nodes: dict[str, list[str]] = field(default_factory=dict)
-    """By UUID, the files under /dev that each needs."""
+    """The files under /dev that each GPU needs, by UUID."""
     problem: str | None = None
     silent: bool = False
-    """The problem is that the driver has not answered yet, so there may well be GPUs."""
+    """Whether the problem is only that the driver has not answered yet, so there may be GPUs."""
     processes: Mapping[str, Sequence[GpuProcess]] = field(default_factory=dict)
-    """By UUID, all that are in each one's compute list."""
+    """The processes in each GPU's compute list, by UUID."""
     computing: Mapping[str, Sequence[GpuProcess]] = field(default_factory=dict)
-    """Those of them that make it busy."""
+    """The processes that make each GPU busy, by UUID."""
     drawn_on: Container[str] = ()
-    """The UUIDs of those that have a desktop."""
+    """The UUIDs of the GPUs that show a desktop."""
 
     def apart_from(self, containers: Container[str | None]) -> tuple[Gpu, ...]:
-        """The cards, with no process in these containers counted as an outsider."""
+        """Return the GPUs, without counting any process in these containers as an outsider."""
 
         def card(gpu: Gpu) -> Gpu:
-            others = [each for each in self.computing[gpu.uuid] if each.container not in containers]
+            others = [
+                process
+                for process in self.computing[gpu.uuid]
+                if process.container not in containers
+            ]
             accounted = {
                 *others,
-                *(e for e in self.processes[gpu.uuid] if e.container in containers),
+                *(
+                    process
+                    for process in self.processes[gpu.uuid]
+                    if process.container in containers
+                ),
             }
-            kept = max(0, (gpu.memory_used or 0) - sum(each.memory or 0 for each in accounted))
+            kept = max(
+                0, (gpu.memory_used or 0) - sum(process.memory or 0 for process in accounted)
+            )
             # A desktop's needs grow with each window that is opened.
             kept += _DESKTOP_HEADROOM if gpu.uuid in self.drawn_on else 0
             return replace(gpu, outsider=largest_of(others), memory_kept=kept)
@@ -57,14 +69,19 @@ class Report:
         return tuple(map(card, self.gpus))
 
     def as_used_by(self, container: str, uuids: Container[str]) -> tuple[Gpu, ...]:
-        """These cards, with only the container's own load and memory where that can be told."""
+        """Return these GPUs with only the container's own load and memory, where that is known."""
 
         def card(gpu: Gpu) -> Gpu:
-            own = [each for each in self.processes[gpu.uuid] if each.container == container]
-            others = {each.container for each in self.computing[gpu.uuid]} - {container}
+            own = [
+                process for process in self.processes[gpu.uuid] if process.container == container
+            ]
+            others = {process.container for process in self.computing[gpu.uuid]} - {container}
             if others == {None} and not own:
-                return gpu  # Those processes may be its own, where cgroups are out of sight.
-            sizes, loads = [e.memory for e in own], [e.load_percent for e in own]
+                return gpu  # The processes may be the container's, if cgroups are hidden.
+            sizes, loads = (
+                [process.memory for process in own],
+                [process.load_percent for process in own],
+            )
             load = None if None in loads else min(100, sum(filter(None, loads)))
             return replace(
                 gpu,
@@ -75,56 +92,61 @@ class Report:
         return tuple(card(gpu) for gpu in self.gpus if gpu.uuid in uuids)
 
     def memory_of(self, container: str) -> dict[str, int]:
-        """By UUID, what is surely its own."""
+        """Return the GPU memory that is known to be the container's, by UUID."""
         return {
-            uuid: sum(each.memory or 0 for each in found if each.container == container)
-            for uuid, found in self.processes.items()
+            uuid: sum(
+                process.memory or 0 for process in processes if process.container == container
+            )
+            for uuid, processes in self.processes.items()
         }
 
 
 class Driver:
-    """NVML, on a thread of its own, since a call into a sick driver may never return.
+    """NVML, on a thread of its own, since a call into a faulty driver may never return.
 
     Without persistence mode, opening NVML wakes each card, which takes seconds. So it stays open
-    between looks that are close together, and is then closed, so that an idle daemon does not keep
+    between polls that are close together. It is then closed, so that an idle daemon does not keep
     the driver from being unloaded or a card from being reset.
     """
 
     def __init__(self, ignored_programs: Sequence[str] = ()) -> None:
         self._ignored_programs = ignored_programs
         self._thread = ThreadPoolExecutor(1, "nvml")
-        self._looking: asyncio.Future[Report] | None = None
+        self._polling: asyncio.Future[Report] | None = None
         self._asked_at = self._answered_at = 0.0
-        self._closing: asyncio.TimerHandle | None = None
+        self._close_timer: asyncio.TimerHandle | None = None
         self._is_open = False
 
     async def look(self, wait_s: float = DRIVER_WAIT_S) -> Report:
-        """Callers share a look that is under way, and `wait_s` counts from its start."""
+        """Poll the driver. If it does not answer within `wait_s`, the report says so.
+
+        Callers share a poll that is under way, and `wait_s` counts from the start of that poll.
+        """
         now = time.monotonic()
-        if self._looking is None or (
-            self._looking.done() and now - self._answered_at > _LATE_ANSWER_KEPT_S
+        if self._polling is None or (
+            self._polling.done() and now - self._answered_at > _LATE_ANSWER_KEPT_S
         ):
             self._asked_at = now
-            self._looking = asyncio.wrap_future(self._thread.submit(self._read))
-            self._looking.add_done_callback(self._on_answer)
-        looking = self._looking
-        await asyncio.wait([looking], timeout=max(0, self._asked_at + wait_s - now))
-        if not looking.done():
+            self._polling = asyncio.wrap_future(self._thread.submit(self._read))
+            self._polling.add_done_callback(self._on_answer)
+        polling = self._polling
+        await asyncio.wait([polling], timeout=max(0, self._asked_at + wait_s - now))
+        if not polling.done():
             return Report(problem="it does not answer", silent=True)
-        if self._looking is looking:
-            self._looking = None
-        return looking.result()
+        if self._polling is polling:
+            self._polling = None
+        return polling.result()
 
     def _on_answer(self, _: object) -> None:
         self._answered_at = time.monotonic()
-        if self._closing:
-            self._closing.cancel()
+        if self._close_timer:
+            self._close_timer.cancel()
         loop = asyncio.get_running_loop()
-        self._closing = loop.call_later(_KEEP_OPEN_S, self._thread.submit, self._close)
+        self._close_timer = loop.call_later(_KEEP_OPEN_S, self._thread.submit, self._close)
 
     def _read(self) -> Report:
         try:
-            # NVML counts its openings, so this is cheap while the last one stands.
+            # NVML counts its initialisations, so this is cheap while the last one is open.
             pynvml.nvmlInit()
             self._close()
             self._is_open = True
@@ -140,8 +162,8 @@ class Driver:
                 pynvml.nvmlShutdown()
 
 
-def _ask(query: Callable[..., Any], *arguments: object) -> Any:
-    """None where this card or driver has no answer, which is true of most queries somewhere."""
+def _query_or_none(query: Callable[..., Any], *arguments: object) -> Any:
+    """Run an NVML query, or return None if it fails. Most fail on some card or driver."""
     try:
         return query(*arguments)
     except (pynvml.NVMLError, UnicodeDecodeError):
@@ -149,36 +171,42 @@ def _ask(query: Callable[..., Any], *arguments: object) -> Any:
 
 
 def _devices() -> Iterator[tuple[int, Any, Any]]:
-    """(index, card, device) for all that can be granted: a card in MIG mode is only its slices."""
+    """Yield (index, card, device) for each device that a job can be granted.
+
+    The device is the card itself or, for a card in MIG mode, each of its slices.
+    """
     for index in range(pynvml.nvmlDeviceGetCount()):
-        card = _ask(pynvml.nvmlDeviceGetHandleByIndex, index)
+        card = _query_or_none(pynvml.nvmlDeviceGetHandleByIndex, index)
         if card is None:
             continue
-        mode = _ask(pynvml.nvmlDeviceGetMigMode, card)
+        mode = _query_or_none(pynvml.nvmlDeviceGetMigMode, card)
         if not (mode and mode[0] == pynvml.NVML_DEVICE_MIG_ENABLE):
             yield index, card, card
             continue
-        for slot in range(_ask(pynvml.nvmlDeviceGetMaxMigDeviceCount, card) or 0):
-            part = _ask(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, card, slot)
+        for slot in range(_query_or_none(pynvml.nvmlDeviceGetMaxMigDeviceCount, card) or 0):
+            part = _query_or_none(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, card, slot)
             if part is not None:
                 yield index, card, part
 
 
 def _report(ignored_programs: Sequence[str]) -> Report:
     gpus, nodes, processes, busy, drawn_on = [], {}, {}, {}, set()
-    cuda, version = _ask(pynvml.nvmlSystemGetCudaDriverVersion), pynvml.nvmlSystemGetDriverVersion()
+    cuda, version = (
+        _query_or_none(pynvml.nvmlSystemGetCudaDriverVersion),
+        pynvml.nvmlSystemGetDriverVersion(),
+    )
     for index, card, device in _devices():
-        uuid = _ask(pynvml.nvmlDeviceGetUUID, device)
-        name = _ask(pynvml.nvmlDeviceGetName, device)
+        uuid = _query_or_none(pynvml.nvmlDeviceGetUUID, device)
+        name = _query_or_none(pynvml.nvmlDeviceGetName, device)
         if uuid is None or name is None:
             continue
-        memory = _ask(pynvml.nvmlDeviceGetMemoryInfo, device)
-        load = _ask(pynvml.nvmlDeviceGetUtilizationRates, device)
+        memory = _query_or_none(pynvml.nvmlDeviceGetMemoryInfo, device)
+        load = _query_or_none(pynvml.nvmlDeviceGetUtilizationRates, device)
         nodes[uuid] = _device_nodes(card, device)
-        drawing = _ask(pynvml.nvmlDeviceGetGraphicsRunningProcesses, device) or ()
-        processes[uuid] = _processes(device, {each.pid for each in drawing})
+        drawing = _query_or_none(pynvml.nvmlDeviceGetGraphicsRunningProcesses, device) or ()
+        processes[uuid] = _processes(device, {process.pid for process in drawing})
         busy[uuid] = computing(processes[uuid], ignored_programs)
-        if {each.pid for each in drawing} - {each.pid for each in busy[uuid]}:
+        if {process.pid for process in drawing} - {process.pid for process in busy[uuid]}:
             drawn_on.add(uuid)
         gpus.append(
             Gpu(
@@ -190,7 +218,7 @@ def _report(ignored_programs: Sequence[str]) -> Report:
                 memory_used=memory.used if memory else None,
                 load_percent=load.gpu if load else None,
                 outsider=largest_of(busy[uuid]),
-                compute_capability=_ask(pynvml.nvmlDeviceGetCudaComputeCapability, card),
+                compute_capability=_query_or_none(pynvml.nvmlDeviceGetCudaComputeCapability, card),
                 driver_cuda=(cuda // 1000, cuda % 1000 // 10) if cuda else None,
                 driver=version,
             )
@@ -201,33 +229,38 @@ def _report(ignored_programs: Sequence[str]) -> Report:
 
 
 def _processes(device: Any, drawing: set[int]) -> list[GpuProcess]:
-    found = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses, device) or ()
-    loads = _loads(device) if len(found) > 1 else None
+    running = _query_or_none(pynvml.nvmlDeviceGetComputeRunningProcesses, device) or ()
+    loads = _loads(device) if len(running) > 1 else None
     return [
         GpuProcess(
-            pid=each.pid,
-            command=_ask(pynvml.nvmlSystemGetProcessName, each.pid) or "",
-            memory=each.usedGpuMemory,
-            draws=each.pid in drawing,
-            container=container_of(each.pid),
-            load_percent=None if loads is None else loads.get(each.pid, 0),
+            pid=process.pid,
+            command=_query_or_none(pynvml.nvmlSystemGetProcessName, process.pid) or "",
+            memory=process.usedGpuMemory,
+            draws=process.pid in drawing,
+            container=container_of(process.pid),
+            load_percent=None if loads is None else loads.get(process.pid, 0),
         )
-        for each in found
+        for process in running
     ]
 
 
 def _loads(device: Any) -> dict[int, int] | None:
-    """By process. The driver has no sample of one that has done nothing lately."""
+    """Return the load of each process in percent, by pid, or None if the driver cannot say.
+
+    The driver has no sample for a process that has done nothing lately.
+    """
     since_us = int((time.time() - _LOAD_WINDOW_S) * 1e6)
     try:
         samples = pynvml.nvmlDeviceGetProcessUtilization(device, since_us)
     except pynvml.NVMLError as error:
         return {} if error.value == pynvml.NVML_ERROR_NOT_FOUND else None
-    return {each.pid: each.smUtil for each in sorted(samples, key=lambda each: each.smUtil)}
+    return {
+        sample.pid: sample.smUtil for sample in sorted(samples, key=lambda sample: sample.smUtil)
+    }
 
 
 def _device_nodes(card: Any, device: Any) -> list[str]:
-    minor = _ask(pynvml.nvmlDeviceGetMinorNumber, card)
+    minor = _query_or_none(pynvml.nvmlDeviceGetMinorNumber, card)
     names = [*_SHARED_NODES, f"nvidia{minor}"]
     if device is not card:
         names += _slice_nodes(minor, device)
@@ -235,8 +268,9 @@ def _device_nodes(card: Any, device: Any) -> list[str]:
 
 
 def _slice_nodes(card_minor: int, part: Any) -> Iterator[str]:
-    instance = _ask(pynvml.nvmlDeviceGetGpuInstanceId, part)
-    compute = _ask(pynvml.nvmlDeviceGetComputeInstanceId, part)
+    """Yield the names under /dev of the capability files that a MIG slice needs."""
+    instance = _query_or_none(pynvml.nvmlDeviceGetGpuInstanceId, part)
+    compute = _query_or_none(pynvml.nvmlDeviceGetComputeInstanceId, part)
     folder = Path(f"/proc/driver/nvidia/capabilities/gpu{card_minor}/mig/gi{instance}")
     for access in (folder / "access", folder / f"ci{compute}" / "access"):
         if access.exists() and (minor := re.search(r"DeviceFileMinor: (\d+)", access.read_text())):

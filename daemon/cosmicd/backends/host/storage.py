@@ -42,7 +42,9 @@ class LocalStorage(Storage):
     async def flush(self, containers: Sequence[ContainerRef]) -> None:
         first, job_id = containers[0], containers[0].target.job_id
         written = (
-            self._layout.written(each.target, name) for each in containers for name in WRITTEN
+            self._layout.written(container.target, name)
+            for container in containers
+            for name in WRITTEN
         )
         data = (
             self._layout.workspace(first.workspace_id),
@@ -52,15 +54,15 @@ class LocalStorage(Storage):
         await asyncio.to_thread(lambda: durability.flush(*data, *written))
 
     async def virtual_environments(self, container: ContainerRef) -> list[str]:
-        found = folders.virtual_environments(self._layout.workspace(container.workspace_id))
-        return await asyncio.to_thread(list, found)
+        venvs = folders.virtual_environments(self._layout.workspace(container.workspace_id))
+        return await asyncio.to_thread(list, venvs)
 
     async def event_files(self, container: ContainerRef) -> dict[str, int]:
         searched = [
-            each
-            for each in self._layout.data_mounts(container)
-            if f"{each.target}/".startswith((f"{WORKSPACE}/", f"{OUTPUT_DIR}/"))
-            and not each.read_only
+            mount
+            for mount in self._layout.data_mounts(container)
+            if f"{mount.target}/".startswith((f"{WORKSPACE}/", f"{OUTPUT_DIR}/"))
+            and not mount.read_only
         ]
         return await asyncio.to_thread(
             lambda: {
@@ -71,10 +73,10 @@ class LocalStorage(Storage):
         )
 
     def _mounted(self, container: ContainerRef, path: str) -> tuple[Path, str]:
-        """The folder here that is mounted above `path`, and the rest of the path."""
+        """Return the local folder that is mounted above `path`, and the rest of the path."""
         mounts = self._layout.data_mounts(container)
-        within = (each for each in mounts if f"{path}/".startswith(f"{each.target}/"))
-        mount = max(within, key=lambda each: len(each.target))
+        within = (mount for mount in mounts if f"{path}/".startswith(f"{mount.target}/"))
+        mount = max(within, key=lambda mount: len(mount.target))
         return Path(mount.source), path[len(mount.target) + 1 :]
 
     def read_from(
@@ -83,8 +85,11 @@ class LocalStorage(Storage):
         return aio.iterate_in_thread(folders.blocks_from(*self._mounted(container, path), offset))
 
     async def list_folder(self, container: ContainerRef, path: str) -> list[FolderEntry]:
-        found = folders.children(*self._mounted(container, path))
-        entries = (FolderEntry.of(name, e.st_mode, e.st_size, e.st_mtime) for name, e in found)
+        children = folders.children(*self._mounted(container, path))
+        entries = (
+            FolderEntry.of(name, status.st_mode, status.st_size, status.st_mtime)
+            for name, status in children
+        )
         return await asyncio.to_thread(list, entries)
 
     def has_gathered_results(self, job_id: str) -> bool:
@@ -102,7 +107,7 @@ class LocalStorage(Storage):
         await asyncio.to_thread(durability.flush, folder / "results")
 
     async def _run_in(self, folder: Path, script: str) -> bytes:
-        """As `run_in`, with the right to touch any file that a job has made."""
+        """Run a script as `run_in` does, with permission to touch any file that a job has made."""
         return await run_in(folder, script)
 
     def log(self, target: Target) -> LogFile:
@@ -112,13 +117,14 @@ class LocalStorage(Storage):
         return str(self._layout.job(job_id))
 
     async def _reclaim_cache(self, item: Reclaimable) -> None:
+        """Remove a user's package caches, or for the kind `models` all of their cache."""
         # The cache's own folder stays, since a parked container could not start again without it.
-        for of_uid in await asyncio.to_thread(list, self._layout.cache(item.name).glob("*")):
+        for uid_folder in await asyncio.to_thread(list, self._layout.cache(item.name).glob("*")):
             if item.kind == "models":
-                await self.remove_folder(of_uid)
-            elif not of_uid.is_symlink():
+                await self.remove_folder(uid_folder)
+            elif not uid_folder.is_symlink():
                 for name in PACKAGE_CACHES:
-                    await self.remove_folder(of_uid / name)
+                    await self.remove_folder(uid_folder / name)
 
     def volume_folder(self, volume_id: str) -> Path:
         return self._layout.root / "volumes" / volume_id

@@ -9,11 +9,11 @@ from contextlib import suppress
 from cosmic.protocol.errors import CosmicError
 from cosmicd import aio
 
-_START_S = 60
+_START_TIMEOUT_S = 60
 
 
 async def read(stream: io.FileIO, size: int) -> bytes:
-    """b"" at the end, which a PTY tells by an error."""
+    """Read up to `size` bytes. Returns empty bytes at the end, which a PTY reports as an error."""
     with suppress(OSError):
         while (data := stream.read(size)) is None:
             await aio.ready(stream.fileno())
@@ -28,11 +28,11 @@ async def write(stream: io.FileIO, data: bytes) -> None:
 
 
 async def read_pid(stream: io.FileIO) -> int:
-    """From the line that comes before the command's own output."""
+    """Read the command's pid from the line that comes before its own output."""
     os.set_blocking(stream.fileno(), False)
-    if pid := await aio.first(_read_pid(stream), asyncio.sleep(_START_S)):
+    if pid := await aio.first(_read_pid(stream), asyncio.sleep(_START_TIMEOUT_S)):
         return int(pid)
-    raise CosmicError(f"Could not open a terminal: nothing came for {_START_S} s.")
+    raise CosmicError(f"Could not open a terminal: nothing came for {_START_TIMEOUT_S} s.")
 
 
 async def _read_pid(stream: io.FileIO) -> int:

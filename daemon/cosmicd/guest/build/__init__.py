@@ -1,1 +1,1 @@
-"""What installs a job's environment."""
+"""Scripts that install a job's environment."""

@@ -10,7 +10,9 @@ import sys
 with open("/proc/self/cmdline", "rb") as _file:
     _words = _file.read().split(b"\0")
 _is_pip = any(os.path.basename(word).rstrip(b".0123456789") == b"pip" for word in _words[1:3])
-_elsewhere = any(word.startswith((b"-t", b"--target", b"--prefix", b"--root=")) for word in _words)
+_has_destination = any(
+    word.startswith((b"-t", b"--target", b"--prefix", b"--root=")) for word in _words
+)
 _in_venv = sys.prefix != getattr(sys, "base_prefix", sys.prefix) or (
     # Where a pod's disk is kept, each of conda's environments can have its own packages.
     os.environ.get("CONDA_PREFIX") == sys.prefix and os.path.exists("/.cosmic/disk/saved")
@@ -19,6 +21,6 @@ if (
     os.environ.get("PYTHONUSERBASE")
     and _is_pip
     and b"install" in _words
-    and not (_elsewhere or _in_venv or b"--root" in _words)
+    and not (_has_destination or _in_venv or b"--root" in _words)
 ):
     os.environ.setdefault("PIP_USER", "1")

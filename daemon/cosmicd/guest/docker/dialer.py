@@ -1,4 +1,4 @@
-"""Runs in a helper container that shares a job's network. Standard library only.
+"""Opens sockets in a job's network, from a helper container. Standard library only.
 
 For each "connect HOST PORT" or "listen PORT" it is sent, it makes the sockets and hands them back,
 so no traffic passes through it. It ends when it has been idle for a minute.
@@ -31,12 +31,12 @@ def serve(client: socket.socket) -> None:
         sockets = []
         try:
             sockets = listen(int(rest)) if verb == "listen" else connect(rest)
-            socket.send_fds(client, [b"done"], [each.fileno() for each in sockets])
+            socket.send_fds(client, [b"done"], [sock.fileno() for sock in sockets])
         except (OSError, ValueError) as error:
             client.sendall(str(getattr(error, "strerror", None) or error).encode())
         finally:
-            for each in sockets:
-                each.close()
+            for sock in sockets:
+                sock.close()
 
 
 def main(path: str) -> None:

@@ -1,1 +1,1 @@
-"""What reads and writes a job's files."""
+"""Scripts that read and write a job's files."""

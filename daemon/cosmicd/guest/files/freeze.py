@@ -25,15 +25,17 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 _FICLONE = 0x40049409
-_OPEN = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+_OPEN_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 _NOT_CODE = {".git", "__pycache__", ".ipynb_checkpoints"}
 _CHECKPOINT = re.compile(r".*\.ckpt|(ckpt|checkpoint|last|latest).*\.(pth?|tar)|checkpoint-\d+")
 _COPY_TRIES = 3
 _CLOCK_LAG_S = 0.02
-"""Files are dated by a coarser clock than time.time()."""
+"""How far file times may lag behind time.time(), since they come from a coarser clock."""
 
 
 class Entry(NamedTuple):
+    """A file, link or folder found by `walk`. `name` is its relative path, `leaf` its last part."""
+
     name: str
     folder: int
     """A descriptor of the folder that holds it."""
@@ -51,7 +53,7 @@ def walk(folder: int, prefix: str = "") -> Iterator[Entry]:
                 if stat.S_ISREG(mode) or stat.S_ISLNK(mode):
                     yield entry
                 continue
-            inner = os.open(leaf, _OPEN | os.O_DIRECTORY, dir_fd=folder)
+            inner = os.open(leaf, _OPEN_FLAGS | os.O_DIRECTORY, dir_fd=folder)
         except (FileNotFoundError, NotADirectoryError):
             continue
         try:
@@ -61,8 +63,8 @@ def walk(folder: int, prefix: str = "") -> Iterator[Entry]:
             os.close(inner)
 
 
-def _stamp(status: os.stat_result) -> str:
-    """Any change to a file changes this, since no program can set a ctime."""
+def _change_stamp(status: os.stat_result) -> str:
+    """Return a string that changes whenever the file does, since no program can set a ctime."""
     return f"{status.st_ino} {status.st_ctime_ns} {status.st_size} {status.st_mtime_ns}"
 
 
@@ -98,8 +100,8 @@ def _copy_data(source: int, copy: int, size: int) -> None:
 
 
 def _copy_file(entry: Entry, path: str) -> bool:
-    """Return False if the file changed during each try, so that the copy may be of no one state."""
-    source = os.open(entry.leaf, _OPEN, dir_fd=entry.folder)
+    """Copy a file. Returns False if it changed during every try, so the copy may be torn."""
+    source = os.open(entry.leaf, _OPEN_FLAGS, dir_fd=entry.folder)
     try:
         for _ in range(_COPY_TRIES):
             before = os.fstat(source)
@@ -108,7 +110,7 @@ def _copy_file(entry: Entry, path: str) -> bool:
                 with suppress(OSError):
                     for name in os.listxattr(source):
                         os.setxattr(copy.fileno(), name, os.getxattr(source, name))
-            if is_whole := _stamp(os.fstat(source)) == _stamp(before):
+            if is_whole := _change_stamp(os.fstat(source)) == _change_stamp(before):
                 break
     finally:
         os.close(source)
@@ -123,9 +125,13 @@ class Writer:
         self._top = top
         self._folders: list[tuple[str, os.stat_result]] = []
         self.changing: list[str] = []
+        """The names of the files that kept changing while they were copied."""
 
     def add(self, entry: Entry, twin: str | None) -> None:
-        """`twin` is a file that is the same, and that nobody writes."""
+        """Write one entry, as a hard link to `twin` if possible.
+
+        `twin` is the path of an identical file that nobody writes.
+        """
         path, mode = f"{self._top}/{entry.name}", entry.status.st_mode
         if stat.S_ISDIR(mode):
             os.makedirs(path, exist_ok=True)
@@ -144,11 +150,14 @@ class Writer:
         return False
 
     def finish(self) -> None:
+        """Set the folders' owners, modes and times, now that nothing more is written in them."""
         for path, status in reversed(self._folders):
             _set_metadata(path, status)
 
 
 class Freeze:
+    """One freeze of a folder into a tree."""
+
     def __init__(
         self,
         source: str,
@@ -158,18 +167,20 @@ class Freeze:
         base: str | None = None,
         by_content: bool = False,
     ) -> None:
-        """Freeze the folder `source` as a new tree in `trees`, whose name begins with `prefix`.
+        """Prepare to freeze `source` as a new tree in `trees`, whose name begins with `prefix`.
 
-        `base` names the tree that the source is a view of. With `by_content`, the source is a
-        passing copy, whose inodes say nothing about the files that it was made from.
+        `room` is the most bytes that the tree may add. `base` names the tree that the source is a
+        view (an overlay mount) of. With `by_content`, the source is a temporary copy, whose inodes
+        say nothing about the files that it was made from.
         """
         self._source = os.open(source, os.O_RDONLY | os.O_DIRECTORY)
         self._trees, self._prefix, self._room = trees, prefix, room
         self._base, self._by_content = base, by_content
         self._twins: dict[str, str] = {}
+        """The paths of files that are already frozen, by key."""
 
     def _key(self, entry: Entry) -> str:
-        """Return what is the same in two freezes only if the entry is the same."""
+        """Return a key that is equal in two freezes only if the entry is unchanged."""
         status = entry.status
         owner_and_mode = f"{status.st_uid} {status.st_gid} {status.st_mode}"
         if stat.S_ISDIR(status.st_mode):
@@ -179,18 +190,18 @@ class Freeze:
         facts = f"{owner_and_mode} {status.st_size} {status.st_mtime_ns}"
         if self._by_content:
             digest = hashlib.sha256()
-            with open(os.open(entry.leaf, _OPEN, dir_fd=entry.folder), "rb") as file:
+            with open(os.open(entry.leaf, _OPEN_FLAGS, dir_fd=entry.folder), "rb") as file:
                 while block := file.read(1 << 20):
                     digest.update(block)
             return f"{digest.hexdigest()} {facts}"
         # Each new link to a file of the base changes its ctime, so that cannot be in its key.
         if self._base:
             with suppress(OSError):
-                below = os.lstat(path := f"{self._trees}/{self._base}/files/{entry.name}")
-                if _is_same_file(below, status):
+                base_status = os.lstat(path := f"{self._trees}/{self._base}/files/{entry.name}")
+                if _is_same_file(base_status, status):
                     self._twins[key := f"{status.st_ino} {facts}"] = path
                     return key
-        return _stamp(status)
+        return _change_stamp(status)
 
     def _keyed_entries(self) -> Iterator[tuple[Entry, str]]:
         for entry in walk(self._source):
@@ -204,6 +215,12 @@ class Freeze:
                 self._twins = {key: f"{latest}/files/{name}" for key, name in map(json.loads, file)}
 
     def run(self) -> dict[str, Any]:
+        """Freeze the source, and return the answer for the daemon.
+
+        The answer has the tree's `name` and the files that kept `changing`, and for a new tree the
+        `partial` folder that holds it. If there is too little room, it has only the bytes
+        `lacking`.
+        """
         self._read_latest_index()
         digest, needed, newest = hashlib.sha256(), 0, 0.0
         for entry, key in self._keyed_entries():
@@ -223,6 +240,11 @@ class Freeze:
         return f"{self._prefix}-{digest[:16]}"
 
     def _build(self, settled_before: int) -> dict[str, Any]:
+        """Write a new tree under a temporary name.
+
+        A file that changed at or after `settled_before` may change again unnoticed, so a new copy
+        of it is left out of the index.
+        """
         partial = f"{self._trees}/partial-{os.urandom(6).hex()}"
         os.makedirs(files := f"{partial}/files")
         writer, digest, code, size = Writer(files), hashlib.sha256(), hashlib.sha256(), 0
@@ -253,27 +275,30 @@ class Freeze:
         with open(f"{partial}/about.json", "w") as file:
             about = {"code_id": code.hexdigest(), "bytes": size, "venvs": venvs}
             json.dump({**about, "checkpoints": checkpoints[:3]}, file)
-        # The daemon names it, once it is on the disk.
+        # The daemon gives the tree its final name, once it is flushed to disk.
         names = {"name": self._name(digest.hexdigest()), "partial": os.path.basename(partial)}
         return {**names, "changing": writer.changing[:20]}
 
 
-def _is_same_file(below: os.stat_result, seen: os.stat_result) -> bool:
-    """A view shows a file under the inode number that it has in the tree."""
+def _is_same_file(in_tree: os.stat_result, in_view: os.stat_result) -> bool:
+    """Return whether a file in a view is the unchanged file of the tree below it.
+
+    A view shows such a file under the inode number that it has in the tree.
+    """
     fields = ("st_ino", "st_size", "st_mtime_ns", "st_mode", "st_uid", "st_gid")
-    return all(getattr(below, field) == getattr(seen, field) for field in fields)
+    return all(getattr(in_tree, field) == getattr(in_view, field) for field in fields)
 
 
 def copy(files: str, workspace: str, link: bool = False) -> dict[str, Any]:
-    """Copy a tree's files into a workspace. What that has already is left as it is."""
-    writer, taken = Writer(workspace), "\0"
+    """Copy a tree's files into a workspace, leaving alone any that the workspace already has."""
+    writer, skipped_prefix = Writer(workspace), "\0"
     for entry in walk(os.open(files, os.O_RDONLY | os.O_DIRECTORY)):
-        if entry.name.startswith(taken):
+        if entry.name.startswith(skipped_prefix):
             continue
         with suppress(FileNotFoundError):
-            there = os.lstat(f"{workspace}/{entry.name}").st_mode
-            if not (stat.S_ISDIR(there) and stat.S_ISDIR(entry.status.st_mode)):
-                taken = f"{entry.name}/"
+            existing_mode = os.lstat(f"{workspace}/{entry.name}").st_mode
+            if not (stat.S_ISDIR(existing_mode) and stat.S_ISDIR(entry.status.st_mode)):
+                skipped_prefix = f"{entry.name}/"
                 continue
         writer.add(entry, f"{files}/{entry.name}" if link else None)
     writer.finish()

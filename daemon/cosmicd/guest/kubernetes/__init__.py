@@ -1,1 +1,1 @@
-"""What runs in a pod."""
+"""Scripts that run in a pod."""

@@ -3,8 +3,8 @@
 `terminal_keeper.py SOCKET [COMMAND...]` joins its stdin and stdout to the keeper at that socket,
 which it first starts if there is a command. It runs on the image's Python, from 3.8.
 
-Both ways go frames: a kind, a length and that many bytes. A connection begins with a HELLO each
-way, which says where in the keys and in the output it goes on from.
+Both directions carry frames: a kind, a length and that many bytes. A connection begins with a HELLO
+each way, which gives the offsets in the input and the output at which it resumes.
 """
 
 from __future__ import annotations
@@ -24,12 +24,12 @@ from contextlib import suppress
 HELLO, DATA, SIZE, END = b"h", b"d", b"s", b"e"
 HEADER, OFFSETS, ROWS_AND_COLUMNS = struct.Struct("!cI"), struct.Struct("!QQ"), struct.Struct("!HH")
 DROPPED = 75
-"""The exit code of a connection that the keeper has let go, and that can be made again."""
+"""The exit code when the keeper has dropped the connection. The caller may connect again."""
 KEPT_BYTES = 8 << 20
 _BLOCK = 1 << 16
 _STALLED_S = 10
 _UNCLAIMED_S = 3600
-_OUTLASTED = (signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE, signal.SIGXFSZ)
+_IGNORED_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE, signal.SIGXFSZ)
 
 
 def frame(kind: bytes, payload: bytes = b"") -> bytes:
@@ -37,6 +37,7 @@ def frame(kind: bytes, payload: bytes = b"") -> bytes:
 
 
 def take_frames(buffer: bytearray) -> list[tuple[bytes, bytes]]:
+    """Remove the complete frames from `buffer`, and return their kinds and payloads."""
     frames = []
     while len(buffer) >= HEADER.size:
         kind, length = HEADER.unpack_from(buffer)
@@ -48,13 +49,14 @@ def take_frames(buffer: bytearray) -> list[tuple[bytes, bytes]]:
 
 
 def _start(argv: list[str]) -> tuple[int, int]:
-    # Python changes its own environment where it does not like the locale.
+    """Start a command on a new PTY, and return its pid and the PTY's descriptor."""
+    # Python changes os.environ under some locales, so the original is read from /proc.
     with open("/proc/self/environ", "rb") as file:
-        pairs = (each.partition(b"=") for each in file.read().split(b"\0"))
+        pairs = (entry.partition(b"=") for entry in file.read().split(b"\0"))
         env = {name: value for name, _, value in pairs if name}
     pid, terminal = pty.fork()
     if pid == 0:
-        for number in _OUTLASTED:
+        for number in _IGNORED_SIGNALS:
             signal.signal(number, signal.SIG_DFL)
         os.execve(argv[0], argv, env)
     os.set_blocking(terminal, False)
@@ -62,9 +64,11 @@ def _start(argv: list[str]) -> tuple[int, int]:
 
 
 class _Keeper:
+    """Runs a command on a PTY, keeps its newest output, and serves one connection at a time."""
+
     def __init__(self, listener: socket.socket, argv: list[str]) -> None:
         self._listener = listener
-        self._woken, waker = socket.socketpair()
+        self._wakeup, waker = socket.socketpair()
         waker.setblocking(False)
         signal.set_wakeup_fd(waker.detach())
         signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -75,18 +79,18 @@ class _Keeper:
         self._keys, self._typed = bytearray(), 0
         self._link: socket.socket | None = None
         self._incoming, self._outgoing = bytearray(), bytearray()
-        self._is_greeted = False
+        self._has_hello = False
         self._moved_at = time.monotonic()
 
-    def _use(self, link: socket.socket | None) -> None:
+    def _set_link(self, link: socket.socket | None) -> None:
         if self._link:
             self._link.close()
-        self._link, self._is_greeted = link, False
+        self._link, self._has_hello = link, False
         self._incoming, self._outgoing = bytearray(), bytearray()
         self._moved_at = time.monotonic()
 
     def _send(self, kind: bytes, payload: bytes) -> None:
-        if self._is_greeted:
+        if self._has_hello:
             self._moved_at = self._moved_at if self._outgoing else time.monotonic()
             self._outgoing += frame(kind, payload)
 
@@ -103,13 +107,14 @@ class _Keeper:
         return len(data)
 
     def _reap(self) -> None:
-        self._woken.recv(_BLOCK)
+        """Collect the command's last output and exit code, if it has ended."""
+        self._wakeup.recv(_BLOCK)
         pid, status = os.waitpid(self._pid, os.WNOHANG) if self._code is None else (0, 0)
         if not pid:
             return
-        # What it left in the background may never stop writing.
-        most = self._produced + 4 * _BLOCK
-        while self._read_terminal() and self._produced < most:
+        # Processes that the command left in the background may never stop writing.
+        limit = self._produced + 4 * _BLOCK
+        while self._read_terminal() and self._produced < limit:
             pass
         os.close(self._terminal)
         was_killed = os.WIFSIGNALED(status)
@@ -117,10 +122,10 @@ class _Keeper:
         self._is_open, self._moved_at = False, time.monotonic()
         self._send(END, bytes([self._code]))
 
-    def _take(self, kind: bytes, payload: bytes) -> None:
+    def _handle_frame(self, kind: bytes, payload: bytes) -> None:
         if kind == HELLO:
             first = self._produced - len(self._output)
-            start, self._is_greeted = max(first, OFFSETS.unpack(payload)[1]), True
+            start, self._has_hello = max(first, OFFSETS.unpack(payload)[1]), True
             self._send(HELLO, OFFSETS.pack(self._typed, start))
             for at in range(start - first, len(self._output), _BLOCK):
                 self._send(DATA, bytes(self._output[at : at + _BLOCK]))
@@ -136,11 +141,12 @@ class _Keeper:
             sys.exit()
 
     def _exchange(self, link: socket.socket, can_read: bool, can_write: bool) -> None:
+        """Read from and write to the connection, and drop it if it has closed or stalled."""
         with suppress(OSError):
             data = link.recv(_BLOCK) if can_read else b""
             self._incoming += data
-            for each in take_frames(self._incoming):
-                self._take(*each)
+            for received in take_frames(self._incoming):
+                self._handle_frame(*received)
             if can_write:
                 del self._outgoing[: link.send(self._outgoing[:_BLOCK])]
                 self._moved_at = time.monotonic()
@@ -148,12 +154,12 @@ class _Keeper:
             is_stalled = self._outgoing and time.monotonic() > self._moved_at + _STALLED_S
             if (data or not can_read) and not is_stalled:
                 return
-        self._use(None)
+        self._set_link(None)
 
     def run(self) -> None:
         while self._code is None or time.monotonic() < self._moved_at + _UNCLAIMED_S:
             link, terminal = self._link, [self._terminal] * self._is_open
-            reading = [self._listener.fileno(), self._woken.fileno()]
+            reading = [self._listener.fileno(), self._wakeup.fileno()]
             reading += terminal if len(self._outgoing) < _BLOCK else []
             reading += [link.fileno()] if link and not (self._keys and terminal) else []
             writing = [link.fileno()] if link and self._outgoing else []
@@ -165,13 +171,13 @@ class _Keeper:
                     del self._keys[: os.write(self._terminal, self._keys)]
             if self._terminal in readable and terminal:
                 self._read_terminal()
-            if self._woken.fileno() in readable:
+            if self._wakeup.fileno() in readable:
                 self._reap()
             if link:
                 self._exchange(link, link.fileno() in readable, link.fileno() in writable)
             if self._listener.fileno() in readable:
                 (link := self._listener.accept()[0]).setblocking(False)
-                self._use(link)
+                self._set_link(link)
 
 
 def _become_keeper(listener: socket.socket, path: str, argv: list[str]) -> None:
@@ -187,6 +193,7 @@ def _become_keeper(listener: socket.socket, path: str, argv: list[str]) -> None:
 
 
 def _relay(link: socket.socket) -> None:
+    """Join stdin and stdout to the keeper's socket, and exit when that closes."""
     import threading
 
     def inward() -> None:
@@ -204,10 +211,10 @@ def _relay(link: socket.socket) -> None:
 
 
 def main(path: str, argv: list[str]) -> None:
-    # By this name the launcher knows not to wait for it.
+    # The launcher does not wait for a process with this name.
     with open("/proc/self/comm", "w") as name:
         name.write("cosmicac-keeper")
-    for number in _OUTLASTED:
+    for number in _IGNORED_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     if argv:
         with socket.socket(socket.AF_UNIX) as listener:

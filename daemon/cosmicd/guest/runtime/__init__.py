@@ -1,1 +1,1 @@
-"""What starts, watches and ends a job's command."""
+"""Scripts that start, watch and end a job's command."""

@@ -1,4 +1,7 @@
-"""Unpacks the client from the start of stdin, then passes connections on over stdin and stdout."""
+"""Lets `cosmicac` in a cluster job reach the daemon.
+
+It unpacks the client from the start of stdin, then relays connections over stdin and stdout.
+"""
 
 import io
 import os

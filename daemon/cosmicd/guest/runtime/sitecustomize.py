@@ -1,4 +1,4 @@
-"""In a job with a share of a card: tells torch and JAX of it as they are imported.
+"""Tells torch and JAX, as they are imported, what share of a GPU the job has.
 
 A variable alone would not do, since a torch that lacks the option refuses to start on it. This runs
 on whatever Python the image has.
@@ -15,6 +15,7 @@ _HEADERS = ("cuda/CUDAAllocatorConfig.h", "core/AllocatorConfig.h")
 
 
 def _has_option(folder: str) -> bool:
+    """Return whether the torch in `folder` knows the option, judging by its C++ headers."""
     for name in _HEADERS:
         if os.path.exists(path := os.path.join(folder, "include/c10", name)):
             with open(path, "rb") as header:
@@ -23,34 +24,37 @@ def _has_option(folder: str) -> bool:
     return False
 
 
-def _tell_torch(fraction: str) -> None:
-    found = PathFinder.find_spec("torch")
-    if not (found and found.origin and _has_option(os.path.dirname(found.origin))):
+def _limit_torch_memory(fraction: str) -> None:
+    spec = PathFinder.find_spec("torch")
+    if not (spec and spec.origin and _has_option(os.path.dirname(spec.origin))):
         return
-    name = next((each for each in _SETTINGS if os.environ.get(each)), _SETTINGS[0])
-    if _OPTION not in (given := os.environ.get(name, "")):
-        os.environ[name] = ",".join(filter(None, [given, f"{_OPTION}:{fraction}"]))
+    name = next((setting for setting in _SETTINGS if os.environ.get(setting)), _SETTINGS[0])
+    if _OPTION not in (current := os.environ.get(name, "")):
+        os.environ[name] = ",".join(filter(None, [current, f"{_OPTION}:{fraction}"]))
 
 
-class _Watcher:
+class _ImportWatcher:
+    """An import hook that finds no modules, and only sets variables before torch or JAX loads."""
+
     @staticmethod
     def find_spec(name: str, *rest: object) -> None:
         fraction = os.environ.get("COSMIC_GPU_FRACTION")
         if fraction and name == "torch":
-            _tell_torch(fraction)
-        # JAX refuses to have both the old name, which is ours, and the new one.
+            _limit_torch_memory(fraction)
+        # JAX refuses to have both the variable's old name, which we set, and its new one.
         is_ours = os.environ.get("XLA_PYTHON_CLIENT_MEM_FRACTION", "") == fraction
         if name == "jax" and is_ours and "XLA_CLIENT_MEM_FRACTION" in os.environ:
             del os.environ["XLA_PYTHON_CLIENT_MEM_FRACTION"]
 
 
-def _run_the_one_that_this_hides() -> None:
+def _run_shadowed_sitecustomize() -> None:
+    """Run the image's own sitecustomize module, which this one hides."""
     here = os.path.dirname(__file__)
-    found = PathFinder.find_spec("sitecustomize", [each for each in sys.path if each != here])
-    if found and found.loader:
-        found.loader.exec_module(module_from_spec(found))
+    spec = PathFinder.find_spec("sitecustomize", [folder for folder in sys.path if folder != here])
+    if spec and spec.loader:
+        spec.loader.exec_module(module_from_spec(spec))
 
 
 if __name__ == "sitecustomize":
-    sys.meta_path.insert(0, _Watcher())
-    _run_the_one_that_this_hides()
+    sys.meta_path.insert(0, _ImportWatcher())
+    _run_shadowed_sitecustomize()

@@ -1,4 +1,8 @@
-"""The holder's loop. Its arguments are its listening socket's descriptor, and its roster's path."""
+"""The holder's event loop.
+
+Its arguments are the descriptor of its listening socket, and the path of its roster: the file that
+lists the jobs that have shells.
+"""
 
 import fcntl
 import io
@@ -19,34 +23,36 @@ from cosmicd.streams.holder.wire import HEADER_BYTES, is_few_keys, unpack
 
 IDLE_EXIT_S = 20.0
 ENDED_KEPT_S = 3600.0
-"""A client that was away when its shell ended can still fetch the last output for this long."""
+"""How long an ended shell is kept, so that a client that was away can fetch its last output."""
 
 
 class Holder:
+    """Serves all shells, and the daemon's connections to them, from one epoll loop."""
+
     def __init__(self, listener: socket.socket, roster_path: str) -> None:
         self._roster = os.open(roster_path, os.O_RDWR | os.O_CREAT, 0o600)
-        """The jobs that have shells. Once it is unlocked, the daemon knows that they were lost."""
+        """The file of jobs that have shells. If it is unlocked, those shells have been lost."""
         fcntl.flock(self._roster, fcntl.LOCK_EX)
         self._listener = listener
         self._poll = select.epoll()
         self._poll.register(listener, select.EPOLLIN)
         self._watched: dict[int, tuple[Peer | Shell, int]] = {}
         self._shells: list[Shell] = []
-        self._resting: dict[Shell, float] = {}
-        """Shells that are not read from, each with when to look at it again."""
+        self._paused: dict[Shell, float] = {}
+        """The shells that are not being read, each with the time at which to check it again."""
 
     def run(self) -> None:
         while True:
-            wake_at = min(self._resting.values()) if self._resting else None
+            wake_at = min(self._paused.values()) if self._paused else None
             timeout = IDLE_EXIT_S if wake_at is None else max(0, wake_at - time.monotonic())
             events = self._poll.poll(timeout, 32)
             for descriptor, ready in events:
                 self._handle(descriptor, ready)
             if wake_at is not None and wake_at <= time.monotonic():
-                for shell in list(self._resting):
-                    self._apart(shell, self._settle)
+                for shell in list(self._paused):
+                    self._run_isolated(shell, self._advance)
             if not events:
-                self._forget([each for each in self._shells if _long_ended(each)])
+                self._forget([shell for shell in self._shells if _is_expired(shell)])
                 if not self._shells and not self._watched:
                     return
 
@@ -62,28 +68,31 @@ class Holder:
         elif descriptor in self._watched:
             owner, _ = self._watched[descriptor]
             if isinstance(owner, Shell):
-                self._apart(owner, self._serve_shell, ready)
+                self._run_isolated(owner, self._serve_shell, ready)
             else:
                 self._serve_peer(owner, ready)
 
-    def _apart(self, shell: Shell, serve: Callable[..., None], *arguments: int) -> None:
-        """An error about one shell ends that shell alone."""
+    def _run_isolated(self, shell: Shell, serve: Callable[..., None], *arguments: int) -> None:
+        """Call `serve` for a shell, so that an error ends only that shell."""
         try:
             serve(shell, *arguments)
         except Exception:
             traceback.print_exc()
-            self._resting.pop(shell, None)
+            self._paused.pop(shell, None)
             for viewer in list(shell.viewers):
                 self._drop(viewer.peer)
             if not shell.ended_at:
                 self._end(shell)
 
     def _write_roster(self) -> None:
-        jobs = " ".join({each.facts["job"] for each in self._shells if not each.ended_at}).encode()
+        jobs = " ".join(
+            {shell.facts["job"] for shell in self._shells if not shell.ended_at}
+        ).encode()
         with suppress(OSError):
             os.ftruncate(self._roster, os.pwrite(self._roster, jobs, 0))
 
     def _watch(self, stream: socket.socket | io.FileIO, owner: Peer | Shell, events: int) -> None:
+        """Set the epoll events to wait for on a stream. With 0, stop watching it."""
         descriptor = stream.fileno()
         _, before = self._watched.get(descriptor, (None, 0))
         if events == before:
@@ -102,26 +111,26 @@ class Holder:
                 self._end(shell)
             elif shell.echo(output) and ready == select.EPOLLIN:
                 return
-        self._settle(shell)
+        self._advance(shell)
 
     def _end(self, shell: Shell) -> None:
         self._watch(shell.stream, shell, 0)
         shell.end()
         self._write_roster()
 
-    def _settle(self, shell: Shell) -> None:
-        """Move all that can move now, and say what to wait for."""
+    def _advance(self, shell: Shell) -> None:
+        """Pass on a shell's pending input and output, then set the events to wait for."""
         if shell.keys:
             shell.type_keys()
         for viewer in list(shell.viewers):
             viewer.catch_up()
             self._flush(viewer.peer)
-        self._resting.pop(shell, None)
+        self._paused.pop(shell, None)
         if shell.ended_at:
             return
         if (until := shell.held_up_until()) > time.monotonic():
-            self._resting[shell] = until
-        reading = 0 if shell in self._resting else select.EPOLLIN
+            self._paused[shell] = until
+        reading = 0 if shell in self._paused else select.EPOLLIN
         self._watch(shell.stream, shell, reading | (select.EPOLLOUT if shell.keys else 0))
 
     def _flush(self, peer: Peer) -> None:
@@ -131,7 +140,7 @@ class Holder:
         except BlockingIOError:
             pass
         except OSError:
-            peer.outgoing.clear()  # its end is noticed on reading, after its last keys
+            peer.outgoing.clear()  # reading notices the disconnect, after the last keys
         self._watch(peer.connection, peer, select.EPOLLIN | (select.EPOLLOUT * bool(peer.outgoing)))
 
     def _drop(self, peer: Peer) -> None:
@@ -154,10 +163,14 @@ class Holder:
                 traceback.print_exc()
             self._drop(peer)
         if peer.viewer:
-            self._apart(peer.viewer.shell, self._settle)
+            self._run_isolated(peer.viewer.shell, self._advance)
 
     def _read(self, peer: Peer) -> bool:
-        """Whether it was a keystroke that has gone straight on, and left nothing to settle."""
+        """Read and handle a peer's frames.
+
+        Returns True if they were just a keystroke that went straight to the shell, so that nothing
+        is left to do.
+        """
         if peer.viewer:
             data = BUFFER.receive(peer.connection)
         else:
@@ -183,6 +196,7 @@ class Holder:
         return False
 
     def _answer(self, peer: Peer, request: dict[str, Any]) -> None:
+        """Answer a request from the daemon: adopt, attach, count, list or forget."""
         shells = [shell for shell in self._shells if shell.facts["job"] == request["job"]]
         if request["do"] == "adopt":
             stream, *log = peer.descriptors
@@ -192,9 +206,9 @@ class Holder:
             self._shells.append(shell)
             self._write_roster()
             peer.viewer = shell.add_viewer(peer, request["client"], 0)
-        elif request["do"] == "attach" and (chosen := _choose(shells, request)):
-            # Its earlier connection may not have noticed yet that it is dead.
-            for viewer in [each for each in chosen.viewers if each.client == request["client"]]:
+        elif request["do"] == "attach" and (chosen := _choose_shell(shells, request)):
+            # The client's earlier connection may be dead without having been closed yet.
+            for viewer in [other for other in chosen.viewers if other.client == request["client"]]:
                 self._drop(viewer.peer)
             peer.viewer = chosen.add_viewer(peer, request["client"], request["offset"])
         elif request["do"] == "count":
@@ -206,7 +220,11 @@ class Holder:
         else:
             if request["do"] == "forget":
                 self._forget(
-                    [each for each in shells if each.number in request["numbers"] and each.ended_at]
+                    [
+                        shell
+                        for shell in shells
+                        if shell.number in request["numbers"] and shell.ended_at
+                    ]
                 )
             peer.send(frames.message(Kind.OPEN, None))
 
@@ -214,22 +232,27 @@ class Holder:
         self._shells = [shell for shell in self._shells if shell not in shells]
 
 
-def _long_ended(shell: Shell) -> bool:
+def _is_expired(shell: Shell) -> bool:
     return shell.ended_at is not None and time.time() - shell.ended_at > ENDED_KEPT_S
 
 
-def _choose(shells: list[Shell], request: dict[str, Any]) -> Shell | None:
+def _choose_shell(shells: list[Shell], request: dict[str, Any]) -> Shell | None:
+    """Return the shell that an attach request means, if any.
+
+    A resuming client gets the shell that it had, and a number picks that shell. Otherwise it is the
+    shard's most recently active shell that is running and has no viewer.
+    """
     if request["offset"] is not None:
-        fitting = [shell for shell in shells if request["client"] in shell.keys_from]
+        candidates = [shell for shell in shells if request["client"] in shell.keys_from]
     elif request["number"] is not None:
-        fitting = [shell for shell in shells if shell.number == request["number"]]
+        candidates = [shell for shell in shells if shell.number == request["number"]]
     else:
-        here = [shell for shell in shells if shell.facts["shard"] == request["shard"]]
-        fitting = [shell for shell in here if not shell.viewers and not shell.ended_at]
-    return max(fitting, key=lambda shell: shell.active_at, default=None)
+        in_shard = [shell for shell in shells if shell.facts["shard"] == request["shard"]]
+        candidates = [shell for shell in in_shard if not shell.viewers and not shell.ended_at]
+    return max(candidates, key=lambda shell: shell.active_at, default=None)
 
 
 if __name__ == "__main__":
-    # The second process belongs to nobody, so the daemon has no child to reap.
+    # The forked process is orphaned, so the daemon has no child to reap.
     if not os.fork():
         Holder(socket.socket(fileno=int(sys.argv[1])), sys.argv[2]).run()

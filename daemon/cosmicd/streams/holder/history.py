@@ -6,16 +6,19 @@ from cosmic.protocol.terminal_modes import Modes
 
 KEPT_BYTES = 2 << 20
 REPLAYED_BYTES = 64 << 10
-_SLACK = 256 << 10
+_TRIM_BYTES = 256 << 10
 
-# A terminal would answer these again, and the answer would be typed into the shell.
-_QUESTIONS = re.compile(
+# A terminal would answer these queries again on a replay, and the answer would be typed into the
+# shell.
+_TERMINAL_QUERIES = re.compile(
     rb"\x1b\[[?>=]?[\d;]*(?:[cnt]|\$p)|\x1b\[>0?q|\x1b\[\?u|\x1b\][\d;]+\?(?:\x07|\x1b\\)"
     rb"|\x1bP[+$]q[^\x1b]{0,200}\x1b\\"
 )
 
 
 class History:
+    """The output between the offsets `start` and `end`, and the terminal modes that it set."""
+
     def __init__(self) -> None:
         self.start = self.end = 0
         self._bytes = bytearray()
@@ -26,9 +29,9 @@ class History:
         self._bytes += output
         self.end += len(output)
         if len(self._bytes) > KEPT_BYTES:
-            self._follow_modes_to(self.start + _SLACK)
-            del self._bytes[:_SLACK]
-            self.start += _SLACK
+            self._follow_modes_to(self.start + _TRIM_BYTES)
+            del self._bytes[:_TRIM_BYTES]
+            self.start += _TRIM_BYTES
 
     def _follow_modes_to(self, offset: int) -> None:
         if offset > self._modes_end:
@@ -39,11 +42,11 @@ class History:
         return self._bytes[offset - self.start : offset - self.start + length]
 
     def replay(self) -> bytes:
-        """What brings a fresh terminal up to `end`."""
+        """Return the bytes that bring a new terminal up to date: its modes, then recent output."""
         offset = max(0, self.end - REPLAYED_BYTES)
         if offset:
             # Begin between characters and between escape sequences.
             boundary = re.search(rb"\n|(?=\x1b)|\r", self.read(offset, 4096))
             offset += boundary.end() if boundary else 0
         self._follow_modes_to(offset)
-        return self._modes.enter() + _QUESTIONS.sub(b"", self.read(offset, REPLAYED_BYTES))
+        return self._modes.enter() + _TERMINAL_QUERIES.sub(b"", self.read(offset, REPLAYED_BYTES))

@@ -16,11 +16,12 @@ from cosmicd.streams.holder.wire import pack
 # Less than a stream's full window, so that little is still on its way when Ctrl-C is pressed.
 OUTPUT_WINDOW = frames.WINDOW // 2
 PATIENCE_S = 1.0
-"""How long a viewer that takes nothing may hold the shell's output up."""
+"""How long a viewer that accepts no output may delay the shell."""
 _STDOUT = frames.data(Kind.STDOUT)
 BUFFER = frames.ReadBuffer()
 _REMEMBERED_CLIENTS = 64
-# A flood comes in pieces of a few KiB. Letting it gather spares three processes a turn for each.
+# Heavy output comes in pieces of a few KiB. Letting it accumulate saves three processes from waking
+# for each piece.
 _FLOOD_BYTES = 4096
 # The engine's socket holds about 200 kB, so a longer pause would cap the rate: 8 ms, at 25 MB/s.
 _GATHER_S = 0.002
@@ -41,6 +42,8 @@ class Peer:
 
 
 class Viewer:
+    """A client that is attached to a shell, and how far it has got in the output and input."""
+
     def __init__(self, peer: Peer, shell: "Shell", client: str, offset: int) -> None:
         self.peer = peer
         self.shell = shell
@@ -57,11 +60,12 @@ class Viewer:
         self.moved_at = time.monotonic()
 
     def pass_on(self, output: bytes) -> bool:
+        """Send a few bytes straight to an up-to-date viewer. Returns whether it could."""
         in_step = self.offset == self.shell.history.end and not self.peer.outgoing
         if not (in_step and 0 < len(output) < 16 and self.sent - self.acknowledged < OUTPUT_WINDOW):
             return False
         try:
-            # So short a write to a Unix socket is whole or nothing.
+            # A write this short to a Unix socket is sent whole or not at all.
             self.peer.connection.send(pack(_STDOUT + output))
         except OSError:
             return False
@@ -70,6 +74,7 @@ class Viewer:
         return True
 
     def catch_up(self) -> None:
+        """Queue as much output as the window allows, and any EXIT or ACK frame that is due."""
         history = self.shell.history
         while self.offset < history.end and self.sent - self.acknowledged < OUTPUT_WINDOW:
             if self.offset < history.start:
@@ -86,6 +91,7 @@ class Viewer:
             self.keys_told = self.keys_taken
 
     def _skip_ahead(self) -> None:
+        """Jump to the newest output, because what the viewer needs next is no longer kept."""
         history = self.shell.history
         notice = b"\r\n[cosmicac: older output was skipped]\r\n"
         self.offset = history.end
@@ -94,16 +100,20 @@ class Viewer:
 
 
 class Shell:
+    """A terminal that the holder keeps, with its recent output, pending input and viewers."""
+
     def __init__(
         self, number: int, facts: dict[str, Any], stream: io.FileIO, log: int | None
     ) -> None:
         self.number = number
         self.facts = facts
-        """The daemon's own notes: the job, the container and the back end's handle."""
+        """The daemon's notes on the shell: the job, the container and the back end's handle."""
         self.stream = stream
         self.history = History()
         self.keys = bytearray()
+        """Input that has not been written to the terminal yet."""
         self.keys_from: dict[str, int] = {}
+        """How many bytes of input each recent client has sent, so that it can resume."""
         self.viewers: list[Viewer] = []
         self.opened_at = self.active_at = time.time()
         self.ended_at: float | None = None
@@ -122,7 +132,7 @@ class Shell:
         }
 
     def add_viewer(self, peer: Peer, client: str, offset: int | None) -> Viewer:
-        """With no offset, the viewer is new and gets the recent output."""
+        """Attach a client at an offset in the output. With no offset, replay the recent output."""
         self.keys_from[client] = self.keys_from.pop(client, 0)
         if len(self.keys_from) > _REMEMBERED_CLIENTS:
             del self.keys_from[next(iter(self.keys_from))]
@@ -137,6 +147,7 @@ class Shell:
         return viewer
 
     def take_keys(self, viewer: Viewer, keys: bytes) -> None:
+        """Count a viewer's input, and queue it for the terminal."""
         viewer.keys_taken += len(keys)
         self.active_at = time.time()
         self.keys_from[viewer.client] = self.keys_from.get(viewer.client, 0) + len(keys)
@@ -144,6 +155,7 @@ class Shell:
             self.keys += keys
 
     def type_keys(self) -> None:
+        """Write as much of the queued input as the terminal accepts."""
         try:
             del self.keys[: os.write(self.stream.fileno(), self.keys)]
         except BlockingIOError:
@@ -152,13 +164,14 @@ class Shell:
             self.keys.clear()
 
     def type_at_once(self, viewer: Viewer, keys: bytes) -> bool:
+        """Queue input and write it now. Returns True if nothing is left to write or acknowledge."""
         self.take_keys(viewer, keys)
         if self.keys:
             self.type_keys()
         return not self.keys and viewer.keys_taken - viewer.keys_told < frames.ACK_EVERY
 
     def read_output(self) -> bytes | None:
-        """None if the shell has ended."""
+        """Return the output that is ready, which may be empty, or None if the shell has ended."""
         try:
             return BUFFER.read(self.stream.fileno()) or None
         except BlockingIOError:
@@ -167,9 +180,9 @@ class Shell:
             return None
 
     def echo(self, output: bytes) -> bool:
-        """Keep new output. Whether it was a little, and has gone straight to the one viewer.
+        """Record new output. Returns True if it was short and went straight to the only viewer.
 
-        That is each key's echo, and the general way costs it a tenth of its time.
+        That fast path is for each key's echo, which the general path makes a tenth slower.
         """
         passed = len(self.viewers) == 1 and self.viewers[0].pass_on(output)
         self.history.add(output)
@@ -177,7 +190,7 @@ class Shell:
         if self._log is not None:
             self._add_to_log(self._log, output)
         if not passed:
-            self._notice_flood(len(output))
+            self._detect_flood(len(output))
         return passed
 
     def _add_to_log(self, log: int, output: bytes) -> None:
@@ -187,7 +200,8 @@ class Shell:
             if (limit := self.facts.get("log_limit")) and end >> 22 != (end - len(output)) >> 22:
                 holes.free_before(log, os.fstat(log).st_size - limit)
 
-    def _notice_flood(self, count: int) -> None:
+    def _detect_flood(self, count: int) -> None:
+        """Pause reading briefly when much output arrives in small pieces, to batch it."""
         now = time.monotonic()
         self._burst_bytes = count + (
             self._burst_bytes if now - self._read_at < 2 * _GATHER_S else 0
@@ -198,7 +212,10 @@ class Shell:
             self._gathering_until = now + _GATHER_S
 
     def held_up_until(self) -> float:
-        """A viewer that is slow sets the pace, as over ssh. One that has stalled is left behind."""
+        """Return the monotonic time until which the shell's output should not be read.
+
+        A slow viewer sets the pace, as over ssh. A stalled one is left behind after `PATIENCE_S`.
+        """
         until = self._gathering_until
         for viewer in self.viewers:
             if viewer.offset < self.history.end:

@@ -1,4 +1,4 @@
-"""Between the daemon and the holder, each frame has its length in front of it."""
+"""Framing between the daemon and the holder: each frame is prefixed with its length."""
 
 from collections.abc import Iterator
 
@@ -21,7 +21,7 @@ def unpack(buffer: bytearray) -> Iterator[bytes]:
 
 
 def is_few_keys(data: bytes) -> bool:
-    """Whether this is exactly one short STDIN frame."""
+    """Return whether `data` is exactly one short STDIN frame."""
     return len(data) < 64 and data[: HEADER_BYTES + 1] == b"\0\0\0%c\0" % max(
         0, len(data) - HEADER_BYTES
     )

@@ -1,4 +1,4 @@
-"""`ssh -R` and `-A`: the ways from a job back to the client, for one connection."""
+"""`ssh -R` and `-A`: forwarding from a job back to the client."""
 
 import socket
 
@@ -14,7 +14,10 @@ _MAX_PORTS = 64
 
 
 class Forwards:
-    """asyncssh closes each listener when it is cancelled, or when the connection ends."""
+    """The remote port forwards and the agent forward of one ssh connection.
+
+    asyncssh closes each listener when it is cancelled, or when the connection ends.
+    """
 
     def __init__(
         self, access: Access, target: Target, connection: asyncssh.SSHServerConnection
@@ -28,7 +31,7 @@ class Forwards:
         internals.on_agent_request(connection, self._listen_for_agent)
 
     async def take_refusals(self) -> list[str]:
-        """Wait for what was asked so far, and say why any of it failed.
+        """Wait for the pending forwarding requests, and return the reasons for any that failed.
 
         The protocol's refusals carry no reason, so the next session prints them.
         """
@@ -40,7 +43,10 @@ class Forwards:
         self._refusals = [*self._refusals, str(error)][-_MAX_PORTS:]
 
     async def listen_on_port(self, host: str, port: int) -> Listener | None:
-        """Only on the job's loopback, whatever `host` is, as with sshd's `GatewayPorts no`."""
+        """Listen on a port in the job for `ssh -R`. Returns None if that is refused.
+
+        The port is on the job's loopback whatever `host` is, as with sshd's `GatewayPorts no`.
+        """
 
         async def open_channel(accepted: socket.socket) -> Streams:
             accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -49,7 +55,7 @@ class Forwards:
                 host, accepted.getsockname()[1], *accepted.getpeername()[:2]
             )
 
-        self._ports = [each for each in self._ports if each.is_open]
+        self._ports = [other for other in self._ports if other.is_open]
         try:
             if port > 65535:
                 raise Invalid(f"There is no port {port}. Give one up to 65535.")
@@ -66,7 +72,7 @@ class Forwards:
         return listener
 
     def _listen_for_agent(self) -> FileListener | None:
-        """One socket serves all of a connection's sessions."""
+        """Return the agent's socket in the job, which all of the connection's sessions share."""
         if self._agent is None:
             try:
                 file = self._access.listen_on_file(self._target)

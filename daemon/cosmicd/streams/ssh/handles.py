@@ -2,31 +2,34 @@
 
 from cosmicd.streams.ssh.file_shell import FileShell
 
-# Each errand starts programs, so small reads and writes are gathered into blocks.
+# Each operation starts programs in the job, so small reads and writes are gathered into blocks.
 _BLOCK = 1 << 20
 
 
 class Handle:
-    """It follows a path, not an inode. A failed write is reported by a later call."""
+    """An open file, with buffered reads and writes.
+
+    It follows a path, not an inode. A failed write is reported by a later call.
+    """
 
     def __init__(self, shell: FileShell, path: bytes, appends: bool) -> None:
         self.path = path
         self.mode: int | None = None
-        """Set on closing, since a read-only file could not be opened for the next block."""
+        """The mode to set on closing. A read-only file could not be reopened for the next block."""
         self._shell = shell
         self._appends = appends
-        self._ahead, self._ahead_at = b"", 0
+        self._read_ahead, self._read_ahead_at = b"", 0
         self._unwritten, self._unwritten_at = bytearray(), 0
 
     async def read(self, offset: int, size: int) -> bytes:
         await self.flush()
-        size, start = min(size, _BLOCK), offset - self._ahead_at
-        # A short block ended with the file. Past its end, the file may have grown since.
-        needed = size if len(self._ahead) == _BLOCK else 1
-        if start < 0 or start + needed > len(self._ahead):
-            self._ahead = await self._shell.run("read", self.path, offset, _BLOCK)
-            self._ahead_at, start = offset, 0
-        return self._ahead[start : start + size]
+        size, start = min(size, _BLOCK), offset - self._read_ahead_at
+        # A short block reached the end of the file, and the file may have grown since.
+        needed = size if len(self._read_ahead) == _BLOCK else 1
+        if start < 0 or start + needed > len(self._read_ahead):
+            self._read_ahead = await self._shell.run("read", self.path, offset, _BLOCK)
+            self._read_ahead_at, start = offset, 0
+        return self._read_ahead[start : start + size]
 
     async def write(self, offset: int, data: bytes) -> None:
         if offset != self._unwritten_at + len(self._unwritten):
@@ -39,7 +42,7 @@ class Handle:
     async def flush(self) -> None:
         if data := bytes(self._unwritten):
             offset = "end" if self._appends else self._unwritten_at
-            self._ahead, self._unwritten = b"", bytearray()
+            self._read_ahead, self._unwritten = b"", bytearray()
             self._unwritten_at += len(data)
             await self._shell.run("write", self.path, offset, len(data), data=data)
 

@@ -16,9 +16,10 @@ class AgentListener(Protocol):
 def on_agent_request(
     connection: asyncssh.SSHServerConnection, listen: Callable[[], AgentListener | None]
 ) -> None:
-    """asyncssh's own listener would be in the daemon's /tmp, where no job can reach it.
+    """Make the connection call `listen` when the client asks for agent forwarding.
 
-    The listener that `listen` gives is closed with the connection.
+    asyncssh's own listener would be in the daemon's /tmp, where no job can reach it. The listener
+    that `listen` returns is closed with the connection.
     """
 
     async def create_agent_listener(channel_type: bytes) -> bool:
@@ -30,7 +31,7 @@ def on_agent_request(
 
 
 def on_end_of_write(channel: asyncssh.SSHServerChannel[bytes], act: Callable[[], None]) -> None:
-    """OpenSSH's client sends this request when whatever reads its stdout has gone."""
+    """Call `act` on an end-of-write request, which OpenSSH sends when its stdout is closed."""
 
     def process_request(packet: object) -> bool:
         act()
@@ -40,6 +41,10 @@ def on_end_of_write(channel: asyncssh.SSHServerChannel[bytes], act: Callable[[],
 
 
 async def global_requests_answered(connection: asyncssh.SSHServerConnection) -> None:
-    """sshd takes requests in order, so the ports of -R are open before the command starts."""
+    """Wait until the connection's global requests have been answered.
+
+    sshd handles requests in order, so clients expect the ports of -R to be open before the command
+    starts.
+    """
     while vars(connection)["_global_request_queue"] and not connection.is_closed():
         await asyncio.sleep(0.01)

@@ -20,7 +20,10 @@ _RETRY_S = 1
 
 
 class Listener(asyncssh.SSHListener):
-    """Connections past the limit wait in the kernel's queue."""
+    """Accepts connections on listening sockets, and relays each over a new ssh channel.
+
+    Connections past the limit wait in the kernel's queue.
+    """
 
     def __init__(self, sockets: Sequence[socket.socket], open_channel: OpenChannel) -> None:
         super().__init__()
@@ -28,8 +31,8 @@ class Listener(asyncssh.SSHListener):
         self._open_channel = open_channel
         self._loop = asyncio.get_running_loop()
         self._connections = 0
-        for each in sockets:
-            each.setblocking(False)
+        for listening in sockets:
+            listening.setblocking(False)
         self._resume()
 
     @property
@@ -40,19 +43,19 @@ class Listener(asyncssh.SSHListener):
         return int(self._sockets[0].getsockname()[1])
 
     def close(self) -> None:
-        """The address is free at once. Connections that are open go on."""
+        """Stop listening, which frees the address at once. Open connections carry on."""
         self._pause()
         while self._sockets:
             self._sockets.pop().close()
 
     def _resume(self) -> None:
         if self._connections < _MAX_CONNECTIONS:
-            for each in self._sockets:
-                self._loop.add_reader(each.fileno(), self._accept, each)
+            for listening in self._sockets:
+                self._loop.add_reader(listening.fileno(), self._accept, listening)
 
     def _pause(self) -> None:
-        for each in self._sockets:
-            self._loop.remove_reader(each.fileno())
+        for listening in self._sockets:
+            self._loop.remove_reader(listening.fileno())
 
     def _accept(self, listening: socket.socket) -> None:
         try:
@@ -80,6 +83,8 @@ class Listener(asyncssh.SSHListener):
 
 
 class FileListener(Listener):
+    """A listener on a Unix socket in the job, whose file is removed on closing."""
+
     def __init__(self, file: SocketFile, open_channel: OpenChannel) -> None:
         super().__init__([file.listening], open_channel)
         self._file = file

@@ -9,7 +9,7 @@ from cosmicd.streams.processes import SHELL_SETUP
 from cosmicd.streams.ssh.terminal_modes import stty_arguments
 
 ACCEPTED_VARIABLES = ("LANG", "LC_*", "COLORTERM", "NO_COLOR")
-"""Of those that a client sends, as in Debian's sshd_config."""
+"""The client's environment variables that are accepted, as in Debian's sshd_config."""
 
 _LOGIN = SHELL_SETUP + script_text("ssh/login.sh")
 _PROFILE = script_text("ssh/profile.sh")
@@ -20,7 +20,7 @@ _ADDRESSES = ("SSH_CONNECTION=127.0.0.1 0 127.0.0.1 22", "SSH_CLIENT=127.0.0.1 0
 
 
 def login_command(channel: asyncssh.SSHServerChannel[bytes]) -> list[str]:
-    """It starts a login shell if the client gave no command."""
+    """Return the argv that runs the client's command, or a login shell if it gave none."""
     offered = (f"{name}={value}" for name, value in channel.get_environment().items())
     variables = [*filter(_ASSIGNMENT.fullmatch, offered)][:_MAX_VARIABLES]
     variables += _ADDRESSES

@@ -27,24 +27,30 @@ _CIPHERS = ["aes128-gcm@openssh.com", "aes256-gcm@openssh.com", "aes256-ctr"]
 # Without that, `ssh JOB.cosmic yes | head` would never end.
 _VERSION = "OpenSSH_compatible cosmicac"
 
-# It would log every connection, with its commands.
+# At its default level, asyncssh would log every connection with its commands.
 asyncssh.set_log_level(logging.WARNING)
 
 
 @cache
 def _host_key() -> asyncssh.SSHKey:
-    """The protocol needs one. Nobody checks it, so it is not kept."""
+    """Generate a host key. The protocol needs one, but nobody checks it, so it is not saved."""
     return asyncssh.generate_private_key("ssh-ed25519")
 
 
 def _return_memory() -> None:
-    """glibc keeps what a transfer's buffers took, which would swell an idle daemon by a quarter."""
+    """Return freed memory to the system.
+
+    glibc keeps what a transfer's buffers took, which would swell an idle daemon by a quarter.
+    """
     with suppress(AttributeError):
         ctypes.CDLL(None).malloc_trim(0)
 
 
 class _Server(asyncssh.SSHServer):
-    """What it does not override is refused: Unix sockets and tunnel devices."""
+    """The ssh server for one connection.
+
+    Requests with no override here are refused: Unix sockets and tunnel devices.
+    """
 
     def __init__(self, access: Access, target: Target) -> None:
         self._access = access
@@ -56,7 +62,7 @@ class _Server(asyncssh.SSHServer):
         self._forwards = Forwards(self._access, self._target, conn)
 
     def begin_auth(self, username: str) -> bool:
-        """Nothing more is asked of a client that could open the stream."""
+        """Skip authentication, since the client was already allowed to open the stream."""
         return False
 
     def connection_requested(
@@ -78,9 +84,12 @@ class _Server(asyncssh.SSHServer):
     async def disconnect_after(
         self, run_ended: Callable[[], Awaitable[None]], connection: asyncssh.SSHServerConnection
     ) -> None:
-        """Otherwise a ControlMaster would stay, and lead every later ssh to the run that ended."""
+        """Disconnect once the job's run has ended and every session has closed.
+
+        Otherwise a ControlMaster would stay, and send every later ssh to the run that ended.
+        """
         await run_ended()
-        # The client may have output and an exit status still to take.
+        # The client may still have output and an exit status to receive.
         for session in list(self._sessions):
             await session.channel.wait_closed()
         connection.disconnect(asyncssh.DISC_BY_APPLICATION, "The job is no longer running.")
@@ -89,6 +98,7 @@ class _Server(asyncssh.SSHServer):
 async def serve_ssh(
     link: Link, access: Access, target: Target, run_ended: Callable[[], Awaitable[None]]
 ) -> None:
+    """Serve one ssh connection to a job over `link`. `run_ended` returns when the run is over."""
     outer, inner = socket.socketpair()
     server = _Server(access, target)
 

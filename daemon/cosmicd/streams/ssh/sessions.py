@@ -23,8 +23,11 @@ _SSH_FAILED = 255
 
 
 def _screen(session: Session) -> Screen:
-    """A client with no terminal of its own gives no size, and perhaps no type."""
-    columns, rows = (min(each, 10_000) for each in session.term_size[:2])
+    """Return the session's terminal size and type, with defaults for what is missing.
+
+    A client with no terminal of its own gives no size, and perhaps no type.
+    """
+    columns, rows = (min(length, 10_000) for length in session.term_size[:2])
     size = {"rows": rows or 24, "columns": columns or 80}
     try:
         return Screen.model_validate({**size, "term": session.term_type})
@@ -55,18 +58,19 @@ async def _run(access: Access, target: Target, session: Session) -> int:
         process.end_with_streams()
         internals.on_end_of_write(session.channel, process.close_stdout)
         async with aio.running(_feed(access, target, session, process)):
-            code: int = await aio.first(_drain(session, process), _hang_up(session))
+            code: int = await aio.first(_drain(session, process), _raise_on_close(session))
     finally:
         process.close()
     return code
 
 
-async def _hang_up(session: Session) -> None:
+async def _raise_on_close(session: Session) -> None:
     await session.channel.wait_closed()
     raise BrokenPipeError
 
 
 async def _feed(access: Access, target: Target, session: Session, process: Process) -> None:
+    """Pass the client's input, resizes and signals to the process."""
     while True:
         try:
             data = await session.stdin.read(CHUNK)
@@ -86,6 +90,8 @@ async def _feed(access: Access, target: Target, session: Session, process: Proce
 
 
 async def _drain(session: Session, process: Process) -> int:
+    """Copy the process's output to the client, and return its exit code."""
+
     async def copy(stream: Literal[1, 2], writer: asyncssh.SSHWriter[bytes]) -> None:
         while data := await process.read(stream):
             writer.write(data)

@@ -1,4 +1,4 @@
-"""sftp, which is also what scp speaks, on a job's files."""
+"""An SFTP server for a job's files. scp uses the same protocol."""
 
 import posixpath
 import re
@@ -22,7 +22,7 @@ _NAMES_AT_ONCE = 128
 
 
 def _absolute(path: bytes) -> bytes:
-    """Which also keeps a name from being taken for an option."""
+    """Resolve a path against /workspace. This also keeps a name from being read as an option."""
     return posixpath.join(WORKSPACE.encode(), path)
 
 
@@ -30,7 +30,7 @@ def _attributes(fields: bytes) -> SFTPAttrs:
     mode, *numbers = fields.split()
     size, uid, gid, atime, mtime, links = map(int, numbers)
     # The protocol's times have 32 bits and no sign.
-    atime, mtime = (min(max(each, 0), (1 << 32) - 1) for each in (atime, mtime))
+    atime, mtime = (min(max(seconds, 0), (1 << 32) - 1) for seconds in (atime, mtime))
     return SFTPAttrs(
         permissions=int(mode, 16),
         size=size,
@@ -48,7 +48,10 @@ def _handle(file_obj: object) -> Handle:
 
 
 class JobFiles(asyncssh.SFTPServer):
-    """The base class serves the daemon's own files, so each of its operations is replaced."""
+    """SFTP operations on a job's files.
+
+    The base class would serve the daemon's own files, so each of its operations is replaced.
+    """
 
     def __init__(
         self, access: Access, target: Target, channel: asyncssh.SSHServerChannel[bytes]
@@ -66,7 +69,8 @@ class JobFiles(asyncssh.SFTPServer):
     def _refuse(self, *arguments: object, **options: object) -> NoReturn:
         raise asyncssh.SFTPOpUnsupported("A job's sftp server does not do that.")
 
-    # The base class passes every path through map_path, as would an operation that it gains.
+    # The base class passes every path through map_path, so refusing that also blocks any operation
+    # that a later asyncssh adds.
     map_path = reverse_map_path = open56 = lock = unlock = _refuse
 
     def format_user(self, uid: int | None) -> str:
@@ -85,8 +89,8 @@ class JobFiles(asyncssh.SFTPServer):
             await self._run("writable" if pflags & asyncssh.FXF_WRITE else "readable", path)
         else:
             which = "new" if pflags & asyncssh.FXF_EXCL else "any"
-            asked = 0o666 if attrs.permissions is None else attrs.permissions & 0o777
-            created = await self._run("create", path, which, f"{asked:o}")
+            mode = 0o666 if attrs.permissions is None else attrs.permissions & 0o777
+            created = await self._run("create", path, which, f"{mode:o}")
         if created and ~int(created) & 0o600:
             file.mode = int(created)
         if pflags & asyncssh.FXF_TRUNC and not created:
@@ -106,6 +110,7 @@ class JobFiles(asyncssh.SFTPServer):
         return len(data)
 
     async def _flushed(self, file_obj: object) -> bytes:
+        """Flush an open file, and return its path."""
         await _handle(file_obj).flush()
         return _handle(file_obj).path
 
@@ -159,15 +164,15 @@ class JobFiles(asyncssh.SFTPServer):
         if attrs.uid is not None:
             await self._run("chown", path, f"{attrs.uid}:{attrs.gid}", flag)
         if attrs.mtime is not None:
-            times = (time.gmtime(each) for each in (attrs.atime, attrs.mtime))
+            times = (time.gmtime(seconds) for seconds in (attrs.atime, attrs.mtime))
             await self._run(
-                "touch", path, *(time.strftime("%Y%m%d%H%M.%S", t) for t in times), flag
+                "touch", path, *(time.strftime("%Y%m%d%H%M.%S", moment) for moment in times), flag
             )
 
     async def scandir(self, path: bytes) -> AsyncIterator[SFTPName[bytes]]:
         path = _absolute(path)
         listed = (await self._run("names", path)).split(b"/")[:-1]
-        # A pattern that matches nothing stands for itself, which may repeat a real name.
+        # A shell pattern that matches nothing is printed as it is, which may repeat a real name.
         names = [b"./" + name for name in dict.fromkeys([b".", b"..", *listed])]
         for start in range(0, len(names), _NAMES_AT_ONCE):
             entries = await self._run("entries", path, *names[start : start + _NAMES_AT_ONCE])
@@ -203,7 +208,8 @@ class JobFiles(asyncssh.SFTPServer):
                 file.path = new + file.path[len(old) :]
 
     async def symlink(self, oldpath: bytes, newpath: bytes) -> None:
-        # asyncssh's client takes this server for OpenSSH's, which takes the two the other way.
+        # asyncssh's client takes this server for OpenSSH's, and so sends the two paths in reverse
+        # order.
         if "AsyncSSH" in self.channel.get_extra_info("client_version"):
             oldpath, newpath = newpath, oldpath
         await self._run("symlink", oldpath, _absolute(newpath))

@@ -22,7 +22,7 @@ _KEY_NAMES = {code: f"^{chr(code ^ 64)}" for code in (*range(1, 32), 127)} | {25
 
 
 def stty_arguments(modes: Mapping[int, int]) -> list[str]:
-    """Only those that people change, and that busybox's stty knows too."""
+    """Return the stty arguments for the modes that people change and busybox's stty knows."""
     words = []
     for mode, value in modes.items():
         if mode in _KEYS and value in _KEY_NAMES:

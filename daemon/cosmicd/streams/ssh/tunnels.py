@@ -18,7 +18,10 @@ from cosmicd.model.observation import Target
 async def open_tunnel(
     access: Access, target: Target, host: str, port: int
 ) -> asyncssh.SSHTCPSession[bytes]:
-    """It dials before the channel is confirmed, so that the client hears of a failure."""
+    """Connect to a host and port from inside the job, and return a session that relays to it.
+
+    The connection is made before the channel is confirmed, so that the client learns of a failure.
+    """
     if not (0 < port < 65536 and 0 < len(host) < 256 and host.isprintable()):
         raise asyncssh.ChannelOpenError(asyncssh.OPEN_CONNECT_FAILED, "That is no host and port.")
     try:
@@ -45,7 +48,7 @@ async def relay(
             while data := await loop.sock_recv(connection, CHUNK):
                 writer.write(data)
                 await writer.drain()
-                await asyncio.sleep(0)  # a flood must not keep the loop to itself
+                await asyncio.sleep(0)  # let other tasks run during heavy output
             writer.write_eof()
         except (OSError, asyncssh.Error):
             writer.close()
