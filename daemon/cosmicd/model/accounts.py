@@ -3,14 +3,14 @@
 from dataclasses import dataclass, field
 
 LOCAL = "local"
-"""The owner of what is made over the daemon's own socket."""
+"""The user who owns everything that is created over the daemon's Unix socket."""
 
 
 @dataclass(frozen=True)
 class Quota:
     gpus: int | None = None
     reserved_gpus: int | None = None
-    """Those held by jobs that cannot be evicted."""
+    """The most GPUs that the user may hold in jobs that cannot be evicted."""
     priority: int | None = None
     time_s: float | None = None
     cpus: float | None = None
@@ -26,6 +26,8 @@ class User:
 
 @dataclass(frozen=True)
 class Key:
+    """An API key's record. The key itself is stored only as a digest."""
+
     id: str
     user: str
     created_at: float
@@ -33,6 +35,8 @@ class Key:
 
 @dataclass(frozen=True)
 class Session:
+    """A browser's sign-in to the dashboard."""
+
     id: str
     user: str
     key_id: str | None
@@ -48,6 +52,8 @@ class Secret:
 
 @dataclass(frozen=True)
 class OwnVolume:
+    """A volume that a user created, as opposed to one that daemon.toml defines."""
+
     owner: str
     name: str
     path: str
@@ -58,4 +64,5 @@ class OwnVolume:
         return user == self.owner or user in self.readers
 
     def name_for(self, user: str) -> str:
+        """Return the name by which `user` mounts this volume: NAME, or NAME@OWNER if not theirs."""
         return self.name if user == self.owner else f"{self.name}@{self.owner}"

@@ -1,4 +1,4 @@
-"""What holds for an unfinished job just now. None of it is stored: a new daemon finds it again."""
+"""The transient state of an unfinished job. None of it is stored: a new daemon finds it again."""
 
 from dataclasses import dataclass
 
@@ -8,13 +8,13 @@ from cosmicd.model.job import Attempt
 
 @dataclass(frozen=True)
 class Waiting:
-    """The last placement left the job in the queue."""
+    """The reason why the last placement left a job in the queue, and its position there."""
 
     position: int
     reason: Reason
     message: str
     after: Attempt | None
-    """The job's attempt at that time. Once that has changed, this is out of date."""
+    """The job's latest attempt at that placement. Once it changes, this record is out of date."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Transfer:
 
 @dataclass(frozen=True)
 class Working:
-    """A slow step is under way, such as a pull or a snapshot."""
+    """A slow step that is under way, such as a pull or a snapshot."""
 
     message: str
     transfer: Transfer | None = None
@@ -33,11 +33,11 @@ class Working:
 
 @dataclass(frozen=True)
 class Stalled:
-    """A step for the job has failed, and is to be tried again."""
+    """A step that has failed, and will be tried again."""
 
     cause: str
     retry_at: float
-    """By the monotonic clock."""
+    """The time of the next try, by the monotonic clock."""
     pause_s: float
 
 
@@ -46,4 +46,4 @@ class Conditions:
     waiting: Waiting | None
     working: Working | None
     stalled_by: str | None
-    """The job's own failure, or else the back end's."""
+    """The error that holds the job up: that of its own step, or else the back end's."""

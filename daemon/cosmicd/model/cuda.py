@@ -21,9 +21,9 @@ _INDEXES = "https://download.pytorch.org/whl"
 @dataclass(frozen=True)
 class TorchBuild:
     index: str | None
-    """None for PyPI's own."""
+    """The URL of the package index that has this build, or None for PyPI."""
     oldest_driver: Version
-    """As the CUDA version that the driver reports."""
+    """The oldest driver that works, given as the CUDA version that the driver reports."""
     oldest_card: Version
     newest_card: Version
 
@@ -38,7 +38,7 @@ class TorchBuild:
         )
 
 
-# The one with the newest torch comes first. PyPI's has PTX, which later cards can compile.
+# The build with the newest torch comes first. PyPI's has PTX, which later cards can compile.
 TORCH_BUILDS = (
     TorchBuild(None, (13, 0), (7, 5), (99, 0)),
     TorchBuild(f"{_INDEXES}/cu126", (12, 0), (5, 0), (9, 0)),
@@ -59,12 +59,15 @@ CUDA_IMAGES = {
 
 
 def torch_build(gpus: Sequence[Gpu]) -> TorchBuild | None:
-    """The newest that runs on all of these cards, if any does."""
-    return next((each for each in TORCH_BUILDS if all(map(each.runs_on, gpus))), None)
+    """Return the newest build of torch that runs on all of these cards, or None."""
+    return next((build for build in TORCH_BUILDS if all(map(build.runs_on, gpus))), None)
 
 
 def cuda_image(gpus: Sequence[Gpu]) -> str | None:
-    """The newest that the driver takes. Its nvcc has torch's major version, as extensions need."""
+    """Return the newest CUDA image that the driver supports, or None.
+
+    Its nvcc has the same major CUDA version as torch, which compiling extensions requires.
+    """
     build = torch_build(gpus)
     driver = min((gpu.driver_cuda for gpu in gpus if gpu.driver_cuda), default=None)
     if build is None or driver is None:
@@ -79,7 +82,10 @@ def dotted(version: Version | None) -> str | None:
 
 
 def torch_advice(gpus: Sequence[Gpu]) -> tuple[str, str] | None:
-    """Why a plain `pip install torch` would not work on these cards, and what to do instead."""
+    """Return why a plain `pip install torch` would not work on these cards, and what to do.
+
+    Return None if it would work.
+    """
     unfit = next((gpu for gpu in gpus if not TORCH_BUILDS[0].runs_on(gpu)), None)
     if unfit is None:
         return None

@@ -7,48 +7,56 @@ from cosmic.protocol.states import Reason, Status
 from cosmicd.model import lifecycle
 from cosmicd.model.job import Dependency, Job
 
-_NAMED = 3
+_MAX_NAMES_SHOWN = 3
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """As much of a job as those that wait for it need to know."""
+    """The part of a job's state that the jobs which depend on it need to know."""
 
     status: Status
     ended_at: float | None
     is_being_deleted: bool
 
 
-def _with(job: Job, after: tuple[Dependency, ...]) -> Job:
+def _with_dependencies(job: Job, after: tuple[Dependency, ...]) -> Job:
     return job if after == job.spec.after else replace(job, spec=replace(job.spec, after=after))
 
 
 def watched(job: Job) -> list[Dependency]:
-    """A success is final for `--after`. An input must still be there at each attempt."""
-    return [each for each in job.spec.after if each.is_input or not each.is_met]
+    """Return the dependencies of a job that must still be checked.
+
+    A success is final for `--after`. An input must still exist at each attempt.
+    """
+    return [needed for needed in job.spec.after if needed.is_input or not needed.is_met]
 
 
 def is_gone(needed: Dependency, outcome: Outcome | None) -> bool:
+    """Return whether a needed job has been deleted, or is being deleted while still needed."""
     if outcome is None:
         return True
     return outcome.is_being_deleted and (needed.is_input or outcome.status is not Status.SUCCEEDED)
 
 
 def settled(job: Job, outcomes: Mapping[str, Outcome], now: float) -> Job:
-    """A queued job, given what has become of those that it needs. The same job if nothing has."""
+    """Update a queued job's dependencies from their outcomes, or fail it if one cannot be met.
+
+    Return the same object if nothing has changed.
+    """
     after = []
     for needed in job.spec.after:
         if needed.is_input or not needed.is_met:
             outcome = outcomes.get(needed.job_id)
-            if why := _hopeless(job, needed, outcome):
+            if why := _why_unmeetable(job, needed, outcome):
                 return lifecycle.never_started(job, Reason.DEPENDENCY, why, now)
             if needed.is_met != (outcome is not None and outcome.status is Status.SUCCEEDED):
                 needed = replace(needed, is_met=not needed.is_met)
         after.append(needed)
-    return _with(job, tuple(after))
+    return _with_dependencies(job, tuple(after))
 
 
-def _hopeless(job: Job, needed: Dependency, outcome: Outcome | None) -> str | None:
+def _why_unmeetable(job: Job, needed: Dependency, outcome: Outcome | None) -> str | None:
+    """Return a message that says why a dependency can never be met, or None if it still can."""
     if outcome is None or is_gone(needed, outcome):
         return f"It needs {needed.name}, which has been deleted."
     if outcome.status in (Status.FAILED, Status.STOPPED) and outcome.ended_at != needed.excused_end:
@@ -61,15 +69,21 @@ def _hopeless(job: Job, needed: Dependency, outcome: Outcome | None) -> str | No
 
 
 def excused(job: Job, outcomes: Mapping[str, Outcome]) -> Job:
-    """A job that is started again waits for those that have failed to be started too."""
+    """Make a restarted job ignore its dependencies' past failures.
+
+    It then waits for the failed jobs to be started again too, instead of failing at once.
+    """
     ends = {job_id: outcome.ended_at for job_id, outcome in outcomes.items()}
-    return _with(job, tuple(replace(e, excused_end=ends.get(e.job_id)) for e in job.spec.after))
+    return _with_dependencies(
+        job,
+        tuple(replace(needed, excused_end=ends.get(needed.job_id)) for needed in job.spec.after),
+    )
 
 
 def waiting_message(job: Job) -> str:
-    unmet = [each for each in job.spec.after if not each.is_met]
-    names = ", ".join(each.name for each in unmet[:_NAMED])
-    more = f" and {len(unmet) - _NAMED:,} more" if len(unmet) > _NAMED else ""
-    had_ended = next((each.name for each in unmet if each.excused_end), None)
+    unmet = [needed for needed in job.spec.after if not needed.is_met]
+    names = ", ".join(needed.name for needed in unmet[:_MAX_NAMES_SHOWN])
+    more = f" and {len(unmet) - _MAX_NAMES_SHOWN:,} more" if len(unmet) > _MAX_NAMES_SHOWN else ""
+    had_ended = next((needed.name for needed in unmet if needed.excused_end), None)
     advice = f" If {had_ended} is not queued or running, start it too." if had_ended else ""
     return f"Waiting for {names}{more} to succeed.{advice}"

@@ -1,4 +1,4 @@
-"""What an exported job's file says of the job. An import trusts none of it."""
+"""The description of a job in an export file. An import trusts none of it."""
 
 from typing import Annotated, Any
 
@@ -15,13 +15,13 @@ class DiskConfig(BaseModel):
     """What a container takes from its image, besides files."""
 
     is_snapshot: bool
-    """It is what the job starts from, and not a disk that the job has run on."""
+    """Whether this is a snapshot that the job starts from, not a disk that it has run on."""
     architecture: Text
     user: Text = ""
     env: list[Text] = Field([], max_length=10_000)
     volumes: list[InsidePath] = Field([], max_length=100)
     basis: Text | None = None
-    """An image on the other machine. Only what differs from it follows, if anything does."""
+    """An image on the receiving machine. The export holds only the differences from it, if any."""
 
 
 class Departure(BaseModel):
@@ -41,9 +41,9 @@ class Holdings(BaseModel):
 
     basis: Text | None = None
     copy_of_base: Text | None = None
-    """The `base` that `basis` is a copy of, in which case its files are not listed."""
+    """The `Departure.base` that `basis` is a copy of. If this is set, `files` is not filled in."""
     files: dict[str, tuple[bool, int, str]] = {}
-    """The basis's, by quoted name: whether it is a folder, its size, and a digest of it."""
+    """The files of `basis`, by quoted name: whether each is a folder, its size and its digest."""
     contents: dict[str, int] = {}
     """The sizes of the owner's files that need not be sent, by their SHA-256."""
 
@@ -51,7 +51,7 @@ class Holdings(BaseModel):
 class ExportedJob(BaseModel):
     format: int = FORMAT
     config: dict[str, Any]
-    """As in job.config.json."""
+    """The job's config, in the format of job.config.json."""
     attempt: Annotated[int, Field(ge=0, le=MAX_ATTEMPT)]
     has_run: bool
     has_snapshot: bool

@@ -32,34 +32,37 @@ class Mount:
 
 @dataclass(frozen=True)
 class Needs:
-    """What a job holds while it runs. With no `gpu_type`, any whole card serves."""
+    """The resources that a job holds while it runs. With no `gpu_type`, any whole card will do."""
 
     gpu_count: int = 0
     gpu_type: str | None = None
     cpus: float = 0
     memory: int = 0
     gpu_memory: int = 0
-    """A share of each card. With none, it has them to itself."""
+    """The job's share of each card's memory. Zero means that it has the cards to itself."""
     sharer: str = ""
-    """Whose share it is. Only placement fills this in."""
+    """The user whom the share belongs to. Only placement fills this in."""
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """A file of the owner's that a tool makes an environment from."""
+    """A user's file from which a tool builds an environment, such as a requirements.txt."""
 
     tool: str
     file: str
     inputs: str
-    """A digest of those of its files whose change calls for a new build."""
+    """A digest of the recipe's files whose change calls for a new build."""
     variables: Sequence[str] = ()
-    """Those that its files name."""
+    """The names of the variables that the recipe's files refer to."""
     list_id: str = ""
-    """Of all of its files, in the owner's content store."""
+    """The id of the list of all the recipe's files, in the owner's content store."""
 
 
 def data_id(job_id: str, workspace_id: str, is_borrowed: bool) -> str:
-    """Names where a job's output is, on a back end that keeps it with a workspace of its own."""
+    """Return the id of the storage for a job's output, on back ends that keep it with a workspace.
+
+    A job that borrows another's workspace gets separate storage for its output.
+    """
     return f"{job_id}-own" if is_borrowed else workspace_id
 
 
@@ -74,12 +77,12 @@ class Dependency:
     is_met: bool = False
     sweep: str | None = None
     excused_end: float | None = None
-    """When it had ended, if it had, as the job that needs it was started again."""
+    """End time of a failure to ignore, because the dependent job was restarted after it."""
 
 
 @dataclass(frozen=True)
 class Template:
-    """What a sweep's runs were made from, with {NAME} where their values go."""
+    """The command and variables that a sweep's runs were made from, with {NAME} still in them."""
 
     command: Sequence[str]
     env: dict[str, str]
@@ -87,13 +90,13 @@ class Template:
 
 @dataclass(frozen=True)
 class Copy:
-    """Where on another machine a job came from."""
+    """The job on another machine that this one was copied from."""
 
     job_id: str
     is_environment: bool
     base: str | None = None
     image: str | None = None
-    """What that machine's image `base` has become here."""
+    """The image on this machine that corresponds to the other machine's image `base`."""
     was_started: bool = False
 
 
@@ -109,7 +112,7 @@ class Spec:
     mounts: tuple[Mount, ...] = ()
     priority: int = 5
     preemptible: bool | None = False
-    """None lets it be evicted once it can resume."""
+    """Whether the job may be evicted. None means that it may be once it can resume."""
     time_limit_s: float | None = None
     grace_s: float = 30
     retries: int | None = None
@@ -127,58 +130,58 @@ class Spec:
     workdir: str | None = None
     user: str | None = None
     resume_args: str | None = None
-    """Added to the command in each attempt after the first."""
+    """Arguments that are added to the command in each attempt after the first."""
     goals: dict[str, str] = field(default_factory=dict)
     """Whether each of these metrics is best at its "min" or "max". The first judges a sweep."""
     source: str | None = None
     """The id of the job whose environment and workspace it uses."""
     workspace: str = "live"
-    """Whether it shares that workspace, or has a "copy" of it, or an "upload" in its place."""
+    """The job's workspace: the source's own ("live"), a "copy" of it, or an "upload" instead."""
     snapshot: str | None = None
-    """Names that environment, once it has been captured."""
+    """The name of the snapshot of the source's environment, once it has been captured."""
     started_by: tuple[str, ...] = ()
     """The jobs from inside which it was started, the outermost first."""
     notices: tuple[str, ...] = ()
-    """What it asks for that this machine will not do."""
+    """Warnings for the owner, such as what the job asks for that this machine will not do."""
     saved_template: bool = False
     """Whether `image` named a template of the owner's when the job was created."""
     fresh: bool = False
-    """Whether its next start may be from its image, if its disk is gone."""
+    """Whether its next start may begin afresh from its image, if its disk is gone."""
     rerun_of: str | None = None
-    """The id of the job whose record it was made from."""
+    """The id of the job that `jobs rerun` made this one from."""
     image_id: str | None = None
-    """The very image that it must run in, whatever `image` has come to name."""
+    """The id of the exact image that it must run in, even if `image` now names another."""
     snapshot_of: str | None = None
-    """The id of the job whose snapshot it takes over, in place of a new one of its source."""
+    """The id of the job whose snapshot it reuses, instead of taking a new one of its source."""
     commit: str | None = None
-    """Of the repository that its files came from."""
+    """The Git commit of the repository that its files came from."""
     dirty: bool = False
     parameters: dict[str, str] = field(default_factory=dict)
     template: Template | None = None
     max_parallel: int | None = None
     after: tuple[Dependency, ...] = ()
     gpu_fraction: float = 1
-    """Its share, of the smallest card that it could be given."""
+    """Its GPU memory share, as a fraction of the smallest card that it could be given."""
     same_gpu_as: str | None = None
-    """The id of the job whose grant of cards it runs within."""
+    """The id of the job whose GPUs it runs on, with `--same-gpu`."""
     spread: str | None = None
-    """What its sweep's parts on several machines have in common."""
+    """An id that the parts of one sweep have in common, when it is split over several machines."""
     copy: Copy | None = None
     moving: bool = False
     """Whether it was queued when a move stopped it, and so is to be queued where it goes."""
     slurm_options: dict[str, str] = field(default_factory=dict)
-    """Its own account, qos and reservation, by those names."""
+    """The job's own Slurm `account`, `qos` and `reservation`, under those keys."""
 
     @cached_property
     def awaits_others(self) -> bool:
-        return not all(each.is_met for each in self.after)
+        return not all(needed.is_met for needed in self.after)
 
     @cached_property
     def total(self) -> Needs:
-        """What all its shards hold together."""
-        each, count = self.needs, self.shards
-        amounts = {name: getattr(each, name) * count for name in ("gpu_count", "cpus", "memory")}
-        return replace(each, **amounts) if count > 1 else each
+        """The resources that all of the job's shards hold together."""
+        needs, count = self.needs, self.shards
+        amounts = {name: getattr(needs, name) * count for name in ("gpu_count", "cpus", "memory")}
+        return replace(needs, **amounts) if count > 1 else needs
 
     @cached_property
     def credentials(self) -> dict[str, str]:
@@ -191,7 +194,7 @@ class Spec:
 
     @property
     def gpus(self) -> float:
-        """How many cards it counts for, with shares as fractions."""
+        """The number of cards that the job counts for, with shares as fractions."""
         return self.total.gpu_count * self.gpu_fraction
 
     @property
@@ -204,14 +207,14 @@ class Spec:
 
 @dataclass(frozen=True)
 class Ending:
-    """The condition of an attempt that has been told to end."""
+    """A request for an attempt to end: why, and when it was made."""
 
     reason: Reason
     at: float
     cause: str | None = None
     """A sentence for the job's owner."""
     forced: bool = False
-    """Whether it is to be killed without its grace."""
+    """Whether the attempt is to be killed at once, with no grace period."""
 
 
 @dataclass(frozen=True)
@@ -233,7 +236,7 @@ class Attempt:
     driver: str | None = None
     peak_memory: int | None = None
     gpu_fraction: float = 1
-    """Its share, of the cards that it has."""
+    """Its GPU memory share, as a fraction of the cards that it was given."""
     slurm: SlurmJob | None = None
 
 
@@ -249,7 +252,7 @@ class Job:
     queued_at: float
     request_key: str | None = None
     sweep: str | None = None
-    """The name of the one that it is a run of."""
+    """The name of the sweep that this job is a run of."""
     desired_state: DesiredState = DesiredState.RUN
     status: Status = Status.QUEUED
     reason: Reason | None = None
@@ -259,14 +262,15 @@ class Job:
     retries_used: int = 0
     evicted: bool = False
     overtaken: int = 0
+    """The number of jobs that have been allowed to start ahead of it while it waits."""
     remark: str | None = None
-    """What an admin last did to it, and why."""
+    """A note of what an admin last did to the job, and why."""
     not_before: float | None = None
-    """A retry waits until then."""
+    """The earliest time at which a retry may start."""
     last_gpus: tuple[str, ...] | None = None
-    """Those that an interactive job last ran on. On any others, its disk has to be copied."""
+    """The GPUs that an interactive job last ran on. To run on others, its disk must be copied."""
     cannot_move: str | None = None
-    """Why it waits for those very GPUs."""
+    """The reason why the job must wait for `last_gpus` instead of taking other GPUs."""
     has_run: bool = False
     """Whether an attempt that has ended had begun its command."""
     uses_checkpoints: bool = False
@@ -274,7 +278,7 @@ class Job:
     former_name: str | None = None
     """The name that it began to run under, if a newer job has taken that since."""
     attempt: Attempt | None = None
-    """The latest one. Every earlier attempt is released."""
+    """The latest attempt. Every earlier one is released."""
 
     @property
     def attempt_number(self) -> int:
@@ -290,17 +294,21 @@ class Job:
 
     @property
     def grant(self) -> tuple[object, ...]:
-        """Jobs that are equal in this run on the same cards, which are held until the last ends."""
+        """A key that is equal for jobs that run together on the same cards.
+
+        The cards are held until the last of those jobs ends.
+        """
         needs = self.spec.needs
         return self.spec.same_gpu_as or self.id, needs.gpu_count, needs.gpu_type, needs.gpu_memory
 
     @property
     def open_attempt(self) -> Attempt | None:
+        """The latest attempt, if it has not ended."""
         return self.attempt if self.attempt and self.attempt.ended_at is None else None
 
     @property
     def ending(self) -> Ending | None:
-        """Set from when the open attempt is told to end until it has."""
+        """The request for the open attempt to end, from when it is made until the attempt ends."""
         return self.open_attempt.ending if self.open_attempt else None
 
     def gpus_of(self, shard: int) -> tuple[str, ...]:
@@ -346,7 +354,7 @@ class SweepCounts:
     owner: str
     created_at: float
     counts: dict[str, int]
-    """Of its runs, by status."""
+    """The number of the sweep's runs that have each status."""
 
     @property
     def is_live(self) -> bool:
@@ -365,7 +373,7 @@ class Upload:
 
 @dataclass(frozen=True)
 class Run:
-    """An attempt that ran, as it is charged."""
+    """The usage record of an attempt that ran."""
 
     job_id: str
     attempt: int
@@ -379,10 +387,11 @@ class Run:
     same_gpu_as: str | None = None
     slurm: SlurmJob | None = None
     charged_from: float = 0
-    """Until then its cards were charged to another run on the same grant."""
+    """The time from which this run is charged. Before it, another run paid for the same cards."""
 
 
 def charged_once(runs: Iterable[Run]) -> list[Run]:
+    """Return the runs with `charged_from` set, so that runs on the same cards are charged once."""
     charged, covered_until = [], dict[str, float]()
     for run in sorted(runs, key=lambda run: run.started_at):
         until = covered_until.get(grant := run.same_gpu_as or run.job_id, 0)

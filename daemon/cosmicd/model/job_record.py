@@ -1,4 +1,4 @@
-"""From a job back to the config that asks for it. Secrets are in it by name."""
+"""Turning a job back into the config that asks for it. Secrets appear only by name."""
 
 import hashlib
 from typing import Any
@@ -8,6 +8,7 @@ from cosmicd.model.job import IMPORTED_SNAPSHOT, Job
 
 
 def _duration(seconds: float | None) -> str | None:
+    """Format a duration so that parsing it gives exactly the same value."""
     if seconds is None:
         return None
     short = format_duration(seconds)
@@ -15,11 +16,15 @@ def _duration(seconds: float | None) -> str | None:
 
 
 def _size(size: int) -> str:
+    """Format a size so that parsing it gives exactly the same value."""
     return format_size(size) if parse_size(format_size(size)) == size else f"{size}B"
 
 
 def config_of(job: Job) -> dict[str, Any]:
-    """It names no other job and no file of the owner's, so it holds on any machine."""
+    """Return a job's config in a form that is valid on any machine.
+
+    It names no other job, and none of the owner's files.
+    """
     spec, needs = job.spec, job.spec.needs
     share = {"memory": _size(needs.gpu_memory)} if needs.gpu_memory else {}
     mounts = [
@@ -55,7 +60,10 @@ def config_of(job: Job) -> dict[str, Any]:
 
 
 def exported_config_of(job: Job) -> dict[str, Any]:
-    """Its credentials become secrets, which have to be set where it is imported."""
+    """Return a job's config for an export.
+
+    Its credentials become secrets, which must be set on the machine that imports it.
+    """
     secrets = dict.fromkeys([*job.spec.secrets, *job.spec.credentials])
     return config_of(job) | {"secrets": list(secrets)}
 
@@ -72,7 +80,7 @@ def environment_id_of(job: Job, image_id: str | None) -> str | None:
 
 
 def written_config_of(job: Job, source: Job | None, has_upload: bool) -> dict[str, Any]:
-    """As its owner would write it, in the folder that it was made in."""
+    """Return a job's config as its owner would write it, in the folder that it was created in."""
     spec, config = job.spec, config_of(job) | {"pool": job.spec.pool} | job.spec.slurm_options
     if spec.source:
         config |= {"from": source.name if source else spec.source, "workspace": spec.workspace}

@@ -17,7 +17,7 @@ from cosmicd.model.observation import Observation, Phase
 RETRIES_WITH_CHECKPOINT = 3
 SHORT_GRACE_S = 5
 LONGEST_RETRY_PAUSE_S = 300
-_URGENT = (Reason.SHARD, Reason.DISK)
+_URGENT_REASONS = (Reason.SHARD, Reason.DISK)
 _BRIEF_RUN_S = 60
 _NEVER_RAN = (Reason.IMAGE_PULL, Reason.IMAGE_BUILD, Reason.START_FAILED)
 STARTED_OVER = (
@@ -26,7 +26,7 @@ STARTED_OVER = (
     "`resumable(trainer)`. For a loop of your own, use cosmic.CosmicJob."
 )
 INTERRUPTED = 128 + signal.SIGINT
-"""Ctrl-C is no crash, and is not retried."""
+"""The exit code after Ctrl-C, which does not count as a crash and is not retried."""
 
 
 def _attempt(job: Job) -> Attempt:
@@ -34,7 +34,9 @@ def _attempt(job: Job) -> Attempt:
     return job.attempt
 
 
-def _as(job: Job, status: Status, reason: Reason | None = None, message: str | None = None) -> Job:
+def _with_status(
+    job: Job, status: Status, reason: Reason | None = None, message: str | None = None
+) -> Job:
     return replace(job, status=status, reason=reason, message=message)
 
 
@@ -46,7 +48,10 @@ def _finish(
     )
     code = job.exit_code if status is not Status.STOPPED else None
     return replace(
-        _as(job, status, reason, message), desired_state=desired_state, ended_at=now, exit_code=code
+        _with_status(job, status, reason, message),
+        desired_state=desired_state,
+        ended_at=now,
+        exit_code=code,
     )
 
 
@@ -62,10 +67,11 @@ def _stopped_by_user(job: Job, now: float) -> Job:
 
 
 def _requeue(job: Job, reason: Reason | None = None, message: str | None = None) -> Job:
-    return replace(_as(job, Status.QUEUED, reason, message), exit_code=None, ended_at=None)
+    return replace(_with_status(job, Status.QUEUED, reason, message), exit_code=None, ended_at=None)
 
 
 def ask_to_run(job: Job, now: float) -> Job:
+    """Record that a job should run, and queue it again if it has ended."""
     job = replace(job, cannot_move=None)
     if job.desired_state is DesiredState.RUN:
         return job
@@ -83,7 +89,7 @@ def ask_to_run(job: Job, now: float) -> Job:
 
 
 def imported(job: Job, attempt_number: int, has_run: bool, now: float) -> Job:
-    """Its last attempt ran elsewhere, so it is not charged here."""
+    """Return a newly imported job as stopped. Its last attempt ran elsewhere, so is not charged."""
     attempt = Attempt(attempt_number, (), now, ended_at=now, released=True)
     has_disk = has_run and job.spec.type is JobType.GPU_CONTAINER
     job = replace(
@@ -103,7 +109,10 @@ def imported(job: Job, attempt_number: int, has_run: bool, now: float) -> Job:
 def ask_to_stop(
     job: Job, desired_state: DesiredState, now: float, remark: str | None = None
 ) -> Job:
-    """`remark` is an admin's, for another's job."""
+    """Record that a job should be stopped or deleted, and begin to end any open attempt.
+
+    `remark` is given when an admin does this to another user's job.
+    """
     job = replace(job, remark=remark) if job.desired_state is DesiredState.RUN else job
     job = (
         job
@@ -116,13 +125,14 @@ def ask_to_stop(
 
 
 def forced(job: Job) -> Job:
-    """An attempt that is ending loses what is left of its grace."""
+    """Cancel the rest of the grace period of an attempt that is ending."""
     if job.ending is None:
         return job
     return replace(job, attempt=replace(_attempt(job), ending=replace(job.ending, forced=True)))
 
 
 def begin_attempt(job: Job, gpus: Sequence[Gpu], now: float) -> Job:
+    """Give a job a new attempt on these GPUs, and mark it as starting."""
     kinds = "+".join(dict.fromkeys(map(short_type, gpus)))
     attempt = Attempt(job.attempt_number + 1, tuple(gpu.uuid for gpu in gpus), now, kinds or None)
     if gpus:
@@ -131,11 +141,13 @@ def begin_attempt(job: Job, gpus: Sequence[Gpu], now: float) -> Job:
     fraction = share / max(sizes) if share and sizes else job.spec.gpu_fraction
     attempt = replace(attempt, gpu_fraction=fraction)
     why = job.reason if job.evicted else None
-    return replace(_as(job, Status.STARTING, why), attempt=attempt, overtaken=0, not_before=None)
+    return replace(
+        _with_status(job, Status.STARTING, why), attempt=attempt, overtaken=0, not_before=None
+    )
 
 
 def fixed_to_image(job: Job, image_id: str | None) -> Job:
-    """Make a batch job keep to this very image, whatever its name comes to stand for."""
+    """Pin a batch job to this image id, even if its image's name later means another image."""
     spec = job.spec
     if spec.type is not JobType.BATCH or spec.image_id or spec.source or spec.snapshot:
         return job
@@ -143,7 +155,10 @@ def fixed_to_image(job: Job, image_id: str | None) -> Job:
 
 
 def synced(job: Job, commit: str | None, dirty: bool) -> Job:
-    """Note the commit of a folder that was synced to the job. A run has then had two versions."""
+    """Record the commit of a folder that was synced to the job.
+
+    A batch job has then run two versions of the code, so it keeps its commit and is marked dirty.
+    """
     spec = job.spec
     if spec.type is JobType.BATCH or not commit:
         commit, dirty = spec.commit, True
@@ -153,31 +168,36 @@ def synced(job: Job, commit: str | None, dirty: bool) -> Job:
 
 
 def noted(job: Job, **facts: Any) -> Job:
-    """With more of its attempt's record filled in."""
+    """Return the job with these fields set on its latest attempt."""
     return replace(job, attempt=replace(_attempt(job), **facts))
 
 
 def with_notices(job: Job, *notices: str | None) -> Job:
-    """The same job if it has them all."""
-    new = [each for each in dict.fromkeys(notices) if each and each not in job.spec.notices]
+    """Add the notices that a job does not have yet. Return the same object if none is new."""
+    new = [notice for notice in dict.fromkeys(notices) if notice and notice not in job.spec.notices]
     return replace(job, spec=replace(job.spec, notices=(*job.spec.notices, *new))) if new else job
 
 
 def waiting(job: Job, pending: Sequence[Observation]) -> Job:
-    """A cluster has the attempt, and says why some of it does not run yet."""
-    seen = next((each for each in pending if each.reason), pending[0])
+    """Show on a job why the cluster has not yet started some of its attempt's shards."""
+    observation = next((shard for shard in pending if shard.reason), pending[0])
     if job.status not in (Status.QUEUED, Status.STARTING):
         return job
-    if seen.reason is None:
-        return _as(job, Status.STARTING, job.reason if job.evicted else None, seen.message)
+    if observation.reason is None:
+        return _with_status(
+            job, Status.STARTING, job.reason if job.evicted else None, observation.message
+        )
     if job.evicted:
-        return _as(job, Status.QUEUED, job.reason, f"It is to resume. {seen.message}")
-    return _as(job, Status.QUEUED, seen.reason, seen.message)
+        return _with_status(
+            job, Status.QUEUED, job.reason, f"It is to resume. {observation.message}"
+        )
+    return _with_status(job, Status.QUEUED, observation.reason, observation.message)
 
 
 def started(
     job: Job, now: float, disk_notice: str | None = None, gpu_type: str | None = None
 ) -> Job:
+    """Record that a job's attempt has begun to run."""
     attempt = replace(_attempt(job), started_at=now, gpu_type=gpu_type or _attempt(job).gpu_type)
     spec = replace(job.spec, fresh=False)
     job = replace(job, attempt=attempt, evicted=False, spec=spec)
@@ -185,34 +205,41 @@ def started(
         job = replace(job, last_gpus=attempt.gpus, cannot_move=None)
     if job.status not in (Status.STARTING, Status.QUEUED):
         return job
-    return _as(job, Status.RUNNING, Reason.DISK_LOST if disk_notice else None, disk_notice)
+    return _with_status(job, Status.RUNNING, Reason.DISK_LOST if disk_notice else None, disk_notice)
 
 
 def command_ended(job: Job, seen: Sequence[Observation]) -> Job:
-    """Show on a job that stays up how its command last ended. The same job if that is no news."""
-    exits = [each.command_exit for each in seen if each.command_exit]
+    """Show how the command of a job that stays up last ended.
+
+    Return the same object if nothing has changed.
+    """
+    exits = [shard.command_exit for shard in seen if shard.command_exit]
     if not exits or job.status is not Status.RUNNING or job.spec.type is JobType.BATCH:
         return job
-    last, allowed = max(exits, key=lambda each: each.code), job.spec.retries or 0
+    last, allowed = max(exits, key=lambda command_exit: command_exit.code), job.spec.retries or 0
     if last.code == 0:
-        return _as(job, Status.RUNNING) if job.reason is Reason.EXIT_CODE else job
-    goes_on = last.retries_used < allowed and last.code != INTERRUPTED
-    outlook = f"Retry {last.retries_used + 1} of {allowed}." if goes_on else "The job stays up."
+        return _with_status(job, Status.RUNNING) if job.reason is Reason.EXIT_CODE else job
+    will_retry = last.retries_used < allowed and last.code != INTERRUPTED
+    outlook = f"Retry {last.retries_used + 1} of {allowed}." if will_retry else "The job stays up."
     message = (
-        f"Its command exited with {last.code}{_meaning(last.code)}. {outlook} "
+        f"Its command exited with {last.code}{_exit_code_note(last.code)}. {outlook} "
         f"See `cosmicac jobs logs {job.name}`."
     )
     if advice := bashisms.advice(job.spec.command, last.code):
         message += f" {advice}"
-    return job if message == job.message else _as(job, Status.RUNNING, Reason.EXIT_CODE, message)
+    return (
+        job
+        if message == job.message
+        else _with_status(job, Status.RUNNING, Reason.EXIT_CODE, message)
+    )
 
 
 def begin_ending(job: Job, why: Reason, cause: str | None, now: float) -> Job:
-    """The first reason to end an attempt is the one that counts."""
+    """Mark a job as stopping. If its attempt is already ending, the first reason is kept."""
     if job.status is Status.STOPPING:
         return job
     attempt = replace(_attempt(job), ending=job.ending or Ending(why, now, cause))
-    return replace(_as(job, Status.STOPPING, why, cause), attempt=attempt)
+    return replace(_with_status(job, Status.STOPPING, why, cause), attempt=attempt)
 
 
 def give_up(job: Job, seen: Observation, now: float) -> Job:
@@ -224,7 +251,7 @@ def give_up(job: Job, seen: Observation, now: float) -> Job:
 
 
 def deadline(job: Job) -> float | None:
-    """When the running attempt reaches its time limit."""
+    """Return the time at which the running attempt reaches its time limit, or None."""
     attempt, limit = job.open_attempt, job.spec.time_limit_s
     if attempt and attempt.started_at and limit and not attempt.ending:
         return attempt.started_at + limit
@@ -235,7 +262,7 @@ def released(job: Job) -> Job:
     return replace(job, attempt=replace(_attempt(job), released=True))
 
 
-def _close(job: Job, now: float, exit_code: int | None = None) -> Job:
+def _close_attempt(job: Job, now: float, exit_code: int | None = None) -> Job:
     attempt = _attempt(job)
     attempt = replace(attempt, ended_at=max(now, attempt.started_at or 0), exit_code=exit_code)
     has_run = job.has_run or attempt.started_at is not None
@@ -243,18 +270,22 @@ def _close(job: Job, now: float, exit_code: int | None = None) -> Job:
 
 
 def failed_to_start(job: Job, reason: Reason, message: str, now: float) -> Job:
-    return _finish(_close(job, now), now, Status.FAILED, reason, message)
+    return _finish(_close_attempt(job, now), now, Status.FAILED, reason, message)
 
 
 def gave_way(job: Job, message: str, now: float) -> Job:
-    job = _close(job, now)
+    """Close an attempt that cannot use its GPUs after all, and requeue a job that should run."""
+    job = _close_attempt(job, now)
     if job.desired_state is not DesiredState.RUN:
         return _stopped_by_user(job, now)
     return _requeue(job, Reason.RESOURCES, message)
 
 
 def found_no_room(job: Job, lacking: str, now: float) -> Job:
-    """Its disk could not be copied. If only the GPUs differed, it can wait for its last ones."""
+    """Handle an attempt that could not start because there was no space to copy the job's disk.
+
+    If only the GPUs differed, the job waits for those that it last ran on. Otherwise it fails.
+    """
     gpus, last = _attempt(job).gpus, job.last_gpus or ()
     need = f"its disk has to be copied, which needs {lacking} more free space"
     retry = f"Once `cosmicac disk` shows that, run `cosmicac jobs start {job.name}`."
@@ -266,6 +297,7 @@ def found_no_room(job: Job, lacking: str, now: float) -> Job:
 
 
 def never_started(job: Job, reason: Reason, message: str, now: float) -> Job:
+    """Fail a queued job before it gets an attempt, unless it has been told to stop."""
     return (
         _finish(job, now, Status.FAILED, reason, message)
         if job.desired_state is DesiredState.RUN
@@ -274,31 +306,38 @@ def never_started(job: Job, reason: Reason, message: str, now: float) -> Job:
 
 
 def shard_failed(job: Job, shard: int, now: float) -> Job:
-    message = f"{_subject(job, shard)} has ended, so the others are being stopped."
+    message = f"{_shard_label(job, shard)} has ended, so the others are being stopped."
     return begin_ending(job, Reason.SHARD, message, now)
 
 
 def grace_s(job: Job, allowed_s: float) -> float:
-    """Shards that have lost a peer may be stuck waiting for it, and a full disk cannot wait."""
+    """Return the seconds that an ending attempt gets before it is killed.
+
+    The grace is cut short after a shard fails, since the others may be stuck waiting for it, and
+    when the disk is full, which cannot wait.
+    """
     assert job.ending is not None
     if job.ending.forced:
         return 0
-    return min(allowed_s, SHORT_GRACE_S) if job.ending.reason in _URGENT else allowed_s
+    return min(allowed_s, SHORT_GRACE_S) if job.ending.reason in _URGENT_REASONS else allowed_s
 
 
-def _subject(job: Job, shard: int) -> str:
+def _shard_label(job: Job, shard: int) -> str:
     return f"Shard {shard} ({job.spec.shard_name(shard)})"
 
 
 def ended(job: Job, seen: Observation, now: float, shard: int = 0) -> Job:
-    """`shard` is the one whose end was the cause."""
-    who = _subject(job, shard) if job.spec.shards > 1 else None
+    """Close a job's attempt, and decide whether the job succeeds, fails, stops or is queued again.
+
+    `shard` is the shard whose end caused the attempt to end.
+    """
+    who = _shard_label(job, shard) if job.spec.shards > 1 else None
     code = None if seen.signalled else seen.exit_code
     ending, cause = seen.reason, seen.message
     if job.ending and job.ending.reason is not Reason.SHARD:
         ending, cause = job.ending.reason, job.ending.cause
     job = noted(_with_checkpoint_use(job, [seen]), image_id=_attempt(job).image_id or seen.image_id)
-    job = _close(job, min(now, seen.ended_at or now), code)
+    job = _close_attempt(job, min(now, seen.ended_at or now), code)
     peak = _attempt(job).peak_memory
     at_peak = f" Its peak was {format_size(peak)}." if peak else ""
     if code == 0:
@@ -308,8 +347,12 @@ def ended(job: Job, seen: Observation, now: float, shard: int = 0) -> Job:
     if job.desired_state is not DesiredState.RUN:
         return _stopped_by_user(job, now)
     if ending is Reason.TIME_LIMIT:
-        own = job.spec.time_limit_s
-        limit = f"its time limit of {format_duration(own)}" if own else "the cluster's time limit"
+        time_limit_s = job.spec.time_limit_s
+        limit = (
+            f"its time limit of {format_duration(time_limit_s)}"
+            if time_limit_s
+            else "the cluster's time limit"
+        )
         again = (
             f"`cosmicac jobs start {job.name}` runs it again, from its checkpoint if it has one."
         )
@@ -347,7 +390,7 @@ def ended(job: Job, seen: Observation, now: float, shard: int = 0) -> Job:
         return _crashed(job, seen, now, Reason.OUT_OF_MEMORY, message)
     if code is not None:
         log = f"See `cosmicac jobs logs {job.name}{f' {shard}' if who else ''}`."
-        message = f"{who or 'Its command'} exited with {code}{_meaning(code)}. {log}"
+        message = f"{who or 'Its command'} exited with {code}{_exit_code_note(code)}. {log}"
         if advice := bashisms.advice(job.spec.command, code):
             message += f" {advice}"
         return _crashed(job, seen, now, Reason.EXIT_CODE, message)
@@ -372,12 +415,14 @@ def _retry_pause_s(retry: int) -> float:
     return min(2.0 ** min(retry - 1, 20), LONGEST_RETRY_PAUSE_S)
 
 
-def _meaning(code: int) -> str:
-    names = {128 + each.value: f" ({each.name})" for each in signal.Signals}
+def _exit_code_note(code: int) -> str:
+    """Return an exit code's meaning in brackets, such as " (SIGKILL)", or an empty string."""
+    names = {128 + sig.value: f" ({sig.name})" for sig in signal.Signals}
     return {**names, 126: " (not executable)", 127: " (not found)"}.get(code, "")
 
 
 def _crashed(job: Job, seen: Observation, now: float, reason: Reason, message: str) -> Job:
+    """Stop an interactive job. Queue a batch job again if it has retries left, or else fail it."""
     if job.spec.type is JobType.GPU_CONTAINER:
         return _finish(job, now, Status.STOPPED, reason, message)
     allowed = job.spec.retries
@@ -391,18 +436,18 @@ def _crashed(job: Job, seen: Observation, now: float, reason: Reason, message: s
 
 
 def _with_checkpoint_use(job: Job, seen: Sequence[Observation]) -> Job:
-    """Return the same job if it is not newly seen to use its checkpoint folder."""
+    """Record that a job uses its checkpoint folder. Return the same object if that is not new."""
     is_seen = any(shard.uses_checkpoints or shard.has_checkpoint for shard in seen)
     return replace(job, uses_checkpoints=True) if is_seen and not job.uses_checkpoints else job
 
 
 def observed(job: Job, seen: Sequence[Observation], now: float) -> Iterator[Job]:
-    """Yields each state that an open attempt passes through, given what is seen of its shards.
+    """Yield each state that an open attempt passes through, given observations of its shards.
 
     An attempt that no longer runs is left open here: `ended` closes it once its files are safe.
     """
-    running = [each for each in seen if each.phase is Phase.RUNNING]
-    pending = [each for each in seen if each.phase is Phase.PENDING]
+    running = [shard for shard in seen if shard.phase is Phase.RUNNING]
+    pending = [shard for shard in seen if shard.phase is Phase.PENDING]
     if (slurm := seen[0].slurm) and slurm != (known := _attempt(job).slurm):
         # A daemon that has just started knows only the id, until it has asked Slurm.
         slurm = replace(known or slurm, **{k: v for k, v in vars(slurm).items() if v})
@@ -410,7 +455,7 @@ def observed(job: Job, seen: Sequence[Observation], now: float) -> Iterator[Job]
             yield (job := noted(job, slurm=slurm))
     if (resumable := _with_checkpoint_use(job, seen)) is not job:
         yield (job := resumable)
-    if (warned := with_notices(job, *(each.notice for each in seen))) is not job:
+    if (warned := with_notices(job, *(shard.notice for shard in seen))) is not job:
         yield (job := warned)
     if _attempt(job).started_at is None and (running or seen[0].started_at) and not pending:
         yield (job := started(job, min(now, seen[0].started_at or now), gpu_type=seen[0].gpu_type))
@@ -420,11 +465,11 @@ def observed(job: Job, seen: Sequence[Observation], now: float) -> Iterator[Job]
     if job.ending or not (running or pending):
         return
     failed = shards.first_to_fail(seen)
-    if hopeless := next((each for each in pending if each.give_up), None):
+    if hopeless := next((shard for shard in pending if shard.give_up), None):
         yield give_up(job, hopeless, now)
-    elif (evicted := next((each for each in running if each.reason), None)) and evicted.reason:
+    elif (evicted := next((shard for shard in running if shard.reason), None)) and evicted.reason:
         yield begin_ending(job, evicted.reason, evicted.message, now)
     elif failed is not None:
         yield shard_failed(job, failed, now)
-    elif (later := waiting(job, pending) if pending else command_ended(job, seen)) != job:
-        yield later
+    elif (updated := waiting(job, pending) if pending else command_ended(job, seen)) != job:
+        yield updated

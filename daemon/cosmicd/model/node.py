@@ -15,15 +15,15 @@ class Gpu:
     index: int
     """The card's index; its slices share it."""
     profile: str | None = None
-    """Set for a MIG slice."""
+    """The profile of a MIG slice, such as "1g.10gb". None for a whole card."""
     memory: int | None = None
     memory_used: int | None = None
     load_percent: int | None = None
     outsider: str | None = None
-    """Who uses it, for all the back end can tell, if it is none of this installation's jobs."""
+    """A description of who uses the GPU, if that is not one of this installation's jobs."""
     drained: bool = False
     host: str | None = None
-    """Which of a cluster's machines has it."""
+    """The cluster's machine that has this GPU."""
     job_id: str | None = None
     """The job that a cluster's scheduler has given it to."""
     compute_capability: Version | None = None
@@ -31,7 +31,7 @@ class Gpu:
     """The newest CUDA that its driver supports."""
     driver: str | None = None
     memory_kept: int = 0
-    """For the driver, a desktop and programs that are ignored. No share can have it."""
+    """Memory kept for the driver, a desktop and ignored programs. No share can use it."""
 
 
 class Limit(Enum):
@@ -43,9 +43,11 @@ class Limit(Enum):
 
 @dataclass(frozen=True)
 class Sharing:
+    """The rules for sharing one card between several jobs."""
+
     between: Literal["everyone", "one_user", "nobody"] = "everyone"
     margin: int = 768 << 20
-    """What each share takes beyond its size, for a CUDA context."""
+    """The memory that each share takes beyond its size, for a CUDA context."""
 
     def allows(self, user: str, other: str) -> bool:
         return self.between == "everyone" or (self.between == "one_user" and user == other)
@@ -53,15 +55,16 @@ class Sharing:
 
 @dataclass(frozen=True)
 class ShareOffer:
-    """How a cluster hands out parts of one kind of card."""
+    """The way in which a cluster divides one kind of card into equal parts for jobs to share."""
 
     gpu: Gpu
-    """With no `memory`, the size of a part is unknown."""
+    """A card of this kind. If it has no `memory`, the size of a part is unknown."""
     parts: int
     most_parts: int
-    """That one job can have."""
+    """The most parts that one job can have."""
 
     def parts_for(self, share: int) -> int | None:
+        """Return how many parts a share of this many bytes takes, or None if it cannot be had."""
         parts = -(-share * self.parts // self.gpu.memory) if self.gpu.memory else None
         return parts if parts and parts <= self.most_parts else None
 
@@ -75,17 +78,17 @@ class Node:
     gpus: tuple[Gpu, ...] = ()
     driver_problem: str | None = None
     driver_silent: bool = False
-    """The driver has not answered, so nothing is known of the GPUs."""
+    """Whether the driver has failed to answer, so that nothing is known of the GPUs."""
     unenforced: Mapping[Limit, str] = field(default_factory=dict)
-    """Each limit that a job could exceed here, in a sentence."""
+    """The limits that a job could exceed here, each with a sentence that says so."""
     roots_files_are_locked: bool = False
-    """What a job's root writes in a mounted folder, the daemon's own user cannot change."""
+    """Whether the daemon's user cannot change what a job's root writes in a mounted folder."""
     free_disk: int | None = None
     min_free_disk: int = 0
     pools: tuple[str, ...] = ()
     """A cluster's own names for groups of machines."""
     queues_by_priority: bool = False
-    """A cluster gives the GPUs that a job frees to our waiting job of the highest priority."""
+    """Whether a cluster gives freed GPUs to our waiting job of the highest priority."""
     sharing: Sharing = Sharing()
     share_offers: tuple[ShareOffer, ...] = ()
     time_sliced: tuple[Gpu, ...] = ()
@@ -93,6 +96,8 @@ class Node:
 
 
 class Feature(Enum):
+    """A capability that some back ends lack."""
+
     LOCAL_PATHS = auto()
     """Jobs can mount the daemon's own files."""
     IMAGE_FILES = auto()
@@ -101,7 +106,7 @@ class Feature(Enum):
     DRAINING = auto()
     USERS = auto()
     VOLUMES = auto()
-    """Users' own."""
+    """Users can create volumes of their own."""
     SAME_GPU = auto()
     SLURM_OPTIONS = auto()
 

@@ -18,14 +18,14 @@ class Target:
 class Phase(Enum):
     UNSTARTED = auto()
     PENDING = auto()
-    """A cluster has it, and it does not run yet."""
+    """A cluster has accepted the container, but does not run it yet."""
     RUNNING = auto()
     ENDED = auto()
 
 
 @dataclass(frozen=True)
 class CommandExit:
-    """The latest end of the command of a job that stays up."""
+    """The latest exit of the command of a job that stays up after its command ends."""
 
     code: int
     retries_used: int
@@ -37,7 +37,7 @@ class HighWater:
 
     bytes: int
     cache: int
-    """The page cache that it had when this was read."""
+    """The container's page cache at the time when the peak was read."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class SlurmJob:
 
     id: str
     node: str | None = None
-    """Several are written as Slurm does, like gpu[01-02]."""
+    """The node that it runs on. Several are written in Slurm's notation, like gpu[01-02]."""
     partition: str | None = None
     account: str | None = None
     qos: str | None = None
@@ -54,9 +54,11 @@ class SlurmJob:
 
 @dataclass(frozen=True)
 class Observation:
+    """The state of one container, as its back end reports it."""
+
     phase: Phase
     exit_code: int | None = None
-    """The command's own, and None if the container ended without recording one."""
+    """The command's exit code, or None if the container ended without recording one."""
     signalled: bool = False
     """Whether the container was told to end before the command had ended."""
     out_of_memory: bool = False
@@ -64,23 +66,23 @@ class Observation:
     uses_checkpoints: bool = False
     """Whether its checkpoint folder has any file, such as the training API's lock."""
     reason: Reason | None = None
-    """Why a cluster keeps it waiting, or is ending it, or has. None while it is only starting."""
+    """The reason why a cluster keeps it waiting or ends it. None while it is only starting."""
     message: str | None = None
     started_at: float | None = field(default=None, compare=False)
     ended_at: float | None = field(default=None, compare=False)
     gpu_type: str | None = field(default=None, compare=False)
-    """The type that a cluster gave it."""
+    """The type of GPU that a cluster gave it."""
     image_id: str | None = field(default=None, compare=False)
-    """Of the image that a cluster's node found under the job's name for it."""
+    """The id of the image that a cluster's node found under the job's image name."""
     high_water: HighWater | None = field(default=None, compare=False)
-    """As its launcher ended."""
+    """The container's peak memory, read as its launcher ended."""
     slurm: SlurmJob | None = field(default=None, compare=False)
     notice: str | None = field(default=None, compare=False)
-    """What of its disk will not be kept, or was not."""
+    """A warning about any part of its disk that will not be kept, or was not."""
     command_exit: CommandExit | None = None
     calls_daemon: bool = field(default=False, compare=False)
-    """`cosmicac` has been run in it, on a cluster."""
+    """Whether `cosmicac` has been run in the container, on a cluster."""
     give_up: bool = False
-    """It is pending and must be ended, for `reason`: the cluster would keep it so for ever."""
+    """Whether it must be ended, for `reason`, as the cluster would keep it pending for ever."""
     retry_after_s: float = 0
-    """How long a job that gives up stays away before it is submitted again."""
+    """The time that a job which gives up waits before it is submitted again."""

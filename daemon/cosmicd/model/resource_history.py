@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 
 MEASURES = ("cpu", "memory", "read", "written", "gpu_load", "gpu_memory")
 MOST_STRETCHES = 480
-_BY_HIGHEST = ("memory", "gpu_memory")
+_MERGED_BY_MAX = ("memory", "gpu_memory")
 
 
 @dataclass
 class Stretch:
+    """Consecutive samples merged into one: the highest for memory, and the mean for the rest."""
+
     at: float
     attempt: int
     samples: int
@@ -19,17 +21,20 @@ class Stretch:
     def absorb(self, later: "Stretch") -> None:
         share = later.samples / (self.samples + later.samples)
         for name, value in later.values.items():
-            ours = self.values.get(name, value)
-            mean = ours + (value - ours) * share
-            self.values[name] = max(ours, value) if name in _BY_HIGHEST else round(mean, 3)
+            current = self.values.get(name, value)
+            mean = current + (value - current) * share
+            self.values[name] = max(current, value) if name in _MERGED_BY_MAX else round(mean, 3)
         self.samples += later.samples
 
 
 @dataclass
 class ResourceHistory:
+    """A job's samples. When there are too many stretches, neighbours are merged in pairs."""
+
     stretches: list[Stretch] = field(default_factory=list)
     peaks: dict[str, float] = field(default_factory=dict)
     samples_each: int = 1
+    """The number of samples that fill a stretch. It doubles at each merge."""
 
     def add(self, at: float, attempt: int, values: Mapping[str, float]) -> None:
         for name, value in values.items():
@@ -45,7 +50,7 @@ class ResourceHistory:
             self.stretches, self.samples_each = self.stretches[::2], 2 * self.samples_each
 
     def series(self) -> dict[str, list[float | None]]:
-        return {name: [each.values.get(name) for each in self.stretches] for name in MEASURES}
+        return {name: [stretch.values.get(name) for stretch in self.stretches] for name in MEASURES}
 
     def encoded(self) -> str:
         return json.dumps(self, default=vars, separators=(",", ":"))
@@ -53,5 +58,5 @@ class ResourceHistory:
     @staticmethod
     def decoded(text: str) -> "ResourceHistory":
         stored = json.loads(text)
-        stored["stretches"] = [Stretch(**each) for each in stored["stretches"]]
+        stored["stretches"] = [Stretch(**stretch) for stretch in stored["stretches"]]
         return ResourceHistory(**stored)

@@ -15,28 +15,35 @@ def targets_of(job: Job) -> list[Target]:
 
 
 def shard_of(job: Job, reference: str | None) -> int:
-    """`reference` is a shard's number or name, a container's id or a prefix of one."""
+    """Return the number of the shard that `reference` names.
+
+    `reference` is a shard's number or name, a container's id, or a prefix of an id.
+    """
     shards = list(enumerate(job.container_ids))
-    found = [
+    matches = [
         shard for shard, _ in shards if reference in (str(shard), job.spec.shard_name(shard))
     ] or [shard for shard, container in shards if container.startswith(reference or "")]
-    if len(found) == 1:
-        return found[0]
+    if len(matches) == 1:
+        return matches[0]
     if len(shards) == 1:
         choice = f"Its container is {job.container_ids[0]}, which you can also leave out."
     else:
         choice = f"Give a shard's number, 0 to {len(shards) - 1}, or an id from `jobs list`."
-    if found:
+    if matches:
         raise Invalid(f"{job.name} has {len(shards)} containers. {choice}")
     raise NotFound(f"{job.name} has no container {str(reference)[:80]!r}. {choice}")
 
 
 def first_to_fail(seen: Sequence[Observation]) -> int | None:
-    """The others usually crash for want of it, so a known cause counts, or else the earliest."""
+    """Return the number of the shard that caused a failure, or None if none has failed.
+
+    The others usually crash because they lost it. So a shard with a known cause is chosen, or else
+    the one that ended first.
+    """
     failed = [
         shard
-        for shard, each in enumerate(seen)
-        if each.phase is Phase.ENDED and (each.signalled or each.exit_code != 0)
+        for shard, state in enumerate(seen)
+        if state.phase is Phase.ENDED and (state.signalled or state.exit_code != 0)
     ]
     return min(
         failed, key=lambda n: (not seen[n].reason, seen[n].ended_at or math.inf), default=None
@@ -44,23 +51,24 @@ def first_to_fail(seen: Sequence[Observation]) -> int | None:
 
 
 def as_one(seen: Sequence[Observation], ending: Ending | None) -> Observation:
-    """How an attempt ended, once none of its shards runs."""
+    """Combine the shards' observations into one for the whole attempt, once none of them runs."""
     cause = first_to_fail(seen)
     if cause is None:
-        cause = next((n for n, each in enumerate(seen) if each.phase is not Phase.ENDED), 0)
+        cause = next((n for n, shard in enumerate(seen) if shard.phase is not Phase.ENDED), 0)
     # A shard can see its peer go before its own signal arrives. That is no crash.
-    asked = ending is not None and ending.reason is not Reason.SHARD
-    told = asked and any(each.signalled for each in seen)
+    was_told_to_end = ending is not None and ending.reason is not Reason.SHARD
+    was_signalled = was_told_to_end and any(shard.signalled for shard in seen)
     return replace(
         seen[cause],
-        signalled=told or seen[cause].signalled,
-        has_checkpoint=any(each.has_checkpoint for each in seen),
-        uses_checkpoints=any(each.uses_checkpoints for each in seen),
-        ended_at=max((each.ended_at for each in seen if each.ended_at), default=None),
+        signalled=was_signalled or seen[cause].signalled,
+        has_checkpoint=any(shard.has_checkpoint for shard in seen),
+        uses_checkpoints=any(shard.uses_checkpoints for shard in seen),
+        ended_at=max((shard.ended_at for shard in seen if shard.ended_at), default=None),
     )
 
 
 def running_target(job: Job, container: str | None = None) -> Target:
+    """Return the named container of a running job, or raise an error that says what to do."""
     shard = shard_of(job, container)
     if job.status is Status.RUNNING:
         return Target(job.id, job.attempt_number, shard)

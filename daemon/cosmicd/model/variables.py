@@ -5,11 +5,15 @@ from collections.abc import Mapping
 
 
 def own_name_pattern(name: str) -> str:
+    """Return a regular expression that matches $NAME and ${NAME}."""
     return rf"\$(?:{name}\b|\{{{name}\}})"
 
 
 def layered(*layers: Mapping[str, str]) -> dict[str, str]:
-    """Later variables replace earlier ones. A search path that names itself extends the earlier."""
+    """Merge sets of variables, with later values replacing earlier ones.
+
+    A search path that refers to itself, as in PATH=/bin:$PATH, extends the earlier value.
+    """
     env: dict[str, str] = {}
     for layer in layers:
         for name, value in layer.items():

@@ -1,4 +1,4 @@
-"""From a config to a spec: defaults, and the refusal of what could never run."""
+"""Turning a config into a spec: filling in defaults, and refusing what could never run."""
 
 import re
 from dataclasses import replace
@@ -25,6 +25,7 @@ def admit(
     strategy: Strategy,
     node: Node,
 ) -> Spec:
+    """Return the spec for a new job, or raise an error if it is not allowed or could never run."""
     pool, needs = _pool(config.pool, settings, node) if config.pool else (None, Needs())
     spec = spec_of(owner, config, settings, policy, pool, needs)
     for field in ("sweep", "after", "inputs", "resume_args"):
@@ -46,11 +47,13 @@ def admit(
         policy.require(Feature.ANY_UID, "user")
     for field in spec.slurm_options:
         policy.require(Feature.SLURM_OPTIONS, field)
-    asked = spec.needs
+    requested_needs = spec.needs
     spec = policy.with_defaults(owner, spec, "priority" in config.model_fields_set)
     spec = strategy.fitted(spec, node)
     policy.check(owner, spec)
-    spec = replace(spec, notices=(*policy.notices(owner, asked, spec), *notices(spec, node)))
+    spec = replace(
+        spec, notices=(*policy.notices(owner, requested_needs, spec), *notices(spec, node))
+    )
     return policy.with_forced_preemption(owner, spec)
 
 
@@ -62,7 +65,7 @@ def spec_of(
     pool: str | None,
     needs: Needs,
 ) -> Spec:
-    """`needs` are the pool's."""
+    """Build a spec from a config. `needs` are the pool's resources, which the config overrides."""
     batch = config.type is JobType.BATCH
     if batch and not config.command:
         raise Invalid('command: a BATCH job needs one, such as "python3 train.py".')
@@ -103,30 +106,34 @@ def spec_of(
 
 def _pool(name: str, settings: Settings, node: Node) -> tuple[str, Needs]:
     known = pools(node, settings.pools)
-    for each, needs in known.items():
-        if each.lower() == name.lower():
-            return each, needs
+    for pool_name, needs in known.items():
+        if pool_name.lower() == name.lower():
+            return pool_name, needs
     raise Invalid(f"pool: none is named {name[:80]!r}. The pools are: {', '.join(known)}.")
 
 
 def notices(spec: Spec, node: Node) -> tuple[str, ...]:
-    """What the job asks for that will not work here as its owner would expect."""
+    """Return warnings about what the job asks for that will not work here as its owner expects."""
     needs = spec.needs
-    asked = {Limit.CPUS: needs.cpus, Limit.MEMORY: needs.memory, Limit.GPUS: needs.gpu_count}
-    found = [text for limit, text in node.unenforced.items() if asked.get(limit)]
+    requested = {Limit.CPUS: needs.cpus, Limit.MEMORY: needs.memory, Limit.GPUS: needs.gpu_count}
+    warnings = [text for limit, text in node.unenforced.items() if requested.get(limit)]
     at_workspace = [
         m for m in spec.mounts if m.target == WORKSPACE and not (m.read_only or m.volume)
     ]
     if at_workspace and node.roots_files_are_locked and not spec.user:
-        found.append(
+        warnings.append(
             f"What the job makes in {at_workspace[0].source} will belong to its image's user, "
             "which is usually root. With `--user me` it is yours."
         )
-    listed = "\n".join(spec.requirements)
-    if needs.gpu_count and re.search(r"(?m)^torch\s*(>|$)", listed) and "index-url" not in listed:
+    requirements = "\n".join(spec.requirements)
+    if (
+        needs.gpu_count
+        and re.search(r"(?m)^torch\s*(>|$)", requirements)
+        and "index-url" not in requirements
+    ):
         cards = [gpu for gpu in node.gpus if gpu_types.matches(needs.gpu_type, gpu)]
         if (advice := cuda.torch_advice(cards)) and (build := cuda.torch_build(cards)):
-            found.append(
+            warnings.append(
                 f"{advice[0]} Use the `pytorch` image, or require torch from {build.index}"
             )
-    return tuple(found)
+    return tuple(warnings)

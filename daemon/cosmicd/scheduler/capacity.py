@@ -1,4 +1,4 @@
-"""Amounts of a machine: particular GPUs, shares of their memory, cores and memory."""
+"""Arithmetic on a machine's resources: GPUs, shares of their memory, cores and memory."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -10,26 +10,26 @@ from cosmicd.model.job import Job, Needs
 from cosmicd.model.node import Gpu, Node
 
 Shares = Mapping[tuple[int, str], int]
-"""Bytes, by a card's bit and their user."""
+"""Bytes of GPU memory, keyed by the card's bit and the user who has the share."""
 
 _NO_SHARES: Shares = MappingProxyType({})
 
 
 def holders(node: Node, jobs: Iterable[Job]) -> dict[str, list[Job]]:
-    """By UUID, the oldest first."""
+    """Return the jobs that hold each GPU, by its UUID, the oldest job first."""
     running = {job.id: job for job in jobs if job.open_attempt}
-    found = defaultdict(list)
+    by_uuid = defaultdict(list)
     for gpu in node.gpus:
         if gpu.job_id in running:
-            found[gpu.uuid].append(running[gpu.job_id])
+            by_uuid[gpu.uuid].append(running[gpu.job_id])
     for job in sorted(running.values(), key=lambda job: job.created_at):
         for uuid in job.attempt.gpus if job.attempt else ():
-            found[uuid].append(job)
-    return dict(found)
+            by_uuid[uuid].append(job)
+    return dict(by_uuid)
 
 
 def needs_of(job: Job) -> Needs:
-    """With the user whose share it is, since a card may be kept to one."""
+    """Return a job's total needs. A share names its owner, as a card may be limited to one user."""
     total = job.spec.total
     return replace(total, sharer=job.owner) if total.gpu_memory else total
 
@@ -41,7 +41,10 @@ def _each_bit(bits: int) -> Iterator[int]:
 
 
 class Cards:
-    """A machine's GPUs as bits, the first to be handed out lowest. Placement works on these."""
+    """A machine's GPUs, numbered as bits so that placement can treat a set of them as an int.
+
+    The card that is handed out first has the lowest bit.
+    """
 
     def __init__(self, node: Node) -> None:
         self._gpus = sorted(node.gpus, key=lambda gpu: (gpu.index, gpu.uuid))
@@ -51,7 +54,7 @@ class Cards:
         self.sharing = node.sharing
         self.usable = {self._bits[g.uuid]: (g.memory or 0) - g.memory_kept for g in self._gpus}
         self.lasting = 0
-        """Those with a share that may never end."""
+        """The bits of the cards that have a share whose job may never end."""
         self.all = Capacity(self, self._bits_of(node.gpus), round(node.cpus * 1000), node.memory)
         self.nothing = Capacity(self, 0, 0, 0)
 
@@ -67,10 +70,11 @@ class Cards:
         return self._of_type[gpu_type]
 
     def listed(self, bits: int) -> list[Gpu]:
+        """Return the GPUs that these bits stand for."""
         return [gpu for n, gpu in enumerate(self._gpus) if bits >> n & 1]
 
     def piece(self, needs: Needs, bits: int) -> "Capacity":
-        """What is needed, on these cards."""
+        """Return the capacity that `needs` takes up on the cards in `bits`."""
         cores = round(needs.cpus * 1000)
         if not needs.gpu_memory:
             return Capacity(self, bits, cores, needs.memory)
@@ -79,7 +83,7 @@ class Cards:
         return Capacity(self, 0, cores, needs.memory, shares)
 
     def last_used_by(self, job: Job) -> "Capacity | None":
-        """What the job needs, on the GPUs of its kept container, if those still suit it."""
+        """Return the job's needs placed on its last GPUs, or None if those no longer suit it."""
         needs, bits = needs_of(job), self.bits_of(job.last_gpus or ())
         alike = (bits & self.of_type(needs.gpu_type)).bit_count()
         return self.piece(needs, bits) if 0 < needs.gpu_count == alike == bits.bit_count() else None
@@ -89,11 +93,11 @@ class Cards:
         return self.piece(needs_of(job), self.bits_of(uuids) & ~self._drained)
 
     def held_by_all(self, jobs: Iterable[Job]) -> "Capacity":
-        """Jobs that run on one grant hold its cards once."""
+        """Return what these jobs hold together. Jobs with the same grant hold its cards once."""
         held, grants = self.nothing, set()
         for job in jobs:
-            own, grant = self.held_by(job), (job.grant, job.attempt and job.attempt.gpus)
-            held += own.without_gpus() if grant in grants else own
+            held_by_job, grant = self.held_by(job), (job.grant, job.attempt and job.attempt.gpus)
+            held += held_by_job.without_gpus() if grant in grants else held_by_job
             grants.add(grant)
         return held
 
@@ -103,6 +107,7 @@ class Cards:
 
 
 def _combined(first: Shares, second: Shares, sign: int) -> Shares:
+    """Return `first` plus `second` if `sign` is 1, or minus it if -1, without zero entries."""
     if not second:
         return first
     both = dict(first)
@@ -114,14 +119,21 @@ def _combined(first: Shares, second: Shares, sign: int) -> Shares:
 
 @dataclass(slots=True)
 class Capacity:
-    """It is never changed. A frozen class would take thrice as long to make."""
+    """An amount of a machine's resources, which can be added and subtracted.
+
+    Treat it as immutable. It is not frozen only because that would make it three times as slow to
+    create.
+    """
 
     cards: Cards
     gpus: int
     millicores: int
     memory: int
     lacking: Shares = field(default_factory=lambda: _NO_SHARES)
-    """What shares have taken out of `gpus`. A share itself has no card, and the opposite here."""
+    """The GPU memory that shares have taken out of the cards in `gpus`.
+
+    A capacity that stands for a share has no bits in `gpus`, and a negative size here.
+    """
     _rooms: dict[object, dict[int, int]] | None = None
     _shared: int | None = None
 
@@ -143,16 +155,17 @@ class Capacity:
 
     @property
     def shared(self) -> int:
+        """The bits of the cards that have shares on them."""
         if self._shared is None:
             self._shared = sum({bit for bit, _ in self.lacking}) if self.lacking else 0
         return self._shared
 
     def touches(self, needs: Needs) -> int:
-        """How many such cards it has all or part of."""
+        """Count the cards of the needed type that this capacity has all or part of."""
         return ((self.gpus | self.shared) & self.cards.of_type(needs.gpu_type)).bit_count()
 
     def room_for_shares(self, gpu_type: str | None, user: str) -> dict[int, int]:
-        """The largest share that each such card has room for, if the user may share it at all."""
+        """Return the largest share that fits on each card of this type that the user may share."""
         sharing, alike = self.cards.sharing, self.gpus & self.cards.of_type(gpu_type)
         self._rooms, key = self._rooms or {}, (alike, sharing.between == "one_user" and user)
         if key in self._rooms:
@@ -169,11 +182,12 @@ class Capacity:
         return room
 
     def largest_share(self, needs: Needs, user: str) -> int:
-        """That there is room for on as many such cards as are needed."""
+        """Return the largest share that fits on as many cards of the needed type as are needed."""
         rooms = sorted(self.room_for_shares(needs.gpu_type, user).values(), reverse=True)
         return max([0, *rooms[needs.gpu_count - 1 : needs.gpu_count]])
 
     def fitting(self, needs: Needs) -> int:
+        """Return the bits of the cards that could serve `needs`, whole or as a share."""
         if not needs.gpu_memory:
             return self.gpus & self.cards.of_type(needs.gpu_type) & ~self.shared
         room = self.room_for_shares(needs.gpu_type, needs.sharer)
@@ -183,16 +197,18 @@ class Capacity:
         return self.fitting(needs).bit_count()
 
     def matching(self, needs: Needs) -> list[Gpu]:
+        """Return the GPUs of the needed type that this capacity has all or part of."""
         return self.cards.listed((self.gpus | self.shared) & self.cards.of_type(needs.gpu_type))
 
     def share_for(self, needs: Needs, among: int = ~0) -> "Capacity":
-        """As much of what is needed as there is here, on cards `among` those.
+        """Return as much of `needs` as this capacity has, using only the cards in `among`.
 
-        For each card that it lacks, that is all of a shared one, so that no new share prolongs it.
+        For each card that is missing, the result includes the whole of a shared card, so that no
+        new share keeps that card busy for longer.
         """
         fitting = self.fitting(needs) & among
         if needs.gpu_memory:
-            # The fullest card that has room, which keeps whole cards free.
+            # Choosing the fullest card that has room keeps whole cards free.
             room, shared = self.room_for_shares(needs.gpu_type, needs.sharer), self.shared
             order = sorted(_each_bit(fitting), key=lambda bit: (not bit & shared, room[bit], bit))
             chosen = sum(order[: needs.gpu_count])
@@ -209,6 +225,7 @@ class Capacity:
         return piece
 
     def _nearest_to_empty(self, needs: Needs, count: int, among: int) -> int:
+        """Return the bits of up to `count` shared cards that are likely to be empty soonest."""
         cards, taken = self.cards, defaultdict[int, int](int)
         among &= self.gpus & cards.of_type(needs.gpu_type)
         for (bit, _), size in self.lacking.items():
@@ -218,6 +235,7 @@ class Capacity:
         return sum(order[:count])
 
     def has_gpus_of(self, piece: "Capacity") -> bool:
+        """Return whether the exact cards or shares of `piece` are available here."""
         for (bit, user), size in piece.lacking.items():
             room = self.room_for_shares(self.cards.listed(bit)[0].name, user)
             if bit not in room or room[bit] + self.cards.sharing.margin < -size:

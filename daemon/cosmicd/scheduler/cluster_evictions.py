@@ -29,18 +29,21 @@ def held_up(running: Sequence[Job]) -> list[Job]:
 
 class ClusterEvictions:
     def __init__(self) -> None:
-        self._served: set[tuple[str, int]] = set()
-        """An attempt evicts only once, since others' pods may be what really keeps it waiting."""
+        self._has_evicted: set[tuple[str, int]] = set()
+        """The attempts that have already evicted jobs, as (job id, attempt number).
+
+        Each evicts only once, since other people's pods may be what really keeps it waiting.
+        """
 
     def decide(self, node: Node, running: Sequence[Job]) -> Iterator[Evict | Wait]:
-        self._served &= {(job.id, job.attempt_number) for job in running}
+        self._has_evicted &= {(job.id, job.attempt_number) for job in running}
         staying = {job.id: job for job in running if job.status is Status.RUNNING}
         for job in sorted(held_up(running), key=rank):
-            if (job.id, job.attempt_number) in self._served:
+            if (job.id, job.attempt_number) in self._has_evicted:
                 continue
             hosts = _holders_by_host(job, node)
             if victims := _victims(job, hosts, staying):
-                self._served.add((job.id, job.attempt_number))
+                self._has_evicted.add((job.id, job.attempt_number))
                 yield from (Evict(staying.pop(victim), job) for victim in victims)
                 continue
             in_the_way = (staying.get(holder or "") for held in hosts for holder in held)
@@ -58,18 +61,25 @@ def _holders_by_host(job: Job, node: Node) -> list[Counter[str | None]]:
 
 
 def _victims(job: Job, hosts: Sequence[Counter[str | None]], staying: dict[str, Job]) -> set[str]:
-    """Return the ids of the lowest and newest jobs that leave room for each shard, or none."""
+    """Return the ids of the jobs to evict so that every shard fits, or none if that cannot be.
+
+    Jobs of the lowest priority go first, and the newest among those.
+    """
     count = job.spec.needs.gpu_count
     plans: list[list[str]] = []  # For each place that a shard could have, the jobs that must go.
     for held in hosts:
         holders = filter(None, (staying.get(holder or "") for holder in held))
-        weaker = (e for e in holders if e.is_preemptible and e.spec.priority < job.spec.priority)
+        weaker = (
+            other
+            for other in holders
+            if other.is_preemptible and other.spec.priority < job.spec.priority
+        )
         # Cards that look free would have been used for a lone shard, unless others' pods have them.
         free = held[None] if job.spec.shards > 1 or held[None] < count else 0
         chosen = []
         plans += [[]] * (free // count)
         free %= count
-        for victim in sorted(weaker, key=lambda e: (e.spec.priority, -e.queued_at)):
+        for victim in sorted(weaker, key=lambda other: (other.spec.priority, -other.queued_at)):
             chosen.append(victim.id)
             free += held[victim.id]
             plans += [list(chosen)] * (free // count)

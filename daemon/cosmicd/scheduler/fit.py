@@ -12,7 +12,10 @@ SHARING_IS_OFF = "the admin has turned the sharing of cards off. Ask for a card 
 
 
 def check_cpus_and_memory(needs: Needs, node: Node, asks: str, place: str) -> None:
-    """`asks` and `place` are the words for who asks, and for where."""
+    """Raise `Invalid` if the node has too few cores or too little memory for `needs`.
+
+    `asks` and `place` are words for the message, such as "the job asks" and "this machine".
+    """
     if needs.cpus > node.cpus:
         raise Invalid(
             f"cpus: {asks} for {needs.cpus:g}, and {place} has {node.cpus:g}. Ask for fewer."
@@ -33,23 +36,23 @@ def check_gpus(spec: Spec, node: Node, place: str) -> None:
     if not needs.gpu_count or node.driver_silent:
         return
     by_host = Counter(gpu.host for gpu in node.gpus if gpu_types.matches(needs.gpu_type, gpu))
-    asked = f"gpu: {who_asks(spec)} for {needs.gpu_count} x {needs.gpu_type or 'any whole GPU'}"
+    request = f"gpu: {who_asks(spec)} for {needs.gpu_count} x {needs.gpu_type or 'any whole GPU'}"
     if not by_host and any(gpu_types.matches(needs.gpu_type, gpu) for gpu in node.time_sliced):
-        raise Invalid(f"{asked}, and {place} has those only time-sliced. Add --gpu-memory SIZE.")
+        raise Invalid(f"{request}, and {place} has those only time-sliced. Add --gpu-memory SIZE.")
     if not node.gpus:
         cause = f" (no NVIDIA driver: {node.driver_problem})" if node.driver_problem else ""
         raise Invalid(
-            f"{asked}, and {place} has no GPU{cause}.\n"
+            f"{request}, and {place} has no GPU{cause}.\n"
             'Run `cosmicac doctor`, or use the CPU: "gpu": null, or --gpu none.'
         )
     if needs.gpu_count > by_host.total():
         raise Invalid(
-            f"{asked}, and {place} has {by_host.total() or 'none'}.\n"
+            f"{request}, and {place} has {by_host.total() or 'none'}.\n"
             f"It has: {gpu_types.census(node.gpus)}. Ask for some of those."
         )
     if sum(count // spec.needs.gpu_count for count in by_host.values()) < spec.shards:
         raise Invalid(
-            f"{asked}, and one machine has at most {max(by_host.values())}. "
+            f"{request}, and one machine has at most {max(by_host.values())}. "
             "Ask for fewer in each shard, and for more shards."
         )
 
@@ -60,6 +63,10 @@ def _check_sharing(node: Node) -> None:
 
 
 def local_fraction(spec: Spec, node: Node) -> float:
+    """Return a job's GPU share as a fraction of the smallest local card that it fits on.
+
+    Return 1 for whole cards. Raise `Invalid` if too few cards have room for the share.
+    """
     needs = spec.total
     if not needs.gpu_memory:
         return 1
@@ -68,34 +75,46 @@ def local_fraction(spec: Spec, node: Node) -> float:
         return spec.gpu_fraction
     sizes = [gpu.memory or 0 for gpu in node.gpus if gpu_types.matches(needs.gpu_type, gpu)]
     kept = [gpu.memory_kept for gpu in node.gpus if gpu_types.matches(needs.gpu_type, gpu)]
-    rooms = [size - each - node.sharing.margin for size, each in zip(sizes, kept, strict=True)]
+    rooms = [
+        size - reserved - node.sharing.margin for size, reserved in zip(sizes, kept, strict=True)
+    ]
     fitting = [size for size, room in zip(sizes, rooms, strict=True) if room >= needs.gpu_memory]
     if len(fitting) < needs.gpu_count:
-        most = format_size(max(0, sorted(rooms)[-needs.gpu_count]))
+        largest = format_size(max(0, sorted(rooms)[-needs.gpu_count]))
         raise Invalid(
             f"gpu_memory: the job asks for {format_size(needs.gpu_memory)}, and the largest share "
-            f"of such a card is {most}. Ask for less, or leave it out for the whole card."
+            f"of such a card is {largest}. Ask for less, or leave it out for the whole card."
         )
     return needs.gpu_memory / min(fitting)
 
 
 def cluster_fraction(needs: Needs, node: Node) -> float:
+    """Return a job's GPU share as a fraction of a cluster's card, rounded up to whole parts.
+
+    Return 1 for whole cards. Raise `Invalid` if the cluster offers no such share.
+    """
     if not needs.gpu_memory:
         return 1
     _check_sharing(node)
-    offers = [each for each in node.share_offers if gpu_types.matches(needs.gpu_type, each.gpu)]
+    offers = [offer for offer in node.share_offers if gpu_types.matches(needs.gpu_type, offer.gpu)]
     whole = "Leave it out for a whole card, or ask for a MIG slice if `cosmicac gpus` has any."
     if not offers:
         ways = "Slurm's `shard` GRES, or time-slicing on Kubernetes"
         raise Invalid(f"gpu_memory: the cluster shares no such card. That takes {ways}. {whole}")
     if needs.gpu_count > 1:
         raise Invalid(f"gpu_memory: on a cluster a share is of one card in each shard. {whole}")
-    if fitting := [(e, parts) for e in offers if (parts := e.parts_for(needs.gpu_memory))]:
-        return min(parts / each.parts for each, parts in fitting)
-    if not (most := max((e.gpu.memory or 0) * e.most_parts // e.parts for e in offers)):
+    if fitting := [
+        (offer, parts) for offer in offers if (parts := offer.parts_for(needs.gpu_memory))
+    ]:
+        return min(parts / offer.parts for offer, parts in fitting)
+    if not (
+        largest := max(
+            (offer.gpu.memory or 0) * offer.most_parts // offer.parts for offer in offers
+        )
+    ):
         raise Invalid(
             f"gpu_memory: the cluster does not say how much memory {offers[0].gpu.name} has. On "
             'Slurm, put that in daemon.toml: [slurm] gpu_memory = {TYPE = "80GiB"}. On Kubernetes '
             "it is the nodes' label nvidia.com/gpu.memory."
         )
-    raise Invalid(f"gpu_memory: the cluster's largest share is {format_size(most)}. {whole}")
+    raise Invalid(f"gpu_memory: the cluster's largest share is {format_size(largest)}. {whole}")

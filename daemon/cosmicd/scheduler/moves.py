@@ -16,6 +16,7 @@ def check_has_environment(job: Job) -> None:
 
 
 def check_can_leave(job: Job, live: Iterable[Job]) -> None:
+    """Raise `Conflict` if the job cannot be moved to another machine."""
     if job.open_attempt or job.status not in (*ENDED, Status.QUEUED):
         raise Conflict(
             f"{job.name} is {job.status.lower()}, and only a stopped or queued job can be moved. "
@@ -32,18 +33,28 @@ def check_can_leave(job: Job, live: Iterable[Job]) -> None:
             "the runs that are left with --on any."
         )
     check_has_environment(job)
-    if needed := next((e for e in job.spec.after if e.is_input or not e.is_met), None):
+    if needed := next(
+        (
+            dependency
+            for dependency in job.spec.after
+            if dependency.is_input or not dependency.is_met
+        ),
+        None,
+    ):
         raise Conflict(f"{job.name} needs {needed.name}, which is on this machine, so it stays.")
     for other in live:
         shares_files = other.spec.source == job.id and other.workspace_id == job.workspace_id
-        needs_it = any(each.job_id == job.id for each in other.spec.after)
+        needs_it = any(dependency.job_id == job.id for dependency in other.spec.after)
         is_uncaptured = other.spec.source == job.id and other.needs_snapshot
         if other.desired_state is DesiredState.RUN and (shares_files or needs_it or is_uncaptured):
             raise Conflict(f"{other.name} needs {job.name}. Let it end, or stop it, first.")
 
 
 def replaced_by(departure: Departure, copies: Iterable[Job]) -> list[Job]:
-    """A copy that has been started here is somebody's work, and is never replaced."""
+    """Return the earlier copies of a job that a new copy of it replaces.
+
+    A copy that has been started here holds somebody's work, and is never replaced.
+    """
     replaced = []
     for job in copies:
         if not job.spec.copy or job.spec.copy.is_environment != departure.is_environment:
@@ -59,6 +70,7 @@ def replaced_by(departure: Departure, copies: Iterable[Job]) -> list[Job]:
 
 
 def began_alike(job: Job, departure: Departure) -> bool:
+    """Return whether a local job began from the same image and requirements as the arriving one."""
     spec = job.spec
     is_alike = (spec.image, list(spec.requirements)) == (departure.image, departure.requirements)
     return is_alike and not (spec.source or spec.snapshot or spec.copy)

@@ -16,6 +16,7 @@ _ROOM_FOR_NUMBER = 7
 
 
 def shortened(name: str, for_sweep: bool) -> str:
+    """Cut a name to the longest allowed, leaving room for a run's number if it is a sweep's."""
     return name[: MAX_NAME - (LONGEST_SUFFIX if for_sweep else 0)]
 
 
@@ -56,8 +57,8 @@ def claim_name(
         return free_name(store, owner, name, for_sweep), []
     renamed: list[Job] = []
     for job in (job for job in holders if job.sweep != name):
-        given = [other.name for other in renamed]
-        renamed.append(_renamed(job, free_name(store, owner, job.name, avoided=given)))
+        new_names = [other.name for other in renamed]
+        renamed.append(_renamed(job, free_name(store, owner, job.name, avoided=new_names)))
     if runs := [job for job in holders if job.sweep == name]:
         sweep = free_name(store, owner, name, for_sweep=True)
         renamed += [
@@ -75,6 +76,6 @@ def names_of(jobs: Sequence[Job]) -> list[str]:
 def _renamed(job: Job, name: str) -> Job:
     # A command that its message suggests must not lead to the new holder of the name.
     in_command = rf"(`cosmicac jobs \w+ ){re.escape(job.name)}(?=[` ])"
-    message = job.message and re.sub(in_command, lambda found: found[1] + name, job.message)
+    message = job.message and re.sub(in_command, lambda match: match[1] + name, job.message)
     former_name = job.former_name or (job.name if job.attempt else None)
     return replace(job, name=name, message=message, former_name=former_name)

@@ -49,30 +49,35 @@ Decision = Start | Evict | Wait
 
 
 def rank(job: Job) -> tuple[int, bool, float]:
+    """Return a job's sort key in the queue: highest priority, then evicted jobs, then oldest."""
     return -job.spec.priority, not job.evicted, job.queued_at
 
 
 def place(
     queue: Sequence[Job], node: Node, running: Sequence[Job], quotas: Mapping[str, Quota] = {}
 ) -> list[Decision]:
+    """Decide which queued jobs start, which running ones are evicted, and why the rest wait."""
     plan = _Plan(node, running, quotas)
-    for job in _in_turn(queue, running):
+    for job in _in_fair_order(queue, running):
         plan.consider(job)
     return plan.decisions
 
 
-def _in_turn(queue: Sequence[Job], running: Sequence[Job]) -> Iterator[Job]:
-    """Within a priority, the next is of whoever would by then hold the fewest GPUs.
+def _in_fair_order(queue: Sequence[Job], running: Sequence[Job]) -> Iterator[Job]:
+    """Yield the queued jobs by priority, and within a priority fairly between users.
 
-    What that priority may evict does not count, or an eviction could undo the order that caused it.
+    The next job belongs to the user who would by then hold the fewest GPUs. Jobs that this priority
+    may evict are not counted, or an eviction could undo the order that caused it.
     """
     for _, peers in itertools.groupby(sorted(queue, key=rank), lambda job: job.spec.priority):
         lines: defaultdict[str, deque[Job]] = defaultdict(deque)
         for job in peers:
             lines[job.owner].append(job)
         held: defaultdict[str, float] = defaultdict(float)
-        for each in {e.grant: e for e in running if not _can_evict(job, e)}.values():
-            held[each.owner] += each.spec.gpus
+        for holder in {
+            other.grant: other for other in running if not _can_evict(job, other)
+        }.values():
+            held[holder.owner] += holder.spec.gpus
         turns = [(held[owner], rank(line[0]), owner) for owner, line in lines.items()]
         heapq.heapify(turns)
         while turns:
@@ -93,16 +98,18 @@ def _will_end(job: Job) -> bool:
 
 @dataclass
 class _Claim:
-    """A waiting job's hold on what comes free."""
+    """A waiting job's reservation of resources as they come free."""
 
     job: Job
     needs: Needs
     overtaken: int
     room_is_coming: bool
+    """Whether jobs that are stopping will free enough for this one."""
     awaited: int = ~0
-    """The cards on which room is coming."""
+    """The bits of the cards that the job will get once the stopping jobs have ended."""
 
     def gives_way_to(self, other: Job) -> bool:
+        """Return whether `other` may use the resources that this claim reserves."""
         if self.room_is_coming:
             return False
         peer = other.spec.priority == self.job.spec.priority
@@ -111,6 +118,8 @@ class _Claim:
 
 
 class _Plan:
+    """The state of one placement pass, which considers the queued jobs one at a time."""
+
     def __init__(self, node: Node, running: Sequence[Job], quotas: Mapping[str, Quota]) -> None:
         self.decisions: list[Decision] = []
         self._node = node
@@ -123,61 +132,69 @@ class _Plan:
         self._staying = [job for job in running if job.attempt and not job.attempt.ending]
         self._grants: defaultdict[object, list[Job]] = defaultdict(list)
         for job in running:
-            self._grants[_cards_of(job)].append(job)
+            self._grants[_grant_key(job)].append(job)
             cards.lasting |= 0 if _will_end(job) else self._holds[job.id].shared
-        self._gone = {job.id for job in running if job.attempt and job.attempt.ending}
-        """Those that are ending, and the victims of this pass."""
-        self._leaving = self._freed_by([job for job in running if job.id in self._gone])
+        self._ending_ids = {job.id for job in running if job.attempt and job.attempt.ending}
+        """The ids of the jobs that are ending, and of those that this pass evicts."""
+        self._leaving = self._freed_by([job for job in running if job.id in self._ending_ids])
         self._evicted = {
             j.grant for j in running if j.ending and j.ending.reason is Reason.PREEMPTED
         }
         self._open_grants = {job.grant: job.attempt.gpus for job in self._staying if job.attempt}
         self._ours = self._free + cards.held_by_all(running)
         self._claims: list[_Claim] = []
-        self._left: dict[object, tuple[int, Capacity]] = {}
+        self._left_cache: dict[object, tuple[int, Capacity]] = {}
         self._evictable: dict[int, tuple[list[Job], Capacity, Capacity]] = {}
-        """By priority: whom it could evict, what is coming free, and that with all of theirs."""
+        """A cache by priority: the jobs it may evict, and the capacity without and with theirs.
+
+        Both capacities include what is free now and what the stopping jobs will free.
+        """
         self._position = 0
         self._blocked: dict[object, Job | None] = {}
         self._lacking: dict[object, tuple[Reason, str]] = {}
 
     def _freed_by(self, jobs: Sequence[Job]) -> Capacity:
-        """A grant's cards come free only with the last of its jobs."""
+        """Return the capacity that ending `jobs` frees. A grant's cards wait for its last job."""
         freed, counted = self._cards.nothing, set()
         for job in jobs:
-            held, together = self._holds[job.id], self._grants[grant := _cards_of(job)]
+            held, together = self._holds[job.id], self._grants[grant := _grant_key(job)]
             if len(together) > 1:
-                ending = self._gone | {each.id for each in jobs}
-                if grant in counted or not all(each.id in ending for each in together):
+                ending = self._ending_ids | {other.id for other in jobs}
+                if grant in counted or not all(other.id in ending for other in together):
                     held = held.without_gpus()
                 counted.add(grant)
             freed += held
         return freed
 
     def _left_for(self, job: Job, pool: Capacity, by_right: bool = False) -> Capacity:
-        """What the waiting jobs ahead leave of `pool`; `by_right` counts on none giving way."""
-        # Claims are only ever added, so the same question goes on from where it last got to.
+        """Return what is left of `pool` for a job after the claims of the waiting jobs ahead.
+
+        If `by_right` is true, even the claims that would give way to the job are subtracted.
+        """
+        # Claims are only ever added, so a cached result needs only the newer claims subtracted.
         asker = by_right, job.spec.priority, job.is_preemptible, _will_end(job)
         key = asker, pool.gpus, pool.millicores, pool.memory, frozenset(pool.lacking.items())
-        counted, pool = self._left.get(key, (0, pool))
+        counted, pool = self._left_cache.get(key, (0, pool))
         for claim in self._claims[counted:]:
             if not (pool.gpus or claim.needs.cpus or claim.needs.memory):
                 continue
             if by_right or not claim.gives_way_to(job):
                 pool -= pool.share_for(claim.needs, claim.awaited)
-            # A job that it could evict would change what is kept for whom, and be the next victim.
+            # A job that the claim's job could evict gets no card of that type. It would change what
+            # is reserved for whom, and be the next victim.
             if claim.room_is_coming and claim.needs.gpu_count and _can_evict(claim.job, job):
                 pool -= Capacity(self._cards, self._cards.of_type(claim.needs.gpu_type), 0, 0)
-        self._left[key] = len(self._claims), pool
+        self._left_cache[key] = len(self._claims), pool
         return pool
 
     def _granted(self, job: Job) -> tuple[str, ...]:
-        """The cards that it can join another job on."""
+        """Return the UUIDs of the cards on which the job can join another job of its grant."""
         return () if job.grant in self._evicted else self._open_grants.get(job.grant, ())
 
     def consider(self, job: Job) -> None:
+        """Decide whether a queued job starts, evicts others or waits, and record the decision."""
         spec, owner, needs = job.spec, job.owner, needs_of(job)
-        # A job that has a disk already is let in on a full machine, so that it can be cleaned.
+        # A job that already has a disk may start on a full machine, so that it can be cleaned up.
         no_disk = self._no_disk if job.last_gpus is None else None
         if why := no_disk or self._holdings.refusal(job):
             self._wait(job, *why)
@@ -238,26 +255,36 @@ class _Plan:
         for gpu in gpus:
             self._holders.setdefault(gpu.uuid, []).append(job)
         self._lacking.clear()
-        self._left.clear()
+        self._left_cache.clear()
         self._evictable.clear()
         self.decisions.append(Start(job, gpus, tuple(claim.job.id for claim in overtaken)))
 
     def _victims(self, job: Job, needs: Needs) -> Sequence[Job] | None:
+        """Return the jobs to evict so that this one fits, or None if no eviction is enough.
+
+        The result is empty if the jobs that are already stopping will free enough.
+        """
         if job.spec.priority not in self._evictable:
             coming = self._free + self._leaving
-            weaker = [e for e in self._staying if _can_evict(job, e) and self._holds[e.id]]
+            weaker = [
+                other for other in self._staying if _can_evict(job, other) and self._holds[other.id]
+            ]
             self._evictable[job.spec.priority] = weaker, coming, coming + self._freed_by(weaker)
         candidates, coming, most = self._evictable[job.spec.priority]
         if not (most.fits(needs) and self._left_for(job, most, by_right=True).fits(needs)):
             return None
-        # The GPUs that jobs ahead are sure to take of those make most sets quick to rule out.
-        alike = (c.needs for c in self._claims if c.needs.gpu_type == needs.gpu_type)
-        taken = 0 if needs.gpu_memory else sum(e.gpu_count for e in alike if not e.gpu_memory)
-        short = needs.gpu_count + taken - coming.count(needs) if needs.gpu_count else 0
-        gives = {other.id: self._holds[other.id].touches(needs) for other in candidates}
+        # Counting the GPUs that jobs ahead are sure to take rules out most sets of victims quickly.
+        alike = (claim.needs for claim in self._claims if claim.needs.gpu_type == needs.gpu_type)
+        taken = (
+            0
+            if needs.gpu_memory
+            else sum(ahead.gpu_count for ahead in alike if not ahead.gpu_memory)
+        )
+        shortfall = needs.gpu_count + taken - coming.count(needs) if needs.gpu_count else 0
+        cards_held = {other.id: self._holds[other.id].touches(needs) for other in candidates}
 
         def is_enough(victims: Sequence[Job]) -> bool:
-            if sum(gives[each.id] for each in victims) < short:
+            if sum(cards_held[victim.id] for victim in victims) < shortfall:
                 return False
             pool = coming + self._freed_by(victims)
             return pool.fits(needs) and self._left_for(job, pool, by_right=True).fits(needs)
@@ -265,19 +292,22 @@ class _Plan:
         def frees_card(victims: Sequence[Job]) -> bool:
             return (coming + self._freed_by(victims)).count(needs) > coming.count(needs)
 
-        at_least = max(0, math.ceil(short / max([1, *gives.values()])))
+        at_least = max(0, math.ceil(shortfall / max([1, *cards_held.values()])))
         return choose_victims(candidates, needs, is_enough, at_least, frees_card)
 
     def _evict(self, victims: Sequence[Job], job: Job) -> None:
         self.decisions += [Evict(victim, job) for victim in victims]
         self._leaving += self._freed_by(victims)
         self._evictable.clear()
-        self._gone |= {victim.id for victim in victims}
+        self._ending_ids |= {victim.id for victim in victims}
         self._evicted |= {victim.grant for victim in victims}
-        self._staying = [other for other in self._staying if other.id not in self._gone]
+        self._staying = [other for other in self._staying if other.id not in self._ending_ids]
 
     def _awaited(self, job: Job, needs: Needs) -> int:
-        """The cards that it will have once the stopping jobs end. Those that are ready go first."""
+        """Return the bits of the cards that the job will get once the stopping jobs end.
+
+        Cards that are already free are chosen first.
+        """
         coming = self._left_for(job, self._free + self._leaving, by_right=True)
         piece = coming.share_for(needs, self._free.fitting(needs) & coming.fitting(needs))
         ready = piece.gpus | piece.shared
@@ -286,7 +316,8 @@ class _Plan:
         return ready | piece.gpus | piece.shared
 
     def _claim(self, job: Job, needs: Needs) -> None:
-        # What outsiders or a missing driver withhold may never come; keeping the rest wastes it.
+        # GPUs that outsiders or a missing driver withhold may never come free, and reserving the
+        # rest would waste it.
         if not self._ours.fits(needs):
             return
         # Only the first in line for a kind of GPU keeps cores too, or a long queue for GPUs would
@@ -299,7 +330,7 @@ class _Plan:
         self._claims.append(_Claim(job, needs, job.overtaken, room_is_coming=False))
 
     def _who_is_ahead(self, job: Job, needs: Needs) -> Job | None:
-        """None if there is too little free for it anyway."""
+        """Return the job whose claim blocks this one, or None if too little is free anyway."""
         if not self._free.fits(needs):
             return None
         return next(
@@ -314,5 +345,6 @@ class _Plan:
         self.decisions.append(Wait(job, self._position, reason, message))
 
 
-def _cards_of(job: Job) -> object:
+def _grant_key(job: Job) -> object:
+    """Return a key that is equal for jobs that run on the same cards under one grant."""
     return job.grant, job.attempt and job.attempt.gpus

@@ -16,10 +16,14 @@ from cosmicd.settings import Settings, Volume
 from cosmicd.store.accounts import Accounts
 
 _DEFAULT_SHARES = 4
+"""A job that sets no CPUs or memory gets its owner's quota divided by this number."""
 
 
 class Policy:
-    """The daemon's own user has the machine anyway, and so has no limits."""
+    """The rules for what each user's jobs may have.
+
+    The daemon's own user has no limits, since that user controls the machine anyway.
+    """
 
     def __init__(
         self, settings: Settings, accounts: Accounts, lacks: Mapping[Feature, str]
@@ -39,11 +43,11 @@ class Policy:
         user = self._accounts.users.get(owner)
         if user is None:
             return Quota()
-        own = {name: value for name, value in asdict(user.quota).items() if value is not None}
-        return replace(self._settings.quota.applied_to(Quota()), **own)
+        overrides = {name: value for name, value in asdict(user.quota).items() if value is not None}
+        return replace(self._settings.quota.applied_to(Quota()), **overrides)
 
     def with_defaults(self, owner: str, spec: Spec, priority_given: bool) -> Spec:
-        """What a job leaves unsaid is kept within its owner's quota."""
+        """Fill in the limits and the priority that a job leaves unset, within its owner's quota."""
         quota = self.quota_of(owner)
         priority = spec.priority if priority_given else min(spec.priority, quota.priority or 10)
         needs, parts = spec.needs, _DEFAULT_SHARES * spec.shards
@@ -59,7 +63,7 @@ class Policy:
         return spec.grace_s if owner == LOCAL else min(spec.grace_s, self._settings.max_grace)
 
     def notices(self, owner: str, asked: Needs, spec: Spec) -> Iterator[str]:
-        """Where the admin's limits make the job other than it asked to be."""
+        """Yield a notice for each change that the admin's limits made to the job's request."""
         grace_s = self.grace_s(owner, spec)
         if grace_s < spec.grace_s and spec.grace_s != Spec.grace_s:
             yield (
@@ -73,8 +77,8 @@ class Policy:
             yield f"It sets no `memory`, so it is limited to {memory}, from your quota."
 
     def _must_be_preemptible(self, owner: str, spec: Spec) -> bool:
-        most = self.quota_of(owner).reserved_gpus
-        return most is not None and spec.gpus > most
+        limit = self.quota_of(owner).reserved_gpus
+        return limit is not None and spec.gpus > limit
 
     def with_forced_preemption(self, owner: str, spec: Spec) -> Spec:
         """Make a job preemptible from its start, if its owner's quota allows nothing else."""
@@ -84,6 +88,7 @@ class Policy:
         return replace(spec, preemptible=True, notices=(*spec.notices, notice))
 
     def check(self, owner: str, spec: Spec) -> None:
+        """Raise an error if the job alone exceeds its owner's quota, or names a missing secret."""
         quota, count = self.quota_of(owner), spec.gpus
         if quota.gpus is not None and count > quota.gpus:
             raise _over("gpu", f"{quota.gpus} GPUs at once")
@@ -105,23 +110,23 @@ class Policy:
 
     def secrets_lacking(self, owner: str, names: Iterable[str]) -> list[str]:
         stored = self._accounts.secrets_of(owner).items()
-        return sorted(set(names) - {name for name, each in stored if not each.username})
+        return sorted(set(names) - {name for name, secret in stored if not secret.username})
 
     def mounts(self, owner: str, mounts: Iterable[MountConfig]) -> tuple[Mount, ...]:
-        found = tuple(self.mount(owner, mount) for mount in mounts)
-        if not all(mount.volume for mount in found):
+        resolved = tuple(self.mount(owner, mount) for mount in mounts)
+        if not all(mount.volume for mount in resolved):
             self.require(Feature.LOCAL_PATHS, "mounts")
-        return found
+        return resolved
 
     def renewed(self, owner: str, spec: Spec) -> Spec:
-        """An ended job's spec, under the present quota and the volumes' present rules."""
+        """Return an ended job's spec, updated for the current quota and volume rules."""
         mounts = (
             MountConfig(
-                source=each.volume or each.source,
-                target=each.target,
-                read_only=each.read_only or None,
+                source=mount.volume or mount.source,
+                target=mount.target,
+                read_only=mount.read_only or None,
             )
-            for each in spec.mounts
+            for mount in spec.mounts
         )
         limits = filter(None, (spec.time_limit_s, self.quota_of(owner).time_s))
         spec = replace(
@@ -130,16 +135,17 @@ class Policy:
         return self.with_defaults(owner, spec, priority_given=False)
 
     def _volumes_for(self, user: str) -> dict[str, Volume]:
-        own = {
-            each.name_for(user): Volume(
-                path=each.path, target=f"/volumes/{each.name}", read_only=each.owner != user
+        user_volumes = {
+            volume.name_for(user): Volume(
+                path=volume.path, target=f"/volumes/{volume.name}", read_only=volume.owner != user
             )
-            for each in self._accounts.volumes.values()
-            if each.is_open_to(user)
+            for volume in self._accounts.volumes.values()
+            if volume.is_open_to(user)
         }
-        return self.admins_volumes(user) | own
+        return self.admins_volumes(user) | user_volumes
 
     def admins_volumes(self, owner: str) -> dict[str, Volume]:
+        """Return the volumes from daemon.toml that this user may mount."""
         return {
             name: volume
             for name, volume in self._settings.volumes.items()
@@ -147,6 +153,7 @@ class Policy:
         }
 
     def mount(self, owner: str, asked: MountConfig) -> Mount:
+        """Resolve a requested mount to a volume or a host path, or raise if it is not allowed."""
         volumes = self._volumes_for(owner)
         if volume := volumes.get(asked.source.removesuffix(f"@{owner}")):
             writable = not volume.read_only or owner in volume.writers
@@ -171,4 +178,5 @@ class Policy:
 
 
 def _over(field: str, most: str, fix: str = "Ask for less") -> Forbidden:
+    """Return the error for a request that is over its owner's quota."""
     return Forbidden(f"{field}: your quota allows up to {most}. {fix}, or ask an admin for more.")

@@ -21,6 +21,8 @@ class _Held:
 
 
 class Holdings:
+    """A running total of what each user's jobs hold, for checking quotas and sweeps' limits."""
+
     def __init__(self, quotas: Mapping[str, Quota], jobs: Iterable[Job], cores: float) -> None:
         self._cores = max(1, int(cores))
         self._runs: Counter[tuple[str, str | None]] = Counter()
@@ -45,6 +47,7 @@ class Holdings:
 
     @staticmethod
     def _more_gpus(job: Job, counted: set[object]) -> float:
+        """Return the GPUs that a job adds to the total: none if its grant is already counted."""
         if not (count := job.spec.total.gpu_count) or job.grant in counted:
             return 0
         return count * (job.open_attempt or job.spec).gpu_fraction
@@ -63,7 +66,7 @@ class Holdings:
         return Reason.MAX_PARALLEL, f"{facts} It starts by itself."
 
     def refusal(self, job: Job) -> tuple[Reason, str] | None:
-        """Why the job must wait, if starting it would pass a limit of its owner or its sweep."""
+        """Return why the job must wait, if it would exceed its owner's or its sweep's limit."""
         if job.sweep and (why := self._too_many_runs(job)):
             return why
         quota = self._quotas.get(job.owner, _NO_QUOTA)
@@ -72,17 +75,17 @@ class Holdings:
         held, needs = self._held[job.owner], job.spec.total
         gpus = self._more_gpus(job, self._grants)
         reserved = 0 if job.is_preemptible else self._more_gpus(job, self._reserved_grants)
-        if _passes(quota.gpus, held.gpus, gpus):
+        if _exceeds(quota.gpus, held.gpus, gpus):
             facts = f"{held.gpus:.3g} of your {quota.gpus} GPUs, and it needs {gpus:.3g}"
-        elif _passes(quota.reserved_gpus, held.reserved_gpus, reserved):
+        elif _exceeds(quota.reserved_gpus, held.reserved_gpus, reserved):
             most = f"{quota.reserved_gpus} GPUs for jobs that cannot be evicted"
             facts = f"{held.reserved_gpus:.3g} of your {most}, and it needs {reserved:.3g}"
-        elif quota.cpus and _passes(
+        elif quota.cpus and _exceeds(
             round(quota.cpus * 1000), held.millicores, round(needs.cpus * 1000)
         ):
             cores = held.millicores / 1000
             facts = f"{cores:g} of your {quota.cpus:g} CPUs, and it needs {needs.cpus:g}"
-        elif quota.memory and _passes(quota.memory, held.memory, needs.memory):
+        elif quota.memory and _exceeds(quota.memory, held.memory, needs.memory):
             used, most, more = map(format_size, (held.memory, quota.memory, needs.memory))
             facts = f"{used} of your {most} of memory, and it needs {more}"
         else:
@@ -91,12 +94,15 @@ class Holdings:
 
 
 def _group_of(job: Job) -> tuple[str, str | None]:
-    """Those of a user's runs that nothing else limits are counted together."""
+    """Return the key under which a sweep's run is counted: its owner and its sweep.
+
+    A user's runs that nothing else limits are counted together, with None for the sweep.
+    """
     spec = job.spec
     has_gpus = spec.needs.gpu_count and not spec.same_gpu_as
     is_limited = spec.max_parallel or has_gpus or spec.needs.cpus
     return job.owner, job.sweep if is_limited else None
 
 
-def _passes(limit: int | None, held: float, more: float) -> bool:
+def _exceeds(limit: int | None, held: float, more: float) -> bool:
     return limit is not None and more > 0 and round(held + more, 6) > limit

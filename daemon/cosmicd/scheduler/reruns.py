@@ -10,35 +10,39 @@ from cosmicd.model.job import Dependency, Job, Spec
 
 
 def in_environment_of(first: Job, image_id: str | None, spec: Spec, config: JobConfig) -> Spec:
-    """`spec`, with whatever of the first job's environment the config does not replace."""
-    was = first.spec
+    """Return `spec` with the first job's environment, except for what the config replaces."""
+    original = first.spec
     has_dockerfile = config.recipe and config.recipe.tool == "dockerfile"
     if config.source or has_dockerfile:
         return spec
-    if was.source and (config.image or config.recipe or config.requirements):
+    if original.source and (config.image or config.recipe or config.requirements):
         return spec
     if not (config.recipe or config.requirements):
-        is_replaced = config.image and was.recipe and was.recipe.tool == "dockerfile"
-        recipe = None if is_replaced else was.recipe
-        spec = replace(spec, requirements=was.requirements, recipe=recipe)
-    elif was.recipe and was.recipe.tool == "dockerfile" and not (config.image or config.recipe):
-        spec = replace(spec, recipe=was.recipe)
+        is_replaced = config.image and original.recipe and original.recipe.tool == "dockerfile"
+        recipe = None if is_replaced else original.recipe
+        spec = replace(spec, requirements=original.requirements, recipe=recipe)
+    elif (
+        original.recipe
+        and original.recipe.tool == "dockerfile"
+        and not (config.image or config.recipe)
+    ):
+        spec = replace(spec, recipe=original.recipe)
     if config.image:
         return spec
-    spec = replace(spec, image=was.image, saved_template=was.saved_template)
+    spec = replace(spec, image=original.image, saved_template=original.saved_template)
     if config.recipe or config.requirements:
         return spec
-    if not (was.source or was.snapshot):
-        return replace(spec, image_id=was.image_id or image_id)
-    if not was.source:
+    if not (original.source or original.snapshot):
+        return replace(spec, image_id=original.image_id or image_id)
+    if not original.source:
         raise Conflict(f"{first.name} was imported with its disk. Add --from {first.name}.")
-    if not was.snapshot:
+    if not original.snapshot:
         raise Conflict(
             f"{first.name} has no snapshot. Give --from JOB or --image, to run in an environment "
             "as it is now."
         )
-    workspace = config.workspace or was.workspace
-    return replace(spec, source=was.source, workspace=workspace, snapshot_of=first.id)
+    workspace = config.workspace or original.workspace
+    return replace(spec, source=original.source, workspace=workspace, snapshot_of=first.id)
 
 
 def check_files_are_known(first: Job, same_files: bool) -> None:
@@ -51,7 +55,10 @@ def check_files_are_known(first: Job, same_files: bool) -> None:
 
 
 def under_names_of(first: Job, after: Sequence[Dependency]) -> tuple[Dependency, ...]:
-    """An input is mounted where the first run had it, though it may have been renamed since."""
+    """Return the dependencies under the names that they had for the first job.
+
+    An input is then mounted at the same path, even if its job has been renamed since.
+    """
     names = {dependency.job_id: dependency.name for dependency in first.spec.after}
     return tuple(replace(new, name=names.get(new.job_id, new.name)) for new in after)
 
@@ -64,19 +71,22 @@ def with_template_of(first: Job, config: JobConfig) -> JobConfig:
         hidden = first.spec.credentials.items()
         credentials = {name: value for name, value in hidden if name not in config.secrets}
         return config.model_copy(update={"env": credentials | config.env})
-    was = first.spec.template or first.spec
-    changed = {"command": config.command or list(was.command), "env": was.env | config.env}
+    original = first.spec.template or first.spec
+    changed = {
+        "command": config.command or list(original.command),
+        "env": original.env | config.env,
+    }
     return config.model_copy(update=changed)
 
 
 def with_parameters_of(first: Job, spec: Spec) -> Spec:
-    """One run of a sweep: what is new in its command and variables gets that run's values."""
-    was = first.spec
-    command = () if spec.command == was.command else spec.command
-    env = {name: text for name, text in spec.env.items() if was.env.get(name) != text}
-    if command and not placeholders.names_in([*command, *env.values()]) & set(was.parameters):
+    """Fill the first job's sweep parameters into whatever is new in the command and variables."""
+    original = first.spec
+    command = () if spec.command == original.command else spec.command
+    env = {name: text for name, text in spec.env.items() if original.env.get(name) != text}
+    if command and not placeholders.names_in([*command, *env.values()]) & set(original.parameters):
         return spec
-    command, env = placeholders.filled_in(command, env, was.parameters)
+    command, env = placeholders.filled_in(command, env, original.parameters)
     return replace(
-        spec, command=command or spec.command, env=spec.env | env, parameters=was.parameters
+        spec, command=command or spec.command, env=spec.env | env, parameters=original.parameters
     )

@@ -17,18 +17,19 @@ MAX_NESTING = 32
 
 
 def default_workspace(job_type: JobType, attached: bool, source: Job) -> str:
-    """Only a job that stands in for a command in the source's own shell shares its files.
+    """Return whether a `--from` job shares the source's workspace ("live") or gets a "copy".
 
-    The files of a batch job that has ended are its results, which no other job may change.
+    Only a job that stands in for a command in the source's own shell shares its files. The files of
+    a batch job that has ended are its results, which no other job may change.
     """
     is_record = source.spec.type is JobType.BATCH and source.status in ENDED
     return "copy" if is_record or (job_type is JobType.BATCH and not attached) else "live"
 
 
 def derived(spec: Spec, config: JobConfig, source: Job, policy: Policy, inside: bool) -> Spec:
-    """`spec`, with the source's image, variables and mounts. Secrets have to be asked for.
+    """Return `spec` with the source's image, variables and mounts. Secrets are not inherited.
 
-    A request from `inside` the source brings those of its variables that are to carry over.
+    A request from `inside` the source already includes the variables that are to carry over.
     """
     if config.image or config.requirements or config.recipe:
         raise Invalid(
@@ -44,7 +45,7 @@ def derived(spec: Spec, config: JobConfig, source: Job, policy: Policy, inside: 
         )
     mounts = policy.renewed(source.owner, source.spec).mounts
     if workspace != "live":
-        mounts = tuple(each for each in mounts if each.target != WORKSPACE)
+        mounts = tuple(mount for mount in mounts if mount.target != WORKSPACE)
     return replace(
         spec,
         source=source.id,
@@ -59,6 +60,7 @@ def derived(spec: Spec, config: JobConfig, source: Job, policy: Policy, inside: 
 
 
 def _not_carried_over(spec: Spec, config: JobConfig, source: Job, inside: bool) -> Iterator[str]:
+    """Yield a notice for each thing that the source has and the new job does not inherit."""
     if source.spec.type is JobType.BATCH and source.status in ENDED:
         yield "An ended batch job keeps no disk, so this has only what that job began with."
     is_chosen = config.same_gpu or config.pool or "gpu" in config.model_fields_set
@@ -74,7 +76,10 @@ def _not_carried_over(spec: Spec, config: JobConfig, source: Job, inside: bool) 
 
 
 def on_same_gpu(spec: Spec, source: Job | None, node: Node) -> Spec:
-    """It has no more right to the cards than the source, whose quota they count against."""
+    """Return `spec` changed to run on the source's cards, for `--same-gpu`.
+
+    The job gets no more right to the cards than the source, whose quota they count against.
+    """
     if node.sharing.between == "nobody":
         raise Invalid(f"same_gpu: {SHARING_IS_OFF}")
     if source is None and spec.source:
@@ -86,18 +91,18 @@ def on_same_gpu(spec: Spec, source: Job | None, node: Node) -> Spec:
             f"same_gpu: the job has the cards of {source.name}, and its share of them if it has "
             "one. Leave out --gpu, --gpu-memory, and a pool that has a GPU."
         )
-    theirs = source.spec
-    if not theirs.needs.gpu_count or source.desired_state is not DesiredState.RUN:
+    source_spec = source.spec
+    if not source_spec.needs.gpu_count or source.desired_state is not DesiredState.RUN:
         raise Conflict(f"{source.name} holds no GPU. Start it with one, or ask with --gpu instead.")
-    if spec.shards > 1 or theirs.shards > 1:
+    if spec.shards > 1 or source_spec.shards > 1:
         raise Invalid("same_gpu: shards each have their own cards. Ask for those with --gpu.")
     return replace(
         spec,
-        needs=replace(theirs.needs, cpus=spec.needs.cpus, memory=spec.needs.memory),
-        gpu_fraction=theirs.gpu_fraction,
-        same_gpu_as=theirs.same_gpu_as or source.id,
-        priority=min(spec.priority, theirs.priority),
-        preemptible=theirs.preemptible or spec.preemptible,
+        needs=replace(source_spec.needs, cpus=spec.needs.cpus, memory=spec.needs.memory),
+        gpu_fraction=source_spec.gpu_fraction,
+        same_gpu_as=source_spec.same_gpu_as or source.id,
+        priority=min(spec.priority, source_spec.priority),
+        preemptible=source_spec.preemptible or spec.preemptible,
     )
 
 
@@ -107,7 +112,7 @@ def check_is_there(source: Job) -> None:
 
 
 def check_asked_from_inside(config: JobConfig, asker: Job) -> None:
-    """Code in a job gets no more for the jobs that it starts than it has itself."""
+    """Raise `Forbidden` if a job asks to start another with more access than it has itself."""
     if config.source is None:
         raise Forbidden(
             "Inside a job, new jobs run in its environment: use `cosmicac run` or `batch`, or set "
@@ -124,4 +129,8 @@ def check_asked_from_inside(config: JobConfig, asker: Job) -> None:
 
 
 def in_reach(job: Job, asker: Job | None) -> bool:
+    """Return whether a request may act on a job. `asker` is the job that it came from, if any.
+
+    A job may act only on itself and on the jobs that it started, directly or not.
+    """
     return asker is None or asker.id in (job.id, *job.spec.started_by)

@@ -1,4 +1,4 @@
-"""Who places jobs: we do on one machine, and its own scheduler does on a cluster."""
+"""Placement strategies: the daemon places jobs on one machine, and a cluster places its own."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -16,11 +16,11 @@ from cosmicd.scheduler.quotas import Holdings
 
 
 class Strategy(ABC):
-    """One is chosen at start-up, to suit the back end."""
+    """A way of placing jobs. One is chosen at start-up, to suit the back end."""
 
     @abstractmethod
     def fitted(self, spec: Spec, node: Node) -> Spec:
-        """With its share as a fraction. Raises `Invalid` for a job that could never run here."""
+        """Return `spec` with `gpu_fraction` set. Raise `Invalid` if it could never run here."""
 
     @abstractmethod
     def decide(
@@ -30,7 +30,7 @@ class Strategy(ABC):
 
     @abstractmethod
     def count_fitting(self, needs: Needs, room: Capacity) -> int | None:
-        """How many such jobs fit in `room` at once. None stands for any number."""
+        """Return how many jobs with these needs fit in `room` at once, or None for any number."""
 
 
 class LocalPlacement(Strategy):
@@ -63,7 +63,7 @@ class LocalPlacement(Strategy):
 
 
 class ClusterPlacement(Strategy):
-    """Each shard goes to one of the cluster's machines. We only hold jobs to their quotas."""
+    """Placement on a cluster, which picks each shard's machine. The daemon only checks quotas."""
 
     def __init__(self) -> None:
         self._evictions = ClusterEvictions()

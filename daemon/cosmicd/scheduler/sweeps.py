@@ -1,4 +1,4 @@
-"""From one drafted job to the runs of a sweep."""
+"""Expanding one draft job into the runs of a sweep."""
 
 from dataclasses import replace
 
@@ -8,20 +8,25 @@ from cosmicd.model.config.fields import MAX_TEXT_BYTES
 from cosmicd.model.job import Job, Template, new_id
 
 LONGEST_SUFFIX = len(".9999999")
-_MOST_BYTES = 64 << 20
+_MAX_TOTAL_BYTES = 64 << 20
 
 
 def runs_of(draft: Job, name: str, parameters: list[dict[str, str]], first: int = 1) -> list[Job]:
-    """The first has the draft's workspace. The rest take over its snapshot, if it needs one."""
+    """Return one job for each set of parameters, numbered from `first`.
+
+    The first run has the draft's workspace. The rest reuse its snapshot, if it needs one.
+    """
     spec, runs = draft.spec, list[Job]()
     template, size = Template(spec.command, spec.env), len(repr(spec))
     used = placeholders.names_in([*spec.command, *spec.env.values(), spec.resume_args or ""])
-    unused = dict.fromkeys(each for values in parameters for each in values if each not in used)
+    unused = dict.fromkeys(
+        parameter for values in parameters for parameter in values if parameter not in used
+    )
     notices = (
         *spec.notices,
         *(
-            f"Neither the command nor `env` has {{{each}}}, so it changes nothing."
-            for each in unused
+            f"Neither the command nor `env` has {{{parameter}}}, so it changes nothing."
+            for parameter in unused
         ),
     )
     total, needed = 0, used & {name for values in parameters for name in values}
@@ -29,16 +34,16 @@ def runs_of(draft: Job, name: str, parameters: list[dict[str, str]], first: int 
         if lacking := needed - values.keys():
             raise Invalid(f"sweep: run {number} has no value for {{{min(lacking)}}}. Give it one.")
         command, env = placeholders.filled_in(spec.command, spec.env, values)
-        sizes = [len(each.encode()) for each in (*command, *env.values())]
-        if max(sizes) > MAX_TEXT_BYTES or (total := total + size + sum(sizes)) > _MOST_BYTES:
+        sizes = [len(text.encode()) for text in (*command, *env.values())]
+        if max(sizes) > MAX_TEXT_BYTES or (total := total + size + sum(sizes)) > _MAX_TOTAL_BYTES:
             raise TooLarge(
                 f"sweep: an argument or a variable can have up to {MAX_TEXT_BYTES:,} bytes, and "
-                f"all the runs' configs {_MOST_BYTES >> 20} MiB. Put large values in files."
+                f"all the runs' configs {_MAX_TOTAL_BYTES >> 20} MiB. Put large values in files."
             )
-        own = replace(
+        run_spec = replace(
             spec, command=command, env=env, parameters=values, template=template, notices=notices
         )
-        run = replace(draft, name=f"{name}.{number}", sweep=name, spec=own)
+        run = replace(draft, name=f"{name}.{number}", sweep=name, spec=run_spec)
         if runs:
             # The times differ, so that the runs are listed and started in their order.
             at = draft.created_at + number * 1e-6
@@ -50,7 +55,7 @@ def runs_of(draft: Job, name: str, parameters: list[dict[str, str]], first: int 
                 container_ids=tuple(new_id() for _ in draft.container_ids),
                 created_at=at,
                 queued_at=at,
-                spec=replace(own, snapshot_of=spec.source and draft.id),
+                spec=replace(run_spec, snapshot_of=spec.source and draft.id),
             )
         runs.append(run)
     return runs

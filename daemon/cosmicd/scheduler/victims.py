@@ -17,25 +17,29 @@ def choose_victims(
     at_least: int,
     frees_card: Callable[[Sequence[Job]], bool],
 ) -> Sequence[Job]:
-    """The fewest, then lowest, then newest jobs whose end makes room. That of all of them would."""
+    """Choose the jobs to evict: the fewest, then the lowest in priority, then the newest.
+
+    The caller must have checked that evicting all of the candidates would be enough.
+    """
     ordered = sorted(candidates, key=lambda job: (job.spec.priority, -_began(job)))
     for count in range(at_least, len(ordered)):
         if math.comb(len(ordered), count) > _MAX_SETS:
             break
         sets = list(itertools.combinations(ordered, count))
-        sets.sort(key=lambda jobs: [each.spec.priority for each in jobs[::-1]])
-        if (found := next(filter(is_enough, sets), None)) is not None:
-            return found
-    # There are too many sets to try them all, as with many shares. Clearing the cards that take
-    # the fewest is usually best, and then whoever can be spared is.
+        sets.sort(key=lambda jobs: [job.spec.priority for job in jobs[::-1]])
+        if (chosen := next(filter(is_enough, sets), None)) is not None:
+            return chosen
+    # There are too many sets to try them all, as with many shares. Clearing the cards that take the
+    # fewest evictions is usually best. Any job that need not go is then spared.
     by_card = _cheapest_cards(ordered, needs.gpu_count, frees_card)
     tried = [ordered, by_card] if is_enough(by_card) else [ordered]
-    return min((_sparing(each, is_enough) for each in tried), key=len)
+    return min((_sparing(victims, is_enough) for victims in tried), key=len)
 
 
 def _cheapest_cards(
     ordered: Sequence[Job], count: int, frees_card: Callable[[Sequence[Job]], bool]
 ) -> list[Job]:
+    """Return the jobs to evict to clear the `count` cards that take the fewest evictions."""
     on_card = defaultdict(list)
     for job in sorted(ordered, key=lambda job: -job.spec.needs.gpu_memory):
         for uuid in job.attempt.gpus if job.attempt else ():
@@ -50,6 +54,7 @@ def _cheapest_cards(
 
 
 def _sparing(victims: Sequence[Job], is_enough: Callable[[Sequence[Job]], bool]) -> Sequence[Job]:
+    """Return `victims` without those that need not be evicted, trying the last ones first."""
     for spared in victims[::-1]:
         if is_enough(rest := [other for other in victims if other is not spared]):
             victims = rest

@@ -9,22 +9,24 @@ from cosmicd.model.job import Job, Needs
 from cosmicd.model.node import Gpu, Node
 from cosmicd.scheduler.capacity import Capacity
 
-_NAMED = 6
+_MAX_NAMES_SHOWN = 6
 ROOM_IS_COMING = "Waiting for the jobs that are stopping to end. It starts by itself."
 SAVING = "Waiting until the disk of its last run has been set aside."
 
 
 def seen_by(viewer: str, job: Job) -> str:
-    """Of another user's job, only its owner is told."""
+    """Return a job's name as `viewer` may see it. Another user's job shows only its owner."""
     return job.name if job.owner == viewer else f"a job of {job.owner}"
 
 
 def behind(ahead: Job, job: Job) -> str:
+    """Return the message for a job that waits because resources are reserved for `ahead`."""
     name = seen_by(job.owner, ahead)
     return f"What is free is kept for {name}, which is ahead in the queue. It starts by itself."
 
 
 def for_disk(node: Node) -> tuple[Reason, str] | None:
+    """Return the reason and message for waiting if the disk is too full, or else None."""
     if node.free_disk is None or node.free_disk >= node.min_free_disk:
         return None
     return Reason.DISK, (
@@ -34,6 +36,7 @@ def for_disk(node: Node) -> tuple[Reason, str] | None:
 
 
 def for_retry(job: Job) -> tuple[Reason, str]:
+    """Return the reason and message for a job that pauses before a retry."""
     ended_at = job.attempt and job.attempt.ended_at
     pause = format_duration(max(1, round((job.not_before or 0) - (ended_at or 0))))
     return job.reason or Reason.LOST, f"{job.message} It starts again after a pause of {pause}."
@@ -43,7 +46,7 @@ Holders = Mapping[str, Sequence[Job]]
 
 
 def _users_of(gpus: Sequence[Gpu], holders: Holders, viewer: str) -> str:
-    """Each with the size of their shares, if they have any."""
+    """Return a list in words of who uses these GPUs, with the size of any shares."""
     sizes: dict[str, int] = {}
     for gpu in gpus:
         firsts: dict[object, Job] = {}
@@ -55,8 +58,8 @@ def _users_of(gpus: Sequence[Gpu], holders: Holders, viewer: str) -> str:
         if gpu.outsider and (gpu.uuid not in holders or any(sizes.values())):
             sizes[gpu.outsider] = 0
     users = [f"{name} ({format_size(size)})" if size else name for name, size in sizes.items()]
-    more = f" and {len(users) - _NAMED} more" if len(users) > _NAMED else ""
-    return ", ".join(users[:_NAMED]) + more
+    more = f" and {len(users) - _MAX_NAMES_SHOWN} more" if len(users) > _MAX_NAMES_SHOWN else ""
+    return ", ".join(users[:_MAX_NAMES_SHOWN]) + more
 
 
 def _gpus_lacking(job: Job, needs: Needs, free: Capacity, holders: Holders) -> str:
@@ -69,7 +72,7 @@ def _gpus_lacking(job: Job, needs: Needs, free: Capacity, holders: Holders) -> s
         facts = [f"the largest share left is {format_size(room)}"]
         slices = () if needs.gpu_type else free.cards.listed(free.gpus & ~free.shared)
         if spare := next(
-            (e for e in slices if e.profile and (e.memory or 0) > needs.gpu_memory), None
+            (gpu for gpu in slices if gpu.profile and (gpu.memory or 0) > needs.gpu_memory), None
         ):
             facts.append(f"a MIG slice is free, with --gpu {spare.profile}")
     elif room > 0 and not free.count(needs):
@@ -79,20 +82,20 @@ def _gpus_lacking(job: Job, needs: Needs, free: Capacity, holders: Holders) -> s
     return f"{wanted} ({'; '.join(facts)})"
 
 
-def _own_card(job: Job, needs: Needs, free: Capacity, holders: Holders) -> str:
-    """The offer to run on what one of the owner's other jobs holds, if that would be enough."""
-    own = [
-        each
+def _same_gpu_hint(job: Job, needs: Needs, free: Capacity, holders: Holders) -> str:
+    """Return a hint to use `--same-gpu`, if another of the owner's jobs holds enough GPUs."""
+    candidates = [
+        other
         for gpu in free.cards.all.matching(needs)
-        for each in holders.get(gpu.uuid, ())
-        if each.owner == job.owner and not (each.ending or each.spec.same_gpu_as)
-        if each.spec.shards == 1 and each.spec.needs.gpu_count >= needs.gpu_count
-        if each.spec.type is JobType.GPU_CONTAINER or each.id == job.spec.source
-        if (each.spec.needs.gpu_memory or math.inf) >= (needs.gpu_memory or math.inf)
+        for other in holders.get(gpu.uuid, ())
+        if other.owner == job.owner and not (other.ending or other.spec.same_gpu_as)
+        if other.spec.shards == 1 and other.spec.needs.gpu_count >= needs.gpu_count
+        if other.spec.type is JobType.GPU_CONTAINER or other.id == job.spec.source
+        if (other.spec.needs.gpu_memory or math.inf) >= (needs.gpu_memory or math.inf)
     ]
-    if not own or free.cards.sharing.between == "nobody":
+    if not candidates or free.cards.sharing.between == "nobody":
         return ""
-    name = next((each for each in own if each.id == job.spec.source), own[0]).name
+    name = next((other for other in candidates if other.id == job.spec.source), candidates[0]).name
     return (
         f" Or run it beside your {name}, in that job's environment: submit it with "
         f"`--from {name} --same-gpu`, and no --gpu or --gpu-memory."
@@ -123,22 +126,25 @@ def _holds_what_is_lacking(other: Job, needs: Needs, free: Capacity) -> bool:
 def lacking(
     job: Job, needs: Needs, node: Node, free: Capacity, holders: Holders, running: Sequence[Job]
 ) -> tuple[Reason, str]:
+    """Return the reason and message for a job that waits because too little is free."""
     if needs.gpu_count and node.driver_problem:
         return Reason.DRIVER, (
             f"Waiting for the NVIDIA driver ({node.driver_problem}). It starts once the driver "
             "is loaded; `cosmicac doctor` says more."
         )
-    short = []
+    shortages = []
     if free.count(needs) < needs.gpu_count:
-        short.append(_gpus_lacking(job, needs, free, holders))
+        shortages.append(_gpus_lacking(job, needs, free, holders))
     if not free.fits(Needs(cpus=needs.cpus)):
-        short.append(f"{needs.cpus:g} CPUs ({max(0, free.millicores) / 1000:g} free)")
+        shortages.append(f"{needs.cpus:g} CPUs ({max(0, free.millicores) / 1000:g} free)")
     if not free.fits(Needs(memory=needs.memory)):
-        short.append(
+        shortages.append(
             f"{format_size(needs.memory)} of memory ({format_size(max(0, free.memory))} free)"
         )
-    only_gpus = len(short) == 1 and free.count(needs) < needs.gpu_count
-    offer = _own_card(job, needs, free, holders) if only_gpus else ""
-    unevictable = cannot_evict(job, (e for e in running if _holds_what_is_lacking(e, needs, free)))
-    message = f"Waiting for {' and '.join(short)}.{unevictable} It starts by itself.{offer}"
+    only_gpus = len(shortages) == 1 and free.count(needs) < needs.gpu_count
+    offer = _same_gpu_hint(job, needs, free, holders) if only_gpus else ""
+    unevictable = cannot_evict(
+        job, (other for other in running if _holds_what_is_lacking(other, needs, free))
+    )
+    message = f"Waiting for {' and '.join(shortages)}.{unevictable} It starts by itself.{offer}"
     return Reason.RESOURCES, message

@@ -41,7 +41,10 @@ class Accounts:
         self.volumes[volume.owner, volume.name] = volume
 
     def remove_volume(self, volume: OwnVolume) -> None:
-        """Its caller has taken it out of `volumes`, and another may have its name by now."""
+        """Delete a volume's row, by its path.
+
+        The caller has already taken it out of `volumes`, and another may have its name by now.
+        """
         self._database.write(("DELETE FROM volumes WHERE path = ?", [volume.path]))
 
     def save_user(self, user: User) -> None:
@@ -54,18 +57,25 @@ class Accounts:
         self.users[user.name] = user
 
     def remove_user(self, name: str) -> None:
-        for each in [each for each in self.volumes.values() if name in each.readers]:
-            self.save_volume(replace(each, readers=tuple(r for r in each.readers if r != name)))
+        for volume in [volume for volume in self.volumes.values() if name in volume.readers]:
+            self.save_volume(
+                replace(
+                    volume, readers=tuple(reader for reader in volume.readers if reader != name)
+                )
+            )
         self._database.write(
             ("DELETE FROM users WHERE name = ?", [name]),
             ("DELETE FROM secrets WHERE owner = ?", [name]),
-            # Whoever is given the name next must not inherit it.
+            # Whoever is given the name next must not inherit this user's usage.
             ("UPDATE usage SET owner = owner || ' (removed)' WHERE owner = ?", [name]),
         )
         del self.users[name]
 
     def add_key(self, user: str, key_id: str) -> str:
-        """The key, which is never available again. It replaces any that has the same id."""
+        """Create and return a key, replacing any of the user's that has the same id.
+
+        Only its digest is stored, so the key is never available again.
+        """
         key = f"cosmic_{secrets.token_urlsafe(24)}"
         row = [key_id, user, _digest(key), time.time()]
         self._database.write(
@@ -101,15 +111,15 @@ class Accounts:
 
     def find_session(self, secret: str) -> Session | None:
         query = "SELECT digest, user, key_id FROM sessions WHERE digest = ? AND expires_at > ?"
-        found = self._database.read(query, [_digest(secret), time.time()])
-        return Session(*found[0]) if found else None
+        rows = self._database.read(query, [_digest(secret), time.time()])
+        return Session(*rows[0]) if rows else None
 
     def stands(self, key_id: str | None, session_id: str | None) -> bool:
-        """Whether each of those that is given has neither been ended nor expired."""
+        """Return whether the key and the session are still valid. A None is not checked."""
         query = """SELECT (:key IS NULL OR :key IN (SELECT id FROM keys)) AND (:session IS NULL
             OR :session IN (SELECT digest FROM sessions WHERE expires_at > :now))"""
-        given = {"key": key_id, "session": session_id, "now": time.time()}
-        return bool(self._database.read(query, given)[0][0])
+        parameters = {"key": key_id, "session": session_id, "now": time.time()}
+        return bool(self._database.read(query, parameters)[0][0])
 
     def has_session(self, user: str) -> bool:
         query = "SELECT 1 FROM sessions WHERE user = ? AND expires_at > ?"
@@ -119,9 +129,11 @@ class Accounts:
         self._database.write(("DELETE FROM sessions WHERE digest = ?", [session_id]))
 
     def registries_of(self, owner: str) -> dict[str, tuple[str, str]]:
-        """The username and password for each."""
+        """Return the owner's username and password for each image registry, by its name."""
         stored = self.secrets_of(owner).values()
-        return {each.name: (each.username, each.value) for each in stored if each.username}
+        return {
+            secret.name: (secret.username, secret.value) for secret in stored if secret.username
+        }
 
     def secrets_of(self, owner: str) -> dict[str, Secret]:
         query = (

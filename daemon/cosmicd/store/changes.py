@@ -19,7 +19,7 @@ class Change:
 class ChangeFeed:
     def __init__(self) -> None:
         self.revision = 0
-        """Counts the changes, so that a cache can tell whether there has been one."""
+        """The number of changes so far, by which a cache can tell whether there has been one."""
         self._subscriptions: list[asyncio.Queue[Change]] = []
         self._waiters: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
 
@@ -39,7 +39,7 @@ class ChangeFeed:
             self.notify(job_id)
 
     def subscribe(self) -> asyncio.Queue[Change]:
-        """Returns a queue that gets every later change, in order. It must be read."""
+        """Return a queue that gets every later change, in order. The caller must read it."""
         self._subscriptions.append(asyncio.Queue())
         return self._subscriptions[-1]
 

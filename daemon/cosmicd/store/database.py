@@ -25,13 +25,14 @@ Statement = tuple[str, Parameters]
 
 
 class Database:
-    """A write outlasts the process at once, and a power cut once `synced` has returned.
+    """The connection to the SQLite file.
 
-    Waiting for the disk is left to threads, so that a slow one does not hold up the event loop.
+    A write survives a crash of the process at once, and a power cut once `synced` has returned.
+    Threads do the waiting for the disk, so that a slow one does not hold up the event loop.
     """
 
     def __init__(self, path: Path) -> None:
-        self._in_use = threading.Lock()
+        self._lock = threading.Lock()
         self._syncing = asyncio.Lock()
         self._writes = self._writes_synced = self._writes_merged = 0
         self._used_at = 0.0
@@ -71,11 +72,12 @@ class Database:
 
     def read(self, query: str, parameters: Parameters = ()) -> list[sqlite3.Row]:
         self._used_at = time.monotonic()
-        with self._in_use, self._naming_damage():
+        with self._lock, self._reporting_corruption():
             return self._connection.execute(query, parameters).fetchall()
 
     @contextmanager
-    def _naming_damage(self) -> Iterator[None]:
+    def _reporting_corruption(self) -> Iterator[None]:
+        """Turn SQLite's error for a corrupt file into one that says how to recover."""
         try:
             yield
         except sqlite3.DatabaseError as error:
@@ -92,7 +94,7 @@ class Database:
                 self._connection.execute(query, parameters)
 
         self._used_at = time.monotonic()
-        with self._in_use:
+        with self._lock:
             self._transact(apply)
         self._writes += 1
 
@@ -113,6 +115,7 @@ class Database:
             raise Unavailable(f"{self._path} cannot be written to its disk: {error}.") from error
 
     async def upkeep(self) -> None:
+        """Sync to disk, and merge the write-ahead log into the file if the database is quiet."""
         await self.synced()
         is_quiet = time.monotonic() - self._used_at > _QUIET_S
         if is_quiet and self._writes - self._writes_merged > _WRITES_WORTH_MERGING:
@@ -120,15 +123,16 @@ class Database:
             await asyncio.to_thread(self._merge)
 
     def _merge(self) -> None:
-        with self._in_use, suppress(sqlite3.OperationalError):
+        with self._lock, suppress(sqlite3.OperationalError):
             self._connection.execute("PRAGMA wal_checkpoint(RESTART)").fetchall()
             # The first write after that waits for the disk too, so it is made here.
             self._connection.execute(f"PRAGMA user_version={len(MIGRATIONS)}")
 
     def _transact(self, change: Callable[[], None]) -> None:
+        """Run `change` in a transaction. On a full disk, free some of the reserve and retry."""
         while True:
             try:
-                with self._naming_damage(), self._connection:
+                with self._reporting_corruption(), self._connection:
                     change()
                     return
             except sqlite3.OperationalError as error:
@@ -143,12 +147,14 @@ class Database:
                     ) from error
 
     def _spend_reserve(self) -> bool:
-        # A little at a time, since the job that filled the disk takes whatever is freed.
+        """Shrink the reserve file to free some disk space. Return False if none of it was left."""
+        # Only a little is freed at a time, since the job that filled the disk takes whatever is
+        # free.
         size = self._reserve.stat().st_size if self._reserve.exists() else 0
         if size:
             os.truncate(self._reserve, max(0, size - (256 << 10)))
         return size > 0
 
     def close(self) -> None:
-        with self._in_use:
+        with self._lock:
             self._connection.close()

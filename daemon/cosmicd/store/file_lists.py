@@ -8,6 +8,8 @@ from cosmicd.store.database import Database, Statement
 
 @dataclass(frozen=True)
 class Listed:
+    """The file list that a workspace was given, and whether a job has claimed the workspace."""
+
     owner: str
     list_id: str
     listed_at: int
@@ -28,7 +30,9 @@ class FileLists:
     ) -> None:
         self._database.write(
             rows.put_workspace(workspace_id, owner, claimed=False),
-            _setting(workspace_id, file_list=list_id, listed_at=at, frozen=frozen, filled=False),
+            _update_workspace(
+                workspace_id, file_list=list_id, listed_at=at, frozen=frozen, filled=False
+            ),
         )
 
     def frozen_of(self, workspace_id: str) -> tuple[str, str] | None:
@@ -39,36 +43,37 @@ class FileLists:
         )
 
     def give_frozen(self, workspace_id: str, name: str) -> None:
-        """To a workspace that no job has run in."""
-        self._database.write(_setting(workspace_id, frozen=name, filled=False))
+        """Set the frozen tree that a workspace begins as. No job may have run in it yet."""
+        self._database.write(_update_workspace(workspace_id, frozen=name, filled=False))
 
     def drop_frozen(self, workspace_id: str) -> None:
-        self._database.write(_setting(workspace_id, frozen=None))
+        self._database.write(_update_workspace(workspace_id, frozen=None))
 
     def frozen_in_use(self, owner: str) -> set[str]:
         query = "SELECT DISTINCT frozen FROM workspaces WHERE owner = ? AND frozen NOT NULL"
         return {name for (name,) in self._database.read(query, [owner])}
 
     def is_filled(self, workspace_id: str) -> bool:
+        """Return whether a workspace's initial files have been put in place."""
         query = "SELECT 1 FROM workspaces WHERE id = ? AND NOT filled"
         return not self._database.read(query, [workspace_id])
 
     def set_filled(self, workspace_id: str) -> None:
-        self._database.write(_setting(workspace_id, filled=True))
+        self._database.write(_update_workspace(workspace_id, filled=True))
 
     def set_synced(self, workspace_id: str, list_id: str, at: int, offered: str) -> None:
         self._database.write(
-            _setting(workspace_id, file_list=list_id, listed_at=at, synced_list=offered)
+            _update_workspace(workspace_id, file_list=list_id, listed_at=at, synced_list=offered)
         )
 
     def has_all_contents(self, owner: str, list_id: str) -> bool | None:
-        """None if the owner has no such list."""
+        """Return whether all of a list's files are uploaded, or None if there is no such list."""
         query = "SELECT max(whole) FROM lists_in_use WHERE owner = ? AND list_id = ?"
-        found = self._database.read(query, [owner, list_id])[0][0]
-        return None if found is None else bool(found)
+        is_whole = self._database.read(query, [owner, list_id])[0][0]
+        return None if is_whole is None else bool(is_whole)
 
     def in_use(self) -> dict[str, set[str]]:
-        """By owner."""
+        """Return the ids of the file lists that are in use, by owner."""
         used: dict[str, set[str]] = {}
         for owner, list_id in self._database.read(
             "SELECT DISTINCT owner, list_id FROM lists_in_use"
@@ -77,10 +82,11 @@ class FileLists:
         return used
 
     def of_jobs(self, owner: str) -> set[str]:
+        """Return the ids of the owner's file lists that belong to jobs, not unclaimed uploads."""
         query = "SELECT DISTINCT list_id FROM lists_in_use WHERE owner = ? AND of_job"
         return {row[0] for row in self._database.read(query, [owner])}
 
 
-def _setting(workspace_id: str, **columns: object) -> Statement:
+def _update_workspace(workspace_id: str, **columns: object) -> Statement:
     changes = ", ".join(f"{name} = :{name}" for name in columns)
     return f"UPDATE workspaces SET {changes} WHERE id = :id", {**columns, "id": workspace_id}

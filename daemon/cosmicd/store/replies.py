@@ -1,4 +1,4 @@
-"""The replies to recent requests, by a digest of who asked for what."""
+"""The replies to recent requests, keyed by a digest of the caller and the request."""
 
 import time
 
@@ -13,8 +13,8 @@ class Replies:
 
     def find(self, request: str) -> tuple[int, bytes] | None:
         query = "SELECT status, body FROM replies WHERE request = ? AND created_at > ?"
-        found = self._database.read(query, [request, time.time() - KEPT_S])
-        return (found[0]["status"], found[0]["body"]) if found else None
+        rows = self._database.read(query, [request, time.time() - KEPT_S])
+        return (rows[0]["status"], rows[0]["body"]) if rows else None
 
     def add(self, request: str, status: int, body: bytes) -> None:
         now = time.time()

@@ -1,4 +1,4 @@
-"""Records as rows and statements, and back."""
+"""Conversions between the model's records and SQL rows and statements."""
 
 import json
 import sqlite3
@@ -59,7 +59,7 @@ def put_workspace(workspace_id: str, owner: str, claimed: bool) -> Statement:
 
 
 def copy_workspace(original_id: str, workspace_id: str) -> Statement:
-    """Of one that is not filled yet."""
+    """Return a statement that copies the record of a workspace which is not filled yet."""
     columns = "owner, created_at, uploaded, file_list, listed_at, frozen, filled"
     query = (
         f"INSERT INTO workspaces (id, {columns}) SELECT ?, {columns} FROM workspaces WHERE id = ?"
@@ -68,11 +68,11 @@ def copy_workspace(original_id: str, workspace_id: str) -> Statement:
 
 
 def changes_of(before: Job | None, job: Job) -> Iterator[Statement]:
-    """Stores the job and its latest attempt, and adds to its history if its state changed."""
+    """Yield the statements that store a job, its latest attempt and any new history event."""
     yield upsert("jobs", "id", job_row(job))
-    for each in job.spec.after if before is None else ():
-        if each.is_input:
-            yield "INSERT INTO inputs VALUES (?, ?)", [job.id, each.job_id]
+    for needed in job.spec.after if before is None else ():
+        if needed.is_input:
+            yield "INSERT INTO inputs VALUES (?, ?)", [job.id, needed.job_id]
     # A job can be resized after its attempt, which must keep what it had.
     if job.attempt:
         yield upsert("attempts", "job_id, number", attempt_row(job, job.attempt), set_once="gpus")
@@ -91,6 +91,7 @@ def drop_if_unused(workspace_id: str) -> Statement:
 
 
 def upsert(table: str, key: str, row: Mapping[str, object], set_once: str = "") -> Statement:
+    """Return a statement that inserts or updates a row. The `set_once` column is never updated."""
     values = ", ".join(f":{column}" for column in row)
     updates = ", ".join(f"{column} = :{column}" for column in row if column != set_once)
     return (
@@ -101,8 +102,11 @@ def upsert(table: str, key: str, row: Mapping[str, object], set_once: str = "") 
 
 
 def _shallow_dict(value: Any) -> dict[str, object]:
-    """`asdict` would copy every value first, which is a third of the cost of saving a job."""
-    return {each.name: getattr(value, each.name) for each in fields(value)}
+    """Return a dataclass's fields as a dict, without copying their values.
+
+    `asdict` would copy every value first, which is a third of the cost of saving a job.
+    """
+    return {field.name: getattr(value, field.name) for field in fields(value)}
 
 
 def job_row(job: Job) -> dict[str, object]:
@@ -146,7 +150,7 @@ def _spec(stored: dict[str, Any]) -> Spec:
         mounts=tuple(Mount(**mount) for mount in stored["mounts"]),
         template=stored.get("template") and Template(**stored["template"]),
         copy=stored.get("copy") and Copy(**stored["copy"]),
-        after=tuple(Dependency(**each) for each in stored.get("after", ())),
+        after=tuple(Dependency(**needed) for needed in stored.get("after", ())),
     )
     for name, value in stored.items():
         if isinstance(value, list):

@@ -37,7 +37,7 @@ _JOBS = f"""
     FROM jobs LEFT JOIN attempts ON job_id = jobs.id AND number = jobs.attempt
 """
 _OWNED = "owner = coalesce(?, owner)"
-"""None stands for everyone."""
+"""An SQL condition on the owner. A parameter of None matches every owner."""
 
 
 class Store:
@@ -57,14 +57,14 @@ class Store:
         self._database.close()
 
     def setting(self, name: str) -> str | None:
-        found = self._database.read("SELECT value FROM settings WHERE name = ?", [name])
-        return found[0]["value"] if found else None
+        results = self._database.read("SELECT value FROM settings WHERE name = ?", [name])
+        return results[0]["value"] if results else None
 
     def set_setting(self, name: str, value: str) -> None:
         self._database.write(("INSERT OR REPLACE INTO settings VALUES (?, ?)", [name, value]))
 
     def grants(self) -> set[tuple[str, str]]:
-        """Each live job's id, with each GPU of its latest attempt."""
+        """Return a (job id, GPU UUID) pair for each GPU of each live job's latest attempt."""
         live = self.live.values()
         return {(job.id, uuid) for job in live if job.attempt for uuid in job.attempt.gpus}
 
@@ -85,18 +85,19 @@ class Store:
         return self._jobs(where, [owner, prefix, prefix + "~"])
 
     def with_slurm_id(self, owner: str | None, slurm_id: str) -> list[Job]:
-        """That of any of its attempts."""
+        """Return the jobs that had this Slurm job id in any of their attempts."""
         had = "SELECT job_id FROM attempts WHERE slurm NOT NULL AND json_extract(slurm, '$.id') = ?"
         return self._jobs(f"WHERE {_OWNED} AND id IN ({had})", [owner, slurm_id])
 
     def names_from(self, owner: str, prefix: str) -> set[str]:
+        """Return the owner's job names that start with `prefix`."""
         query = "SELECT name FROM jobs WHERE owner = ? AND name >= ? AND name < ?"
         return {row["name"] for row in self._database.read(query, [owner, prefix, prefix + "~"])}
 
     def owned_by(
         self, owner: str | None, finished_batch_limit: int | None, in_sweeps: bool = True
     ) -> list[Job]:
-        """The owner's jobs, oldest first, with only the latest of the finished batch jobs."""
+        """Return the owner's jobs, oldest first, with only the latest finished batch jobs."""
         jobs = [job for job in self.live.values() if owner in (None, job.owner)]
         jobs += self._jobs(f"WHERE finished_batch = 0 AND NOT live AND {_OWNED}", [owner])
         jobs = jobs if in_sweeps else [job for job in jobs if not job.sweep]
@@ -112,6 +113,7 @@ class Store:
         return self._jobs("WHERE owner = ? AND sweep = ? ORDER BY jobs.created_at", [owner, name])
 
     def sweep_names_from(self, owner: str, prefix: str) -> set[str]:
+        """Return the owner's sweep names that start with `prefix`."""
         query = "SELECT DISTINCT sweep FROM jobs WHERE owner = ? AND sweep >= ? AND sweep < ?"
         return {row["sweep"] for row in self._database.read(query, [owner, prefix, prefix + "~"])}
 
@@ -123,28 +125,29 @@ class Store:
                 SELECT sweep, owner, status, min(created_at) AS at, count(*) AS runs FROM jobs
                 WHERE sweep NOT NULL AND {_OWNED} {inside} GROUP BY owner, sweep, status
             ) GROUP BY owner, sweep ORDER BY 3"""
-        found = self._database.read(query, [owner, started_by] if started_by else [owner])
-        return [SweepCounts(name, owner, at, json.loads(runs)) for name, owner, at, runs in found]
+        results = self._database.read(query, [owner, started_by] if started_by else [owner])
+        return [SweepCounts(name, owner, at, json.loads(runs)) for name, owner, at, runs in results]
 
     def matching(
         self, owner: str | None, statuses: Sequence[Status], name: str | None, sweep: str | None
     ) -> list[Job]:
-        """Oldest first. `name` is a pattern with * and ?."""
+        """Return the jobs that match these filters, oldest first. `name` may have * and ?."""
         where = f"""WHERE {_OWNED} AND status IN (SELECT value FROM json_each(?))
             AND name GLOB ? AND sweep IS coalesce(?, sweep) ORDER BY jobs.created_at"""
         return self._jobs(where, [owner, json.dumps(statuses or [*Status]), name or "*", sweep])
 
     def mounting(self, source: str) -> list[Job]:
+        """Return the jobs that mount this host path, except for finished batch jobs."""
         mounts = "SELECT json_extract(value, '$.source') FROM json_each(spec, '$.mounts')"
         return self._jobs(f"WHERE (live OR NOT finished_batch) AND ? IN ({mounts})", [source])
 
     def outcomes(self, job_ids: Collection[str]) -> dict[str, Outcome]:
         query = """SELECT id, status, ended_at, wish FROM jobs
             WHERE id IN (SELECT value FROM json_each(?))"""
-        found = self._database.read(query, [json.dumps([*job_ids])]) if job_ids else []
+        results = self._database.read(query, [json.dumps([*job_ids])]) if job_ids else []
         return {
             job_id: Outcome(Status(status), ended_at, wish == DesiredState.DELETE)
-            for job_id, status, ended_at, wish in found
+            for job_id, status, ended_at, wish in results
         }
 
     def names_of(self, job_ids: Collection[str]) -> dict[str, str]:
@@ -152,7 +155,9 @@ class Store:
         return {row[0]: row[1] for row in self._database.read(query, [json.dumps([*job_ids])])}
 
     def history(self, job_id: str) -> list[Event]:
-        found = self._database.read("SELECT * FROM events WHERE job_id = ? ORDER BY id", [job_id])
+        event_rows = self._database.read(
+            "SELECT * FROM events WHERE job_id = ? ORDER BY id", [job_id]
+        )
         return [
             Event(
                 row["at"],
@@ -161,11 +166,11 @@ class Store:
                 rows.reason_from(row["reason"]),
                 row["message"],
             )
-            for row in found
+            for row in event_rows
         ]
 
     def copies_of(self, owner: str, job_id: str) -> list[Job]:
-        """Those that came from that job of another machine, oldest first."""
+        """Return the jobs that were copied here from another machine's job, oldest first."""
         clause = "WHERE owner = ? AND wish != 'delete' AND json_extract(spec, '$.copy.job_id') = ?"
         return sorted(self._jobs(clause, [owner, job_id]), key=lambda job: job.created_at)
 
@@ -174,13 +179,15 @@ class Store:
         return [rows.attempt_from(row) for row in self._database.read(query, [job_id])]
 
     def image_id(self, job_id: str) -> str | None:
-        """Of the image that the job last ran in."""
-        return next((each.image_id for each in self.attempts(job_id)[::-1] if each.image_id), None)
+        """Return the id of the image that the job last ran in."""
+        return next(
+            (attempt.image_id for attempt in self.attempts(job_id)[::-1] if attempt.image_id), None
+        )
 
     def resource_history(self, job_id: str) -> ResourceHistory:
         query = "SELECT history FROM resource_histories WHERE job_id = ?"
-        found = self._database.read(query, [job_id])
-        return ResourceHistory.decoded(found[0][0]) if found else ResourceHistory()
+        results = self._database.read(query, [job_id])
+        return ResourceHistory.decoded(results[0][0]) if results else ResourceHistory()
 
     def set_resource_history(self, job_id: str, history: ResourceHistory) -> None:
         query = "INSERT OR REPLACE INTO resource_histories VALUES (?, ?)"
@@ -192,8 +199,12 @@ class Store:
         The others' workspaces begin as the first one's.
         """
         statements = [rows.put_workspace(first.workspace_id, first.owner, claimed=True)]
-        own = (job.workspace_id for job in others if job.workspace_id != first.workspace_id)
-        statements += (rows.copy_workspace(first.workspace_id, each) for each in own)
+        new_workspaces = (
+            job.workspace_id for job in others if job.workspace_id != first.workspace_id
+        )
+        statements += (
+            rows.copy_workspace(first.workspace_id, workspace_id) for workspace_id in new_workspaces
+        )
         changes = [(self.get(job.id), job) for job in renamed]
         self._write(statements, changes + [(None, job) for job in (first, *others)])
 
@@ -202,7 +213,9 @@ class Store:
             self._write([], [(self.get(job.id), job) for job in jobs])
 
     def _write(self, first: list[Statement], changes: list[tuple[Job | None, Job]]) -> None:
-        self._database.write(*first, *(s for each in changes for s in rows.changes_of(*each)))
+        self._database.write(
+            *first, *(statement for change in changes for statement in rows.changes_of(*change))
+        )
         for before, job in changes:
             if job.live:
                 self.live[job.id] = job
@@ -214,10 +227,13 @@ class Store:
         self._database.write(rows.add_event(job, message))
 
     def shift_times(self, seconds: float, setting: str, value: str) -> None:
-        """Move the times of all that is under way, and change a setting in the same transaction."""
+        """Add `seconds` to the times of all unfinished work, after the system clock has jumped.
+
+        The setting is changed in the same transaction.
+        """
 
         def shifting(table: str, where: str, *columns: str) -> Statement:
-            changes = ", ".join(f"{each} = {each} + :seconds" for each in columns)
+            changes = ", ".join(f"{column} = {column} + :seconds" for column in columns)
             return f"UPDATE {table} SET {changes} WHERE {where}", {"seconds": seconds}
 
         self._database.write(
@@ -231,20 +247,21 @@ class Store:
             self.changes.publish(job.id, Change(before, job))
 
     def runs(self, owner: str | None, since: float, until: float) -> list[Run]:
+        """Return the usage records of the attempts that ran at any time in this period."""
         during = "(ended_at IS NULL OR ended_at > ?) AND started_at < ?"
         query = f"SELECT * FROM usage WHERE {_OWNED} AND {during}"
         return charged_once(map(rows.run_from, self._database.read(query, [owner, since, until])))
 
     def gpu_seconds(self, now: float) -> dict[tuple[str, str], float]:
-        """By owner and type of GPU, since the beginning."""
+        """Return all the GPU time ever used, by owner and type of GPU."""
         seconds = "sum(gpu_count * (coalesce(ended_at, ?) - started_at))"
         query = f"SELECT owner, gpu_type, {seconds} FROM usage WHERE gpu_count GROUP BY 1, 2"
-        totals = {(owner, kind): each for owner, kind, each in self._database.read(query, [now])}
+        totals = {(owner, kind): total for owner, kind, total in self._database.read(query, [now])}
         query = """SELECT * FROM usage WHERE gpu_count AND (same_gpu_as NOT NULL
             OR job_id IN (SELECT same_gpu_as FROM usage WHERE same_gpu_as NOT NULL))"""
         for run in charged_once(map(rows.run_from, self._database.read(query))):
-            twice = min(run.charged_from, run.ended_at or now) - run.started_at
-            totals[run.owner, run.gpu_type] -= run.gpu_count * twice
+            double_counted_s = min(run.charged_from, run.ended_at or now) - run.started_at
+            totals[run.owner, run.gpu_type] -= run.gpu_count * double_counted_s
         return totals
 
     def batch_jobs_ended(self, after: float, before: float) -> list[Job]:
@@ -252,9 +269,10 @@ class Store:
         return self._jobs(clause, [after, before])
 
     def expired_batch_jobs(self, before: float) -> list[Job]:
-        """An input stays until every job that reads it has succeeded, or is gone.
+        """Return up to 100 batch jobs that ended by `before` and can be deleted.
 
-        The runs of a sweep go together, or what is left of one that failed would look a success.
+        An input stays until every job that reads it has succeeded, or is gone. The runs of a sweep
+        expire together, or what is left of a failed sweep could look like a success.
         """
         needed = """SELECT 1 FROM inputs JOIN jobs AS reader ON reader.id = inputs.job_id
             WHERE input_id = jobs.id AND reader.status != 'SUCCEEDED'"""
@@ -273,12 +291,14 @@ class Store:
         self._database.write((query, [json.dumps(uploaded), workspace_id]))
 
     def uploaded(self, workspace_id: str) -> Uploaded:
-        found = self._database.read("SELECT uploaded FROM workspaces WHERE id = ?", [workspace_id])
-        return dict(json.loads(found[0]["uploaded"] or "{}")) if found else {}
+        results = self._database.read(
+            "SELECT uploaded FROM workspaces WHERE id = ?", [workspace_id]
+        )
+        return dict(json.loads(results[0]["uploaded"] or "{}")) if results else {}
 
     def has_upload(self, workspace_id: str) -> bool:
-        given = "(file_list NOT NULL OR uploaded != '{}')"
-        query = f"SELECT 1 FROM workspaces WHERE id = ? AND {given}"
+        has_files = "(file_list NOT NULL OR uploaded != '{}')"
+        query = f"SELECT 1 FROM workspaces WHERE id = ? AND {has_files}"
         return bool(self._database.read(query, [workspace_id]))
 
     def is_unclaimed_upload(self, owner: str, workspace_id: str) -> bool:
@@ -291,7 +311,7 @@ class Store:
         return [Upload(*row) for row in self._database.read(query)]
 
     def abandon_upload(self, workspace_id: str) -> bool:
-        """From now on no job can claim it. False if one has."""
+        """Stop any job from claiming an upload. Return False if one has already claimed it."""
         where = "id = ? AND NOT claimed"
         self._database.write(
             (f"UPDATE workspaces SET uploaded = NULL WHERE {where}", [workspace_id])
@@ -302,7 +322,7 @@ class Store:
         self._database.write(rows.drop_if_unused(workspace_id))
 
     def needs_image(self, image_id: str, besides: str) -> bool:
-        """Whether a job other than `besides` is fixed to that image."""
+        """Return whether a job other than `besides` is pinned to that image."""
         query = "SELECT 1 FROM jobs WHERE json_extract(spec, '$.image_id') = ? AND id != ? LIMIT 1"
         return bool(self._database.read(query, [image_id, besides]))
 
@@ -311,16 +331,18 @@ class Store:
         query = """SELECT image_id, job_id FROM attempts WHERE image_id NOT NULL
             UNION SELECT json_extract(spec, '$.image_id'), id FROM jobs
             WHERE json_extract(spec, '$.image_id') IS NOT NULL"""
-        found: dict[str, set[str]] = {}
+        job_ids: dict[str, set[str]] = {}
         for image_id, job_id in self._database.read(query):
-            found.setdefault(image_id, set()).add(job_id)
-        return found
+            job_ids.setdefault(image_id, set()).add(job_id)
+        return job_ids
 
     def workspace_users(self, workspace_id: str) -> int:
+        """Return the number of jobs that use a workspace."""
         query = "SELECT count(*) FROM jobs WHERE workspace_id = ?"
         return int(self._database.read(query, [workspace_id])[0][0])
 
     def forget(self, job: Job) -> None:
+        """Delete a job's record, and its workspace's if no other job uses that."""
         self._database.write(
             ("DELETE FROM jobs WHERE id = ?", [job.id]), rows.drop_if_unused(job.workspace_id)
         )

@@ -26,7 +26,7 @@ from cosmicd.store.store import Store
 _LIBRARIES = ("docker", "nvidia-ml-py", "fastapi", "uvicorn", "pydantic", "asyncssh")
 _LOG_BYTES, _LOG_LINES = 16 << 10, 60
 _HIDDEN = "(hidden)"
-# Text in any other setting could be a secret, so only its presence is told.
+# Only these settings' text is shown. Any other could be a secret, so it is hidden.
 _PLAIN_TEXT = re.compile(r"backend|(default|python)_image|docker\..*|templates\.\w+\.base")
 _SHORTEST_SECRET = 4
 
@@ -47,7 +47,7 @@ async def bug_report(
     owners = (LOCAL, *store.accounts.users)
     jobs = store.owned_by(None, 20)
     secrets = [
-        *(each.value for owner in owners for each in store.accounts.secrets_of(owner).values()),
+        *(secret.value for owner in owners for secret in store.accounts.secrets_of(owner).values()),
         *(value for job in jobs for value in job.spec.env.values()),
         *settings.env.values(),
         settings.webhook or "",
@@ -58,7 +58,7 @@ async def bug_report(
     log = await asyncio.to_thread(lambda: without_secrets(_log_tail(), secrets))
     return Report(
         versions=_versions(),
-        checks=[replace(each, detail=without_secrets(each.detail, secrets)) for each in checks],
+        checks=[replace(check, detail=without_secrets(check.detail, secrets)) for check in checks],
         gpus=[
             f"{gpu.index}: {gpu.name}, compute capability {dotted(gpu.compute_capability)}"
             for gpu in gpus
@@ -69,7 +69,7 @@ async def bug_report(
             for job in jobs
             if job.status is Status.FAILED and job.reason is not Reason.EXIT_CODE
         ][-5:],
-        settings=_shown(settings.model_dump(exclude_defaults=True)),
+        settings=_redacted_settings(settings.model_dump(exclude_defaults=True)),
         log=log.splitlines()[-_LOG_LINES:],
     )
 
@@ -91,11 +91,12 @@ def _versions() -> dict[str, str]:
     return versions | {name: metadata.version(name) for name in _LIBRARIES}
 
 
-def _shown(section: Mapping[str, object], prefix: str = "") -> dict[str, str]:
+def _redacted_settings(section: Mapping[str, object], prefix: str = "") -> dict[str, str]:
+    """Flatten the settings into dotted names, and hide any value that could be a secret."""
     shown: dict[str, str] = {}
     for key, value in section.items():
         if isinstance(value, dict):
-            shown |= _shown(value, f"{prefix}{key}.")
+            shown |= _redacted_settings(value, f"{prefix}{key}.")
         else:
             plain = isinstance(value, int | float) or _PLAIN_TEXT.fullmatch(prefix + key)
             shown[prefix + key] = str(value) if plain else _HIDDEN

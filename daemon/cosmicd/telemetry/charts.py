@@ -30,7 +30,7 @@ class Charts(BaseModel):
 
 
 def smoothed(points: Iterable[tuple[float, float]], weight: float) -> Iterator[tuple[float, float]]:
-    """An exponential moving average, corrected so that it does not begin near zero."""
+    """Yield an exponential moving average, corrected so that it does not begin near zero."""
     mean = total_weight = 0.0
     for x, y in points:
         total_weight = total_weight * weight + 1
@@ -44,7 +44,7 @@ def _is_plotted(curve: Curve, search: str) -> bool:
 
 
 def charts_of(jobs: Iterable[tuple[Job, Sequence[Curve]]], smoothing: float, search: str) -> Charts:
-    """Curves share a chart if they have one name, and are counted alike."""
+    """Group the jobs' curves into charts. Curves with the same name and x axis share a chart."""
     groups: dict[tuple[str, str], list[tuple[Job, Curve]]] = {}
     for job, curves in jobs:
         for curve in curves:
@@ -54,7 +54,10 @@ def charts_of(jobs: Iterable[tuple[Job, Sequence[Curve]]], smoothing: float, sea
         Chart(
             name=name,
             over=over,
-            span=(min(c.span[0] for _, c in alike), max(c.span[1] for _, c in alike)),
+            span=(
+                min(curve.span[0] for _, curve in alike),
+                max(curve.span[1] for _, curve in alike),
+            ),
             lines=[
                 Line(
                     job_id=job.id,

@@ -37,9 +37,13 @@ class Summary(BaseModel):
 def summary_of(
     job: Job, attempts: Sequence[Attempt], curves: Sequence[Curve], code_id: str | None = None
 ) -> Summary:
-    ran = [(e.ended_at or time.time()) - e.started_at for e in attempts if e.started_at]
+    durations = [
+        (attempt.ended_at or time.time()) - attempt.started_at
+        for attempt in attempts
+        if attempt.started_at
+    ]
     image_id = next((attempt.image_id for attempt in attempts[::-1] if attempt.image_id), None)
-    started_over = len(ran) > 1 and not job.can_resume
+    started_over = len(durations) > 1 and not job.can_resume
     metrics = {}
     for curve in (curve for curve in curves if curve.name not in COUNTERS):
         values = {"last": curve.last, "min": curve.min, "max": curve.max}
@@ -53,10 +57,10 @@ def summary_of(
         name=job.name,
         status=job.status,
         parameters=job.spec.parameters,
-        seconds=round(sum(ran), 3),
+        seconds=round(sum(durations), 3),
         metrics=metrics,
         goals=job.spec.goals,
-        resumed=len(ran) > 1,
+        resumed=len(durations) > 1,
         code_id=code_id,
         differs=[],
         environment_id=environment_id_of(job, image_id),

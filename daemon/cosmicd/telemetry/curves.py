@@ -16,8 +16,8 @@ from pydantic.json_schema import SkipJsonSchema
 
 COUNTERS = ("step", "epoch")
 MOST_STRETCHES = 498
-_MOST_RESTARTS = 100
-_MOST_SPLITS = 20
+_MAX_RESTARTS = 100
+_MAX_SPLITS = 20
 NOT_FINITE = ("NaN", "Infinity", "-Infinity")
 _SHOWN_CHARACTERS = 200
 
@@ -38,21 +38,23 @@ class Curve(BaseModel):
     min: float | None
     max: float | None
     means: Annotated[list[tuple[float, float]], SkipJsonSchema(), Field(exclude=True)] = []
-    """Each stretch's, for smoothing. `points` are extremes, which would give a biased line."""
+    """The mean of each stretch, for smoothing. `points` are extremes, and would give a bias."""
 
 
 class Point(NamedTuple):
+    """One logged value, with its index among the records and the counters logged with it."""
+
     y: float
     record: int
     step: float
     epoch: float
     """A counter that the record lacks is NaN, so every comparison with it is false."""
     weight: int = 1
-    """How many values it is the mean of."""
+    """The number of values that this point is the mean of."""
 
 
 def number(value: object) -> float:
-    """NaN for what is no number."""
+    """Return a logged value as a float, or NaN if it is not a number."""
     if type(value) is float:
         return value
     if isinstance(value, list) and len(value) == 1:
@@ -66,7 +68,7 @@ def number(value: object) -> float:
 
 
 class Series:
-    """One name's values, in bounded memory as long as `thin` is called now and then."""
+    """The values of one metric. Memory stays bounded as long as `thin` is called now and then."""
 
     def __init__(self) -> None:
         self.count = self.unplotted = 0
@@ -74,16 +76,16 @@ class Series:
         self.means: list[Point] = []
         self.gaps: list[Point] = []
         self.restarts: list[Point] = []
-        """The first points after its counter went back."""
+        """The points at which the step or epoch went back, up to a limit."""
         self.repeats: list[Point] = []
-        """The first points whose counter is that of the point before."""
+        """The points whose step or epoch is the same as that of the point before, up to a limit."""
         self.first = self.last = Point(math.nan, 0, math.nan, math.nan)
         self.last_value: Any = None
         self.by_step = self.by_epoch = True
 
     def add(self, value: object, step: float, epoch: float) -> None:
         point = Point(number(value), self.count, step, epoch)
-        self._go_on_to(point)
+        self._track_counters(point)
         if math.isfinite(point.y):
             self.points.append(point)
             self.means.append(point)
@@ -92,20 +94,22 @@ class Series:
             self.unplotted += 1
         self.count, self.last, self.last_value = self.count + 1, point, value
 
-    def _go_on_to(self, point: Point) -> None:
+    def _track_counters(self, point: Point) -> None:
+        """Compare the next point's counters with the last's, and record any restart or repeat."""
         last = self.last
         if not self.count:
             self.first = point
             return
-        # A trainer can evaluate twice at one step. Equal epochs are batches, each with its place.
+        # Steps may repeat, since a trainer can evaluate twice at one step. Points with equal epochs
+        # are batches, which each need their own place on the x axis.
         if not point.step >= last.step:
             self.by_step = False
         if not point.epoch > last.epoch:
             self.by_epoch = False
         goes_back = point.step < last.step or point.epoch < last.epoch
-        if goes_back and len(self.restarts) < _MOST_RESTARTS:
+        if goes_back and len(self.restarts) < _MAX_RESTARTS:
             self.restarts.append(point)
-        elif not point.step > last.step and len(self.repeats) < _MOST_RESTARTS:
+        elif not point.step > last.step and len(self.repeats) < _MAX_RESTARTS:
             is_level = point.step == last.step or point.epoch == last.epoch
             self.repeats += [point] if is_level and not point.epoch > last.epoch else []
 
@@ -113,7 +117,7 @@ class Series:
         def moved(point: Point) -> Point:
             return point._replace(record=point.record + self.count) if self.count else point
 
-        self._go_on_to(moved(later.first))
+        self._track_counters(moved(later.first))
         self.by_step &= later.by_step
         self.by_epoch &= later.by_epoch
         self.points += map(moved, later.points)
@@ -130,54 +134,59 @@ class Series:
 
         A counter that goes back more often than the job was restarted does so for its own reasons.
         """
-        turns = sorted([*self.restarts, *self.repeats], key=lambda point: point.record)
-        turns = turns if len(turns) <= most_restarts else self.restarts
-        if not 0 < len(turns) <= min(most_restarts, _MOST_RESTARTS - 1):
+        rewinds = sorted([*self.restarts, *self.repeats], key=lambda point: point.record)
+        rewinds = rewinds if len(rewinds) <= most_restarts else self.restarts
+        if not 0 < len(rewinds) <= min(most_restarts, _MAX_RESTARTS - 1):
             return
 
         def stands(point: Point) -> bool:
-            return all(_place(point) < _place(turn) for turn in turns if point.record < turn.record)
+            return all(
+                _counters(point) < _counters(rewind)
+                for rewind in rewinds
+                if point.record < rewind.record
+            )
 
         self.points, self.means, self.gaps = (
             list(filter(stands, points)) for points in (self.points, self.means, self.gaps)
         )
-        kept = {point.record: point for point in (*self.points, *self.gaps, *turns, self.last)}
+        kept = {point.record: point for point in (*self.points, *self.gaps, *rewinds, self.last)}
         ordered = [kept[record] for record in sorted(kept) if stands(kept[record])]
         self.first, self.restarts = self.first if stands(self.first) else ordered[0], []
         self.by_step = all(a.step <= b.step for a, b in itertools.pairwise([*ordered, self.last]))
         self.by_epoch = all(a.epoch < b.epoch for a, b in itertools.pairwise(ordered))
 
     def thin(self, most_stretches: int = MOST_STRETCHES) -> None:
-        if not math.isfinite(self.last.y) and type(self.last_value) is not _Shown:
-            self.last_value = _Shown(_as_text(self.last_value))
+        """Reduce the points to the lowest and highest of each stretch, if there are too many."""
+        if not math.isfinite(self.last.y) and type(self.last_value) is not _DisplayText:
+            self.last_value = _DisplayText(_as_text(self.last_value))
         if self.count <= 2 * most_stretches:
             return
-        # Powers of two, so that a wider stretch is made of whole narrower ones.
+        # A stretch's width is a power of two, so that a wider one is made of whole narrower ones.
         shift = (
-            (self.count - 1) // max(1, most_stretches - len(self.restarts[:_MOST_SPLITS]))
+            (self.count - 1) // max(1, most_stretches - len(self.restarts[:_MAX_SPLITS]))
         ).bit_length()
 
         # No stretch spans a restart, so that an attempt keeps its own lowest and highest value.
-        restarts = [point.record for point in self.restarts[:_MOST_SPLITS]]
+        restarts = [point.record for point in self.restarts[:_MAX_SPLITS]]
 
         def stretch_of(point: Point) -> tuple[int, int]:
             return point.record >> shift, bisect.bisect(restarts, point.record)
 
         def stretches(points: Iterable[Point]) -> Iterable[list[Point]]:
-            return (list(each) for _, each in itertools.groupby(points, stretch_of))
+            return (list(stretch) for _, stretch in itertools.groupby(points, stretch_of))
 
-        self.means = [_mean_of(each) for each in stretches(self.means)]
+        self.means = [_mean_of(stretch) for stretch in stretches(self.means)]
         if len(self.points) + len(self.gaps) <= 2 * most_stretches:
             return
         self.points = [
             point
-            for each in stretches(self.points)
-            for point in sorted({min(each), max(each)}, key=lambda p: p.record)
+            for stretch in stretches(self.points)
+            for point in sorted({min(stretch), max(stretch)}, key=lambda p: p.record)
         ]
-        self.gaps = [each[0] for each in stretches(self.gaps)]
+        self.gaps = [stretch[0] for stretch in stretches(self.gaps)]
 
 
-def _place(point: Point) -> tuple[float, ...]:
+def _counters(point: Point) -> tuple[float, ...]:
     """Return the counters of a point, for ordering."""
     return tuple(value for value in (point.epoch, point.step) if not math.isnan(value))
 
@@ -185,24 +194,25 @@ def _place(point: Point) -> tuple[float, ...]:
 def _mean_of(points: list[Point]) -> Point:
     if len(points) == 1:
         return points[0]
-    weight = sum([each.weight for each in points])
+    weight = sum([point.weight for point in points])
     # Each term is scaled first, since a sum of finite numbers can overflow.
-    y = sum([each.y * (each.weight / weight) for each in points])
+    y = sum([point.y * (point.weight / weight) for point in points])
     _, record, step, epoch, _ = points[len(points) // 2]
     return Point(y, record, step, epoch, weight)
 
 
-class _Shown(str):
+class _DisplayText(str):
     """A value as it is to be shown, in place of one that may be large."""
 
 
 def _as_text(value: object) -> str:
-    if type(value) is _Shown or value in NOT_FINITE:
+    if type(value) is _DisplayText or value in NOT_FINITE:
         return str(value)
     return json.dumps(value)[:_SHOWN_CHARACTERS]
 
 
-def _counter_of(name: str, series: Series) -> Literal["step", "epoch", "record"]:
+def _x_axis_of(name: str, series: Series) -> Literal["step", "epoch", "record"]:
+    """Choose a series' x axis: the step or epoch if it never goes back, or else the record."""
     first, last = series.first, series.last
     rises = series.count == 1 or first.step < last.step
     if name != "step" and series.by_step and rises and math.isfinite(last.step - first.step):
@@ -215,15 +225,15 @@ def _counter_of(name: str, series: Series) -> Literal["step", "epoch", "record"]
 def curve_of(
     name: str, parts: Sequence[Series], attempts: int = 1, run: str | None = None
 ) -> Curve:
-    """`parts` follow one another, as the files of a job's attempts do."""
+    """Join a metric's series into one curve. `parts` are in order, like the attempts' files."""
     whole = Series()
     for part in parts:
         whole.extend(part)
     whole.drop_redone(attempts - 1)
     whole.thin()
-    over = _counter_of(name, whole)
+    over = _x_axis_of(name, whole)
     ends = (whole.first, whole.last)
-    kept = {each.record: each for each in (*whole.points, *whole.gaps, *ends)}
+    kept = {point.record: point for point in (*whole.points, *whole.gaps, *ends)}
     placed = [(getattr(kept[record], over), kept[record].y) for record in sorted(kept)]
     finite = [y for _, y in placed if math.isfinite(y)]
     return Curve(
@@ -232,7 +242,7 @@ def curve_of(
         over=over,
         points=[(x, y) for x, y in placed if math.isfinite(y)],
         gaps=[x for x, y in placed if not math.isfinite(y)],
-        restarts=[float(point.record) for point in whole.restarts[:_MOST_RESTARTS]]
+        restarts=[float(point.record) for point in whole.restarts[:_MAX_RESTARTS]]
         if over == "record"
         else [],
         span=(placed[0][0], placed[-1][0]),
@@ -241,5 +251,5 @@ def curve_of(
         last=whole.last.y if math.isfinite(whole.last.y) else _as_text(whole.last_value),
         min=min(finite, default=None),
         max=max(finite, default=None),
-        means=[(getattr(each, over), each.y) for each in whole.means],
+        means=[(getattr(point, over), point.y) for point in whole.means],
     )

@@ -9,7 +9,7 @@ from cosmicd.store.store import Store
 EVERY_S, KEPT_S = 10, 3600
 
 Sample = tuple[float, int | None, int | None]
-"""When, the load in percent, and the bytes in use."""
+"""A GPU sample: the time, the load in percent, and the bytes of memory in use."""
 
 
 class GpuHistory:
@@ -22,7 +22,10 @@ class GpuHistory:
         self._sampled_at = 0.0
 
     async def look(self) -> None:
-        """Looking wakes the driver, so it is done only while a job holds a card, or on request."""
+        """Sample the GPUs if a job holds one.
+
+        Sampling wakes the driver, so at other times it is done only on request, by `recent`.
+        """
         attempts = (job.open_attempt for job in self._store.live.values())
         if any(attempt and attempt.gpus for attempt in attempts):
             await self._sample()
@@ -37,4 +40,7 @@ class GpuHistory:
     async def recent(self) -> dict[str, list[Sample]]:
         await self._sample()
         since = time.time() - KEPT_S
-        return {uuid: [s for s in each if s[0] > since] for uuid, each in self._samples.items()}
+        return {
+            uuid: [sample for sample in samples if sample[0] > since]
+            for uuid, samples in self._samples.items()
+        }

@@ -32,37 +32,39 @@ class MetricFiles:
     uploads: Uploads
 
     async def events(self, job: Job) -> dict[str, int]:
-        """The size of each TensorBoard file that the job has written, the oldest first."""
-        container, found = self.launches.ref(job), {}
+        """Return the size of each TensorBoard file that the job wrote, by path, oldest first."""
+        container, sizes = self.launches.ref(job), {}
         with suppress(NotFound):
-            found = await self.backend.storage.event_files(container) if job.attempt else {}
-        given = await self.uploads.fingerprints(job.workspace_id) if found else {}
-        shared = [f"{each.target}/" for each in container.mounts]
+            sizes = await self.backend.storage.event_files(container) if job.attempt else {}
+        uploaded = await self.uploads.fingerprints(job.workspace_id) if sizes else {}
+        shared = [f"{mount.target}/" for mount in container.mounts]
         if job.spec.shares_workspace or self.store.workspace_users(job.workspace_id) > 1:
             shared.append(f"{WORKSPACE}/")
-        own = [
+        written = [
             path
-            for path in found
-            if posixpath.relpath(path, WORKSPACE) not in given
+            for path in sizes
+            if posixpath.relpath(path, WORKSPACE) not in uploaded
             and (not path.startswith(tuple(shared)) or self._has_written(job, path))
         ]
-        return {path: found[path] for path in sorted(own, key=posixpath.basename)}
+        return {path: sizes[path] for path in sorted(written, key=posixpath.basename)}
 
     def _has_written(self, job: Job, path: str) -> bool:
-        """Writers put the time and the host's name in a file's."""
+        """Return whether this job wrote a TensorBoard file, by the time and host in its name."""
         if not (writer := _WRITER.search(path)):
             return False
         launches = [
             self.launches.of(job),
             self.launches.of(replace(job, name=job.former_name or job.name)),
         ]
-        hosts = launches[0].peers or [n for e in launches for n in (e.name, e.host_name)]
-        is_named = f"{writer[2]}.".startswith(tuple(f"{each}." for each in hosts))
+        hosts = launches[0].peers or [
+            name for launch in launches for name in (launch.name, launch.host_name)
+        ]
+        is_named = f"{writer[2]}.".startswith(tuple(f"{host}." for host in hosts))
         until = (job.ended_at or float("inf")) + _CLOCK_SKEW_S
         return is_named and job.created_at - _CLOCK_SKEW_S <= int(writer[1]) <= until
 
     async def read(self, job: Job, path: str, offset: int = 0) -> AsyncGenerator[bytes, None]:
-        """A file that is not there is empty."""
+        """Yield the bytes of a job's file from `offset` on. A missing file reads as empty."""
         if not job.attempt:
             return
         container = self.launches.ref(job)
@@ -77,7 +79,7 @@ class MetricFiles:
                     self.backend, container, job.status is Status.RUNNING, path
                 )
                 async with files.reading(tar) as reader:
-                    async for chunk in aio.iterate_in_thread(_past(offset, reader)):
+                    async for chunk in aio.iterate_in_thread(_contents_from(offset, reader)):
                         yield chunk
 
     async def events_as_tar(self, job: Job) -> AsyncGenerator[bytes, None]:
@@ -95,7 +97,8 @@ class MetricFiles:
         yield archive.END
 
 
-def _past(offset: int, reader: archive.ChunkReader) -> Iterator[bytes]:
+def _contents_from(offset: int, reader: archive.ChunkReader) -> Iterator[bytes]:
+    """Yield the contents of the first file in a tar stream, from `offset` on."""
     for _, data in archive.members(reader):
         while data and (block := data.read(archive.BLOCK)):
             if offset < len(block):

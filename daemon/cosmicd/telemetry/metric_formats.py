@@ -11,26 +11,35 @@ Record = dict[str, Any]
 
 _LONGEST_LINE = 1 << 20
 _LONGEST_EVENT = 16 << 20
-"""A longer one is a film or a graph. Pictures can share an event with scalars."""
+"""The size above which an event is skipped, since it must be a video or a graph.
+
+The limit is high because pictures can share an event with scalars.
+"""
 # A TFRecord is a length and its checksum, the data, and the data's checksum.
 _HEADER, _FOOTER_BYTES = struct.Struct("<QI"), 4
-_MOST_TAGS = 10_000
+_MAX_TAGS = 10_000
 _FLOAT, _DOUBLE = 1, 2
 
 
 class JsonLines:
+    """An incremental decoder for metrics.jsonl."""
+
     began_at = ended_at = 0.0
 
     def __init__(self) -> None:
-        self._rest = b""
+        self._buffer = b""
 
     def decode(self, data: bytes) -> Iterator[Record]:
-        """A line that is no JSON object, as a kill in the middle of a write leaves, is left out."""
-        *lines, rest = (self._rest + data).split(b"\n")
-        self._rest = rest if len(rest) < _LONGEST_LINE else b"?"
+        """Yield the records that `data` completes.
+
+        A line that is not a JSON object, such as a kill in the middle of a write leaves, is
+        skipped.
+        """
+        *lines, rest = (self._buffer + data).split(b"\n")
+        self._buffer = rest if len(rest) < _LONGEST_LINE else b"?"
         yield from filter(None, map(_record, lines))
-        if self._rest.endswith(b"}") and (unended := _record(self._rest)):
-            self._rest = b""
+        if self._buffer.endswith(b"}") and (unended := _record(self._buffer)):
+            self._buffer = b""
             yield unended
 
 
@@ -44,9 +53,9 @@ def _record(line: bytes) -> Record | None:
 
 @cache
 def _event_class() -> Any:
-    """Only the fields of TensorBoard's event.proto that scalars use.
+    """Build a protobuf class with only the fields of TensorBoard's Event that scalars use.
 
-    Its own package would bring numpy, grpc and a web server into the daemon.
+    TensorBoard's own package would bring numpy, grpc and a web server into the daemon.
     """
     from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
@@ -70,12 +79,14 @@ def _event_class() -> Any:
 
 
 class TensorBoardEvents:
+    """An incremental decoder for the scalars in a TensorBoard event file."""
+
     def __init__(self) -> None:
         self.began_at = self.ended_at = 0.0
         """The times of its first and its last scalar."""
-        self._rest, self._to_skip = b"", 0
+        self._buffer, self._to_skip = b"", 0
         self._scalar_tags: set[bytes] = set()
-        """TensorFlow says what a tag holds only with its first value."""
+        """The tags known to hold scalars. TensorFlow says so only with a tag's first value."""
 
     def decode(self, data: bytes) -> Iterator[Record]:
         from google.protobuf.message import DecodeError
@@ -91,13 +102,13 @@ class TensorBoardEvents:
                         yield {"step": event.step, value.tag.decode(errors="replace"): scalar}
 
     def give_back(self) -> int:
-        """Let go of a large event that is not all there yet. Returns the bytes to read again."""
-        size = len(self._rest) if len(self._rest) > 4096 else 0
-        self._rest = self._rest[size:]
+        """Drop a large, incomplete event from the buffer. Return how many bytes to read again."""
+        size = len(self._buffer) if len(self._buffer) > 4096 else 0
+        self._buffer = self._buffer[size:]
         return size
 
     def _events_in(self, data: bytes) -> Iterator[bytes]:
-        data, start = self._rest + data, self._to_skip
+        data, start = self._buffer + data, self._to_skip
         while start + _HEADER.size <= len(data):
             length, _ = _HEADER.unpack_from(data, start)
             end = start + _HEADER.size + length + _FOOTER_BYTES
@@ -106,12 +117,12 @@ class TensorBoardEvents:
                     break
                 yield data[start + _HEADER.size : end - _FOOTER_BYTES]
             start = end
-        self._rest, self._to_skip = data[start:], max(0, start - len(data))
+        self._buffer, self._to_skip = data[start:], max(0, start - len(data))
 
     def _scalar(self, value: Any) -> float | None:
         if value.HasField("simple_value"):
             return float(value.simple_value)
-        if value.metadata.plugin.name == b"scalars" and len(self._scalar_tags) < _MOST_TAGS:
+        if value.metadata.plugin.name == b"scalars" and len(self._scalar_tags) < _MAX_TAGS:
             self._scalar_tags.add(value.tag)
         if value.tag not in self._scalar_tags:
             return None

@@ -27,6 +27,8 @@ _QUICK_SEARCH_S = 0.05
 
 
 class _File:
+    """One metrics file: how far it has been read, and the series found in it so far."""
+
     def __init__(self, path: str) -> None:
         self.decoder = JsonLines() if path == METRICS_FILE else TensorBoardEvents()
         self.series: dict[str, Series] = {}
@@ -35,48 +37,57 @@ class _File:
         """The last bytes read. They differ once a resumed run has rewritten the file's end."""
 
     def take(self, data: bytes, series_elsewhere: int) -> None:
+        """Decode the next bytes of the file, and add their values to its series.
+
+        `series_elsewhere` counts the series in the job's other files, which share the same limits.
+        """
         series, room = self.series, MOST_SERIES - series_elsewhere
         for record in self.decoder.decode(data):
             step, epoch = number(record.get("step")), number(record.get("epoch"))
             for name, value in record.items():
                 if name not in series and len(series) < room and len(name) <= _LONGEST_NAME:
                     series[name] = Series()
-                if each := series.get(name):
-                    each.add(value, step, epoch)
+                if metric := series.get(name):
+                    metric.add(value, step, epoch)
         share = _STRETCHES_IN_A_JOB // (len(series) + series_elsewhere or 1)
-        for each in series.values():
-            each.thin(min(MOST_STRETCHES, share))
+        for metric in series.values():
+            metric.thin(min(MOST_STRETCHES, share))
         self.offset += len(data)
         self.tail = (self.tail + data[-_COMPARED_BYTES:])[-_COMPARED_BYTES:]
 
 
 class _JobMetrics:
+    """The cached files and curves of one job."""
+
     def __init__(self) -> None:
         self.files: dict[str, _File] = {}
         self.curves: list[Curve] = []
         self.points = _COST_OF_A_JOB
         self.drawn_from: list[tuple[_File, int]] = []
         self.final_for: object = None
-        """The ended attempt after which its files were last read."""
+        """The number of the ended attempt after which the files were last read."""
         self.searched_until = -math.inf
+        """The monotonic time before which the search for TensorBoard files is not repeated."""
         self.attempts = 1
 
     def draw(self) -> None:
+        """Rebuild the curves from the files' series, and recount the points held in memory."""
         logged, *events = self.files.values()
         self.curves = [
-            curve_of(_as_text(name), [each], self.attempts) for name, each in logged.series.items()
+            curve_of(_as_text(name), [series], self.attempts)
+            for name, series in logged.series.items()
         ]
         by_tag: defaultdict[str, dict[str, _File]] = defaultdict(dict)
-        for path, file in sorted(self.files.items(), key=lambda each: each[1].decoder.began_at):
+        for path, file in sorted(self.files.items(), key=lambda item: item[1].decoder.began_at):
             for tag in file.series if file in events else ():
-                # A trainer under `resumable` logs the same to both.
+                # A trainer under `resumable` logs the same metrics to both kinds of file.
                 if tag not in logged.series and tag != "step":
                     by_tag[tag][path] = file
         for tag, files in by_tag.items():
             self.curves += _curves_of_tag(tag, files, self.attempts)
-        everything = (each for file in self.files.values() for each in file.series.values())
+        all_series = (series for file in self.files.values() for series in file.series.values())
         self.points = _COST_OF_A_JOB + sum(
-            len(each.points) + len(each.means) + len(each.gaps) + 2 for each in everything
+            len(series.points) + len(series.means) + len(series.gaps) + 2 for series in all_series
         )
 
 
@@ -85,7 +96,11 @@ def _as_text(name: str) -> str:
 
 
 def _curves_of_tag(tag: str, files: dict[str, _File], attempts: int) -> Iterator[Curve]:
-    """Attempts follow one another, but Keras writes train/ and validation/ side by side."""
+    """Yield the curves of one TensorBoard tag: one in all, or one for each folder.
+
+    The files of successive attempts are joined. Files that overlap in time are kept apart by
+    folder, since Keras writes train/ and validation/ side by side.
+    """
     side_by_side = any(
         later.decoder.began_at < earlier.decoder.ended_at
         for earlier, later in pairwise(files.values())
@@ -100,56 +115,58 @@ def _curves_of_tag(tag: str, files: dict[str, _File], attempts: int) -> Iterator
 
 
 class Metrics:
+    """A cache of the curves of the jobs that were last asked about."""
+
     def __init__(self, files: MetricFiles) -> None:
         self.files = files
         self._jobs: OrderedDict[str, _JobMetrics] = OrderedDict()
-        self._turns = aio.Locks()
+        self._locks = aio.Locks()
 
     async def curves(self, job: Job) -> list[Curve]:
         return (await aio.to_the_end(self._caught_up(job))).curves
 
     async def _caught_up(self, job: Job) -> _JobMetrics:
-        async with self._turns[job.id]:
-            known = self._jobs.pop(job.id, None) or _JobMetrics()
+        async with self._locks[job.id]:
+            cached = self._jobs.pop(job.id, None) or _JobMetrics()
             ended = None if job.open_attempt else job.attempt_number
-            if ended is None or ended != known.final_for:
-                await self._catch_up(job, known, is_final=ended is not None)
-                known.final_for = ended
-            points = known.points + sum(each.points for each in self._jobs.values())
+            if ended is None or ended != cached.final_for:
+                await self._catch_up(job, cached, is_final=ended is not None)
+                cached.final_for = ended
+            points = cached.points + sum(other.points for other in self._jobs.values())
             while self._jobs and points > _CACHED_POINTS:
                 points -= self._jobs.popitem(last=False)[1].points
-            self._jobs[job.id] = known
-            return known
+            self._jobs[job.id] = cached
+            return cached
 
-    async def _catch_up(self, job: Job, known: _JobMetrics, is_final: bool) -> None:
+    async def _catch_up(self, job: Job, cached: _JobMetrics, is_final: bool) -> None:
         sizes: dict[str, int] = {}
-        if is_final or time.monotonic() > known.searched_until:
+        if is_final or time.monotonic() > cached.searched_until:
             began = time.monotonic()
             sizes = await self.files.events(job)
             if (took_s := time.monotonic() - began) > _QUICK_SEARCH_S:
-                known.searched_until = began + _REST_PER_SECOND_OF_SEARCHING * took_s
+                cached.searched_until = began + _REST_PER_SECOND_OF_SEARCHING * took_s
             paths = (METRICS_FILE, *sizes)
-            known.files = {path: known.files.get(path) or _File(path) for path in paths}
-        for path, file in known.files.items():
-            if sizes.get(path) != file.offset and not await self._read_on(job, known, path):
-                known.files[path] = _File(path)
-                await self._read_on(job, known, path)
-        if (state := [(each, each.offset) for each in known.files.values()]) != known.drawn_from:
-            known.attempts = job.attempt_number
-            await asyncio.to_thread(known.draw)
-            known.drawn_from = state
+            cached.files = {path: cached.files.get(path) or _File(path) for path in paths}
+        for path, file in cached.files.items():
+            if sizes.get(path) != file.offset and not await self._read_new(job, cached, path):
+                cached.files[path] = _File(path)
+                await self._read_new(job, cached, path)
+        if (state := [(file, file.offset) for file in cached.files.values()]) != cached.drawn_from:
+            cached.attempts = job.attempt_number
+            await asyncio.to_thread(cached.draw)
+            cached.drawn_from = state
 
-    async def _read_on(self, job: Job, known: _JobMetrics, path: str) -> bool:
-        """Returns False if what was read before has changed."""
-        file = known.files[path]
-        elsewhere = sum(len(each.series) for each in known.files.values() if each is not file)
+    async def _read_new(self, job: Job, cached: _JobMetrics, path: str) -> bool:
+        """Read what is new in a file. Return False if the part that was read before has changed."""
+        file = cached.files[path]
+        elsewhere = sum(len(other.series) for other in cached.files.values() if other is not file)
         expected = file.tail
         async with aclosing(self.files.read(job, path, file.offset - len(expected))) as chunks:
             async for chunk in chunks:
-                again, new = chunk[: len(expected)], chunk[len(expected) :]
-                if not expected.startswith(again):
+                reread, new = chunk[: len(expected)], chunk[len(expected) :]
+                if not expected.startswith(reread):
                     return False
-                expected = expected[len(again) :]
+                expected = expected[len(reread) :]
                 if new:
                     await asyncio.to_thread(file.take, new, elsewhere)
         if isinstance(file.decoder, TensorBoardEvents) and (unread := file.decoder.give_back()):
@@ -157,7 +174,7 @@ class Metrics:
         return not expected
 
     async def records(self, job: Job) -> AsyncGenerator[bytes, None]:
-        """Lines of JSON: metrics.jsonl as it is, then the TensorBoard scalars of other names."""
+        """Yield lines of JSON: metrics.jsonl as it is, then TensorBoard's other scalars."""
         async with aclosing(self.files.read(job, METRICS_FILE)) as chunks:
             async for chunk in chunks:
                 yield chunk
@@ -173,7 +190,7 @@ class Metrics:
 
 
 def _lines(records: Iterable[Record], logged: Container[str]) -> bytes:
-    """Each record is a step and one tag."""
+    """Encode records of a step and one tag as JSON lines, except for the tags in `logged`."""
     lines = (
         json.dumps({"step": step, tag: value if math.isfinite(value) else json.dumps(value)}) + "\n"
         for (_, step), (tag, value) in map(dict.items, records)

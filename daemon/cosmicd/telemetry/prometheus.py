@@ -58,6 +58,7 @@ class _Snapshot(Collector):
 
 
 def exposition(store: Store, node: Node) -> bytes:
+    """Return the current metrics in Prometheus's text format."""
     registry = CollectorRegistry()
     registry.register(_Snapshot(store, node))
     return generate_latest(registry)

@@ -1,4 +1,4 @@
-"""The summaries of many jobs at once. That of an ended job is read once, and then remembered."""
+"""The summaries of many jobs at once. An ended job's summary is read once, and then cached."""
 
 import asyncio
 from collections import OrderedDict
@@ -14,19 +14,23 @@ from cosmicd.telemetry.metrics import Metrics
 from cosmicd.transfer.uploads import Uploads
 
 _PATIENCE_S = 2
+"""The longest time that `Summaries.soon` waits for summaries to be read."""
 _READERS = 2
-_REMEMBERED_FIGURES = 100_000
+_MAX_CACHED_FIGURES = 100_000
 
 
 @dataclass(frozen=True)
 class Known:
+    """The summaries that were ready in time, how many were not, and any error in reading one."""
+
     summaries: list[Summary]
-    """One for each job. Those that are unread have no metrics."""
+    """One summary for each job. Those of jobs that have not been read yet have no metrics."""
     unread: int
     problem: str | None
 
 
-def _stage(job: Job) -> object:
+def _version_of(job: Job) -> object:
+    """Return a value that changes whenever a job's cached summary goes out of date."""
     return job.attempt_number, bool(job.open_attempt), job.spec.snapshot, job.spec.image_id
 
 
@@ -40,35 +44,41 @@ class Summaries:
         self._reading: dict[str, asyncio.Task[str | None]] = {}
 
     async def of(self, job: Job) -> Summary:
-        if job.open_attempt or not (summary := self._remembered(job)):
+        if job.open_attempt or not (summary := self._cached(job)):
             curves = await self._metrics.curves(job)
             is_live = job.spec.shares_workspace
             code_id = None if is_live else await self._uploads.code_id(job.workspace_id)
             summary = summary_of(job, self._store.attempts(job.id), curves, code_id)
-            self._remember(job, summary)
+            self._cache(job, summary)
         return summary
 
     async def soon(self, jobs: Sequence[Job]) -> Known:
-        """What is known after a moment. Reading goes on: on a cluster, each job can take a pod."""
-        turns = asyncio.Semaphore(_READERS)
+        """Return the summaries that can be read within a short timeout.
+
+        Reading continues in the background, since on a cluster each job can need a pod.
+        """
+        semaphore = asyncio.Semaphore(_READERS)
         begun = [job for job in jobs if job.attempt]
-        due = [job for job in begun if job.open_attempt or not self._remembered(job)]
+        due = [job for job in begun if job.open_attempt or not self._cached(job)]
         for job in due:
             if job.id not in self._reading:
-                self._reading[job.id] = aio.spawn(self._read(job, turns))
+                self._reading[job.id] = aio.spawn(self._read(job, semaphore))
         reading = [self._reading[job.id] for job in due]
         done, _ = await asyncio.wait(reading, timeout=_PATIENCE_S) if reading else ((), ())
-        found = [(job, self._remembered(job)) for job in jobs]
+        cached = [(job, self._cached(job)) for job in jobs]
         return Known(
-            [each or summary_of(job, self._store.attempts(job.id), []) for job, each in found],
-            unread=sum(each is None for job, each in found if job.attempt),
+            [
+                summary or summary_of(job, self._store.attempts(job.id), [])
+                for job, summary in cached
+            ],
+            unread=sum(summary is None for job, summary in cached if job.attempt),
             problem=next(filter(None, (task.result() for task in done)), None),
         )
 
-    async def _read(self, job: Job, turns: asyncio.Semaphore) -> str | None:
-        """Returns why it could not."""
+    async def _read(self, job: Job, semaphore: asyncio.Semaphore) -> str | None:
+        """Read and cache a job's summary. Return an error message if that fails."""
         try:
-            async with turns:
+            async with semaphore:
                 await self.of(job)
         except Exception as error:
             return f"{job.name}: {as_cosmic(error)}"
@@ -76,18 +86,18 @@ class Summaries:
             del self._reading[job.id]
         return None
 
-    def _remembered(self, job: Job) -> Summary | None:
+    def _cached(self, job: Job) -> Summary | None:
         stage, summary = self._latest.get(job.id, (None, None))
-        if summary is None or stage != _stage(job):
+        if summary is None or stage != _version_of(job):
             return None
         self._latest.move_to_end(job.id)
         summary.status, summary.name = job.status, job.name
         return summary
 
-    def _remember(self, job: Job, summary: Summary) -> None:
+    def _cache(self, job: Job, summary: Summary) -> None:
         forgotten = self._latest.pop(job.id, None)
         self._figures += 1 + len(summary.metrics)
         self._figures -= 1 + len(forgotten[1].metrics) if forgotten else 0
-        self._latest[job.id] = _stage(job), summary
-        while self._figures > _REMEMBERED_FIGURES:
+        self._latest[job.id] = _version_of(job), summary
+        while self._figures > _MAX_CACHED_FIGURES:
             self._figures -= 1 + len(self._latest.popitem(last=False)[1][1].metrics)

@@ -37,24 +37,32 @@ def _key(run: Run, by: Iterable[Grouping]) -> tuple[tuple[str, str | None], ...]
         "job": {"user": run.owner, "job": run.name, "job_id": run.job_id},
         "gpu": {"gpu_type": run.gpu_type},
     }
-    return tuple({name: value for each in by for name, value in fields[each].items()}.items())
+    return tuple(
+        {name: value for grouping in by for name, value in fields[grouping].items()}.items()
+    )
 
 
 def _price(gpu_type: str | None, prices: Mapping[str, float]) -> float | None:
-    """For a job on cards of several types, their mean."""
+    """Return the hourly price of a GPU type, or the mean for a job on several types."""
     known = {name.lower(): price for name, price in prices.items()}
-    found = [known[each] for each in (gpu_type or "").lower().split("+") if each in known]
-    return sum(found) / len(found) if found else None
+    matched = [known[kind] for kind in (gpu_type or "").lower().split("+") if kind in known]
+    return sum(matched) / len(matched) if matched else None
 
 
 def summarise(
     runs: Iterable[Run], since: float, until: float, by: list[Grouping], prices: Mapping[str, float]
 ) -> list[UsageRow]:
-    """A run counts for the part of it that lies in the period, and its exit code where it ends."""
+    """Total the runs' usage in a period, with one row for each group in `by`.
+
+    Only the part of a run that lies in the period counts. Its exit code counts in the period in
+    which it ends.
+    """
     now, groups = time.time(), defaultdict(list)
     for run in runs:
         end = min(run.ended_at or now, until)
-        seconds, charged = (max(0, end - max(e, since)) for e in (run.started_at, run.charged_from))
+        seconds, charged = (
+            max(0, end - max(start, since)) for start in (run.started_at, run.charged_from)
+        )
         groups[_key(run, by)].append((run, seconds, run.gpu_count * charged / 3600))
     rows = []
     for key, parts in groups.items():
@@ -96,11 +104,14 @@ def zone_named(name: str) -> tzinfo:
 
 
 def by_day(runs: Iterable[Run], since: datetime, until: float) -> DailyUsage:
-    """The days are those of the zone of `since`, so one with a clock change has 23 or 25 hours."""
+    """Return each user's GPU hours for each day.
+
+    The days are those of the time zone of `since`, so one with a clock change has 23 or 25 hours.
+    """
     first, last = since.date(), datetime.fromtimestamp(until, since.tzinfo).date()
     days = [first + timedelta(days=n) for n in range((last - first).days + 1)]
     midnights = (datetime.combine(day, datetime.min.time(), since.tzinfo) for day in days[1:])
-    edges = [since.timestamp(), *(each.timestamp() for each in midnights), until]
+    edges = [since.timestamp(), *(midnight.timestamp() for midnight in midnights), until]
     hours: defaultdict[str, list[float]] = defaultdict(lambda: [0] * len(days))
     for run in runs:
         start, end = max(run.started_at, run.charged_from), run.ended_at or until

@@ -23,7 +23,7 @@ class PodOptions(Section):
     annotations: dict[str, Scalar] = {}
 
     def under(self, pool: "PodOptions") -> "PodOptions":
-        """These, with a pool's added."""
+        """Return these options merged with a pool's. The pool's win where both are set."""
         return PodOptions(
             node_selector=self.node_selector | pool.node_selector,
             tolerations=self.tolerations + pool.tolerations,
@@ -80,7 +80,7 @@ class SubmitOptions(Section):
     setup: list[Text] = []
 
     def under(self, pool: "SubmitOptions") -> "SubmitOptions":
-        """These, with a pool's added."""
+        """Return these options merged with a pool's. The pool's win where both are set."""
         named = {name: getattr(pool, name) or getattr(self, name) for name in NAMED_OPTIONS}
         return SubmitOptions(
             **named, options=self.options + pool.options, setup=self.setup + pool.setup

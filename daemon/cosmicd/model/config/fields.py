@@ -21,7 +21,7 @@ from cosmic.rules.units import parse_duration, parse_size
 
 MAX_ENV_BYTES = 256 << 10
 MAX_TEXT_BYTES = 100_000
-"""Linux takes no single argument or variable over 128 KiB."""
+"""The size limit for one argument or variable. Linux takes none over 128 KiB."""
 
 
 class Section(BaseModel):
@@ -38,10 +38,11 @@ class Section(BaseModel):
         for key in value:
             if key not in known:
                 raise ValueError(f"unknown key {key[:80]!r}. {suggestion(key, known, 'keys')}")
-        return {key: each for key, each in value.items() if each is not None or key == "gpu"}
+        return {key: item for key, item in value.items() if item is not None or key == "gpu"}
 
 
 def suggestion(given: str, known: Iterable[str], plural: str) -> str:
+    """Return a sentence that suggests the closest known name, or else lists them all."""
     known = list(known)
     if close := difflib.get_close_matches(given[:80].lower(), known, n=1):
         return f"Did you mean {close[0]!r}?"
@@ -49,7 +50,10 @@ def suggestion(given: str, known: Iterable[str], plural: str) -> str:
 
 
 def describe(errors: Iterable[Mapping[str, Any]], quote: bool = True) -> str:
-    """pydantic's errors, a line each, led by the field's path. `quote` adds the wrong value."""
+    """Format pydantic's errors, one to a line, each starting with the field's path.
+
+    If `quote` is true, the message includes the wrong value.
+    """
     lines = []
     for error in errors:
         path = ".".join(
@@ -60,12 +64,12 @@ def describe(errors: Iterable[Mapping[str, Any]], quote: bool = True) -> str:
             text = 'should be an object: {"key": "value"}' if quote else "should be a [table]."
         elif error["type"] in ("too_long", "string_too_long"):
             unit = "items" if error["type"] == "too_long" else "characters"
-            most = error["ctx"]["max_length"]
-            text = f"has {len(error['input']):,} {unit}, and the most is {most:,}."
+            max_length = error["ctx"]["max_length"]
+            text = f"has {len(error['input']):,} {unit}, and the most is {max_length:,}."
         elif error["type"] not in ("value_error", "missing", "json_invalid"):
             should = re.sub(r"^\w+ should", "should", text).partition(", unable")[0]
-            given = json.dumps(error["input"], default=str)[:60]
-            text = f"{should}, not {given}." if quote else f"{should}."
+            wrong_value = json.dumps(error["input"], default=str)[:60]
+            text = f"{should}, not {wrong_value}." if quote else f"{should}."
         lines.append(f"{path}: {text}" if path else text)
     return "\n".join(lines[:10])
 
@@ -82,13 +86,14 @@ def _scalar_as_text(value: object) -> object:
     return json.dumps(value) if isinstance(value, bool | int | float) else value
 
 
-def _no_boolean(value: object) -> object:
+def _reject_boolean(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError(f"should be a number, not {json.dumps(value)}.")
     return value
 
 
 def variable_name(name: str) -> str:
+    """Return `name` if a job may set a variable of that name, or raise ValueError."""
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,254}", name):
         raise ValueError("a variable's name is letters, digits and _, and starts with no digit.")
     if name == "NVIDIA_VISIBLE_DEVICES":
@@ -96,13 +101,13 @@ def variable_name(name: str) -> str:
     return name
 
 
-def _small_enough(env: dict[str, str]) -> dict[str, str]:
+def _check_env_size(env: dict[str, str]) -> dict[str, str]:
     if sum(len(name) + len(value.encode()) for name, value in env.items()) > MAX_ENV_BYTES:
         raise ValueError(f"is over {MAX_ENV_BYTES >> 10} KiB in all. Put large values in files.")
     return env
 
 
-def _inside_path(path: str) -> str:
+def _container_path(path: str) -> str:
     clean = "/" + posixpath.normpath(path).lstrip("/")
     if not path.startswith("/") or clean == "/" or f"{clean}/".startswith("/.cosmic/"):
         raise ValueError(f"{path!r} should be an absolute path in the container, such as /data.")
@@ -115,9 +120,9 @@ Scalar = Annotated[
     BeforeValidator(_scalar_as_text),
     WithJsonSchema({"type": ["string", "number", "boolean"]}),
 ]
-Number = BeforeValidator(_no_boolean)
+Number = BeforeValidator(_reject_boolean)
 Env = Annotated[
-    dict[Annotated[str, AfterValidator(variable_name)], Scalar], AfterValidator(_small_enough)
+    dict[Annotated[str, AfterValidator(variable_name)], Scalar], AfterValidator(_check_env_size)
 ]
 Bytes = Annotated[
     int,
@@ -129,7 +134,7 @@ Seconds = Annotated[
     BeforeValidator(parse_duration),
     WithJsonSchema({"type": "string", "examples": ["90s", "1h30m", "00:15:00"]}),
 ]
-InsidePath = Annotated[Text, AfterValidator(_inside_path)]
+InsidePath = Annotated[Text, AfterValidator(_container_path)]
 
 
 class MountConfig(Section):

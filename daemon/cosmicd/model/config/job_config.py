@@ -19,13 +19,13 @@ from cosmicd.model.job import Needs, Spec
 MIN_MEMORY = 16 << 20
 
 
-def _enough_for_a_share(size: int) -> int:
+def _check_share_size(size: int) -> int:
     if size < 64 << 20:
         raise ValueError('should be at least "64MiB". Leave it out for the whole card.')
     return size
 
 
-Share = Annotated[Bytes, AfterValidator(_enough_for_a_share)]
+Share = Annotated[Bytes, AfterValidator(_check_share_size)]
 
 
 class GpuConfig(Section):
@@ -81,27 +81,27 @@ def _command_from_text(value: object) -> object:
     return value
 
 
-def _enough_memory(size: int) -> int:
+def _check_memory(size: int) -> int:
     if size < MIN_MEMORY:
         raise ValueError(f'is too little to start in. Give at least "{MIN_MEMORY >> 20}MiB".')
     return size
 
 
 def _uid_and_gid(user: str) -> str:
-    """The client turns "me" into numbers."""
-    found = re.fullmatch(r"(\d{1,10})(?::(\d{1,10}))?", user.strip(), re.ASCII)
-    if not found or max(int(found[1]), int(found[2] or 0)) >= 1 << 31:
+    """Normalise a user to "UID:GID". The client has already turned "me" into numbers."""
+    match = re.fullmatch(r"(\d{1,10})(?::(\d{1,10}))?", user.strip(), re.ASCII)
+    if not match or max(int(match[1]), int(match[2] or 0)) >= 1 << 31:
         raise ValueError("should be numbers, like 1000 or 1000:100; or me, from the command line.")
-    return f"{int(found[1])}:{int(found[2] or found[1])}"
+    return f"{int(match[1])}:{int(match[2] or match[1])}"
 
 
-def _read_by_the_client(file: str) -> str:
+def _reject_client_file(file: str) -> str:
     raise ValueError(
         "is read by the command line and the SDK. Here, use `env`, `requirements` or `image`."
     )
 
 
-def _chosen_by_the_client(login: str) -> str:
+def _reject_client_login(login: str) -> str:
     raise ValueError("is read by the command line and the SDK. A daemon has only its own machine.")
 
 
@@ -112,6 +112,7 @@ def _slurm_name(name: str) -> str:
 
 
 def _arguments(text: str) -> str:
+    """Check that `resume_args` is one line of shell words, and return it stripped."""
     try:
         words = shlex.split(text)
     except ValueError:
@@ -143,7 +144,7 @@ Values = Annotated[
     Discriminator(lambda value: "" if isinstance(value, list) else "body"),
     AfterValidator(grid.checked_values),
 ]
-# Errors leave these tags out of a field's path.
+# The tags are "" and "body" because `fields.describe` leaves those out of an error's path.
 AnySweep = Annotated[
     Annotated[list[dict[ParameterName, Scalar]], Field(min_length=1), Tag("")]
     | Annotated[dict[ParameterName, Values], Field(min_length=1, max_length=100), Tag("body")],
@@ -167,7 +168,7 @@ Goals = Annotated[
 ImageName = Annotated[str, AfterValidator(_image_name)]
 SlurmName = Annotated[Scalar, AfterValidator(_slurm_name)]
 SLURM_FIELDS = "account", "qos", "reservation"
-ClientsFile = Annotated[Text, AfterValidator(_read_by_the_client)]
+ClientsFile = Annotated[Text, AfterValidator(_reject_client_file)]
 
 
 class RecipeConfig(Section):
@@ -183,12 +184,12 @@ class Resources(Section):
     cpus: Annotated[float, Field(ge=0.01, le=100_000), Number] | None = Field(
         None, description="Cores, reserved and enforced."
     )
-    memory: Annotated[Bytes, AfterValidator(_enough_memory)] | None = Field(
+    memory: Annotated[Bytes, AfterValidator(_check_memory)] | None = Field(
         None, description="Reserved and enforced. Every unit is a power of 1024."
     )
 
     def applied_to(self, needs: Needs) -> Needs:
-        """`needs`, with whatever is set here."""
+        """Return `needs`, overridden by the fields that are set here."""
         if "gpu" in self.model_fields_set:
             count = self.gpu.count if self.gpu else 0
             kind = self.gpu.type if self.gpu and count else None
@@ -299,7 +300,7 @@ class JobConfig(Resources):
     account: SlurmName | None = Field(None, description="On Slurm, in place of daemon.toml's.")
     qos: SlurmName | None = Field(None, description="On Slurm, in place of daemon.toml's.")
     reservation: SlurmName | None = Field(None, description="On Slurm, in place of daemon.toml's.")
-    on: Annotated[Text, AfterValidator(_chosen_by_the_client)] | None = Field(
+    on: Annotated[Text, AfterValidator(_reject_client_login)] | None = Field(
         None, description='The login that it goes to, or "any" for the one where it starts soonest.'
     )
 

@@ -1,4 +1,4 @@
-"""Putting a run's values where its command and variables have {NAME}. They stay text."""
+"""Substituting a run's values for {NAME} in its command and variables, always as plain text."""
 
 import posixpath
 import re
@@ -13,16 +13,20 @@ _TOKEN = re.compile(r"\$?\{[A-Za-z_][\w.-]*\}|\$\(|<<<?|.", re.ASCII | re.DOTALL
 
 
 def names_in(texts: Sequence[str]) -> set[str]:
+    """Return the names of all {NAME} placeholders in `texts`."""
     return {name for text in texts for name in _PLACEHOLDER.findall(text)}
 
 
-def _in_text(text: str, values: Mapping[str, str]) -> str:
-    return _PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), text)
+def _fill_text(text: str, values: Mapping[str, str]) -> str:
+    return _PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), text)
 
 
 def script_index(command: Sequence[str]) -> int | None:
-    """Of the word that a shell runs, as in `sh -c SCRIPT` or `env A=1 bash -lc SCRIPT`."""
-    shell = next((n for n, e in enumerate(command) if posixpath.basename(e) in _SHELLS), None)
+    """Return the index of the script that `command` gives to a shell, or None if there is none.
+
+    Examples are `sh -c SCRIPT` and `env A=1 bash -lc SCRIPT`.
+    """
+    shell = next((n for n, word in enumerate(command) if posixpath.basename(word) in _SHELLS), None)
     for index in range(shell + 1, len(command)) if shell is not None else ():
         if re.fullmatch("-[a-z]*c[a-z]*", command[index]):
             rest = range(index + 1, len(command))
@@ -30,14 +34,15 @@ def script_index(command: Sequence[str]) -> int | None:
     return None
 
 
-def _in_script(script: str, values: Mapping[str, str], variables: dict[str, str]) -> str:
-    """A value with any mark in it goes through a variable, whose text a shell never parses.
+def _fill_script(script: str, values: Mapping[str, str], variables: dict[str, str]) -> str:
+    """Substitute `values` into a shell script, adding to `variables` any that this needs.
 
-    The quotes around it are followed only so that it stays one word.
+    A value with special characters is passed through a variable, whose text a shell never parses.
+    The script's quoting is tracked only so that the value stays one word.
     """
-    pieces, open_, has_here_document = [], [""], False
-    for found in _TOKEN.finditer(script):
-        token, inside = found[0], open_[-1]
+    pieces, contexts, has_here_document = [], [""], False
+    for match in _TOKEN.finditer(script):
+        token, inside = match[0], contexts[-1]
         if token[0] == "{" and (name := token[1:-1]) in values and inside not in ("\\", "#"):
             if _HARMLESS.fullmatch(values[name]):
                 token = values[name]
@@ -51,15 +56,15 @@ def _in_script(script: str, values: Mapping[str, str], variables: dict[str, str]
                 quotes = {'"': ("", ""), "'": ("'\"", "\"'")}.get(inside, ('"', '"'))
                 token = f"${{{variable}}}".join(quotes)
         elif inside == "\\" or token == {"#": "\n", "(": ")"}.get(inside, inside):
-            open_.pop()
+            contexts.pop()
         elif inside in ("'", "#"):
             pass
         elif token in ("\\", "`", "$("):
-            open_.append(token[-1])
+            contexts.append(token[-1])
         elif inside != '"':
-            begins_word = script[found.start() - 1 : found.start()] in ("", " ", "\t", "\n", ";")
+            begins_word = script[match.start() - 1 : match.start()] in ("", " ", "\t", "\n", ";")
             if token in ("'", '"', "(") or (token == "#" and begins_word):
-                open_.append(token)
+                contexts.append(token)
             has_here_document |= token == "<<"
         pieces.append(token)
     return "".join(pieces)
@@ -68,10 +73,11 @@ def _in_script(script: str, values: Mapping[str, str], variables: dict[str, str]
 def filled_in(
     command: Sequence[str], env: Mapping[str, str], values: Mapping[str, str]
 ) -> tuple[tuple[str, ...], dict[str, str]]:
-    variables = {name: _in_text(text, values) for name, text in env.items()}
+    """Return the command and the variables, with each {NAME} replaced by its value."""
+    variables = {name: _fill_text(text, values) for name, text in env.items()}
     script = script_index(command)
     words = tuple(
-        _in_script(word, values, variables) if index == script else _in_text(word, values)
+        _fill_script(word, values, variables) if index == script else _fill_text(word, values)
         for index, word in enumerate(command)
     )
     return words, variables
