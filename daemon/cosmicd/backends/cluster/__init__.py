@@ -1,1 +1,1 @@
-"""What the back ends that leave placing to a cluster's scheduler have in common."""
+"""Code shared by the back ends whose jobs are placed by a cluster's own scheduler."""

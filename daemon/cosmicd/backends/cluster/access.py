@@ -12,7 +12,7 @@ PROBE = script_text("runtime/probe.sh")
 
 
 def activity_from(line: bytes, allocation: Allocation) -> Activity | None:
-    """Reads what probe.sh printed. A load that cannot be read counts as busy."""
+    """Parse a line that probe.sh printed. A GPU load that cannot be read counts as busy."""
     match line.split():
         case [b"probed", ticks, *loads] if ticks.isdigit() and len(ticks) < 20:
             idle = bool(loads) and set(loads) == {b"0"}
@@ -21,6 +21,8 @@ def activity_from(line: bytes, allocation: Allocation) -> Activity | None:
 
 
 class ClusterAccess(Access):
+    """Base class for access to a cluster's jobs, with terminals on the daemon's machine."""
+
     def __init__(self, state: Path) -> None:
         self._terminals = LocalTerminals(state / "terminals")
 

@@ -22,8 +22,8 @@ from cosmicd.backends.rootfs.setups import RECIPE_DIR, RUN_SETUP, Setup
 from cosmicd.guest.paths import WORKSPACE
 from cosmicd.guest.scripts import script_text
 
-_FOR_THE_USER = script_text("build/install_for_user.sh")
-_IN_A_VENV = 75
+_INSTALL_FOR_USER = script_text("build/install_for_user.sh")
+_EXIT_IN_VENV = 75
 _NEEDS_ROOT = (
     "It is installed as root, with GNU's tar and findutils, which this image or site does not "
     "allow. Give an image that has it already, or list plain packages in `requirements`."
@@ -31,22 +31,27 @@ _NEEDS_ROOT = (
 
 
 class Builds:
+    """Builds template and requirement layers, and caches each by its base and its setup."""
+
     def __init__(self, stacks: Stacks, disks: Disks) -> None:
         self._stacks = stacks
         self._disks = disks
-        self._turns = aio.Locks()
+        self._locks = aio.Locks()
 
     async def built(self, launch: Launch, base: Stack, setup: Setup, log: BuildLog) -> Stack:
-        """The caller is `working`."""
-        # A template serves every job, however little the first one asks for.
+        """Return `base` with `setup` installed on it, and build that only if it is not cached.
+
+        The caller must be inside `Stacks.working`.
+        """
+        # A template is shared by all jobs, so the first job's limits must not apply to its build.
         allocation = launch.allocation if setup.is_owners else Allocation()
         launch = replace(launch, mounts=tuple(setup.mounts), allocation=allocation, inputs=())
         if not (base.image_id or base.all_layers):
             plain = self._stacks.applied_to(launch, base)
             base = replace(base, image_id=await self._disks.identify(plain, log.say))
         key = digest_of(base.digest, sorted(setup.files.items()), setup.key)[:16]
-        # Nobody waits for another user's build, which may never end.
-        async with self._turns[key, launch.owner]:
+        # The lock is per owner, because another user's build may never end.
+        async with self._locks[key, launch.owner]:
             if not (stack := self._stacks.get(BUILT, key)):
                 log.say("")
                 stack = await self._build(self._stacks.applied_to(launch, base), base, setup, log)
@@ -60,49 +65,55 @@ class Builds:
             recipe = aio.iterate_in_thread(archive.in_blocks(_recipe_tar(launch, setup)))
             await shell.ask("unpack the build's files", "tar -xof - -C /", stdin=recipe)
             before = await layers.list_files(shell, scratch / "before")
-            # What is in pip's own folder would hide what is installed on the root disk.
+            # Packages in pip's user folder would hide those installed on the root disk.
             if not (builder.is_root and before and before.takes_layers) or (
                 base.pip and setup.is_plain_list
             ):
                 if not setup.is_plain_list:
                     raise LaunchFailed(Reason.IMAGE_BUILD, f"{log.title} failed. {_NEEDS_ROOT}")
-                return replace(base, pip=await self._for_the_user(launch, builder, log))
+                return replace(base, pip=await self._install_for_user(launch, builder, log))
             await _run(builder, RUN_SETUP, log)
             log.say("saving it")
-            if not (now := await layers.list_files(shell, scratch / "now")):
+            if not (after := await layers.list_files(shell, scratch / "now")):
                 raise log.failure(None)
             folder = await captures.packed(
-                self._stacks, shell, await captures.changes_since(before, now)
+                self._stacks, shell, await captures.changes_since(before, after)
             )
         await self._disks.finish_layer(launch, folder)
         layer_id = await self._stacks.keep(folder, secrets.token_hex(16))
         return replace(base, layers=(*base.layers, layer_id))
 
-    async def _for_the_user(self, launch: Launch, builder: Builder, log: BuildLog) -> str | None:
+    async def _install_for_user(
+        self, launch: Launch, builder: Builder, log: BuildLog
+    ) -> str | None:
+        """Install into pip's user folder, which needs no root, and return that layer's id."""
         await unpack_pip_layer(launch, builder)
-        await _run(builder, f". {RECIPE_DIR}/env\n{_FOR_THE_USER}", log)
+        await _run(builder, f". {RECIPE_DIR}/env\n{_INSTALL_FOR_USER}", log)
         log.say("saving it")
         return await captures.pip_layer(self._stacks, builder.shell, launch.owner)
 
 
 async def unpack_pip_layer(launch: Launch, builder: Builder) -> None:
+    """Unpack the launch's pip layer, if it has one, into the builder's pip user folder."""
     if folder := launch.environment.pip_layer:
         script, tar = f"tar -xof - -C {USER_BASE}", chunks_of(folder / "files.tar")
         await builder.shell.ask("unpack pip's installs", script, stdin=tar)
 
 
 async def _run(builder: Builder, script: str, log: BuildLog) -> None:
+    """Run a script in the builder, and copy its output to the build log."""
     try:
         async with aclosing(builder.shell.stream("build", f"exec 2>&1\n{script}")) as output:
             async for chunk in output:
                 await log.add(chunk)
     except ScriptFailed as failure:
-        if failure.exit_code == _IN_A_VENV and script != RUN_SETUP:
+        if failure.exit_code == _EXIT_IN_VENV and script != RUN_SETUP:
             raise NoBuilder("Its Python is a virtual environment's.") from failure
         raise log.failure(failure.exit_code) from failure
 
 
 def _recipe_tar(launch: Launch, setup: Setup) -> Iterator[bytes]:
+    """Yield a tar of the setup's files, and of the user's recipe files if it needs them."""
     for name, content in setup.files_and_variables.items():
         member = tarfile.TarInfo(f"{RECIPE_DIR[1:]}/{name}")
         member.size = len(content)

@@ -1,4 +1,4 @@
-"""Layers that are taken through a shell: of a root disk's changes, and of pip's own folder."""
+"""Capturing layers through a shell: a root disk's changes, and pip's user folder."""
 
 import asyncio
 import re
@@ -16,29 +16,36 @@ _GROWTH_BYTES = 256 << 20
 
 
 async def changes_since(before: Listing, now: Listing) -> Changes:
+    """Return the changes between two listings, plus the linker's cache if it has changed."""
     changes = await asyncio.to_thread(changes_between, [before], now)
-    # No toolkit has put a driver in this cache, and no launcher could make it anew.
+    # The cache is safe to keep, as no GPU toolkit has added a driver to it here. It must be kept,
+    # as the launcher could not rebuild it.
     if changes.relink:
         changes.written.append(File(0, 1 << 20, b"f", LINKER_CACHE, b""))
     return changes
 
 
 async def packed(stacks: Stacks, shell: layers.RootShell, changes: Changes) -> Path:
+    """Pack the changes into a new layer folder, and return that folder."""
     return (await layers.pack(shell, changes, stacks.new_layer(changes.space), ())).folder
 
 
 async def pip_layer(
     stacks: Stacks, shell: Shell, owner: str, folder: str = USER_BASE
 ) -> str | None:
-    """Its id, or None if pip has put nothing there."""
-    said = await shell.ask("list pip's installs", _PIP_FOLDER, folder, "describe")
-    if not (found := re.fullmatch(rb"(\d{1,12}) (\w{64})\s*", said)):
+    """Store pip's user folder as a layer and return its id, or None if the folder is empty."""
+    output = await shell.ask("list pip's installs", _PIP_FOLDER, folder, "describe")
+    if not (match := re.fullmatch(rb"(\d{1,12}) (\w{64})\s*", output)):
         return None
-    layer_id, size = digest_of(owner, found[2]), int(found[1]) << 10
+    layer_id, size = digest_of(owner, match[2]), int(match[1]) << 10
     if not stacks.layer(layer_id).exists():
-        new = stacks.new_layer(size)
+        layer_folder = stacks.new_layer(size)
         await shell.save(
-            "copy pip's installs", new / "files.tar", 2 * size + _GROWTH_BYTES, _PIP_FOLDER, folder
+            "copy pip's installs",
+            layer_folder / "files.tar",
+            2 * size + _GROWTH_BYTES,
+            _PIP_FOLDER,
+            folder,
         )
-        await stacks.keep(new, layer_id)
+        await stacks.keep(layer_folder, layer_id)
     return layer_id

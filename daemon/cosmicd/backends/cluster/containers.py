@@ -1,4 +1,4 @@
-"""Attempts that a cluster has, or is about to be given."""
+"""The part of `Containers` that Kubernetes and Slurm share."""
 
 import time
 from abc import abstractmethod
@@ -13,21 +13,28 @@ from cosmicd.model.observation import Observation, Phase, Target
 
 
 def installing_on(node: str) -> Observation:
+    """Return the observation of a job that is installing its requirements on `node`."""
     message = f"Installing its requirements on {node}: `cosmicac jobs logs -f` has what pip says"
     return Observation(Phase.PENDING, message=message)
 
 
 class ClusterContainers(Containers):
+    """Base class that applies each job's stack to its launches, and manages its relays."""
+
     def __init__(self, stacks: Stacks, relays: Relays) -> None:
         self._stacks = stacks
         self._relays = relays
-        self._later: dict[str, tuple[float, Observation]] = {}
+        self._postponed: dict[str, tuple[float, Observation]] = {}
+        """Postponed attempts by job id: when to try again, and what to report until then."""
 
     def _put_off(self, target: Target, seconds: float, why: Observation | None) -> None:
-        """Report an attempt that could not be submitted as pending, until its next try."""
-        self._later.pop(target.job_id, None)
+        """Report an attempt that could not be submitted as `why` for the next `seconds`.
+
+        A `why` of None cancels the postponement.
+        """
+        self._postponed.pop(target.job_id, None)
         if why:
-            self._later[target.job_id] = time.monotonic() + seconds, why
+            self._postponed[target.job_id] = time.monotonic() + seconds, why
 
     @abstractmethod
     async def _plan(self, launches: Sequence[Launch]) -> dict[str, Any]: ...
@@ -45,19 +52,25 @@ class ClusterContainers(Containers):
     async def _observe(self, targets: Sequence[Target]) -> dict[Target, Observation]: ...
 
     async def observe(self, targets: Sequence[Target]) -> dict[Target, Observation]:
-        self._later = {job: each for job, each in self._later.items() if each[0] > time.monotonic()}
-        later = {
-            each: self._later[each.job_id][1] for each in targets if each.job_id in self._later
+        self._postponed = {
+            job: entry for job, entry in self._postponed.items() if entry[0] > time.monotonic()
         }
-        seen = await self._observe([each for each in targets if each not in later])
-        self._relays.keep_for(seen)
-        return later | seen
+        postponed = {
+            target: self._postponed[target.job_id][1]
+            for target in targets
+            if target.job_id in self._postponed
+        }
+        observations = await self._observe(
+            [target for target in targets if target not in postponed]
+        )
+        self._relays.keep_for(observations)
+        return postponed | observations
 
     async def plan(self, launches: Sequence[Launch]) -> dict[str, Any]:
-        return await self._plan([self._stacks.applied_to(each) for each in launches])
+        return await self._plan([self._stacks.applied_to(launch) for launch in launches])
 
     async def start(self, launches: Sequence[Launch]) -> bool:
-        await self._start([self._stacks.applied_to(each) for each in launches])
+        await self._start([self._stacks.applied_to(launch) for launch in launches])
         return False
 
     async def release(self, targets: Sequence[Target], keep_disk: bool) -> None:

@@ -1,4 +1,4 @@
-"""What each cluster does in its own way, for its jobs' environments."""
+"""The operations on environments that each kind of cluster implements in its own way."""
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator
@@ -15,16 +15,19 @@ from cosmicd.backends.interface.launch import ContainerRef, Launch, Progress
 
 @dataclass(frozen=True)
 class Builder:
-    """A throw-away container with no GPU. Its /workspace, /cosmic/pip and recipe are empty."""
+    """A throw-away container with no GPU.
+
+    Its /workspace, /cosmic/pip and recipe folder start empty.
+    """
 
     shell: Shell
     image_id: str | None
     is_root: bool
-    """Whether it can write anywhere on its root disk."""
+    """Whether the container can write anywhere on its root disk."""
 
 
 class NoBuilder(Conflict):
-    """The site allows none, though it may well run jobs."""
+    """The site does not allow a builder container, though it may still run jobs."""
 
 
 class Installing(Conflict):
@@ -32,42 +35,51 @@ class Installing(Conflict):
 
 
 class Disks(ABC):
-    """A launch that is given here has had its stack applied."""
+    """The cluster-specific handling of images, builders and captures.
+
+    Every launch passed to these methods has been through `Stacks.applied_to`.
+    """
 
     def images(self) -> list[Image]:
-        """Those that need no registry."""
+        """Return the images that are available without a registry."""
         return []
 
     @abstractmethod
     def builder(self, launch: Launch, progress: Progress) -> AbstractAsyncContextManager[Builder]:
-        """With the launch's image, layers and mounts."""
+        """Open a builder with the launch's image, layers and mounts."""
 
     @abstractmethod
     async def identify(self, launch: Launch, progress: Progress) -> str | None:
-        """The id of its image as it is now. None if a node would take the name as it last was."""
+        """Return the current id of the launch's image.
+
+        Return None if a node would reuse whichever image it last had under that name.
+        """
 
     def known_id(self, launch: Launch) -> str | None:
-        """Of an image that is ready. None where only the node that runs it can tell."""
+        """Return the id of an image that is ready, or None if only its node can tell."""
         return None
 
     @abstractmethod
     async def make_ready(self, launch: Launch, progress: Progress) -> str | None:
-        """Put its image and layers where nodes can get them. Returns a notice, if any."""
+        """Put the image and layers where nodes can get them. Return a notice, if any."""
 
     async def finish_layer(self, launch: Launch, folder: Path) -> None:  # noqa: B027
-        """Give a new layer the form that nodes use."""
+        """Convert a new layer to the format that nodes use."""
 
     @abstractmethod
     async def capture(self, source: Launch, began: Stack, progress: Progress) -> Stack:
-        """What the job began with, and all that can be kept of what it has changed since."""
+        """Return the stack `began`, plus as much of the job's changes as can be kept."""
 
     @abstractmethod
     def has_run(self, job_id: str) -> bool: ...
 
     @abstractmethod
     def folder_to_fill(self, container: ContainerRef, path: str) -> Path:
-        """Where the files go that a job which has yet to run is to find in one of its folders."""
+        """Return the local folder whose files a job will find at `path` on its first run."""
 
     @abstractmethod
     def read_folder(self, container: ContainerRef, path: str) -> AsyncGenerator[bytes, None]:
-        """One of those as a tar under its last name, whether the job has run or not."""
+        """Stream the job's folder `path` as a tar, whether or not the job has run.
+
+        The tar's top folder is the last part of `path`.
+        """

@@ -25,29 +25,31 @@ from cosmicd.backends.rootfs.build_log import BuildLog
 from cosmicd.backends.rootfs.templates import Template
 from cosmicd.model.job import Mount
 
-_TRIES = 20
+_CAPTURE_TRIES = 20
 
 
 @dataclass(frozen=True)
 class Site:
-    """What daemon.toml says of environments."""
+    """The settings in daemon.toml that concern environments."""
 
     templates: Mapping[str, Template]
     env: Mapping[str, str]
     mounts: Sequence[Mount]
     min_free_disk: int
     registries: Callable[[str], dict[str, tuple[str, str]]]
-    """An owner's username and password for each."""
+    """A function that returns an owner's username and password for each registry."""
 
 
 @dataclass(frozen=True)
 class ClusterEnvironments(Environments):
+    """Environments on a cluster, each stored as a `Stack`."""
+
     site: Site
     stacks: Stacks
     disks: Disks
     builds: Builds
     storage: Storage
-    _turns: aio.Locks = field(default_factory=aio.Locks)
+    _locks: aio.Locks = field(default_factory=aio.Locks)
 
     async def images(self, owner: str) -> list[Image]:
         def described(stack: Stack) -> str:
@@ -57,7 +59,10 @@ class ClusterEnvironments(Environments):
         saved = self.stacks.under(TEMPLATES, owner).items()
         return [
             *(Image(name, "saved", described(stack)) for name, stack in saved),
-            *(Image(name, "template", e.description) for name, e in self.site.templates.items()),
+            *(
+                Image(name, "template", template.description)
+                for name, template in self.site.templates.items()
+            ),
             *self.disks.images(),
         ]
 
@@ -69,34 +74,39 @@ class ClusterEnvironments(Environments):
         return await self.disks.make_ready(self.stacks.applied_to(launch, stack), progress)
 
     async def image_id(self, launch: Launch) -> str | None:
-        given = self.stacks.get(GIVEN, launch.target.job_id)
-        return (given and given.id) or self.disks.known_id(self.stacks.applied_to(launch))
+        stack = self.stacks.get(GIVEN, launch.target.job_id)
+        return (stack and stack.id) or self.disks.known_id(self.stacks.applied_to(launch))
 
     async def _stack_for(self, launch: Launch, progress: Progress) -> Stack:
-        """Once a job has one, it keeps it. One with a plain image needs none stored."""
-        job_id, asked = launch.target.job_id, launch.environment
-        if given := self.stacks.get(GIVEN, job_id):
-            return given
-        if asked.has_snapshot:
+        """Return the stack that the job starts from, and build it if need be.
+
+        A job keeps its first stack for good. A stack that is only a plain image is not stored.
+        """
+        job_id, environment = launch.target.job_id, launch.environment
+        if stored := self.stacks.get(GIVEN, job_id):
+            return stored
+        if environment.has_snapshot:
             raise LaunchFailed(
                 Reason.START_FAILED,
                 f"The snapshot that {launch.name} ran in is gone. Create it again with --from.",
             )
-        plain = Stack(asked.image, asked.image_id)
-        # Its requirements, if any, are in its own folder for pip.
+        plain = Stack(environment.image, environment.image_id)
+        # A job that has run already has its requirements, if any, in its pip user folder.
         if await asyncio.to_thread(self.disks.has_run, job_id):
             return plain
         async with self.stacks.working():
-            if "+" in (asked.image_id or ""):
-                if not (stack := self.stacks.with_id(str(asked.image_id))):
+            if "+" in (environment.image_id or ""):
+                if not (stack := self.stacks.with_id(str(environment.image_id))):
                     raise image_has_changed(launch)
             else:
-                stack = await self._made(launch, plain, progress)
+                stack = await self._build_stack(launch, plain, progress)
             if stack != plain:
                 await self.stacks.put(stack, GIVEN, job_id)
         return stack
 
-    async def _made(self, launch: Launch, stack: Stack, progress: Progress) -> Stack:
+    async def _build_stack(self, launch: Launch, stack: Stack, progress: Progress) -> Stack:
+        """Apply the launch's template, recipe and requirements to `stack`, in that order."""
+
         async def built(base: Stack, setup: setups.Setup) -> Stack:
             log = BuildLog(self.storage.log(launch.target), launch, setup.title, progress)
             try:
@@ -106,16 +116,16 @@ class ClusterEnvironments(Environments):
                     raise
                 raise LaunchFailed(Reason.IMAGE_BUILD, f"{setup.title} failed. {error}") from error
 
-        asked = launch.environment
-        if template := self.site.templates.get(asked.image):
+        environment = launch.environment
+        if template := self.site.templates.get(environment.image):
             base, files = template.recipe((), ())
-            setup = setups.of_template(asked.image, files, self.site.env, self.site.mounts)
+            setup = setups.of_template(environment.image, files, self.site.env, self.site.mounts)
             stack = await built(Stack(base), setup)
-        elif asked.saved_template:
-            stack = self._saved(launch)
-        if asked.recipe:
-            stack = await built(stack, setups.of_install(launch, asked.recipe))
-        if not asked.requirements:
+        elif environment.saved_template:
+            stack = self._saved_template(launch)
+        if environment.recipe:
+            stack = await built(stack, setups.of_install(launch, environment.recipe))
+        if not environment.requirements:
             return stack
         try:
             stack = await built(stack, setups.of_install(launch, None))
@@ -125,7 +135,7 @@ class ClusterEnvironments(Environments):
             return stack
         return replace(stack, has_requirements=True)
 
-    def _saved(self, launch: Launch) -> Stack:
+    def _saved_template(self, launch: Launch) -> Stack:
         if stack := self.stacks.get(TEMPLATES, launch.owner, name := launch.environment.image):
             return stack
         raise LaunchFailed(
@@ -135,13 +145,16 @@ class ClusterEnvironments(Environments):
         )
 
     async def capture(self, source: Launch, progress: Progress) -> Stack:
-        """The caller is `working`."""
+        """Snapshot the job's environment, and retry while an install is under way.
+
+        The caller must be inside `Stacks.working`.
+        """
         job_id = source.target.job_id
-        async with self._turns[job_id]:
+        async with self._locks[job_id]:
             began = await self._stack_for(source, progress)
             if not await asyncio.to_thread(self.disks.has_run, job_id):
                 return began
-            for _ in range(_TRIES):
+            for _ in range(_CAPTURE_TRIES):
                 try:
                     progress(f"Taking a snapshot of {source.name}")
                     applied = self.stacks.applied_to(source, began)
@@ -168,7 +181,10 @@ class ClusterEnvironments(Environments):
         await self.stacks.put(stack, GIVEN, job_id)
 
     async def keep_image(self, owner: str, environment: Environment) -> str | None:
-        """Only layers are the daemon's to keep. A plain image is its registry's, or a file."""
+        """Keep the environment's layers and return its id, or None if it has no layers.
+
+        The daemon can keep only layers. A plain image belongs to its registry, or is a file.
+        """
         if environment.image_id:
             stack = self.stacks.with_id(environment.image_id)
         elif environment.saved_template and not (environment.recipe or environment.requirements):

@@ -1,4 +1,7 @@
-"""A cluster's jobs out and in. A disk leaves whole, and arrives as a layer over an image here."""
+"""Exporting and importing a cluster's jobs.
+
+A disk is exported whole. It is imported as a layer over an image that this cluster has.
+"""
 
 import asyncio
 import json
@@ -37,7 +40,7 @@ from cosmicd.model.observation import Target
 
 _WHOLE_DISK = script_text("rootfs/whole_disk.sh")
 _DESCRIBE = 'printf "%s\\0" "$(uname -m)" "$(id -u):$(id -g)"; cat /proc/$$/environ'
-_NOT_THE_IMAGES = re.compile(
+_RUNTIME_VARIABLE = re.compile(
     r"(?:(?:APPTAINER|SINGULARITY|KUBERNETES|COSMIC)_\w+|HOME|HOSTNAME|PWD|OLDPWD|SHLVL|_|PS1|TERM"
     r"|PROMPT_COMMAND|NVIDIA_VISIBLE_DEVICES|USER_PATH|PYTHONUSERBASE(?==/cosmic/))=|\w*=$"
 )
@@ -47,13 +50,20 @@ _PIP_PREFIX = f".{USER_BASE}/"
 
 
 def _variables(texts: list[str]) -> list[str]:
-    cleaned = (_APPTAINERS_PATHS.sub("", each) for each in texts)
-    return [e for e in cleaned if _VARIABLE.match(e) and not _NOT_THE_IMAGES.match(e)]
+    """Return the NAME=VALUE entries that belong to the image, without a runtime's additions."""
+    cleaned = (_APPTAINERS_PATHS.sub("", text) for text in texts)
+    return [
+        entry for entry in cleaned if _VARIABLE.match(entry) and not _RUNTIME_VARIABLE.match(entry)
+    ]
 
 
 @dataclass(frozen=True)
 class ClusterExports(Exports):
-    """An image's id here is JSON: its owner, and a stack's name or else an image's name and id."""
+    """Exports and imports on a cluster.
+
+    An image id here is a JSON list: either [owner, stack name], or [owner, image name, image id,
+    architecture].
+    """
 
     environments: ClusterEnvironments
     stacks: Stacks
@@ -69,18 +79,20 @@ class ClusterExports(Exports):
 
     @asynccontextmanager
     async def disk_of(self, launch: Launch) -> AsyncIterator[ExportedDisk | None]:
-        asked, job_id = launch.environment, launch.target.job_id
-        has_own = launch.stays_up and await asyncio.to_thread(self.disks.has_run, job_id)
-        is_named = not (asked.has_snapshot or asked.saved_template or asked.recipe)
-        given = self.stacks.get(GIVEN, job_id)
+        environment, job_id = launch.environment, launch.target.job_id
+        has_own_disk = launch.stays_up and await asyncio.to_thread(self.disks.has_run, job_id)
+        is_named = not (
+            environment.has_snapshot or environment.saved_template or environment.recipe
+        )
+        initial = self.stacks.get(GIVEN, job_id)
         is_named = is_named and not self.stacks.get(IMPORTED, job_id)
-        if launch.target.shard or not (has_own or (given and not is_named)):
+        if launch.target.shard or not (has_own_disk or (initial and not is_named)):
             yield None
             return
         async with self.stacks.working():
-            stack = await self.environments.capture(launch, quietly) if has_own else given
+            stack = await self.environments.capture(launch, quietly) if has_own_disk else initial
             assert stack
-            is_snapshot = not (has_own or (launch.stays_up and launch.target.attempt))
+            is_snapshot = not (has_own_disk or (launch.stays_up and launch.target.attempt))
             async with self._exported(launch, stack, is_snapshot) as disk:
                 yield disk
 
@@ -95,23 +107,24 @@ class ClusterExports(Exports):
     async def _exported(
         self, launch: Launch, stack: Stack, is_snapshot: bool
     ) -> AsyncIterator[ExportedDisk]:
-        launch = self._bare(launch.owner, stack)
+        launch = self._bare_launch(launch.owner, stack)
         async with self.disks.builder(launch, quietly) as builder:
-            architecture, user, env = await _described(builder)
-            named = dict(each.split("=", 1) for each in (*env, *stack.variables))
+            architecture, user, env = await _describe(builder)
+            variables = dict(entry.split("=", 1) for entry in (*env, *stack.variables))
             if stack.pip:
-                path = f"{USER_BASE}/bin:{named.get('PATH', os.defpath)}"
-                named |= {"PYTHONUSERBASE": USER_BASE, "PATH": path}
+                path = f"{USER_BASE}/bin:{variables.get('PATH', os.defpath)}"
+                variables |= {"PYTHONUSERBASE": USER_BASE, "PATH": path}
             config = DiskConfig(
                 is_snapshot=is_snapshot,
                 architecture=architecture,
                 user=user,
                 volumes=[],
-                env=[f"{name}={value}" for name, value in named.items()],
+                env=[f"{name}={value}" for name, value in variables.items()],
             )
             yield ExportedDisk(config, _whole_disk(launch, builder))
 
-    def _bare(self, owner: str, stack: Stack) -> Launch:
+    def _bare_launch(self, owner: str, stack: Stack) -> Launch:
+        """Return a placeholder launch of `stack`, with no mounts, for opening a builder."""
         launch = Launch(
             target=Target("export", 1),
             name="export",
@@ -136,14 +149,16 @@ class ClusterExports(Exports):
         if name == "dockerfile":
             return None
         try:
-            async with self.disks.builder(self._bare(owner, Stack(name)), quietly) as builder:
-                architecture = (await _described(builder))[0]
+            async with self.disks.builder(
+                self._bare_launch(owner, Stack(name)), quietly
+            ) as builder:
+                architecture = (await _describe(builder))[0]
                 return json.dumps([owner, name, builder.image_id, architecture])
         except LaunchFailed:
             return None
 
     def _stack_of(self, image: str) -> tuple[str, Stack | None, str | None]:
-        """With its owner, and its architecture if that was seen."""
+        """Decode an image id into its owner, its stack and, if known, its architecture."""
         match json.loads(image) if image.startswith("[") else None:
             case [owner, [*name]]:
                 return owner, self.stacks.get(*name), None
@@ -158,7 +173,7 @@ class ClusterExports(Exports):
         owner, stack, _ = self._stack_of(image)
         if not stack:
             raise Incompatible("The image that the changes were for has been removed.")
-        launch = self._bare(owner, replace(stack, pip=None))
+        launch = self._bare_launch(owner, replace(stack, pip=None))
         async with (
             self.stacks.working(),
             self.disks.builder(launch, quietly) as builder,
@@ -203,19 +218,20 @@ class ClusterExports(Exports):
             await self.stacks.put(await self._with_layer(container, below, fill), GIVEN, job_id)
 
     async def _with_layer(self, container: ContainerRef, below: Stack, fill: FillLayer) -> Stack:
+        """Return `below` plus the layer that `fill` writes, with pip's files as a pip layer."""
         folder, for_pip = self.stacks.new_layer(), self.stacks.new_layer()
         await fill(folder)
         for name in ("removed", "retyped"):
             (folder / name).touch()
         try:
-            has_own, has_pips = await asyncio.to_thread(_part_from_pips, folder, for_pip)
+            has_root_files, has_pip_files = await asyncio.to_thread(_split_off_pip, folder, for_pip)
         except (tarfile.TarError, FileNotFoundError) as error:
             raise Invalid(f"The job's disk is not a whole archive: {error}") from error
-        if has_pips:
+        if has_pip_files:
             below = replace(below, pip=await self.stacks.keep(for_pip, secrets.token_hex(16)))
-        if not has_own:
+        if not has_root_files:
             return below
-        await self.disks.finish_layer(self._bare(container.owner, below), folder)
+        await self.disks.finish_layer(self._bare_launch(container.owner, below), folder)
         layer_id = await self.stacks.keep(folder, secrets.token_hex(16))
         return replace(below, layers=(*below.layers, layer_id))
 
@@ -239,13 +255,13 @@ class ClusterExports(Exports):
         await asyncio.to_thread(durability.flush, file)
 
     async def flush(self) -> None:
-        """Each part was flushed as it came."""
+        """Do nothing, because each part was flushed as it arrived."""
 
 
-async def _described(builder: Builder) -> tuple[str, str, list[str]]:
-    """Its architecture, its user and its image's variables."""
-    said = await builder.shell.ask("read the image's variables", _DESCRIBE)
-    architecture, user, *env = f"{said.decode(errors='replace')}\0".split("\0")
+async def _describe(builder: Builder) -> tuple[str, str, list[str]]:
+    """Return the builder's architecture, its user and its image's variables."""
+    output = await builder.shell.ask("read the image's variables", _DESCRIBE)
+    architecture, user, *env = f"{output.decode(errors='replace')}\0".split("\0")
     return architecture, "0" if builder.is_root else user, _variables(env)
 
 
@@ -256,34 +272,43 @@ async def _whole_disk(launch: Launch, builder: Builder) -> AsyncGenerator[bytes,
             yield chunk
 
 
-def _part_from_pips(folder: Path, for_pip: Path) -> tuple[bool, bool]:
-    """Move pip's own folder out of a layer. Returns whether each now has anything to it."""
+def _split_off_pip(folder: Path, for_pip: Path) -> tuple[bool, bool]:
+    """Move pip's user folder out of the layer in `folder`, into the one in `for_pip`.
+
+    Return whether each of the two layers now has any content.
+    """
     whole, rest = folder / "files.tar", folder / "rest.tar"
-    has_own = any((folder / name).stat().st_size for name in ("removed", "retyped"))
+    has_root_files = any((folder / name).stat().st_size for name in ("removed", "retyped"))
     with tarfile.open(whole, "r:") as source:
-        has_own |= any(not (e.isdir() or e.name.startswith(_PIP_PREFIX)) for e in source)
-        if not any(each.name.startswith(_PIP_PREFIX) for each in source):
-            return has_own, False
-        with tarfile.open(rest, "w") as own, tarfile.open(for_pip / "files.tar", "w") as pips:
+        has_root_files |= any(
+            not (entry.isdir() or entry.name.startswith(_PIP_PREFIX)) for entry in source
+        )
+        if not any(entry.name.startswith(_PIP_PREFIX) for entry in source):
+            return has_root_files, False
+        with (
+            tarfile.open(rest, "w") as root_tar,
+            tarfile.open(for_pip / "files.tar", "w") as pip_tar,
+        ):
             for member in source:
-                data, into = source.extractfile(member) if member.isreg() else None, own
+                data, into = source.extractfile(member) if member.isreg() else None, root_tar
                 if member.name.startswith(_PIP_PREFIX):
-                    member.name, into = member.name.removeprefix(_PIP_PREFIX), pips
+                    member.name, into = member.name.removeprefix(_PIP_PREFIX), pip_tar
                     member.linkname = member.linkname.removeprefix(_PIP_PREFIX)
                     member.pax_headers = {}
                 into.addfile(member, data)
     rest.replace(whole)
-    return has_own, True
+    return has_root_files, True
 
 
 def _unpack_as(reader: archive.ChunkReader, folder: Path, top: str) -> None:
+    """Unpack the contents of the archive's folder `top` into `folder`."""
     make_folder(folder, 0o777)
-    # It is inside the folder, so that what a failure leaves is removed with the job.
+    # The temporary folder is inside the job's, so what a failure leaves is removed with the job.
     (arriving := folder / secrets.token_hex(8)).mkdir()
     archive.unpack(archive.members(reader), arriving, open_to_all=True)
     reader.read_to_end()
     if (arriving / top).is_dir() and not (arriving / top).is_symlink():
-        for each in (arriving / top).iterdir():
-            each.rename(folder / each.name)
+        for entry in (arriving / top).iterdir():
+            entry.rename(folder / entry.name)
     shutil.rmtree(arriving)
     durability.flush(folder)

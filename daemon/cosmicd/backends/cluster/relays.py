@@ -1,7 +1,7 @@
-"""The way from `cosmicac` inside a cluster's job to the daemon, which no node need reach.
+"""Relays that connect `cosmicac` in a cluster's job to the daemon, which nodes need not reach.
 
 The command's first use is noted in the job's record. From then on the daemon keeps a process in the
-job, which brings the client and passes on the connections made to a socket there.
+job, which installs the client and forwards the connections made to a socket there.
 """
 
 import asyncio
@@ -27,25 +27,30 @@ from cosmicd.model.observation import Observation, Target
 
 _START = client_bundle.FIND_PYTHON + script_text("runtime/start_relay.sh")
 _RELAY = script_text("runtime/relay.py")
-_MOST_CONNECTIONS = 64
+_MAX_CONNECTIONS = 64
 _MAX_PAUSE_S = 30
 
 
 class Relays:
+    """One background task for each container that calls the daemon."""
+
     def __init__(self, access: Access) -> None:
         self._access = access
         self._tasks: dict[Target, asyncio.Task[None]] = {}
 
     def keep_for(self, seen: Mapping[Target, Observation]) -> None:
-        for target, each in seen.items():
-            if each.calls_daemon and target not in self._tasks:
-                self._tasks[target] = aio.spawn(self._keep(target))
+        """Start a relay for each observed container that calls the daemon and has none."""
+        for target, observation in seen.items():
+            if observation.calls_daemon and target not in self._tasks:
+                self._tasks[target] = aio.spawn(self._run_relay(target))
 
     def forget(self, job_id: str) -> None:
-        for target in [each for each in self._tasks if each.job_id == job_id]:
+        """Stop the job's relays."""
+        for target in [relayed for relayed in self._tasks if relayed.job_id == job_id]:
             self._tasks.pop(target).cancel()
 
-    async def _keep(self, target: Target) -> None:
+    async def _run_relay(self, target: Target) -> None:
+        """Run a relay in the container, and restart it with a back-off whenever it ends."""
         clock, pause_s = asyncio.get_running_loop().time, 1.0
         while True:
             began = clock()
@@ -57,7 +62,7 @@ class Relays:
                         await process.write(chunk)
                     await _serve(process)
             except (CosmicError, OSError):
-                pass  # It is ending, or the cluster does not answer.
+                pass  # The job is ending, or the cluster does not answer.
             except Exception as error:
                 report(f"The relay of job {target.job_id}", error)
             pause_s = 1 if clock() - began > _MAX_PAUSE_S else min(2 * pause_s, _MAX_PAUSE_S)
@@ -66,6 +71,7 @@ class Relays:
 
 @cache
 def _bundle() -> bytes:
+    """Return the client's files as a zip archive."""
     with zipfile.ZipFile(zipped := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as bundle:
         for name, content in client_bundle.files():
             bundle.writestr(str(name), content)
@@ -81,11 +87,13 @@ def _dial(_: bytes) -> socket.socket:
 
 def _multiplex(link: socket.socket) -> None:
     with suppress(OSError), link, link.makefile("rb") as reader, link.makefile("wb") as writer:
-        Multiplexer(reader, writer, _dial, _MOST_CONNECTIONS).run()
+        Multiplexer(reader, writer, _dial, _MAX_CONNECTIONS).run()
         link.shutdown(socket.SHUT_RDWR)
 
 
 async def _serve(process: Process) -> None:
+    """Connect the relay's stdin and stdout to a multiplexer thread, until either ends."""
+
     async def inward() -> None:
         while data := await loop.sock_recv(ours, CHUNK):
             await process.write(data)

@@ -1,4 +1,4 @@
-"""Running the daemon's scripts on some root disk, wherever that is."""
+"""Running the daemon's shell scripts in a container, a builder or on the login node."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
@@ -12,7 +12,7 @@ from cosmicd import aio
 from cosmicd.backends.interface.access import Process
 from cosmicd.backends.rootfs import layers
 
-_MOST_SAID_BYTES = 1 << 20
+_MAX_OUTPUT_BYTES = 1 << 20
 _SILENCE_S = 1800
 SCRIPT_S = 2 * _SILENCE_S
 
@@ -36,7 +36,10 @@ async def chunks_of(source: bytes | Path) -> AsyncGenerator[bytes, None]:
 
 @dataclass(frozen=True)
 class Shell:
-    """It is a `RootShell`. `deed` completes "Could not", for a script that fails."""
+    """Runs shell scripts through `start`. It implements `RootShell`.
+
+    The methods' `deed` completes the error message "Could not ..." if the script fails.
+    """
 
     start: Callable[[list[str]], Awaitable[Process]]
 
@@ -49,6 +52,8 @@ class Shell:
     async def stream(
         self, deed: str, script: str, *arguments: str, stdin: AsyncIterator[bytes] | None = None
     ) -> AsyncGenerator[bytes, None]:
+        """Run a script and yield its stdout. Raise `ScriptFailed` if it exits with an error."""
+
         async def feed() -> None:
             try:
                 async for chunk in stdin or chunks_of(b""):
@@ -57,10 +62,10 @@ class Shell:
                 process.close_stdin()
 
         async def listen() -> bytes:
-            said = b""
+            tail = b""
             while more := await process.read(2):
-                said = (said + more)[-500:]
-            return said
+                tail = (tail + more)[-500:]
+            return tail
 
         with closing(
             await self.start(["/bin/sh", "-c", script, "cosmicac", *arguments])
@@ -77,16 +82,19 @@ class Shell:
     async def ask(
         self, deed: str, script: str, *arguments: str, stdin: AsyncIterator[bytes] | None = None
     ) -> bytes:
+        """Run a script and return the first MiB of its stdout."""
+
         async def gather() -> bytes:
-            said = b""
+            output = b""
             async with aclosing(self.stream(deed, script, *arguments, stdin=stdin)) as chunks:
                 async for chunk in chunks:
-                    said += chunk[: _MOST_SAID_BYTES - len(said)]
-            return said
+                    output += chunk[: _MAX_OUTPUT_BYTES - len(output)]
+            return output
 
         return await aio.within(SCRIPT_S, f"The script to {deed}", gather())
 
     async def save(self, deed: str, file: Path, most_bytes: int, script: str, *words: str) -> None:
+        """Run a script and write its stdout to `file`. Fail if that exceeds `most_bytes`."""
         async with aclosing(self.stream(deed, script, *words)) as chunks:
             with file.open("wb") as opened:
                 while chunk := await aio.within(_SILENCE_S, "The job", anext(chunks, b"")):

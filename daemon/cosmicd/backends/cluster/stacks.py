@@ -1,6 +1,6 @@
-"""Environments as the daemon keeps them for a cluster: an image's name, and layers to lie over it.
+"""The daemon's store of a cluster's environments, each an image's name and layers over it.
 
-Each layer is stored once, as a folder named by its id, and goes when no stack names it.
+Each layer is stored once, as a folder named by its id, and is removed when no stack names it.
 """
 
 import asyncio
@@ -21,8 +21,12 @@ from cosmicd.backends.host import durability
 from cosmicd.backends.interface.launch import Launch
 from cosmicd.backends.interface.storage import DiskUsage, ImageUsage, SnapshotUsage, TemplateUsage
 
-GIVEN, CAPTURED, BASELINE, IMPORTED = _OF_JOBS = "given", "captured", "baseline", "imported"
-"""What a job starts from; its last capture; what its next is compared with; and what came in."""
+GIVEN, CAPTURED, BASELINE, IMPORTED = _JOB_KINDS = "given", "captured", "baseline", "imported"
+"""The kinds of stack that a job can have.
+
+GIVEN is what the job starts from, CAPTURED is its last capture, BASELINE is what its next capture
+is compared with, and IMPORTED is what it was imported with.
+"""
 BUILT, TEMPLATES, KEPT = "built", "templates", "kept"
 _BUILT_IMAGE = "cosmicac-built:"
 
@@ -33,15 +37,17 @@ def digest_of(*facts: object) -> str:
 
 @dataclass(frozen=True)
 class Stack:
+    """An environment: a base image, and the ids of the layers over it, lowest first."""
+
     image: str
     image_id: str | None = None
     layers: tuple[str, ...] = ()
     pip: str | None = None
-    """A layer with the contents of pip's own folder, which is used where no root disk lasts."""
+    """The id of a layer with pip's user folder, which is used where no root disk is kept."""
     variables: tuple[str, ...] = ()
-    """NAME=VALUE, in place of the image's."""
+    """Environment variables, as NAME=VALUE, that replace the image's."""
     has_requirements: bool = False
-    """Otherwise the job's launcher installs them."""
+    """Whether the job's requirements are installed. If not, its launcher installs them."""
 
     @property
     def all_layers(self) -> tuple[str, ...]:
@@ -53,12 +59,15 @@ class Stack:
 
     @property
     def id(self) -> str | None:
-        """What a job's record has as its image's id."""
+        """The id that a job's record stores as its image id."""
         return f"{self.image_id or ''}+{self.digest}" if self.all_layers else self.image_id
 
 
 class Stacks:
-    """A stack's name is a path: KIND/JOB, built/KEY, kept/DIGEST or templates/OWNER/NAME."""
+    """The named stacks and their layers, on disk.
+
+    A stack's name is a path: KIND/JOB, built/KEY, kept/DIGEST or templates/OWNER/NAME.
+    """
 
     def __init__(self, root: Path, min_free_disk: int) -> None:
         self._layers, self._folder = root / "layers", root / "stacks"
@@ -74,14 +83,17 @@ class Stacks:
         return self._by_name.get("/".join(name))
 
     def under(self, *folder: str) -> dict[str, Stack]:
-        prefix = "".join(f"{each}/" for each in folder)
-        found = list(self._by_name.items())
-        return {name[len(prefix) :]: each for name, each in found if name.startswith(prefix)}
+        """Return the stacks whose names begin with `folder`, by the rest of their names."""
+        prefix = "".join(f"{part}/" for part in folder)
+        entries = list(self._by_name.items())
+        return {name[len(prefix) :]: stack for name, stack in entries if name.startswith(prefix)}
 
     def with_id(self, stack_id: str) -> Stack | None:
-        """Find one that a job is fixed to, or has started from."""
+        """Find a stack by its id, among those that jobs are fixed to or have started from."""
         kept = self.get(KEPT, stack_id.rpartition("+")[2])
-        return kept or next((e for e in self.under(GIVEN).values() if e.id == stack_id), None)
+        return kept or next(
+            (stack for stack in self.under(GIVEN).values() if stack.id == stack_id), None
+        )
 
     async def put(self, stack: Stack, *name: str) -> None:
         async with self.working():
@@ -89,6 +101,7 @@ class Stacks:
             self._by_name["/".join(name)] = stack
 
     async def drop(self, *name: str) -> bool:
+        """Remove a stack, and return whether it existed."""
         if not self._by_name.pop("/".join(name), None):
             return False
         async with self.working():
@@ -96,7 +109,7 @@ class Stacks:
         return True
 
     async def drop_job(self, job_id: str) -> None:
-        for kind in _OF_JOBS:
+        for kind in _JOB_KINDS:
             await self.drop(kind, job_id)
 
     def _file(self, name: Iterable[str]) -> Path:
@@ -109,7 +122,7 @@ class Stacks:
         return {layer for stack in self._by_name.values() for layer in stack.all_layers}
 
     def new_layer(self, expected_bytes: int = 0) -> Path:
-        """An empty folder, to be filled and then kept."""
+        """Create an empty folder for a layer, to be filled and then passed to `keep`."""
         lacking = expected_bytes + self._min_free_disk - shutil.disk_usage(self._layers).free
         if lacking > 0:
             raise Conflict(
@@ -120,6 +133,7 @@ class Stacks:
         return folder
 
     async def keep(self, folder: Path, layer_id: str) -> str:
+        """Store a filled folder as the layer `layer_id`, unless that exists. Return the id."""
         (folder / "mounts").touch()
         await asyncio.to_thread(durability.flush, folder)
         if not self.layer(layer_id).exists():
@@ -129,7 +143,7 @@ class Stacks:
 
     @asynccontextmanager
     async def working(self) -> AsyncIterator[None]:
-        """No layer is removed meanwhile, so one can be used before a stack names it."""
+        """Put off the removal of unused layers, so one can be used before a stack names it."""
         self._workers += 1
         try:
             yield
@@ -140,13 +154,16 @@ class Stacks:
 
     async def _remove_unused(self) -> None:
         unused = set(os.listdir(self._layers)) - self.layers_in_use()
-        # They lose their names at once, so that no new work takes a half-removed one for whole.
-        renamed = [self.layer(each).rename(self.layer(secrets.token_hex(8))) for each in unused]
+        # All are renamed first, so that new work cannot take a half-removed layer for a whole one.
+        renamed = [self.layer(name).rename(self.layer(secrets.token_hex(8))) for name in unused]
         for folder in renamed:
             await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
 
     def applied_to(self, launch: Launch, stack: Stack | None = None) -> Launch:
-        """The launch, as one of a plain image with layers. By default, the job's own stack's."""
+        """Return the launch with its environment replaced by the stack's image and layers.
+
+        `stack` defaults to the one that the job starts from.
+        """
         if not (stack := stack or self.get(GIVEN, launch.target.job_id)):
             return launch
         environment = replace(
@@ -161,12 +178,18 @@ class Stacks:
         return replace(launch, environment=environment)
 
     def size_of(self, layers: Iterable[str]) -> int:
-        return sum(file.stat().st_size for each in layers for file in self.layer(each).glob("*"))
+        return sum(file.stat().st_size for layer in layers for file in self.layer(layer).glob("*"))
 
     def added_to(self, usage: DiskUsage) -> DiskUsage:
-        """A layer counts for its template or build, or its runs, or else its job. It blocks."""
+        """Return `usage` with the layers' sizes added. This blocks on the file system.
+
+        A layer counts towards its template or build, or else the runs that start from it, or else
+        the job that it was captured from.
+        """
         templates, built, jobs = self.under(TEMPLATES), self.under(BUILT), dict(usage.jobs)
-        counted = {e for stack in (*templates.values(), *built.values()) for e in stack.all_layers}
+        counted = {
+            layer for stack in (*templates.values(), *built.values()) for layer in stack.all_layers
+        }
         holders: defaultdict[str, list[str]] = defaultdict(list)
         for job_id, stack in self.under(GIVEN).items():
             for layer in set(stack.all_layers) - counted:
@@ -178,13 +201,15 @@ class Stacks:
             counted.update(stack.all_layers)
         images = [
             ImageUsage(
-                _BUILT_IMAGE + key, self.size_of(each.all_layers), self._is_used(each), each.id
+                _BUILT_IMAGE + key, self.size_of(build.all_layers), self._is_used(build), build.id
             )
-            for key, each in built.items()
+            for key, build in built.items()
         ]
         saved = [
-            TemplateUsage(os.path.dirname(name), os.path.basename(name), self.size_of(e.all_layers))
-            for name, e in templates.items()
+            TemplateUsage(
+                os.path.dirname(name), os.path.basename(name), self.size_of(template.all_layers)
+            )
+            for name, template in templates.items()
         ]
         return replace(
             usage, jobs=jobs, images=[*usage.images, *images], templates=saved, snapshots=snapshots
@@ -192,7 +217,7 @@ class Stacks:
 
     def _is_used(self, built: Stack) -> bool:
         users = (stack for kind in (GIVEN, KEPT, TEMPLATES) for stack in self.under(kind).values())
-        return any(set(built.all_layers) <= set(each.all_layers) for each in users)
+        return any(set(built.all_layers) <= set(user.all_layers) for user in users)
 
     async def reclaim(self, image: str) -> bool:
         """Remove a build, by the name that `added_to` gave it."""

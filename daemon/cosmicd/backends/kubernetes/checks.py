@@ -29,7 +29,7 @@ _DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 async def run_checks(
     api: Api, nodes: Nodes, options: KubernetesOptions, pods: Mapping[str | None, Object]
 ) -> list[Check]:
-    """`pods` are what a job of each pool would ask for."""
+    """Check the cluster. `pods` has a sample pod for each pool, to submit as a dry run."""
     checks = []
     try:
         version = (await api.call("GET", "/version"))["gitVersion"]
@@ -47,7 +47,7 @@ async def run_checks(
 async def _permissions(api: Api) -> Check:
     async def lacking(verb: str, path: str) -> str | None:
         resource, _, part = path.partition("/")
-        asked = {
+        attributes = {
             "verb": verb,
             "resource": resource,
             "subresource": part,
@@ -55,11 +55,11 @@ async def _permissions(api: Api) -> Check:
             "namespace": api.namespace * (resource != "nodes"),
         }
         review = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
-        answer = await api.call("POST", review, {"spec": {"resourceAttributes": asked}})
+        answer = await api.call("POST", review, {"spec": {"resourceAttributes": attributes}})
         return None if answer["status"]["allowed"] else f"{verb} {path}"
 
-    asked = (lacking(verb, path) for path, verbs in _NEEDED.items() for verb in verbs)
-    if denied := list(filter(None, await asyncio.gather(*asked))):
+    reviews = (lacking(verb, path) for path, verbs in _NEEDED.items() for verb in verbs)
+    if denied := list(filter(None, await asyncio.gather(*reviews))):
         return Check("permissions", "failed", f"We may not {', '.join(denied)}.", _APPLY)
     return Check("permissions", "ok", "the role allows all that is needed")
 
@@ -74,11 +74,13 @@ async def _priorities(api: Api) -> Check:
 
 async def _storage(api: Api, options: KubernetesOptions) -> Check:
     classes = (await api.call("GET", "/apis/storage.k8s.io/v1/storageclasses"))["items"]
-    marks = {each["metadata"]["name"]: each["metadata"].get("annotations", {}) for each in classes}
-    default = next((name for name in marks if marks[name].get(_DEFAULT_CLASS) == "true"), None)
+    by_name = {
+        item["metadata"]["name"]: item["metadata"].get("annotations", {}) for item in classes
+    }
+    default = next((name for name in by_name if by_name[name].get(_DEFAULT_CLASS) == "true"), None)
     chosen = options.storage_class or default
-    if chosen not in marks or (options.shared_storage_class or chosen) not in marks:
-        fix = f"Set storage_class to one of: {', '.join(marks) or 'none; an admin must add one'}."
+    if chosen not in by_name or (options.shared_storage_class or chosen) not in by_name:
+        fix = f"Set storage_class to one of: {', '.join(by_name) or 'none; an admin must add one'}."
         return Check("storage", "failed", "The storage class is not set, or not there.", fix)
     shared = options.shared_storage_class or chosen
     return Check("storage", "ok", f"{chosen}; shards need ReadWriteMany from {shared}")
@@ -109,8 +111,10 @@ async def _runtime(nodes: Nodes, options: KubernetesOptions) -> Check:
 
 async def _gpus(nodes: Nodes) -> Check:
     if (node := inventory.cluster(await nodes.now(), ())).gpus or node.time_sliced:
-        found = [gpu_types.census(node.gpus)] if node.gpus else []
-        found += [f"time-sliced: {gpu_types.census(node.time_sliced)}"] if node.time_sliced else []
-        return Check("gpus", "ok", "; ".join(found))
+        summaries = [gpu_types.census(node.gpus)] if node.gpus else []
+        summaries += (
+            [f"time-sliced: {gpu_types.census(node.time_sliced)}"] if node.time_sliced else []
+        )
+        return Check("gpus", "ok", "; ".join(summaries))
     fix = "Install NVIDIA's GPU Operator, or its device plugin and feature discovery."
     return Check("gpus", "warning", f"No node offers {inventory.WHOLE}.", fix)

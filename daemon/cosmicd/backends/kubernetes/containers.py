@@ -89,23 +89,29 @@ class KubernetesContainers(ClusterContainers):
         }
         return await run_checks(self._api, self._nodes, self._options, pods)
 
-    def _on_its_first_image(self, launch: Launch) -> Launch:
-        """A saved disk is layers over the very image that it began with, wherever its tag goes."""
+    def _pin_image(self, launch: Launch) -> Launch:
+        """Pin an interactive job's launch to the image that its earlier attempts ran in.
+
+        A saved disk is layers over that exact image, even if the tag has since moved.
+        """
         if not launch.stays_up or launch.environment.fresh or launch.environment.image_id:
             return launch
         earlier = (replace(launch.target, attempt=n) for n in range(launch.target.attempt, 0, -1))
-        ran_in = (seen.image_id for each in earlier if (seen := self._outcomes.get(each)))
-        image_id = next(filter(None, ran_in), None)
+        image_ids = (
+            outcome.image_id for target in earlier if (outcome := self._outcomes.get(target))
+        )
+        image_id = next(filter(None, image_ids), None)
         return replace(launch, environment=replace(launch.environment, image_id=image_id))
 
     async def _objects(self, launches: Sequence[Launch]) -> list[tuple[str, Object]]:
-        launches = [self._on_its_first_image(each) for each in launches]
+        """Return the attempt's objects, each with its resource kind. The pods come last."""
+        launches = [self._pin_image(launch) for launch in launches]
         first, manifests = launches[0], self._manifests
-        asked, nodes = first.allocation, await self._nodes.now()
-        if asked.gpu_memory:
-            gpu = inventory.request_for_share(asked.gpu_type, asked.gpu_memory, nodes)
+        allocation, nodes = first.allocation, await self._nodes.now()
+        if allocation.gpu_memory:
+            gpu = inventory.request_for_share(allocation.gpu_type, allocation.gpu_memory, nodes)
         else:
-            gpu = inventory.request_for(asked.gpu_type, nodes)
+            gpu = inventory.request_for(allocation.gpu_type, nodes)
         if first.allocation.gpu_count and gpu is None:
             message = (
                 f"No node offers {first.allocation.gpu_type or 'a GPU'} now. See `cosmicac gpus`."
@@ -115,29 +121,33 @@ class KubernetesContainers(ClusterContainers):
         with suppress(Refused):  # `doctor` names the permission that is lacking.
             gpu = gpu and replace(gpu, runtime_class=await self._nodes.gpu_runtime_class())
         uploads = bool(self._staging.waiting_for(VolumeRef.of(first)))
-        node = await self._only_node(first)
+        node = await self._required_node(first)
         return [
-            *(("persistentvolumeclaims", each) for each in manifests.claims(first)),
+            *(("persistentvolumeclaims", claim) for claim in manifests.claims(first)),
             ("networkpolicies", manifests.policy(first.owner)),
             *([("services", manifests.service(first.target))] if first.peers else []),
             *(
-                ("pods", manifests.pod(each, gpu, uploads and each is first, node))
-                for each in launches
+                ("pods", manifests.pod(launch, gpu, uploads and launch is first, node))
+                for launch in launches
             ),
         ]
 
-    async def _only_node(self, launch: Launch) -> str | None:
-        """Where the job has to run, if another has its workspace, and one node at a time can."""
-        name, asked = self._manifests.claim_name(launch.workspace_id), launch.allocation
+    async def _required_node(self, launch: Launch) -> str | None:
+        """Return the node that the job must run on, or None if any will do.
+
+        A job is tied to a node when another pod there has its workspace mounted, and only one node
+        at a time can mount that volume.
+        """
+        name, allocation = self._manifests.claim_name(launch.workspace_id), launch.allocation
         node = states.node_holding([name], (await self._pods.now()).values())
         if not (node or (launch.peers and launch.borrows_workspace)):
             return None
         claim = await self._api.get("persistentvolumeclaims", name)
         if not claim or SHARED in claim["spec"]["accessModes"]:
             return None
-        there = [each for each in await self._nodes.now() if each["metadata"]["name"] == node]
-        lacks_gpu = asked.gpu_count and not asked.gpu_memory
-        if launch.peers or (lacks_gpu and not inventory.request_for(asked.gpu_type, there)):
+        holders = [item for item in await self._nodes.now() if item["metadata"]["name"] == node]
+        lacks_gpu = allocation.gpu_count and not allocation.gpu_memory
+        if launch.peers or (lacks_gpu and not inventory.request_for(allocation.gpu_type, holders)):
             why = "the job has shards" if launch.peers else f"{node} has it, and no such GPU"
             raise LaunchFailed(
                 Reason.START_FAILED,
@@ -147,21 +157,21 @@ class KubernetesContainers(ClusterContainers):
         return node
 
     async def _plan(self, launches: Sequence[Launch]) -> dict[str, Any]:
-        """The Secret that holds each pod's variables is left out."""
-        items = [each for _, each in await self._objects(launches)]
+        """Return the objects to be created, without the Secrets with the pods' variables."""
+        items = [manifest for _, manifest in await self._objects(launches)]
         return {"apiVersion": "v1", "kind": "List", "items": items}
 
     async def _start(self, launches: Sequence[Launch]) -> None:
-        first, targets = launches[0], [each.target for each in launches]
+        first, targets = launches[0], [launch.target for launch in launches]
         if all(self._outcomes.log(target).exists() for target in targets):
             return
-        launches = [self._registry.pulling(each) for each in launches]
+        launches = [self._registry.pulling(launch) for launch in launches]
         objects = await self._objects(launches)
         await aio.each(map(self._volumes.dismiss, {first.data_id, first.workspace_id}))
-        before = [(kind, each) for kind, each in objects if kind != "pods"]
-        before += [("secrets", self._manifests.secret(each)) for each in launches]
+        prerequisites = [(kind, body) for kind, body in objects if kind != "pods"]
+        prerequisites += [("secrets", self._manifests.secret(launch)) for launch in launches]
         try:
-            await aio.each(self._api.create(kind, each) for kind, each in before)
+            await aio.each(self._api.create(kind, body) for kind, body in prerequisites)
             for _, pod in objects[-len(launches) :]:
                 self._pods.note(await self._api.create("pods", pod))
         except Refused as refusal:
@@ -203,7 +213,10 @@ class KubernetesContainers(ClusterContainers):
             await self._pods.news()
 
     async def _end_processes(self, pod: str, grace_s: float) -> None:
-        """It goes on until it is cancelled. pod.sh takes no notice once it has begun to save."""
+        """Ask the pod's processes to end, and after the grace kill them until cancelled.
+
+        pod.sh ignores these signals once it has begun to save the disk.
+        """
         await self._signal(pod, "TERM")
         await asyncio.sleep(grace_s)
         while True:
@@ -211,14 +224,17 @@ class KubernetesContainers(ClusterContainers):
             await asyncio.sleep(_KILL_AGAIN_S)
 
     async def _signal(self, pod: str, name: str) -> None:
-        with suppress(Conflict):  # It has ended.
+        with suppress(Conflict):  # The container has ended.
             await run_beside(self._api, pod, "job", ["/bin/sh", "-c", f"kill -s {name} 1"])
 
     async def _release(self, targets: Sequence[Target], keep_disk: bool) -> None:
         await aio.each(
             [
                 *(self._observer.drop(target) for target in targets),
-                *(self._api.delete("secrets", self._manifests.pod_name(each)) for each in targets),
+                *(
+                    self._api.delete("secrets", self._manifests.pod_name(target))
+                    for target in targets
+                ),
                 self._api.delete("services", self._manifests.attempt_name(targets[0])),
             ]
         )

@@ -1,4 +1,4 @@
-"""One lasting connection into a running pod: it copies the log out, and carries small orders."""
+"""One lasting connection into a running pod, which copies its log out and carries messages."""
 
 import asyncio
 import math
@@ -27,6 +27,7 @@ _PROBE_S = 20
 
 
 async def copy_log(process: Process, log: Path, copied: Callable[[], None] = lambda: None) -> None:
+    """Append the process's stdout to `log`, and call `copied` after each write."""
     with log.open("ab", buffering=0) as file:
         while data := await process.read(1):
             file.write(data)
@@ -34,6 +35,8 @@ async def copy_log(process: Process, log: Path, copied: Callable[[], None] = lam
 
 
 class Follower:
+    """Runs follow.sh in a pod, reconnects as needed, and holds what that last reported."""
+
     def __init__(
         self, api: Api, pod: str, log: Path, save_every_s: float, changed: Callable[[], None]
     ) -> None:
@@ -48,7 +51,7 @@ class Follower:
         self._process: Process | None = None
         self.may_go = False
         self._hurried = asyncio.Event()
-        self._news = asyncio.Event()
+        self._has_update = asyncio.Event()
         self._probes = asyncio.Queue[bytes](1)
         self._following = aio.spawn(self._follow(api, pod))
 
@@ -62,8 +65,8 @@ class Follower:
                 try:
                     process.let_run()
                     pause_s = _FIRST_PAUSE_S
-                    async with aio.running(self._listen(process), self._tell(process)):
-                        await copy_log(process, self._log, self._news.set)
+                    async with aio.running(self._listen(process), self._send_updates(process)):
+                        await copy_log(process, self._log, self._has_update.set)
                 finally:
                     self._process = None
                     process.close()
@@ -75,49 +78,54 @@ class Follower:
             await aio.wait_at_most(pause_s := min(1.3 * pause_s, _MAX_PAUSE_S), self._hurried)
 
     def hurry(self) -> None:
+        """Try to connect again now, without waiting out the pause."""
         self._hurried.set()
 
-    def _told(self) -> object:
+    def _reported_state(self) -> object:
+        """Return the reported state whose changes the reconciler must hear of."""
         disk = self.disk and self.disk.word
-        said = self.ready, self.calls_daemon, self.uses_checkpoints
-        return said, self.started_at, self.command_exit, disk
+        flags = self.ready, self.calls_daemon, self.uses_checkpoints
+        return flags, self.started_at, self.command_exit, disk
 
     async def _listen(self, process: Process) -> None:
+        """Update this object from the status lines on follow.sh's stderr."""
         rest = b""
         while data := await process.read(2):
             *lines, rest = (rest[-4096:] + data).split(b"\n")
-            before = self._told()
+            before = self._reported_state()
             self.ready |= b"ready" in lines
             self.calls_daemon |= b"calls" in lines
             self.uses_checkpoints |= b"resumable" in lines
             for line in lines:
                 self.command_exit = Record.read(line).command_exit or self.command_exit
-                # It tells how many whole seconds ago, so the two clocks need not agree.
+                # The pod reports whole seconds ago, so the two clocks need not agree.
                 if ago := re.fullmatch(rb"started (\d{0,9}).*", line):
                     self.started_at = self.started_at or time.time() - max(0, int(ago[1] or 0) - 1)
                 self.disk = disks.DiskState.read(line, time.time()) or self.disk
                 self.usage = usage_from(line) or self.usage
                 if line.startswith(b"probed") and self._probes.empty():
                     self._probes.put_nowait(line)
-            if self._told() != before:
+            if self._reported_state() != before:
                 self._changed()
 
-    async def _tell(self, process: Process) -> None:
+    async def _send_updates(self, process: Process) -> None:
+        """Keep telling follow.sh how much of the log is here, and whether the job may begin."""
         while True:
-            self._news.clear()
+            self._has_update.clear()
             await process.write(
                 (b"go\n" if self.may_go else b"") + b"taken %d\n" % self._log.stat().st_size
             )
             await asyncio.sleep(0.05)
-            await self._news.wait()
+            await self._has_update.wait()
 
     def let_go(self) -> None:
+        """Allow a shard that is waiting for the others to begin its command."""
         if not self.may_go:
             self.may_go = True
-            self._news.set()
+            self._has_update.set()
 
     async def probe(self) -> bytes:
-        """Empty if no answer comes."""
+        """Return the pod's answer to an activity probe, or b"" if none comes."""
         if self._process is None:
             return b""
         if not self._probes.empty():

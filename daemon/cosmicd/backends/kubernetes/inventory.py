@@ -26,9 +26,9 @@ class GpuRequest:
 
     resource: str
     products: tuple[str, ...]
-    """The node must have one of these labels. None are named if any node will do."""
+    """The product labels, one of which the node must have. Empty if any node will do."""
     nodes: tuple[str, ...] = ()
-    """For a share, the names of those whose slices are large enough."""
+    """The names of the nodes whose time slices are large enough, for a GPU share."""
     runtime_class: str | None = None
 
 
@@ -41,11 +41,11 @@ def _product(node: Object) -> str:
 
 
 def _offers(node: Object) -> Iterator[tuple[str, Gpu]]:
-    """Each of a node's GPU resources, with what one unit of it is."""
+    """Yield each of a node's GPU resources, with a `Gpu` that describes one unit of it."""
     labels, status = node["metadata"].get("labels", {}), node["status"]
     ready = any(
-        each["type"] == "Ready" and each["status"] == "True"
-        for each in status.get("conditions", ())
+        condition["type"] == "Ready" and condition["status"] == "True"
+        for condition in status.get("conditions", ())
     )
     for resource in sorted(status.get("allocatable", {})):
         if resource == WHOLE or resource.startswith(_SLICE):
@@ -69,10 +69,13 @@ def _offers(node: Object) -> Iterator[tuple[str, Gpu]]:
 
 
 def _share_offers(node: Object) -> Iterator[tuple[str, ShareOffer]]:
-    """Time-sliced cards. The device plugin gives a pod no more for asking for several slices."""
+    """Yield the node's time-sliced GPU resource, if it has one, with its offer.
+
+    An offer is for one slice, because the device plugin gives a pod no more if it asks for several.
+    """
     labels = node["metadata"].get("labels", {})
-    replicas, mebibytes = (labels.get(f"{WHOLE}.{each}", "") for each in ("replicas", "memory"))
-    resource = next((each for each in (_SHARED, WHOLE) if _amount(node, each)), None)
+    replicas, mebibytes = (labels.get(f"{WHOLE}.{key}", "") for key in ("replicas", "memory"))
+    resource = next((candidate for candidate in (_SHARED, WHOLE) if _amount(node, candidate)), None)
     if resource and replicas.isdecimal() and int(replicas) > 1:
         name = (_product(node) or "Unlabelled").removesuffix("-SHARED").replace("-", " ")
         memory = int(mebibytes) << 20 if mebibytes.isdecimal() else None
@@ -82,6 +85,7 @@ def _share_offers(node: Object) -> Iterator[tuple[str, ShareOffer]]:
 def request_for_share(
     gpu_type: str | None, share: int, nodes: Sequence[Object]
 ) -> GpuRequest | None:
+    """Return how to ask for `share` bytes of a GPU's memory, or None if no node offers it."""
     fitting = [
         (resource, node["metadata"]["name"])
         for node in nodes
@@ -99,7 +103,10 @@ def _limits(pod: Object) -> dict[str, str]:
 
 
 def cluster(nodes: Sequence[Object], pods: Iterable[Object]) -> Node:
-    """Kubernetes does not say which card a pod has, so ours are dealt out in order."""
+    """Describe the whole cluster as one `Node`.
+
+    Kubernetes does not say which card a pod has, so our pods are assigned to cards in order.
+    """
     users: dict[tuple[str | None, str], list[str]] = defaultdict(list)
     for pod in pods:
         if pod["status"].get("phase") in ("Pending", "Running"):
@@ -130,11 +137,14 @@ def cluster(nodes: Sequence[Object], pods: Iterable[Object]) -> Node:
         cpus=max((_amount(node, "cpu") for node in nodes), default=0),
         memory=int(max((_amount(node, "memory") for node in nodes), default=0)),
         gpus=tuple(gpus),
-        share_offers=tuple(dict.fromkeys(e for node in nodes for _, e in _share_offers(node))),
+        share_offers=tuple(
+            dict.fromkeys(offer for node in nodes for _, offer in _share_offers(node))
+        ),
     )
 
 
 def request_for(gpu_type: str | None, nodes: Sequence[Object]) -> GpuRequest | None:
+    """Return how to ask for a GPU of this type, or None if no node offers one."""
     offers = [
         (resource, _product(node), gpu_types.matches(gpu_type, kind))
         for node in nodes
@@ -147,15 +157,21 @@ def request_for(gpu_type: str | None, nodes: Sequence[Object]) -> GpuRequest | N
     alike = [(product, fits) for resource, product, fits in offers if resource == wanted]
     if gpu_type is None and all(fits for _, fits in alike):
         return GpuRequest(wanted, ())
-    return GpuRequest(wanted, tuple(sorted({each for each, fits in alike if fits and each})))
+    return GpuRequest(
+        wanted, tuple(sorted({product for product, fits in alike if fits and product}))
+    )
 
 
 def type_held_by(pod: Object, nodes: Sequence[Object]) -> str | None:
+    """Return the type of GPU that the pod has on its node, if any."""
     held = (
         gpu_types.short_type(kind)
         for node in nodes
         if node["metadata"]["name"] == pod["spec"].get("nodeName")
-        for resource, kind in (*_offers(node), *((r, e.gpu) for r, e in _share_offers(node)))
+        for resource, kind in (
+            *_offers(node),
+            *((name, offer.gpu) for name, offer in _share_offers(node)),
+        )
         if resource in _limits(pod)
     )
     return next(held, None)

@@ -1,4 +1,4 @@
-"""A launch, as the objects that Kubernetes is asked for. Nothing here touches the cluster."""
+"""Building the Kubernetes objects for a launch. Nothing here touches the cluster."""
 
 import base64
 import json
@@ -44,7 +44,10 @@ _TERMINAL_KEEPER = script_text("kubernetes/terminal_keeper.py").encode()
 _VOLUME_GROUP = 65534
 _HELPER_LIFE_S = 12 * 3600
 _GPU_TAINT = {"key": WHOLE, "operator": "Exists", "effect": "NoSchedule"}
-_SMALL = {"requests": {"cpu": "10m", "memory": "16Mi"}, "limits": {"cpu": "1", "memory": "256Mi"}}
+_HELPER_RESOURCES = {
+    "requests": {"cpu": "10m", "memory": "16Mi"},
+    "limits": {"cpu": "1", "memory": "256Mi"},
+}
 
 
 @dataclass(frozen=True)
@@ -85,18 +88,22 @@ def _base64(data: bytes) -> str:
 
 
 def _key(file: str) -> str:
+    """Return the Secret key for a control file. A key cannot contain a slash."""
     return file.replace("/", "-")
 
 
 def layer_ids(launch: Launch) -> list[str]:
     folders = (*launch.environment.layers, launch.environment.pip_layer)
-    return [each.name for each in folders if each]
+    return [folder.name for folder in folders if folder]
 
 
 def claims_of(pod: Object) -> dict[str, str]:
-    """By the name of each volume that is one."""
-    found = ((e["name"], e.get("persistentVolumeClaim")) for e in pod["spec"].get("volumes", ()))
-    return {name: claim["claimName"] for name, claim in found if claim}
+    """Return the names of the pod's volume claims, by volume name."""
+    volumes = (
+        (volume["name"], volume.get("persistentVolumeClaim"))
+        for volume in pod["spec"].get("volumes", ())
+    )
+    return {name: claim["claimName"] for name, claim in volumes if claim}
 
 
 def _limits(launch: Launch) -> dict[str, str]:
@@ -105,10 +112,10 @@ def _limits(launch: Launch) -> dict[str, str]:
     return limits | ({"memory": str(memory)} if memory else {})
 
 
-def _own_mounts(launch: Launch) -> list[Object]:
+def _user_mounts(launch: Launch) -> list[Object]:
     return [
-        {"name": f"mount{n}", "mountPath": each.target, "readOnly": each.read_only}
-        for n, each in enumerate(launch.mounts)
+        {"name": f"mount{n}", "mountPath": mount.target, "readOnly": mount.read_only}
+        for n, mount in enumerate(launch.mounts)
     ]
 
 
@@ -119,12 +126,15 @@ def _on_claim(name: str, claim: str) -> Object:
 def _volume(name: str, mount: Mount) -> Object:
     if (claim := mount.source.removeprefix("claim:")) != mount.source:
         return _on_claim(name, claim)
-    # With no type, a mistyped path is made. daemon.toml's own mounts may be files.
+    # Without a type, a mistyped path would be created. daemon.toml's own mounts get none, because
+    # they may be files.
     kind = "Directory" if mount.volume else ""
     return {"name": name, "hostPath": {"path": mount.source, "type": kind}}
 
 
 class Manifests:
+    """Names and builds the Kubernetes objects of one installation."""
+
     def __init__(
         self,
         installation: str,
@@ -147,7 +157,7 @@ class Manifests:
         return f"cosmicac-{self._installation}-{workspace_id}"
 
     def cache_name(self, owner: str) -> str:
-        """Of the claim that has the layers of an owner's environments."""
+        """Return the name of the claim that caches the layers of an owner's environments."""
         return f"{self.policy_name(owner)}-layers"
 
     def builder_name(self) -> str:
@@ -178,10 +188,14 @@ class Manifests:
 
     def claims(self, launch: Launch) -> list[Object]:
         labels, ids = {JOB_LABEL: launch.target.job_id}, {launch.data_id, launch.workspace_id}
-        own = [self._claim(self.claim_name(e), labels, bool(launch.peers)) for e in sorted(ids)]
-        return own + self.cache_claims(launch)
+        job_claims = [
+            self._claim(self.claim_name(volume_id), labels, bool(launch.peers))
+            for volume_id in sorted(ids)
+        ]
+        return job_claims + self.cache_claims(launch)
 
     def cache_claims(self, launch: Launch) -> list[Object]:
+        """Return a list with the owner's layer cache claim, or [] if the launch uses none."""
         if not (self._options.share_volumes and layer_ids(launch)):
             return []
         claim = self._claim(self.cache_name(launch.owner), {}, shared=True)
@@ -194,18 +208,23 @@ class Manifests:
         }
         return VolumeRef(target, ids["data"], ids.get("borrowed", ids["data"]))
 
-    def _owner(self, owner: str) -> dict[str, str]:
-        # A label cannot end in the marks that a user's name can.
+    def _owner_label(self, owner: str) -> dict[str, str]:
+        # A user's name can end in punctuation, but a label's value cannot.
         return {_OWNER_LABEL: owner + ("_0" if re.search(r"[._-]0?$", owner) else "")}
 
     def policy(self, owner: str) -> Object:
-        """Only an owner's own pods may connect to them."""
-        theirs = {"matchLabels": {**self._owner(owner), INSTALLATION_LABEL: self._installation}}
+        """Return the NetworkPolicy that lets only an owner's own pods connect to their pods."""
+        theirs = {
+            "matchLabels": {**self._owner_label(owner), INSTALLATION_LABEL: self._installation}
+        }
         spec = {"podSelector": theirs, "ingress": [{"from": [{"podSelector": theirs}]}]}
         return self._object("NetworkPolicy", self.policy_name(owner), {}, spec=spec)
 
     def service(self, target: Target) -> Object:
-        """Each attempt has its own, so that no resolver has an earlier one's addresses."""
+        """Return the headless Service through which an attempt's shards find each other.
+
+        Each attempt has its own, so that no resolver has cached an earlier attempt's addresses.
+        """
         labels = {JOB_LABEL: target.job_id, _ATTEMPT_LABEL: str(target.attempt)}
         spec = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": labels}
         return self._object("Service", self.attempt_name(target), labels, spec=spec)
@@ -219,19 +238,20 @@ class Manifests:
         if launch.stays_up:
             files |= {**disks.control_files_for(launch), "terminal_keeper.py": _TERMINAL_KEEPER}
         if wanted := layer_ids(launch):
-            over_root = " ".join(each.name for each in launch.environment.layers)
+            over_root = " ".join(layer.name for layer in launch.environment.layers)
             lines = f"wanted='{' '.join(wanted)}' over_root='{over_root}'"
             files["layers.sh"] = f"{lines} is_cache={'yes' * self._options.share_volumes}".encode()
         return files
 
     def secret(self, launch: Launch) -> Object:
-        """The control folder's files, and the owner's passwords for registries."""
+        """Return the Secret with a pod's control files and its owner's registry passwords."""
         labels = {JOB_LABEL: launch.target.job_id}
         return self.secret_of(self.pod_name(launch.target), launch, self._files(launch), labels)
 
     def secret_of(
         self, name: str, launch: Launch, files: Mapping[str, bytes], labels: Mapping[str, str]
     ) -> Object:
+        """Return a Secret called `name`, with `files` and the owner's registry passwords."""
         logins = {
             registry: {"username": username, "password": password}
             for registry, (username, password) in launch.environment.registries.items()
@@ -251,7 +271,7 @@ class Manifests:
         return self._pod_without_volumes(volume.pool) | {
             "volumes": [
                 _on_claim(name, self.claim_name(ids[name]))
-                for name in dict.fromkeys(each["name"] for each in volume.mounts)
+                for name in dict.fromkeys(mount["name"] for mount in volume.mounts)
             ]
         }
 
@@ -262,7 +282,7 @@ class Manifests:
             "enableServiceLinks": False,
             "securityContext": {"fsGroup": _VOLUME_GROUP, "fsGroupChangePolicy": "OnRootMismatch"},
             "imagePullSecrets": [{"name": name} for name in self._options.image_pull_secrets],
-            "tolerations": [*self._chosen(pool).tolerations],
+            "tolerations": [*self._pod_options(pool).tolerations],
         }
 
     def _layers_volume(self, launch: Launch) -> Object:
@@ -271,58 +291,68 @@ class Manifests:
         return {"name": "layers", "emptyDir": {}}
 
     def builder_pod(self, launch: Launch, name: str) -> Object:
-        """It has the job's limits, and reserves little, so that it starts on a busy cluster."""
+        """Return the pod in which an environment is built.
+
+        It has the job's limits but requests little, so that it can start on a busy cluster.
+        """
         empty = (WORKSPACE, USER_BASE, CACHE_DIR, CONTROL_DIR, RECIPE_DIR)
         mounts = [
-            *({"name": f"empty{n}", "mountPath": each} for n, each in enumerate(empty)),
+            *({"name": f"empty{n}", "mountPath": path} for n, path in enumerate(empty)),
             {"name": "layers", "mountPath": LAYERS_DIR},
-            *_own_mounts(launch),
+            *_user_mounts(launch),
         ]
-        limits, chosen = _limits(launch), self._chosen(launch.pool)
+        limits, options = _limits(launch), self._pod_options(launch.pool)
         container = {
             "name": "job",
             "image": _image_of(launch.environment),
             "workingDir": WORKSPACE,
             "command": ["/bin/sh", "-c", "trap exit TERM; while :; do sleep 1; done"],
             "env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}],
-            "resources": {"requests": _SMALL["requests"], "limits": limits},
-            "volumeMounts": list({each["mountPath"]: each for each in mounts}.values()),
+            "resources": {"requests": _HELPER_RESOURCES["requests"], "limits": limits},
+            "volumeMounts": list({mount["mountPath"]: mount for mount in mounts}.values()),
         }
         spec: Object = self._pod_without_volumes(launch.pool) | {
             "containers": [container],
-            "nodeSelector": chosen.node_selector,
+            "nodeSelector": options.node_selector,
             "terminationGracePeriodSeconds": 1,
             "activeDeadlineSeconds": _HELPER_LIFE_S,
             "volumes": [
                 *({"name": f"empty{n}", "emptyDir": {}} for n in range(len(empty))),
                 self._layers_volume(launch),
-                *(_volume(f"mount{n}", each) for n, each in enumerate(launch.mounts)),
+                *(_volume(f"mount{n}", mount) for n, mount in enumerate(launch.mounts)),
             ],
         }
         spec["tolerations"].append(_GPU_TAINT)
         spec["imagePullSecrets"] += [{"name": name}] if launch.environment.registries else []
         if self._options.priority_classes:
             spec["priorityClassName"] = priority_class(launch.scheduling.priority, False)
-        if chosen.host_network:
+        if options.host_network:
             spec |= {"hostNetwork": True, "dnsPolicy": "ClusterFirstWithHostNet"}
-        return self._object("Pod", name, self._owner(launch.owner) | {BUILDER_LABEL: ""}, spec=spec)
+        return self._object(
+            "Pod", name, self._owner_label(launch.owner) | {BUILDER_LABEL: ""}, spec=spec
+        )
 
-    def _chosen(self, pool: str | None) -> PodOptions:
+    def _pod_options(self, pool: str | None) -> PodOptions:
+        """Return the pod options for a pool: the site's, overridden by the pool's own."""
         return self._options.under(self._pools.get(pool or "", PodOptions()))
 
     def _helper(self, volume: VolumeRef, until: str) -> Object:
+        """Return a container that mounts the volume, and idles until the shell test `until`."""
         return {
             "name": "files",
             "image": self._options.helper_image,
             "command": ["/bin/sh", "-c", f"trap exit TERM; until {until}; do sleep 0.1; done"],
             "env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}],
             "securityContext": {"runAsUser": 0},
-            "resources": _SMALL,
+            "resources": _HELPER_RESOURCES,
             "volumeMounts": volume.mounts,
         }
 
     def helper_pod(self, volume: VolumeRef, name: str, node: str | None) -> Object:
-        """One that only mounts the volume. A running job's may allow only its own `node`."""
+        """Return a pod that only mounts a job's volume.
+
+        `node` pins the pod, since a running job's volume may be mountable only on that job's node.
+        """
         spec: Object = self._pod_basics(volume) | {
             "containers": [self._helper(volume, "false")],
             "nodeName": node,
@@ -334,7 +364,7 @@ class Manifests:
         return self._object("Pod", name, labels, spec=spec)
 
     def _container(self, launch: Launch, gpu: GpuRequest | None) -> Object:
-        target, limits = launch.target, dict(self._chosen(launch.pool).resources)
+        target, limits = launch.target, dict(self._pod_options(launch.pool).resources)
         limits |= {gpu.resource: str(launch.allocation.gpu_count)} if gpu else {}
         limits |= _limits(launch)
         arguments = [f"{target.attempt}.{target.shard}", "gated" if launch.peers else "ungated"]
@@ -345,10 +375,15 @@ class Manifests:
             {"name": "control", "mountPath": CONTROL_DIR},
             {"name": "given", "mountPath": f"{CONTROL_DIR}-given"},
             {"name": "shm", "mountPath": "/dev/shm"},
-            *_own_mounts(launch),
+            *_user_mounts(launch),
             *(
-                {"name": f"input{n}", "mountPath": e.target, "subPath": "results", "readOnly": True}
-                for n, e in enumerate(launch.inputs)
+                {
+                    "name": f"input{n}",
+                    "mountPath": item.target,
+                    "subPath": "results",
+                    "readOnly": True,
+                }
+                for n, item in enumerate(launch.inputs)
             ),
         ]
         return {
@@ -362,35 +397,36 @@ class Manifests:
             "env": [] if gpu else [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}],
             "resources": {"limits": limits},
             "terminationMessagePath": f"{CONTROL_DIR}/record",
-            "volumeMounts": list({each["mountPath"]: each for each in mounts}.values()),
+            "volumeMounts": list({mount["mountPath"]: mount for mount in mounts}.values()),
         }
 
     def pod(
         self, launch: Launch, gpu: GpuRequest | None, awaits_upload: bool, node: str | None = None
     ) -> Object:
-        target, chosen, name = (
+        """Return the pod for one shard. With `awaits_upload`, an init container gets files."""
+        target, options, name = (
             launch.target,
-            self._chosen(launch.pool),
+            self._pod_options(launch.pool),
             self.pod_name(launch.target),
         )
         files = [
-            {"key": _key(each), "path": each} | ({"mode": 0o755} if each == COMMAND else {})
-            for each in self._files(launch)
+            {"key": _key(path), "path": path} | ({"mode": 0o755} if path == COMMAND else {})
+            for path in self._files(launch)
         ]
         spec: Object = self._pod_basics(VolumeRef.of(launch)) | {
             "containers": [self._container(launch, gpu)],
             "hostname": launch.host_name,
             "terminationGracePeriodSeconds": max(1, math.ceil(launch.scheduling.grace_s)),
-            "nodeSelector": chosen.node_selector,
+            "nodeSelector": options.node_selector,
         }
         spec["volumes"] += [
             {"name": "control", "emptyDir": {}},
             {"name": "given", "secret": {"secretName": name, "items": files}},
             {"name": "shm", "emptyDir": {"medium": "Memory"}},
-            *(_volume(f"mount{n}", each) for n, each in enumerate(launch.mounts)),
+            *(_volume(f"mount{n}", mount) for n, mount in enumerate(launch.mounts)),
             *(
-                _on_claim(f"input{n}", self.claim_name(e.data_id))
-                for n, e in enumerate(launch.inputs)
+                _on_claim(f"input{n}", self.claim_name(item.data_id))
+                for n, item in enumerate(launch.inputs)
             ),
             *([self._layers_volume(launch)] if layer_ids(launch) else []),
             *([{"name": "pip", "emptyDir": {}}] if has_pip_on_node(launch) else []),
@@ -406,10 +442,10 @@ class Manifests:
             spec["priorityClassName"] = priority_class(
                 launch.scheduling.priority, launch.scheduling.preemptible
             )
-        found = gpu.runtime_class if gpu else None
-        if runtime_class := found if chosen.runtime_class is None else chosen.runtime_class:
+        detected = gpu.runtime_class if gpu else None
+        if runtime_class := detected if options.runtime_class is None else options.runtime_class:
             spec["runtimeClassName"] = runtime_class
-        if chosen.host_network:
+        if options.host_network:
             spec |= {"hostNetwork": True, "dnsPolicy": "ClusterFirstWithHostNet"}
         if awaits_upload:
             spec["initContainers"] = [self._helper(VolumeRef.of(launch), f"[ -e {UPLOADED} ]")]
@@ -418,16 +454,18 @@ class Manifests:
             domain = f"{service}.{self._namespace}.svc.{self._options.cluster_domain}"
             spec |= {"hostname": launch.peers[target.shard], "subdomain": service}
             spec["dnsConfig"] = {"searches": [domain]}
-        labels, annotations = self._marks(launch, chosen)
+        labels, annotations = self._labels_and_annotations(launch, options)
         pod = self._object("Pod", name, labels, spec=spec)
         # The finalizer keeps an ended pod's status until we have stored it.
         pod["metadata"] |= {"annotations": annotations, "finalizers": [FINALIZER]}
         return pod
 
-    def _marks(self, launch: Launch, chosen: PodOptions) -> tuple[dict[str, str], dict[str, str]]:
-        labels = chosen.labels | self._owner(launch.owner)
+    def _labels_and_annotations(
+        self, launch: Launch, options: PodOptions
+    ) -> tuple[dict[str, str], dict[str, str]]:
+        labels = options.labels | self._owner_label(launch.owner)
         labels |= {JOB_LABEL: launch.target.job_id, _ATTEMPT_LABEL: str(launch.target.attempt)}
-        annotations = chosen.annotations | {"cosmicac/name": launch.name}
+        annotations = options.annotations | {"cosmicac/name": launch.name}
         if wanted := layer_ids(launch):
             annotations[LAYERS_ANNOTATION] = " ".join(wanted)
         if not launch.scheduling.preemptible:
@@ -440,19 +478,22 @@ class Manifests:
 
 
 def _image_of(environment: Environment) -> str:
-    """An image that was loaded into its node by hand has an id that no registry knows."""
+    """Return the image's name, pinned to its digest if its id is from the same repository.
+
+    An image that was loaded into its node by hand has an id that no registry knows.
+    """
     name, (repository, _, digest) = environment.image, (environment.image_id or "").partition("@")
     untagged = re.sub(r"(:[^/]*)?(@.*)?$", "", name)
     return f"{untagged}@{digest}" if digest and f"/{repository}".endswith(f"/{untagged}") else name
 
 
 def _terms(gpu: GpuRequest) -> list[Object]:
-    """A node must match one of them."""
+    """Return the node selector terms for a GPU request. A node must match one of them."""
     if gpu.products:
         return [{"matchExpressions": [{"key": PRODUCT, "operator": "In", "values": gpu.products}]}]
     return _on_nodes(gpu.nodes)
 
 
 def _on_nodes(nodes: Sequence[str]) -> list[Object]:
-    named = ({"key": "metadata.name", "operator": "In", "values": [each]} for each in nodes)
-    return [{"matchFields": [each]} for each in named]
+    fields = ({"key": "metadata.name", "operator": "In", "values": [node]} for node in nodes)
+    return [{"matchFields": [field]} for field in fields]

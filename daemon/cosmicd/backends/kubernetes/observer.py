@@ -1,4 +1,4 @@
-"""From the watched pods to observations, and the background tasks that their states call for."""
+"""Turning watched pods into observations, and starting the background work that they need."""
 
 import asyncio
 import time
@@ -35,6 +35,8 @@ _RETRY_S = 2
 
 
 class Observer:
+    """Reports each attempt's state, and owns the followers of the pods."""
+
     def __init__(
         self,
         api: Api,
@@ -56,8 +58,8 @@ class Observer:
         self._outcomes = outcomes
         self._staging = staging
         self._deliveries = deliveries
-        self._undelivered: dict[Target, str | None] = {}
-        """For each pod whose layers have been brought, None, or else why they could not be."""
+        self._delivery_errors: dict[Target, str | None] = {}
+        """The result of each pod's layer delivery: None for success, or else the error."""
         self._gang_timeout_s = options.gang_timeout
         self._save_every_s = options.save_disk_every
         self._tasks: set[tuple[str, Target]] = set()
@@ -68,16 +70,17 @@ class Observer:
             attempts[target.job_id].append(target)
         seen = {}
         for shards in attempts.values():
-            found = [pods.get(self._manifests.pod_name(target)) for target in shards]
+            shard_pods = [pods.get(self._manifests.pod_name(target)) for target in shards]
             self._start_together(shards)
-            incomplete = self._gang_timed_out(found)
-            for target, pod in zip(shards, found, strict=True):
-                seen[target] = self._look_at(target, pod, shared=len(shards) > 1)
+            incomplete = self._gang_timed_out(shard_pods)
+            for target, pod in zip(shards, shard_pods, strict=True):
+                seen[target] = self._observe_shard(target, pod, shared=len(shards) > 1)
                 if incomplete and seen[target].phase is Phase.PENDING:
                     seen[target] = incomplete
         return seen
 
-    def _look_at(self, target: Target, pod: Object | None, shared: bool) -> Observation:
+    def _observe_shard(self, target: Target, pod: Object | None, shared: bool) -> Observation:
+        """Return one shard's observation. `shared` says whether the job has other shards."""
         now, follower = time.time(), self.followers.get(target)
         if ended := self._outcomes.get(target):
             if pod:
@@ -91,10 +94,11 @@ class Observer:
             return Observation(Phase.PENDING, message="Fetching the last of its output")
         if failure := states.start_failure(pod, now):
             return Observation(Phase.PENDING, reason=failure[0], message=failure[1], give_up=True)
-        # The status can go on saying so after the job has begun, and its upload has been removed.
+        # The status can still show the init container as running after the job has begun and its
+        # upload has been removed.
         begun = follower and follower.started_at
         if not begun and "running" in states.container_state(pod, "initContainerStatuses"):
-            self._in_background("upload", target, lambda: self._deliver(target, pod))
+            self._in_background("upload", target, lambda: self._deliver_upload(target, pod))
         # The kubelet reports a start up to a second late, so the follower does not wait for that.
         if follower is None and "nodeName" in pod["spec"]:
             name, file = pod["metadata"]["name"], self._outcomes.log(target)
@@ -124,24 +128,28 @@ class Observer:
         )
 
     def _awaiting_layers(self, target: Target, pod: Object) -> Observation | None:
+        """Start delivering the pod's layers. Return None once it needs no more."""
+
         async def bring() -> None:
             try:
                 await self._deliveries.bring(pod["metadata"]["name"], wanted)
-                self._undelivered[target] = None
+                self._delivery_errors[target] = None
             except ScriptFailed as error:
-                self._undelivered[target] = f"{error} Check the room on its node, or storage_size."
+                self._delivery_errors[target] = (
+                    f"{error} Check the room on its node, or storage_size."
+                )
 
         wanted = pod["metadata"].get("annotations", {}).get(LAYERS_ANNOTATION, "").split()
-        if wanted and target not in self._undelivered:
+        if wanted and target not in self._delivery_errors:
             self._in_background("delivery", target, bring)
             message = f"Bringing its environment to {pod['spec']['nodeName']}"
             return Observation(Phase.PENDING, message=message)
-        if why := self._undelivered.get(target):
+        if why := self._delivery_errors.get(target):
             return Observation(Phase.PENDING, reason=Reason.START_FAILED, message=why, give_up=True)
         return None
 
     def _preparing(self, pod: Object, follower: Follower, shared: bool) -> Observation:
-        """Its container runs, and its command has yet to."""
+        """Describe a pod whose container is running, but whose command has not begun."""
         node, doing = pod["spec"]["nodeName"], "Starting its command"
         if states.is_given(pod, disks.KEEPER) and not follower.disk:
             doing = "Preparing its disk"
@@ -154,20 +162,21 @@ class Observer:
         return Observation(Phase.PENDING, message=f"{doing} on {node}")
 
     def _start_together(self, shards: list[Target]) -> None:
-        """Shards begin once all are up."""
+        """Let a job's shards begin their commands once all of them are up."""
         if len(shards) < 2:
             return
         followers = [self.followers.get(target) for target in shards]
-        if all(each and each.ready for each in followers) or any(
-            each and each.started_at for each in followers
+        if all(peer and peer.ready for peer in followers) or any(
+            peer and peer.started_at for peer in followers
         ):
             for follower in filter(None, followers):
                 follower.let_go()
 
     def _gang_timed_out(self, pods: list[Object | None]) -> Observation | None:
-        """Shards give their nodes back if the rest get none in time.
+        """Return an observation that gives up, if only some shards got a node in time.
 
-        They then stay away for as long, or they would only take the same nodes again.
+        The job then waits for as long again before it retries, or it would only take the same
+        nodes.
         """
         placed = [pod for pod in pods if pod and "nodeName" in pod["spec"]]
         times = (states.condition(pod, "PodScheduled").get("lastTransitionTime") for pod in placed)
@@ -189,7 +198,10 @@ class Observer:
     def _in_background(
         self, kind: str, target: Target, work: Callable[[], Awaitable[object]]
     ) -> None:
-        """One that fails is asked for again by a later look."""
+        """Start `work`, unless a task of this kind is running for the target.
+
+        Work that fails is started again by a later observation.
+        """
 
         async def run() -> None:
             try:
@@ -206,17 +218,20 @@ class Observer:
             self._tasks.add((kind, target))
             aio.spawn(run())
 
-    async def _deliver(self, target: Target, pod: Object) -> None:
+    async def _deliver_upload(self, target: Target, pod: Object) -> None:
         await self._volumes.deliver(pod["metadata"]["name"], self._manifests.volume_of(pod, target))
-        await asyncio.sleep(_RETRY_S)  # its status says for a moment yet that it waits
+        await asyncio.sleep(_RETRY_S)  # the pod's status lags for a moment
 
     async def _remove_upload(self, target: Target, pod: Object) -> None:
         if "initContainers" in pod["spec"]:
             await asyncio.to_thread(self._staging.clear, self._manifests.volume_of(pod, target))
 
     async def _collect(self, target: Target) -> None:
-        """An end is reported only with the whole log here, and is stored before the pod goes."""
-        # The list that lacks it may have been made just before it was.
+        """Fetch the rest of an ended pod's log, store its outcome, and delete the pod.
+
+        An end is reported only once the whole log is here, and is stored before the pod goes.
+        """
+        # The cached list may be from just before the pod was created, so ask the server.
         pod = await self._api.get("pods", self._manifests.pod_name(target))
         if pod and not states.is_over(pod, time.time()):
             self._pods.note(pod)
@@ -225,34 +240,37 @@ class Observer:
             await follower.end()
         last_heard = follower.disk if follower else None
         reason, message = states.DELETED
-        seen = Observation(Phase.ENDED, reason=reason, message=message)
+        outcome = Observation(Phase.ENDED, reason=reason, message=message)
         if pod:
-            seen = replace(states.outcome(pod, time.time()), gpu_type=self._nodes.type_held_by(pod))
+            outcome = replace(
+                states.outcome(pod, time.time()), gpu_type=self._nodes.type_held_by(pod)
+            )
             size, ran = (
                 states.logged_bytes(pod),
-                seen.started_at or (follower and follower.started_at),
+                outcome.started_at or (follower and follower.started_at),
             )
             short = size is not None and size > self._outcomes.log(target).stat().st_size
             if short or (size is None and ran):
-                seen = await self._with_rest_of_log(target, pod, seen)
-            if seen.started_at:
+                outcome = await self._with_rest_of_log(target, pod, outcome)
+            if outcome.started_at:
                 await self._remove_upload(target, pod)
             if (
                 ran
                 and states.is_given(pod, disks.KEEPER)
-                and seen.reason is not Reason.START_FAILED
+                and outcome.reason is not Reason.START_FAILED
             ):
-                ended_at = seen.ended_at or time.time()
+                ended_at = outcome.ended_at or time.time()
                 at_end = disks.DiskState.read(states.record_of(pod).encode(), ended_at)
-                seen = replace(seen, notice=disks.loss(last_heard, at_end, ended_at))
+                outcome = replace(outcome, notice=disks.loss(last_heard, at_end, ended_at))
         elif last_heard:
-            seen = replace(seen, notice=disks.loss(last_heard, None, time.time()))
-        await asyncio.to_thread(self._outcomes.put, target, seen)
+            outcome = replace(outcome, notice=disks.loss(last_heard, None, time.time()))
+        await asyncio.to_thread(self._outcomes.put, target, outcome)
         await self.drop(target)
 
     async def _with_rest_of_log(
         self, target: Target, pod: Object, seen: Observation
     ) -> Observation:
+        """Copy the end of the log from the volume. Return `seen` with `has_checkpoint` set."""
         file, name = self._outcomes.log(target), f"{target.attempt}.{target.shard}"
         volume = self._manifests.volume_of(pod, target)
         try:
@@ -262,14 +280,15 @@ class Observer:
                 await copy_log(rest, file)
                 return replace(seen, has_checkpoint=await rest.wait() == _HAS_CHECKPOINT)
         except CosmicError as error:
-            await self._pods.now()  # after an outage it is tried again
+            await self._pods.now()  # raises in an outage, so that the collection is retried
             with suppress(OSError), file.open("a") as end:
                 if not isinstance(error, NotFound):
                     end.write(f"\ncosmicac: the end of this output could not be fetched. {error}\n")
         return seen
 
     async def drop(self, target: Target) -> None:
-        self._undelivered.pop(target, None)
+        """Remove the pod's finalizer, and delete the pod at once."""
+        self._delivery_errors.pop(target, None)
         name = self._manifests.pod_name(target)
         patch = {"metadata": {"$deleteFromPrimitiveList/finalizers": [FINALIZER]}}
         if await self._api.call("PATCH", self._api.path("pods", name), patch, harmless=404):

@@ -10,6 +10,8 @@ from cosmicd.model.observation import HighWater, Observation, Phase, Target
 
 
 class Outcomes:
+    """The logs and final observations of pods, in the daemon's state folder."""
+
     def __init__(self, state: Path) -> None:
         self.state = state
 
@@ -17,14 +19,21 @@ class Outcomes:
         return self.state / "jobs" / job_id
 
     def log(self, target: Target) -> Path:
-        """It is made once the pod has been, so it also tells a lost pod from one to come."""
+        """Return the path of a pod's log.
+
+        The file is created with the pod, so it also tells a lost pod from one not yet created.
+        """
         return self.job(target.job_id) / f"{target.attempt}.{target.shard}.log"
 
     def results_mark(self, job_id: str) -> Path:
-        """It is made once the job's volume has the folder that other jobs mount as an input."""
+        """Return the path of the file that marks the job's results as gathered.
+
+        It exists once the job's volume has the folder that other jobs mount as an input.
+        """
         return self.job(job_id) / "results-gathered"
 
     def note_created(self, target: Target) -> None:
+        """Record that the pod has been created, by creating its log."""
         self.job(target.job_id).mkdir(parents=True, exist_ok=True)
         self.log(target).touch()
 
@@ -41,9 +50,11 @@ class Outcomes:
         return Observation(**{**stored, "phase": Phase.ENDED, "reason": reason})
 
     def all_of(self, job_id: str) -> list[Observation]:
-        """Of its first shard, the earliest first."""
-        attempts = sorted(int(e.name.partition(".")[0]) for e in self.job(job_id).glob("*.0.ended"))
-        return list(filter(None, (self.get(Target(job_id, each)) for each in attempts)))
+        """Return the outcome of the first shard of each ended attempt, earliest first."""
+        attempts = sorted(
+            int(file.name.partition(".")[0]) for file in self.job(job_id).glob("*.0.ended")
+        )
+        return list(filter(None, (self.get(Target(job_id, attempt)) for attempt in attempts)))
 
     def put(self, target: Target, seen: Observation) -> None:
         self.note_created(target)

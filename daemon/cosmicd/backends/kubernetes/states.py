@@ -1,4 +1,4 @@
-"""What a pod's status means, in our terms and in words."""
+"""Translating a pod's status into observations and messages."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -38,27 +38,32 @@ _PULL_FIX = (
 
 
 def moment(text: str | None) -> float | None:
+    """Parse a Kubernetes timestamp into seconds since the epoch."""
     return datetime.fromisoformat(text.replace("Z", "+00:00")).timestamp() if text else None
 
 
 def condition(pod: Object, *kinds: str) -> Object:
-    return next((each for each in pod["status"].get("conditions", ()) if each["type"] in kinds), {})
+    """Return the pod's first condition of any of these types, or {}."""
+    return next((item for item in pod["status"].get("conditions", ()) if item["type"] in kinds), {})
 
 
 def container_state(pod: Object, among: str = "containerStatuses") -> Object:
-    """With one key: "waiting", "running" or "terminated". Empty until a node has the pod."""
-    return next((each["state"] for each in pod["status"].get(among, ())), {})
+    """Return the state of the pod's first container, or {} until a node has the pod.
+
+    The state has one key: "waiting", "running" or "terminated".
+    """
+    return next((status["state"] for status in pod["status"].get(among, ())), {})
 
 
 def image_id(pod: Object) -> str | None:
-    found = (each.get("imageID") for each in pod["status"].get("containerStatuses", ()))
-    return next((str(each).rpartition("://")[2] for each in found if each), None)
+    ids = (status.get("imageID") for status in pod["status"].get("containerStatuses", ()))
+    return next((str(found_id).rpartition("://")[2] for found_id in ids if found_id), None)
 
 
 def is_given(pod: Object, name: str) -> bool:
-    """Whether its control folder has that file."""
-    secrets = (each["secret"] for each in pod["spec"]["volumes"] if each["name"] == "given")
-    return any(item["path"] == name for each in secrets for item in each["items"])
+    """Return whether the pod's control folder has the file `name`."""
+    secrets = (volume["secret"] for volume in pod["spec"]["volumes"] if volume["name"] == "given")
+    return any(item["path"] == name for secret in secrets for item in secret["items"])
 
 
 def is_deleting(pod: Object) -> bool:
@@ -66,29 +71,35 @@ def is_deleting(pod: Object) -> bool:
 
 
 def disruption(pod: Object) -> tuple[Reason, str] | None:
-    """Why the cluster is ending it. The condition alone may be stale, so it must be under way."""
-    status, told = pod["status"], condition(pod, "DisruptionTarget", "TerminationTarget")
+    """Return why the cluster is ending the pod, or None if it is not.
+
+    The pod's condition alone may be stale, so the pod must also be failed or being deleted.
+    """
+    status, target = pod["status"], condition(pod, "DisruptionTarget", "TerminationTarget")
     if not (is_deleting(pod) or status.get("phase") == "Failed"):
         return None
-    if told.get("reason") in _DISRUPTIONS and told["status"] == "True":
-        return _DISRUPTIONS[told["reason"]]
-    if status.get("reason") or told.get("status") == "True":
-        cause = status.get("message") or told.get("message") or status.get("reason")
+    if target.get("reason") in _DISRUPTIONS and target["status"] == "True":
+        return _DISRUPTIONS[target["reason"]]
+    if status.get("reason") or target.get("status") == "True":
+        cause = status.get("message") or target.get("message") or status.get("reason")
         return Reason.EVICTED, f"Its node ended it: {str(cause).strip().rstrip('.')}."
     return DELETED if is_deleting(pod) else None
 
 
 def start_failure(pod: Object, now: float) -> tuple[Reason, str] | None:
-    """The kubelet would try again for ever, while the pod holds its GPUs."""
-    for each in (
+    """Return why the pod will never start, or None if it still may.
+
+    The kubelet would retry for ever, while the pod holds its GPUs.
+    """
+    for status in (
         *pod["status"].get("initContainerStatuses", ()),
         *pod["status"].get("containerStatuses", ()),
     ):
-        waiting = each["state"].get("waiting", {})
+        waiting = status["state"].get("waiting", {})
         cause = waiting.get("message", "").rstrip(".")
         if waiting.get("reason") in _PULL_FAILURES:
-            fix = "Set helper_image in daemon.toml." if each["name"] == "files" else _PULL_FIX
-            return Reason.IMAGE_PULL, f"Could not pull {each['image']}: {cause}.\n{fix}"
+            fix = "Set helper_image in daemon.toml." if status["name"] == "files" else _PULL_FIX
+            return Reason.IMAGE_PULL, f"Could not pull {status['image']}: {cause}.\n{fix}"
         is_new = now < (moment(pod["status"].get("startTime")) or now) + _FOLDER_RACE_S
         may_pass = "timed out" in cause or (_FOLDER_RACE in cause and is_new)
         if waiting.get("reason") == "CreateContainerConfigError" and not may_pass:
@@ -97,6 +108,7 @@ def start_failure(pod: Object, now: float) -> tuple[Reason, str] | None:
 
 
 def is_over(pod: Object, now: float) -> bool:
+    """Return whether the pod has ended, or was deleted and no kubelet will confirm its end."""
     if pod["status"].get("phase") in ("Succeeded", "Failed") or "terminated" in container_state(
         pod
     ):
@@ -106,17 +118,18 @@ def is_over(pod: Object, now: float) -> bool:
 
 
 def record_of(pod: Object) -> str:
+    """Return the launcher's record, which is the container's termination message."""
     return str(container_state(pod).get("terminated", {}).get("message", ""))
 
 
 def logged_bytes(pod: Object) -> int | None:
-    """None if the container was killed before it could say."""
-    found = re.search(r"^logged (\d{1,18})$", record_of(pod), re.MULTILINE)
-    return int(found[1]) if found else None
+    """Return the log's final size, or None if the container was killed before reporting it."""
+    match = re.search(r"^logged (\d{1,18})$", record_of(pod), re.MULTILINE)
+    return int(match[1]) if match else None
 
 
 def outcome(pod: Object, now: float) -> Observation:
-    """Of a pod that is over."""
+    """Return the observation of a pod that is over."""
     ended, text = container_state(pod).get("terminated", {}), record_of(pod)
     record, why = Record.read(text.encode()), disruption(pod)
     if ended.get("reason") in ("StartError", "ContainerCannotRun"):
@@ -148,44 +161,53 @@ def outcome(pod: Object, now: float) -> Observation:
 
 
 def waiting(pod: Object, now: float, shared: bool) -> Observation:
-    """Of a pod whose command has not begun. `shared` is for a job with shards."""
+    """Return the observation of a pod whose command has not begun.
+
+    `shared` says whether the job has shards, which share a volume.
+    """
     scheduled = condition(pod, "PodScheduled")
-    said = scheduled.get("message", "").partition(" preemption: ")[0].partition(" no new claims")[0]
+    cause = (
+        scheduled.get("message", "").partition(" preemption: ")[0].partition(" no new claims")[0]
+    )
     reason, message = None, "Starting its pod"
     if node := pod["spec"].get("nodeName"):
         message = f"Starting on {node}: mounting its volumes, and pulling its image if need be"
         if now > (moment(scheduled.get("lastTransitionTime")) or now) + _BINDING_S:
             place = f"-n {pod['metadata']['namespace']} {pod['metadata']['name']}"
             message = f"Still starting on {node}. `kubectl describe pod {place}` says why."
-    elif missing := re.search(r'persistentvolumeclaim "(?!cosmicac-)(.+?)" not found', said):
+    elif missing := re.search(r'persistentvolumeclaim "(?!cosmicac-)(.+?)" not found', cause):
         message = f"Waiting for the claim {missing[1]}. Make it, or mend [volumes] in daemon.toml."
         reason = Reason.DISK
     elif scheduled.get("reason") == "SchedulingGated":
         reason, message = Reason.HELD, "Waiting for its queue on the cluster to admit it."
     elif pod["status"].get("nominatedNodeName"):
         reason, message = Reason.RESOURCES, "Waiting for the pods that it has evicted to end."
-    elif cordoned := re.search(r"(\d+) node\(s\) were unschedulable", said):
+    elif cordoned := re.search(r"(\d+) node\(s\) were unschedulable", cause):
         which = "one is" if cordoned[1] == "1" else f"{cordoned[1]} are"
-        message = f"Waiting for a node: {which} cordoned, by an admin. Kubernetes says: {said}"
+        message = f"Waiting for a node: {which} cordoned, by an admin. Kubernetes says: {cause}"
         reason = Reason.RESOURCES
     elif (
-        re.search("unbound|persistent ?volume", said, re.IGNORECASE) and "Insufficient" not in said
+        re.search("unbound|persistent ?volume", cause, re.IGNORECASE)
+        and "Insufficient" not in cause
     ):
         if now > (moment(pod["metadata"]["creationTimestamp"]) or now) + _BINDING_S:
             needs = "Shards need ReadWriteMany: check shared_" if shared else "Check "
-            message = f"Waiting for its volume. {needs}storage_class. Kubernetes says: {said}"
+            message = f"Waiting for its volume. {needs}storage_class. Kubernetes says: {cause}"
             reason = Reason.DISK
     elif scheduled.get("reason") == "Unschedulable":
-        reason, message = Reason.RESOURCES, f"Waiting for a node. Kubernetes says: {said}"
+        reason, message = Reason.RESOURCES, f"Waiting for a node. Kubernetes says: {cause}"
     return Observation(Phase.PENDING, reason=reason, message=message)
 
 
 def node_holding(claims: Collection[str], pods: Iterable[Object]) -> str | None:
-    """The node of a pod that has any of them mounted. It may be the only one that can."""
+    """Return the node of a pod that mounts any of the claims.
+
+    That node may be the only one that can mount them.
+    """
     holders = (
         pod["spec"].get("nodeName")
         for pod in pods
         if not (is_over(pod, 0) or is_deleting(pod) or HELPER_LABEL in pod["metadata"]["labels"])
-        if any(each in claims for each in claims_of(pod).values())
+        if any(claim in claims for claim in claims_of(pod).values())
     )
     return next(filter(None, holders), None)

@@ -38,6 +38,7 @@ class SlurmAccess(ClusterAccess):
     async def run_into_file(
         self, target: Target, script: str, stdin: bytes, stdout: Path, most_bytes: int
     ) -> int:
+        """Run a script in the job as a `RootShell` does, and return its exit code."""
         running = self._step(target).run_into_file(script, stdin, stdout, most_bytes)
         return await aio.within(SCRIPT_S, "Reading a job's files", running)
 
@@ -55,6 +56,11 @@ class SlurmAccess(ClusterAccess):
         return None
 
     async def usage(self, targets: Mapping[Target, Sequence[str]]) -> dict[Target, Usage]:
-        """shard.sh takes the samples, since a job step for each would soon pass Slurm's limit."""
-        seen = await asyncio.to_thread(lambda: {t: self._attempts.usage(t) for t in targets})
-        return {target: usage for target, usage in seen.items() if usage}
+        """Read the samples that shard.sh takes.
+
+        A job step for each sample would soon exceed Slurm's limit on steps.
+        """
+        samples = await asyncio.to_thread(
+            lambda: {target: self._attempts.usage(target) for target in targets}
+        )
+        return {target: usage for target, usage in samples.items() if usage}

@@ -24,18 +24,18 @@ _APT_CONFIG = b"""APT::Sandbox::User "root";
 Dir::Cache "var/cache/apt.own";
 Dir::State::lists "lists.own";
 """
-_MOST_BYTES = 64 << 10
-_MOMENT = re.compile(r"[0-9]{1,10}(\.[0-9]{1,9})?")
+_MAX_READ_BYTES = 64 << 10
+_TIMESTAMP = re.compile(r"[0-9]{1,10}(\.[0-9]{1,9})?")
 _SHIMMED = ("apt", "apt-get", "dpkg", "dnf", "yum")
 
 
 @dataclass(frozen=True)
 class Events:
-    """What shard.sh has noted."""
+    """The facts that shard.sh has written to a shard's `events` file."""
 
     node: str | None = None
     place: tuple[str, ...] = ()
-    """Its nodes, partition, account and QOS, as the job's own variables have them."""
+    """The job's nodes, partition, account and QOS, from its own Slurm variables."""
     disk: str | None = None
     began: float | None = None
     why: tuple[str, ...] = ()
@@ -43,14 +43,18 @@ class Events:
 
 
 def _read(path: Path) -> str:
-    """These files are made beforehand, since NFS remembers for a while that one is absent."""
+    """Return the last 64 KiB of a file, or "" if it does not exist.
+
+    Files that a node writes are created beforehand, since NFS caches a file's absence.
+    """
     with suppress(FileNotFoundError), path.open("rb") as file:
-        file.seek(max(0, os.fstat(file.fileno()).st_size - _MOST_BYTES))
-        return file.read(_MOST_BYTES).decode(errors="replace")
+        file.seek(max(0, os.fstat(file.fileno()).st_size - _MAX_READ_BYTES))
+        return file.read(_MAX_READ_BYTES).decode(errors="replace")
     return ""
 
 
 def write_shims(folder: Path) -> None:
+    """Write the wrappers that let package managers work under fakeroot."""
     make_folder(folder, 0o755)
     write_file(folder / "apt.conf", _APT_CONFIG, 0o644)
     for name in _SHIMMED:
@@ -58,14 +62,17 @@ def write_shims(folder: Path) -> None:
 
 
 class Attempts:
+    """Reads and writes the files in attempts' control folders."""
+
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
 
     def file(self, target: Target, name: str) -> Path:
-        """One that the whole attempt shares."""
+        """Return the path of a file that all shards of the attempt share."""
         return self._layout.control(replace(target, shard=0)) / name
 
     def prepare(self, launch: Launch) -> None:
+        """Create a shard's data folders and control folder, before it is submitted."""
         layout, files = self._layout, cluster_control_files(launch)
         layout.make_data_folders(launch)
         make_folder(layout.job(launch.target.job_id) / "pip", 0o777)
@@ -76,6 +83,7 @@ class Attempts:
         write_shims(control / "shims")
 
     def note(self, target: Target, name: str, text: str) -> None:
+        """Write one of the attempt's shared files, atomically and durably."""
         with (partial := self.file(target, f"{name}.new")).open("w") as file:
             file.write(text)
             file.flush()
@@ -83,6 +91,7 @@ class Attempts:
         partial.replace(self.file(target, name))
 
     def noted(self, target: Target, name: str) -> str:
+        """Return the text of one of the attempt's shared files, or "" if it does not exist."""
         return _read(self.file(target, name))
 
     def events(self, target: Target) -> Events:
@@ -95,11 +104,11 @@ class Attempts:
                     events = replace(events, place=tuple(line.removeprefix("place ").split("|")))
                 case ["disk", kind]:
                     events = replace(events, disk=kind)
-                case ["began", moment] if _MOMENT.fullmatch(moment):
+                case ["began", moment] if _TIMESTAMP.fullmatch(moment):
                     events = replace(events, began=float(moment))
                 case ["why", *words]:
                     events = replace(events, why=(*events.why, *words))
-                case ["ended", moment] if _MOMENT.fullmatch(moment):
+                case ["ended", moment] if _TIMESTAMP.fullmatch(moment):
                     events = replace(events, ended=float(moment))
         return events
 
@@ -109,6 +118,6 @@ class Attempts:
         return None
 
     def setup_log(self, target: Target) -> str:
-        """The end of what the set-up lines and Apptainer said, less its harmless notes."""
+        """Return the last output of the set-up lines and Apptainer, without INFO lines."""
         lines = _read(self._layout.control(target) / "setup.log").splitlines()
-        return "\n".join([each for each in lines if each.strip() and each[:5] != "INFO:"][-6:])
+        return "\n".join([line for line in lines if line.strip() and line[:5] != "INFO:"][-6:])

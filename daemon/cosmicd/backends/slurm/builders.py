@@ -35,6 +35,8 @@ _WITH_SHIMS = f'PATH={CONTROL_DIR}/shims:$PATH; exec "$@"'
 
 
 class Builders:
+    """Opens builder containers, and compresses layers, on the login node."""
+
     def __init__(
         self,
         layout: Layout,
@@ -48,10 +50,11 @@ class Builders:
         self._pools = pools
 
     def setup_for(self, launch: Launch) -> Sequence[str]:
+        """Return daemon.toml's set-up lines for the launch's pool."""
         return self._site.under(self._pools.get(launch.pool or "", SubmitOptions())).setup
 
     def _here(self, launch: Launch) -> Shell:
-        """Its scripts are bash, and come after the set-up lines."""
+        """Return a shell on the login node, which runs bash scripts after the set-up lines."""
         setup = self.setup_for(launch)
         return Shell(lambda argv: start_here(with_setup(setup, argv[2], *argv[4:])))
 
@@ -68,18 +71,21 @@ class Builders:
 
     @asynccontextmanager
     async def open(self, launch: Launch, kept: Path | None = None) -> AsyncIterator[Builder]:
-        """With `kept`, a job's overlay lies on top of its layers, and nothing is written to it."""
+        """Open a builder with the launch's image and layers, under fakeroot if that works.
+
+        `kept` is a job's overlay, to be mounted read-only on top of the layers.
+        """
         async with self._scratch() as scratch:
             for name in (*_FOLDERS, "overlay"):
                 (scratch / name).mkdir()
             make_folder(cache := self._layout.cache(launch.owner), 0o777)
             mounts = [Mount(str(scratch / name), target) for name, target in _FOLDERS.items()]
             mounts += [Mount(str(scratch / "tmp"), "/var/tmp"), Mount(str(cache), CACHE_DIR)]
-            by_target = {each.target: each for each in (*mounts, *launch.mounts)}
+            by_target = {mount.target: mount for mount in (*mounts, *launch.mounts)}
             common = [*overlay_options(launch), *map(mount_option, by_target.values())]
             top = f"--overlay={kept}:ro" if kept else f"--overlay={scratch / 'overlay'}"
-            ways = [[*common, "--fakeroot", top]] if self._site.fakeroot or kept else []
-            for options in ways if kept else [*ways, common]:
+            option_sets = [[*common, "--fakeroot", top]] if self._site.fakeroot or kept else []
+            for options in option_sets if kept else [*option_sets, common]:
                 shell = self._shell(launch, scratch, options)
                 try:
                     await shell.ask("start a container on the login node", ":")
@@ -125,21 +131,28 @@ class Builders:
             (layer / name).unlink()
 
     async def _copy_out(self, launch: Launch, paths: Iterable[str], tar: Path) -> None:
-        names = b"".join(os.fsencode(each) + b"\0" for each in paths)
+        """Write these paths of the launch's environment to the file `tar`."""
+        names = b"".join(os.fsencode(path) + b"\0" for path in paths)
         async with self.open(launch) as builder:
             await builder.shell(_PACK, names, tar, shutil.disk_usage(tar.parent).free // 2)
 
 
 def linked_below(tar: Path) -> set[str]:
-    """What the layer has hard links to, and lacks. An overlay cannot link to a file under it."""
+    """Return the targets of the layer's hard links that are not in the layer itself.
+
+    An overlay cannot link to a file in a lower layer, so these must be copied into it.
+    """
     with tarfile.open(tar, "r:") as opened:
-        own = {os.path.normpath(each.name) for each in opened}
-        linked = {os.path.normpath(each.linkname) for each in opened if each.islnk()}
-    return {f"./{each}" for each in linked - own}
+        names = {os.path.normpath(member.name) for member in opened}
+        linked = {os.path.normpath(member.linkname) for member in opened if member.islnk()}
+    return {f"./{path}" for path in linked - names}
 
 
 def _whiteouts(root: Path, removed: Path) -> bytes:
-    """mksquashfs's definitions of the devices that hide files, whose folders are made here."""
+    """Return mksquashfs's definitions of the whiteout devices that hide the removed paths.
+
+    Their parent folders are created under `root`.
+    """
     lines = []
     for path in removed.read_bytes().split(b"\0")[:-1]:
         parts, folder = os.fsdecode(path).split("/")[1:], root

@@ -20,8 +20,13 @@ _CAN_FAKE_ROOT = "unshare --user --map-root-user true && test -w /dev/fuse"
 async def run_checks(
     site: SlurmOptions, pools: Mapping[str, SubmitOptions], data: Path, last_disk: str | None
 ) -> list[Check]:
-    """`last_disk` is what the latest interactive job found on its node."""
-    tables = {"[slurm]": site} | {f"[pools.{n}.slurm]": site.under(p) for n, p in pools.items()}
+    """Check Slurm, Apptainer and the disk.
+
+    `last_disk` is the kind of disk that the latest interactive job got on its node.
+    """
+    tables = {"[slurm]": site} | {
+        f"[pools.{name}.slurm]": site.under(pool) for name, pool in pools.items()
+    }
     apptainer = await _apptainer(tables)
     installs = [await _installs(site, last_disk)] if apptainer.status == "ok" else []
     return [*await _slurm(tables), apptainer, *installs, disk_check([data])]
@@ -43,11 +48,13 @@ async def _slurm(tables: Mapping[str, SubmitOptions]) -> list[Check]:
 
 
 async def _submitting(tables: Mapping[str, SubmitOptions]) -> Check:
-    for table, given in tables.items():
+    for table, settings in tables.items():
         try:
-            options = named_options(with_exported(given), await node_choice(given.nodelist, 1))
+            options = named_options(
+                with_exported(settings), await node_choice(settings.nodelist, 1)
+            )
             named = ["--nodes=1", *(f"--{name}={value}" for name, value in options.items())]
-            more = shlex.split(" ".join(given.options))
+            more = shlex.split(" ".join(settings.options))
             await commands.run("sbatch", "--test-only", *named, *more, "--wrap", "true")
         except (CosmicError, ValueError) as error:
             detail = f"Slurm would refuse a job that asks for nothing more: {error}."
@@ -56,21 +63,22 @@ async def _submitting(tables: Mapping[str, SubmitOptions]) -> Check:
 
 
 async def _apptainer(tables: Mapping[str, SubmitOptions]) -> Check:
-    said = ""
-    for table, given in tables.items():
+    output = ""
+    for table, settings in tables.items():
         try:
-            said = await commands.run(*with_setup(given.setup, "apptainer --version"))
+            output = await commands.run(*with_setup(settings.setup, "apptainer --version"))
         except CosmicError as error:
             fix = (
                 f"Check setup under {table}; `module avail` lists modules."
-                if given.setup
+                if settings.setup
                 else _LOAD
             )
             return Check("apptainer", "failed", f"It does not run here: {error}.", fix)
-    return Check("apptainer", "ok", said.strip().rpartition("\n")[2])
+    return Check("apptainer", "ok", output.strip().rpartition("\n")[2])
 
 
 async def _installs(site: SlurmOptions, last_disk: str | None) -> Check:
+    """Check whether what a job installs will survive a stop and a start."""
     basis = "the last job found" if last_disk else "this login node suggests"
     if site.fakeroot and last_disk is None:
         try:

@@ -14,6 +14,8 @@ from cosmicd.model.config.backend_options import SlurmOptions, SubmitOptions
 
 
 class Chooser:
+    """Works out what to ask Slurm for, and refuses launches that could never run."""
+
     def __init__(
         self,
         hosts: inventory.Hosts,
@@ -35,28 +37,30 @@ class Chooser:
         options = site.with_exported(options)
         nodes = await site.node_choice(options.nodelist, len(launch.peers) or 1)
         # The nodes of a hidden partition are not among the hosts.
-        hosts = [each for each in hosts if each.name in (nodes.allowed or ())] or hosts
+        hosts = [host for host in hosts if host.name in (nodes.allowed or ())] or hosts
         gres_type = shard_gres = ""
         if launch.allocation.gpu_memory:
             partition, gres_type, shard_gres = self._share(launch, hosts, options.partition)
             options = options.model_copy(update={"partition": partition})
         elif launch.allocation.gpu_count:
-            found = inventory.choose(
+            chosen = inventory.choose(
                 hosts, launch.allocation.gpu_type, launch.allocation.gpu_count, options.partition
             )
-            if found is None:
+            if chosen is None:
                 raise LaunchFailed(
                     Reason.START_FAILED,
                     f"No node of the partition {options.partition} has "
                     f"{launch.allocation.gpu_count} x "
                     f"{launch.allocation.gpu_type or 'a whole GPU'}. Pick another with -P.",
                 )
-            options, gres_type = options.model_copy(update={"partition": found[0]}), found[1]
+            options, gres_type = options.model_copy(update={"partition": chosen[0]}), chosen[1]
         # A hidden partition, or one that `options` names, is left for Slurm to judge.
         within = [] if options.options else inventory.of_partition(hosts, options.partition)
         longest_s = max((host.time_limit_s for host in within), default=math.inf)
         if within:
-            _check_allowed(launch, within[0].partition, len({h.name for h in within}), longest_s)
+            _check_allowed(
+                launch, within[0].partition, len({host.name for host in within}), longest_s
+            )
         return Choice(
             options,
             gres_type,
@@ -70,25 +74,25 @@ class Chooser:
     def _share(
         self, launch: Launch, hosts: Sequence[inventory.Host], partition: str | None
     ) -> tuple[str, str, str]:
-        """The partition, the cards' type, and the GRES to ask for."""
-        asked = launch.allocation
+        """Return the partition, the card type and the GRES to ask for, for a GPU share."""
+        allocation = launch.allocation
         fitting = [
             (not host.is_default, parts / offer.parts, host.partition, kind, parts, min(host.gres))
             for host, kind, offer in inventory.share_offers(hosts, self._options.gpu_memory)
             if partition is None or host.partition in partition.split(",")
-            if gpu_types.matches(asked.gpu_type, offer.gpu)
-            if (parts := offer.parts_for(asked.gpu_memory))
+            if gpu_types.matches(allocation.gpu_type, offer.gpu)
+            if (parts := offer.parts_for(allocation.gpu_memory))
         ]
         if not fitting:
             message = f"The partition {partition} has no such share. Pick another with -P."
             raise LaunchFailed(Reason.START_FAILED, message)
-        _, _, found, kind, parts, only_card = min(fitting)
+        _, _, best_partition, kind, parts, only_card = min(fitting)
         gres = ":".join(filter(None, ["shard", kind, str(parts)]))
-        return partition or found, kind or only_card, gres
+        return partition or best_partition, kind or only_card, gres
 
 
 def _check_allowed(launch: Launch, partition: str, nodes: int, longest_s: float) -> None:
-    """Slurm would accept these, and keep them waiting for ever."""
+    """Refuse a launch that Slurm would accept, but then keep waiting for ever."""
     if len(launch.peers) > nodes:
         message = f"Each shard takes a node, and the partition {partition} has {nodes}. Use fewer."
         raise LaunchFailed(Reason.START_FAILED, message)

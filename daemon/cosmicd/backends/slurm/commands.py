@@ -14,9 +14,9 @@ _OUTAGE = re.compile(
     "Transport endpoint|temporarily un|standby mode|Unexpected (message|missing socket)|"
     "Communication connection|Message (send|receive) failure|Munge|Protocol authentication"
 )
-# A daemon that was started inside an allocation must not submit as part of it, and the formats of
-# a user's own taste must not reach our parsing. SBATCH_ variables would overrule the script.
-_NOT_OURS = re.compile(
+# A daemon that was started inside an allocation must not submit as part of it, and a user's own
+# output formats would break our parsing. SBATCH_ variables would overrule the script.
+_DROPPED_VARIABLES = re.compile(
     "SLURM_(?!CONF|JWT|CLUSTERS)|SBATCH_|SQUEUE_|SINFO_|SCANCEL_|SRUN_|COSMIC_API_KEY"
     "|XDG_RUNTIME_DIR|DBUS_SESSION_BUS_ADDRESS"
 )
@@ -28,25 +28,34 @@ _DEFAULTS = {
 
 
 class Rejected(CosmicError):
-    """Slurm answered, and said no."""
+    """A Slurm command refused the request, as opposed to getting no answer."""
 
 
 def environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if not _NOT_OURS.match(name)}
+    """Return the daemon's environment, without the variables that would mislead Slurm."""
+    return {name: value for name, value in os.environ.items() if not _DROPPED_VARIABLES.match(name)}
 
 
 def exported_defaults() -> dict[str, str]:
-    """By sbatch's option. Many sites tell their users to export SBATCH_ACCOUNT."""
-    found = {option: os.environ.get(f"SBATCH_{name}", "") for option, name in _DEFAULTS.items()}
-    return {option: value for option, value in found.items() if value and value.isprintable()}
+    """Return the values of the user's SBATCH_ variables, by sbatch option.
+
+    Many sites tell their users to export SBATCH_ACCOUNT.
+    """
+    values = {option: os.environ.get(f"SBATCH_{name}", "") for option, name in _DEFAULTS.items()}
+    return {option: value for option, value in values.items() if value and value.isprintable()}
 
 
 def in_plain_words(complaint: bytes) -> str:
+    """Return a command's stderr as one line, without its "error:" prefixes."""
     lines = complaint.decode(errors="replace").strip().splitlines()
     return "; ".join(re.sub(r"^(\w+: )?error: ", "", line).rstrip(". ") for line in lines)
 
 
 async def run(*argv: str, keep_open: Sequence[int] = ()) -> str:
+    """Run a command and return its stdout. It inherits the descriptors in `keep_open`.
+
+    Raises `Unavailable` if Slurm does not answer, and `Rejected` for any other failure.
+    """
     pipe, nothing = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL
     try:
         process = await asyncio.create_subprocess_exec(
@@ -64,16 +73,19 @@ async def run(*argv: str, keep_open: Sequence[int] = ()) -> str:
     finally:
         with suppress(ProcessLookupError):
             process.kill()
-    said = in_plain_words(complaint)
-    if process.returncode and (_OUTAGE.search(said) or process.returncode < 0):
-        raise Unavailable(f"Slurm does not answer: {said.partition(';')[0]}.")
+    cause = in_plain_words(complaint)
+    if process.returncode and (_OUTAGE.search(cause) or process.returncode < 0):
+        raise Unavailable(f"Slurm does not answer: {cause.partition(';')[0]}.")
     if process.returncode:
-        raise Rejected(said)
+        raise Rejected(cause)
     return output.decode(errors="replace")
 
 
 async def table(*argv: str, fields: Sequence[str]) -> list[list[str]]:
-    """Unlike the JSON, this form has kept its shape from release to release."""
+    """Run sinfo or squeue, and return its rows with these fields.
+
+    Unlike the JSON output, this format has stayed the same from release to release.
+    """
     wanted = ",".join(f"{field}:0|" for field in fields)
     try:
         lines = (await run(*argv, "--noheader", f"--Format={wanted}")).splitlines()

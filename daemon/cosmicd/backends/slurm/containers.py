@@ -31,7 +31,7 @@ from cosmicd.model.observation import Observation, Phase, Target
 
 _TOO_MANY = re.compile("MaxSubmit")
 _TOO_MANY_RETRY_S = 60
-# Past its grace, a shard stops its own container. This is for a node where that hangs.
+# A shard stops its own container after the grace. If that hangs, scancel follows this much later.
 _STOP_MARGIN_S = 30
 
 
@@ -73,6 +73,7 @@ class SlurmContainers(ClusterContainers):
         return await run_checks(self._site, self._pools, self._layout.root, last)
 
     def _mark(self, target: Target) -> str:
+        """Return the Slurm job comment that identifies the attempt."""
         return f"cosmicac-{self._installation}-{target.job_id}-{target.attempt}"
 
     def _script(self, launches: Sequence[Launch], choice: Choice) -> str:
@@ -103,19 +104,19 @@ class SlurmContainers(ClusterContainers):
             )
         try:
             with script.open("r+") as lock:
-                # sbatch holds this lock too, so it lasts if we are killed and it goes on.
+                # sbatch inherits this lock, so it stays held if we are killed while sbatch runs.
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 argv = ("sbatch", "--parsable", str(script))
-                said = await commands.run(*argv, keep_open=[lock.fileno()])
+                output = await commands.run(*argv, keep_open=[lock.fileno()])
         except commands.Rejected as error:
             if _TOO_MANY.search(str(error)):
                 self._put_off(target, _TOO_MANY_RETRY_S, states.too_many(str(error)))
                 return
             raise LaunchFailed(Reason.START_FAILED, f"Slurm rejected it: {error}.") from error
-        attempts.note(target, "slurm-id", said.split()[-1].partition(";")[0])
+        attempts.note(target, "slurm-id", output.split()[-1].partition(";")[0])
 
     async def _was_submitted(self, target: Target) -> bool:
-        """Whether an sbatch whose answer we never had got through. If so, its id is now noted."""
+        """Return whether an sbatch whose answer was lost got through. If so, note its id."""
         script = self._attempts.file(target, "job.sbatch")
         if not script.exists():
             return False
@@ -124,13 +125,13 @@ class SlurmContainers(ClusterContainers):
         await self._queue.refresh()
         if self._queue.problem:
             raise Unavailable(self._queue.problem)
-        ours = [each for each in self._queue.entries.values() if each.mark == self._mark(target)]
+        ours = [entry for entry in self._queue.entries.values() if entry.mark == self._mark(target)]
         # A rejected submission is listed too, as a job that has failed.
-        found = next((each.id for each in ours if each.state != "FAILED"), None)
+        slurm_id = next((entry.id for entry in ours if entry.state != "FAILED"), None)
         claim = self._attempts.file(target, "claimed")
-        if found := found or (claim.exists() and (ours[0].id if ours else "0")) or None:
-            self._attempts.note(target, "slurm-id", found)
-        return found is not None
+        if slurm_id := slurm_id or (claim.exists() and (ours[0].id if ours else "0")) or None:
+            self._attempts.note(target, "slurm-id", slurm_id)
+        return slurm_id is not None
 
     async def _observe(self, targets: Sequence[Target]) -> dict[Target, Observation]:
         return await self._observer.observe(targets)
@@ -158,7 +159,7 @@ class SlurmContainers(ClusterContainers):
 
     async def _release(self, targets: Sequence[Target], keep_disk: bool) -> None:
         first, attempts = targets[0], self._attempts
-        # It was stopped while the answer to its sbatch was lost, and may yet be in the queue.
+        # A job that was stopped after its sbatch's answer was lost may still be in the queue.
         if not attempts.noted(first, "slurm-id") and await self._was_submitted(first):
             await self._cancel(attempts.noted(first, "slurm-id"))
         self._observer.forget(first.job_id)

@@ -37,8 +37,8 @@ from cosmicd.backends.slurm.processes import start_here
 from cosmicd.model.observation import Target
 
 _SMALL_LAYER = 16 << 20
-"""The next capture replaces such a layer, and adds to a larger one."""
-_MOST_OWN_LAYERS = 6
+"""The size up to which the next capture replaces a layer. A larger one is built upon."""
+_MAX_OWN_LAYERS = 6
 _RENEW_MARK_S = 20
 
 
@@ -63,15 +63,15 @@ class SlurmDisks(Disks):
 
     async def identify(self, launch: Launch, progress: Progress) -> str | None:
         await self.sifs.obtain(launch, self.builders.setup_for(launch), progress)
-        asked, found = launch.environment, await asyncio.to_thread(self.known_id, launch)
-        if asked.image_id in (None, found):
-            return found
-        if not (asked.layers or asked.pip_layer):
+        wanted, image_id = launch.environment, await asyncio.to_thread(self.known_id, launch)
+        if wanted.image_id in (None, image_id):
+            return image_id
+        if not (wanted.layers or wanted.pip_layer):
             raise image_has_changed(launch)
         raise LaunchFailed(
             Reason.IMAGE_PULL,
-            f"Its environment was made on {self.sifs.file_for(asked.image)} as that was then "
-            f"({asked.image_id}), and the file has been replaced. Put it back, or set up anew.",
+            f"Its environment was made on {self.sifs.file_for(wanted.image)} as that was then "
+            f"({wanted.image_id}), and the file has been replaced. Put it back, or set up anew.",
         )
 
     def known_id(self, launch: Launch) -> str | None:
@@ -88,7 +88,7 @@ class SlurmDisks(Disks):
 
     def has_run(self, job_id: str) -> bool:
         attempts = range(self.layout.latest_attempt(job_id), 0, -1)
-        return any(self.layout.record(Target(job_id, each)).started for each in attempts)
+        return any(self.layout.record(Target(job_id, attempt)).started for attempt in attempts)
 
     def folder_to_fill(self, container: ContainerRef, path: str) -> Path:
         folder = files.place_of(self.layout.data_mounts(container), path)
@@ -99,15 +99,15 @@ class SlurmDisks(Disks):
         self.layout.make_data_folders(container)
         return files.read(container.name, self.layout.data_mounts(container), path)
 
-    def _open_attempt(self, job_id: str) -> Target | None:
-        """The one that has begun on its node, and has not ended."""
+    def _active_attempt(self, job_id: str) -> Target | None:
+        """Return the job's attempt that has begun on its node and not ended, if any."""
         target = Target(job_id, self.layout.latest_attempt(job_id))
         events, is_released = self.attempts.events(target), not self.attempts.noted(target, "env")
         return target if events.node and not (events.ended or is_released) else None
 
     async def capture(self, source: Launch, began: Stack, progress: Progress) -> Stack:
         job_id = source.target.job_id
-        running = await asyncio.to_thread(self._open_attempt, job_id)
+        running = await asyncio.to_thread(self._active_attempt, job_id)
         if not (source.stays_up or running):
             return began
         stack = replace(began, image_id=await self.identify(source, progress))
@@ -124,7 +124,8 @@ class SlurmDisks(Disks):
     ) -> AsyncIterator[tuple[RootShell, bool]]:
         """Open a shell on a job's disk, and say whether the job is using that disk.
 
-        The shell is in the job if it runs. Otherwise it is here, and shard.sh waits meanwhile.
+        The shell is in the job if that runs. Otherwise it is on the login node, and a marker file
+        makes shard.sh wait until it is closed.
         """
 
         async def renew() -> None:
@@ -137,7 +138,7 @@ class SlurmDisks(Disks):
             mark.touch()
             try:
                 if not (
-                    target := await asyncio.to_thread(self._open_attempt, source.target.job_id)
+                    target := await asyncio.to_thread(self._active_attempt, source.target.job_id)
                 ):
                     bare = replace(source, mounts=())
                     async with aio.running(renew()), self.builders.open(bare, overlay) as builder:
@@ -154,15 +155,16 @@ class SlurmDisks(Disks):
     async def _with_changes(
         self, source: Launch, began: Stack, shell: RootShell, is_in_use: bool, progress: Progress
     ) -> Stack:
+        """Return the job's baseline stack, plus a layer of what has changed since."""
         job_id, scratch = source.target.job_id, self.stacks.new_layer()
         below, before = await self._baseline(source, began)
-        now = await layers.list_files(shell, scratch / "now")
-        if not (now and now.takes_layers):
+        current = await layers.list_files(shell, scratch / "now")
+        if not (current and current.takes_layers):
             raise Conflict(
                 f"The disk of {source.name} could not be read. Its image needs GNU's tar and "
                 "findutils, as Debian's have."
             )
-        if not (changes := await captures.changes_since(before, now)):
+        if not (changes := await captures.changes_since(before, current)):
             return below
         layer_id = digest_of(job_id, below.digest, changes.digest)
         if not self.stacks.layer(layer_id).exists():
@@ -170,14 +172,14 @@ class SlurmDisks(Disks):
             # Two listings of an unused disk can differ: Apptainer makes mount points for each.
             if is_in_use and changes.has_installs:
                 later = await layers.list_files(shell, scratch / "later")
-                if not later or (await captures.changes_since(now, later)).has_installs:
+                if not later or (await captures.changes_since(current, later)).has_installs:
                     raise Installing(source.name)
             progress(f"Compressing the snapshot of {source.name}")
             await self.finish_layer(source, folder)
             await self.stacks.keep(folder, layer_id)
         stack = replace(below, layers=(*below.layers, layer_id))
         if changes.space > _SMALL_LAYER:
-            await self._keep_listing(job_id, stack, now, beside=began)
+            await self._keep_listing(job_id, stack, current, beside=began)
             await self.stacks.put(stack, BASELINE, job_id)
         return stack
 
@@ -185,18 +187,23 @@ class SlurmDisks(Disks):
         return Listing(self.layout.job(job_id) / "listings" / stack.digest)
 
     async def _keep_listing(self, job_id: str, stack: Stack, now: Listing, beside: Stack) -> None:
-        kept, first = (self._listing_of(job_id, each).path for each in (stack, beside))
+        """Store `now` as the listing of `stack`, and delete all others but that of `beside`."""
+        kept, first = (self._listing_of(job_id, listed).path for listed in (stack, beside))
         make_folder(kept.parent, 0o755)
-        for each in set(kept.parent.iterdir()) - {first}:
-            each.unlink()
+        for file in set(kept.parent.iterdir()) - {first}:
+            file.unlink()
         await asyncio.to_thread(durability.flush, now.path)
         now.path.rename(kept)
 
     async def _baseline(self, source: Launch, began: Stack) -> tuple[Stack, Listing]:
-        """The last large capture; or what the job began with, once those have piled up."""
+        """Return the stack that the next capture is compared with, and its listing.
+
+        That is the last large capture, or what the job began with once too many layers have piled
+        up.
+        """
         job_id = source.target.job_id
         for stack in filter(None, (self.stacks.get(BASELINE, job_id), began)):
-            is_short = len(stack.layers) - len(began.layers) < _MOST_OWN_LAYERS
+            is_short = len(stack.layers) - len(began.layers) < _MAX_OWN_LAYERS
             if is_short and (listing := self._listing_of(job_id, stack)).path.exists():
                 return stack, listing
         async with self.builders.open(replace(source, mounts=())) as builder:

@@ -13,21 +13,22 @@ from cosmicd.model.job import Mount
 
 
 def place_of(mounts: Sequence[Mount], path: str) -> Path | None:
-    """Where a path in the container is outside, unless it is on the container's own disk."""
-    within = (each for each in mounts if f"{path}/".startswith(f"{each.target}/"))
-    if mount := max(within, key=lambda each: len(each.target), default=None):
+    """Return the host path of a path in the container, or None if no mount covers it."""
+    within = (candidate for candidate in mounts if f"{path}/".startswith(f"{candidate.target}/"))
+    if mount := max(within, key=lambda candidate: len(candidate.target), default=None):
         return Path(mount.source + path.removeprefix(mount.target))
     return None
 
 
-def _placed(mounts: Sequence[Mount], path: str) -> Path:
+def _host_path(mounts: Sequence[Mount], path: str) -> Path:
     if (place := place_of(mounts, path)) is None:
         raise NotFound(f"{path} is on the job's own disk, which needs a running job that has tar.")
     return place
 
 
 async def read(name: str, mounts: Sequence[Mount], path: str) -> AsyncGenerator[bytes, None]:
-    place = _placed(mounts, path)
+    """Stream `path` as a tar. `name` is the job's, for error messages."""
+    place = _host_path(mounts, path)
     if not os.path.exists(place):
         raise NotFound(f"{name} has no {path}, or it is a link to nothing.")
     place = place.resolve()
@@ -36,11 +37,14 @@ async def read(name: str, mounts: Sequence[Mount], path: str) -> AsyncGenerator[
 
 
 async def write(mounts: Sequence[Mount], folder: str, tar: AsyncIterator[bytes]) -> None:
-    await local_tar.unpack(_placed(mounts, folder), tar)
+    await local_tar.unpack(_host_path(mounts, folder), tar)
 
 
 async def remove(folder: Path) -> None:
-    """Under fakeroot, a job can leave files that belong to the user's subordinate ids."""
+    """Remove a folder, even if it has files that the user cannot normally delete.
+
+    Under fakeroot, a job can leave files that belong to the user's subordinate ids.
+    """
     await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
     force = 'chmod -R u+rwX "$1"; rm -rf "$1" || unshare --map-auto --map-root-user rm -rf "$1"'
     with suppress(OSError):

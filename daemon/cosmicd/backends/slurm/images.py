@@ -31,6 +31,7 @@ _LOG_PREFIX = re.compile(r"^(INFO|FATAL|ERROR|WARNING): +|^\d{4}/\d\d/\d\d [\d:]
 
 
 def with_setup(setup: Sequence[str], script: str, *arguments: object) -> list[str]:
+    """Return the command line that runs a bash script after daemon.toml's set-up lines."""
     return [
         *shebang(setup),
         "-c",
@@ -41,10 +42,12 @@ def with_setup(setup: Sequence[str], script: str, *arguments: object) -> list[st
 
 
 class Images:
+    """The cache of SIF files."""
+
     def __init__(self, cache: Path, tmpdir: str | None) -> None:
         self._cache = cache
         self._tmpdir = tmpdir
-        self._turns: defaultdict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._locks: defaultdict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def file_for(self, image: str) -> Path:
         if image.startswith(("/", "~")):
@@ -53,7 +56,7 @@ class Images:
         return self._cache / f"{re.sub(r'[^A-Za-z0-9.-]+', '_', image)[-100:]}-{digest}.sif"
 
     def id_of(self, image: str) -> str | None:
-        """The UUID in a SIF file's header, which is new at each build."""
+        """Return the image's id, from the UUID in its SIF header, which is new at each build."""
         with suppress(OSError, ValueError), self.file_for(image).open("rb") as file:
             header = file.read(64)
             return f"sif:{UUID(bytes=header[48:])}" if header[32:41] == b"SIF_MAGIC" else None
@@ -66,6 +69,7 @@ class Images:
         ]
 
     async def obtain(self, launch: Launch, setup: Sequence[str], progress: Progress) -> None:
+        """Make sure that the launch's SIF file exists, converting its OCI image if need be."""
         file = self.file_for(launch.environment.image)
         if file.exists():
             return
@@ -73,7 +77,7 @@ class Images:
             message = f"There is no image file {file}. It must be where the nodes can see it."
             raise LaunchFailed(Reason.IMAGE_PULL, message)
         progress(f"Converting {launch.environment.image}")
-        async with self._turns[file]:
+        async with self._locks[file]:
             try:
                 if not file.exists():
                     await self._convert(launch, file, setup, progress)
@@ -95,7 +99,7 @@ class Images:
         host, slash, _ = launch.environment.image.partition("/")
         registry = host if slash and re.search("[.:]|^localhost$", host) else "docker.io"
         if registry.partition(":")[0] in ("localhost", "127.0.0.1"):
-            env["APPTAINER_NOHTTPS"] = "true"  # as Docker has it
+            env["APPTAINER_NOHTTPS"] = "true"  # Docker also uses plain HTTP for these
         if registry in launch.environment.registries:
             names = ("APPTAINER_DOCKER_USERNAME", "APPTAINER_DOCKER_PASSWORD")
             env |= dict(zip(names, launch.environment.registries[registry], strict=True))

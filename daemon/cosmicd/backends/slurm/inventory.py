@@ -21,12 +21,15 @@ _PROFILE = re.compile(r"(?:\dc\.)?\d+g\.\d+gb(?:\+\w+)?")
 _OUT_OF_USE = re.compile(r"down|drain|fail|maint|future|unknown|inval|\*")
 
 Holders = Mapping[tuple[str, str], Sequence[str]]
-"""By host and GRES type, the id of one of our jobs for each GPU that it has."""
+"""The ids of our jobs by host and GRES type, repeated once for each GPU that a job has."""
 
 
 @dataclass(frozen=True)
 class Host:
-    """One row of sinfo: a node, in one of its partitions. A GRES with no type has ""."""
+    """One row of sinfo: a node, in one of its partitions.
+
+    The counters are by GRES type, which is "" for a GRES that has none.
+    """
 
     name: str
     partition: str
@@ -48,14 +51,15 @@ def _gres(text: str, pattern: re.Pattern[str] = _GRES) -> Counter[str]:
 
 
 def _seconds(limit: str) -> float:
-    """From [DAYS-][HOURS:]MINUTES:SECONDS. Anything else, such as "infinite", is no limit."""
-    if found := re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", limit):
-        days, hours, minutes, seconds = map(int, found.groups("0"))
+    """Parse [DAYS-][HOURS:]MINUTES:SECONDS. Anything else, such as "infinite", is no limit."""
+    if match := re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", limit):
+        days, hours, minutes, seconds = map(int, match.groups("0"))
         return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
     return math.inf
 
 
 def of_partition(hosts: Sequence[Host], partition: str | None) -> list[Host]:
+    """Return the hosts of these comma-separated partitions, or else of the default one."""
     names = partition.split(",") if partition else ()
     return [host for host in hosts if (host.partition in names if names else host.is_default)]
 
@@ -77,8 +81,9 @@ def host_from(row: Sequence[str]) -> Host:
 
 
 def gpu_of(kind: str) -> Gpu:
-    found = _PROFILE.search(kind.lower())
-    profile = found[0] if found else None
+    """Return a `Gpu` that describes a GRES type."""
+    match = _PROFILE.search(kind.lower())
+    profile = match[0] if match else None
     card = re.sub("[_-]+", " ", _PROFILE.sub("", kind.lower())).strip().upper()
     name = f"{card} MIG {profile}".strip() if profile else card or "GPU"
     return Gpu(uuid="", name=name, index=0, profile=profile)
@@ -87,11 +92,14 @@ def gpu_of(kind: str) -> Gpu:
 def share_offers(
     hosts: Sequence[Host], memory: Mapping[str, int]
 ) -> Iterator[tuple[Host, str, ShareOffer]]:
-    """Each with its GRES type. Slurm does not know a card's memory, unless the type tells it."""
+    """Yield the GPU shares that each host offers, with the host and the GRES type.
+
+    Slurm does not know a card's memory, so it comes from `memory` or from the type's name.
+    """
     for host in hosts:
         for kind, count in host.shards.items():
             cards = {kind: host.gres[kind]} if kind else host.gres
-            # Shards of no type on cards of several could be of any size.
+            # Untyped shards on a node with several types of card could be of any size.
             if len(cards) == 1 and (parts := count // (sum(cards.values()) or count + 1)):
                 (card,) = cards
                 named = re.search(r"(\d+)gb", card.lower())
@@ -100,8 +108,9 @@ def share_offers(
 
 
 def cluster(hosts: Sequence[Host], ours: Holders, memory: Mapping[str, int] = {}) -> Node:
+    """Describe the whole cluster as one `Node`."""
     gpus = []
-    for host in {each.name: each for each in hosts}.values():
+    for host in {row.name: row for row in hosts}.values():
         kinds = [(kind, n) for kind, count in host.gres.items() for n in range(count)]
         for index, (kind, n) in enumerate(kinds):
             jobs = ours.get((host.name, kind), ())
@@ -128,7 +137,7 @@ def cluster(hosts: Sequence[Host], ours: Holders, memory: Mapping[str, int] = {}
 def choose(
     hosts: Sequence[Host], gpu_type: str | None, count: int, partition: str | None
 ) -> tuple[str | None, str] | None:
-    """The partition and GRES type to ask for; None if `partition` has nothing that fits."""
+    """Return the partition and GRES type to ask for, or None if nothing fits."""
     fitting = [
         (host, kind)
         for host in hosts
@@ -143,7 +152,7 @@ def choose(
     elif partition is None:
         partition = fitting[0][0].partition
         fitting = [(host, kind) for host, kind in fitting if host.partition == partition]
-    # With no type, Slurm could hand out a slice for a card.
+    # If no type is named, Slurm could hand out a MIG slice in place of a whole card.
     within = {host.partition for host, _ in fitting}
     kinds = {kind for host in hosts if host.partition in within for kind in host.gres}
     if gpu_type is None and len(kinds) > 1 and not any(gpu_of(kind).profile for kind in kinds):
@@ -152,7 +161,7 @@ def choose(
 
 
 class Hosts:
-    """Asked for when it is needed, and not more often than every few seconds."""
+    """The cluster's hosts, fetched from sinfo on demand and cached for a few seconds."""
 
     def __init__(self) -> None:
         self._known: list[Host] = []
@@ -160,7 +169,7 @@ class Hosts:
         self._asking = asyncio.Lock()
 
     async def now(self) -> list[Host]:
-        """In an outage the last answer serves, so that jobs can still be accepted."""
+        """Return the hosts. In an outage, return the last answer, so jobs are still accepted."""
         if self._known and self._asking.locked():
             return self._known
         async with self._asking:

@@ -1,4 +1,4 @@
-"""What has become of attempts: by their own files first, and by squeue for the rest."""
+"""Observing attempts: from their own files first, and from squeue for the rest."""
 
 import asyncio
 import time
@@ -17,8 +17,8 @@ from cosmicd.backends.slurm.queue import Entry, Queue
 from cosmicd.model import gpu_types
 from cosmicd.model.observation import Observation, Phase, SlurmJob, Target
 
-_LOOK_S = 0.3
-_LOOK_S_EACH = 0.01
+_POLL_S = 0.3
+_POLL_S_PER_TARGET = 0.01
 _KILLED = 137
 _NO_OVERLAY = (
     "Its image is read-only here, so only /workspace and pip's installs last from stop to start, "
@@ -33,11 +33,12 @@ class Observer:
         self._attempts = attempts
         self._queue = queue
         self._open: dict[Target, object] = {}
-        """The submitted attempts that have not ended, each with what its files said last."""
+        """The submitted attempts being watched, each with the last contents of its files."""
         self._known_at: dict[Target, float] = {}
-        """squeue counts for an attempt only if it was asked after this."""
+        """When each attempt was first seen. Only a later squeue query counts for it."""
 
     def holders(self) -> inventory.Holders:
+        """Return which of our jobs hold GPUs, by node and GRES type."""
         held: dict[tuple[str, str], list[str]] = {}
         for target in list(self._open):
             events, gres = self._attempts.events(target), self._attempts.noted(target, "gres")
@@ -47,32 +48,35 @@ class Observer:
         return held
 
     def forget(self, job_id: str) -> None:
-        for target in [each for each in list(self._open) if each.job_id == job_id]:
+        for target in [watched for watched in list(self._open) if watched.job_id == job_id]:
             del self._open[target], self._known_at[target]
 
     def _files(self, target: Target) -> object:
         try:
             return self._attempts.events(target), self._layout.record(target)
         except OSError as error:
-            return error.errno  # the next look at this job reports it
+            return error.errno  # the next observation of this job reports the error
 
     async def watch(self, changed: Callable[[], None]) -> None:
-        """Files are cheap to look at, and tell when squeue is worth asking."""
+        """Poll the attempts' files and squeue, and call `changed` when there may be news.
+
+        Files are cheap to poll, and they tell when squeue is worth asking.
+        """
         await aio.first(self._watch_files(changed), self._watch_queue(changed))
 
     async def _watch_files(self, changed: Callable[[], None]) -> None:
         while True:
-            await asyncio.sleep(_LOOK_S + _LOOK_S_EACH * len(self._open))
+            await asyncio.sleep(_POLL_S + _POLL_S_PER_TARGET * len(self._open))
             targets = list(self._open)
-            now = await asyncio.to_thread(list, map(self._files, targets))
-            for target, said in zip(targets, now, strict=True):
-                if self._open.get(target, said) != said:
-                    self._open[target] = said
+            contents = await asyncio.to_thread(list, map(self._files, targets))
+            for target, content in zip(targets, contents, strict=True):
+                if self._open.get(target, content) != content:
+                    self._open[target] = content
                     changed()
 
     async def _watch_queue(self, changed: Callable[[], None]) -> None:
         while True:
-            await asyncio.sleep(_LOOK_S)
+            await asyncio.sleep(_POLL_S)
             if self._open and self._queue.is_due():
                 await self._queue.refresh()
                 changed()
@@ -81,9 +85,11 @@ class Observer:
         if self._queue.problem and self._open:
             raise Unavailable(self._queue.problem)
         # A shared file system can take long to answer.
-        return await asyncio.to_thread(lambda: {each: self._look_at(each) for each in targets})
+        return await asyncio.to_thread(
+            lambda: {target: self._observe_shard(target) for target in targets}
+        )
 
-    def _look_at(self, target: Target) -> Observation:
+    def _observe_shard(self, target: Target) -> Observation:
         slurm_id = self._attempts.noted(target, "slurm-id")
         if not slurm_id:
             return Observation(Phase.UNSTARTED)
@@ -94,20 +100,26 @@ class Observer:
         job = listed.job if listed else SlurmJob(slurm_id)
         # A short job ends before squeue is asked.
         if events.place:
-            job = SlurmJob(slurm_id, *(each or None for each in events.place))
+            job = SlurmJob(slurm_id, *(value or None for value in events.place))
         is_partial = events.disk == "pip" and self._attempts.noted(target, "stays-up")
-        notices = [*[_NO_OVERLAY] * bool(is_partial), *self._substitutes(target, events, job)]
+        notices = [
+            *[_NO_OVERLAY] * bool(is_partial),
+            *self._substitution_notices(target, events, job),
+        ]
         seen = self._phase_of(target, slurm_id, events)
         if seen.phase is Phase.ENDED:
             seen = replace(seen, uses_checkpoints=self._layout.uses_checkpoints(target.job_id))
         return replace(seen, slurm=job, notice=" ".join(notices) or None)
 
-    def _substitutes(self, target: Target, events: Events, job: SlurmJob) -> Iterator[str]:
-        """A site that enforces no associations takes any name, and charges the default."""
-        for name, given in (("account", job.account), ("qos", job.qos)) if events.place else ():
-            asked = self._attempts.noted(target, f"asked-{name}")
-            if asked and asked.lower() != (given or "").lower():
-                yield f"Slurm did not take --{name} {asked}, and used {given or 'none'}."
+    def _substitution_notices(self, target: Target, events: Events, job: SlurmJob) -> Iterator[str]:
+        """Yield a notice for each account or QOS that Slurm replaced with another.
+
+        A site that enforces no associations accepts any name, and charges the default.
+        """
+        for name, used in (("account", job.account), ("qos", job.qos)) if events.place else ():
+            requested = self._attempts.noted(target, f"asked-{name}")
+            if requested and requested.lower() != (used or "").lower():
+                yield f"Slurm did not take --{name} {requested}, and used {used or 'none'}."
 
     def _phase_of(self, target: Target, slurm_id: str, events: Events) -> Observation:
         record = self._layout.record(target)
@@ -115,9 +127,9 @@ class Observer:
         entry = self._queue.entries.get(slurm_id) if is_current else None
         is_gone = is_current and (entry is None or entry.state in states.FINAL)
         # Only Slurm knows whether a signal or a kill was its doing, and why.
-        is_plain = record.exit_code not in (None, _KILLED) and not events.why
-        is_ours = bool(self._attempts.noted(target, "stopped"))
-        if is_gone or (events.ended and (is_plain or is_ours)):
+        is_ordinary_exit = record.exit_code not in (None, _KILLED) and not events.why
+        was_stopped = bool(self._attempts.noted(target, "stopped"))
+        if is_gone or (events.ended and (is_ordinary_exit or was_stopped)):
             return self._end(target, events, entry, slurm_id)
         if events.ended or events.why:
             self._queue.expect_news()
@@ -145,17 +157,20 @@ class Observer:
     def _end(
         self, target: Target, events: Events, entry: Entry | None, slurm_id: str
     ) -> Observation:
+        """Return the observation of an attempt that has ended, with the reason why."""
         record = self._layout.record(target)
-        said = [*events.why, *self._attempts.events(replace(target, shard=0)).why]
+        causes = [*events.why, *self._attempts.events(replace(target, shard=0)).why]
         state = entry.state if entry else ""
         why: tuple[Reason, str] | None
-        # The script's own note of a preemption is its time, which alone has a digit first.
-        if (entry and entry.preempted) or any(word[0].isdigit() for word in said):
+        # The script notes a preemption by its time, the only word that begins with a digit.
+        if (entry and entry.preempted) or any(word[0].isdigit() for word in causes):
             why = states.PREEMPTED
-        elif "time_limit" in said:
+        elif "time_limit" in causes:
             why = states.ENDS["TIMEOUT"]
         else:
-            why = next((states.ENDS[each] for each in (state, *said) if each in states.ENDS), None)
+            why = next(
+                (states.ENDS[word] for word in (state, *causes) if word in states.ENDS), None
+            )
         if why is None and record.unready:
             why = Reason.IMAGE_BUILD, UNREADY
         elif why is None and not record.started and (log := self._attempts.setup_log(target)):

@@ -57,12 +57,14 @@ class LocalProcess(Process):
         if not self._closed:
             self._closed = True
             self._stdin.close()
-            aio.spawn(self._let_go())
+            aio.spawn(self._clean_up())
 
     async def _hang_up(self) -> None:
         os.killpg(self._child.pid, signal.SIGKILL)
 
-    async def _let_go(self) -> None:
+    async def _clean_up(self) -> None:
+        """Hang up on the process if it still runs, and discard the rest of its output."""
+
         async def discard(stream: Literal[1, 2]) -> None:
             while await self.read(stream):
                 pass

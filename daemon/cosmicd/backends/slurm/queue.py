@@ -27,18 +27,23 @@ _UNSET = ("", "(null)", "n/a")
 
 @dataclass(frozen=True)
 class Entry:
+    """One row of squeue."""
+
     id: str
     state: str
     preempted: bool
     mark: str
+    """The job's comment, which names the attempt if the job is ours."""
     reason: str
     job: SlurmJob
 
 
 class Queue:
+    """The latest answer from squeue, and when to ask again."""
+
     def __init__(self) -> None:
         self.entries: dict[str, Entry] = {}
-        """By Slurm's id."""
+        """The user's jobs, by Slurm's id."""
         self.asked_at = -math.inf
         """When the query that gave `entries` began, by the monotonic clock."""
         self.problem: str | None = None
@@ -47,6 +52,7 @@ class Queue:
         self._asking = asyncio.Lock()
 
     def expect_news(self) -> None:
+        """Go back to the shortest pause between queries, unless Slurm is not answering."""
         if not self.problem:
             self._pause_s = _FIRST_PAUSE_S
 
@@ -54,7 +60,7 @@ class Queue:
         return not self._asking.locked() and time.monotonic() >= self._tried_at + self._pause_s
 
     async def refresh(self) -> None:
-        """Afterwards `entries` is no older than this call, or else there is a `problem`."""
+        """Make `entries` no older than this call, or else set `problem`."""
         wanted_at = time.monotonic()
         async with self._asking:
             if self.asked_at > wanted_at or (self.problem and self._tried_at > wanted_at):
@@ -74,7 +80,7 @@ class Queue:
                         preempted[:1].isdigit(),
                         mark,
                         reason,
-                        SlurmJob(job, *(None if each in _UNSET else each for each in place)),
+                        SlurmJob(job, *(None if value in _UNSET else value for value in place)),
                     )
                     for job, state, preempted, mark, *place, reason in rows
                 }

@@ -1,4 +1,4 @@
-"""A launch, as its sbatch script. Nothing here touches the cluster."""
+"""Building the sbatch script for a launch. Nothing here touches the cluster."""
 
 import math
 import shlex
@@ -20,7 +20,7 @@ _SHORT_LIMIT_S, _MARGIN_S = 600, 120
 _LONGEST_NOTICE_S = 65_535
 
 SQUASHED = "files.squashfs"
-"""All that a node needs of a layer. It is mounted, and never unpacked."""
+"""The one file of a layer that a node needs. It is mounted, and never unpacked."""
 
 _RUN = script_text("slurm/job_start.sh")
 _STEP = script_text("slurm/job_step.sh")
@@ -28,22 +28,26 @@ _STEP = script_text("slurm/job_step.sh")
 
 @dataclass(frozen=True)
 class Choice:
-    """What has been looked up for a launch."""
+    """The facts about the cluster that a launch's script needs, as `Chooser` found them."""
 
     options: SubmitOptions
     gres_type: str
     image: Path
     longest_s: float
+    """The longest time limit that the partition allows."""
     named: dict[str, str]
     """sbatch's options for the account, the partition, the nodes and the like."""
     defaults: dict[str, str]
-    """For those that nothing else sets."""
+    """The values for sbatch options that nothing else sets, from SBATCH_ variables."""
     shard_gres: str = ""
-    """What to ask for in place of whole cards. Slurm's shards are parts of a card."""
+    """The GRES to ask for in place of whole cards. In Slurm, a shard is part of a card."""
 
 
 def quoted(text: object) -> str:
-    """On one line, since sbatch refuses a script that has a DOS line break anywhere."""
+    """Quote a value for bash, on one line.
+
+    sbatch refuses a script that has a DOS line break anywhere.
+    """
     text = str(text)
     if text.isprintable():
         return shlex.quote(text)
@@ -56,6 +60,7 @@ def quoted(text: object) -> str:
 
 
 def exporting(name: str, value: object) -> str:
+    """Return the script's line that exports the variable COSMIC_`name`."""
     return f"export COSMIC_{name}={quoted(value)}"
 
 
@@ -65,21 +70,21 @@ def mounts_of(layout: Layout, container: ContainerRef) -> list[Mount]:
 
 
 def overlay_options(launch: Launch) -> list[str]:
-    """Each lies over those before it."""
-    return [f"--overlay={each / SQUASHED}:ro" for each in launch.environment.layers]
+    """Return Apptainer's options that mount the layers, each over those before it."""
+    return [f"--overlay={layer / SQUASHED}:ro" for layer in launch.environment.layers]
 
 
 def _job_options(layout: Layout, launch: Launch) -> list[str]:
     mounts = mounts_of(layout, launch)
     if has_pip_on_node(launch):
-        mounts = [each for each in mounts if each.target != USER_BASE]
+        mounts = [mount for mount in mounts if mount.target != USER_BASE]
     if layer := launch.environment.pip_layer:
         mounts.append(Mount(str(layer), f"{LAYERS_DIR}/{layer.name}", read_only=True))
     return [*overlay_options(launch), *map(mount_option, mounts)]
 
 
 def mount_option(mount: Mount) -> str:
-    source, target = (each.replace('"', '""') for each in (mount.source, mount.target))
+    source, target = (path.replace('"', '""') for path in (mount.source, mount.target))
     return f'--mount=type=bind,"source={source}","destination={target}"' + (
         ",ro" if mount.read_only else ""
     )
@@ -114,19 +119,24 @@ def _directives(launch: Launch, shards: int, mark: str, choice: Choice) -> list[
         "output": "/dev/null",
         "chdir": "/",
     }
-    own = launch.scheduling.slurm_options
+    job_options = launch.scheduling.slurm_options
     values = {name: value or choice.defaults.get(name) for name, value in values.items()}
     return [
-        *(_directive(name, value) for name, value in values.items() if value and name not in own),
+        *(
+            _directive(name, value)
+            for name, value in values.items()
+            if value and name not in job_options
+        ),
         # Slurm's own requeueing would wait two minutes, and run the same attempt twice.
         "--no-requeue",
         *choice.options.options,
         # The last mention of an option counts.
-        *(_directive(name, value) for name, value in own.items()),
+        *(_directive(name, value) for name, value in job_options.items()),
     ]
 
 
 def checked(setup: Sequence[str]) -> list[str]:
+    """Return the set-up lines, each followed by a check that exits if it failed."""
     failed = (quoted(f"The set-up line `{line}` of daemon.toml failed") for line in setup)
     return [
         f"{line}\n[[ $? = 0 ]] || {{ echo {message} >&2; exit 1; }}"
@@ -135,7 +145,7 @@ def checked(setup: Sequence[str]) -> list[str]:
 
 
 def shebang(setup: Sequence[str]) -> list[str]:
-    """Only a login shell has `module`."""
+    """Return the bash command: a login shell if there are set-up lines, for `module`."""
     return ["/bin/bash", *(["-l"] if setup else [])]
 
 
@@ -160,11 +170,11 @@ def sbatch_script(
     command = " ".join(map(quoted, ["--", launch.mode, *launch.command.argv]))
     lines = [
         "#!" + " ".join(shebang(choice.options.setup)),
-        *(f"#SBATCH {each}" for each in _directives(launch, len(launches), mark, choice)),
+        *(f"#SBATCH {directive}" for directive in _directives(launch, len(launches), mark, choice)),
         "",
         *(exporting(name, value) for name, value in variables.items()),
         "arguments=(",
-        *(f"    {quoted(each)}" for each in _job_options(layout, launch)),
+        *(f"    {quoted(option)}" for option in _job_options(layout, launch)),
         f"    {command}",
         ")",
         "",

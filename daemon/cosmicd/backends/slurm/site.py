@@ -1,4 +1,4 @@
-"""What a job is submitted with where it does not say: daemon.toml's, or else the shell's."""
+"""The site's defaults for submitting a job: from daemon.toml, or else from SBATCH_ variables."""
 
 from dataclasses import dataclass
 
@@ -9,6 +9,7 @@ from cosmicd.model.config.backend_options import NAMED_OPTIONS, SubmitOptions
 
 
 def with_exported(given: SubmitOptions) -> SubmitOptions:
+    """Return the options, with unset ones filled in from the user's SBATCH_ variables."""
     exported = commands.exported_defaults()
     named = {name: getattr(given, name) or exported.get(name) for name in NAMED_OPTIONS}
     return given.model_copy(update=named)
@@ -16,8 +17,10 @@ def with_exported(given: SubmitOptions) -> SubmitOptions:
 
 @dataclass(frozen=True)
 class NodeChoice:
+    """The nodes that a job may use, and the sbatch options that confine it to them."""
+
     allowed: frozenset[str] | None
-    """None stands for any."""
+    """The names of the allowed nodes, or None for any node."""
     directives: dict[str, str]
 
 
@@ -26,7 +29,11 @@ async def _names_in(hostlist: str) -> list[str]:
 
 
 async def node_choice(nodelist: str | None, count: int) -> NodeChoice:
-    """Ours means "any of these". To Slurm 22.05 it is "all of these", so the rest are excluded."""
+    """Translate daemon.toml's nodelist into sbatch options, for a job of `count` nodes.
+
+    Our nodelist means "any of these". To Slurm 22.05 it means "all of these", so the other nodes
+    are excluded instead.
+    """
     if not nodelist:
         return NodeChoice(None, {})
     try:
@@ -46,5 +53,6 @@ async def node_choice(nodelist: str | None, count: int) -> NodeChoice:
 
 
 def named_options(options: SubmitOptions, nodes: NodeChoice) -> dict[str, str]:
+    """Return the sbatch options for the account, the partition, the nodes and the like."""
     named = {name: getattr(options, name) for name in NAMED_OPTIONS if name != "nodelist"}
     return {name: value for name, value in named.items() if value} | nodes.directives

@@ -48,6 +48,7 @@ _NO_REASON_YET = ("", "None", "Prolog", "WaitingForScheduling")
 
 
 def waiting(slurm_id: str, state: str, code: str) -> Observation:
+    """Return the observation of a job that has not begun. `code` is Slurm's pending reason."""
     if state != "PENDING":
         return Observation(Phase.PENDING, message=f"Starting as Slurm job {slurm_id}")
     if code in _NO_REASON_YET:
@@ -61,5 +62,6 @@ def waiting(slurm_id: str, state: str, code: str) -> Observation:
 
 
 def too_many(cause: str) -> Observation:
+    """Return the observation of a job that Slurm refused because too many are submitted."""
     message = f"Waiting for some of your jobs to leave Slurm's queue. Slurm says: {cause}."
     return Observation(Phase.PENDING, reason=Reason.QUOTA, message=message)

@@ -49,7 +49,7 @@ with open(1, "wb") as out:
 
 
 class Step:
-    """The way into one shard."""
+    """Runs commands in one shard of a running job, each as a Slurm job step."""
 
     def __init__(self, slurm_id: str, node: str, control: Path) -> None:
         where = [f"--jobid={slurm_id}", f"--nodelist={node}", "--nodes=1", "--ntasks=1"]
@@ -59,22 +59,27 @@ class Step:
     def _entering(
         self, option: str, streams: str, argv: Sequence[str], wrapper: Sequence[str] = ()
     ) -> list[str]:
+        """Return the command line that runs `argv` in the container, through srun."""
         result = str(self._control / f"exit-{secrets.token_hex(8)}")
         enter = [*wrapper, "bash", str(self._control / "enter.sh"), result, streams]
         return ["/bin/sh", "-c", _WITH_RESULT, result, *self._srun, option, *enter, *argv]
 
     def terminal(self, argv: Sequence[str]) -> list[str]:
+        """Return the command line that runs `argv` in the container, on a terminal."""
         unset = (f"--unset={name}" for name in os.environ.keys() - commands.environment().keys())
         return ["env", *unset, *self._entering("--pty", "terminal", argv)]
 
     async def spawn(
         self, argv: Sequence[str], wrapper: Sequence[str] = ()
     ) -> asyncio.subprocess.Process:
-        """`wrapper` runs on the node, outside the container."""
+        """Start `argv` in the container. `wrapper` runs around it, outside the container."""
         return await spawn(self._entering("--unbuffered", "pipes", argv, wrapper))
 
     async def run_into_file(self, script: str, stdin: bytes, stdout: Path, most_bytes: int) -> int:
-        """Do the work of a `RootShell`. The node writes the file, as srun sends line by line."""
+        """Run a script as a `RootShell` does, and return its exit code.
+
+        The node writes the file itself, because srun forwards output line by line.
+        """
         wrapper = ["/bin/sh", "-c", _INTO_FILE, str(stdout), str(most_bytes + 1)]
         with closing(await StepProcess.start(self, ["/bin/sh", "-c", script], wrapper)) as process:
             await process.write(stdin)
@@ -83,7 +88,10 @@ class Step:
         return exit_code if stdout.exists() and stdout.stat().st_size <= most_bytes else 2
 
     async def dial(self, host: str, port: int) -> socket.socket:
-        """The container shares its node's network, so the relay runs beside it."""
+        """Return a socket connected to `host` and `port`, as the job sees them.
+
+        The container shares its node's network, so the relay runs outside the container.
+        """
         ours, theirs = socket.socketpair()
         relay = ["--unbuffered", sys.executable, "-ISc", _RELAY, host, str(port)]
         with theirs:
@@ -107,6 +115,8 @@ class Step:
 
 
 class StepProcess(LocalProcess):
+    """A command in a job, run through a local srun."""
+
     def __init__(self, step: Step, srun: asyncio.subprocess.Process) -> None:
         super().__init__(srun)
         self._step = step
@@ -116,7 +126,10 @@ class StepProcess(LocalProcess):
     async def start(
         cls, step: Step, argv: Sequence[str], wrapper: Sequence[str] = ()
     ) -> "StepProcess":
-        """On a busy node a step can end without a word. Its command has not begun then."""
+        """Start a command in the job, and retry if its step ends silently.
+
+        That can happen on a busy node. The command has not begun then, so a retry is safe.
+        """
         for _ in range(_TRIES):
             command = ["/bin/sh", "-c", _ENTER, "cosmicac", *argv]
             process = cls(step, await step.spawn(command, wrapper))
@@ -130,6 +143,7 @@ class StepProcess(LocalProcess):
         raise Conflict("Could not enter the job: it has ended.")
 
     async def _begin(self) -> bool:
+        """Read the pid that exec.sh prints, and let the command begin. Return whether it did."""
         line = b""
         while len(line) < 10 and (byte := await self._output[1].read(1)) not in b"\n":
             line += byte

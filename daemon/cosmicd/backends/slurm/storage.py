@@ -47,20 +47,23 @@ class SlurmStorage(LocalStorage):
             await self._reclaim_cache(item)
             return True
         images = await asyncio.to_thread(self._images)
-        if spare := [each for each in images if each.name == item.name and not each.in_use]:
+        if spare := [image for image in images if image.name == item.name and not image.in_use]:
             Path(item.name).unlink()
         return bool(spare) or await self._stacks.reclaim(item.name)
 
     def _images(self) -> list[ImageUsage]:
-        """Those in an `image_cache` are left out, since others' jobs may need them."""
+        """List the SIF files in this installation's own folder, and whether each is in use.
+
+        Files in a configured `image_cache` are left out, since others' jobs may need them.
+        """
         stacks = self._stacks.under().values()
-        named = {exporting("IMAGE", self._sifs.file_for(each.image)) for each in stacks}
+        named = {exporting("IMAGE", self._sifs.file_for(stack.image)) for stack in stacks}
         for script in self._layout.root.glob("jobs/*/attempts/*.0/job.sbatch"):
             with suppress(FileNotFoundError):
                 named.update(script.read_text().splitlines())
         return [
-            ImageUsage(str(each), each.stat().st_size, exporting("IMAGE", each) in named)
-            for each in sorted(self._layout.root.glob("images/*.sif"))
+            ImageUsage(str(file), file.stat().st_size, exporting("IMAGE", file) in named)
+            for file in sorted(self._layout.root.glob("images/*.sif"))
         ]
 
     async def disk_usage(self) -> DiskUsage:

@@ -1,4 +1,4 @@
-"""Reaching into pods."""
+"""The Kubernetes implementation of `Access`: commands, terminals, ports and usage."""
 
 import socket
 from collections.abc import Mapping, Sequence
@@ -44,4 +44,8 @@ class KubernetesAccess(ClusterAccess):
 
     async def usage(self, targets: Mapping[Target, Sequence[str]]) -> dict[Target, Usage]:
         followers = self._observer.followers.items()
-        return {t: each.usage for t, each in followers if t in targets and each.usage}
+        return {
+            target: follower.usage
+            for target, follower in followers
+            if target in targets and follower.usage
+        }

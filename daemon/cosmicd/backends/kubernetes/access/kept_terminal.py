@@ -1,4 +1,4 @@
-"""This process's terminal, joined to a keeper in a pod, through any number of connections."""
+"""A terminal that survives lost connections, because terminal_keeper.py owns it in the pod."""
 
 import asyncio
 import io
@@ -23,8 +23,8 @@ from cosmicd.guest.paths import CONTROL_DIR
 from cosmicd.guest.scripts import script_text
 
 _REACH = script_text("kubernetes/reach_keeper.sh")
-_SILENT_S = 20
-_WORTH_TELLING_S = 3
+_PING_TIMEOUT_S = 20
+_WARN_AFTER_S = 3
 _FAILED = 125
 
 
@@ -38,47 +38,50 @@ class _Ended(Exception):
 
 
 class KeptTerminal:
+    """Joins this process's terminal to the keeper, and resumes after each reconnection."""
+
     def __init__(self, stream: io.FileIO, api: Api, pod: str) -> None:
         self._stream = stream
-        self._place = api, pod, "job"
+        self._exec_target = api, pod, "job"
         self._socket = f"{CONTROL_DIR}/terminal-{secrets.token_hex(8)}"
         self._keys, self._typed = bytearray(), 0
-        """The latest that were typed, and how many there have been."""
-        self._shown = 0
-        self._news = asyncio.Event()
+        """The most recently typed bytes, and the count of all bytes typed so far."""
+        self._output_offset = 0
+        self._input_changed = asyncio.Event()
         self._reached_at: float | None = None
-        self._has_told = False
+        self._has_warned = False
 
     async def run(self, argv: Sequence[str]) -> int:
-        asyncio.get_running_loop().add_signal_handler(signal.SIGWINCH, self._news.set)
+        """Run the command on the kept terminal, and return its exit code."""
+        asyncio.get_running_loop().add_signal_handler(signal.SIGWINCH, self._input_changed.set)
         return int(await aio.first(self._stay_connected(argv), self._gather_keys()))
 
     async def _open(self, argv: Sequence[str]) -> ClientConnection:
         command = ["/bin/sh", "-c", _REACH, "cosmicac", self._socket, *argv]
-        link = await open_exec(*self._place, command)
-        link.ping_timeout = _SILENT_S
+        link = await open_exec(*self._exec_target, command)
+        link.ping_timeout = _PING_TIMEOUT_S
         return link
 
     async def _gather_keys(self) -> int:
         while keys := await terminals.read(self._stream, CHUNK):
             self._keys += keys
             self._typed += len(keys)
-            self._news.set()
+            self._input_changed.set()
         return _FAILED
 
     async def _stay_connected(self, argv: Sequence[str]) -> int:
         while True:
             try:
                 async with await self._open(argv) as link:
-                    await self._converse(link)
+                    await self._run_session(link)
             except _Ended as ended:
                 return ended.code
             except (ConnectionClosed, Unavailable):
                 if self._reached_at is None:
                     raise
             argv = ()
-            if not self._has_told and time.monotonic() > (self._reached_at or 0) + _WORTH_TELLING_S:
-                self._has_told = True
+            if not self._has_warned and time.monotonic() > (self._reached_at or 0) + _WARN_AFTER_S:
+                self._has_warned = True
                 await self._say("the cluster does not answer. This goes on once it does.")
             await asyncio.sleep(0.5)
 
@@ -86,27 +89,30 @@ class KeptTerminal:
         await terminals.write(self._stream, f"\r\n[cosmicac: {text}]\r\n".encode())
 
     async def _frames(self, link: ClientConnection) -> AsyncIterator[tuple[bytes, bytes]]:
-        """It ends if the keeper has let this connection go."""
+        """Yield the keeper's frames, and stop if the keeper drops this connection."""
         buffer = bytearray()
         while (message := await link.recv(decode=False))[0] != STATUS or not message[1:]:
             buffer += message[1:] if message[0] == 1 else b""
-            for each in wire.take_frames(buffer):
-                yield each
+            for frame in wire.take_frames(buffer):
+                yield frame
         if (code := exit_code(message[1:])) != wire.DROPPED:
             raise NoKeeper if self._reached_at is None else _Ended(code)
 
-    async def _converse(self, link: ClientConnection) -> None:
+    async def _run_session(self, link: ClientConnection) -> None:
+        """Agree with the keeper on where to resume, then pass keys in and output out."""
         # A pod with no keeper may have closed the link already, and its answer says so.
         with suppress(ConnectionClosed):
-            await link.send(STDIN + wire.frame(wire.HELLO, wire.OFFSETS.pack(0, self._shown)))
+            await link.send(
+                STDIN + wire.frame(wire.HELLO, wire.OFFSETS.pack(0, self._output_offset))
+            )
         frames = self._frames(link)
         if (hello := await anext(frames, None)) is None:
             raise Unavailable("The terminal's keeper let go at once.")
-        self._reached_at, self._has_told = time.monotonic(), False
+        self._reached_at, self._has_warned = time.monotonic(), False
         taken, start = wire.OFFSETS.unpack(hello[1])
-        if start > self._shown:
+        if start > self._output_offset:
             await self._say("some output was dropped meanwhile")
-        self._shown = start
+        self._output_offset = start
         try:
             async with aio.running(self._send_keys(link, taken)):
                 async for kind, payload in frames:
@@ -114,15 +120,16 @@ class KeptTerminal:
                         with suppress(ConnectionClosed):
                             await link.send(STDIN + wire.frame(wire.END))
                         raise _Ended(payload[0])
-                    self._shown += len(payload)
+                    self._output_offset += len(payload)
                     await terminals.write(self._stream, payload)
         finally:
             self._reached_at = time.monotonic()
 
     async def _send_keys(self, link: ClientConnection, sent: int) -> None:
+        """Send the keys from offset `sent` onwards, and each change of the window's size."""
         size = None
         while True:
-            self._news.clear()
+            self._input_changed.clear()
             if size != (size := os.get_terminal_size(self._stream.fileno())):
                 payload = wire.ROWS_AND_COLUMNS.pack(size.lines, size.columns)
                 await link.send(STDIN + wire.frame(wire.SIZE, payload))
@@ -132,4 +139,4 @@ class KeptTerminal:
                 await link.send(STDIN + wire.frame(wire.DATA, keys))
                 sent += len(keys)
             del self._keys[: -(self._typed - sent + wire.KEPT_BYTES)]
-            await self._news.wait()
+            await self._input_changed.wait()

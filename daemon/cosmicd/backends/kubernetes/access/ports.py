@@ -20,6 +20,7 @@ _IS_LISTENING = script_text("kubernetes/is_listening.sh")
 
 
 async def dial(api: Api, pod: str, host: str, port: int) -> socket.socket:
+    """Return a socket connected to a port on the pod's loopback address."""
     failed = f"Could not connect to {host}:{port} in the job"
     if host not in ("localhost", "127.0.0.1", "::1"):
         raise Conflict(f"{failed}: on Kubernetes, only its own ports can be reached.")
@@ -42,7 +43,7 @@ async def _relay(link: ClientConnection, stream: socket.socket) -> None:
     async def inward() -> None:
         while data := await loop.sock_recv(stream, CHUNK):
             await link.send(bytes([_DATA]) + data)
-        # This protocol has no half-close, so the answer is waited for as long as it flows.
+        # This protocol has no half-close, so keep waiting for as long as the reply keeps coming.
         while not _is_closed(stream):
             heard.clear()
             await asyncio.wait_for(heard.wait(), _AFTER_HALF_CLOSE_S)

@@ -34,22 +34,24 @@ async def open_exec(
 
 
 async def run_beside(api: Api, pod: str, container: str, argv: Sequence[str]) -> None:
+    """Run a command in the container on a connection of its own, and wait for its end."""
     async with await open_exec(api, pod, container, argv) as link:
         await link.wait_closed()
 
 
 def exit_code(status: bytes) -> int:
-    said = json.loads(status)
-    if said.get("status") == "Success":
+    """Return the exit code in a message from the exec status channel."""
+    result = json.loads(status)
+    if result.get("status") == "Success":
         return 0
-    for cause in said.get("details", {}).get("causes", ()):
+    for cause in result.get("details", {}).get("causes", ()):
         if cause.get("reason") == "ExitCode":
             return int(cause["message"])
-    raise Conflict(f"Kubernetes could not run the command: {said.get('message')}")
+    raise Conflict(f"Kubernetes could not run the command: {result.get('message')}")
 
 
 class Mark:
-    """Finds exec.sh's mark in stderr, however that is cut up, and takes it out."""
+    """The marker that exec.sh writes to stderr when a command with much output has ended."""
 
     def __init__(self) -> None:
         self.word = secrets.token_hex(8)
@@ -57,6 +59,10 @@ class Mark:
         self._bytes = b"\0" + self.word.encode()
 
     def strip(self, data: bytes) -> tuple[bytes, bool]:
+        """Remove the marker from a chunk of stderr. Return the rest, and whether it was there.
+
+        Bytes that may begin a marker split across chunks wait in `held`.
+        """
         before, found, after = (self.held + data).partition(self._bytes)
         data, start = before + after, (before + after).rfind(b"\0")
         self.held = data[start:] if start >= 0 and self._bytes.startswith(data[start:]) else b""
@@ -64,17 +70,19 @@ class Mark:
 
 
 class PodProcess(Process):
+    """A command running in a pod under exec.sh, which prints its pid first."""
+
     def __init__(
         self, api: Api, pod: str, container: str, link: ClientConnection, mark: Mark
     ) -> None:
-        self._place = api, pod, container
+        self._exec_target = api, pod, container
         self._link = link
         self._mark = mark
         self._output = {n: asyncio.Queue[bytes]() for n in (1, 2)}
         self._room = _BUFFERED_BYTES
         self._taken = asyncio.Event()
         self._pid_known = asyncio.Event()
-        self._first = b""
+        self._early_stdout = b""
         self._hang_up = False
         self._status = aio.spawn(self._receive())
         self._status.add_done_callback(self._on_end)
@@ -88,7 +96,7 @@ class PodProcess(Process):
         try:
             while b"\n" not in data and len(data) < 10 and (more := await process.read(1)):
                 data += more
-            pid, _, process._first = data.partition(b"\n")
+            pid, _, process._early_stdout = data.partition(b"\n")
             if not (pid.isdigit() and len(pid) < 10):
                 await process.wait()
                 raise Conflict("The job's container is not running.")
@@ -100,6 +108,7 @@ class PodProcess(Process):
         return process
 
     async def _receive(self) -> bytes | None:
+        """Queue the output until the command ends. Return its status, or None if cut off."""
         status = None
         with suppress(ConnectionClosed):
             while status is None:
@@ -110,39 +119,40 @@ class PodProcess(Process):
                 if message[1:] and message[0] == STATUS:
                     status = message[1:]
                 elif message[:1] == b"\1":
-                    self._keep(1, message[1:])
+                    self._enqueue(1, message[1:])
                 elif message[:1] == b"\2":
                     data, ended = self._mark.strip(message[1:])
-                    self._keep(2, data)
+                    self._enqueue(2, data)
                     if ended:
                         self._room += _BUFFERED_AT_END
-                        aio.spawn(self._let_end())
-        self._keep(2, self._mark.held)
+                        aio.spawn(self._allow_exit())
+        self._enqueue(2, self._mark.held)
         return status
 
-    def _keep(self, stream: int, data: bytes) -> None:
+    def _enqueue(self, stream: int, data: bytes) -> None:
         if data:
             self._room -= len(data)
             self._output[stream].put_nowait(data)
 
-    async def _let_end(self) -> None:
+    async def _allow_exit(self) -> None:
+        """Tell exec.sh that all of its output has arrived, so that it can exit."""
         await self._pid_known.wait()
         try:
-            await run_beside(*self._place, ["/bin/sh", "-c", f"kill -s USR2 {self.pid}"])
+            await run_beside(*self._exec_target, ["/bin/sh", "-c", f"kill -s USR2 {self.pid}"])
         except (CosmicError, ConnectionClosed):
-            # A container that has gone ends the stream by itself. Otherwise nothing would.
+            # The stream ends by itself if the container has gone. Otherwise it must be closed.
             await asyncio.wait([self._status], timeout=30)
             await self._link.close()
 
     def _on_end(self, _: object) -> None:
-        """Wakes a reader that waits. One that does not finds the end by itself."""
+        """Wake any waiting reader. A later reader sees for itself that the stream ended."""
         for queue in self._output.values():
             if queue.empty():
                 queue.put_nowait(b"")
 
     async def read(self, stream: Literal[1, 2]) -> bytes:
-        if stream == 1 and self._first:
-            data, self._first = self._first, b""
+        if stream == 1 and self._early_stdout:
+            data, self._early_stdout = self._early_stdout, b""
             return data
         queue = self._output[stream]
         data = b"" if self._status.done() and queue.empty() else await queue.get()
@@ -177,12 +187,15 @@ class PodProcess(Process):
         aio.spawn(self._close(hang_up))
 
     async def _close(self, hang_up: bool) -> None:
-        """Kubernetes leaves a command running when its connection goes."""
+        """Close the connection, and hang up on the command if `hang_up` is set.
+
+        Kubernetes itself leaves a command running when its connection closes.
+        """
         await aio.first(self._send(_END_OF_STDIN), asyncio.sleep(1))
         await self._link.close()
         with suppress(CosmicError, ConnectionClosed):
             if hang_up:
-                await run_beside(*self._place, hang_up_command(self.pid, at_once=True))
+                await run_beside(*self._exec_target, hang_up_command(self.pid, at_once=True))
 
 
 def shell_in(api: Api, pod: str, container: str = "job") -> Shell:

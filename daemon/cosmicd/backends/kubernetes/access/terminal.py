@@ -23,6 +23,7 @@ _FAILED = 125
 
 
 def program(api: Api, pod: str, argv: Sequence[str]) -> list[str]:
+    """Return the command line that runs this module, to join a terminal to `argv` in `pod`."""
     return [sys.executable, "-m", __name__, json.dumps([api.arguments, pod, argv])]
 
 
@@ -33,6 +34,7 @@ async def _join(stream: io.FileIO, api: Api, pod: str, argv: list[str]) -> int:
 
 
 async def _join_directly(stream: io.FileIO, api: Api, pod: str, argv: list[str]) -> int:
+    """Run the command on the exec's own PTY, for a pod that cannot run a keeper."""
     link = await open_exec(api, pod, "job", argv, tty=True)
 
     async def resize() -> None:

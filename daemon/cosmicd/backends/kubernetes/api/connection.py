@@ -17,10 +17,12 @@ from cosmicd.backends.kubernetes.api.kubeconfig import read_kubeconfig
 Object = dict[str, Any]
 
 _WATCH_S = 45
-"""A server that has fallen silent is noticed when a watch fails to end on time."""
+"""The length of one watch. A watch that does not end on time reveals a silent server."""
 
 
 class Refused(CosmicError):
+    """The API server rejected a request, with the HTTP status `status`."""
+
     def __init__(self, status: int, cause: str) -> None:
         super().__init__(f"Kubernetes refused: {cause.rstrip('.')}.")
         self.status = status
@@ -39,6 +41,8 @@ def _failure(status: int, body: bytes) -> CosmicError:
 
 
 class Api:
+    """A client of the API server, for one namespace."""
+
     def __init__(self, kubeconfig: str | None, context: str | None, namespace: str | None) -> None:
         self.arguments = [kubeconfig, context, namespace]
         cluster = read_kubeconfig(kubeconfig, context)
@@ -54,6 +58,7 @@ class Api:
 
     @contextmanager
     def _reachable(self) -> Iterator[None]:
+        """Turn connection errors into `Unavailable`."""
         try:
             yield
         except (httpx2.TransportError, OSError, ConfigError, websockets.InvalidHandshake) as error:
@@ -64,7 +69,7 @@ class Api:
     async def call(
         self, method: str, path: str, body: object = None, harmless: int = 0, **query: str
     ) -> Object:
-        """A reply with the `harmless` status gives {}."""
+        """Send a request and return its JSON reply, or {} if its status is `harmless`."""
         kind = "strategic-merge-patch+json" if method == "PATCH" else "json"
         with self._reachable():
             reply = await self._http.request(
@@ -82,24 +87,25 @@ class Api:
         return dict(reply.json())
 
     async def create(self, kind: str, body: Object) -> Object:
-        """{} if it is there already."""
+        """Create an object and return it, or {} if it exists already."""
         return await self.call("POST", self.path(kind), body, harmless=409)
 
     async def get(self, kind: str, name: str) -> Object:
+        """Return an object, or {} if it does not exist."""
         return await self.call("GET", self.path(kind, name), harmless=404)
 
     async def delete(self, kind: str, name: str, **options: object) -> Object:
         return await self.call("DELETE", self.path(kind, name), options, harmless=404)
 
     async def watch(self, path: str, **query: str) -> AsyncIterator[Object]:
-        """Events, until the server ends the watch. One that stays silent past that is dead."""
+        """Yield events until the server ends the watch. Fail if it stays silent past that."""
         query |= {"watch": "1", "allowWatchBookmarks": "1", "timeoutSeconds": str(_WATCH_S)}
-        patience = httpx2.Timeout(30, read=_WATCH_S + 10)
+        timeout = httpx2.Timeout(30, read=_WATCH_S + 10)
         with self._reachable():
-            async with self._http.stream("GET", path, params=query, timeout=patience) as reply:
+            async with self._http.stream("GET", path, params=query, timeout=timeout) as reply:
                 if not reply.is_success:
                     raise _failure(reply.status_code, await reply.aread())
-                # Not aiter_lines, which also splits at line separators inside JSON's strings.
+                # aiter_lines would also split at line separators inside JSON strings.
                 rest = b""
                 async for chunk in reply.aiter_bytes():
                     *lines, rest = (rest + chunk).split(b"\n")
@@ -112,10 +118,13 @@ class Api:
     async def stream(
         self, pod: str, verb: str, query: Sequence[tuple[str, str]], version: int
     ) -> ClientConnection:
-        """exec needs version 5 to end its stdin, and portforward knows only 4."""
+        """Open a websocket to a pod's `exec` or `portforward`, with that protocol version.
+
+        exec needs version 5 to close its stdin, and portforward supports only version 4.
+        """
         url = f"ws{self.server.removeprefix('http')}{self.path('pods', pod, verb)}"
         for tries_left in (1, 0):
-            # An ordinary request is what fetches a token, or renews it.
+            # Only an ordinary request fetches or renews the token.
             if self._authorization is None:
                 await self.get("pods", pod)
             with self._reachable():
@@ -131,7 +140,7 @@ class Api:
                         max_size=None,
                         open_timeout=30,
                         close_timeout=1,
-                        # A slow reader of ours also holds the answers up.
+                        # A slow reader on our side also delays the replies to pings.
                         ping_timeout=None,
                     )
                 except websockets.InvalidStatus as refusal:

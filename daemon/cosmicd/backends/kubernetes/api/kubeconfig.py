@@ -14,16 +14,18 @@ from cosmic.protocol.errors import Invalid
 
 @dataclass(frozen=True)
 class Cluster:
+    """The connection settings of one kubeconfig context."""
+
     server: str
     namespace: str
     http_options: dict[str, Any]
-    """For an httpx client: the address, the TLS context as "verify", and the credentials."""
+    """Options for an httpx client: the address, the TLS context ("verify") and credentials."""
 
 
 def read_kubeconfig(path: str | None, context: str | None) -> Cluster:
     try:
-        found = KubeConfig.from_file(os.path.expanduser(path)) if path else KubeConfig.from_env()
-        config = found.get(context)
+        loaded = KubeConfig.from_file(os.path.expanduser(path)) if path else KubeConfig.from_env()
+        config = loaded.get(context)
         if config is None or config.user is None:
             raise ConfigError("it has no current context with a user")
         http_options = ConnectionParams(httpx2.Timeout(30)).httpx_params(config)

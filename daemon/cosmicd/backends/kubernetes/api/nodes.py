@@ -19,6 +19,7 @@ class Nodes:
         self._listing = asyncio.Lock()
 
     async def now(self) -> list[Object]:
+        """Return the nodes, sorted by name, from a list that is at most a few seconds old."""
         async with self._listing:
             if time.monotonic() > self._listed_at + _FRESH_S:
                 listed = await self._api.call("GET", "/api/v1/nodes", resourceVersion="0")
@@ -27,12 +28,14 @@ class Nodes:
         return self._known
 
     async def gpu_runtime_class(self) -> str | None:
-        """Where it is not the default, as on k3s, a pod without it starts with no GPU and no error.
+        """Return the name of NVIDIA's RuntimeClass, or None if the cluster has none.
 
-        Raises `Refused` under a role that may not look.
+        Where it is not the default runtime, as on k3s, a pod that does not name it starts with no
+        GPU and no error. Raises `Refused` if our role may not read RuntimeClasses.
         """
         path = f"/apis/node.k8s.io/v1/runtimeclasses/{_NVIDIA}"
         return _NVIDIA if await self._api.call("GET", path, harmless=404) else None
 
     def type_held_by(self, pod: Object) -> str | None:
+        """Return the type of GPU that the pod has, if any."""
         return inventory.type_held_by(pod, self._known)

@@ -11,10 +11,12 @@ _GONE = 410
 
 
 class Pods:
+    """A cache of the pods that match a label selector."""
+
     def __init__(self, api: Api, selector: str) -> None:
         self.on_change: Callable[[], None] = lambda: None
         self.version: str | None = None
-        """Where the watch goes on from. With none, everything is listed first."""
+        """The resource version that the watch resumes from. If None, pods are listed first."""
         self._api = api
         self._selector = selector
         self._by_name: dict[str, Object] = {}
@@ -22,7 +24,7 @@ class Pods:
         self._news = asyncio.Event()
 
     async def now(self) -> dict[str, Object]:
-        """By name. It costs no request, and needs `watch` to be running."""
+        """Return the cached pods by name. This makes no request, but `watch` must be running."""
         while not (self.version or self._problem):
             await self.news()
         if self._problem:
@@ -30,16 +32,18 @@ class Pods:
         return self._by_name
 
     async def news(self, at_most_s: float = 1) -> None:
+        """Wait for the next change, or for `at_most_s` seconds."""
         with suppress(asyncio.TimeoutError):
             await asyncio.wait_for(self._news.wait(), at_most_s)
 
     def changed(self) -> None:
+        """Wake the callers of `news`, and call `on_change`."""
         news, self._news = self._news, asyncio.Event()
         news.set()
         self.on_change()
 
     def note(self, pod: Object) -> None:
-        """A pod that we have just made, which the watch may not have reported yet."""
+        """Add a pod that we have just created, which the watch may not have reported yet."""
         if pod:
             self._by_name.setdefault(pod["metadata"]["name"], pod)
 

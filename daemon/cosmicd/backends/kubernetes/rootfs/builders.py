@@ -18,7 +18,7 @@ from cosmicd.backends.kubernetes.manifests import BUILDER_LABEL, Manifests
 from cosmicd.backends.kubernetes.rootfs import disks
 from cosmicd.backends.kubernetes.rootfs.deliveries import Deliveries
 
-_NO_NODE_S = 300
+_SCHEDULING_TIMEOUT_S = 300
 
 
 class Builders:
@@ -31,14 +31,15 @@ class Builders:
 
     @asynccontextmanager
     async def open(self, launch: Launch, progress: Progress) -> AsyncIterator[Builder]:
+        """Start a builder pod with the launch's layers unpacked, and delete it afterwards."""
         self._open.add(name := self._manifests.builder_name())
         try:
             await self._create(launch, name)
-            pod, shell = await self._running(name, progress), shell_in(self._api, name)
-            if ids := [each.name for each in launch.environment.layers]:
+            pod, shell = await self._wait_until_running(name, progress), shell_in(self._api, name)
+            if ids := [layer.name for layer in launch.environment.layers]:
                 progress("unpacking what it starts from")
                 await self._deliveries.bring(name, ids)
-                folders = (f"{LAYERS_DIR}/{each}" for each in ids)
+                folders = (f"{LAYERS_DIR}/{layer_id}" for layer_id in ids)
                 await shell.ask("unpack its environment", disks.UNPACK, *folders)
             is_root = (await shell.ask("start a build", "id -u")).strip() == b"0"
             yield Builder(shell, states.image_id(pod), is_root)
@@ -50,7 +51,8 @@ class Builders:
         api, manifests = self._api, self._manifests
         try:
             await aio.each(
-                api.create("persistentvolumeclaims", e) for e in manifests.cache_claims(launch)
+                api.create("persistentvolumeclaims", claim)
+                for claim in manifests.cache_claims(launch)
             )
             if launch.environment.registries:
                 await api.create("secrets", manifests.secret_of(name, launch, {}, {}))
@@ -58,8 +60,8 @@ class Builders:
         except Refused as refusal:
             raise NoBuilder(str(refusal)) from refusal
 
-    async def _running(self, name: str, progress: Progress) -> Object:
-        give_up_at = time.monotonic() + _NO_NODE_S
+    async def _wait_until_running(self, name: str, progress: Progress) -> Object:
+        give_up_at = time.monotonic() + _SCHEDULING_TIMEOUT_S
         while (pod := (await self._pods.now()).get(name)) and not states.is_over(pod, time.time()):
             if "running" in states.container_state(pod):
                 return pod
@@ -79,7 +81,7 @@ class Builders:
             await self._api.delete("pods", name)
 
     async def remove_strays(self) -> None:
-        """Those of a daemon that was killed, or that could not be removed in an outage."""
+        """Delete the builder pods left behind by a killed daemon or by an outage."""
         with suppress(CosmicError):
             for name, pod in list((await self._pods.now()).items()):
                 if BUILDER_LABEL in pod["metadata"]["labels"] and name not in self._open:

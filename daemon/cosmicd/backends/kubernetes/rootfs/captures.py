@@ -30,11 +30,11 @@ from cosmicd.guest.scripts import script_text
 _OWN_LAYERS = script_text("kubernetes/own_layers.sh")
 _UNSAVED = f"sh {CONTROL_DIR}/{disks.KEEPER} unsaved"
 _LAYER = re.compile(rb"^(\d{1,12}) (\d{1,15}) (\d{1,12}) (relink|-)$", re.MULTILINE)
-_MOST_LAYERS = 110
-_MOST_LIST_BYTES = 256 << 20
+_MAX_LAYERS = 110
+_MAX_LIST_BYTES = 256 << 20
 _NOT_SAVED = 3
 # Kubernetes pulls an image with such a name anew for each pod.
-_FLOATING = re.compile(r"[^@]*/[^/:@]+|[^/:@]+|[^@]*:latest")
+_FLOATING_TAG = re.compile(r"[^@]*/[^/:@]+|[^/:@]+|[^@]*:latest")
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class KubernetesDisks(Disks):
         return self.builders.open(launch, progress)
 
     async def identify(self, launch: Launch, progress: Progress) -> str | None:
-        if not _FLOATING.fullmatch(launch.environment.image):
+        if not _FLOATING_TAG.fullmatch(launch.environment.image):
             return None
         async with self.builder(launch, progress) as builder:
             return builder.image_id
@@ -61,8 +61,8 @@ class KubernetesDisks(Disks):
         return await self.registry.push(launch, progress)
 
     def has_run(self, job_id: str) -> bool:
-        # A pod that went without a word has only a notice of what was lost with it.
-        ran = (each.started_at or each.notice for each in self.outcomes.all_of(job_id))
+        # A pod that vanished has no start time, only a notice of what was lost with it.
+        ran = (outcome.started_at or outcome.notice for outcome in self.outcomes.all_of(job_id))
         return self.storage.is_running(job_id) or any(ran)
 
     def folder_to_fill(self, container: ContainerRef, path: str) -> Path:
@@ -81,8 +81,8 @@ class KubernetesDisks(Disks):
         try:
             async with self.storage.shell_on(source) as shell:
                 if source.stays_up:
-                    own = await self._own_layers(source, shell, is_running, progress)
-                    stack = replace(stack, layers=(*stack.layers, *own))
+                    job_layers = await self._own_layers(source, shell, is_running, progress)
+                    stack = replace(stack, layers=(*stack.layers, *job_layers))
                 pip = await captures.pip_layer(self.stacks, shell, source.owner)
         except ScriptFailed as error:
             if error.exit_code == _NOT_SAVED:
@@ -99,36 +99,37 @@ class KubernetesDisks(Disks):
     async def _image_id(self, source: Launch) -> str | None:
         ended = await asyncio.to_thread(self.outcomes.all_of, source.target.job_id)
         pod = (await self.pods.now()).get(self.manifests.pod_name(source.target))
-        ids = (*(each.image_id for each in ended), states.image_id(pod) if pod else None)
+        ids = (*(outcome.image_id for outcome in ended), states.image_id(pod) if pod else None)
         return next(filter(None, ids), None)
 
     async def _own_layers(
         self, source: Launch, shell: Shell, is_running: bool, progress: Progress
     ) -> list[str]:
+        """Fetch the layers on the job's volume that are not here yet. Return all their ids."""
         listed = await shell.ask("save the job's disk", _OWN_LAYERS)
-        found = {
-            digest_of(source.target.job_id, *each): each
-            for each in _LAYER.findall(listed)[:_MOST_LAYERS]
+        saved = {
+            digest_of(source.target.job_id, *fields): fields
+            for fields in _LAYER.findall(listed)[:_MAX_LAYERS]
         }
-        new = {key: each for key, each in found.items() if not self.stacks.layer(key).exists()}
+        new = {key: fields for key, fields in saved.items() if not self.stacks.layer(key).exists()}
         if new and is_running:
             changed = (await shell.ask("list the job's files", _UNSAVED)).split(b"\0")
-            if any(is_installed(each.split(b" ", 3)[-1][1:]) for each in changed):
+            if any(is_installed(entry.split(b" ", 3)[-1][1:]) for entry in changed):
                 raise Installing(source.name)
         for layer_id, (number, size, _, relink) in new.items():
             progress(f"Fetching the snapshot of {source.name}")
-            folder, there = (
+            folder, remote = (
                 self.stacks.new_layer(int(size)),
                 f"/cosmic/disk/0/{os.fsdecode(number)}",
             )
             for name in ("files.tar", "removed", "retyped"):
-                most = int(size) if name == "files.tar" else _MOST_LIST_BYTES
+                max_bytes = int(size) if name == "files.tar" else _MAX_LIST_BYTES
                 await shell.save(
-                    "fetch a layer", folder / name, most, 'cat "$1"', f"{there}/{name}"
+                    "fetch a layer", folder / name, max_bytes, 'cat "$1"', f"{remote}/{name}"
                 )
             if (folder / "files.tar").stat().st_size != int(size):
                 raise Installing(source.name)
             if relink == b"relink":
                 (folder / "relink").touch()
             await self.stacks.keep(folder, layer_id)
-        return list(found)
+        return list(saved)

@@ -1,4 +1,4 @@
-"""Bringing layers into a pod, whose folder for them is its own or its owner's lasting cache."""
+"""Copying layers into a pod's layer folder, which is its own or its owner's lasting cache."""
 
 import re
 from collections.abc import Sequence
@@ -14,34 +14,37 @@ from cosmicd.guest.scripts import script_text
 
 _SCRIPT = script_text("kubernetes/receive_layer.sh")
 _LAST = "mounts"
-"""Every layer has this file, so it shows that all before it came."""
+"""The file that is sent last. Every layer has it, so it shows that the rest arrived."""
 
 
 class Deliveries:
     def __init__(self, api: Api, stacks: Stacks) -> None:
         self._api = api
         self._stacks = stacks
-        self._turns = aio.Locks()
+        self._locks = aio.Locks()
 
     async def bring(self, pod: str, wanted: Sequence[str]) -> None:
+        """Copy in the wanted layers that the pod lacks, after removing any unused ones."""
         shell = shell_in(self._api, pod)
 
         async def present() -> set[str]:
             listed = await shell.ask("list its layers", f"ls {LAYERS_DIR}")
             return set(re.findall(r"(?m)^[0-9a-f]{32}(?:\.new)?$", listed.decode(errors="replace")))
 
-        if (found := await present()) >= set(wanted):
+        if (existing := await present()) >= set(wanted):
             return
         in_use = {*wanted, *self._stacks.layers_in_use()}
-        if spare := [each for each in found if each.removesuffix(".new") not in in_use][:500]:
-            await shell.ask("remove old layers", f'cd {LAYERS_DIR} && rm -rf "$@"', *spare)
-        for layer_id in (each for each in wanted if each not in found):
-            # Pods that share a cache need it brought only once.
-            had_to_wait = (turn := self._turns[layer_id]).locked()
-            async with turn:
+        if unused := [name for name in existing if name.removesuffix(".new") not in in_use][:500]:
+            await shell.ask("remove old layers", f'cd {LAYERS_DIR} && rm -rf "$@"', *unused)
+        for layer_id in (layer for layer in wanted if layer not in existing):
+            # Pods that share a cache need the layer only once, so check again after waiting.
+            had_to_wait = (lock := self._locks[layer_id]).locked()
+            async with lock:
                 if had_to_wait and layer_id in await present():
                     continue
                 folder = self._stacks.layer(layer_id)
-                names = [e for e in layers.FILES if e != _LAST and (folder / e).exists()]
+                names = [
+                    name for name in layers.FILES if name != _LAST and (folder / name).exists()
+                ]
                 tar = local_tar.packed(folder, [*names, _LAST])
                 await shell.ask("bring its environment", _SCRIPT, layer_id, stdin=tar)

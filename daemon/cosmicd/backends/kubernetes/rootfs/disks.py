@@ -25,23 +25,32 @@ _LASTING = "/workspace, /cosmic and pip's installs"
 
 
 def control_files_for(launch: Launch) -> dict[str, bytes]:
+    """Return the control files that a pod needs to save and restore its root disk."""
     return _SCRIPTS | ({"fresh": b""} if launch.environment.fresh else {})
 
 
 @dataclass(frozen=True)
 class DiskState:
+    """A pod's report on saving its root disk."""
+
     word: str
+    """The result: "kept", "failed", or "unable" if the image lacks the tools."""
     saved_at: float
 
     @staticmethod
     def read(text: bytes, said_at: float) -> "DiskState | None":
-        """A pod tells how many seconds ago, so the two clocks need not agree."""
-        found = _LINE.findall(text)
-        return DiskState(found[-1][0].decode(), said_at - int(found[-1][1])) if found else None
+        """Parse the last disk report in `text`, which the pod wrote at `said_at`.
+
+        The pod reports how many seconds ago it saved, so the two clocks need not agree.
+        """
+        reports = _LINE.findall(text)
+        return (
+            DiskState(reports[-1][0].decode(), said_at - int(reports[-1][1])) if reports else None
+        )
 
     @property
     def warning(self) -> str | None:
-        """While its pod runs."""
+        """The warning to show while the pod runs, if any."""
         return {
             "unable": f"Only {_LASTING} will last from stop to start, or go with --from. To keep "
             "its whole disk, use an image with GNU's tar, findutils and coreutils, and flock, as "
@@ -52,7 +61,10 @@ class DiskState:
 
 
 def loss(last_heard: DiskState | None, at_end: DiskState | None, ended_at: float) -> str | None:
-    """What an attempt that ran did not keep. A pod that was killed says nothing `at_end`."""
+    """Return a notice of what an attempt that ran lost from its disk, or None if nothing.
+
+    `at_end` is None for a pod that was killed before it could report.
+    """
     known = at_end or last_heard
     if known and known.word == "unable":
         return f"Only {_LASTING} were kept, since its image lacks GNU's tools."

@@ -28,40 +28,45 @@ _DOCKERS_LAYER = "application/vnd.docker.image.rootfs.diff.tar.gzip"
 
 
 def _tag_of(environment: Environment) -> str:
-    layers = [each.name for each in environment.layers]
+    layers = [layer.name for layer in environment.layers]
     return digest_of(environment.image, environment.image_id, layers)
 
 
 class Registry:
+    """Pushes environments to the configured registry, and remembers the pushed images."""
+
     def __init__(self, options: KubernetesOptions, nodes: Nodes) -> None:
         self._name = options.registry
         self._auth_file = options.registry_auth_file
         self._nodes = nodes
-        self._turns = aio.Locks()
+        self._locks = aio.Locks()
         self._pushed: dict[str, str] = {}
-        """Images' names, by their tags."""
+        """The full names of the pushed images, by tag."""
 
     def pulling(self, launch: Launch) -> Launch:
-        """With the pushed image, if there is one, in place of its image and layers."""
+        """Return the launch with its image and layers replaced by the pushed image, if any."""
         if not (image := self._pushed.get(_tag_of(launch.environment))):
             return launch
         pushed = replace(launch.environment, image=image, image_id=image, layers=())
         return replace(launch, environment=pushed)
 
     async def push(self, launch: Launch, progress: Progress) -> str | None:
-        """Returns why it could not be, in which case the daemon brings the layers itself."""
+        """Push the launch's environment as an image, if it has layers and a registry is set.
+
+        If that fails, return a notice of why. The daemon then delivers the layers itself.
+        """
         if not (self._name and launch.environment.layers):
             return None
         tag, name = _tag_of(launch.environment), self._name.removeprefix("http://")
         plain_host = split_name(name)[0] if name != self._name else None
         try:
-            async with self._turns[tag], httpx2.AsyncClient(timeout=120) as http:
-                admins = await asyncio.to_thread(self._logins)
-                ours = Repository(http, name, admins, plain_host)
-                # The registry may have cleared it away since the last job.
+            async with self._locks[tag], httpx2.AsyncClient(timeout=120) as http:
+                admin_logins = await asyncio.to_thread(self._logins)
+                ours = Repository(http, name, admin_logins, plain_host)
+                # The registry may have deleted the image since the last job.
                 if not (digest := await ours.digest_of(tag)):
                     progress(f"Pushing its environment to {name}")
-                    logins = {**admins, **launch.environment.registries}
+                    logins = {**admin_logins, **launch.environment.registries}
                     base = Repository(http, launch.environment.image, logins, plain_host)
                     digest = await self._push(launch.environment, base, ours, tag)
         except (Conflict, httpx2.HTTPError, OSError, ValueError, LookupError, TypeError) as error:
@@ -77,33 +82,36 @@ class Registry:
         auths = json.loads(Path(self._auth_file).expanduser().read_bytes())["auths"]
         return {host: _login_in(entry) for host, entry in auths.items()}
 
-    async def _push(self, asked: Environment, base: Repository, ours: Repository, tag: str) -> str:
-        pinned = (asked.image_id or "").partition("@")[2]
+    async def _push(
+        self, environment: Environment, base: Repository, ours: Repository, tag: str
+    ) -> str:
+        pinned = (environment.image_id or "").partition("@")[2]
         manifest = await base.manifest(pinned or base.reference)
         if "manifests" in manifest:
-            manifest = await base.manifest(await self._for_the_nodes(manifest))
+            manifest = await base.manifest(await self._digest_for_nodes(manifest))
         config, blobs = await base.json_blob(manifest["config"]), list(manifest["layers"])
         for blob in blobs:
             await ours.copy_from(base, blob)
             if blob["mediaType"] == _DOCKERS_LAYER:
                 blob["mediaType"] = f"{OCI}.layer.v1.tar+gzip"
-        for folder in asked.layers:
+        for folder in environment.layers:
             whiteouts = await asyncio.to_thread(_whiteouts, folder)
             tars: list[bytes | Path] = [whiteouts, folder / "files.tar"]
             for tar in filter(None, tars):
-                blobs.append(await _put(ours, "layer.v1.tar", tar))
+                blobs.append(await _put_blob(ours, "layer.v1.tar", tar))
                 config["rootfs"]["diff_ids"].append(blobs[-1]["digest"])
         config.pop("history", None)
-        described = await _put(ours, "config.v1+json", json.dumps(config).encode())
-        return await ours.put_manifest(tag, {"config": described, "layers": blobs})
+        descriptor = await _put_blob(ours, "config.v1+json", json.dumps(config).encode())
+        return await ours.put_manifest(tag, {"config": descriptor, "layers": blobs})
 
-    async def _for_the_nodes(self, index: Object) -> str:
+    async def _digest_for_nodes(self, index: Object) -> str:
+        """Return the digest of the index's manifest for the nodes' commonest architecture."""
         nodes = await self._nodes.now()
-        kinds = Counter(each["status"]["nodeInfo"]["architecture"] for each in nodes)
-        wanted = {"os": "linux", "architecture": kinds.most_common(1)[0][0]}
-        for each in index["manifests"]:
-            if each.get("platform", {}).items() >= wanted.items():
-                return str(each["digest"])
+        architectures = Counter(node["status"]["nodeInfo"]["architecture"] for node in nodes)
+        wanted = {"os": "linux", "architecture": architectures.most_common(1)[0][0]}
+        for entry in index["manifests"]:
+            if entry.get("platform", {}).items() >= wanted.items():
+                return str(entry["digest"])
         raise Conflict(f"its image is not made for {wanted['architecture']}")
 
 
@@ -114,7 +122,8 @@ def _login_in(entry: Mapping[str, str]) -> tuple[str, str]:
     return username, password
 
 
-async def _put(ours: Repository, kind: str, source: bytes | Path) -> Object:
+async def _put_blob(ours: Repository, kind: str, source: bytes | Path) -> Object:
+    """Upload a blob, and return its OCI descriptor."""
     digest, size = hashlib.sha256(), 0
     async for chunk in chunks_of(source):
         await asyncio.to_thread(digest.update, chunk)
@@ -125,13 +134,16 @@ async def _put(ours: Repository, kind: str, source: bytes | Path) -> Object:
 
 
 def _whiteouts(layer: Path) -> bytes:
-    """An image's layer that removes what this one does, to go before its files; or nothing."""
+    """Return a tar of OCI whiteouts for the paths that the layer removes, or b"" if none.
+
+    In the image, this tar goes just before the layer's own files.
+    """
     listed = b"".join((layer / name).read_bytes() for name in ("retyped", "removed"))
     gone = set(map(os.fsdecode, listed.split(b"\0")[:-1]))
-    with tarfile.open(fileobj=(made := io.BytesIO()), mode="w") as tar:
+    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as tar:
         for path in sorted(gone):
             folder, _, name = path.rpartition("/")
-            # What was under a folder has gone with it, and a mark there would bring it back.
-            if not any(f"./{each}" in gone for each in Path(path).parents):
+            # A whiteout inside a removed folder is needless, and would bring the folder back.
+            if not any(f"./{parent}" in gone for parent in Path(path).parents):
                 tar.addfile(tarfile.TarInfo(f"{folder}/.wh.{name}"))
-    return made.getvalue() if gone else b""
+    return buffer.getvalue() if gone else b""

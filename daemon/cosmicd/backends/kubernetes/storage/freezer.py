@@ -52,7 +52,10 @@ class KubernetesFreezer(Freezer):
         )
 
     async def thaw(self, workspace_id: str, tree: Path, check_room: Callable[[], None]) -> None:
-        """No job can write the files that wait for a pod, so they are links to the tree's."""
+        """Stage a tree's files as a workspace, to wait for the job's first pod.
+
+        No job can write staged files, so they are hard links to the tree's.
+        """
         (waiting := self._staging.workspace(workspace_id)).mkdir(parents=True, exist_ok=True)
         await run_script("copy", files=tree / "files", workspace=waiting, link=True)
         await asyncio.to_thread(durability.flush, waiting)
@@ -62,6 +65,7 @@ class KubernetesFreezer(Freezer):
 
 
 async def _fetch(tar: AsyncGenerator[bytes, None], request: FreezeRequest) -> Path:
+    """Unpack a tar into a new folder beside the trees, and return that folder."""
     (folder := request.trees / f"fetched-{os.urandom(6).hex()}").mkdir()
 
     def within_room(chunks: Iterator[bytes]) -> Iterator[bytes]:

@@ -46,7 +46,7 @@ from cosmicd.model.observation import Target
 
 _FIND_EVENTS = script_text("kubernetes/find_events.sh")
 _EVENT_FILE = re.compile(rb"^(\d{1,15}) (/(?:workspace|cosmic/output)/[^\0\n]+)$", re.MULTILINE)
-_MOST_LISTED_BYTES = 16 << 20
+_MAX_LISTED_BYTES = 16 << 20
 _READ_FROM = 'PATH=/usr/bin:/bin:$PATH; [ ! -f "$1" ] || exec tail -c "+$2" "$1" 2>/dev/null'
 
 
@@ -77,20 +77,25 @@ class KubernetesStorage(Storage):
     async def remove_workspace(self, workspace_id: str) -> None:
         await self._volumes.remove(workspace_id)
 
-    def _running(self, job_id: str, shard: int = 0) -> Target | None:
+    def _running_target(self, job_id: str, shard: int = 0) -> Target | None:
         followers = list(self._observer.followers.items())
         running = (
-            t for t, each in followers if (t.job_id, t.shard) == (job_id, shard) and each.started_at
+            target
+            for target, follower in followers
+            if (target.job_id, target.shard) == (job_id, shard) and follower.started_at
         )
         return next(running, None)
 
     def is_running(self, job_id: str) -> bool:
-        return self._running(job_id) is not None
+        return self._running_target(job_id) is not None
 
     @asynccontextmanager
     async def shell_on(self, container: ContainerRef) -> AsyncIterator[Shell]:
-        """In the job's own pod while that runs, which saves starting another."""
-        if target := self._running(container.target.job_id, container.target.shard):
+        """Open a shell that sees the job's volume.
+
+        It uses the job's own pod while that runs, which saves starting a helper pod.
+        """
+        if target := self._running_target(container.target.job_id, container.target.shard):
             yield shell_in(self._api, self._manifests.pod_name(target))
             return
         async with self._volumes.shell(VolumeRef.of(container)) as shell:
@@ -112,8 +117,8 @@ class KubernetesStorage(Storage):
 
     async def event_files(self, container: ContainerRef) -> dict[str, int]:
         async with self._on_volume(container, _FIND_EVENTS) as process:
-            found = _EVENT_FILE.findall(await listing_of(process))
-        return {os.fsdecode(path): int(size) for size, path in found}
+            matches = _EVENT_FILE.findall(await listing_of(process))
+        return {os.fsdecode(path): int(size) for size, path in matches}
 
     async def read_from(
         self, container: ContainerRef, path: str, offset: int
@@ -125,8 +130,8 @@ class KubernetesStorage(Storage):
 
     async def list_folder(self, container: ContainerRef, path: str) -> list[FolderEntry]:
         async with self._on_volume(container, folders.LIST_SCRIPT, path) as process:
-            listed = await listing_of(process, _MOST_LISTED_BYTES)
-            if len(listed) >= _MOST_LISTED_BYTES:
+            listed = await listing_of(process, _MAX_LISTED_BYTES)
+            if len(listed) >= _MAX_LISTED_BYTES:
                 raise TooLarge(f"{path} has too many files to list. `cosmicac jobs cp` fetches it.")
             if await process.wait():
                 raise FileNotFoundError(path)
@@ -153,7 +158,10 @@ class KubernetesStorage(Storage):
     async def read_archive(
         self, container: ContainerRef, path: str, or_empty: bool = False
     ) -> AsyncGenerator[bytes, None]:
-        """With `or_empty`, a job that has no volume yet has an empty folder there."""
+        """Stream `path` as a tar, from the staged upload or else from the volume.
+
+        With `or_empty`, a job that has no volume yet gives an empty folder.
+        """
         volume, name = VolumeRef.of(container), os.path.basename(path)
         staged = self._staging.place_of(volume, path)
         if staged and staged.exists():
@@ -174,9 +182,9 @@ class KubernetesStorage(Storage):
         await self._volumes.write(VolumeRef.of(container), folder, tar)
 
     async def flush(self, containers: Sequence[ContainerRef]) -> None:
-        """The job's files are on its volume, which its node syncs as it unmounts."""
+        """Flush only the logs. A job's node syncs its volume when it unmounts it."""
         await asyncio.to_thread(
-            durability.flush, *(self._outcomes.log(e.target) for e in containers)
+            durability.flush, *(self._outcomes.log(container.target) for container in containers)
         )
 
     async def reclaim(self, item: Reclaimable) -> bool:
@@ -187,21 +195,24 @@ class KubernetesStorage(Storage):
         return True
 
     async def disk_usage(self) -> DiskUsage:
-        """A claim counts for all that it has asked for, as it does in the namespace's quota."""
+        """Measure disk use. A claim counts at its requested size, as it does in a quota."""
         path, selector = self._api.path("persistentvolumeclaims"), self._manifests.selector()
         jobs, workspaces, caches = {}, {}, {}
         for claim in (await self._api.call("GET", path, labelSelector=selector))["items"]:
-            about, size = claim["metadata"], claim["spec"]["resources"]["requests"]["storage"]
-            volume_id = about["name"].removeprefix(self._manifests.claim_name(""))
-            job_id, taken = about["labels"].get(inventory.JOB_LABEL), int(parse_quantity(size) or 0)
+            metadata, size = claim["metadata"], claim["spec"]["resources"]["requests"]["storage"]
+            volume_id = metadata["name"].removeprefix(self._manifests.claim_name(""))
+            job_id, requested = (
+                metadata["labels"].get(inventory.JOB_LABEL),
+                int(parse_quantity(size) or 0),
+            )
             if states.is_deleting(claim):
                 continue
             if not job_id:
-                caches[about["annotations"][CACHE_ANNOTATION]] = taken
+                caches[metadata["annotations"][CACHE_ANNOTATION]] = requested
             elif volume_id == data_id(job_id, "", is_borrowed=True):
-                jobs[job_id] = taken
+                jobs[job_id] = requested
             else:
-                workspaces[volume_id] = taken
-        here = folder_sizes.usage_in(await run_in(self._outcomes.state, folder_sizes.MEASURE))
-        usage = DiskUsage(jobs, workspaces, caches, [], [], frozen=here.frozen)
+                workspaces[volume_id] = requested
+        local = folder_sizes.usage_in(await run_in(self._outcomes.state, folder_sizes.MEASURE))
+        usage = DiskUsage(jobs, workspaces, caches, [], [], frozen=local.frozen)
         return await asyncio.to_thread(self._stacks.added_to, usage)

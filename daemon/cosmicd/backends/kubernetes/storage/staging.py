@@ -9,6 +9,8 @@ from cosmicd.guest.paths import WORKSPACE
 
 
 class Staging:
+    """Uploads that wait on the daemon's disk until a pod can receive them."""
+
     def __init__(self, state: Path) -> None:
         self._root = state / "uploads"
 
@@ -16,17 +18,21 @@ class Staging:
         return self._root / workspace_id
 
     def _folders(self, volume: VolumeRef) -> dict[str, Path]:
-        """By where each goes in the pod."""
+        """Return the volume's staging folders, by their paths in the pod."""
         return {
             VOLUME_DIR: self._root / f"{volume.data_id}.data",
             WORKSPACE: self.workspace(volume.workspace_id),
         }
 
     def waiting_for(self, volume: VolumeRef) -> dict[str, Path]:
+        """Return the volume's staging folders that exist, by their paths in the pod."""
         return {top: folder for top, folder in self._folders(volume).items() if folder.exists()}
 
     def place_of(self, volume: VolumeRef, path: str) -> Path | None:
-        """Where a path of the pod's would be here, unless a link would lead out."""
+        """Return where a path in the pod is staged.
+
+        Return None if the path is not on the volume, or if a link would lead out of the folder.
+        """
         for top, folder in self._folders(volume).items():
             if PurePosixPath(path).is_relative_to(top):
                 place = (folder / PurePosixPath(path).relative_to(top)).resolve()
@@ -35,7 +41,7 @@ class Staging:
 
     def clear(self, volume: VolumeRef) -> None:
         for folder in self._folders(volume).values():
-            # It goes in one step, so that a reader can tell whether it was whole throughout.
+            # The folder is renamed first, so a reader can tell whether it was whole throughout.
             gone = folder.with_name(f"{folder.name}.gone")
             shutil.rmtree(gone, ignore_errors=True)
             with suppress(FileNotFoundError):

@@ -32,15 +32,16 @@ from cosmicd.model.observation import Target
 _START_S = 120
 # `jobs results` and `metrics` tend to come together, and each new pod takes seconds.
 _LINGER_S = 30
-_ABSENT = 44
+_EXIT_ABSENT = 44
 _READ = script_text("kubernetes/read_archive.sh")
 _UNPACK = 'umask 0; mkdir -p "$1" && tar -xpf - -C "$1"'
 _UPLOAD = f'[ -e {UPLOADED} ] || {{ {_UNPACK} && read -r _ <"$1/$2" && rm "$1/$2"; }}'
-_WHOLE = ".cosmic-whole"
+_COMPLETE_MARK = ".cosmic-whole"
 FIND_VENVS = script_text("kubernetes/find_venvs.sh")
 
 
 async def listing_of(process: Process, most_bytes: int = 1 << 20) -> bytes:
+    """Read the process's stdout, until it ends or has reached `most_bytes`."""
     listed = b""
     while len(listed) < most_bytes and (more := await process.read(1)):
         listed += more
@@ -48,8 +49,9 @@ async def listing_of(process: Process, most_bytes: int = 1 << 20) -> bytes:
 
 
 async def venvs_listed_by(process: Process) -> list[str]:
+    """Return the folders of the virtual environments that find_venvs.sh printed."""
     listed = await listing_of(process)
-    return [os.fsdecode(each[2:].rpartition(b"/")[0]) for each in listed.split(b"\0")[:-1]]
+    return [os.fsdecode(path[2:].rpartition(b"/")[0]) for path in listed.split(b"\0")[:-1]]
 
 
 def _check_on_volume(path: str) -> None:
@@ -69,15 +71,17 @@ async def _check_success(process: Process, deed: str) -> None:
 
 
 class Volumes:
+    """Reads and writes jobs' volumes, and manages the helper pods that mount them."""
+
     def __init__(self, api: Api, pods: Pods, manifests: Manifests, staging: Staging) -> None:
         self._staging = staging
         self._api = api
         self._pods = pods
         self._manifests = manifests
         self._helpers: dict[str, str] = {}
-        """Pods' names, by the id of the job's own volume."""
+        """The helper pods' names, by the id of the job's own volume."""
         self._users: Counter[str] = Counter()
-        self._turns = aio.Locks()
+        self._locks = aio.Locks()
         self._timers: dict[str, asyncio.TimerHandle] = {}
 
     @asynccontextmanager
@@ -90,10 +94,11 @@ class Volumes:
 
     @asynccontextmanager
     async def shell(self, volume: VolumeRef) -> AsyncIterator[Shell]:
+        """Open a shell in the volume's helper pod, which stays for a while after its last use."""
         data_id = volume.data_id
         self._users[data_id] += 1
         try:
-            async with self._turns[data_id]:
+            async with self._locks[data_id]:
                 helper = await self._helper(volume)
             yield shell_in(self._api, helper, "files")
         finally:
@@ -105,16 +110,17 @@ class Volumes:
             )
 
     async def exists(self, volume: VolumeRef) -> bool:
-        found = await self._api.get(
+        claim = await self._api.get(
             "persistentvolumeclaims", self._manifests.claim_name(volume.data_id)
         )
-        return bool(found) and not states.is_deleting(found) and found["status"]["phase"] == "Bound"
+        return bool(claim) and not states.is_deleting(claim) and claim["status"]["phase"] == "Bound"
 
     async def _helper(self, volume: VolumeRef) -> str:
+        """Return the name of a running helper pod for the volume, and start one if need be."""
         pods, claim = await self._pods.now(), self._manifests.claim_name(volume.data_id)
         name = self._helpers.get(volume.data_id, "")
         if name not in pods or states.is_deleting(pods[name]) or states.is_over(pods[name], 0):
-            # A helper would have the volume made where it lands, and not where the GPUs are.
+            # An unbound volume would be created on the helper's node, not where the GPUs are.
             if not await self.exists(volume):
                 raise NotFound(f"{volume.job_name} has no files yet, since it has not run.")
             claims = claim, self._manifests.claim_name(volume.workspace_id)
@@ -138,7 +144,10 @@ class Volumes:
         await asyncio.to_thread(self._staging.clear, VolumeRef(Target("", 0), data_id, data_id))
 
     async def dismiss(self, data_id: str, even_in_use: bool = False) -> None:
-        """Its helper may hold the volume on one node, while the job is to start on another."""
+        """Delete the volume's helper pod, unless it is in use.
+
+        A helper may hold the volume on one node while the job is to start on another.
+        """
         if self._users[data_id] and not even_in_use:
             return
         self._helpers.pop(data_id, None)
@@ -154,7 +163,7 @@ class Volumes:
             await self.dismiss(data_id)
 
     async def dismiss_strays(self) -> None:
-        """Those of a daemon that was killed."""
+        """Delete the helper pods left behind by a killed daemon."""
         with suppress(CosmicError):
             for pod in list((await self._pods.now()).values()):
                 if data_id := pod["metadata"]["labels"].get(HELPER_LABEL):
@@ -168,7 +177,7 @@ class Volumes:
         ):
             while chunk := await process.read(1):
                 yield chunk
-            if await process.wait() == _ABSENT:
+            if await process.wait() == _EXIT_ABSENT:
                 raise NotFound(f"{volume.job_name} has no {path}.")
             await success
 
@@ -178,13 +187,19 @@ class Volumes:
             await _feed(process, tar)
 
     async def deliver(self, pod: str, volume: VolumeRef) -> None:
-        """Into the pod's first container, which ends once the mark is there."""
+        """Copy the staged files into the pod's init container, then mark the upload as done.
+
+        The init container ends once it sees that mark.
+        """
         shell = shell_in(self._api, pod, "files")
         for top, folder in self._staging.waiting_for(volume).items():
-            (folder / _WHOLE).write_text("\n")
-            names = [*sorted({each.name for each in folder.iterdir()} - {_WHOLE}), _WHOLE]
+            (folder / _COMPLETE_MARK).write_text("\n")
+            names = [
+                *sorted({entry.name for entry in folder.iterdir()} - {_COMPLETE_MARK}),
+                _COMPLETE_MARK,
+            ]
             tar = local_tar.packed(folder, names)
-            await shell.ask("unpack the files", _UPLOAD, top, _WHOLE, stdin=tar)
+            await shell.ask("unpack the files", _UPLOAD, top, _COMPLETE_MARK, stdin=tar)
         with suppress(
             Conflict, Unavailable
         ):  # The mark ends the container, and the script with it.
