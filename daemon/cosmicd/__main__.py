@@ -17,7 +17,10 @@ _ON_DEMAND = b"on-demand"
 
 
 def _lock(on_demand: bool) -> bool:
-    """A daemon that was started on purpose takes the place of one that a command started."""
+    """Take the daemon's lock file. Return False if another daemon keeps it.
+
+    A daemon that was started on purpose replaces one that a command started on demand.
+    """
     lock = os.open(paths.daemon_lock(), os.O_RDWR | os.O_CREAT)
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -28,14 +31,15 @@ def _lock(on_demand: bool) -> bool:
         with suppress(ProcessLookupError):
             os.kill(int(holder[0]), signal.SIGTERM)
         fcntl.flock(lock, fcntl.LOCK_EX)
-    # A newer client reads this too. It is padded, so that it needs no new space on a full disk.
-    about = b"%d %s %d" % (os.getpid(), _ON_DEMAND if on_demand else b"served", PROTOCOL)
-    os.pwrite(lock, about.ljust(64), 0)
+    # Clients of newer versions read this record too. It is padded, so that rewriting it needs no
+    # new space on a full disk.
+    record = b"%d %s %d" % (os.getpid(), _ON_DEMAND if on_demand else b"served", PROTOCOL)
+    os.pwrite(lock, record.ljust(64), 0)
     return True
 
 
 def _leave_out_unused_imports() -> None:
-    """FastAPI, uvicorn and requests load these where they can, for 4 MB that we never use."""
+    """Block optional modules that FastAPI, uvicorn and requests would load, to save 4 MB."""
     for name in ("pydantic.v1", "watchfiles", "charset_normalizer", "chardet"):
         sys.modules[name] = None  # type: ignore[assignment]
     warnings.filterwarnings("ignore", "Unable to find acceptable character detection")
@@ -52,7 +56,7 @@ def main() -> int:
         state.mkdir(parents=True, exist_ok=True)
         state.chmod(0o700)
         (lease := Lease(state)).check()
-        # Taken before the slow imports, so that the losers of a race to start cost nothing.
+        # The lock is taken before the slow imports, so a daemon that loses the race exits quickly.
         if not _lock(on_demand):
             if not on_demand:
                 print(
@@ -60,7 +64,7 @@ def main() -> int:
                 )
             return ALREADY_RUNNING if on_demand else 1
         lease.take()
-        # Starting makes many objects and little garbage. The server turns this on again.
+        # Start-up makes many objects and little garbage. The server turns collection on again.
         gc.disable()
         _leave_out_unused_imports()
         from cosmicd.server import serve

@@ -22,7 +22,7 @@ _background: set[asyncio.Task[Any]] = set()
 
 
 def spawn(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-    """Start a task that nobody waits for. The loop alone would let it be collected."""
+    """Start a background task, and keep a reference so that it is not garbage-collected."""
     task = asyncio.create_task(work)
     _background.add(task)
     task.add_done_callback(_background.discard)
@@ -30,14 +30,17 @@ def spawn(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
 
 
 async def to_the_end(work: Coroutine[Any, Any, T]) -> T:
-    """The work goes on if its caller is cancelled, and any error of its is then dropped."""
+    """Await `work`, which continues in the background if the caller is cancelled.
+
+    In that case any error that it raises is dropped.
+    """
     task = spawn(work)
     task.add_done_callback(lambda done: done.cancelled() or done.exception())
     return await asyncio.shield(task)
 
 
 async def even_if_cancelled(work: Coroutine[Any, Any, T]) -> T:
-    """A caller that is cancelled goes on only once the work has ended."""
+    """Await `work`, and delay the caller's cancellation until the work has ended."""
     task = spawn(work)
     try:
         return await asyncio.shield(task)
@@ -47,8 +50,8 @@ async def even_if_cancelled(work: Coroutine[Any, Any, T]) -> T:
 
 @asynccontextmanager
 async def running(*work: Awaitable[Any]) -> AsyncIterator[list[asyncio.Task[Any]]]:
-    """Run the work beside the block, and cancel what is left of it at the end."""
-    tasks = [asyncio.ensure_future(each) for each in work]
+    """Run `work` as tasks during the `async with` block, and cancel unfinished ones at its end."""
+    tasks = [asyncio.ensure_future(awaitable) for awaitable in work]
     try:
         yield tasks
     finally:
@@ -58,13 +61,14 @@ async def running(*work: Awaitable[Any]) -> AsyncIterator[list[asyncio.Task[Any]
 
 
 async def first(*work: Awaitable[Any]) -> Any:
-    """The result or error of whichever ends first. The rest are cancelled."""
+    """Return the result (or raise the error) of the first to finish, and cancel the rest."""
     async with running(*work) as tasks:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         return next(task for task in tasks if task in done).result()
 
 
 async def within(seconds: float, what: str, work: Awaitable[T]) -> T:
+    """Await `work` with a timeout. If it expires, raise Unavailable, naming `what`."""
     # Before Python 3.12, wait_for swallows a cancellation that comes just as the work ends.
     async with running(work) as (task,):
         if (await asyncio.wait([task], timeout=seconds))[0]:
@@ -84,13 +88,14 @@ class Locks:
 
 
 async def each(work: Iterable[Awaitable[Any]]) -> None:
-    """Let all of the work end, side by side, and only then raise the first error."""
+    """Run all of `work` concurrently, and raise the first error only after all have finished."""
     for result in await asyncio.gather(*work, return_exceptions=True):
         if isinstance(result, BaseException):
             raise result
 
 
 async def ready(descriptor: int, to_write: bool = False) -> None:
+    """Wait until a file descriptor is readable, or writable if `to_write` is set."""
     loop, event = asyncio.get_running_loop(), asyncio.Event()
     (loop.add_writer if to_write else loop.add_reader)(descriptor, event.set)
     try:
@@ -100,6 +105,7 @@ async def ready(descriptor: int, to_write: bool = False) -> None:
 
 
 async def wait_at_most(seconds: float, event: asyncio.Event) -> None:
+    """Wait until `event` is set. After `seconds`, set it and return."""
     timer = asyncio.get_running_loop().call_later(seconds, event.set)
     try:
         await event.wait()
@@ -108,12 +114,16 @@ async def wait_at_most(seconds: float, event: asyncio.Event) -> None:
 
 
 async def iterate_in_thread(items: Iterator[T]) -> AsyncGenerator[T, None]:
+    """Yield the items of a blocking iterator, fetching each one in a worker thread."""
     while (item := await asyncio.to_thread(lambda: next(items, None))) is not None:
         yield item
 
 
 def iterate_from_thread(items: AsyncIterator[T]) -> Iterator[T]:
-    """Call on the loop; consume in a thread."""
+    """Wrap an async iterator as a blocking one, for a worker thread to consume.
+
+    Call this function on the event loop.
+    """
     loop = asyncio.get_running_loop()
 
     async def take() -> T | None:
@@ -124,7 +134,10 @@ def iterate_from_thread(items: AsyncIterator[T]) -> Iterator[T]:
 
 @asynccontextmanager
 async def lent_to_thread(items: AsyncGenerator[T, None]) -> AsyncIterator[Iterator[T]]:
-    """Give a thread the items, and close them at the end, even while the thread waits for one."""
+    """Wrap an async generator as a blocking iterator, for a worker thread to consume.
+
+    The generator is closed when the block ends, even if the thread is waiting for an item.
+    """
     loop = asyncio.get_running_loop()
     taking: asyncio.Task[T | None] | None = None
     is_over = False

@@ -1,4 +1,4 @@
-"""The daemon's parts, put together."""
+"""Construction of the daemon's components, and the wiring between them."""
 
 import asyncio
 from collections.abc import Mapping
@@ -58,6 +58,8 @@ from cosmicd.transfer.uploads import Uploads
 
 @dataclass(frozen=True)
 class Daemon:
+    """All the components of a running daemon."""
+
     settings: Settings
     launches: Launches
     job_keys: JobKeys
@@ -92,9 +94,10 @@ class Daemon:
     housekeeping: Housekeeping
     disk_guard: DiskGuard
     settings_as_read: Settings
-    """Without the command line's flags."""
+    """The settings as read from daemon.toml, before the command line's flags were applied."""
 
     async def run(self) -> None:
+        """Run the reconciler and every background loop, until cancelled."""
         repeat = self.supervisor.repeat
         rotate = partial(asyncio.to_thread, housekeeping.rotate_daemon_log, paths.daemon_log())
         await aio.first(
@@ -122,6 +125,7 @@ def _open_store(state: Path) -> Store:
 
 
 def assemble(state: Path, as_read: Settings, flags: Mapping[str, str] = {}) -> Daemon:
+    """Build the daemon for a state folder. `flags` override the settings in `as_read`."""
     settings, store = as_read.model_copy(update=flags), _open_store(state)
     return assemble_around(make_backend(state, store, settings), store, state, settings, as_read)
 
@@ -129,6 +133,7 @@ def assemble(state: Path, as_read: Settings, flags: Mapping[str, str] = {}) -> D
 def assemble_around(
     backend: Backend, store: Store, state: Path, settings: Settings, as_read: Settings
 ) -> Daemon:
+    """Build the daemon around an existing back end and store."""
     strategy = ClusterPlacement() if backend.places_jobs else LocalPlacement()
     supervisor, clock, job_keys = Supervisor(), Clock(store), JobKeys(store)
     conditions, webhook = ConditionTable(store.changes), Webhook(settings.webhook, store.changes)

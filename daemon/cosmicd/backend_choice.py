@@ -1,4 +1,4 @@
-"""The back end that daemon.toml names, put together. The others are never imported."""
+"""Construction of the back end that daemon.toml names. The others are never imported."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 
 def make_backend(state: Path, store: Store, settings: Settings) -> Backend:
+    """Build the configured back end. Refuse to switch while another back end has jobs."""
     before = store.setting("backend") or settings.backend
     if before != settings.backend and store.has_jobs():
         raise Invalid(
@@ -34,22 +35,24 @@ def make_backend(state: Path, store: Store, settings: Settings) -> Backend:
 
 
 def _templates(settings: Settings) -> dict[str, Template]:
+    """Return the built-in templates, with daemon.toml's overrides applied."""
     templates = load_templates()
-    for name, overruled in settings.templates.items():
+    for name, overrides in settings.templates.items():
         if name not in templates:
             raise Invalid(
                 f"{settings_file()}: no template is named {name!r}. "
                 + suggestion(name, templates, "templates")
             )
-        if overruled.torch_index and not templates[name].installs_torch:
+        if overrides.torch_index and not templates[name].installs_torch:
             raise Invalid(
                 f"{settings_file()}: {name} installs no torch, so it takes no torch_index."
             )
-        templates[name] = replace(templates[name], **overruled.model_dump())
+        templates[name] = replace(templates[name], **overrides.model_dump())
     return templates
 
 
 def _site(store: Store, settings: Settings, lacks: Mapping[Feature, str]) -> "Site":
+    """Return the installation-wide settings that a cluster back end builds environments with."""
     from cosmicd.backends.cluster.environments import Site
 
     mounts = mounts_for_every_job(settings, Policy(settings, store.accounts, lacks))
@@ -90,7 +93,7 @@ def _kubernetes(state: Path, store: Store, settings: Settings) -> Backend:
         )
     if store.setting("cluster") != api.place:
         store.set_setting("cluster", api.place)
-    pools = {name: each.kubernetes for name, each in settings.pools.items()}
+    pools = {name: pool.kubernetes for name, pool in settings.pools.items()}
     return kubernetes_backend(
         api, state, store.installation, options, pools, _site(store, settings, LACKS)
     )
@@ -107,7 +110,7 @@ def _slurm(state: Path, store: Store, settings: Settings) -> Backend:
         )
     if store.setting("data") != data:
         store.set_setting("data", data)
-    pools = {name: each.slurm for name, each in settings.pools.items()}
+    pools = {name: pool.slurm for name, pool in settings.pools.items()}
     return slurm_backend(
         state, store.installation, settings.slurm, pools, _site(store, settings, LACKS)
     )

@@ -1,4 +1,4 @@
-"""Logging an error that the daemon lives through."""
+"""Logging of errors that the daemon survives."""
 
 import asyncio
 import logging
@@ -9,9 +9,9 @@ log = logging.getLogger("cosmicd")
 
 
 def report(what: str, error: Exception) -> None:
-    """Only an error that nobody foresaw needs its traceback."""
-    foreseen = isinstance(error, CosmicError | OSError | asyncio.TimeoutError)
-    log.warning("%s failed: %s", what, describe_error(error), exc_info=None if foreseen else error)
+    """Log that `what` failed. Include a traceback only if the error is of an unexpected kind."""
+    expected = isinstance(error, CosmicError | OSError | asyncio.TimeoutError)
+    log.warning("%s failed: %s", what, describe_error(error), exc_info=None if expected else error)
 
 
 def describe_error(error: Exception) -> str:

@@ -11,17 +11,18 @@ from cosmic import paths
 
 UNIT = Path("/etc/systemd/system/cosmicac.service")
 _TEMPLATE = Path(__file__).parent / "deploy" / "cosmicac.service"
-_KEPT = ("DOCKER_HOST", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "LD_LIBRARY_PATH")
+_INHERITED_VARIABLES = ("DOCKER_HOST", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "LD_LIBRARY_PATH")
 
 
 def _quoted(word: str) -> str:
+    """Quote a word for a systemd unit file."""
     for special, escaped in (("\\", "\\\\"), ('"', '\\"'), ("\n", "\\n"), ("%", "%%")):
         word = word.replace(special, escaped)
     return f'"{word}"'
 
 
 def unit_text(flags: list[str]) -> str:
-    env = {name: os.environ[name] for name in _KEPT if os.environ.get(name)}
+    env = {name: os.environ[name] for name in _INHERITED_VARIABLES if os.environ.get(name)}
     if os.environ.get("COSMIC_HOME"):
         env["COSMIC_HOME"] = str(paths.state_dir().parent)
     arguments = (flag.replace("$", "$$") for flag in ("-m", "cosmicd", *flags))
@@ -33,6 +34,7 @@ def unit_text(flags: list[str]) -> str:
 
 
 def main(flags: list[str]) -> str | None:
+    """Install and start the unit, or only print it. Return an error message if that fails."""
     if flags[:1] == ["--print"]:
         print(unit_text(flags[1:]), end="")
         return None

@@ -1,4 +1,4 @@
-"""Which machine's daemon may open a state folder that several machines share.
+"""A lease that lets only one machine's daemon use a state folder that several machines share.
 
 File locks do not always reach other machines: NFS can be mounted `nolock`, and Lustre `localflock`.
 Creating a file that must be new does. So each change of machine creates the next numbered file, and
@@ -19,6 +19,8 @@ STALE_S = 60
 
 
 class Lease:
+    """This machine's claim on the state folder."""
+
     def __init__(self, state: Path) -> None:
         self._folder = state / "leases"
         self._host = socket.gethostname()
@@ -32,12 +34,16 @@ class Lease:
         return max((int(name) for name in os.listdir(self._folder) if name.isdigit()), default=0)
 
     def _read(self, number: int) -> tuple[str, float]:
-        """Its machine, and its age. Opening a file makes NFS look afresh."""
+        """Return a lease file's host name, and its age in seconds.
+
+        Opening the file makes NFS refresh its cached attributes.
+        """
         self._folder.touch()
         with self._file(number).open() as file:
             return file.read(), self._folder.stat().st_mtime - os.fstat(file.fileno()).st_mtime
 
     def check(self) -> None:
+        """Raise Conflict if another machine holds a lease that is still fresh."""
         if number := self._latest():
             self._check(number)
 
@@ -51,7 +57,10 @@ class Lease:
             )
 
     def take(self) -> None:
-        """Call with this machine's own lock held. The process ends if it ever loses the lease."""
+        """Acquire the lease, and keep renewing it in a thread.
+
+        Call this with the local lock file held. The process exits if it ever loses the lease.
+        """
         self._number = latest = self._latest()
         if not latest or self._read(latest)[0] != self._host:
             self.check()
@@ -65,7 +74,8 @@ class Lease:
             except FileExistsError:
                 self.take()
                 return
-            # Its holder may have come back just now. Each side writes, then reads, so one sees it.
+            # The previous holder may have renewed just now. Each side writes and then reads, so at
+            # least one of them notices the other.
             if latest:
                 try:
                     self._check(latest)
@@ -75,13 +85,14 @@ class Lease:
         if not self._renew():
             self.take()
             return
-        threading.Thread(target=self._keep, daemon=True).start()
+        threading.Thread(target=self._renew_forever, daemon=True).start()
 
     def _renew(self) -> bool:
+        """Touch our lease file, and return whether it is still the latest."""
         os.utime(self._file(self._number))
         return self._latest() == self._number
 
-    def _keep(self) -> None:
+    def _renew_forever(self) -> None:
         while True:
             time.sleep(_RENEW_S)
             with suppress(OSError):
@@ -89,5 +100,6 @@ class Lease:
                     os._exit(1)
 
     def release(self) -> None:
+        """Mark the lease as expired, so that another machine can take it at once."""
         with suppress(OSError):
             os.utime(self._file(self._number), (0, 0))

@@ -28,17 +28,19 @@ log = logging.getLogger("cosmicd")
 
 
 def serve(state: Path, overrides: dict[str, str]) -> None:
+    """Build the daemon, and serve its API until SIGTERM or SIGINT."""
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
     # asyncssh still offers DSA, and cryptography says so at each import.
     warnings.filterwarnings("ignore", module="asyncssh")
     log.setLevel(logging.INFO)
-    # Cutting a reply off is how a stream that has failed, or lost its key, is ended.
+    # We cut a reply off on purpose when its stream fails or its key is revoked.
     logging.getLogger("uvicorn.error").addFilter(
         lambda line: "without completing" not in str(line.msg)
     )
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    # uvloop logs this when a TLS peer goes in mid-write. The connection's user is told as well.
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
+    # uvloop logs this when a TLS peer disconnects in mid-write. The code that uses the connection
+    # is told as well.
     logging.getLogger("asyncio").addFilter(
         lambda record: (
             not (record.exc_info and "the handler is closed" in str(record.exc_info[1]))
@@ -63,7 +65,10 @@ def _listen(path: Path, mode: int) -> socket.socket:
 
 
 class _Loopback:
-    """The dashboard's port for the daemon's own user. It opens on request, and keeps its number."""
+    """The localhost port that serves the dashboard to the daemon's own user.
+
+    It is opened on first request, and reuses its port number across restarts if it can.
+    """
 
     def __init__(self, app: Starlette, daemon: Daemon) -> None:
         self._gate = Gate(app, daemon, "loopback")
@@ -72,6 +77,7 @@ class _Loopback:
         self._server: uvicorn.Server | None = None
 
     async def open(self) -> str:
+        """Start listening, unless already doing so, and return the URL."""
         async with self._opening:
             if self._server is None:
                 try:

@@ -1,4 +1,4 @@
-"""daemon.toml."""
+"""The daemon's settings, as read from daemon.toml."""
 
 import sys
 from collections.abc import Iterable
@@ -60,13 +60,15 @@ class QuotaSettings(Section):
     memory: Annotated[Bytes, Field(ge=MIN_MEMORY)] | None = None
 
     def applied_to(self, quota: Quota) -> Quota:
-        given = self.model_dump(exclude_none=True)
-        return replace(quota, **{_QUOTA_FIELDS[name]: value for name, value in given.items()})
+        """Return `quota` with the limits that are set here replacing its own."""
+        limits = self.model_dump(exclude_none=True)
+        return replace(quota, **{_QUOTA_FIELDS[name]: value for name, value in limits.items()})
 
     @staticmethod
     def without(quota: Quota, names: Iterable[str]) -> Quota:
+        """Return `quota` with the named limits unset."""
         unset: dict[str, Any] = {}
-        for name in (each.replace("-", "_") for each in names):
+        for name in (raw_name.replace("-", "_") for raw_name in names):
             if name not in _QUOTA_FIELDS:
                 raise Invalid(
                     f"No limit is named {name!r}. {suggestion(name, _QUOTA_FIELDS, 'limits')}"

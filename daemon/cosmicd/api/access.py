@@ -1,4 +1,7 @@
-"""Who is asking, and what they may reach. The gate has authenticated them."""
+"""FastAPI dependencies for who is calling, and which jobs they may reach.
+
+The gate has already authenticated the caller.
+"""
 
 from typing import Annotated
 
@@ -33,8 +36,9 @@ async def _request_key(idempotency_key: Annotated[str, Header(max_length=128)] =
 
 
 RequestKey = Annotated[str | None, Depends(_request_key)]
+"""The request's Idempotency-Key header, or None if it is missing or too short."""
 Asker = Annotated[Job | None, Depends(_asker)]
-"""The job from inside which the request comes, if it does."""
+"""The job whose code sent the request, or None if the request came from outside any job."""
 TheDaemon = Annotated[Daemon, Depends(_daemon)]
 Caller = Annotated[User, Depends(_caller)]
 
@@ -45,6 +49,7 @@ async def require_admin(caller: Caller) -> None:
 
 
 def own_job(daemon: Daemon, caller: User, reference: str, asker: Job | None) -> Job:
+    """Find the job that `reference` names, and raise Forbidden unless the caller owns it."""
     job = daemon.jobs.find(caller.name, reference, caller.admin, asker)
     if job.owner != caller.name:
         raise Forbidden(f"Only its owner, {job.owner}, can do that with {job.name}.")
@@ -61,5 +66,6 @@ async def _managed_job(job: str, daemon: TheDaemon, caller: Caller, asker: Asker
 
 AdminsOnly = [Depends(require_admin)]
 CallersJob = Annotated[Job, Depends(_own_job)]
-"""What is inside a job is its owner's alone, even from admins."""
+"""The job in the URL, which the caller must own. Even admins cannot look inside another's job."""
 ManagedJob = Annotated[Job, Depends(_managed_job)]
+"""The job in the URL, which the caller must own unless they are an admin."""

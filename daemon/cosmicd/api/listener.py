@@ -1,4 +1,7 @@
-"""Serving on a socket of ours. uvicorn's `startup`, without its `serve`, is not its public API."""
+"""Running uvicorn on a socket that we opened.
+
+This calls uvicorn's `startup` without its `serve`, which is not part of its public API.
+"""
 
 import socket
 from typing import Any
@@ -10,7 +13,10 @@ from cosmic.protocol import frames
 
 
 async def serve_on(app: ASGIApp, listener: socket.socket, **tls_files: Any) -> uvicorn.Server:
-    """Returns once it accepts. Unlike `Server.serve`, it leaves signals alone."""
+    """Start serving `app` on `listener`, and return once connections are accepted.
+
+    Unlike `Server.serve`, this installs no signal handlers.
+    """
     config = uvicorn.Config(
         app,
         log_config=None,

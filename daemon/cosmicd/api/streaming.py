@@ -14,13 +14,19 @@ from cosmicd import aio
 TAR = "application/x-tar"
 CLIENT_PATIENCE_S = 600
 COPY_PATIENCE_S = 3600
-"""Between machines, each side is silent while the other reads or stores a large disk."""
+"""The timeout for copies between machines.
+
+Each side is silent while the other reads or stores a large disk.
+"""
 
 log = logging.getLogger(__name__)
 
 
 class Streamed(Response):
-    """Its source is closed when the client goes. If the source fails, the reply is cut off."""
+    """A reply whose body comes from an async generator.
+
+    The generator is closed when the client disconnects. If it fails, the reply is cut off.
+    """
 
     patience_s: float = CLIENT_PATIENCE_S
     _first: bytes
@@ -28,6 +34,7 @@ class Streamed(Response):
     _cut_off: Callable[[], Awaitable[None]] = staticmethod(asyncio.Future)
 
     def until(self, cut_off: Callable[[], Awaitable[None]]) -> "Streamed":
+        """Make the reply end early as soon as `cut_off()` returns or raises."""
         self._cut_off = cut_off
         return self
 
@@ -35,7 +42,7 @@ class Streamed(Response):
     async def begun(
         cls, chunks: AsyncGenerator[bytes, None], media_type: str, headers: Mapping[str, str] = {}
     ) -> "Streamed":
-        """Takes the first chunk now, while a failure can still be an ordinary error reply."""
+        """Create a reply, and fetch its first chunk while a failure can still be an error reply."""
         reply = cls(
             media_type=media_type,
             headers={**headers, "X-Accel-Buffering": "no", "X-Content-Type-Options": "nosniff"},

@@ -12,7 +12,11 @@ _REMEMBERED = 10_000
 
 
 class FailedLogins:
-    """A credential that has worked from an address still does, since many may share a proxy's."""
+    """A rate limit on wrong credentials, for each client address.
+
+    A credential that has already worked from an address is exempt, since many users may share a
+    proxy's address.
+    """
 
     def __init__(self) -> None:
         self._failures: OrderedDict[str, tuple[float, set[int]]] = OrderedDict()
@@ -20,20 +24,23 @@ class FailedLogins:
 
     @contextmanager
     def trying(self, address: str, credential: str) -> Iterator[None]:
-        """One stale credential that a script repeats counts once."""
-        now, mark = time.monotonic(), hash((address, credential))
+        """Guard a login: refuse a blocked address, and count an Unauthorized from the block.
+
+        Only distinct credentials count, so a script that repeats a stale one is not locked out.
+        """
+        now, fingerprint = time.monotonic(), hash((address, credential))
         since, wrong = self._failures.get(address, (now, set()))
         if now - since > WINDOW_S:
             since, wrong = now, set()
-        if len(wrong) >= MAX_FAILURES and mark not in self._proven:
+        if len(wrong) >= MAX_FAILURES and fingerprint not in self._proven:
             raise TooMany("Too many wrong keys have come from your address. Wait a minute.")
         try:
             yield
         except Unauthorized:
-            self._failures[address] = since, wrong | {mark}
+            self._failures[address] = since, wrong | {fingerprint}
             if len(self._failures) > _REMEMBERED:
                 self._failures.popitem(last=False)
             raise
-        self._proven[mark] = None
+        self._proven[fingerprint] = None
         if len(self._proven) > _REMEMBERED:
             self._proven.popitem(last=False)

@@ -1,4 +1,4 @@
-"""The key with which code in a job asks the daemon for things. It ends with its attempt."""
+"""The keys with which code in a job calls the daemon. A key is valid for one attempt."""
 
 import hmac
 import secrets
@@ -16,10 +16,12 @@ class JobKeys:
         self._secret = secret.encode()
 
     def of(self, job: Job) -> str:
+        """Return the key for the job's current attempt."""
         proof = hmac.digest(self._secret, f"{job.id} {job.attempt_number}".encode(), "sha256")
         return f"{job.id}-{proof.hex()}"
 
     def holder(self, key: str) -> Job:
+        """Return the running job that `key` belongs to, or raise Unauthorized."""
         job = self._store.live.get(key.partition("-")[0])
         if job and job.open_attempt and hmac.compare_digest(key.encode(), self.of(job).encode()):
             return job

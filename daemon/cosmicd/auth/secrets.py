@@ -1,4 +1,4 @@
-"""Users' secrets. A value goes in, and comes out only inside its owner's jobs."""
+"""Users' secrets. The API never returns a value: only the owner's jobs receive it."""
 
 import re
 import time
@@ -22,8 +22,10 @@ class SecretView(BaseModel):
 
 def list_secrets(accounts: Accounts, owner: str) -> list[SecretView]:
     return [
-        SecretView(name=each.name, username=each.username, updated_at=timestamp(each.updated_at))
-        for each in accounts.secrets_of(owner).values()
+        SecretView(
+            name=secret.name, username=secret.username, updated_at=timestamp(secret.updated_at)
+        )
+        for secret in accounts.secrets_of(owner).values()
     ]
 
 

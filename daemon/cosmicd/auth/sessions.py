@@ -13,9 +13,9 @@ SESSION_S = 7 * 86400
 
 
 def _key_in(text: str) -> str:
-    """People paste their whole login line."""
-    found = re.findall(r"(?<![^\s='\"])cosmic_[\w-]+", text, re.ASCII)
-    return found[-1] if found else ""
+    """Extract the key from `text`, since people paste their whole login line."""
+    keys = re.findall(r"(?<![^\s='\"])cosmic_[\w-]+", text, re.ASCII)
+    return keys[-1] if keys else ""
 
 
 class Sessions:
@@ -24,24 +24,30 @@ class Sessions:
         self._links: dict[str, tuple[float, str, str | None]] = {}
 
     def make_link(self, user: str, key_id: str | None) -> str:
+        """Return a token that signs one browser in as `user`."""
         now, token = time.time(), secrets.token_urlsafe(24)
-        self._links = {each: link for each, link in self._links.items() if link[0] > now}
+        self._links = {
+            link_token: link for link_token, link in self._links.items() if link[0] > now
+        }
         self._links[token] = now + LINK_S, user, key_id
         return token
 
     def begin(self, link: str | None, key: str | None) -> tuple[str, str]:
-        """The session's two halves: one for a cookie, and one for the page's own storage.
+        """Begin a session from a link or a key, and return its cookie and its proof.
 
-        A browser sends its cookies to every port of a host, and so to any job forwarded there.
+        The page keeps the proof in its own storage. A cookie alone would not be safe: a browser
+        sends its cookies to every port of a host, and so to any job that is forwarded there.
         """
         key_id: str | None
         if link is not None:
             expires_at, user, key_id = self._links.pop(link, (0, "", None))
-            revoked = key_id and key_id not in (each.id for each in self._accounts.keys_of(user))
+            revoked = key_id and key_id not in (
+                user_key.id for user_key in self._accounts.keys_of(user)
+            )
             if expires_at < time.time() or revoked:
                 raise Unauthorized("This link has been used, or has expired. Run `cosmicac web`.")
-        elif found := self._accounts.find_key(_key_in(key or "")):
-            user, key_id = found.user, found.id
+        elif stored_key := self._accounts.find_key(_key_in(key or "")):
+            user, key_id = stored_key.user, stored_key.id
         else:
             raise Unauthorized("That key is wrong or revoked. It is the --key of your login line.")
         cookie, proof = secrets.token_urlsafe(24), secrets.token_urlsafe(24)

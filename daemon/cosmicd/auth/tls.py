@@ -34,6 +34,7 @@ def listen_on(listen: str) -> socket.socket:
 
 
 def certificate_files(settings: Settings, state: Path) -> tuple[Path, Path]:
+    """Return the certificate and key files. If none is configured, make a self-signed one."""
     if settings.tls_certificate:
         files = Path(settings.tls_certificate), Path(settings.tls_key or settings.tls_certificate)
     else:
@@ -77,6 +78,7 @@ def _make_certificate(file: Path) -> None:
 def public_endpoint(
     settings: Settings, listener: socket.socket, certificate: Path
 ) -> PublicEndpoint:
+    """Return the URL that remote users connect to, and the fingerprint that they pin."""
     host, port = listener.getsockname()[:2]
     named, _ = split_address(settings.listen or "")
     host = (

@@ -1,4 +1,4 @@
-"""Adding and changing users, and the keys that they come in with."""
+"""Adding and changing users, and managing their API keys."""
 
 import asyncio
 import hashlib
@@ -46,6 +46,8 @@ class UserView(BaseModel):
 
 
 class Invitation(BaseModel):
+    """What a user needs to log in: the daemon's URL and a new key."""
+
     name: str
     key_id: str
     url: str
@@ -54,6 +56,7 @@ class Invitation(BaseModel):
 
 
 def _key_id(user: str, request_key: str | None) -> str:
+    """Return an id for a new key. A retry with the same request key gets the same id."""
     return hashlib.sha256(f"{user} {request_key or uuid.uuid4()}".encode()).hexdigest()[:8]
 
 
@@ -66,8 +69,9 @@ class Users:
         self._revocations: dict[asyncio.Event, tuple[str | None, ...]] = {}
 
     def key(self, key: str) -> Key:
-        if found := self._accounts.find_key(key.partition(".")[0]):
-            return found
+        """Return the stored record of a key, or raise Unauthorized."""
+        if stored_key := self._accounts.find_key(key.partition(".")[0]):
+            return stored_key
         raise Unauthorized(
             "The key is missing, wrong or revoked, or its login line has been used: each works "
             "once. Ask an admin for a new login line."
@@ -75,7 +79,7 @@ class Users:
 
     @contextmanager
     def watching(self, *ids: str | None) -> Iterator[asyncio.Event]:
-        """An event that is set if one of these keys or sessions is ended meanwhile."""
+        """Yield an event that is set if one of these keys or sessions ends during the block."""
         revoked = asyncio.Event()
         self._revocations[revoked] = ids
         try:
@@ -84,13 +88,14 @@ class Users:
             del self._revocations[revoked]
 
     def _cut_off(self, ended: str) -> None:
+        """Signal the open requests that use the key or session with the id `ended`."""
         for revoked, ids in self._revocations.items():
             if ended in ids:
                 revoked.set()
 
     def end_session(self, session_id: str) -> None:
         self._accounts.remove_session(session_id)
-        # The request that asks for this is one of the session's, and should get its answer.
+        # The sign-out request belongs to this session too, so it gets time to send its reply.
         asyncio.get_running_loop().call_later(0.5, self._cut_off, session_id)
 
     def view(self, user: User) -> UserView:
@@ -133,7 +138,10 @@ class Users:
         return self.invite(name, request_key)
 
     def invite(self, name: str, request_key: str | None) -> Invitation:
-        """Keys are not stored, so a repeated request replaces the one whose reply was lost."""
+        """Make a new key for a user.
+
+        A key cannot be read back, so a repeated request replaces the key whose reply was lost.
+        """
         endpoint, key_id = self._require_endpoint(), _key_id(name, request_key)
         key = self._accounts.add_key(self._find(name).name, key_id)
         key = f"{key}.{endpoint.fingerprint}" if endpoint.fingerprint else key
@@ -142,7 +150,10 @@ class Users:
         )
 
     def exchange(self, old_key: str, new_key: str) -> None:
-        """A login line stays in a shell's history, so its key must stop working once it is used."""
+        """Replace a key with one that the client generated.
+
+        A login line stays in a shell's history, so its key must stop working once it is used.
+        """
         key = self.key(old_key)
         if self._accounts.find_key(new_key):
             raise Invalid("That key is in use. Make the new one from random bytes.")
@@ -160,21 +171,24 @@ class Users:
         return user
 
     def revoke(self, name: str, key_id: str | None) -> None:
-        """One of a user's keys, or all of them. What they have open ends."""
+        """Revoke one of a user's keys, or all of them, and end the requests that use them."""
         keys = [key.id for key in self._accounts.keys_of(self._find(name).name)]
         if key_id is not None and key_id not in keys:
             raise NotFound(f"{name} has no key {key_id[:80]!r}. `cosmicac users` lists the keys.")
-        for each in keys if key_id is None else [key_id]:
-            self._accounts.remove_key(each)
-            self._cut_off(each)
+        for revoked_id in keys if key_id is None else [key_id]:
+            self._accounts.remove_key(revoked_id)
+            self._cut_off(revoked_id)
 
     def removable(self, name: str) -> User:
+        """Return the user, or raise Conflict if they still have jobs or volumes."""
         if jobs := self._store.owned_by(self._find(name).name, 1):
             raise Conflict(
                 f"{name} still has jobs, such as {jobs[0].name}@{name}. Delete them first, or shut "
                 f"{name} out with `cosmicac users revoke {name}`."
             )
-        if volume := next((each for owner, each in self._accounts.volumes if owner == name), None):
+        if volume := next(
+            (volume_name for owner, volume_name in self._accounts.volumes if owner == name), None
+        ):
             raise Conflict(
                 f"{name} still has volumes. Delete them first: `cosmicac volumes delete "
                 f"{volume}@{name}`."

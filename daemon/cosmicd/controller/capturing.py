@@ -1,4 +1,4 @@
-"""Fixing what a run is made of: the snapshot of its `from` job, and its first files."""
+"""Capturing what a job with `from` starts with: a snapshot of its source, and its files."""
 
 import asyncio
 import posixpath
@@ -19,7 +19,10 @@ from cosmicd.transfer.uploads import Uploads
 
 
 def workspace_holder(store: Store, job: Job) -> Job:
-    """Return a job that has the /workspace of this one's `from` job, which may be gone itself."""
+    """Return a job that holds the /workspace of this job's `from` job.
+
+    The `from` job itself may have been deleted.
+    """
     first = store.get(job.spec.snapshot_of or "")
     holder = first if first and first.spec.shares_workspace else store.get(job.spec.source or "")
     if holder is None:
@@ -33,10 +36,10 @@ class Capturing:
     backend: Backend
     launches: Launches
     uploads: Uploads
-    _sharing: aio.Locks = field(default_factory=aio.Locks)
+    _sharing_locks: aio.Locks = field(default_factory=aio.Locks)
 
     async def capture(self, job: Job, progress: Progress) -> str:
-        """Give the job its files and its snapshot. Returns the snapshot's name."""
+        """Give the job its files and its snapshot, and return the snapshot's name."""
         first = await self._once_captured(job.spec.snapshot_of)
         if first and not first.spec.snapshot:
             first = None
@@ -46,25 +49,27 @@ class Capturing:
         if source is None:
             raise Conflict("The job that it ran --from has been deleted. Create it again.")
         if job.spec.workspace == "copy" and not self.uploads.frozen.tree_of(job.workspace_id):
-            if first and job.sweep and first.sweep == self._now(job).sweep:
+            if first and job.sweep and first.sweep == self._current(job).sweep:
                 await self._share_files(first, job)
             else:
                 await self._freeze_files(workspace_holder(self.store, job), job, progress)
         environments = self.backend.environments
         if first is None:
             return await environments.capture_for_job(self.launches.of(source), job.id, progress)
-        async with self._sharing[job.owner]:
+        async with self._sharing_locks[job.owner]:
             await environments.share_snapshot(first.id, job.id)
         return str(first.spec.snapshot)
 
     async def _once_captured(self, job_id: str | None) -> Job | None:
+        """Wait until a job no longer needs a snapshot, then return it, or None if it is gone."""
+
         def is_captured() -> bool:
             return not ((job := self.store.get(job_id or "")) and job.needs_snapshot)
 
         await self.store.changes.until(job_id or "", is_captured)
         return self.store.get(job_id or "")
 
-    def _now(self, job: Job) -> Job:
+    def _current(self, job: Job) -> Job:
         return self.store.get(job.id) or job
 
     async def _share_files(self, first: Job, job: Job) -> None:
@@ -75,6 +80,7 @@ class Capturing:
                 self.store.file_lists.give_frozen(job.workspace_id, tree.folder.name)
 
     async def _freeze_files(self, source: Job, job: Job, progress: Progress) -> None:
+        """Freeze the source's /workspace as the job's files, and record their git commit."""
         progress(f"Copying the /workspace of {source.name}")
         container, running = self.launches.ref(source), source.status is Status.RUNNING
         try:
@@ -83,7 +89,7 @@ class Capturing:
             raise Conflict(f"The /workspace of {source.name} was not copied. {error}") from error
         if changing:
             notice = f"{source.name} was writing these as they were copied: {', '.join(changing)}"
-            self.store.save(lifecycle.with_notices(self._now(job), notice[:500]))
+            self.store.save(lifecycle.with_notices(self._current(job), notice[:500]))
         tree = self.uploads.frozen.tree_of(job.workspace_id)
         if tree and tree.checkpoints:
             names = ", ".join(f"{name[-100:]!a}" for name in tree.checkpoints)
@@ -91,21 +97,24 @@ class Capturing:
                 f"Its copy of {source.name} has {names}. A script that finds a checkpoint by "
                 "itself goes on from there. To train afresh, give it a new output folder."
             )
-            self.store.save(lifecycle.with_notices(self._now(job), notice))
-        found = await self._commit_of(source, job)
+            self.store.save(lifecycle.with_notices(self._current(job), notice))
+        git_state = await self._commit_of(source, job)
         if uploaded := job.spec.commit:
-            # The uploaded files lie over a copy, which may have others.
-            self._note_commit(job, uploaded, job.spec.dirty or found != (uploaded, False))
-        elif found:
-            self._note_commit(job, *found)
+            # The upload is laid over a copy of the source, which may have other files.
+            self._note_commit(job, uploaded, job.spec.dirty or git_state != (uploaded, False))
+        elif git_state:
+            self._note_commit(job, *git_state)
 
     async def _commit_of(self, source: Job, job: Job) -> tuple[str, bool] | None:
-        """That of a repository among the frozen files, or else that of the source's upload."""
+        """Return the git commit of the job's frozen files, and whether they differ from it.
+
+        The commit is that of a repository among the files, or else that of the source's upload.
+        """
         if not (tree := self.uploads.frozen.tree_of(job.workspace_id)):
             return None
         workdir = posixpath.relpath(posixpath.join(WORKSPACE, job.spec.workdir or ""), WORKSPACE)
-        if found := await asyncio.to_thread(frozen_commit.commit_in, tree, workdir):
-            return found
+        if git_state := await asyncio.to_thread(frozen_commit.commit_in, tree, workdir):
+            return git_state
         if not source.spec.commit:
             return None
         listed = self.store.file_lists.of(source.workspace_id)
@@ -117,5 +126,5 @@ class Capturing:
 
     def _note_commit(self, job: Job, commit: str | None, dirty: bool) -> None:
         if commit:
-            job = self._now(job)
+            job = self._current(job)
             self.store.save(replace(job, spec=replace(job.spec, commit=commit, dirty=dirty)))

@@ -1,4 +1,4 @@
-"""The time of day, and keeping limits true when somebody sets it."""
+"""Wall-clock time that keeps time limits correct when the system clock is changed."""
 
 import json
 import time
@@ -10,18 +10,18 @@ _SMALLEST_JUMP_S = 2.0
 
 
 def _boot_time() -> float:
-    """When the machine booted, by the clock as it now stands. Only a jump moves this."""
+    """Return when the machine booted, by the current wall clock. Only a clock jump changes this."""
     while True:
         before, now, after = (
-            time.clock_gettime(each)
-            for each in (time.CLOCK_BOOTTIME, time.CLOCK_REALTIME, time.CLOCK_BOOTTIME)
+            time.clock_gettime(clock)
+            for clock in (time.CLOCK_BOOTTIME, time.CLOCK_REALTIME, time.CLOCK_BOOTTIME)
         )
         if after - before < 0.1:
             return now - after
 
 
 class Clock:
-    """When the clock jumps, the stored times of all that is under way are moved with it.
+    """A wall clock that shifts the stored times of unfinished jobs when the system clock jumps.
 
     A jump while the daemon is down is noticed too, unless the machine has rebooted since.
     """
@@ -35,7 +35,10 @@ class Clock:
             store.set_setting("clock", json.dumps([self._boot, self._boot_time]))
 
     def now(self) -> float:
-        """Ask before reading the jobs whose times it is to be compared with."""
+        """Return the current time, after correcting the stored times for any jump.
+
+        Call this before reading the jobs whose times will be compared with the result.
+        """
         boot_time = _boot_time()
         if abs(jump_s := boot_time - self._boot_time) > _SMALLEST_JUMP_S:
             self._store.shift_times(jump_s, "clock", json.dumps([self._boot, boot_time]))

@@ -11,6 +11,8 @@ T = TypeVar("T")
 
 
 class _ByJob(Generic[T]):
+    """One kind of condition, by job id. Every change notifies the store's feed."""
+
     def __init__(self, changes: ChangeFeed) -> None:
         self._changes = changes
         self._held: dict[str, T] = {}
@@ -33,6 +35,8 @@ class _ByJob(Generic[T]):
 
 
 class ConditionTable:
+    """Why each job waits, what its slow step is doing, and its last error. Kept in memory."""
+
     def __init__(self, changes: ChangeFeed) -> None:
         self.waiting = _ByJob[Waiting](changes)
         self.working = _ByJob[Working](changes)
@@ -48,7 +52,7 @@ class ConditionTable:
         )
 
     def set_backend_problem(self, problem: str | None) -> None:
-        """While there is one, it stalls every job."""
+        """Set or clear the back end's error. While it is set, every live job shows as stalled."""
         if problem != self._backend_problem:
             self._backend_problem = problem
             self._changes.notify_all()

@@ -20,6 +20,10 @@ class Inventory:
         self._drained: set[str] = set(json.loads(store.setting("drained") or "[]"))
 
     async def now(self, driver_wait_s: float | None = DRIVER_WAIT_S) -> Node:
+        """Return the machine's current resources.
+
+        Wait up to `driver_wait_s` for the GPU driver. With None, the GPUs may be left out.
+        """
         node = await self._backend.containers.info(driver_wait_s)
         gpus = tuple(
             replace(gpu, drained=True) if gpu.uuid in self._drained else gpu for gpu in node.gpus
@@ -27,10 +31,11 @@ class Inventory:
         return replace(node, gpus=gpus, min_free_disk=self._min_free_disk, sharing=self._sharing)
 
     async def for_job(self, needs_gpus: bool) -> Node:
+        """Return the machine's resources. The GPUs may be left out if the job needs none."""
         return await self.now(DRIVER_WAIT_S if needs_gpus else None)
 
     async def set_drained(self, card: str, drained: bool) -> None:
-        """`card` is an index, which takes in all the card's slices, or a UUID."""
+        """Drain a GPU, or undo that. `card` is a UUID, or an index, which covers all its slices."""
         if alternative := self._backend.lacks.get(Feature.DRAINING):
             raise Invalid(alternative)
         gpus = (await self._backend.containers.info()).gpus

@@ -42,6 +42,7 @@ class Launches:
     contents: ContentStore
 
     def ref(self, job: Job, shard: int = 0) -> ContainerRef:
+        """Return the reference by which a back end finds one shard's container and files."""
         return ContainerRef(
             target=Target(job.id, job.attempt_number, shard),
             name=job.name,
@@ -50,9 +51,9 @@ class Launches:
             owner=job.owner,
             mounts=self.mounts + job.spec.mounts,
             inputs=tuple(
-                Input(each.job_id, each.data_id, f"{INPUTS_DIR}/{each.name}")
-                for each in job.spec.after
-                if each.is_input
+                Input(dependency.job_id, dependency.data_id, f"{INPUTS_DIR}/{dependency.name}")
+                for dependency in job.spec.after
+                if dependency.is_input
             ),
             pool=job.spec.pool,
             borrows_workspace=job.spec.shares_workspace,
@@ -70,6 +71,7 @@ class Launches:
             yield from contents.members(contents.read_list(job.spec.recipe.list_id))
 
     def of(self, job: Job, shard: int = 0) -> Launch:
+        """Return everything that a back end needs to start one shard of the job."""
         spec, grace_s = job.spec, self.policy.grace_s(job.owner, job.spec)
         identity = {
             "COSMIC_JOB_ID": job.id,
@@ -89,11 +91,12 @@ class Launches:
         command, values = command_of(job)
         if spec.type is JobType.BATCH and job.has_run:
             identity["RESUME_FROM_CHECKPOINT"] = "true"
-        # These size their pools by the machine's cores, and then crawl under a limit.
+        # These libraries size their thread pools by the machine's cores, and then crawl under a CPU
+        # limit.
         pools = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
         threads = dict.fromkeys(pools if spec.needs.cpus else (), str(math.ceil(spec.needs.cpus)))
         # torchrun would kill its workers after 30 s, in the middle of a large last checkpoint.
-        patience = {"TORCH_ELASTIC_SHUTDOWN_TIMEOUT": str(max(30, math.ceil(grace_s)))}
+        shutdown_timeout = {"TORCH_ELASTIC_SHUTDOWN_TIMEOUT": str(max(30, math.ceil(grace_s)))}
         stored, needs = self.accounts.secrets_of(job.owner).values(), spec.needs
         return Launch(
             **vars(self.ref(job, shard)),
@@ -109,7 +112,7 @@ class Launches:
                 argv=command,
                 env=layered(
                     threads,
-                    patience,
+                    shutdown_timeout,
                     _share_variables(job),
                     rendezvous,
                     self.settings.env,
@@ -118,7 +121,11 @@ class Launches:
                     identity,
                 ),
                 secrets=spec.credentials
-                | {s.name: s.value for s in stored if s.name in spec.secrets and not s.username},
+                | {
+                    secret.name: secret.value
+                    for secret in stored
+                    if secret.name in spec.secrets and not secret.username
+                },
                 job_key=self.keys.of(job),
                 attached=spec.attached,
                 retries=spec.retries or 0,
@@ -156,7 +163,10 @@ def image_of(spec: Spec) -> Environment:
 
 
 def _share_variables(job: Job) -> dict[str, str]:
-    """torch and JAX are told by way of the first of these."""
+    """Return the environment variables that tell a job its share of a GPU's memory.
+
+    The limits of torch and JAX are set from COSMIC_GPU_FRACTION.
+    """
     if not job.spec.needs.gpu_memory:
         return {}
     fraction = (job.attempt or job.spec).gpu_fraction

@@ -1,4 +1,4 @@
-"""Keeping the queue placed: asks the strategy for decisions, and publishes why jobs wait."""
+"""The queue: it asks the strategy which jobs start, and publishes why the others wait."""
 
 import time
 
@@ -18,7 +18,7 @@ from cosmicd.store.store import Store
 
 # A driver that is slower than this holds up only the jobs that need it.
 _DRIVER_WAIT_S = 3.0
-_BACKEND_S = 120
+_BACKEND_TIMEOUT_S = 120
 # Resting after a placement keeps a burst of submissions from costing a placement each.
 _REST_FACTOR = 20
 
@@ -48,23 +48,30 @@ class Queue:
         return [job for job in self._store.live.values() if self._is_queued(job)]
 
     def _is_queued(self, job: Job) -> bool:
-        """A job keeps its place while its last disk is being saved, unless that fails."""
+        """Return whether the job is ready to be placed.
+
+        A job keeps its place while its last attempt's disk is being saved, unless that fails.
+        """
         is_ready = not (job.needs_snapshot or job.needs_build or job.spec.awaits_others)
         if job.desired_state is not DesiredState.RUN or job.open_attempt or not is_ready:
             return False
         return job.released or self._conditions.stalled.get(job.id) is None
 
     async def decide(self) -> list[Start | Evict]:
-        """Returns what is to be done now. The caller must store it without awaiting anything."""
+        """Return the starts and evictions to carry out now.
+
+        The caller must store them without awaiting anything first.
+        """
         self.rest_s = 0
         running = [job for job in self._store.live.values() if job.open_attempt]
         if not (queue := self.jobs()) and not held_up(running):
             self._conditions.waiting.replace_all({})
             return []
         needs_gpus = not queue or any(job.spec.needs.gpu_count for job in queue)
-        looking = self._inventory.now(_DRIVER_WAIT_S if needs_gpus else None)
-        node, now = await aio.within(_BACKEND_S, "The back end", looking), self._clock.now()
-        # A job may have come meanwhile. If it needs what was not looked at, the next pass has it.
+        query = self._inventory.now(_DRIVER_WAIT_S if needs_gpus else None)
+        node, now = await aio.within(_BACKEND_TIMEOUT_S, "The back end", query), self._clock.now()
+        # A job may have arrived during the await. If it needs GPUs and they were not queried, it is
+        # left for the next pass.
         queue = [job for job in self.jobs() if needs_gpus or not job.spec.needs.gpu_count]
         paused = [job for job in queue if (job.not_before or 0) > now]
         queue = [job for job in queue if (job.not_before or 0) <= now]
@@ -73,19 +80,28 @@ class Queue:
         inputs = self._store.changes.revision, len(queue), quotas, _placement_facts(node)
         if inputs == self._fruitless_inputs:
             return []
-        began, running = time.monotonic(), [j for j in self._store.live.values() if j.open_attempt]
+        began, running = (
+            time.monotonic(),
+            [job for job in self._store.live.values() if job.open_attempt],
+        )
         decisions = self._strategy.decide(queue, node, running, quotas)
         self.rest_s = min(1, _REST_FACTOR * (time.monotonic() - began))
-        waits = [each for each in decisions if isinstance(each, Wait)]
-        moves = [each for each in decisions if not isinstance(each, Wait)]
+        waits = [decision for decision in decisions if isinstance(decision, Wait)]
+        moves = [decision for decision in decisions if not isinstance(decision, Wait)]
         self._fruitless_inputs = None if moves else inputs
         waits += [Wait(job, n, *for_retry(job)) for n, job in enumerate(paused, len(waits) + 1)]
         self._conditions.waiting.replace_all(
-            {w.job.id: Waiting(w.position, w.reason, w.message, w.job.attempt) for w in waits}
+            {
+                wait.job.id: Waiting(wait.position, wait.reason, wait.message, wait.job.attempt)
+                for wait in waits
+            }
         )
-        return [each for each in moves if isinstance(each, Evict) or each.job.released]
+        return [
+            decision for decision in moves if isinstance(decision, Evict) or decision.job.released
+        ]
 
 
 def _placement_facts(node: Node) -> object:
+    """Return the facts about the machine whose change calls for a new placement."""
     gpus = [(gpu.uuid, gpu.outsider, gpu.drained, gpu.memory_kept >> 28) for gpu in node.gpus]
     return gpus, node.driver_problem, for_disk(node)

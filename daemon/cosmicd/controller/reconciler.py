@@ -31,11 +31,13 @@ SWEEP_S = 10.0
 QUEUE_SWEEP_S = 2.0
 MAX_BACKOFF_S = 300.0
 _FIRST_BACKOFF_S = 0.5
-_BACKEND_S = 120
+_BACKEND_TIMEOUT_S = 120
 _OBSERVING = "Looking at containers"
 
 
 class Reconciler:
+    """The control loop that brings each job to its desired state."""
+
     def __init__(
         self,
         store: Store,
@@ -55,7 +57,7 @@ class Reconciler:
         self._supervisor = supervisor
         self._woken = asyncio.Event()
         self._busy: set[str] = set()
-        """Jobs with a slow step under way. A job has one at a time."""
+        """The ids of the jobs that have a slow step under way. A job has one step at a time."""
 
     def wake(self, job_id: str = "") -> None:
         """Ask for a pass. A stalled job that is named is tried again at once."""
@@ -66,10 +68,12 @@ class Reconciler:
         repeat, watch = self._supervisor.repeat, partial(self._containers.watch, self.wake)
         await aio.first(
             repeat("Watching the back end", watch, every_s=0.5, longest_pause_s=QUEUE_SWEEP_S),
-            repeat("Reconciling jobs", self._turn, every_s=0, longest_pause_s=QUEUE_SWEEP_S),
+            repeat(
+                "Reconciling jobs", self._pass_and_wait, every_s=0, longest_pause_s=QUEUE_SWEEP_S
+            ),
         )
 
-    async def _turn(self) -> None:
+    async def _pass_and_wait(self) -> None:
         self._woken.clear()
         try:
             await self._pass()
@@ -82,21 +86,27 @@ class Reconciler:
         await aio.wait_at_most(self._pause_s(), self._woken)
 
     def _pause_s(self) -> float:
+        """Return the seconds until the next deadline, retry or periodic sweep."""
         now, live = self._clock.now(), self._store.live.values()
         pauses = [deadline - now for deadline in map(lifecycle.deadline, live) if deadline]
         retries = [job.not_before - now for job in live if job.not_before]
-        pauses += [each.retry_at - time.monotonic() for each in self._stalls_at_rest().values()]
+        pauses += [stalled.retry_at - time.monotonic() for stalled in self._idle_stalls().values()]
         sweep_s = QUEUE_SWEEP_S if self._queue.jobs() else SWEEP_S
-        return max(0.05, min([sweep_s, *pauses, *(each for each in retries if each > -0.05)]))
+        return max(
+            0.05, min([sweep_s, *pauses, *(delay_s for delay_s in retries if delay_s > -0.05)])
+        )
 
     async def _pass(self) -> None:
+        """Reconcile once: enforce time limits, observe attempts, start steps, place the queue."""
         began, now, live = time.monotonic(), self._clock.now(), self._store.live
         for job in list(live.values()):
             if (deadline := lifecycle.deadline(job)) and deadline <= now:
-                with self._isolated(job):
+                with self._stall_on_error(job):
                     self._store.save(lifecycle.begin_ending(job, Reason.TIME_LIMIT, None, now))
-        # A job whose step is under way is left out: what is seen of it may be stale on arrival.
-        await self._observe([j for j in live.values() if j.open_attempt and j.id not in self._busy])
+        # A job whose step is under way is left out, as its observation could be stale on arrival.
+        await self._observe(
+            [job for job in live.values() if job.open_attempt and job.id not in self._busy]
+        )
         dependencies.settle(self._store)
         in_use = dependencies.being_read(self._store).keys() | {
             needed
@@ -106,28 +116,32 @@ class Reconciler:
         }
         for job in [job for job in live.values() if job.open_attempt is None]:
             if job.desired_state is DesiredState.DELETE and job.id not in in_use:
-                self._begin(job, self._steps.remove)
+                self._start_step(job, self._steps.remove)
             elif not job.released:
-                self._begin(job, self._steps.release)
+                self._start_step(job, self._steps.release)
             elif job.needs_build:
-                self._begin(job, self._steps.build)
+                self._start_step(job, self._steps.build)
             elif job.needs_snapshot:
-                self._begin(job, self._steps.capture)
+                self._start_step(job, self._steps.capture)
         for decision in await self._queue.decide():
-            with self._isolated(decision.job):
+            with self._stall_on_error(decision.job):
                 self._carry_out(decision)
-        # What was due and neither failed nor began again is no longer needed: a launch whose
-        # reply was lost, say, or a look that has worked since.
-        for job_id, stalled in self._stalls_at_rest().items():
+        # A stall is cleared if its retry was due and it neither failed nor began again. That
+        # happens after a launch whose reply was lost, or an observation that has since worked.
+        for job_id, stalled in self._idle_stalls().items():
             if stalled.retry_at <= began:
                 self.wake(job_id)
 
-    def _stalls_at_rest(self) -> dict[str, Stalled]:
+    def _idle_stalls(self) -> dict[str, Stalled]:
+        """Return the stalls of the jobs that have no step under way, by job id."""
         stalls = self._conditions.stalled.items()
         return {job_id: stalled for job_id, stalled in stalls if job_id not in self._busy}
 
     async def _observe(self, jobs: Sequence[Job]) -> None:
-        """All are asked about at once. If that fails, each alone, to find whose fault it is."""
+        """Observe the jobs' containers, and act on what is seen.
+
+        All are queried at once. If that fails, each is queried alone, to find the one at fault.
+        """
         try:
             seen = await self._ask_about(jobs) if jobs else {}
         except Unavailable:
@@ -138,45 +152,50 @@ class Reconciler:
         else:
             self._supervisor.note_success(_OBSERVING)
             for job in jobs:
-                self._take_in(job, seen)
+                self._apply_observations(job, seen)
 
     async def _ask_about(self, jobs: Sequence[Job]) -> dict[Target, Observation]:
         targets = [target for job in jobs for target in shards.targets_of(job)]
-        return await aio.within(_BACKEND_S, "The back end", self._containers.observe(targets))
+        return await aio.within(
+            _BACKEND_TIMEOUT_S, "The back end", self._containers.observe(targets)
+        )
 
     async def _observe_alone(self, job: Job) -> None:
         try:
             seen = await self._ask_about([job])
         except Exception as error:
-            self._lose_sight_of(job, error)
+            self._handle_unobservable(job, error)
         else:
-            self._take_in(job, seen)
+            self._apply_observations(job, seen)
 
-    def _take_in(self, job: Job, seen: dict[Target, Observation]) -> None:
+    def _apply_observations(self, job: Job, seen: dict[Target, Observation]) -> None:
         try:
-            self._follow(self._store.live[job.id], [seen[each] for each in shards.targets_of(job)])
+            self._advance(
+                self._store.live[job.id], [seen[target] for target in shards.targets_of(job)]
+            )
         except Exception as error:
-            self._lose_sight_of(job, error)
+            self._handle_unobservable(job, error)
 
-    def _lose_sight_of(self, job: Job, error: Exception) -> None:
-        """A job that cannot be seen can still be stopped."""
+    def _handle_unobservable(self, job: Job, error: Exception) -> None:
+        """Stall a job that cannot be observed, or stop it anyway if it is meant to end."""
         if (job := self._store.live[job.id]).ending:
-            self._begin(job, self._steps.abandon)
+            self._start_step(job, self._steps.abandon)
         else:
             self._stall(job, error)
 
-    def _follow(self, job: Job, seen: list[Observation]) -> None:
-        phases = {each.phase for each in seen}
+    def _advance(self, job: Job, seen: list[Observation]) -> None:
+        """Store what was observed of the job's shards, and start the step that it needs next."""
+        phases = {observation.phase for observation in seen}
         assert job.attempt is not None
         if Phase.UNSTARTED in phases and not (job.attempt.started_at or job.ending):
-            self._begin(job, self._steps.launch)
+            self._start_step(job, self._steps.launch)
             return
-        for later in lifecycle.observed(job, seen, time.time()):
-            self._store.save(job := later)
+        for updated in lifecycle.observed(job, seen, time.time()):
+            self._store.save(job := updated)
         if phases.isdisjoint((Phase.RUNNING, Phase.PENDING)):
-            self._begin(job, partial(self._steps.finish, seen=seen))
+            self._start_step(job, partial(self._steps.finish, seen=seen))
         elif job.ending:
-            self._begin(job, self._steps.stop)
+            self._start_step(job, self._steps.stop)
 
     def _carry_out(self, decision: Start | Evict) -> None:
         now = time.time()
@@ -191,33 +210,35 @@ class Reconciler:
             self._store.save(replace(passed, overtaken=passed.overtaken + 1))
         self._store.save(job := lifecycle.begin_attempt(decision.job, decision.gpus, now))
         self.wake(job.id)
-        self._begin(job, self._steps.launch)
+        self._start_step(job, self._steps.launch)
 
     @contextmanager
-    def _isolated(self, job: Job) -> Iterator[None]:
+    def _stall_on_error(self, job: Job) -> Iterator[None]:
         try:
             yield
         except Exception as error:
             self._stall(job, error)
 
     def _stall(self, job: Job, error: Exception) -> None:
-        """The error shows on the job, which alone waits before it is tried again."""
+        """Show the error on the job, and back off before its retry. Other jobs are unaffected."""
         before, cause = self._conditions.stalled.get(job.id), describe_error(error)
         if before is None or before.cause != cause:
             report(f"A step for job {job.id}", error)
-        # Saving a disk is dear, so it backs off far. The other steps hold a GPU meanwhile.
+        # Saving a disk is expensive, so its retries back off far. An open attempt holds its GPUs
+        # while it waits, so it is retried sooner.
         longest_s = QUEUE_SWEEP_S if job.open_attempt else MAX_BACKOFF_S
         pause_s = min(2 * before.pause_s if before else _FIRST_BACKOFF_S, longest_s)
         self._conditions.stalled.set(job.id, Stalled(cause, time.monotonic() + pause_s, pause_s))
 
-    def _begin(self, job: Job, step: Callable[[Job], Awaitable[None]]) -> None:
+    def _start_step(self, job: Job, step: Callable[[Job], Awaitable[None]]) -> None:
+        """Run a step in the background, unless the job already has one or is backing off."""
         stalled = self._conditions.stalled.get(job.id)
         if job.id not in self._busy and not (stalled and stalled.retry_at > time.monotonic()):
             self._busy.add(job.id)
-            aio.spawn(self._take(job, step))
+            aio.spawn(self._run_step(job, step))
 
-    async def _take(self, job: Job, step: Callable[[Job], Awaitable[None]]) -> None:
-        with self._isolated(job):
+    async def _run_step(self, job: Job, step: Callable[[Job], Awaitable[None]]) -> None:
+        with self._stall_on_error(job):
             await step(job)
             self.wake(job.id)
         self._busy.discard(job.id)

@@ -24,9 +24,9 @@ from cosmicd.store.store import Store
 from cosmicd.transfer.results import results
 from cosmicd.transfer.uploads import Uploads
 
-# In a pipe, each step that is told of is a line among the command's own.
-_WORTH_TELLING_S = 1
-_HIDDEN = (
+# Quick steps are not reported: in a pipe, each report is a line among the command's own output.
+_PROGRESS_DELAY_S = 1
+_HIDDEN_FILES_NOTICE = (
     "The image has files in /workspace, and the job's own /workspace hides them. To use them, "
     "have the image keep them somewhere else, such as /app."
 )
@@ -50,28 +50,28 @@ class Steps:
         self._launches = launches
         self._logs = logs
         self._uploads = uploads
-        self._starts: defaultdict[str, asyncio.Semaphore] = defaultdict(
+        self._start_slots: defaultdict[str, asyncio.Semaphore] = defaultdict(
             lambda: asyncio.Semaphore(8)
         )
         self._capturing = Capturing(store, backend, launches, uploads)
-        self._gathering = aio.Locks()
-        self._forgetting = aio.Locks()
-        self._builds: defaultdict[str, asyncio.Semaphore] = defaultdict(
+        self._gather_locks = aio.Locks()
+        self._removal_locks = aio.Locks()
+        self._build_slots: defaultdict[str, asyncio.Semaphore] = defaultdict(
             lambda: asyncio.Semaphore(2)
         )
 
     async def build(self, job: Job) -> None:
-        """Make its environment. It is not queued yet, so it holds no GPU."""
+        """Build the job's environment. The job is not queued yet, so it holds no GPU."""
 
         def called_off() -> bool:
-            return not self._now(job).needs_build
+            return not self._current(job).needs_build
 
         def alike() -> list[Job]:
-            """The runs of a sweep have one environment, and so one outcome."""
-            if not (sweep := self._now(job).sweep):
-                return [self._now(job)]
-            runs = (e for e in self._store.live.values() if e.sweep == sweep)
-            return [each for each in runs if each.owner == job.owner and each.needs_build]
+            """Return the jobs that share this build's outcome: this one, or its sweep's runs."""
+            if not (sweep := self._current(job).sweep):
+                return [self._current(job)]
+            runs = (run for run in self._store.live.values() if run.sweep == sweep)
+            return [run for run in runs if run.owner == job.owner and run.needs_build]
 
         try:
             if not await aio.first(self._build(job), self._store.changes.until(job.id, called_off)):
@@ -79,14 +79,14 @@ class Steps:
         except (Conflict, Invalid, LaunchFailed) as error:
             reason = error.reason if isinstance(error, LaunchFailed) else Reason.IMAGE_BUILD
             why, now = str(error), time.time()
-            self._store.save(*(lifecycle.never_started(e, reason, why, now) for e in alike()))
+            self._store.save(*(lifecycle.never_started(run, reason, why, now) for run in alike()))
         else:
             image_id = await self._kept_image(job, self._launches.of(job))
             built = (replace(run, spec=replace(run.spec, awaits_build=False)) for run in alike())
             self._store.save(*(lifecycle.fixed_to_image(run, image_id) for run in built))
 
     async def _kept_image(self, job: Job, launch: Launch) -> str | None:
-        """Return the id of the job's image, which is prepared, and keep it if the job is a run."""
+        """Return the id of the job's prepared image. Keep the image if the job is pinned to it."""
         image_id = await self._backend.environments.image_id(launch)
         if fixed := lifecycle.fixed_to_image(job, image_id).spec.image_id:
             environment = replace(launch.environment, image_id=fixed)
@@ -95,9 +95,9 @@ class Steps:
 
     async def _build(self, job: Job) -> bool:
         progress, floor = self._progress_of(job), self._launches.settings.min_free_disk
-        if self._builds[job.owner].locked():
+        if self._build_slots[job.owner].locked():
             progress("Waiting for your other builds")
-        async with self._builds[job.owner]:
+        async with self._build_slots[job.owner]:
             while (free := await self._backend.storage.free_disk()) is not None and free < floor:
                 progress("Waiting to be built: the disk is nearly full. See `cosmicac disk`.")
                 await asyncio.sleep(2)
@@ -105,13 +105,15 @@ class Steps:
         return True
 
     async def capture(self, job: Job) -> None:
-        """Take the snapshot for a job with `from`. It is not queued yet, so it holds no GPU."""
+        """Take the snapshot for a job with `from`. The job is not queued yet, and holds no GPU."""
         try:
             snapshot = await self._capturing.capture(job, self._progress_of(job))
         except (Conflict, LaunchFailed) as error:
-            job = lifecycle.never_started(self._now(job), Reason.SNAPSHOT, str(error), time.time())
+            job = lifecycle.never_started(
+                self._current(job), Reason.SNAPSHOT, str(error), time.time()
+            )
         else:
-            job = self._now(job)
+            job = self._current(job)
             job = replace(job, spec=replace(job.spec, snapshot=snapshot))
         self._store.save(job)
 
@@ -121,10 +123,11 @@ class Steps:
 
         return progress
 
-    def _now(self, job: Job) -> Job:
+    def _current(self, job: Job) -> Job:
         return self._store.get(job.id) or job
 
     async def launch(self, job: Job) -> None:
+        """Prepare and start the attempt's containers, and store the outcome."""
         live, launches = self._store.live, self._launches.all_of(job)
 
         def called_off() -> bool:
@@ -140,7 +143,7 @@ class Steps:
                 self._prepare(job, launches),
                 self._store.changes.until(job.id, called_off),
             )
-            async with self._starts[job.owner]:
+            async with self._start_slots[job.owner]:
                 if called_off():
                     return
                 # An attempt that a power cut could make the store forget must not begin.
@@ -159,41 +162,45 @@ class Steps:
         self._store.save(job)
 
     async def _prepare(self, job: Job, launches: list[Launch]) -> str | None:
-        """Shards have one image, but those that stay up have a disk each."""
+        """Get the image, workspace and inputs ready. Return a notice for the owner, if any.
+
+        Shards share one image, but those of an interactive job have a disk each.
+        """
         notices = [
-            await self._backend.environments.prepare(each, self._progress_of(job))
-            for each in (launches if launches[0].stays_up else launches[:1])
+            await self._backend.environments.prepare(launch, self._progress_of(job))
+            for launch in (launches if launches[0].stays_up else launches[:1])
         ]
         if not self._uploads.is_filled(job.workspace_id):
             await self._fill_workspace(job)
         for dependency in job.spec.after:
             if dependency.is_input:
                 await self._gather_results(dependency.job_id, self._progress_of(job))
-        await self._name_hidden_files(job, launches[0])
-        # A job that stays up goes on from its own disk, which is no image to run another in.
+        await self._warn_of_hidden_files(job, launches[0])
+        # An interactive job resumes from its own disk, which is not an image that another job could
+        # run in.
         image_id = self._store.image_id(job.id) if launches[0].stays_up else None
         if not image_id and job.last_gpus is None:
             image_id = await self._kept_image(job, launches[0])
         if image_id:
-            job = lifecycle.fixed_to_image(self._now(job), image_id)
+            job = lifecycle.fixed_to_image(self._current(job), image_id)
             self._store.save(lifecycle.noted(job, image_id=image_id))
         return next(filter(None, notices), None)
 
     async def _fill_workspace(self, job: Job) -> None:
-        telling = asyncio.get_running_loop().call_later(
-            _WORTH_TELLING_S, self._progress_of(job), "Unpacking its files"
+        progress_timer = asyncio.get_running_loop().call_later(
+            _PROGRESS_DELAY_S, self._progress_of(job), "Unpacking its files"
         )
         try:
             await self._uploads.fill(job.workspace_id)
         except Conflict as error:
             raise LaunchFailed(Reason.START_FAILED, str(error)) from error
         finally:
-            telling.cancel()
+            progress_timer.cancel()
 
     async def _gather_results(self, job_id: str, progress: Progress) -> None:
         """Put all the results of an input in one folder, once for all the jobs that read it."""
         storage = self._backend.storage
-        async with self._gathering[job_id]:
+        async with self._gather_locks[job_id]:
             if not (job := self._store.get(job_id)) or storage.has_gathered_results(job_id):
                 return
             progress(f"Gathering the results of {job.name}")
@@ -204,16 +211,23 @@ class Steps:
             except (Conflict, Invalid, NotFound) as error:
                 raise LaunchFailed(Reason.START_FAILED, str(error)) from error
 
-    async def _name_hidden_files(self, job: Job, launch: Launch) -> None:
-        """Somebody who uploads or mounts a workspace means to replace the image's."""
-        is_replaced = any(each.target == WORKSPACE for each in launch.mounts)
+    async def _warn_of_hidden_files(self, job: Job, launch: Launch) -> None:
+        """Add a notice if the job's /workspace hides files that the image has there.
+
+        Somebody who uploads or mounts a workspace means to replace the image's, and gets no notice.
+        """
+        is_replaced = any(mount.target == WORKSPACE for mount in launch.mounts)
         if is_replaced or job.spec.source or self._store.file_lists.of(job.workspace_id):
             return
         if job.attempt_number == 1 and await self._backend.environments.hides_workspace(launch):
-            self._store.save(lifecycle.with_notices(self._now(job), _HIDDEN))
+            self._store.save(lifecycle.with_notices(self._current(job), _HIDDEN_FILES_NOTICE))
 
     async def stop(self, job: Job) -> None:
-        """It returns early if the grace is cut or the job is deleted, and is then taken again."""
+        """Stop the attempt's containers, within what is left of the grace period.
+
+        This returns early if the grace is shortened or the job is deleted. The reconciler then runs
+        the step again.
+        """
         assert job.ending is not None
         grace_s = self._grace_s(job)
         left_s = min(grace_s, max(0, job.ending.at + grace_s - time.time()))
@@ -223,8 +237,8 @@ class Steps:
         )
 
         def is_hurried() -> bool:
-            is_deleted = (now := self._now(job)).desired_state is DesiredState.DELETE
-            return self._grace_s(now) < grace_s or (keep_disk and is_deleted)
+            is_deleted = (current := self._current(job)).desired_state is DesiredState.DELETE
+            return self._grace_s(current) < grace_s or (keep_disk and is_deleted)
 
         await aio.first(
             aio.each(stop(target, left_s, keep_disk) for target in shards.targets_of(job)),
@@ -235,27 +249,31 @@ class Steps:
         return lifecycle.grace_s(job, self._launches.policy.grace_s(job.owner, job.spec))
 
     async def finish(self, job: Job, seen: list[Observation]) -> None:
-        """The job's end is told only once what it wrote is on the disk."""
+        """Flush what the job wrote to the disk, and only then store that its attempt has ended."""
 
         def is_unwanted() -> bool:
-            return self._now(job).desired_state is DesiredState.DELETE
+            return self._current(job).desired_state is DesiredState.DELETE
 
         if job.attempt and job.attempt.started_at and not is_unwanted():
             flushing = self._backend.storage.flush(self._launches.refs(job))
             await aio.first(flushing, self._store.changes.until(job.id, is_unwanted))
             await self._logs.note_times()
-        job = self._with_peak_memory(self._now(job), seen)
+        job = self._with_peak_memory(self._current(job), seen)
         whole = shards.as_one(seen, job.ending)
         self._store.save(lifecycle.ended(job, whole, time.time(), shards.first_to_fail(seen) or 0))
 
     async def abandon(self, job: Job) -> None:
         """Stop an attempt that cannot be observed, and take it as ended."""
         await self.stop(job)
-        now = self._now(job)
-        if (self._grace_s(now), now.desired_state) == (self._grace_s(job), job.desired_state):
+        current = self._current(job)
+        if (self._grace_s(current), current.desired_state) == (
+            self._grace_s(job),
+            job.desired_state,
+        ):
             await self.finish(job, [Observation(Phase.ENDED, signalled=True)])
 
     async def release(self, job: Job) -> None:
+        """Release the containers of an ended attempt. An interactive job keeps its disk."""
         await self._store.synced()
         await self._backend.containers.release(
             shards.targets_of(job), job.spec.type is JobType.GPU_CONTAINER
@@ -263,16 +281,17 @@ class Steps:
         self._store.save(lifecycle.released(self._store.live[job.id]))
 
     async def remove(self, job: Job) -> None:
+        """Delete a job, and its workspace and image if no other job needs them."""
         await self._store.synced()
         if not job.released:
             await self._backend.containers.release(shards.targets_of(job), keep_disk=False)
         await self._backend.containers.remove(job.id)
         await self._logs.remove(job)
         # Of two jobs that are deleted together, one must see that it is the last to need a thing.
-        async with self._forgetting[job.workspace_id]:
+        async with self._removal_locks[job.workspace_id]:
             if self._store.workspace_users(job.workspace_id) == 1:
                 await self._uploads.remove(job.owner, job.workspace_id)
-            async with self._forgetting[image_id := job.spec.image_id]:
+            async with self._removal_locks[image_id := job.spec.image_id]:
                 if image_id and not self._store.needs_image(image_id, besides=job.id):
                     await self._backend.environments.release_image(image_id)
                 self._store.forget(job)

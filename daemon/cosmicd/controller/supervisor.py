@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from cosmicd.failures import describe_error, report
 
 _FIRST_PAUSE_S = 0.25
-_PERSISTENT = 3
+_PERSISTENT_FAILURE_COUNT = 3
 _RECOVERED_AFTER_S = 10.0
 _FORGOTTEN_AFTER_S = 300.0
 
@@ -22,6 +22,8 @@ class _Failure:
 
 
 class Supervisor:
+    """Runs background loops, and tracks which of them keep failing."""
+
     def __init__(self) -> None:
         self._failures: dict[str, _Failure] = {}
 
@@ -32,7 +34,10 @@ class Supervisor:
         every_s: float,
         longest_pause_s: float = 30,
     ) -> None:
-        """Take turns for ever. A turn may itself go on for as long as all is well."""
+        """Call `turn` for ever, with `every_s` between calls and a longer pause after a failure.
+
+        A single call may itself run for as long as all is well.
+        """
         while True:
             if failure := self._failures.get(name):
                 failure.retried_at = time.monotonic()
@@ -47,8 +52,11 @@ class Supervisor:
                 await asyncio.sleep(every_s)
 
     def note_failure(self, name: str, error: Exception) -> int:
-        """How many times in a row it has now failed. The same words are logged once."""
-        # A chore for one job is never heard of again once that job has gone.
+        """Record a failure, and return how many times in a row `name` has now failed.
+
+        A repeat of the same message is not logged again.
+        """
+        # Old failures are dropped, since a chore for a deleted job never reports a success.
         self._failures = {
             name: self._failures[name] for name in self._failures if self._current(name)
         }
@@ -62,6 +70,7 @@ class Supervisor:
         self._failures.pop(name, None)
 
     def _current(self, name: str) -> _Failure | None:
+        """Return the last failure of `name`, unless it is old or a retry has since run a while."""
         failure = self._failures.get(name)
         if failure and time.monotonic() - failure.at > _FORGOTTEN_AFTER_S:
             return None
@@ -70,8 +79,10 @@ class Supervisor:
         return failure
 
     def failing(self) -> dict[str, str]:
-        """The loops that keep failing, each with its latest error."""
+        """Return the latest error of each loop that keeps failing, by the loop's name."""
         current = {name: self._current(name) for name in self._failures}
         return {
-            name: each.cause for name, each in current.items() if each and each.count >= _PERSISTENT
+            name: failure.cause
+            for name, failure in current.items()
+            if failure and failure.count >= _PERSISTENT_FAILURE_COUNT
         }

@@ -1,4 +1,7 @@
-"""A job's log: its attempts' output end to end, of which the newest bytes are kept."""
+"""Reading jobs' logs. A log is the output of all attempts in order, up to a size limit.
+
+Beyond the limit, only the newest bytes are kept.
+"""
 
 import asyncio
 import itertools
@@ -23,7 +26,10 @@ _TAIL_BYTES = 4096
 
 
 class JobLog:
-    """The log as it stood when this was made. Offsets count from the first byte ever written."""
+    """A job's log, as long as it was when this object was made.
+
+    Offsets count from the first byte ever written. The bytes from `start` to `end` are kept.
+    """
 
     def __init__(self, files: Iterable[LogFile], limit: int) -> None:
         self._files = [(file, file.size()) for file in files]
@@ -40,12 +46,16 @@ class JobLog:
         return data
 
     def read_kept(self, offset: int, length: int) -> bytes:
-        """Empty if it was freed while it was read, since it would then read as zeros."""
+        """Read like `read`, but return b"" if the bytes may have been trimmed meanwhile.
+
+        Trimmed bytes would read as zeros.
+        """
         data = self.read(offset, length)
         grown = sum(file.size() - size for file, size in self._files[-1:])
         return data if offset >= self.end + grown - self._limit else b""
 
     def last_lines_start(self, count: int) -> int:
+        """Return the offset at which the last `count` lines begin."""
         if not count:
             return self.end
         # A newline at the very end closes the last line, and begins none.
@@ -59,12 +69,13 @@ class JobLog:
         return self.start
 
     def tail(self) -> str:
-        """The last lines as a terminal would have left them."""
+        """Return the last lines as a terminal would show them, after any carriage returns."""
         data = self.read(max(self.start, self.end - _TAIL_BYTES), _TAIL_BYTES)
         lines = data.decode(errors="replace").rstrip().split("\n")[-_TAIL_LINES:]
         return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
 
     def trim(self) -> None:
+        """Free the disk space of everything before `start`."""
         offset = self.start
         for file, size in self._files:
             file.free_before(min(offset, size))
@@ -72,18 +83,23 @@ class JobLog:
 
 
 class Logs:
+    """The logs of all jobs, with their merged forms and their timestamps."""
+
     def __init__(self, store: Store, storage: Storage, limit: int, state: Path) -> None:
-        self._merged = state / "merged"
+        self._merged_folder = state / "merged"
         self._times = LogTimes(state / "log-times")
-        self._timed: dict[Target, tuple[LogFile, float]] = {}
-        self._timing = asyncio.Lock()
-        self._merging: WeakValueDictionary[str, MergedLog] = WeakValueDictionary()
+        self._timed_logs: dict[Target, tuple[LogFile, float]] = {}
+        self._times_lock = asyncio.Lock()
+        self._merged_logs: WeakValueDictionary[str, MergedLog] = WeakValueDictionary()
         self._store = store
         self._storage = storage
         self._limit = limit
 
     async def of(self, job: Job, shard: int | None = None, most_to_merge: int = 0) -> JobLog:
-        """With no shard, that of all of them."""
+        """Return the log of one shard, or the merged log of all shards if `shard` is None.
+
+        `most_to_merge` limits how many new bytes of each shard are merged by this call.
+        """
         if shard is None and job.spec.shards > 1:
             merged, most = self._merged_log(job), most_to_merge or self._limit
             await asyncio.to_thread(merged.catch_up, self._storage, job, self._limit, most)
@@ -95,58 +111,75 @@ class Logs:
         return await asyncio.to_thread(JobLog, itertools.chain(built, files), self._limit)
 
     async def build_bytes(self, job: Job, shard: int | None) -> int:
-        """A log begins with the output of the job's build, which counts as attempt 0."""
+        """Return the size of the build's output, which begins the log and counts as attempt 0."""
         return 0 if shard else await asyncio.to_thread(self._storage.log(Target(job.id, 0, 0)).size)
 
     def _merged_log(self, job: Job) -> MergedLog:
-        return self._merging.setdefault(job.id, MergedLog(self._merged, job.id, self._times))
+        return self._merged_logs.setdefault(
+            job.id, MergedLog(self._merged_folder, job.id, self._times)
+        )
 
     async def all_of(self, job: Job) -> list[JobLog]:
-        """For upkeep. A flood is merged only in part, until somebody reads it."""
+        """Return all of a job's logs, for trimming: the whole log, and each shard's.
+
+        A flood of output is merged only in part, until somebody reads it.
+        """
         parts = range(job.spec.shards) if job.spec.shards > 1 else ()
         return [await self.of(job, shard, _BLOCK) for shard in (None, *parts)]
 
     async def remove(self, job: Job) -> None:
         await asyncio.to_thread(self._merged_log(job).remove)
-        async with self._timing:
-            self._timed = {t: each for t, each in self._timed.items() if t.job_id != job.id}
+        async with self._times_lock:
+            self._timed_logs = {
+                target: entry
+                for target, entry in self._timed_logs.items()
+                if target.job_id != job.id
+            }
             await asyncio.to_thread(self._times.remove, job.id)
 
     async def note_times(self) -> None:
-        """Mark how far each running job's log has come."""
-        async with self._timing:
+        """Record the current size of each running job's log, with the time."""
+        async with self._times_lock:
             timed = {}
             for job in self._store.live.values():
                 if (attempt := job.open_attempt) and (began_at := attempt.started_at):
                     for target in targets_of(job):
-                        timed[target] = self._timed.get(target) or (
+                        timed[target] = self._timed_logs.get(target) or (
                             self._storage.log(target),
                             began_at,
                         )
-            self._timed = timed
+            self._timed_logs = timed
             if timed:
                 await asyncio.to_thread(self._times.look, timed)
 
     def marks(self, job: Job, shard: int | None, offset: int, most: int) -> list[Mark]:
-        """From the one that covers `offset` in the whole log. It blocks."""
+        """Return up to `most` time marks, from the one that covers `offset` in the whole log.
+
+        This method blocks.
+        """
         is_merged = shard is None and job.spec.shards > 1
         marks: list[Mark] = []
-        before = 0
+        part_start = 0
         for attempt in range(1 if shard else 0, 1 if is_merged else job.attempt_number + 1):
             log = self._storage.log(target := Target(job.id, attempt, shard or 0))
             if len(marks) < most:
-                found = self._times.after(target, log, max(0, offset - before), most - len(marks))
-                marks += (each._replace(end=each.end + before) for each in found)
-            before += log.size()
+                part = self._times.after(
+                    target, log, max(0, offset - part_start), most - len(marks)
+                )
+                marks += (mark._replace(end=mark.end + part_start) for mark in part)
+            part_start += log.size()
         if is_merged:
-            found = self._times.of_merged(job.id).after(max(0, offset - before), most)
-            marks += (each._replace(end=each.end + before) for each in found)
+            part = self._times.of_merged(job.id).after(max(0, offset - part_start), most)
+            marks += (mark._replace(end=mark.end + part_start) for mark in part)
         return marks
 
     async def stream(
         self, job_id: str, shard: int | None, offset: int, follow: bool
     ) -> AsyncGenerator[bytes, None]:
-        """It also ends if the reader falls so far behind that its place is trimmed away."""
+        """Yield the log from `offset`. With `follow`, go on until the job has ended.
+
+        The stream also ends if the reader falls so far behind that its place is trimmed away.
+        """
         yield b""
         stop_at = None
         while job := self._store.get(job_id):

@@ -1,4 +1,4 @@
-"""The log of a job with several shards: their lines as they come, each led by its shard's name."""
+"""The merged log of a job with several shards. Each line is prefixed with its shard's name."""
 
 import json
 import threading
@@ -11,33 +11,34 @@ from cosmicd.logs.times import LogTimes
 from cosmicd.model.job import Job
 from cosmicd.model.observation import Target
 
-# Small, since the event loop cannot run while a block is being prefixed.
+# The block is small, since the event loop cannot run while one is being prefixed.
 _BLOCK = 128 << 10
 _LONGEST_LINE = _BLOCK
 
 
 class MergedLog:
-    """A cursor is written after each addition, so a kill in between repeats and loses nothing.
+    """The file into which the logs of a job's shards are merged.
 
-    Its methods block. There must be one of these for a job at a time.
+    A cursor file is written after each addition, so a crash neither repeats nor loses a line. The
+    methods block. Only one instance may exist for a job at a time.
     """
 
     def __init__(self, folder: Path, job_id: str, times: LogTimes) -> None:
         self._times = times
         self._path = folder / f"{job_id}.log"
         self._cursor = folder / f"{job_id}.json"
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         self._removed = False
         self.file = LogFile(self._path)
 
     def catch_up(self, storage: Storage, job: Job, limit: int, most_each: int) -> None:
         """Add up to `most_each` bytes of each shard's log."""
-        with self._turn:
+        with self._lock:
             size, taken = 0, {}
             with suppress(FileNotFoundError, ValueError):
                 size, taken = json.loads(self._cursor.read_bytes())
             if self.file.size() < size:
-                size, taken = 0, {}  # a power cut has taken its end
+                size, taken = 0, {}  # a power cut has truncated the file, so start over
             for attempt in range(1, job.attempt_number + 1):
                 ended = attempt < job.attempt_number or not job.open_attempt
                 for shard in range(job.spec.shards):
@@ -59,6 +60,10 @@ class MergedLog:
                             self._times.of_merged(job.id).add(mark._replace(end=size))
 
     def _add(self, size: int, text: bytes, taken: dict[str, int], limit: int) -> int:
+        """Append `text` at `size`, save the cursor, and return the new size.
+
+        `taken` says how far each shard's log has been merged.
+        """
         self._path.parent.mkdir(exist_ok=True)
         with self._path.open("ab") as file:
             file.truncate(size)
@@ -73,13 +78,16 @@ class MergedLog:
 
     def remove(self) -> None:
         self._removed = True
-        with self._turn:
+        with self._lock:
             for path in (self._cursor, self._cursor.with_suffix(".new"), self._path):
                 path.unlink(missing_ok=True)
 
 
 def _prefixed(block: bytes, prefix: bytes, ended: bool) -> tuple[int, bytes]:
-    """How much of the block is whole lines, and those lines. The rest waits for its end."""
+    """Prefix the block's complete lines. Return the number of bytes used, and the result.
+
+    An unfinished line waits for its end, unless the attempt has `ended` or it fills the block.
+    """
     whole = max(block.rfind(b"\n"), block.rfind(b"\r")) + 1
     if not whole and block and (ended or len(block) == _LONGEST_LINE):
         return len(block), prefix + block + b"\n"

@@ -1,4 +1,4 @@
-"""When each part of a log was written. It is kept beside the log, which stays byte-exact."""
+"""Timestamps for logs. They are kept in separate files, so that a log stays byte-exact."""
 
 import bisect
 import os
@@ -19,12 +19,14 @@ _MARK = struct.Struct("<QdI?")
 
 
 class Mark(NamedTuple):
+    """The time by which a log had reached an offset."""
+
     end: int
     """The bytes before this offset, back to the previous mark, were written by `at`."""
     at: float
     attempt: int
     rough: bool
-    """Nobody was watching, so they may be much older."""
+    """Whether the daemon was not watching, so that the bytes may be much older than `at`."""
 
 
 class Marks:
@@ -37,14 +39,14 @@ class Marks:
         return next(iter(self.after(None, 1)), None)
 
     def after(self, offset: int | None, most: int) -> list[Mark]:
-        """From the one that covers `offset`, or else from the last."""
+        """Return up to `most` marks, from the one that covers `offset`. For None, the last mark."""
         with suppress(FileNotFoundError), self._path.open("rb", buffering=0) as file:
             count = os.fstat(file.fileno()).st_size // _MARK.size
 
             def read(first: int, most: int) -> list[Mark]:
                 size = min(most, count - first) * _MARK.size
                 data = os.pread(file.fileno(), size, first * _MARK.size)
-                return [Mark(*each) for each in _MARK.iter_unpack(data)]
+                return [Mark(*fields) for fields in _MARK.iter_unpack(data)]
 
             if offset is None:
                 return read(max(0, count - 1), 1)
@@ -52,7 +54,7 @@ class Marks:
         return []
 
     def add(self, mark: Mark) -> None:
-        """A log matters more than its times, so a full disk loses only these."""
+        """Append a mark. Errors are ignored, since a log matters more than its timestamps."""
         with suppress(OSError):
             if not self._path.exists():
                 self._path.parent.mkdir(parents=True, exist_ok=True)
@@ -63,12 +65,12 @@ class Marks:
 
 
 class LogTimes:
-    """Its methods block."""
+    """The marks of all jobs' logs. The methods block."""
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._began_at = folder, time.time()
         self._watched: dict[Target, tuple[Marks, int, float]] = {}
-        """Each log's marks, and its size when it was last looked at."""
+        """For each log: its marks, its size at the last poll, and the time of that poll."""
 
     def of(self, target: Target) -> Marks:
         return Marks(self._folder / target.job_id / f"{target.attempt}.{target.shard}")
@@ -77,21 +79,21 @@ class LogTimes:
         return Marks(self._folder / job_id / "merged")
 
     def look(self, logs: Mapping[Target, tuple[LogFile, float]]) -> None:
-        """Each log comes with the time at which it was begun."""
+        """Add a mark for each log that has grown. `logs` gives each one's file and start time."""
         now, watched = time.time(), {}
         for target, (log, began_at) in logs.items():
             if not (known := self._watched.get(target)):
                 last = self.of(target).last()
                 known = self.of(target), last.end if last else 0, last.at if last else began_at
-            marks, noted, looked_at = known
+            marks, marked_size, polled_at = known
             size, at = log.size_and_time()
-            if size > noted:
-                marks.add(Mark(size, at, target.attempt, at - looked_at > _ROUGH_S))
-            watched[target] = marks, max(size, noted), now
+            if size > marked_size:
+                marks.add(Mark(size, at, target.attempt, at - polled_at > _ROUGH_S))
+            watched[target] = marks, max(size, marked_size), now
         self._watched = watched
 
     def after(self, target: Target, log: LogFile, offset: int, most: int) -> list[Mark]:
-        """They reach the log's end, unless there are `most` of them."""
+        """Return a log's marks from `offset` to its end, but no more than `most`."""
         (size, at), marks = log.size_and_time(), self.of(target).after(offset, most)
         if len(marks) < most and size > (marks[-1].end if marks else offset):
             watched = self._watched.get(target)

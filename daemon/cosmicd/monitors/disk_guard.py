@@ -24,29 +24,32 @@ from cosmicd.streams import processes
 EVERY_S = 0.5
 _WATCH_AHEAD_S = 60
 _ACT_AHEAD_S = 3
-_COUNT_S = 5
-_WRITTEN = script_text("runtime/bytes_written.sh")
+_COUNT_TIMEOUT_S = 5
+_BYTES_WRITTEN_SCRIPT = script_text("runtime/bytes_written.sh")
 
 
 @dataclass(frozen=True)
 class Reading:
+    """One measurement of a job's disk use."""
+
     footprint: Footprint
     written: int
-    """By its processes, anywhere. Writing a file over again counts too."""
+    """The bytes that the job's processes have written, anywhere. Overwrites count too."""
 
 
 def culprit(
     before: Mapping[str, Reading], after: Mapping[str, Reading], lost: int, least: int
 ) -> tuple[str, int] | None:
-    """The job that took the most of the `lost` bytes, and how many, if that is much.
+    """Return the id of the job that took most of the `lost` bytes, and how many it took.
 
-    What grew in a job's own places is its doing. What grew in shared ones, or in places that
-    cannot be seen, is put down to it only as far as its processes have written.
+    Return None if that is less than `least`. Growth in a job's own folders is charged to it in
+    full. Growth in shared folders, or in places that cannot be seen, is charged to it only up to
+    what its processes have written.
     """
 
     def growth(job_id: str, part: str) -> int:
-        then, now = (getattr(each[job_id].footprint, part) for each in (before, after))
-        return 0 if then is None or now is None else max(0, now - then)
+        old, new = (getattr(readings[job_id].footprint, part) for readings in (before, after))
+        return 0 if old is None or new is None else max(0, new - old)
 
     jobs = before.keys() & after.keys()
     own = {job_id: growth(job_id, "own") for job_id in jobs}
@@ -60,12 +63,16 @@ def culprit(
         )
         for job_id in jobs
     }
-    worst = max(taken.items(), key=lambda each: each[1], default=None)
+    worst = max(taken.items(), key=lambda item: item[1], default=None)
     return worst if worst and worst[1] >= least else None
 
 
 class DiskGuard:
-    """It measures jobs once when the floor comes near, and again when half of the floor is gone."""
+    """Watches free disk space, and stops the job that is using it up.
+
+    Jobs are measured once when free space nears `floor` (min_free_disk), and again when it nears
+    half of that. The difference shows which job is responsible.
+    """
 
     def __init__(
         self, store: Store, backend: Backend, launches: Launches, reconciler: Reconciler, floor: int
@@ -81,6 +88,7 @@ class DiskGuard:
         self._reading_s = 0.0
 
     async def look(self) -> None:
+        """Check the free space and how fast it is falling, and act if it will soon run out."""
         live = self._store.live.values()
         jobs = [job for job in live if job.open_attempt and job.open_attempt.started_at]
         free = await self._backend.storage.free_disk() if jobs else None
@@ -88,7 +96,7 @@ class DiskGuard:
         self._last = None if free is None else (now, free)
         rate = max(0, (last[1] - free) / (now - last[0])) if last and free is not None else 0
         if free is None or free - rate * _WATCH_AHEAD_S >= self._floor:
-            # A filler that pauses for breath keeps its baseline.
+            # The baseline is kept until the space comes back, since the job may only have paused.
             if free is None or free >= self._free_at_baseline:
                 self._baseline = {}
         elif stopping := [job for job in jobs if job.ending and job.ending.reason is Reason.DISK]:
@@ -99,6 +107,7 @@ class DiskGuard:
             await self._watch(jobs, free, rate)
 
     async def _watch(self, jobs: Sequence[Job], free: int, rate: float) -> None:
+        """Take each job's baseline. Once space is about to run out, stop the job responsible."""
         if not self._baseline:
             self._free_at_baseline = self._free_at_verdict = free
         if any(job.id not in self._baseline for job in jobs):
@@ -108,11 +117,11 @@ class DiskGuard:
         if urgent and self._free_at_verdict - free >= max(1, self._floor / 16):
             self._free_at_verdict, lost = free, self._free_at_baseline - free
             least = max(self._floor // 8, lost // 4)
-            if found := culprit(self._baseline, await self._read(jobs), lost, least):
+            if worst := culprit(self._baseline, await self._read(jobs), lost, least):
                 self._baseline = {}
                 self._end(
-                    next(job for job in jobs if job.id == found[0]),
-                    f"It was filling the machine's disk: it took {format_size(found[1])}, which "
+                    next(job for job in jobs if job.id == worst[0]),
+                    f"It was filling the machine's disk: it took {format_size(worst[1])}, which "
                     f"left {format_size(free)}. Nothing is deleted. `cosmicac disk` shows what "
                     "uses the space.",
                 )
@@ -133,14 +142,17 @@ class DiskGuard:
         total = 0
         for target in targets_of(job):
             with suppress(CosmicError):
-                said = await processes.run(
-                    self._backend.access, target, processes.script(_WRITTEN), within_s=_COUNT_S
+                result = await processes.run(
+                    self._backend.access,
+                    target,
+                    processes.script(_BYTES_WRITTEN_SCRIPT),
+                    within_s=_COUNT_TIMEOUT_S,
                 )
-                total += int(count[0]) if (count := re.match(rb"\d{1,18}", said.output)) else 0
+                total += int(count[0]) if (count := re.match(rb"\d{1,18}", result.output)) else 0
         return total
 
     def _end(self, seen: Job, message: str | None) -> None:
-        """With no message, or if it is being stopped already, it is killed."""
+        """Stop the job with `message`. Kill it if there is none, or it is already stopping."""
         job = self._store.live.get(seen.id)
         if job and job.open_attempt and job.attempt_number == seen.attempt_number:
             if message and not job.open_attempt.ending:

@@ -41,12 +41,15 @@ class Housekeeping:
         self._contents = contents
         self._supervisor = supervisor
         self._retention_s = retention_s
-        self._interrupted = {each.id for each in store.unclaimed_uploads() if not each.complete}
+        self._interrupted = {
+            upload.id for upload in store.unclaimed_uploads() if not upload.complete
+        }
         self._under_way: set[str] = set()
         self._trimmed_to: dict[str, list[int]] = {}
         self._last_round = 0.0
 
     async def round(self) -> None:
+        """Trim logs, and remove expired batch jobs, unclaimed uploads and unused contents."""
         now, store = time.time(), self._store
         logging = [job for job in store.live.values() if job.open_attempt]
         logging += store.batch_jobs_ended(self._last_round, now)
@@ -64,7 +67,10 @@ class Housekeeping:
             self._beside(f"Sweeping the uploads of {owner}", partial(self._contents.sweep, owner))
 
     def _beside(self, name: str, chore: Callable[[], Awaitable[object]]) -> None:
-        """Each has a task of its own, so that one that is slow or fails holds no other up."""
+        """Run a chore in its own task, so that a slow or failing one delays no other.
+
+        Do nothing if a chore of that name is still running.
+        """
 
         async def run() -> None:
             try:
@@ -82,15 +88,18 @@ class Housekeeping:
 
     async def _trim(self, job: Job) -> None:
         parts = await self._logs.all_of(job)
-        starts = [each.start for each in parts]
+        starts = [part.start for part in parts]
         if any(starts) and starts != self._trimmed_to.get(job.id):
-            for each in parts:
-                await asyncio.to_thread(each.trim)
+            for part in parts:
+                await asyncio.to_thread(part.trim)
             self._trimmed_to[job.id] = starts
 
 
 def rotate_daemon_log(path: Path) -> None:
-    """In place, since the daemon and the holder both have it open to append."""
+    """Move the newest part of an oversized log to NAME.1, and empty the log.
+
+    The file is truncated in place, since the daemon and the shell holder both have it open.
+    """
     with suppress(FileNotFoundError), path.open("r+b") as log:
         if log.seek(0, os.SEEK_END) > MAX_DAEMON_LOG_BYTES:
             log.seek(-MAX_DAEMON_LOG_BYTES, os.SEEK_END)

@@ -25,14 +25,16 @@ from cosmicd.streams.shells import Shells
 
 BUSY_CORES = 0.02
 MAX_WARNING_S = 600
-_LOOK_S = 300
+_POLL_TIMEOUT_S = 300
 _ECHO_S = 0.5
-"""The warning is itself output in each shell, which is no sign of life."""
+"""How long after a warning activity is ignored, since the warning is itself shell output."""
 _WARN = script_text("shells/warn_terminals.sh")
 
 
 @dataclass
 class _Watch:
+    """What is known about the activity of one running attempt."""
+
     active_at: float
     looked_at: float
     cpu_seconds: float | None = None
@@ -43,7 +45,10 @@ class _Watch:
 
 
 class IdleReclaim:
-    """The clock starts afresh with the daemon, so a job is never stopped early."""
+    """Warns, and then stops, jobs that have been idle for their idle timeout.
+
+    Idle time counts from the daemon's start at the earliest, so a job is never stopped early.
+    """
 
     def __init__(
         self,
@@ -68,36 +73,40 @@ class IdleReclaim:
             watch.touched_at = time.monotonic()
 
     async def look(self) -> None:
+        """Start a poll of each running job that has an idle timeout and is due for one."""
         jobs = {
             targets_of(job)[0]: job
             for job in self._store.live.values()
             if job.status is Status.RUNNING and job.spec.idle_timeout_s
         }
         now = time.monotonic()
-        self._watches = {each: self._watches.get(each) or _Watch(now, -math.inf) for each in jobs}
+        self._watches = {
+            target: self._watches.get(target) or _Watch(now, -math.inf) for target in jobs
+        }
         for target, job in jobs.items():
             watch = self._watches[target]
             if not watch.looking and now - watch.looked_at >= min(30, _timeout(job) / 10):
                 watch.looking = True
-                aio.spawn(self._look_apart(job, watch))
+                aio.spawn(self._poll_in_background(job, watch))
 
-    async def _look_apart(self, job: Job, watch: _Watch) -> None:
-        """A job that is slow to answer holds up no other."""
+    async def _poll_in_background(self, job: Job, watch: _Watch) -> None:
+        """Poll one job. This runs as its own task, so that a slow job delays no other."""
         try:
-            await aio.within(_LOOK_S, "The job", self._look_at(job, watch))
+            await aio.within(_POLL_TIMEOUT_S, "The job", self._poll(job, watch))
         except Exception as error:
-            # What cannot be seen just now is not taken for idle.
+            # A job that cannot be observed just now is not taken for idle.
             watch.looked_at, watch.cpu_seconds = time.monotonic(), None
             if not isinstance(error, CosmicError):
                 report(f"Looking at whether job {job.id} is idle", error)
         finally:
             watch.looking = False
 
-    async def _look_at(self, job: Job, watch: _Watch) -> None:
+    async def _poll(self, job: Job, watch: _Watch) -> None:
+        """Update when the job was last active, and warn or stop it if that is too long ago."""
         before, watch.cpu_seconds = watch.cpu_seconds, await self._cpu_seconds(job)
         now, since = time.monotonic(), watch.looked_at
         watch.looked_at = now
-        # The holder goes by the time of day, which can jump, so only a change in its time counts.
+        # The shell holder uses the wall clock, which can jump, so only a change in its time counts.
         typed_before, watch.typed_at = watch.typed_at, await self._shells.active_at(job)
         touched_at = watch.touched_at
         if watch.typed_at != typed_before:
@@ -118,12 +127,12 @@ class IdleReclaim:
             self._stop(job)
 
     async def _cpu_seconds(self, job: Job) -> float | None:
-        """None if a GPU is busy, or the job cannot be seen."""
+        """Return the job's total CPU time, or None if a GPU is busy or a shard is not seen."""
         launches = self._launches.all_of(job)
         seen = await asyncio.gather(
-            *(self._access.activity(e.target, e.allocation) for e in launches)
+            *(self._access.activity(launch.target, launch.allocation) for launch in launches)
         )
-        quiet = [each.cpu_seconds for each in seen if each and not each.gpu_busy]
+        quiet = [activity.cpu_seconds for activity in seen if activity and not activity.gpu_busy]
         return sum(quiet) if len(quiet) == len(seen) else None
 
     async def _warn(self, job: Job, watch: _Watch, notice_s: float) -> None:

@@ -17,12 +17,14 @@ from cosmicd.store.store import Store
 
 _LONGEST_PAUSE_S = 5.0
 _LONGEST_UNSAVED_S = 120.0
-_BACKEND_S = 60
+_BACKEND_TIMEOUT_S = 60
 _COUNTS = {"cpu": "cpu_seconds", "read": "bytes_read", "written": "bytes_written"}
 
 
 @dataclass
 class _Watch:
+    """The sampling state of one running attempt."""
+
     history: ResourceHistory
     last: Sequence[Usage] = ()
     peak_memory: int | None = None
@@ -31,25 +33,30 @@ class _Watch:
     is_saved: bool = True
 
 
-def _spike(now: HighWater | None, before: HighWater | None) -> int:
-    """The kernel's mark catches what came and went between samples, but counts the cache too."""
-    if now is None or (before and now.bytes <= before.bytes):
+def _spike(current: HighWater | None, before: HighWater | None) -> int:
+    """Return the memory peak since the previous sample, or 0 if there was no new peak.
+
+    The kernel's high-water mark catches peaks between samples. It includes the page cache, which is
+    subtracted here.
+    """
+    if current is None or (before and current.bytes <= before.bytes):
         return 0
-    return now.bytes - max(now.cache, before.cache if before else 0)
+    return current.bytes - max(current.cache, before.cache if before else 0)
 
 
-def _values(now: Sequence[Usage], before: Sequence[Usage]) -> dict[str, float]:
-    pairs = list(zip(now, before, strict=False))
-    spikes = [_spike(each.high_water, last.high_water) for each, last in pairs]
-    values: dict[str, float] = {"memory": max([sum(each.memory for each in now), *spikes])}
+def _values(current: Sequence[Usage], before: Sequence[Usage]) -> dict[str, float]:
+    """Return one sample's values for a whole job, from its shards' current and previous usage."""
+    pairs = list(zip(current, before, strict=False))
+    spikes = [_spike(usage.high_water, last.high_water) for usage, last in pairs]
+    values: dict[str, float] = {"memory": max([sum(usage.memory for usage in current), *spikes])}
     for name, count in _COUNTS.items() if pairs else ():
         rates = (
-            max(0, getattr(each, count) - getattr(last, count)) / (each.at - last.at)
-            for each, last in pairs
-            if each.at > last.at
+            max(0, getattr(usage, count) - getattr(last, count)) / (usage.at - last.at)
+            for usage, last in pairs
+            if usage.at > last.at
         )
         values[name] = round(sum(rates), 3)
-    gpus = [gpu for each in now for gpu in each.gpus]
+    gpus = [gpu for usage in current for gpu in usage.gpus]
     if loads := [gpu.load_percent for gpu in gpus if gpu.load_percent is not None]:
         values["gpu_load"] = sum(loads) / len(loads)
     if used := [gpu.memory_used for gpu in gpus if gpu.memory_used is not None]:
@@ -58,6 +65,8 @@ def _values(now: Sequence[Usage], before: Sequence[Usage]) -> dict[str, float]:
 
 
 class Sampler:
+    """Records the CPU, memory, disk and GPU use of running jobs."""
+
     def __init__(self, store: Store, access: Access) -> None:
         self._store = store
         self._access = access
@@ -70,17 +79,21 @@ class Sampler:
         return self._store.resource_history(job.id)
 
     def own_gpu_memory(self, job: Job) -> Counter[str]:
-        """By UUID, as of its last sample."""
+        """Return the GPU memory that the job itself used at its last sample, by GPU UUID."""
         watch = self._watches.get(targets_of(job)[0])
-        return sum((Counter(e.own_gpu_memory) for e in (watch.last if watch else ())), Counter())
+        return sum(
+            (Counter(usage.own_gpu_memory) for usage in (watch.last if watch else ())), Counter()
+        )
 
     def _running(self) -> dict[Target, Job]:
+        """Return the jobs whose attempts have started, by the target of their first shard."""
         jobs = (job for job in self._store.live.values() if job.attempt and job.open_attempt)
-        return {targets_of(j)[0]: j for j in jobs if j.attempt and j.attempt.started_at}
+        return {targets_of(job)[0]: job for job in jobs if job.attempt and job.attempt.started_at}
 
     async def look(self) -> None:
+        """Sample the jobs that are due. Older jobs are sampled less often."""
         now, running = time.monotonic(), self._running()
-        self._watches = {each: self._watch(each, job) for each, job in running.items()}
+        self._watches = {first: self._watch(first, job) for first, job in running.items()}
         due = {
             first: job
             for first, job in running.items()
@@ -88,29 +101,37 @@ class Sampler:
         }
         if not due:
             return
-        asked = {t: job.gpus_of(t.shard) for job in due.values() for t in targets_of(job)}
-        seen = await aio.within(_BACKEND_S, "The back end", self._access.usage(asked))
+        gpus_by_target = {
+            target: job.gpus_of(target.shard) for job in due.values() for target in targets_of(job)
+        }
+        seen = await aio.within(
+            _BACKEND_TIMEOUT_S, "The back end", self._access.usage(gpus_by_target)
+        )
         for first, job in self._running().items():
             if first in due and (watch := self._watches.get(first)):
                 watch.sampled_at = now
-                self._take_in(job, watch, [seen[t] for t in targets_of(job) if t in seen])
+                self._record_sample(
+                    job, watch, [seen[target] for target in targets_of(job) if target in seen]
+                )
 
     def _watch(self, first: Target, job: Job) -> _Watch:
         return self._watches.get(first) or _Watch(self._store.resource_history(job.id))
 
-    def _take_in(self, job: Job, watch: _Watch, shards: list[Usage]) -> None:
+    def _record_sample(self, job: Job, watch: _Watch, shards: list[Usage]) -> None:
         if len(shards) < job.spec.shards or shards == watch.last:
             return
         values = _values(shards, watch.last)
         # A peak can come before the first sample too. After a restart it is in the history.
-        if all(each.attempt != job.attempt_number for each in watch.history.stretches[-1:]):
-            values["memory"] = max(values["memory"], *(_spike(e.high_water, None) for e in shards))
+        if all(stretch.attempt != job.attempt_number for stretch in watch.history.stretches[-1:]):
+            values["memory"] = max(
+                values["memory"], *(_spike(usage.high_water, None) for usage in shards)
+            )
         self._add(job, watch, values)
         watch.last = shards
         if time.monotonic() - watch.saved_at > min(_LONGEST_UNSAVED_S, max(5, _age_s(job) / 5)):
             self._save(job, watch)
         # A cluster does not say which cards it gave.
-        if (gpus := [gpu for each in shards for gpu in each.gpus]) and job.attempt:
+        if (gpus := [gpu for usage in shards for gpu in usage.gpus]) and job.attempt:
             named = {"gpu_names": tuple(gpu.name for gpu in gpus), "driver": gpus[0].driver}
             if not job.attempt.gpu_names:
                 self._store.save(lifecycle.noted(job, **named))
@@ -126,16 +147,20 @@ class Sampler:
         watch.saved_at, watch.is_saved = time.monotonic(), True
 
     def closed(self, job: Job, seen: Sequence[Observation]) -> Job:
-        """Store the end of an attempt's history. Returns the job with that attempt's peak."""
+        """Store the end of an attempt's history, and return the job with its peak memory set."""
         assert job.attempt is not None
         watch = self._watch(first := targets_of(job)[0], job)
-        before = [each.high_water for each in watch.last] or [None] * len(seen)
-        last = max(map(_spike, (each.high_water for each in seen), before))
+        before = [usage.high_water for usage in watch.last] or [None] * len(seen)
+        last = max(map(_spike, (observation.high_water for observation in seen), before))
         # The kernel kills only once a job is at its limit, whatever the last sample showed.
-        if any(each.out_of_memory for each in seen):
+        if any(observation.out_of_memory for observation in seen):
             last = job.spec.needs.memory or last
-        stretches = (each for each in watch.history.stretches if each.attempt == first.attempt)
-        peak = max([watch.peak_memory or 0, *(round(e.values["memory"]) for e in stretches)])
+        stretches = (
+            stretch for stretch in watch.history.stretches if stretch.attempt == first.attempt
+        )
+        peak = max(
+            [watch.peak_memory or 0, *(round(stretch.values["memory"]) for stretch in stretches)]
+        )
         if last > peak:
             self._add(job, watch, {"memory": last})
         self._save(job, watch)

@@ -1,4 +1,4 @@
-"""Keeping jobs to their shares of a card: one that stays over is warned, and then ended."""
+"""Enforcing GPU memory shares: a job that stays over its share is warned, and then ended."""
 
 import time
 from collections import defaultdict
@@ -26,6 +26,8 @@ _WARN = script_text("shells/warn_terminals.sh")
 
 @dataclass
 class _Excess:
+    """When a job went over its share, and the most that it has used since."""
+
     since: float
     peak: int
 
@@ -47,9 +49,10 @@ class ShareGuard:
         self._webhook = webhook
         self._settings = settings
         self._over: dict[tuple[str, int], _Excess] = {}
-        """By job's id and attempt."""
+        """The jobs that are over their shares now, by job id and attempt number."""
 
     async def look(self) -> None:
+        """Compare each share with the GPU memory that its jobs used at their last sample."""
         grants = defaultdict(list)
         for job in self._store.live.values():
             if job.spec.needs.gpu_memory and job.status is Status.RUNNING and job.attempt:
@@ -57,27 +60,40 @@ class ShareGuard:
         over, self._over = self._over, {}
         for jobs in grants.values():
             used = {job.id: self._sampler.own_gpu_memory(job) for job in jobs}
-            cards = {uuid for each in used.values() for uuid in each}
-            most = max((sum(e.get(uuid, 0) for e in used.values()) for uuid in cards), default=0)
+            cards = {uuid for by_gpu in used.values() for uuid in by_gpu}
+            most = max(
+                (sum(by_gpu.get(uuid, 0) for by_gpu in used.values()) for uuid in cards), default=0
+            )
             if most > jobs[0].spec.needs.gpu_memory + self._settings.margin:
-                # Of jobs on one grant, the last to come is the one that does not fit.
-                job = max((e for e in jobs if any(used[e.id].values())), key=lambda e: e.created_at)
-                others = [e.name for e in jobs if e is not job and any(used[e.id].values())]
-                self._deal_with(job, others, most, over.get((job.id, job.attempt_number)))
+                # When several jobs run on one share, the newest is taken as the one that does not
+                # fit.
+                job = max(
+                    (member for member in jobs if any(used[member.id].values())),
+                    key=lambda member: member.created_at,
+                )
+                others = [
+                    member.name
+                    for member in jobs
+                    if member is not job and any(used[member.id].values())
+                ]
+                self._warn_or_end(job, others, most, over.get((job.id, job.attempt_number)))
 
-    def _deal_with(self, job: Job, others: list[str], used: int, before: _Excess | None) -> None:
-        """`used` is with the `others`, which run on the same share."""
+    def _warn_or_end(self, job: Job, others: list[str], used: int, before: _Excess | None) -> None:
+        """Warn a job that has just gone over its share, or end one that has stayed over.
+
+        `used` includes the memory of `others`, the jobs that run on the same share.
+        """
         excess = _Excess(before.since, max(used, before.peak)) if before else None
         self._over[job.id, job.attempt_number] = excess or _Excess(time.monotonic(), used)
-        share, patience_s = format_size(job.spec.needs.gpu_memory), self._settings.patience
+        share, grace_s = format_size(job.spec.needs.gpu_memory), self._settings.patience
         together = f", together with {', '.join(others)}" if others else ""
         if excess is None:
             self._warn(
                 job,
                 f"{job.name} uses {format_size(used)} of GPU memory{together}, and its share is "
-                f"{share}. It is ended if that lasts {format_duration(patience_s)}.",
+                f"{share}. It is ended if that lasts {format_duration(grace_s)}.",
             )
-        elif time.monotonic() - excess.since >= patience_s:
+        elif time.monotonic() - excess.since >= grace_s:
             cause = (
                 f"It stayed over its share of {share} of GPU memory, with a peak of "
                 f"{format_size(excess.peak)}{together}. Use less, or give it "
@@ -88,8 +104,8 @@ class ShareGuard:
             self._reconciler.wake(job.id)
 
     def _warn(self, job: Job, text: str) -> None:
-        # One that goes over again and again keeps only its latest warning.
-        others = (each for each in job.spec.notices if "and its share is" not in each)
+        # A job that goes over its share repeatedly keeps only its latest warning.
+        others = (notice for notice in job.spec.notices if "and its share is" not in notice)
         self._store.save(replace(job, spec=replace(job.spec, notices=(*others, text))))
         self._webhook.send("gpu_memory_warning", job, text)
         aio.spawn(self._tell_terminals(job, text))

@@ -12,7 +12,7 @@ from cosmicd import aio
 from cosmicd.model.job import Job
 from cosmicd.store.changes import ChangeFeed
 
-_PAUSES_S = (0, 2, 10, 60)
+_RETRY_PAUSES_S = (0, 2, 10, 60)
 
 log = logging.getLogger(__name__)
 
@@ -21,9 +21,10 @@ class Webhook:
     def __init__(self, url: str | None, changes: ChangeFeed) -> None:
         self._changes = changes.subscribe()
         self._url = url
-        self._turns = asyncio.Semaphore(4)
+        self._delivery_slots = asyncio.Semaphore(4)
 
     async def follow_changes(self) -> None:
+        """Send an event whenever a job ends."""
         while change := await self._changes.get():
             before, after = change.before, change.after
             if before and after and before.status not in ENDED and after.status in ENDED:
@@ -34,6 +35,7 @@ class Webhook:
         self.send(event, job, f"{job.name} {job.status.lower()}. {job.message or ''}".strip())
 
     def send(self, event: str, job: Job, text: str) -> None:
+        """Post an event in the background, with retries. Do nothing if no URL is configured."""
         if not self._url:
             return
         fields = ("id", "name", "owner", "status", "reason", "message", "exit_code")
@@ -43,10 +45,10 @@ class Webhook:
         aio.spawn(self._deliver(self._url, body))
 
     async def _deliver(self, url: str, body: dict[str, Any]) -> None:
-        for pause_s in _PAUSES_S:
+        for pause_s in _RETRY_PAUSES_S:
             await asyncio.sleep(pause_s)
             try:
-                async with self._turns:
+                async with self._delivery_slots:
                     reply = await asyncio.to_thread(requests.post, url, json=body, timeout=10)
                 if reply.ok:
                     return

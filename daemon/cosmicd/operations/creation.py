@@ -34,7 +34,10 @@ MAX_INPUTS = 1000
 
 @dataclass(frozen=True)
 class Part:
-    """The runs of a sweep that this machine gets, by their numbers from 1."""
+    """The runs of a sweep that this machine gets, when the sweep is spread over several.
+
+    `first` and `last` are run numbers, from 1. `spread` is shared by all the parts.
+    """
 
     spread: str
     first: int
@@ -55,6 +58,7 @@ class Origin:
 
 
 def check_room(store: Store, most: int, owner: str, more: int = 1) -> None:
+    """Raise TooMany if `more` new jobs would give `owner` more than `most` unfinished jobs."""
     if len(store.live) + more <= most:
         return
     live = store.live.values()
@@ -83,6 +87,8 @@ def _runs_of(draft: Job, config: JobConfig, part: Part | None = None) -> list[Jo
 
 
 class Creation:
+    """Validates configs, and stores the jobs that they describe."""
+
     def __init__(
         self,
         store: Store,
@@ -114,9 +120,10 @@ class Creation:
         attached: bool = False,
         asker: Job | None = None,
     ) -> tuple[Job, list[str]]:
-        """Return the job or a sweep's first run, and the new names of what had its name before.
+        """Create a job, or all the runs of a sweep.
 
-        A request that is repeated with its key makes no more.
+        Return the job (or the first run), and the new names of whatever was renamed to free its
+        name. A request that is repeated with the same `request_key` creates nothing more.
         """
         if request_key and (earlier := self._store.requested_as(owner, request_key)):
             return earlier, []
@@ -131,10 +138,13 @@ class Creation:
 
     @asynccontextmanager
     async def _fixed_to_image(self, owner: str, spec: Spec) -> AsyncIterator[Spec]:
-        """A run has the image that its name stands for now, however long it waits."""
+        """Yield the spec with a batch job pinned to the image that its name refers to now.
+
+        The job then runs that image, however long it waits.
+        """
         environments, image_id = self._backend.environments, None
         if spec.type is JobType.BATCH and not spec.source:
-            # The job's start looks again, and tells of whatever is wrong.
+            # Starting the job looks the image up again, and reports any problem.
             with suppress(CosmicError):
                 image_id = await environments.keep_image(owner, image_of(spec))
         try:
@@ -153,7 +163,10 @@ class Creation:
         request_key: str | None,
         asker: Job | None,
     ) -> tuple[Job, list[str]]:
-        """It awaits nothing, so what it checks still holds when the jobs are stored."""
+        """Name and store the job or runs.
+
+        This does not await, so what it checks still holds when the jobs are stored.
+        """
         if request_key and (earlier := self._store.requested_as(owner, request_key)):
             return earlier, []
         if config.recipe:
@@ -171,17 +184,17 @@ class Creation:
         return find_job(self._store, owner, draft.id), naming.names_of(renamed)
 
     async def drafts(self, owner: str, config: JobConfig) -> list[Job]:
-        """The jobs that the config would make. Nothing is stored."""
+        """Return the jobs that the config would create, without storing them."""
         spec = await self._admit(owner, config, None, Origin())
         return _runs_of(self._draft(owner, config, spec, None), config)
 
     async def plan(
         self, owner: str, config: JobConfig, asker: Job | None, origin: Origin
     ) -> dict[str, Any]:
-        """Of a sweep, the first run's."""
+        """Return what the back end would be asked to run. For a sweep, plan its first run."""
         spec, node = await self._admit(owner, config, asker, origin), await self._inventory.now()
         job, cards = _runs_of(self._draft(owner, config, spec, asker), config)[0], Cards(node)
-        free = cards.free(each for each in self._store.live.values() if each.open_attempt)
+        free = cards.free(other for other in self._store.live.values() if other.open_attempt)
         needs = needs_of(job)
         gpus = (free if free.fits(needs) else cards.all).share_for(needs).matching(needs)
         if (source := self._store.get(spec.same_gpu_as or "")) and source.open_attempt:
@@ -190,6 +203,7 @@ class Creation:
         return await self._backend.containers.plan(self._launches.all_of(job))
 
     def add_imported(self, job: Job) -> Job:
+        """Store an imported job, under another name if its own is taken."""
         self._store.add(
             job := replace(job, name=naming.free_name(self._store, job.owner, job.name))
         )
@@ -203,13 +217,14 @@ class Creation:
         origin: Origin,
         attached: bool = False,
     ) -> Spec:
+        """Check a config against the policy and the machine, and return the job's full spec."""
         if asker:
             sources.check_asked_from_inside(config, asker)
-        first = None
+        original = None
         if origin.rerun_of:
-            first = find_job(self._store, owner, origin.rerun_of, asker=asker)
-            reruns.check_files_are_known(first, origin.same_files)
-            config = reruns.with_template_of(first, config)
+            original = find_job(self._store, owner, origin.rerun_of, asker=asker)
+            reruns.check_files_are_known(original, origin.same_files)
+            config = reruns.with_template_of(original, config)
         node = await self._inventory.for_job(
             bool(config.pool or config.gpu_memory or (config.gpu and config.gpu.count))
         )
@@ -224,12 +239,14 @@ class Creation:
         if asker:
             spec = replace(spec, started_by=(*asker.spec.started_by, asker.id))
         await check_mounts_exist(spec.mounts, self._policy)
-        if first:
-            spec = reruns.in_environment_of(first, self._store.image_id(first.id), spec, config)
+        if original:
+            spec = reruns.in_environment_of(
+                original, self._store.image_id(original.id), spec, config
+            )
             builds = bool(spec.recipe or spec.requirements) and not spec.source
-            spec = spec if config.sweep else reruns.with_parameters_of(first, spec)
-            spec = replace(spec, rerun_of=first.id, awaits_build=builds)
-        if config.workspace and not spec.source and not (first and config.workspace == "upload"):
+            spec = spec if config.sweep else reruns.with_parameters_of(original, spec)
+            spec = replace(spec, rerun_of=original.id, awaits_build=builds)
+        if config.workspace and not spec.source and not (original and config.workspace == "upload"):
             raise Invalid("workspace: it says what a job with `from` works in. Add --from JOB.")
         if config.same_gpu:
             self._policy.require(Feature.SAME_GPU, "same_gpu")
@@ -241,9 +258,10 @@ class Creation:
         offered = (
             () if ":" in image or "/" in image else await self._backend.environments.images(owner)
         )
-        return any(each.kind == "saved" and each.name == image for each in offered)
+        return any(candidate.kind == "saved" and candidate.name == image for candidate in offered)
 
     def _draft(self, owner: str, config: JobConfig, spec: Spec, asker: Job | None) -> Job:
+        """Build a job from an admitted spec, without storing it."""
         runs = grid.count_runs(config.sweep) if config.sweep else 1
         check_room(self._store, self._settings.max_jobs, owner, runs)
         # A volume may have been deleted while the job was being admitted.
@@ -253,8 +271,8 @@ class Creation:
         job_id, now = new_id(), time.time()
         name = config.name or f"{'sweep' if config.sweep else 'job'}-{job_id[:6]}"
         after = self._dependencies(owner, config, asker)
-        if first := self._store.get(spec.rerun_of or ""):
-            after = reruns.under_names_of(first, after)
+        if original := self._store.get(spec.rerun_of or ""):
+            after = reruns.under_names_of(original, after)
         job = Job(
             id=job_id,
             owner=owner,
@@ -273,7 +291,8 @@ class Creation:
     def _dependencies(
         self, owner: str, config: JobConfig, asker: Job | None
     ) -> tuple[Dependency, ...]:
-        found = {}
+        """Resolve the config's `after` and `inputs`. A sweep's name stands for all its runs."""
+        by_job_id = {}
         for is_input, references in ((False, config.after), (True, config.inputs)):
             for reference in dict.fromkeys(references):
                 runs = sweep_runs(self._store, owner, reference, asker=asker)
@@ -294,18 +313,19 @@ class Creation:
                             f"{job.name} stays up until it is stopped, so it never succeeds. Name "
                             f"a batch job; or, for its files, use --from {job.name}."
                         )
-                    found[job.id] = Dependency(
+                    by_job_id[job.id] = Dependency(
                         job.id,
                         job.name,
                         self._launches.ref(job).data_id,
                         is_input,
                         sweep=job.sweep if runs else None,
                     )
-        if (count := sum(each.is_input for each in found.values())) > MAX_INPUTS:
+        if (count := sum(dependency.is_input for dependency in by_job_id.values())) > MAX_INPUTS:
             raise Invalid(f"inputs: these are {count:,} jobs, and the most is {MAX_INPUTS:,}.")
-        return tuple(found.values())
+        return tuple(by_job_id.values())
 
     def _with_files(self, job: Job, origin: Origin) -> Job:
+        """Return the job with its upload, or with the original's files if it is a rerun."""
         spec, upload = replace(job.spec, commit=origin.commit, dirty=origin.dirty), origin.upload
         if upload and spec.shares_workspace:
             raise Invalid(
@@ -315,9 +335,9 @@ class Creation:
         if upload and not self._store.is_unclaimed_upload(job.owner, upload):
             raise NotFound("That upload has expired, or another job has it. Upload again.")
         if spec.rerun_of and origin.same_files and not (upload or spec.shares_workspace):
-            first = find_job(self._store, job.owner, spec.rerun_of)
-            upload = self._uploads.again(first)
-            spec = replace(spec, commit=first.spec.commit, dirty=first.spec.dirty)
-            if spec.workspace == "copy" and not self._uploads.frozen.tree_of(first.workspace_id):
+            original = find_job(self._store, job.owner, spec.rerun_of)
+            upload = self._uploads.again(original)
+            spec = replace(spec, commit=original.spec.commit, dirty=original.spec.dirty)
+            if spec.workspace == "copy" and not self._uploads.frozen.tree_of(original.workspace_id):
                 spec = replace(spec, workspace="upload")  # Nothing is to be copied again.
         return replace(job, workspace_id=upload or job.workspace_id, spec=spec)

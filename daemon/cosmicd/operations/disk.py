@@ -26,7 +26,7 @@ class JobDisk(BaseModel):
 
 
 class KeptDisk(BaseModel):
-    """What several jobs can share. It goes with the last of them."""
+    """A frozen workspace or snapshot that jobs can share. It is deleted with the last of them."""
 
     kind: Literal["workspace", "environment"]
     user: str
@@ -69,6 +69,7 @@ class DiskView(BaseModel):
 async def disk_view(
     store: Store, backend: Backend, uploads: Uploads, volumes: Volumes, caller: User, floor: int
 ) -> DiskView:
+    """Report disk usage: the caller's own, or everyone's for an admin."""
     used, node = await backend.storage.disk_usage(), await backend.containers.info(None)
     visible = store.owned_by(None if caller.admin else caller.name, None)
     # A shared workspace counts once, for the oldest of its jobs.
@@ -82,13 +83,15 @@ async def disk_view(
         )
         for job in visible
     ]
-    shared, users_of_images = _kept(store, used, visible), store.jobs_by_image()
+    shared, users_of_images = _shared_disks(store, used, visible), store.jobs_by_image()
     totals = Counter({user: size for user, size in used.caches.items() if _may_see(caller, user)})
-    templates = [each for each in used.templates if _may_see(caller, each.user)]
-    for user, size in [(e.user, e.bytes) for e in jobs] + [(e.user, e.bytes) for e in templates]:
+    templates = [template for template in used.templates if _may_see(caller, template.user)]
+    for user, size in [(job.user, job.bytes) for job in jobs] + [
+        (template.user, template.bytes) for template in templates
+    ]:
         totals[user] += size
-    for thing in shared:
-        totals[thing.user] += thing.bytes
+    for shared_item in shared:
+        totals[shared_item.user] += shared_item.bytes
     unclaimed: Counter[str] = Counter()
     for upload, size in (await _unclaimed(store, uploads, used, caller)).items():
         unclaimed[upload.owner] += size
@@ -96,12 +99,14 @@ async def disk_view(
     owners = [owner for owner in uploads.contents.owners() if _may_see(caller, owner)]
     stored = {owner: await uploads.contents.bytes_of(owner) for owner in owners}
     totals.update(stored)
-    kept = [each for each in store.accounts.volumes.values() if _may_see(caller, each.owner)]
-    counted = [
-        VolumeDisk(name=each.name, user=each.owner, bytes=size)
-        for each, size in zip(kept, await volumes.sizes(kept), strict=True)
+    visible_volumes = [
+        volume for volume in store.accounts.volumes.values() if _may_see(caller, volume.owner)
     ]
-    for volume in counted:
+    volume_disks = [
+        VolumeDisk(name=volume.name, user=volume.owner, bytes=size)
+        for volume, size in zip(visible_volumes, await volumes.sizes(visible_volumes), strict=True)
+    ]
+    for volume in volume_disks:
         totals[volume.user] += volume.bytes or 0
     return DiskView(
         free=node.free_disk,
@@ -119,7 +124,7 @@ async def disk_view(
         jobs=sorted(jobs, key=lambda job: -job.bytes),
         kept=shared,
         templates=templates,
-        volumes=counted,
+        volumes=volume_disks,
         images=[
             _image_disk(image, visible, users_of_images.get(image.id or "", set()))
             for image in used.images
@@ -138,7 +143,8 @@ def _image_disk(image: ImageUsage, jobs: Sequence[Job], users: set[str]) -> Imag
     return ImageDisk(name=image.name, bytes=image.bytes, in_use=in_use, held_by=held_by)
 
 
-def _kept(store: Store, used: DiskUsage, jobs: Sequence[Job]) -> list[KeptDisk]:
+def _shared_disks(store: Store, used: DiskUsage, jobs: Sequence[Job]) -> list[KeptDisk]:
+    """Return the sizes of frozen workspaces and snapshots, grouped by the jobs that hold them."""
     by_id = {job.id: job for job in jobs}
     by_tree: defaultdict[str, list[Job]] = defaultdict(list)
     for job in jobs:
@@ -162,14 +168,18 @@ def _kept(store: Store, used: DiskUsage, jobs: Sequence[Job]) -> list[KeptDisk]:
 async def _unclaimed(
     store: Store, uploads: Uploads, used: DiskUsage, caller: User
 ) -> dict[Upload, int]:
-    """The uploads that made no job, with the bytes that they alone hold."""
-    found = [each for each in store.unclaimed_uploads() if _may_see(caller, each.owner)]
+    """Return the uploads that no job has claimed, each with the bytes that only it holds."""
+    visible = [upload for upload in store.unclaimed_uploads() if _may_see(caller, upload.owner)]
     sizes = dict(used.workspaces)
-    for owner in {each.owner for each in found}:
-        listed = {each.id: store.file_lists.of(each.id) for each in found if each.owner == owner}
-        lists = {upload: each.list_id for upload, each in listed.items() if each}
+    for owner in {upload.owner for upload in visible}:
+        listed = {
+            upload.id: store.file_lists.of(upload.id) for upload in visible if upload.owner == owner
+        }
+        lists = {
+            upload_id: file_list.list_id for upload_id, file_list in listed.items() if file_list
+        }
         sizes |= await uploads.contents.bytes_of_unclaimed(owner, lists)
-    return {each: sizes.get(each.id, 0) for each in found}
+    return {upload: sizes.get(upload.id, 0) for upload in visible}
 
 
 def _may_see(caller: User, owner: str) -> bool:
@@ -183,31 +193,32 @@ def _busy_users(store: Store) -> set[str]:
 async def reclaimable(
     store: Store, backend: Backend, uploads: Uploads, caller: User, with_models: bool
 ) -> list[Reclaimable]:
-    """Our images that no job needs, uploads that made no job, and the caches of idle users."""
+    """List what can be pruned: our unneeded images, unclaimed uploads, and idle users' caches."""
     used, busy = await backend.storage.disk_usage(), _busy_users(store)
     wanted, needed = {job.spec.image for job in store.live.values()}, store.jobs_by_image()
-    found = [
+    items = [
         Reclaimable("image", image.name, image.bytes, _describe_image(image.name))
         for image in used.images
         if caller.admin
         and not (image.in_use or image.id in needed)
         and not wanted & {image.name, image.name.removesuffix(":latest")}
     ]
-    found += [
-        Reclaimable("upload", each.id, size, f"Files that {each.owner} sent, which made no job")
-        for each, size in (await _unclaimed(store, uploads, used, caller)).items()
-        if each.complete or (store.file_lists.of(each.id) and each.id not in uploads.receiving)
+    items += [
+        Reclaimable("upload", upload.id, size, f"Files that {upload.owner} sent, which made no job")
+        for upload, size in (await _unclaimed(store, uploads, used, caller)).items()
+        if upload.complete
+        or (store.file_lists.of(upload.id) and upload.id not in uploads.receiving)
     ]
     for user, size in used.caches.items():
         if user in busy or not _may_see(caller, user):
             continue
         if packages := size - (models := used.models.get(user, 0)):
             what = "Cached packages and layers, which are fetched again when needed"
-            found.append(Reclaimable("cache", user, packages, what))
+            items.append(Reclaimable("cache", user, packages, what))
         if with_models and models > _EMPTY_FOLDERS_BYTES:
             what = "Downloaded models, data sets and all else in ~/.cache"
-            found.append(Reclaimable("models", user, models, what))
-    return found
+            items.append(Reclaimable("models", user, models, what))
+    return items
 
 
 def _describe_image(name: str) -> str:
@@ -218,16 +229,16 @@ def _describe_image(name: str) -> str:
 async def prune(
     store: Store, backend: Backend, uploads: Uploads, caller: User, previewed: list[Reclaimable]
 ) -> list[Reclaimable]:
-    """Remove what was previewed and is still spare."""
-    asked, removed = {(each.kind, each.name) for each in previewed}, []
-    for each in await reclaimable(store, backend, uploads, caller, with_models=True):
-        just_begun = each.kind in ("cache", "models") and each.name in _busy_users(store)
+    """Remove the previewed items that are still reclaimable, and return those that were removed."""
+    requested, removed = {(item.kind, item.name) for item in previewed}, []
+    for item in await reclaimable(store, backend, uploads, caller, with_models=True):
+        now_in_use = item.kind in ("cache", "models") and item.name in _busy_users(store)
         if (
-            (each.kind, each.name) in asked
-            and not just_begun
-            and await _remove(store, backend, each)
+            (item.kind, item.name) in requested
+            and not now_in_use
+            and await _remove(store, backend, item)
         ):
-            removed.append(each)
+            removed.append(item)
     return removed
 
 

@@ -1,4 +1,7 @@
-"""A job as one stream, for a file or another machine. docs/reference/disks.md has the format."""
+"""Exporting a job as one stream, for a file or another machine.
+
+docs/reference/disks.md describes the format.
+"""
 
 import asyncio
 import json
@@ -33,23 +36,25 @@ Chunks = AsyncGenerator[bytes, None]
 Streams = AsyncGenerator[tuple[str, Chunks], None]
 
 FOLDERS = {"workspace.tar": WORKSPACE, "output.tar": OUTPUT_DIR, "checkpoints.tar": CHECKPOINT_DIR}
-_OF_AN_ENVIRONMENT = ("name", "image", "requirements", "env", "mounts", "user")
+_ENVIRONMENT_FIELDS = ("name", "image", "requirements", "env", "mounts", "user")
 
 
 def without_mounts(container: ContainerRef) -> ContainerRef:
-    """What is mounted belongs to the machine, and not to the job."""
+    """Return the container with no mounts, since those belong to the machine and not the job."""
     return replace(container, mounts=())
 
 
 async def rewritten(
     tar: Chunks, rewrite: Callable[[archive.ChunkReader], Iterator[bytes]]
 ) -> Chunks:
+    """Pass a tar stream through the blocking function `rewrite`, which runs in a thread."""
     async with files.reading(tar) as reader:
         async for block in aio.iterate_in_thread(archive.in_blocks(rewrite(reader))):
             yield block
 
 
 async def _sealed(streams: Streams) -> Chunks:
+    """Pack named streams into one sealed tar (see `sealed_tar`)."""
     writer = sealed_tar.Writer()
     async with aclosing(streams):
         async for name, chunks in streams:
@@ -79,6 +84,8 @@ def _departure(job: Job, is_environment: bool, base: str | None = None) -> Depar
 
 @dataclass(frozen=True)
 class Exporting:
+    """Produces the export of a whole job, or of only its environment."""
+
     store: Store
     backend: Backend
     policy: Policy
@@ -86,9 +93,10 @@ class Exporting:
     logs: Logs
     uploads: Uploads
     spool: Path
-    """For a large file, while its digest is worked out."""
+    """The folder that holds a large file while its digest is computed."""
 
     async def departure(self, job: Job, is_environment: bool) -> Departure:
+        """Describe the job, or only its environment, for the machine that will receive it."""
         if not is_environment:
             moves.check_can_leave(job, self.store.live.values())
             return _departure(job, False)
@@ -96,7 +104,10 @@ class Exporting:
             return _departure(job, True, disk.base)
 
     def whole(self, job: Job, held: Holdings | None = None) -> Chunks:
-        """With `held`, it is for the machine that has that."""
+        """Export a job that has stopped or ended.
+
+        `held` is what the receiving machine already has, which is left out.
+        """
         if job.status not in ENDED or job.desired_state is not DesiredState.STOP:
             raise Conflict(
                 f"{job.name} is {job.status.lower()}, and only a job that has stopped or ended can "
@@ -107,12 +118,12 @@ class Exporting:
     def environment(
         self, job: Job, held: Holdings, with_workspace: bool, unmounted: Sequence[str]
     ) -> Chunks:
-        """What `--from` takes of a job in any state, as a stopped job that has not run."""
+        """Export what `--from` uses of a job in any state, as a stopped job that has not run."""
         return _sealed(self._environment_streams(job, held, with_workspace, unmounted))
 
     async def _streams_of(self, job: Job, held: Holdings | None) -> Streams:
         launches = self.launches.all_of(job)
-        described = ExportedJob(
+        manifest = ExportedJob(
             config=job_record.exported_config_of(job),
             attempt=min(job.attempt_number, exported.MAX_ATTEMPT),
             has_run=job.has_run or job.last_gpus is not None,
@@ -130,11 +141,11 @@ class Exporting:
         await self.uploads.fill(job.workspace_id)
         for launch in launches:
             await self.backend.exports.check_is_whole(launch)
-        yield "job.json", sealed_tar.once(json.dumps(described.model_dump()).encode())
+        yield "job.json", sealed_tar.once(json.dumps(manifest.model_dump()).encode())
         for shard, launch in enumerate(launches):
             async with self.backend.exports.disk_of(launch) as disk:
-                for each in self._disk_streams(shard, disk, held) if disk else ():
-                    yield each
+                for stream in self._disk_streams(shard, disk, held) if disk else ():
+                    yield stream
             for number, path in enumerate(disk.config.volumes if disk else ()):
                 yield f"volume-{shard}-{number}.tar", self._folder(launch, path, held)
             log = await self.logs.of(job, shard)
@@ -144,7 +155,10 @@ class Exporting:
 
     @asynccontextmanager
     async def _environment_of(self, job: Job) -> AsyncIterator[ExportedDisk]:
-        """Its snapshot is kept as an upload's, so that one which a crash leaves is removed."""
+        """Take a temporary snapshot of the job's environment.
+
+        It is recorded as an unclaimed upload, so that it is removed even after a crash.
+        """
         moves.check_has_environment(job)
         exports = self.backend.exports
         self.store.add_workspace(scratch_id := new_id(), job.owner)
@@ -158,11 +172,11 @@ class Exporting:
     async def _environment_streams(
         self, job: Job, held: Holdings, with_workspace: bool, unmounted: Sequence[str]
     ) -> Streams:
-        config = {k: v for k, v in job_record.config_of(job).items() if k in _OF_AN_ENVIRONMENT}
-        config["mounts"] = [e for e in config["mounts"] if e["target"] not in unmounted]
+        config = {k: v for k, v in job_record.config_of(job).items() if k in _ENVIRONMENT_FIELDS}
+        config["mounts"] = [mount for mount in config["mounts"] if mount["target"] not in unmounted]
         await self.uploads.fill(job.workspace_id)
         async with self._environment_of(job) as disk:
-            described = ExportedJob(
+            manifest = ExportedJob(
                 config=config,
                 attempt=0,
                 has_run=False,
@@ -170,9 +184,9 @@ class Exporting:
                 departure=_departure(job, True, disk.base),
                 refers_to_contents=bool(held.contents),
             )
-            yield "job.json", sealed_tar.once(json.dumps(described.model_dump()).encode())
-            for each in self._disk_streams(0, disk, held):
-                yield each
+            yield "job.json", sealed_tar.once(json.dumps(manifest.model_dump()).encode())
+            for stream in self._disk_streams(0, disk, held):
+                yield stream
         if with_workspace:
             source, _ = files.without_mounts_under(self.launches.ref(job), WORKSPACE)
             yield "workspace.tar", self._folder(source, WORKSPACE, held)
@@ -180,22 +194,24 @@ class Exporting:
     def _disk_streams(
         self, shard: int, disk: ExportedDisk, held: Holdings
     ) -> Iterator[tuple[str, Chunks]]:
-        is_there = disk.base is not None and disk.base == held.copy_of_base
-        basis = held.basis if is_there or held.files else None
+        """Yield a shard's disk as streams: all of it, or its changes from an image in `held`."""
+        has_base = disk.base is not None and disk.base == held.copy_of_base
+        basis = held.basis if has_base or held.files else None
         config = disk.config.model_copy(update={"basis": basis})
         yield f"disk-{shard}.json", sealed_tar.once(config.model_dump_json().encode())
         if basis is None:
             yield f"disk-{shard}.tar", disk.root
-        elif not is_there:
+        elif not has_base:
             changes = tar_deltas.DiskChanges(held.files, self.spool)
             yield f"changes-{shard}-files.tar", rewritten(disk.root, changes.tar)
             yield f"changes-{shard}-retyped", sealed_tar.once(changes.retyped())
             yield f"changes-{shard}-removed", sealed_tar.once(changes.removed())
         for number, folder in enumerate(disk.layers):
-            for name in (each for each in layers.FILES if (folder / each).exists()):
+            for name in (file for file in layers.FILES if (folder / file).exists()):
                 yield f"layer-{number}-{name}", _read(folder / name)
 
     def _folder(self, container: ContainerRef, path: str, held: Holdings) -> Chunks:
+        """Return a tar of a folder, with references in place of the contents that `held` has."""
         tar = self.backend.exports.folder_of(container, path)
-        less = partial(tar_deltas.referring, contents=held.contents, spool=self.spool)
-        return rewritten(tar, less) if held.contents else tar
+        deduplicate = partial(tar_deltas.referring, contents=held.contents, spool=self.spool)
+        return rewritten(tar, deduplicate) if held.contents else tar

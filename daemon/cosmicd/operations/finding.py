@@ -1,4 +1,4 @@
-"""From what a user typed to jobs."""
+"""Resolving the names and ids that users type to jobs."""
 
 import re
 
@@ -19,7 +19,7 @@ def _owner_and_name(owner: str, reference: str, anyones: bool) -> tuple[str, str
 def sweep_runs(
     store: Store, owner: str, reference: str, anyones: bool = False, asker: Job | None = None
 ) -> list[Job]:
-    """Empty if no sweep has that name."""
+    """Return the runs of the sweep that `reference` names, or [] if there is no such sweep."""
     runs = store.in_sweep(*_owner_and_name(owner, reference, anyones))
     return [job for job in runs if in_reach(job, asker)]
 
@@ -44,21 +44,21 @@ def find_job(
     if job and (anyones or job.owner == owner) and in_reach(job, asker):
         return job
     in_slurm = store.with_slurm_id(owner, reference) if reference.isdecimal() else []
-    found = list(in_slurm)
+    matches = list(in_slurm)
     if len(reference) >= SHORTEST_ID_PREFIX:
-        found += store.with_id_prefix(owner, reference)
-    found = list({job.id: job for job in found if in_reach(job, asker)}.values())
-    if len(found) > 1:
-        choices = ", ".join(f"{job.id} ({job.name})" for job in found)
+        matches += store.with_id_prefix(owner, reference)
+    matches = list({job.id: job for job in matches if in_reach(job, asker)}.values())
+    if len(matches) > 1:
+        choices = ", ".join(f"{job.id} ({job.name})" for job in matches)
         if in_slurm:
             raise Invalid(
                 f"{reference} is the Slurm id of {in_slurm[0].name}, and fits another job too. "
                 f"Name one of: {choices}."
             )
         raise Invalid(f"More than one job's id starts with {reference}: {choices}. Give more.")
-    if not found:
+    if not matches:
         hint = "`cosmicac jobs list` shows yours."
         if re.fullmatch(f"[0-9a-f]{{3,{SHORTEST_ID_PREFIX - 1}}}", reference):
             hint += f" The start of an id needs {SHORTEST_ID_PREFIX} characters."
         raise NotFound(f"No job has the name or id {reference[:80]!r}. {hint}")
-    return found[0]
+    return matches[0]

@@ -1,4 +1,4 @@
-"""Making a stopped job from what was exported, and telling another machine what need not be."""
+"""Importing an exported job, and telling the sending machine what it can leave out."""
 
 import asyncio
 import json
@@ -48,6 +48,8 @@ _MOST_LAYERS = 100
 
 @dataclass(frozen=True)
 class Importing:
+    """Creates stopped jobs from exports."""
+
     store: Store
     backend: Backend
     settings: Settings
@@ -59,16 +61,17 @@ class Importing:
     spool: Path
 
     async def lacking(self, owner: str, config: JobConfig) -> dict[str, list[str]]:
-        """The config's secrets and the sources of its mounts that the owner cannot have here."""
+        """Return the config's secrets and mount sources that `owner` does not have here."""
         mounts = []
-        for each in config.mounts:
+        for mount in config.mounts:
             try:
-                await check_mounts_exist(self.policy.mounts(owner, [each]), self.policy)
+                await check_mounts_exist(self.policy.mounts(owner, [mount]), self.policy)
             except CosmicError:
-                mounts.append(each.source)
+                mounts.append(mount.source)
         return {"secrets": self.policy.secrets_lacking(owner, config.secrets), "mounts": mounts}
 
     async def holdings(self, owner: str, departure: Departure) -> Holdings:
+        """Return the image and file contents that are here already, and so need not be sent."""
         exports, earlier = self.backend.exports, self._earlier_copies(owner, departure)
         contents = await asyncio.to_thread(self._held_contents(owner, departure).sizes)
         bases = await self._bases(owner, departure)
@@ -88,38 +91,44 @@ class Importing:
         return HeldContents(self.uploads.contents.of(owner), tree.files if tree else None)
 
     def _earlier_copies(self, owner: str, departure: Departure) -> list[Job]:
-        """Those that a new one is to replace."""
+        """Return the earlier copies of the job that this import will replace."""
         return moves.replaced_by(departure, self.store.copies_of(owner, departure.job_id))
 
     async def _bases(self, owner: str, departure: Departure) -> list[str]:
-        """The images here that are likely to have much of the job's disk, the best first."""
+        """Return the local images that are likely to share much with the job's disk, best first."""
         copies = self.store.copies_of(owner, departure.job_id)[::-1]
-        found = [await self.backend.exports.image_of(self.launches.ref(job)) for job in copies]
+        image_ids = [await self.backend.exports.image_of(self.launches.ref(job)) for job in copies]
         recent = self.store.owned_by(owner, _RECENT_JOBS)[::-1]
-        for job in [e for e in recent if moves.began_alike(e, departure)][:3]:
-            found += [each.image_id for each in self.store.attempts(job.id)[:1]]
-        found.append(await self.backend.exports.image_named(owner, departure.image))
-        return list(dict.fromkeys(filter(None, found)))
+        for job in [candidate for candidate in recent if moves.began_alike(candidate, departure)][
+            :3
+        ]:
+            image_ids += [attempt.image_id for attempt in self.store.attempts(job.id)[:1]]
+        image_ids.append(await self.backend.exports.image_named(owner, departure.image))
+        return list(dict.fromkeys(filter(None, image_ids)))
 
     async def import_(
         self, owner: str, file: AsyncIterator[bytes], name: str | None, mounts: bool
     ) -> Job:
-        """Until the job is stored, its files are an upload of the same id, which a crash leaves."""
+        """Create a stopped job from an export.
+
+        Until the job is stored, its files are recorded as an upload with the same id, so that
+        housekeeping removes them after a crash.
+        """
         exports, reader = self.backend.exports, sealed_tar.Reader(self._while_there_is_room(file))
-        described = _parsed(ExportedJob, await reader.whole("job.json", _MAX_JSON_BYTES))
-        job, departure = self._draft(owner, described, name, mounts), described.departure
+        manifest = _parsed(ExportedJob, await reader.whole("job.json", _MAX_JSON_BYTES))
+        job, departure = self._draft(owner, manifest, name, mounts), manifest.departure
         self.store.add_workspace(job.id, owner)
         try:
             await self.store.synced()
             async with self.uploads.contents.kept_whole(owner):
-                await self._put_all(job, described, reader)
+                await self._put_all(job, manifest, reader)
             await reader.end()
             if departure and departure.is_environment:
                 image = await exports.image_of(self.launches.ref(job))
                 copy = Copy(departure.job_id, True, departure.base, image)
                 job = replace(job, spec=replace(job.spec, copy=copy))
             await exports.flush()
-            self.store.set_uploaded(job.id, described.uploaded)
+            self.store.set_uploaded(job.id, manifest.uploaded)
             for earlier in self._earlier_copies(owner, departure) if departure else ():
                 self.jobs.supersede(earlier)
         except BaseException:
@@ -129,10 +138,10 @@ class Importing:
             raise
         return self.creation.add_imported(job)
 
-    def _draft(self, owner: str, described: ExportedJob, name: str | None, mounts: bool) -> Job:
-        changed = {**({"name": name} if name else {}), **({} if mounts else {"mounts": []})}
+    def _draft(self, owner: str, manifest: ExportedJob, name: str | None, mounts: bool) -> Job:
+        overrides = {**({"name": name} if name else {}), **({} if mounts else {"mounts": []})}
         try:
-            config = JobConfig.model_validate(described.config | changed)
+            config = JobConfig.model_validate(manifest.config | overrides)
         except ValidationError as error:
             raise Invalid(describe(error.errors())) from error
         try:
@@ -142,7 +151,7 @@ class Importing:
         except CosmicError as error:
             fix = " Import it with --no-mounts." if str(error).startswith("mounts:") else ""
             raise type(error)(f"{error}{fix}") from error
-        if departure := described.departure:
+        if departure := manifest.departure:
             copy = Copy(departure.job_id, departure.is_environment)
             spec = replace(spec, copy=copy, moving=departure.was_queued)
         job_id, now = new_id(), time.time()
@@ -151,42 +160,43 @@ class Importing:
             owner=owner,
             name=config.name or f"job-{job_id[:6]}",
             workspace_id=job_id,
-            spec=replace(spec, snapshot=IMPORTED_SNAPSHOT if described.has_snapshot else None),
+            spec=replace(spec, snapshot=IMPORTED_SNAPSHOT if manifest.has_snapshot else None),
             container_ids=tuple(new_id() for _ in range(spec.shards)),
             created_at=now,
             queued_at=now,
         )
-        return lifecycle.imported(job, described.attempt, described.has_run, now)
+        return lifecycle.imported(job, manifest.attempt, manifest.has_run, now)
 
-    async def _put_all(self, job: Job, described: ExportedJob, reader: sealed_tar.Reader) -> None:
-        own = without_mounts(self.launches.ref(job))
-        if described.departure and described.departure.is_environment:
-            await self._put_disk(own, described, reader)
+    async def _put_all(self, job: Job, manifest: ExportedJob, reader: sealed_tar.Reader) -> None:
+        """Store the disks, logs and folders of an export, in the order in which they arrive."""
+        first_shard = without_mounts(self.launches.ref(job))
+        if manifest.departure and manifest.departure.is_environment:
+            await self._put_disk(first_shard, manifest, reader)
             if await reader.next_name() == "workspace.tar":
-                await self._put_folder(own, WORKSPACE, described, reader, "workspace.tar")
+                await self._put_folder(first_shard, WORKSPACE, manifest, reader, "workspace.tar")
             return
         for container in self.launches.refs(job):
             shard = container.target.shard
             if await reader.next_name() == f"disk-{shard}.json":
-                await self._put_disk(without_mounts(container), described, reader)
+                await self._put_disk(without_mounts(container), manifest, reader)
             await self.backend.exports.put_log(
-                container, described.has_run, reader.stream(f"log-{shard}")
+                container, manifest.has_run, reader.stream(f"log-{shard}")
             )
         for stream, path in FOLDERS.items():
-            await self._put_folder(own, path, described, reader, stream)
+            await self._put_folder(first_shard, path, manifest, reader, stream)
 
     async def _put_disk(
-        self, container: ContainerRef, described: ExportedJob, reader: sealed_tar.Reader
+        self, container: ContainerRef, manifest: ExportedJob, reader: sealed_tar.Reader
     ) -> None:
         exports, shard, departure = (
             self.backend.exports,
             container.target.shard,
-            described.departure,
+            manifest.departure,
         )
         config = _parsed(DiskConfig, await reader.whole(f"disk-{shard}.json", _MAX_JSON_BYTES))
         if config.basis is None:
             root = reader.stream(f"disk-{shard}.tar")
-            await self._put_whole_disk(container, config, described, root)
+            await self._put_whole_disk(container, config, manifest, root)
         elif departure and config.basis in await self._bases(container.owner, departure):
             differs = await reader.next_name() == f"changes-{shard}-files.tar"
             changes = partial(_receive_layer, reader, f"changes-{shard}") if differs else None
@@ -199,14 +209,15 @@ class Importing:
                 await exports.add_layer(container, fill)
         for number, path in enumerate(config.volumes):
             await self._put_folder(
-                container, path, described, reader, f"volume-{shard}-{number}.tar"
+                container, path, manifest, reader, f"volume-{shard}-{number}.tar"
             )
 
     async def _put_whole_disk(
-        self, container: ContainerRef, config: DiskConfig, described: ExportedJob, root: Chunks
+        self, container: ContainerRef, config: DiskConfig, manifest: ExportedJob, root: Chunks
     ) -> None:
+        """Store a full root disk, as changes to a local image if the back end needs that."""
         exports, owner = self.backend.exports, container.owner
-        names = () if exports.takes_whole_disks else (described.config.get("image"), None)
+        names = () if exports.takes_whole_disks else (manifest.config.get("image"), None)
         for name in names:
             if basis := await exports.image_named(owner, name or self.settings.default_image):
                 changes = tar_deltas.DiskChanges(await self._index_of(basis), self.spool)
@@ -222,17 +233,18 @@ class Importing:
         self,
         container: ContainerRef,
         path: str,
-        described: ExportedJob,
+        manifest: ExportedJob,
         reader: sealed_tar.Reader,
         stream: str,
     ) -> None:
         tar = reader.stream(stream)
-        if described.refers_to_contents:
-            contents = self._held_contents(container.owner, described.departure)
+        if manifest.refers_to_contents:
+            contents = self._held_contents(container.owner, manifest.departure)
             tar = rewritten(tar, partial(tar_deltas.made_whole, contents=contents))
         await self.backend.exports.put_folder(container, path, tar)
 
     async def _while_there_is_room(self, file: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        """Pass the chunks through, and raise Conflict if free space falls below min_free_disk."""
         unchecked, floor = sealed_tar.PART_BYTES, self.settings.min_free_disk
         async for chunk in file:
             if (unchecked := unchecked + len(chunk)) > sealed_tar.PART_BYTES:
@@ -246,6 +258,8 @@ class Importing:
 
 
 async def _write_changes(changes: tar_deltas.DiskChanges, root: Chunks, folder: Path) -> None:
+    """Write the differences between the disk `root` and its base image to `folder`, as a layer."""
+
     def write(reader: archive.ChunkReader) -> None:
         with (folder / "files.tar").open("wb") as file:
             file.writelines(changes.tar(reader))

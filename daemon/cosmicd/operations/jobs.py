@@ -28,6 +28,8 @@ from cosmicd.store.store import Store
 
 
 class Jobs:
+    """Starts, stops and deletes existing jobs, by changing their desired state."""
+
     def __init__(
         self,
         store: Store,
@@ -58,7 +60,7 @@ class Jobs:
         return (await self.start_all([job], resources, fresh))[0]
 
     async def start_all(self, jobs: Sequence[Job], resources: Resources, fresh: bool) -> list[Job]:
-        """All of them or none. They have one owner."""
+        """Queue all of the jobs, or none if any is refused. They must have the same owner."""
         owner = jobs[0].owner
         resized = [job for job in jobs if resources.applied_to(job.spec.needs) != job.spec.needs]
         node = await self._inventory.for_job(
@@ -71,13 +73,14 @@ class Jobs:
             if not job.open_attempt:
                 await self._check_room_to_resize(job)
         jobs = [self.find(owner, job.id) for job in jobs]
-        if again := [job for job in jobs if job.desired_state is DesiredState.STOP]:
-            check_room(self._store, self._settings.max_jobs, owner, len(again))
-            dependencies.check_is_not_being_read(self._store, *again)
+        if restarting := [job for job in jobs if job.desired_state is DesiredState.STOP]:
+            check_room(self._store, self._settings.max_jobs, owner, len(restarting))
+            dependencies.check_is_not_being_read(self._store, *restarting)
         self._request(*(self._started(job, resources, fresh, node) for job in jobs))
         return [self._store.get(job.id) or job for job in jobs]
 
     def _started(self, job: Job, resources: Resources, fresh: bool, node: Node) -> Job:
+        """Return the job as it will be once queued with `resources`, or raise if it cannot be."""
         owner = job.owner
         if job.desired_state is DesiredState.DELETE:
             raise Conflict(f"{job.name} is being deleted.")
@@ -133,12 +136,13 @@ class Jobs:
     def stop_all(self, jobs: Sequence[Job], by: str, why: str | None, force: bool) -> list[Job]:
         remark = None if by == jobs[0].owner else _remark("Stopped", by, why)
         jobs = [
-            replace(e, spec=replace(e.spec, moving=False)) if e.spec.moving else e for e in jobs
+            replace(job, spec=replace(job.spec, moving=False)) if job.spec.moving else job
+            for job in jobs
         ]
         return self._end(jobs, DesiredState.STOP, remark, force)
 
     def hold_for_move(self, job: Job) -> Job:
-        """A queued job is stopped, so that it cannot start while it is copied."""
+        """Check that the job can be moved. Stop it if queued, so it cannot start meanwhile."""
         moves.check_can_leave(job, self._store.live.values())
         if job.desired_state is not DesiredState.RUN:
             return job
@@ -146,7 +150,7 @@ class Jobs:
         return self._end([job], DesiredState.STOP, None, False)[0]
 
     def delete_moved(self, job: Job, attempt: int) -> Job:
-        """Its copy was made after that attempt."""
+        """Delete a job that was copied elsewhere after `attempt`, unless it was started since."""
         if job.desired_state is DesiredState.RUN or job.attempt_number != attempt:
             raise Conflict(f"{job.name} has been started since it was copied, so it is kept.")
         if job.desired_state is not DesiredState.DELETE:
@@ -154,9 +158,15 @@ class Jobs:
         return self.delete(job)
 
     def supersede(self, copy: Job) -> None:
-        """Its name is free at once. It stays while another job has yet to take its snapshot."""
+        """Retire an imported copy that a newer one replaces.
+
+        It is renamed at once, which frees its name. It is also deleted, unless another job has yet
+        to take a snapshot of it.
+        """
         copy = replace(copy, name=f"{copy.name[:40]}-old-{copy.id}")
-        if any(e.spec.source == copy.id and e.needs_snapshot for e in self._store.live.values()):
+        if any(
+            job.spec.source == copy.id and job.needs_snapshot for job in self._store.live.values()
+        ):
             self._store.save(copy)
         else:
             self.delete(copy)
@@ -179,13 +189,13 @@ class Jobs:
     def _end(
         self, jobs: Sequence[Job], state: DesiredState, remark: str | None, force: bool
     ) -> list[Job]:
-        asked = [lifecycle.ask_to_stop(job, state, time.time(), remark) for job in jobs]
-        asked = [lifecycle.forced(job) if force else job for job in asked]
-        self._request(*asked)
-        return asked
+        updated = [lifecycle.ask_to_stop(job, state, time.time(), remark) for job in jobs]
+        updated = [lifecycle.forced(job) if force else job for job in updated]
+        self._request(*updated)
+        return updated
 
     def _request(self, *jobs: Job) -> Job:
-        """Returns the first as it then stands."""
+        """Save the changed jobs and wake the reconciler. Return the first job as it then stands."""
         self._store.save(*jobs)
         dependencies.settle(self._store)
         for job in jobs:
@@ -193,6 +203,6 @@ class Jobs:
         return self._store.get(jobs[0].id) or jobs[0]
 
 
-def _remark(deed: str, by: str, why: str | None) -> str:
-    what = f"{deed} by the admin" if by == LOCAL else f"{deed} by {by}"
+def _remark(action: str, by: str, why: str | None) -> str:
+    what = f"{action} by the admin" if by == LOCAL else f"{action} by {by}"
     return f"{what}: {why.rstrip('.')}." if why else f"{what}."

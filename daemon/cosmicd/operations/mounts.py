@@ -13,11 +13,11 @@ from cosmicd.model.node import Feature
 from cosmicd.scheduler.policy import Policy
 from cosmicd.settings import Settings
 
-_STAT_S = 20
+_STAT_TIMEOUT_S = 20
 
 
 def mounts_for_every_job(settings: Settings, policy: Policy) -> tuple[Mount, ...]:
-    """daemon.toml's own."""
+    """Return the mounts that daemon.toml gives to every job, after checking that they exist."""
     try:
         mounts = tuple(policy.mount(LOCAL, mount) for mount in settings.mounts)
         if policy.supports(Feature.LOCAL_PATHS):
@@ -29,10 +29,13 @@ def mounts_for_every_job(settings: Settings, policy: Policy) -> tuple[Mount, ...
 
 
 async def check_mounts_exist(mounts: Iterable[Mount], policy: Policy) -> None:
-    """Each is looked at in a thread, since it may be on a file server that does not answer."""
+    """Raise Invalid if the source of a mount is missing.
+
+    Each is checked in a thread, since it may be on a file server that does not answer.
+    """
     if policy.supports(Feature.LOCAL_PATHS):
         for mount in mounts:
-            await aio.within(_STAT_S, mount.source, asyncio.to_thread(_check_exists, mount))
+            await aio.within(_STAT_TIMEOUT_S, mount.source, asyncio.to_thread(_check_exists, mount))
 
 
 def _check_exists(mount: Mount) -> None:

@@ -21,8 +21,10 @@ _RECENT_JOBS = 200
 
 @dataclass(frozen=True)
 class Offer:
+    """How well this machine could take a job or a sweep now."""
+
     runs: int
-    """1, or those of the sweep."""
+    """The number of runs in the sweep, or 1 for a single job."""
     can_start: int
     """How many of them would start now."""
     at_once: int
@@ -33,6 +35,7 @@ class Offer:
 
 
 def _environment(spec: Spec) -> object:
+    """Return a value that is equal for specs with the same environment."""
     return spec.image, spec.requirements, spec.recipe and spec.recipe.inputs
 
 
@@ -46,17 +49,19 @@ class Offers:
     strategy: Strategy
 
     async def of(self, owner: str, config: JobConfig, list_id: str | None) -> Offer:
-        """Raises what creating it would."""
+        """Return this machine's offer for a config. Raise what creating the job would raise."""
         drafts = await self.creation.drafts(owner, config)
         has_environment, needs = await self._has_environment(drafts[0]), needs_of(drafts[0])
         node, live = await self.inventory.for_job(bool(needs.gpu_count)), self.store.live.values()
         running = [job for job in live if job.open_attempt]
-        # One that is still being built will want its place too.
-        waiting = [e for e in live if e.status is Status.QUEUED and not e.spec.awaits_others]
+        # A job that is still being built counts as waiting, since it will need resources too.
+        waiting = [
+            job for job in live if job.status is Status.QUEUED and not job.spec.awaits_others
+        ]
         queue = [*(job for job in waiting if not job.open_attempt), *drafts[:_RUNS_TRIED]]
         quotas = {job.owner: self.policy.quota_of(job.owner) for job in queue}
         decisions = self.strategy.decide(queue, node, running, quotas)
-        starting = {each.job.id for each in decisions if isinstance(each, Start)}
+        starting = {decision.job.id for decision in decisions if isinstance(decision, Start)}
         cards, can_start = Cards(node), sum(job.id in starting for job in drafts)
         if self.backend.places_jobs:
             free = self.strategy.count_fitting(needs, cards.free(running))
@@ -71,6 +76,7 @@ class Offers:
         )
 
     async def _has_environment(self, draft: Job) -> bool:
+        """Return whether the job's environment is probably here, and so needs no pull or build."""
         spec = draft.spec
         if spec.source or any(
             _environment(job.spec) == _environment(spec) and job.attempt and job.attempt.started_at
@@ -79,6 +85,6 @@ class Offers:
         ):
             return True
         offered = await self.backend.environments.images(draft.owner)
-        names = {each.name for each in offered if each.kind in ("local", "saved")}
+        names = {image.name for image in offered if image.kind in ("local", "saved")}
         is_here = not names.isdisjoint((spec.image, f"{spec.image}:latest"))
         return is_here and not (spec.requirements or spec.recipe)

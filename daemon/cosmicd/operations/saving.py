@@ -1,4 +1,4 @@
-"""`jobs save`: a job's environment, kept under a name of its owner's."""
+"""`jobs save`: keeping a job's environment as a named template of its owner's."""
 
 import asyncio
 import re
@@ -33,14 +33,17 @@ class Templates:
     async def save(
         self, job: Job, name: str, may_replace: bool
     ) -> AsyncGenerator[dict[str, object], None]:
-        """The saving goes on if nobody listens to the end."""
+        """Save the job's environment as a template, yielding progress and then the outcome.
+
+        The save continues even if the caller stops listening.
+        """
         _check_name(name)
         if job.spec.type is JobType.BATCH and job.status is not Status.RUNNING:
             raise Conflict(
                 f"{job.name} is a batch job, which has a disk only while it runs. Install what you "
                 "need in an interactive job, and save that."
             )
-        kinds = {each.name: each.kind for each in await self._environments.images(job.owner)}
+        kinds = {image.name: image.kind for image in await self._environments.images(job.owner)}
         if kinds.get(name) == "template":
             raise Conflict(f"{name} is one of cosmicac's own templates. Choose another name.")
         if (replaces := kinds.get(name) == "saved") and not may_replace:

@@ -9,7 +9,7 @@ async def remove_upload(store: Store, backend: Backend, workspace_id: str) -> bo
     if not store.abandon_upload(workspace_id):
         return False
     if not store.file_lists.of(workspace_id):
-        # An import that never ended has the id of the job that it was to become.
+        # An unfinished import is stored under the id of the job that it was to become.
         await backend.containers.remove(workspace_id)
         await backend.storage.remove_workspace(workspace_id)
     store.forget_workspace(workspace_id)

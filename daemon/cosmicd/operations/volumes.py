@@ -1,4 +1,4 @@
-"""Users' own volumes: folders that outlast jobs, and that they can fill from afar."""
+"""Users' own volumes: folders that outlast jobs, and that can be filled through the API."""
 
 import asyncio
 import re
@@ -53,7 +53,7 @@ class Volumes:
             self._follow_moved_folders()
 
     def _follow_moved_folders(self) -> None:
-        """A backup can be restored under another home folder."""
+        """Update the stored paths of volumes, as a backup may be restored under another home."""
         for volume in list(self._table.values()):
             folder = self._storage.volume_folder(Path(volume.path).name)
             if str(folder) != volume.path and folder.is_dir():
@@ -69,23 +69,32 @@ class Volumes:
         )
 
     async def sizes(self, volumes: Iterable[OwnVolume]) -> list[int | None]:
-        tops = [Path(each.path) for each in volumes]
-        return await asyncio.to_thread(lambda: [folders.bytes_under(t, _MEASURE_S) for t in tops])
+        """Return each volume's size in bytes, or None where it could not be counted in time."""
+        roots = [Path(volume.path) for volume in volumes]
+        return await asyncio.to_thread(
+            lambda: [folders.bytes_under(root, _MEASURE_S) for root in roots]
+        )
 
     async def listed(self, caller: User) -> list[VolumeView]:
-        own = [each for each in self._table.values() if each.is_open_to(caller.name)]
+        """Return the volumes that the caller can mount: users' own, then daemon.toml's."""
+        accessible = [volume for volume in self._table.values() if volume.is_open_to(caller.name)]
         views = [
-            self._view(each, caller.name).model_copy(update={"bytes": size})
-            for each, size in zip(own, await self.sizes(own), strict=True)
+            self._view(volume, caller.name).model_copy(update={"bytes": size})
+            for volume, size in zip(accessible, await self.sizes(accessible), strict=True)
         ]
         return views + [
-            VolumeView(name=name, owner=None, writable=not e.read_only or caller.name in e.writers)
-            for name, e in self._policy.admins_volumes(caller.name).items()
+            VolumeView(
+                name=name,
+                owner=None,
+                writable=not volume.read_only or caller.name in volume.writers,
+            )
+            for name, volume in self._policy.admins_volumes(caller.name).items()
         ]
 
     def find(
         self, caller: User, reference: str, to_change: bool, as_admin: bool = False
     ) -> OwnVolume:
+        """Return the volume NAME or NAME@USER, if the caller may read it (or change it)."""
         self._policy.require(Feature.VOLUMES)
         name, _, owner = reference.partition("@")
         volume, is_admin = self._table.get((owner or caller.name, name)), as_admin and caller.admin
@@ -101,6 +110,7 @@ class Volumes:
         return volume
 
     def _readers(self, owner: str, names: Iterable[str]) -> tuple[str, ...]:
+        """Check that the named users exist, and return them sorted and without the owner."""
         for name in names:
             if name != LOCAL and name not in self._store.accounts.users:
                 raise NotFound(f"No user is named {name[:80]!r}. Ask them for their name here.")
@@ -138,7 +148,8 @@ class Volumes:
                 who = job.name if job.owner == caller.name else theirs
                 fate = "end" if job.spec.type is JobType.BATCH else "be deleted"
                 raise Conflict(f"{reference} is mounted by {who}. That job must {fate} first.")
-        # From here no new job can have it. After a crash it is listed again, to be deleted again.
+        # Once it is out of the in-memory table, no new job can mount it. After a crash it is listed
+        # again, and can be deleted again.
         del self._table[volume.owner, volume.name]
         try:
             await self._storage.remove_folder(Path(volume.path))
@@ -148,6 +159,7 @@ class Volumes:
         self._store.accounts.remove_volume(volume)
 
     async def fill(self, volume: OwnVolume, tar: AsyncIterator[bytes]) -> None:
+        """Unpack a tar into the volume, and flush it to the disk."""
         folder, reader, floor = Path(volume.path), files.Reader(tar), self._settings.min_free_disk
 
         def check_room(size: int) -> None:

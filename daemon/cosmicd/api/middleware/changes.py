@@ -1,4 +1,4 @@
-"""Requests that change something: each is on disk before it is acknowledged, and safe to repeat."""
+"""Middleware that makes state-changing requests durable and safe to repeat."""
 
 import hashlib
 import re
@@ -12,10 +12,10 @@ from cosmic.protocol.errors import Unavailable
 from cosmicd import aio
 from cosmicd.store.store import Store
 
-# A short key may be one that a script sends with every request.
+# Shorter keys are ignored, since a script may send the same short key with every request.
 SHORTEST_KEY = 16
-# These replies must not be stored: they hold credentials or variables, or come as a stream. Jobs
-# and keys are named after their request instead, and the rest are harmless to repeat.
+# These replies must not be stored: they hold credentials or variables, or come as a stream. New
+# jobs and keys record their request's key instead, and the rest are harmless to repeat.
 _NEVER_STORED = re.compile(
     r"POST /v1/(?:jobs|plans|offers|users/[^/]+(?:/keys)?|web/.*|imports/.*"
     r"|jobs/[^/]+/(?:template|export|editors/.*)|volumes/[^/]+/downloads)"
@@ -24,12 +24,19 @@ _NEVER_STORED = re.compile(
 
 
 class Changes:
+    """Holds back a successful reply until the store is synced, and replays it to a retry.
+
+    A retry is recognised by its Idempotency-Key header.
+    """
+
     def __init__(self, app: ASGIApp, store: Store) -> None:
         self._app = app
         self._store = store
-        self._turns = aio.Locks()
+        self._request_locks = aio.Locks()
 
     async def serve(self, asker: str, scope: Scope, receive: Receive, send: Send) -> None:
+        """Pass the request to the app, or replay its stored reply. `asker` names the caller."""
+
         async def once_on_disk(message: Message) -> None:
             if message["type"] == "http.response.start" and message["status"] < 300:
                 await self._store.synced()
@@ -42,7 +49,7 @@ class Changes:
         request = hashlib.sha256(
             repr((asker, key, line, scope["query_string"])).encode()
         ).hexdigest()
-        async with self._turns[request]:
+        async with self._request_locks[request]:
             if earlier := self._store.replies.find(request):
                 status, body = earlier
                 reply = Response(body, status, media_type="application/json" if body else None)
@@ -52,7 +59,10 @@ class Changes:
             return
 
     def _storing(self, request: str, send: Send) -> Send:
-        """These replies come in two messages, and are stored before either is sent."""
+        """Wrap `send` so that a successful reply is stored before any of it is sent.
+
+        Each of these replies comes as two ASGI messages: the headers, and the body.
+        """
         held: list[Message] = []
 
         async def store_and_send(message: Message) -> None:
@@ -61,8 +71,8 @@ class Changes:
                 if held[0]["status"] < 300:
                     with suppress(Unavailable):
                         self._store.replies.add(request, held[0]["status"], message["body"])
-                for each in held:
-                    await send(each)
+                for held_message in held:
+                    await send(held_message)
 
         return store_and_send
 

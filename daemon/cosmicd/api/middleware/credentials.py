@@ -1,4 +1,4 @@
-"""Who a request over TCP is from: by its key, or by a browser's session."""
+"""Authentication of requests over TCP, by an API key or a browser's session."""
 
 from dataclasses import dataclass
 from urllib.parse import urlsplit
@@ -14,6 +14,8 @@ OWNER = User(LOCAL, admin=True)
 
 @dataclass(frozen=True)
 class Pass:
+    """An authenticated user, and the ids of the key and session that they came in with."""
+
     user: User
     key_id: str | None = None
     session: str | None = None
@@ -28,27 +30,31 @@ def cookie_name(daemon: Daemon) -> str:
 
 
 def bearer(connection: HTTPConnection) -> str:
+    """Return the bearer token of the Authorization header, or "" if there is none."""
     scheme, _, key = connection.headers.get("authorization", "").partition(" ")
     return key if scheme.lower() == "bearer" else ""
 
 
 def check_origin(connection: HTTPConnection, daemon: Daemon) -> None:
-    """For what a browser sends that changes something, or opens a stream."""
+    """Refuse a browser's cross-site request, if it changes something or opens a websocket."""
     if connection.scope.get("method") in ("GET", "HEAD"):
         return
-    ours = {f"{scheme}://{connection.headers.get('host')}" for scheme in ("http", "https")}
+    allowed_origins = {
+        f"{scheme}://{connection.headers.get('host')}" for scheme in ("http", "https")
+    }
     if endpoint := daemon.users.endpoint:
-        ours.add(f"https://{urlsplit(endpoint.url).netloc}")
-    if connection.headers.get("origin") not in ours:
+        allowed_origins.add(f"https://{urlsplit(endpoint.url).netloc}")
+    if connection.headers.get("origin") not in allowed_origins:
         raise Forbidden("This request comes from another site than the dashboard's.")
 
 
 def identify(connection: HTTPConnection, daemon: Daemon, on_loopback: bool) -> Pass:
+    """Authenticate a request by its bearer key, or else by its session cookie and proof."""
     key, cookie = bearer(connection), connection.cookies.get(cookie_name(daemon))
     if key or not cookie:
         with daemon.failed_logins.trying(address(connection), key):
-            found = daemon.users.key(key)
-        return Pass(daemon.store.accounts.users[found.user], found.id)
+            stored_key = daemon.users.key(key)
+        return Pass(daemon.store.accounts.users[stored_key.user], stored_key.id)
     check_origin(connection, daemon)
     proof = connection.headers.get("cosmic-proof") or connection.query_params.get("proof", "")
     with daemon.failed_logins.trying(address(connection), f"{cookie} {proof}"):

@@ -1,4 +1,4 @@
-"""Passing a browser's requests on to the editor that their host name stands for."""
+"""A reverse proxy from browsers to the editors that run in jobs, routed by host name."""
 
 import asyncio
 import re
@@ -24,7 +24,7 @@ from cosmicd.model.observation import Target
 
 LABEL_LENGTH = 32
 _HOST = re.compile(rf"([0-9a-f]{{{LABEL_LENGTH}}}\.[a-z0-9.-]+)(?::\d+)?")
-_FOR_ONE_HOP = {b"connection", b"keep-alive", b"upgrade", b"expect", b"te", b"trailer"}
+_HOP_BY_HOP_HEADERS = {b"connection", b"keep-alive", b"upgrade", b"expect", b"te", b"trailer"}
 _LARGEST_MESSAGE = 100 << 20
 _SPARE_CONNECTIONS = 6
 _GONE = "This editor is not open now. Open it again from its job's page in the dashboard.\n"
@@ -35,11 +35,13 @@ Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 @dataclass
 class OpenEditor:
+    """An editor that runs in a job, and the credentials of the user who opened it."""
+
     target: Target
     port: int
     opened_by: Pass
     spare: list[Connection] = field(default_factory=list)
-    """Kept between requests, since on a cluster each new one takes a job step or an exec."""
+    """Idle connections for reuse, since on a cluster each new one takes a job step or an exec."""
 
     @property
     def host(self) -> bytes:
@@ -47,24 +49,31 @@ class OpenEditor:
 
 
 def _request_headers(scope: Scope, editor: OpenEditor) -> Pairs:
-    """Editors take only their own address as the host. Another site's origin stays another's."""
-    own = re.compile(rb"^https?://%b(?=/|$)" % re.escape(dict(scope["headers"])[b"host"]))
+    """Return the headers to forward, with our host in Origin and Referer replaced by the editor's.
+
+    Editors accept only their own address. Another site's origin is left as it is, so that the
+    editor can still refuse it.
+    """
+    proxy_origin = re.compile(rb"^https?://%b(?=/|$)" % re.escape(dict(scope["headers"])[b"host"]))
     return [
         (
             name,
-            own.sub(b"http://" + editor.host, value) if name in (b"origin", b"referer") else value,
+            proxy_origin.sub(b"http://" + editor.host, value)
+            if name in (b"origin", b"referer")
+            else value,
         )
         for name, value in scope["headers"]
-        if name not in _FOR_ONE_HOP and name != b"host"
+        if name not in _HOP_BY_HOP_HEADERS and name != b"host"
     ]
 
 
 def _reply_headers(headers: Iterable[tuple[bytes, bytes]], editor: OpenEditor) -> Pairs:
-    own = b"http://" + editor.host
+    """Return the headers to pass back, with redirects to the editor's address made relative."""
+    editor_origin = b"http://" + editor.host
     return [
-        (name, value.removeprefix(own) if name == b"location" else value)
+        (name, value.removeprefix(editor_origin) if name == b"location" else value)
         for name, value in headers
-        if name not in _FOR_ONE_HOP and name not in (b"transfer-encoding", b"date")
+        if name not in _HOP_BY_HOP_HEADERS and name not in (b"transfer-encoding", b"date")
     ]
 
 
@@ -74,28 +83,32 @@ def _path_of(scope: Scope) -> bytes:
 
 
 class EditorProxy:
-    """The editor's own secret lets a browser in, as it does through `jobs open`."""
+    """Forwards HTTP requests and websockets to open editors.
+
+    The editor itself authenticates the browser by its own secret, as it does with `jobs open`.
+    """
 
     def __init__(self, daemon: Daemon) -> None:
         self._daemon = daemon
         self._editors: dict[str, OpenEditor] = {}
 
     def add(self, host: str, editor: OpenEditor) -> None:
-        for name, each in list(self._editors.items()):
-            if name == host or not self._job_of(each):
+        """Register an editor under `host`, and forget any editors that are no longer open."""
+        for name, registered in list(self._editors.items()):
+            if name == host or not self._job_if_open(registered):
                 for _, writer in self._editors.pop(name).spare:
                     writer.close()
         self._editors[host] = editor
 
     def host_of(self, scope: Scope) -> str | None:
-        """If the request is for an editor, whether that is open or not."""
-        if not (found := _HOST.fullmatch(Headers(scope=scope).get("host", "").lower())):
+        """Return the request's host name if it has the form of an editor's, open or not."""
+        if not (match := _HOST.fullmatch(Headers(scope=scope).get("host", "").lower())):
             return None
         configured = (self._daemon.settings.editors_url or "").partition("*")[2].partition(":")[0]
-        return found[1] if found[1][LABEL_LENGTH:] in (".localhost", configured) else None
+        return match[1] if match[1][LABEL_LENGTH:] in (".localhost", configured) else None
 
-    def _job_of(self, editor: OpenEditor) -> Job | None:
-        """None once the attempt is over, or whoever opened it is signed out."""
+    def _job_if_open(self, editor: OpenEditor) -> Job | None:
+        """Return the editor's job, or None if its attempt is over or its user has signed out."""
         job, who = self._daemon.store.live.get(editor.target.job_id), editor.opened_by
         if job and (job.status, job.attempt_number) == (Status.RUNNING, editor.target.attempt):
             is_let_in = self._daemon.store.accounts.stands(who.key_id, who.session)
@@ -110,7 +123,7 @@ class EditorProxy:
             has_answered = True
             await send(message)
 
-        if (editor := self._editors.get(host)) and (job := self._job_of(editor)):
+        if (editor := self._editors.get(host)) and (job := self._job_if_open(editor)):
             self._daemon.idle.touch(job)
             who = editor.opened_by
             relay = self._relay_request if scope["type"] == "http" else self._relay_websocket

@@ -1,4 +1,4 @@
-"""What every request passes before it reaches a route, so that no route can forget it."""
+"""Authentication and limits, applied before routing so that no route can forget them."""
 
 import asyncio
 import re
@@ -27,6 +27,7 @@ from cosmicd.model.accounts import User
 PASS = "cosmic.pass"
 ASKER = "cosmic.asker"
 SERVER_CHANNELS = "cosmic.server_channels"
+"""The scope key of the server's own `receive` and `send`, which bypass the middleware."""
 MAX_BODY_BYTES = 2 << 20
 _STREAMED = re.compile(
     "POST /v1/(?:file-lists|imports|jobs/[^/]+/export)"
@@ -46,8 +47,14 @@ def error_reply(error: errors.CosmicError) -> JSONResponse:
 
 
 class Gate:
+    """The ASGI app in front of one listening socket. It authenticates each request."""
+
     def __init__(self, app: Starlette, daemon: Daemon, entrance: Entrance) -> None:
-        """The "owner" is the Unix socket that only the daemon's own user can open."""
+        """Guard the socket of the kind that `entrance` names.
+
+        "owner" is the Unix socket that only the daemon's own user can open, "jobs" is the socket
+        that is mounted in jobs, "network" is the TLS port, and "loopback" serves local browsers.
+        """
         self._app = app
         self._daemon = daemon
         self._entrance = entrance
@@ -99,6 +106,7 @@ class Gate:
     async def _until_revoked(
         self, revoked: asyncio.Event, who: Pass, scope: Scope, receive: Receive, send: Send
     ) -> None:
+        """Serve the request, and cut it off if its key or session is revoked meanwhile."""
         last_sent = None
 
         async def noting(message: Message) -> None:
@@ -116,41 +124,42 @@ class Gate:
                     await asyncio.wait_for(send({"type": "websocket.send", "bytes": last}), 1)
 
     async def _enter(self, who: Pass | None, scope: Scope, receive: Receive, send: Send) -> None:
+        """Pass an admitted request to the app, with limits on its body's size and on stalls."""
         scope[PASS] = who
         if scope["type"] == "http" and not _STREAMED.fullmatch(request_line(scope)):
-            receive = _limited(receive)
+            receive = _with_size_limit(receive)
         if scope.get("method", "GET") == "GET":
             await self._app(scope, receive, send)
             return
         asker = f"{who and who.user.name} {scope[ASKER] and scope[ASKER].id}"
-        patience_s = COPY_PATIENCE_S if scope["path"] == "/v1/imports" else CLIENT_PATIENCE_S
-        await self._changes.serve(asker, scope, _patiently(receive, patience_s), send)
+        timeout_s = COPY_PATIENCE_S if scope["path"] == "/v1/imports" else CLIENT_PATIENCE_S
+        await self._changes.serve(asker, scope, _with_timeout(receive, timeout_s), send)
 
 
 def _check_protocol(headers: Headers) -> None:
-    if (spoken := headers.get("cosmic-protocol")) not in (None, str(PROTOCOL)):
+    if (theirs := headers.get("cosmic-protocol")) not in (None, str(PROTOCOL)):
         raise errors.Incompatible(
-            f"The client speaks protocol {spoken[:20]}, and the daemon ({__version__}) speaks "
+            f"The client speaks protocol {theirs[:20]}, and the daemon ({__version__}) speaks "
             f"{PROTOCOL}. Upgrade the older of the two."
         )
 
 
-def _patiently(receive: Receive, patience_s: float) -> Receive:
-    """A client that stops in the middle of its request is given up on."""
+def _with_timeout(receive: Receive, timeout_s: float) -> Receive:
+    """Wrap `receive` to give up on a client that stalls in the middle of its request body."""
     has_more = True
 
     async def within_deadline() -> Message:
         nonlocal has_more
         if not has_more:
             return await receive()
-        message = await aio.within(patience_s, "The client", receive())
+        message = await aio.within(timeout_s, "The client", receive())
         has_more = message.get("more_body", False)
         return message
 
     return within_deadline
 
 
-def _limited(receive: Receive) -> Receive:
+def _with_size_limit(receive: Receive) -> Receive:
     size = 0
 
     async def counted() -> Message:

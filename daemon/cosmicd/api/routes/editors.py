@@ -1,4 +1,7 @@
-"""Editors for a browser. Each has a host name of its own, and so never the dashboard's origin."""
+"""Opening a job's editors in a browser.
+
+Each editor has its own host name, so that it never shares the dashboard's origin.
+"""
 
 import hashlib
 import re
@@ -28,9 +31,13 @@ class EditorLink(BaseModel):
 
 
 def _origin_pattern(request: Request, configured: str | None) -> str | None:
-    """Browsers take every name under .localhost for their own computer."""
-    asked_at = request.headers.get("origin") or str(request.base_url).rstrip("/")
-    if local := _LOOPBACK.fullmatch(asked_at):
+    """Return the origin for editors, with * in place of the label, or None if there is none.
+
+    A local browser needs no configuration, since it resolves every name under .localhost to its own
+    computer.
+    """
+    origin = request.headers.get("origin") or str(request.base_url).rstrip("/")
+    if local := _LOOPBACK.fullmatch(origin):
         return f"{local[1]}://*.localhost{local[2] or ''}"
     return configured
 
@@ -43,24 +50,24 @@ async def open_editor(
     daemon: TheDaemon,
     asker: Asker,
 ) -> EditorLink:
-    """Starts it in the job, unless it is running there."""
+    """Start the editor in the job, unless it is already running, and return a link to it."""
     editor, target = editors.EDITORS[name], running_target(job, "0")
     if asker or not (pattern := _origin_pattern(request, daemon.settings.editors_url)):
         raise Conflict(
             f"{editor.title} needs a host name apart from the dashboard's, and daemon.toml has no "
             f"editors_url. Ask an admin to set it, or run `cosmicac jobs open {job.name} {name}`."
         )
-    ended = await processes.run(
+    result = await processes.run(
         daemon.backend.access,
         target,
         editors.start_command(editor, target.attempt),
         within_s=3 * editors.PATIENCE_S,
         stdin=secrets.token_hex(24).encode(),
     )
-    if not (found := editors.port_and_secret(ended.output)):
-        raise editors.failure(editor, job.name, ended.code, ended.complaint)
-    (port, secret), who = found, request.scope[PASS]
-    # The same name each time, so that open tabs work again after a restart of the daemon.
+    if not (port_and_secret := editors.port_and_secret(result.output)):
+        raise editors.failure(editor, job.name, result.code, result.complaint)
+    (port, secret), who = port_and_secret, request.scope[PASS]
+    # The host name is deterministic, so that open tabs work again after the daemon restarts.
     seed = f"{who.session} {who.key_id} {job.id} {name} {secret}"
     label = hashlib.sha256(seed.encode()).hexdigest()[:LABEL_LENGTH]
     origin = pattern.replace("*", label)

@@ -1,4 +1,4 @@
-"""A job as one file, or on its way to another machine; and back."""
+"""Exporting and importing jobs, as files or as a move between machines."""
 
 import asyncio
 import zlib
@@ -22,14 +22,18 @@ router = APIRouter(tags=["exports"])
 
 
 class Lacking(BaseModel):
+    """The secrets and mounts that a config needs and this machine does not have."""
+
     secrets: list[str]
     mounts: list[str]
 
 
-async def _while_stopped(daemon: Daemon, job: Job, held: Holdings | None) -> Streamed:
+async def _export_while_stopped(daemon: Daemon, job: Job, held: Holdings | None) -> Streamed:
+    """Stream a job's export, and cut it off if the job is started or deleted."""
+
     def has_moved_on() -> bool:
-        now = daemon.store.get(job.id)
-        return now is None or now.desired_state is not DesiredState.STOP
+        current = daemon.store.get(job.id)
+        return current is None or current.desired_state is not DesiredState.STOP
 
     async def cut_off() -> None:
         await daemon.store.changes.until(job.id, has_moved_on)
@@ -40,8 +44,8 @@ async def _while_stopped(daemon: Daemon, job: Job, held: Holdings | None) -> Str
 
 @router.get("/jobs/{job}/export", response_class=Streamed)
 async def export_job(job: CallersJob, daemon: TheDaemon) -> Streamed:
-    """The reply is cut off if the job is started or deleted meanwhile."""
-    return await _while_stopped(daemon, job, None)
+    """Stream the job as one tar. The reply is cut off if the job is started or deleted."""
+    return await _export_while_stopped(daemon, job, None)
 
 
 @router.post("/imports", status_code=201)
@@ -52,14 +56,14 @@ async def import_job(
     name: Annotated[str | None, Query(max_length=200)] = None,
     mounts: bool = True,
 ) -> JobView:
-    """Takes what `export` gave, and makes a stopped job of it."""
+    """Create a stopped job from the output of `export`."""
     job = await daemon.importing.import_(caller.name, request.stream(), name, mounts)
     return job_view(daemon, job)
 
 
 @router.post("/imports/lacking")
 async def find_lacking(config: JobConfig, daemon: TheDaemon, caller: Caller) -> Lacking:
-    """Which of the config's secrets and mounts are not to be had here."""
+    """Return the config's secrets and mounts that the caller does not have on this machine."""
     return Lacking(**await daemon.importing.lacking(caller.name, config))
 
 
@@ -67,19 +71,25 @@ async def find_lacking(config: JobConfig, daemon: TheDaemon, caller: Caller) -> 
 async def describe_departure(
     job: CallersJob, daemon: TheDaemon, environment: bool = False
 ) -> Departure:
-    """Refuses a job that cannot be moved. With `environment`, it takes a snapshot instead."""
+    """Describe a job for the machine that will receive it. Refuse a job that cannot be moved.
+
+    With `environment`, take a snapshot of the job instead of checking that it can be moved.
+    """
     return await daemon.exporting.departure(job, environment)
 
 
 @router.post("/imports/holdings", response_class=Response)
 async def list_holdings(departure: Departure, daemon: TheDaemon, caller: Caller) -> Response:
-    """What this machine has of another's job, as the body for that one's `export`."""
+    """Return what this machine already has of another machine's job.
+
+    The reply is compressed JSON, to be sent as the body of that machine's `export`.
+    """
     held = await daemon.importing.holdings(caller.name, departure)
     packed = await asyncio.to_thread(lambda: zlib.compress(held.model_dump_json().encode()))
     return Response(packed, media_type="application/zlib")
 
 
-async def _holdings_in(request: Request) -> Holdings:
+async def _read_holdings(request: Request) -> Holdings:
     text, unpacker = bytearray(), zlib.decompressobj()
     try:
         async for chunk in request.stream():
@@ -100,23 +110,24 @@ async def export_for_another(
     workspace: bool = True,
     unmounted: Annotated[list[str] | None, Query()] = None,
 ) -> Streamed:
-    """The job less what the body says that the other machine has. A queued one is stopped.
+    """Stream the job, leaving out what the body says that the other machine already has.
 
-    With `environment`, it is only what `from` uses, less the mounts at the paths `unmounted`.
+    A queued job is stopped first. With `environment`, send only what `from` uses, without the
+    mounts at the paths in `unmounted`.
     """
-    held = await _holdings_in(request)
+    held = await _read_holdings(request)
     job = daemon.jobs.find(job.owner, job.id)
     if environment:
         chunks = daemon.exporting.environment(job, held, workspace, unmounted or ())
         reply = await Streamed.begun(chunks, TAR)
     else:
         await daemon.exporting.departure(job, False)
-        reply = await _while_stopped(daemon, daemon.jobs.hold_for_move(job), held)
+        reply = await _export_while_stopped(daemon, daemon.jobs.hold_for_move(job), held)
     reply.patience_s = COPY_PATIENCE_S
     return reply
 
 
 @router.delete("/jobs/{job}/departure", status_code=202)
 async def delete_moved(job: CallersJob, attempt: int, daemon: TheDaemon) -> JobView:
-    """Deletes the job, unless it has been started since its departure at that attempt."""
+    """Delete a job that was copied to another machine, unless it was started since `attempt`."""
     return job_view(daemon, daemon.jobs.delete_moved(job, attempt))

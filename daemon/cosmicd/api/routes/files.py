@@ -26,13 +26,16 @@ PathInJob = Annotated[str, Query(min_length=1, max_length=4096, pattern="^[^\0]*
 
 
 async def in_the_way(daemon: Daemon, job: Job) -> None:
-    """Raises once a copy would hold up the job's end, as it does for as long as it stalls."""
+    """Wait until the job is being stopped or deleted, then raise Conflict.
+
+    Callers race this against a copy, since a stalled copy would hold up the job's end.
+    """
 
     def must_end() -> bool:
-        now = daemon.store.get(job.id)
-        if now is None or now.desired_state is DesiredState.DELETE:
+        current = daemon.store.get(job.id)
+        if current is None or current.desired_state is DesiredState.DELETE:
             return True
-        return job.status is Status.RUNNING and now.status is Status.STOPPING
+        return job.status is Status.RUNNING and current.status is Status.STOPPING
 
     await daemon.store.changes.until(job.id, must_end)
     raise Conflict(f"{job.name} was stopped or deleted during the copy.")
@@ -40,7 +43,10 @@ async def in_the_way(daemon: Daemon, job: Job) -> None:
 
 @router.get("/jobs/{job}/files", response_class=Streamed)
 async def download(job: CallersJob, path: PathInJob, daemon: TheDaemon) -> Streamed:
-    """A tar whose one top entry is `path`. The Cosmic-Size header estimates it, or is 0."""
+    """Stream a tar whose one top entry is `path`.
+
+    The Cosmic-Size header is an estimate of its size, or 0.
+    """
     running = job.status is Status.RUNNING
     await daemon.uploads.fill(job.workspace_id)
     size, tar = await files.send(daemon.backend, daemon.launches.ref(job), running, path)
@@ -52,19 +58,21 @@ async def download(job: CallersJob, path: PathInJob, daemon: TheDaemon) -> Strea
 async def list_folder(
     job: CallersJob, path: PathInJob, daemon: TheDaemon, window: TheWindow
 ) -> Page[FolderEntry]:
-    """Of /workspace, /cosmic/output or /cosmic/checkpoints, or below. Folders come first."""
+    """List a folder in /workspace, /cosmic/output or /cosmic/checkpoints, folders first."""
     if not job.attempt:
         raise Conflict(f"{job.name} has no files until it has started.")
     container, running = daemon.launches.ref(job), job.status is Status.RUNNING
     entries = await browsing.folder(daemon.backend, container, running, path)
     offset, shown = window.cut(entries)
-    items = [replace(each, name=os.fsencode(each.name).decode(errors="replace")) for each in shown]
+    items = [
+        replace(entry, name=os.fsencode(entry.name).decode(errors="replace")) for entry in shown
+    ]
     return Page(total=len(entries), offset=offset, items=items)
 
 
 @router.get("/jobs/{job}/file", response_class=Streamed)
 async def download_file(job: CallersJob, path: PathInJob, daemon: TheDaemon) -> Streamed:
-    """The bytes of one file, which a browser saves and never shows."""
+    """Stream one file as an attachment, so that a browser saves it and never displays it."""
     await daemon.uploads.fill(job.workspace_id)
     container, running = daemon.launches.ref(job), job.status is Status.RUNNING
     name = quote(posixpath.basename(path), safe="")
@@ -80,8 +88,9 @@ async def download_file(job: CallersJob, path: PathInJob, daemon: TheDaemon) -> 
 async def upload(
     job: CallersJob, path: PathInJob, name: PathInJob, request: Request, daemon: TheDaemon
 ) -> None:
-    """Takes a tar of `item`, then an empty file `complete`, which shows that nothing is missing.
+    """Copy a file or folder into a running job.
 
+    The body is a tar of `item`, then an empty file `complete`, which shows that nothing is missing.
     `item` becomes `path`, or `path/name` if `path` is a folder.
     """
     running_target(job, "0")

@@ -98,11 +98,15 @@ async def create_job(
     idempotency_key: Annotated[str | None, Header(max_length=128)] = None,
     attached: bool = False,
 ) -> NewJob:
-    """`workspace` and `recipe_files` are uploads' ids, and `commit` is that of the first.
+    """Create a job, or all the runs of a sweep.
+
+    `workspace` and `recipe_files` are the ids of uploads, and `commit` is the git commit of the
+    `workspace` upload.
 
     For a config with `sweep`, the reply is the first run. With `spread`, which is a token and the
     number of machines, only the runs from `first_run` to `last_run` are made.
-    With `rerun_of`, it has that job's environment where the config names none, and with
+
+    With `rerun_of`, the new job has that job's environment where the config names none, and with
     `same_files` that job's upload. An `attached` batch job waits for its `attach` stream.
     """
     key = idempotency_key or None
@@ -114,7 +118,7 @@ async def create_job(
 async def plan_job(
     config: JobConfig, origin: TheOrigin, daemon: TheDaemon, caller: Caller, asker: Asker
 ) -> dict[str, Any]:
-    """What the back end would be asked for this config. Nothing is created."""
+    """Return what the back end would be asked to run for this config. Nothing is created."""
     return await daemon.creation.plan(caller.name, config, asker, origin)
 
 
@@ -125,7 +129,10 @@ async def offer_for(
     caller: Caller,
     files: Annotated[str | None, Query(pattern="^[0-9a-f]{64}$")] = None,
 ) -> Offer:
-    """How soon it would start. `files` is the id of a list of them. Nothing is created."""
+    """Estimate how soon a job with this config would start. Nothing is created.
+
+    `files` is the id of the list of files that the job would upload.
+    """
     return await daemon.offers.of(caller.name, config, files)
 
 
@@ -142,9 +149,10 @@ async def list_jobs(
     name: Annotated[str | None, Query(max_length=200)] = None,
     sweep: Annotated[str | None, Query(max_length=200)] = None,
 ) -> Response:
-    """Oldest first. Without `all` or a filter, only the latest 50 of the finished batch jobs.
+    """List jobs, oldest first.
 
-    `name` is a part of the name, or a pattern with * and ? for all of it.
+    Without `all` or a filter, only the latest 50 of the finished batch jobs are included. `name` is
+    a part of the name, or a pattern with * and ? that matches the whole name.
     """
     if everyone:
         await require_admin(caller)
@@ -160,14 +168,23 @@ async def list_jobs(
 
 
 def _config_of(job: Job, store: Store) -> dict[str, Any]:
+    """Return the config that would create this job again."""
     spec = job.spec
     source = store.get(spec.source) if spec.source else None
     config = written_config_of(job, source, store.has_upload(job.workspace_id))
-    # A success that has since been deleted need not be waited for again.
-    there = store.names_of([each.job_id for each in spec.after])
-    needed = [e for e in spec.after if e.job_id in there or e.is_input or not e.is_met]
+    # A dependency that succeeded and was then deleted need not be waited for again.
+    existing = store.names_of([dependency.job_id for dependency in spec.after])
+    needed = [
+        dependency
+        for dependency in spec.after
+        if dependency.job_id in existing or dependency.is_input or not dependency.is_met
+    ]
     for field, is_input in (("after", False), ("inputs", True)):
-        if names := [there.get(e.job_id, e.job_id) for e in needed if e.is_input == is_input]:
+        if names := [
+            existing.get(dependency.job_id, dependency.job_id)
+            for dependency in needed
+            if dependency.is_input == is_input
+        ]:
             config[field] = names
     return config
 
@@ -177,7 +194,10 @@ async def show_job(job: ManagedJob, daemon: TheDaemon, caller: Caller) -> JobDet
     # The command of an interactive job can fail without failing the job.
     shows_log = job.status is Status.FAILED or job.spec.type is JobType.GPU_CONTAINER
     spec, store = job.spec, daemon.store
-    config, outcomes = _config_of(job, store), store.outcomes([e.job_id for e in spec.after])
+    config, outcomes = (
+        _config_of(job, store),
+        store.outcomes([dependency.job_id for dependency in spec.after]),
+    )
     names = store.names_of(outcomes)
     if job.owner != caller.name:
         config.pop("env", None)
@@ -192,15 +212,17 @@ async def show_job(job: ManagedJob, daemon: TheDaemon, caller: Caller) -> JobDet
         max_parallel=spec.max_parallel,
         dependencies=[
             DependencyView(
-                id=each.job_id,
-                name=names.get(each.job_id, each.name),
-                status=outcomes[each.job_id].status if each.job_id in outcomes else None,
-                is_input=each.is_input,
-                is_met=each.is_met,
+                id=dependency.job_id,
+                name=names.get(dependency.job_id, dependency.name),
+                status=outcomes[dependency.job_id].status
+                if dependency.job_id in outcomes
+                else None,
+                is_input=dependency.is_input,
+                is_met=dependency.is_met,
             )
-            for each in spec.after
+            for dependency in spec.after
         ],
-        attempts=[attempt_view(each) for each in store.attempts(job.id)],
+        attempts=[attempt_view(attempt) for attempt in store.attempts(job.id)],
         history=[event_view(event) for event in daemon.store.history(job.id)],
         log_tail=await asyncio.to_thread((await daemon.logs.of(job)).tail)
         if shows_log and job.owner == caller.name
@@ -216,11 +238,11 @@ async def next_state(
     daemon: TheDaemon,
     timeout: Annotated[float, Query(ge=0, le=LONG_POLL_S)] = LONG_POLL_S,
 ) -> JobView:
-    """The job, as soon as its revision is another, or after `timeout` seconds."""
+    """Return the job once its revision differs from `revision`, or after `timeout` seconds."""
 
     def view() -> JobView:
-        if now := daemon.store.get(job.id):
-            return job_view(daemon, now)
+        if current := daemon.store.get(job.id):
+            return job_view(daemon, current)
         raise NotFound(f"{job.name} has been deleted.")
 
     with suppress(asyncio.TimeoutError):
@@ -233,7 +255,10 @@ async def next_state(
 async def stop_job(
     job: ManagedJob, daemon: TheDaemon, caller: Caller, reason: Why = None, force: bool = False
 ) -> JobView:
-    """`reason` is for an admin who stops another's job. With `force` it gets no grace."""
+    """Stop a job. With `force`, it gets no grace period.
+
+    `reason` is for an admin who stops another user's job.
+    """
     return job_view(daemon, daemon.jobs.stop(job, caller.name, reason, force))
 
 
@@ -252,7 +277,7 @@ async def set_priority(
 async def start_job(
     job: CallersJob, resources: Resources, daemon: TheDaemon, caller: Caller, fresh: bool = False
 ) -> JobView:
-    """With `fresh`, a job whose disk is gone starts from its image."""
+    """Queue a job again. With `fresh`, a job whose disk is gone starts from its image."""
     return job_view(daemon, await daemon.jobs.start(caller.name, job.id, resources, fresh))
 
 
@@ -264,20 +289,21 @@ async def rerun_job(
     key: RequestKey,
     workspace: Literal["live", "copy"] | None = None,
 ) -> JobView:
-    """A new batch job with this one's config, files and image. `POST /jobs` can change those.
+    """Create a batch job with this job's config, files and image.
 
-    A job that ran in a live workspace needs `workspace`, since its files were not kept.
+    To change any of those, use `POST /jobs`. A job that ran in a live workspace needs `workspace`,
+    since its files were not kept.
     """
     changes = {"workspace": workspace} if workspace else {}
     config = JobConfig.model_validate(rerun_config(_config_of(job, daemon.store), changes))
     origin = Origin(rerun_of=job.id, same_files=workspace is None)
-    made, _ = await daemon.creation.create(job.owner, config, origin, key, False, asker)
-    return job_view(daemon, made)
+    rerun, _ = await daemon.creation.create(job.owner, config, origin, key, False, asker)
+    return job_view(daemon, rerun)
 
 
 @router.delete("/jobs/{job}", status_code=202)
 async def delete_job(job: ManagedJob, daemon: TheDaemon, force: bool = False) -> JobView:
-    """The job is gone once asking for it gives 404."""
+    """Begin to delete a job. The deletion is complete once a GET of the job gives 404."""
     return job_view(daemon, daemon.jobs.delete(job, force))
 
 

@@ -37,10 +37,12 @@ async def read_logs(
     offset: Count = None,
     build: bool = True,
 ) -> Streamed:
-    """The bytes from `offset`, or the last `tail` lines. Without `build`, only the command's.
+    """Stream the job's log from `offset`, or its last `tail` lines.
 
-    Cosmic-Offset is where they begin, and Cosmic-Size where the log ended at the time.
-    Cosmic-Ended is 1 if the job had ended by then.
+    Without `build`, the output of the environment's build is left out.
+
+    Cosmic-Offset is the offset of the first byte sent, and Cosmic-Size is where the log ended at
+    the time. Cosmic-Ended is 1 if the job had ended by then.
     """
     shard = shard_of(job, container) if container else None
     log = await daemon.logs.of(job, shard)
@@ -63,17 +65,20 @@ async def read_logs(
 async def read_log_times(
     job: CallersJob, daemon: TheDaemon, container: str | None = None, offset: Count = None
 ) -> list[LogMark]:
-    """When the log's bytes from `offset` on were written. Ask again from the last `end`."""
+    """Return when the log's bytes from `offset` on were written.
+
+    For more, ask again from the last mark's `end`.
+    """
     shard = shard_of(job, container) if container else None
     marks = await asyncio.to_thread(daemon.logs.marks, job, shard, offset or 0, _MOST_MARKS)
-    return [LogMark(**each._asdict()) for each in marks]
+    return [LogMark(**mark._asdict()) for mark in marks]
 
 
 @router.get("/jobs/{job}/results", response_class=Streamed)
 async def read_results(job: CallersJob, daemon: TheDaemon, checkpoints: bool = False) -> Streamed:
-    """A tar of the output folder, and of what the job made or changed under /workspace.
+    """Stream a tar of the output folder, and of what the job made or changed under /workspace.
 
-    With `checkpoints`, it also has the checkpoint folder, as checkpoints/.
+    With `checkpoints`, the tar also has the checkpoint folder, as checkpoints/.
     """
     container = daemon.launches.ref(job)
     folders = [OUTPUT_DIR, CHECKPOINT_DIR, WORKSPACE] if checkpoints else [OUTPUT_DIR, WORKSPACE]

@@ -33,7 +33,7 @@ class DaemonView(BaseModel):
     state: str
     python_image: str
     user: str
-    """The UID:GID that it runs as."""
+    """The UID:GID that the daemon runs as."""
     url: str | None
 
 
@@ -67,13 +67,16 @@ async def show_driver(daemon: TheDaemon) -> DriverView:
 
 @router.get("/gpus/history")
 async def gpu_history(daemon: TheDaemon) -> dict[str, list[Sample]]:
-    """By UUID, the last hour: seconds since 1970, load in percent, and bytes in use."""
+    """Return the last hour's samples for each GPU, by UUID.
+
+    A sample is the seconds since 1970, the load in percent, and the bytes in use.
+    """
     return await daemon.gpu_history.recent()
 
 
 @router.put("/gpus/{card}/drained", status_code=204, dependencies=AdminsOnly)
 async def drain_gpu(card: str, drained: Annotated[bool, Body()], daemon: TheDaemon) -> None:
-    """A drained card is given to no job. One that has it keeps it."""
+    """Drain a GPU, or undo that. No new job gets a drained GPU, but a job that has it keeps it."""
     await daemon.inventory.set_drained(card, drained)
     daemon.reconciler.wake()
 
@@ -92,9 +95,9 @@ async def list_images(daemon: TheDaemon, caller: Caller) -> list[Image]:
     return [
         default,
         *(
-            each
-            for each in await daemon.backend.environments.images(caller.name)
-            if each.name != default.name
+            image
+            for image in await daemon.backend.environments.images(caller.name)
+            if image.name != default.name
         ),
     ]
 
@@ -114,26 +117,29 @@ def _checks_of_the_daemon(daemon: Daemon) -> Iterator[Check]:
 
 @router.get("/checks")
 async def run_checks(daemon: TheDaemon) -> list[Check]:
+    """Run the health checks of the back end, the daemon and the disk."""
     checks = await daemon.backend.containers.checks()
-    # Every loop fails while the engine is away, which has been said.
-    told = [each.detail for each in checks if each.status == "failed"]
+    # Every loop fails while the engine is down. Errors that a check already reports are left out.
+    reported = [check.detail for check in checks if check.status == "failed"]
     checks += (
-        each for each in _checks_of_the_daemon(daemon) if not any(t in each.detail for t in told)
+        check
+        for check in _checks_of_the_daemon(daemon)
+        if not any(cause in check.detail for cause in reported)
     )
     with suppress(Unavailable):
         free = await daemon.backend.storage.free_disk()
-        if held_up := for_disk(
+        if disk_wait := for_disk(
             Node(0, 0, free_disk=free, min_free_disk=daemon.settings.min_free_disk)
         ):
             detail = "It is below min_free_disk, so new jobs wait."
-            floor = Check("disk", "failed", detail, held_up[1])
+            floor = Check("disk", "failed", detail, disk_wait[1])
             return [floor if check.name == "disk" else check for check in checks]
     return checks
 
 
 @router.get("/report", dependencies=AdminsOnly)
 async def show_report(daemon: TheDaemon) -> Report:
-    """What a bug report needs to know of the daemon, with no secret in it."""
+    """Return what a bug report needs to know about the daemon, without any secrets."""
     return await bug_report(
         daemon.settings, daemon.store, await run_checks(daemon), daemon.inventory
     )

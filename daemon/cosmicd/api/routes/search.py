@@ -1,4 +1,4 @@
-"""Jobs by the page: a search, and the queue."""
+"""Paged lists of jobs: search results, and the queue."""
 
 import math
 from typing import Annotated
@@ -16,7 +16,7 @@ router = APIRouter(tags=["jobs"])
 
 
 class Found(BaseModel):
-    """One of the two."""
+    """One search result: either a job or a sweep."""
 
     job: JobView | None = None
     sweep: SweepView | None = None
@@ -31,7 +31,7 @@ async def search_jobs(
     status: Annotated[list[Status] | None, Query()] = None,
     everyone: bool = False,
 ) -> Page[Found]:
-    """Newest first. `text` is a part of a name, id, owner, image or type of GPU.
+    """Search jobs, newest first. `text` is a part of a name, id, owner, image or type of GPU.
 
     Without `text`, a sweep that has a matching run is one item.
     """
@@ -41,17 +41,17 @@ async def search_jobs(
         None if everyone else caller.name, text.strip(), status or (), window.offset, window.limit
     )
     items = []
-    for each in entries:
-        if not isinstance(each, str):
-            items.append(Found(sweep=sweep_view(each)))
-        elif job := daemon.store.get(each):
+    for entry in entries:
+        if not isinstance(entry, str):
+            items.append(Found(sweep=sweep_view(entry)))
+        elif job := daemon.store.get(entry):
             items.append(Found(job=job_view(daemon, job)))
     return Page(total=total, offset=offset, items=items)
 
 
 @router.get("/queue")
 async def show_queue(daemon: TheDaemon, caller: Caller, window: TheWindow) -> Page[JobView]:
-    """The caller's queued jobs, or everyone's for an admin. Those with no position are last."""
+    """List the caller's queued jobs, or everyone's for an admin. Jobs with no position are last."""
     queued = [
         job
         for job in daemon.store.live.values()

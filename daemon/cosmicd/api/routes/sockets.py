@@ -28,14 +28,14 @@ from cosmicd.streams.link import Link, Socket, parse
 from cosmicd.streams.ports import PortRequest, serve_port
 from cosmicd.streams.shells import ShellRequest
 
-_OPENING_S = 120
+_OPEN_FRAME_TIMEOUT_S = 120
 
 router = APIRouter()
 log = logging.getLogger(__name__)
 
 
 class _WebSocket:
-    """Frames go straight to the server. The layers between add a tenth to each key's echo."""
+    """A websocket that bypasses the middleware, which would add a tenth to each key's echo time."""
 
     def __init__(self, websocket: WebSocket) -> None:
         self._receive, self._send = websocket.scope[SERVER_CHANNELS]
@@ -62,15 +62,18 @@ Handler = Callable[[Socket, Job, bytes], Awaitable[int]]
 async def _serve(
     websocket: WebSocket, daemon: Daemon, caller: User, reference: str, handler: Handler
 ) -> None:
+    """Accept a websocket, run `handler` on the caller's job, and send the exit code or error."""
     await websocket.accept()
     socket = _WebSocket(websocket)
 
     async def last_frame() -> bytes:
         try:
-            opening = await aio.within(_OPENING_S, "The client", socket.receive())
+            opening = await aio.within(_OPEN_FRAME_TIMEOUT_S, "The client", socket.receive())
             job = own_job(daemon, caller, reference, websocket.scope[ASKER])
             code = await handler(socket, job, opening)
-            return frames.message(Kind.EXIT, {"code": code, "note": _note(daemon, job, code)})
+            return frames.message(
+                Kind.EXIT, {"code": code, "note": _kill_reason(daemon, job, code)}
+            )
         except Disconnected:
             raise
         except Exception as error:
@@ -95,16 +98,17 @@ async def _serve(
 
 
 def _link(socket: Socket, daemon: Daemon, job: Job) -> Link:
+    """Wrap a socket so that its traffic keeps the job from counting as idle."""
     return Link(socket, lambda: daemon.idle.touch(job))
 
 
-def _note(daemon: Daemon, before: Job, code: int) -> str | None:
-    """Why a command was killed, as far as we can tell."""
-    now = daemon.store.get(before.id) or before
-    if code > 128 and before.status is Status.RUNNING and now.status is not Status.RUNNING:
-        why = now.message or f"`cosmicac jobs show {now.name}` says why."
-        return f"{now.name} is {now.status.lower()}. {why}"
-    if code == 128 + signal.SIGKILL and (limit := now.spec.needs.memory):
+def _kill_reason(daemon: Daemon, before: Job, code: int) -> str | None:
+    """Explain why a command was killed, if we can tell. `before` is the job when it began."""
+    current = daemon.store.get(before.id) or before
+    if code > 128 and before.status is Status.RUNNING and current.status is not Status.RUNNING:
+        why = current.message or f"`cosmicac jobs show {current.name}` says why."
+        return f"{current.name} is {current.status.lower()}. {why}"
+    if code == 128 + signal.SIGKILL and (limit := current.spec.needs.memory):
         return f"It was killed. The usual cause is the job's memory limit of {format_size(limit)}."
     return None
 
@@ -143,13 +147,14 @@ async def ssh_to_job(websocket: WebSocket, job: str, daemon: TheDaemon, caller: 
         target = running_target(job, "0")
 
         def has_ended() -> bool:
-            now = daemon.store.get(job.id)
-            if now is None or now.attempt_number != target.attempt:
+            current = daemon.store.get(job.id)
+            if current is None or current.attempt_number != target.attempt:
                 return True
-            return now.status not in (Status.RUNNING, Status.STOPPING)
+            return current.status not in (Status.RUNNING, Status.STOPPING)
 
         ended = partial(daemon.store.changes.until, job.id, has_ended)
-        # asyncssh costs a fifth of the daemon's memory, and a slow import that must not stall it.
+        # asyncssh is imported on first use, since it takes a fifth of the daemon's memory, and in a
+        # thread, since the slow import would stall the event loop.
         ssh = await asyncio.to_thread(import_module, "cosmicd.streams.ssh.server")
         await ssh.serve_ssh(_link(socket, daemon, job), daemon.backend.access, target, ended)
         return 0

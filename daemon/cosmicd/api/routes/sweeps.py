@@ -1,4 +1,4 @@
-"""The runs of a sweep, together. `POST /jobs` makes one, given a config with `sweep`."""
+"""Routes that act on all the runs of a sweep. `POST /jobs` creates a sweep."""
 
 from collections import Counter
 from typing import Annotated
@@ -52,7 +52,7 @@ async def _runs(sweep: str, daemon: TheDaemon, caller: Caller, asker: Asker) -> 
 Runs = Annotated[list[Job], Depends(_runs)]
 
 
-def _listed(request: Request, jobs: list[Job]) -> Response:
+def _jobs_reply(request: Request, jobs: list[Job]) -> Response:
     return Response(request.app.state.listing.of(jobs), media_type="application/json")
 
 
@@ -60,18 +60,21 @@ def _listed(request: Request, jobs: list[Job]) -> Response:
 async def list_sweeps(
     daemon: TheDaemon, caller: Caller, asker: Asker, everyone: bool = False, all: bool = False
 ) -> list[SweepView]:
-    """Oldest first, with their runs counted by status. Without `all`, 50 of those that are over."""
+    """List sweeps, oldest first, with their runs counted by status.
+
+    Without `all`, only the latest 50 of the finished sweeps are included.
+    """
     if everyone:
         await require_admin(caller)
-    found = daemon.store.sweeps(None if everyone else caller.name, asker.id if asker else None)
-    over = [each for each in found if not each.is_live]
-    left_out = {id(each) for each in over[:-LISTED_FINISHED_BATCH_JOBS] if not all}
-    return [sweep_view(each) for each in found if id(each) not in left_out]
+    sweeps = daemon.store.sweeps(None if everyone else caller.name, asker.id if asker else None)
+    finished = [sweep for sweep in sweeps if not sweep.is_live]
+    left_out = {id(sweep) for sweep in finished[:-LISTED_FINISHED_BATCH_JOBS] if not all}
+    return [sweep_view(sweep) for sweep in sweeps if id(sweep) not in left_out]
 
 
 @router.get("/sweeps/{sweep}", response_model=list[JobView])
 async def list_runs(runs: Runs, request: Request) -> Response:
-    return _listed(request, runs)
+    return _jobs_reply(request, runs)
 
 
 @router.get("/sweeps/{sweep}/comparison")
@@ -84,12 +87,15 @@ async def compare_runs(
     descending: bool = False,
     best: bool = False,
 ) -> Comparison:
-    """A page of `jobs compare`. With `best`, a metric sorts by its best value, the winner first."""
+    """Return a page of `jobs compare`.
+
+    With `best`, sorting by a metric uses each run's best value, and puts the winner first.
+    """
     if runs[0].owner != caller.name:
         raise Forbidden(f"Only {runs[0].owner} can see the metrics of that sweep.")
     known = await daemon.summaries.soon(runs)
     table = comparison.Comparison([summary.model_dump() for summary in known.summaries])
-    # A metric that no run has logged yet leaves them in their own order.
+    # Sorting by a metric that no run has logged yet leaves the runs in their original order.
     if sort and sort in (*table.metrics, *table.parameters, "time"):
         rows = table.in_order(sort, descending, best and bool(table.metrics.get(sort)))
     else:
@@ -119,8 +125,8 @@ async def stop_sweep(
     reason: Why = None,
     force: bool = False,
 ) -> Response:
-    """All at once, so that none starts in the place of another."""
-    return _listed(request, daemon.jobs.stop_all(runs, caller.name, reason, force))
+    """Stop all the runs at once, so that no queued run starts in the place of a stopped one."""
+    return _jobs_reply(request, daemon.jobs.stop_all(runs, caller.name, reason, force))
 
 
 @router.post("/sweeps/{sweep}/start", response_model=list[JobView])
@@ -132,15 +138,17 @@ async def start_sweep(
     caller: Caller,
     fresh: bool = False,
 ) -> Response:
-    """Queues again the runs that were stopped or have failed, and gives those."""
+    """Queue the stopped and failed runs again, and return them."""
     if runs[0].owner != caller.name:
         raise Forbidden(f"Only {runs[0].owner} can start that sweep.")
-    over = [job for job in runs if job.status in (Status.STOPPED, Status.FAILED)]
-    return _listed(request, over and await daemon.jobs.start_all(over, resources, fresh))
+    restartable = [job for job in runs if job.status in (Status.STOPPED, Status.FAILED)]
+    return _jobs_reply(
+        request, restartable and await daemon.jobs.start_all(restartable, resources, fresh)
+    )
 
 
 @router.delete("/sweeps/{sweep}", response_model=list[JobView])
 async def delete_sweep(
     runs: Runs, request: Request, daemon: TheDaemon, force: bool = False
 ) -> Response:
-    return _listed(request, daemon.jobs.delete_all(runs, force))
+    return _jobs_reply(request, daemon.jobs.delete_all(runs, force))

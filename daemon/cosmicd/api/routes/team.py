@@ -21,6 +21,8 @@ router = APIRouter(tags=["team"])
 
 
 class Removal(BaseModel):
+    """What would be deleted along with a user."""
+
     keys: int
     secrets: int
     templates: list[str]
@@ -37,7 +39,7 @@ class NewKey(BaseModel):
 
 @router.put("/me/key", status_code=204)
 async def exchange_key(new: NewKey, request: Request, daemon: TheDaemon) -> None:
-    """Put a key of the caller's making in place of the one that this request comes with."""
+    """Replace the key that this request is authenticated by with one that the caller generated."""
     daemon.users.exchange(credentials.bearer(request), new.key)
 
 
@@ -61,13 +63,16 @@ async def change_user(name: str, change: UserChange, daemon: TheDaemon) -> UserV
 
 @router.get("/users/{name}/removal", dependencies=AdminsOnly)
 async def preview_removal(name: str, daemon: TheDaemon) -> Removal:
-    """What would go with the user, besides their cache. It is refused if the removal would be."""
+    """Return what would be deleted with the user, besides their cache.
+
+    This is refused if the removal itself would be.
+    """
     user = daemon.users.removable(name)
     images = await daemon.backend.environments.images(name)
     return Removal(
         keys=len(daemon.users.view(user).keys),
         secrets=len(daemon.store.accounts.secrets_of(name)),
-        templates=[each.name for each in images if each.kind == "saved"],
+        templates=[image.name for image in images if image.kind == "saved"],
     )
 
 
@@ -79,7 +84,8 @@ async def remove_user(name: str, daemon: TheDaemon, caller: Caller) -> None:
             f"`cosmicac users remove {name}`."
         )
     daemon.users.revoke(daemon.users.removable(name).name, None)
-    # These go first, so that a failure leaves nothing to the next user of that name.
+    # The templates and cache go first, so that a failure leaves nothing to a later user of that
+    # name.
     await daemon.templates.delete_all(name)
     await daemon.backend.storage.reclaim(Reclaimable("models", name, 0))
     daemon.store.accounts.remove_user(name)
@@ -92,7 +98,7 @@ async def add_key(name: str, daemon: TheDaemon, request_key: RequestKey) -> Invi
 
 @router.delete("/users/{name}/keys", status_code=204, dependencies=AdminsOnly)
 async def revoke_keys(name: str, daemon: TheDaemon, key_id: str | None = None) -> None:
-    """All of them, without `key_id`."""
+    """Revoke the user's key `key_id`, or all their keys if none is named."""
     daemon.users.revoke(name, key_id)
 
 
@@ -109,7 +115,7 @@ async def set_secret(
     caller: Caller,
     username: Annotated[str | None, Query(max_length=256)] = None,
 ) -> None:
-    """The body is the value. With `username`, it is the password for the registry `name`."""
+    """Store the body as a secret. With `username`, it is the password for the registry `name`."""
     secrets.set_secret(daemon.store.accounts, caller.name, name, await request.body(), username)
 
 
@@ -126,7 +132,7 @@ async def show_usage(
     until: datetime | None = None,
     by: Annotated[list[usage.Grouping], Query()] = ["user"],  # noqa: B006
 ) -> list[usage.UsageRow]:
-    """The caller's own, or everyone's for an admin."""
+    """Return the caller's usage, or everyone's for an admin."""
     start, end = since.timestamp() if since else 0, until.timestamp() if until else time.time()
     runs = daemon.store.runs(None if caller.admin else caller.name, start, end)
     return await asyncio.to_thread(usage.summarise, runs, start, end, by, daemon.settings.prices)
@@ -139,7 +145,7 @@ async def show_period(
     days: Annotated[int, Query(ge=1, le=366)] = 30,
     zone: Annotated[str, Query(max_length=100, description="Like Europe/Berlin.")] = "UTC",
 ) -> usage.Period:
-    """The totals of `cosmicac usage --since DAYSd`, and their parts on each day of that zone."""
+    """Return the totals of `cosmicac usage --since DAYSd`, and their split by day in `zone`."""
     until = time.time()
     since = datetime.fromtimestamp(until - days * 86400, usage.zone_named(zone))
     runs = daemon.store.runs(None if caller.admin else caller.name, since.timestamp(), until)
@@ -160,7 +166,7 @@ async def show_disk(daemon: TheDaemon, caller: Caller) -> disk.DiskView:
 
 @router.get("/disk/spare")
 async def list_spare(daemon: TheDaemon, caller: Caller, models: bool = False) -> list[Reclaimable]:
-    """With `models`, it has the downloads in idle users' ~/.cache too."""
+    """List what can be pruned. With `models`, include the downloads in idle users' ~/.cache."""
     return await disk.reclaimable(daemon.store, daemon.backend, daemon.uploads, caller, models)
 
 
@@ -168,7 +174,7 @@ async def list_spare(daemon: TheDaemon, caller: Caller, models: bool = False) ->
 async def prune_disk(
     previewed: list[Reclaimable], daemon: TheDaemon, caller: Caller
 ) -> list[Reclaimable]:
-    """Takes entries of /disk/spare, and returns those that were removed."""
+    """Remove the given entries of /disk/spare, and return those that were removed."""
     return await disk.prune(daemon.store, daemon.backend, daemon.uploads, caller, previewed)
 
 

@@ -1,4 +1,4 @@
-"""What a job has measured, and what has been measured of it."""
+"""The metrics that a job has logged, and the resources that it has used."""
 
 import asyncio
 from contextlib import suppress
@@ -36,15 +36,18 @@ class Stats(BaseModel):
 async def read_curves(
     job: CallersJob, daemon: TheDaemon, everything: Annotated[bool, Query(alias="all")] = False
 ) -> list[Curve]:
-    """Its metrics, each thinned to 1,000 points. Without `all`, up to 60 that have numbers."""
+    """Return the job's metrics, each thinned to 1,000 points.
+
+    Without `all`, return at most 60, and only those that have numbers.
+    """
     curves = await daemon.metrics.curves(job)
-    plotted = [each for each in curves if each.points and each.name not in COUNTERS]
+    plotted = [curve for curve in curves if curve.points and curve.name not in COUNTERS]
     return curves if everything else plotted[:MOST_CHARTS]
 
 
 @router.get("/jobs/{job}/summary")
 async def read_summary(job: CallersJob, daemon: TheDaemon) -> Summary:
-    """Its row in `jobs compare`."""
+    """Return the job's row in `jobs compare`."""
     return await daemon.summaries.of(job)
 
 
@@ -56,7 +59,7 @@ async def overlay_curves(
     smoothing: Annotated[float, Query(ge=0, le=0.999)] = 0,
     search: Annotated[str, Query(max_length=300, description="A part of a metric's name.")] = "",
 ) -> Charts:
-    """The curves of each `job`, by metric. A job that has been deleted is left out."""
+    """Return the curves of each `job`, grouped by metric. Deleted jobs are left out."""
     jobs = []
     for reference in dict.fromkeys(job):
         with suppress(NotFound):
@@ -67,27 +70,30 @@ async def overlay_curves(
 
 @router.get("/jobs/{job}/metrics", response_class=Streamed)
 async def read_metrics(job: CallersJob, daemon: TheDaemon) -> Streamed:
-    """Every record, a line each. The job wrote them, so a line may be no JSON object."""
+    """Stream every metrics record, one on each line.
+
+    The job wrote the lines, so they are not necessarily JSON objects.
+    """
     reply = await Streamed.begun(daemon.metrics.records(job), "application/x-ndjson")
     return reply.until(lambda: in_the_way(daemon, job))
 
 
 @router.get("/jobs/{job}/tensorboard", response_class=Streamed)
 async def read_events(job: CallersJob, daemon: TheDaemon) -> Streamed:
-    """A tar of the TensorBoard files that it has written."""
+    """Stream a tar of the TensorBoard files that the job has written."""
     reply = await Streamed.begun(daemon.metrics.files.events_as_tar(job), TAR)
     return reply.until(lambda: in_the_way(daemon, job))
 
 
 @router.get("/jobs/{job}/stats")
 async def read_stats(job: ManagedJob, daemon: TheDaemon) -> Stats:
-    """What it has used over all its attempts, with its shards added up."""
+    """Return the resources that the job has used over all its attempts, summed over its shards."""
     history = daemon.sampler.history_of(job)
     peak = history.peaks.get("memory")
     return Stats(
         peak_memory=None if peak is None else round(peak),
         peaks=history.peaks,
-        times=[timestamp(each.at) for each in history.stretches],
-        attempts=[each.attempt for each in history.stretches],
+        times=[timestamp(stretch.at) for stretch in history.stretches],
+        attempts=[stretch.attempt for stretch in history.stretches],
         series=history.series(),
     )

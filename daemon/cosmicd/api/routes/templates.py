@@ -16,11 +16,14 @@ router = APIRouter(tags=["templates"])
 async def save_template(
     job: CallersJob, name: Annotated[str, Query(max_length=200)], daemon: TheDaemon, asker: Asker
 ) -> Streamed:
-    """Lines of JSON: some with `progress` and `transfer`, then one with `saved` or `error`."""
+    """Save the job's environment as a template, and stream the progress as lines of JSON.
+
+    Lines with `progress` and `transfer` come first, then one with `saved` or `error`.
+    """
 
     async def lines() -> AsyncGenerator[bytes, None]:
-        async for news in daemon.templates.save(job, name, may_replace=asker is None):
-            yield json.dumps(news).encode() + b"\n"
+        async for update in daemon.templates.save(job, name, may_replace=asker is None):
+            yield json.dumps(update).encode() + b"\n"
 
     return await Streamed.begun(lines(), "application/jsonl")
 
@@ -29,7 +32,7 @@ async def save_template(
 async def delete_template(
     name: Annotated[str, Path(max_length=200)], daemon: TheDaemon, caller: Caller
 ) -> None:
-    """An admin names another's as NAME@USER."""
+    """Delete a saved template. An admin names another user's as NAME@USER."""
     name, _, owner = name.partition("@")
     if owner not in ("", caller.name):
         await require_admin(caller)

@@ -18,6 +18,8 @@ router = APIRouter(tags=["uploads"])
 
 
 class OfferView(BaseModel):
+    """An upload that has begun, and the contents that the daemon still needs for it."""
+
     id: str = Field(description="For `POST /jobs`. An upload that no job claims is removed.")
     list_id: str = Field(description="The `base` for the next changes.")
     missing: list[str] = Field(description="The digests whose contents are still to be sent.")
@@ -36,9 +38,9 @@ async def offer_files(
     caller: Caller,
     base: Annotated[str | None, Query(pattern="^[0-9a-f]{64}$")] = None,
 ) -> OfferView | None:
-    """Begins an upload from a list of files, or from the changes to the list `base`.
+    """Begin an upload from a list of files, or from the changes to the list `base`.
 
-    The answer is null if that list is no longer kept.
+    The reply is null if the list `base` is no longer kept.
     """
     changes = bytearray()
     async for chunk in request.stream():
@@ -51,7 +53,7 @@ async def offer_files(
 
 @router.put("/workspaces/{upload}/contents", status_code=204)
 async def send_contents(upload: str, request: Request, daemon: TheDaemon, caller: Caller) -> None:
-    """Takes a tar of the missing contents, each named by its digest."""
+    """Receive a tar of an upload's missing contents, each named by its digest."""
     await daemon.uploads.receive(caller.name, upload, request.stream())
 
 
@@ -65,21 +67,21 @@ async def sync(
     commit: Annotated[str | None, Query(pattern="^[0-9a-f]{40,64}$")] = None,
     dirty: bool = False,
 ) -> SyncView:
-    """Brings a running job's /workspace up to date with an upload, which is used up.
+    """Bring a running job's /workspace up to date with an upload, which is used up.
 
-    `check_folder` refuses one that lacks most of what the job was sent before.
+    `check_folder` refuses an upload that lacks most of what the job was sent before.
     """
     running_target(job, "0")
     syncing = daemon.syncs.sync(daemon.launches.ref(job), upload, force, check_folder)
-    done = await aio.first(syncing, in_the_way(daemon, job))
-    if done.written or done.removed or commit not in (None, job.spec.commit):
+    result = await aio.first(syncing, in_the_way(daemon, job))
+    if result.written or result.removed or commit not in (None, job.spec.commit):
         ids = job.id, job.spec.source if job.spec.shares_workspace else None
         jobs = filter(None, (daemon.store.get(job_id or "") for job_id in ids))
-        dirty = dirty or bool(done.conflicts)
+        dirty = dirty or bool(result.conflicts)
         daemon.store.save(*(lifecycle.synced(other, commit, dirty) for other in jobs))
-    return SyncView(**{kind: list(map(_text, names)) for kind, names in vars(done).items()})
+    return SyncView(**{kind: list(map(_text, names)) for kind, names in vars(result).items()})
 
 
 def _text(name: str) -> str:
-    """A file's name need not be UTF-8, and JSON must."""
+    """Replace the bytes of a file's name that are not UTF-8, since JSON cannot carry them."""
     return name.encode("utf-8", "surrogateescape").decode(errors="replace")

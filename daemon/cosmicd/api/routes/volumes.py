@@ -1,4 +1,4 @@
-"""Users' own volumes. docs/reference/api.md has how a copy goes."""
+"""Users' own volumes. docs/reference/api.md describes the protocol for copying files."""
 
 import asyncio
 import json
@@ -30,7 +30,7 @@ class Sharing(BaseModel):
 
 @router.get("/volumes")
 async def list_volumes(daemon: TheDaemon, caller: Caller) -> list[VolumeView]:
-    """All that the caller can mount."""
+    """List the volumes that the caller can mount."""
     return await daemon.volumes.listed(caller)
 
 
@@ -50,7 +50,7 @@ async def share_volume(
 
 @router.delete("/volumes/{name}", status_code=204)
 async def delete_volume(name: str, daemon: TheDaemon, caller: Caller) -> None:
-    """An admin names another's as NAME@USER."""
+    """Delete a volume. An admin names another user's as NAME@USER."""
     await aio.to_the_end(daemon.volumes.delete(caller, name))
 
 
@@ -62,7 +62,10 @@ async def list_files(
     path: Place = "",
     deep: bool = True,
 ) -> Streamed:
-    """A line of JSON for `path` and each thing under it: [PATH, [KIND, SIZE, MTIME_NS, LINK]]."""
+    """Stream a line of JSON for `path` and for each entry under it.
+
+    A line is [PATH, [KIND, SIZE, MTIME_NS, LINK]].
+    """
     root = Path(daemon.volumes.find(caller, name, to_change=False).path)
     lines = mirror.as_lines(mirror.listing(root, path, deep))
     return await Streamed.begun(aio.iterate_in_thread(lines), "application/x-ndjson")
@@ -70,7 +73,7 @@ async def list_files(
 
 @router.get("/volumes/{name}/files", response_class=Streamed)
 async def list_folder(name: str, daemon: TheDaemon, caller: Caller, path: Place = "") -> Streamed:
-    """As the listing, but only of what is directly in a folder, and by name."""
+    """Stream the entries directly in a folder, in the format of /listing but by name."""
     root = Path(daemon.volumes.find(caller, name, to_change=False).path)
     lines = mirror.as_lines((await asyncio.to_thread(mirror.children, root, path)).items())
     return await Streamed.begun(aio.iterate_in_thread(lines), "application/x-ndjson")
@@ -84,21 +87,24 @@ async def remove_files(name: str, path: Place, daemon: TheDaemon, caller: Caller
 
 @router.put("/volumes/{name}/files", status_code=204)
 async def put_files(name: str, request: Request, daemon: TheDaemon, caller: Caller) -> None:
-    """Takes a tar. It is on the disk when this returns, and what came before a cut is kept."""
+    """Unpack a tar into the volume, and reply once it is on the disk.
+
+    If the request is cut off, what had arrived is kept.
+    """
     await daemon.volumes.fill(daemon.volumes.find(caller, name, to_change=True), request.stream())
 
 
 @router.post("/volumes/{name}/downloads", response_class=Streamed)
 async def get_files(name: str, request: Request, daemon: TheDaemon, caller: Caller) -> Streamed:
-    """Takes a JSON list of [PATH, NAME IN THE TAR, OFFSET], and gives a tar of those."""
+    """Stream a tar of the files in the body, a JSON list of [PATH, NAME IN THE TAR, OFFSET]."""
     root = Path(daemon.volumes.find(caller, name, to_change=False).path)
-    wanted = await asyncio.to_thread(_wanted_in, await request.body())
+    wanted = await asyncio.to_thread(_parse_wanted, await request.body())
     tar = archive.in_blocks(mirror.packed(root, wanted))
     return await Streamed.begun(aio.iterate_in_thread(tar), TAR)
 
 
-def _wanted_in(body: bytes) -> list[mirror.Wanted]:
-    """Not as a model of the route's, which would refuse a file's name that is not UTF-8."""
+def _parse_wanted(body: bytes) -> list[mirror.Wanted]:
+    """Parse the list of files to download. A pydantic model would refuse non-UTF-8 names."""
     try:
         wanted = [(path, name, offset) for path, name, offset in json.loads(body)]
         if all((type(p), type(n), type(at)) == (str, str, int) and at >= 0 for p, n, at in wanted):

@@ -1,4 +1,4 @@
-"""The dashboard's files, and signing a browser in and out. All else that it does is the API."""
+"""The dashboard's static files, and browser sign-in. For all else it uses the ordinary API."""
 
 from pathlib import Path
 from typing import Annotated
@@ -56,7 +56,10 @@ async def asset(folder: str, name: str) -> FileResponse:
 
 @router.post("/web/links", status_code=201)
 async def make_link(request: Request, daemon: TheDaemon, caller: Caller, ssh: bool = False) -> Link:
-    """With `ssh`, no port is opened, and `url` is only the part after the client's own address."""
+    """Make a one-time link that signs a browser in.
+
+    With `ssh`, no port is opened, and `url` is only the part after the client's own address.
+    """
     endpoint = None if caller.name == LOCAL else daemon.users.endpoint
     url = endpoint.url if endpoint else "" if ssh else await request.app.state.open_loopback()
     token = daemon.sessions.make_link(caller.name, request.scope[PASS].key_id)
@@ -65,7 +68,7 @@ async def make_link(request: Request, daemon: TheDaemon, caller: Caller, ssh: bo
 
 @router.post("/web/session", status_code=201)
 async def sign_in(given: SignIn, request: Request, reply: Response, daemon: TheDaemon) -> SignedIn:
-    """The one route that needs no key."""
+    """Begin a session from a link or a key. This is the only API route that is open to all."""
     with daemon.failed_logins.trying(credentials.address(request), f"{given.link} {given.key}"):
         cookie, proof = daemon.sessions.begin(given.link, given.key)
     reply.set_cookie(
@@ -81,6 +84,9 @@ async def sign_in(given: SignIn, request: Request, reply: Response, daemon: TheD
 
 @router.delete("/web/session", status_code=204)
 async def sign_out(request: Request, daemon: TheDaemon) -> None:
-    """The dead cookie stays, since a late reply that cleared it could clear a newer session's."""
+    """End the browser's session.
+
+    The cookie is not cleared, since a late reply could then clear a newer session's cookie.
+    """
     if session := request.scope[PASS].session:
         daemon.users.end_session(session)

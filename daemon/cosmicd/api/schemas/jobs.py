@@ -123,7 +123,7 @@ def attempt_view(attempt: Attempt) -> AttemptView:
 
 
 def _explanation(job: Job, conditions: Conditions) -> tuple[Reason | None, str | None, int | None]:
-    """Returns the reason, the message and the position in the queue that are to be shown."""
+    """Return the reason, message and queue position to show for a job."""
     working, wait = conditions.working, conditions.waiting
     if job.status is Status.STARTING:
         return None, working.message if working else job.message, None
@@ -147,6 +147,7 @@ def _explanation(job: Job, conditions: Conditions) -> tuple[Reason | None, str |
 
 
 def position_of(daemon: Daemon, job: Job) -> int | None:
+    """Return the job's position in the queue, from 1, or None if it has none."""
     return _explanation(job, daemon.conditions.of(job))[2]
 
 

@@ -62,7 +62,8 @@ class PoolView(BaseModel):
     total: int | None = Field(description="How many fit on the empty machine.")
 
 
-def _holder_words(job: Job, viewer: User) -> str:
+def _holder_label(job: Job, viewer: User) -> str:
+    """Return how to name a GPU's holder to `viewer`. Only admins see others' job names."""
     if job.owner == viewer.name:
         return job.name
     return f"{job.name}@{job.owner}" if viewer.admin else job.owner
@@ -75,11 +76,11 @@ def _is_shared(jobs: list[Job]) -> bool:
 def _share_views(jobs: list[Job], viewer: User) -> list[ShareView]:
     return [
         ShareView(
-            held_by=_holder_words(job, viewer),
+            held_by=_holder_label(job, viewer),
             user=job.owner,
             job_id=job.id if viewer.admin or job.owner == viewer.name else None,
             memory=job.spec.needs.gpu_memory or None,
-            same_gpu=any(each.grant == job.grant for each in jobs[:number]),
+            same_gpu=any(earlier.grant == job.grant for earlier in jobs[:number]),
         )
         for number, job in enumerate(jobs)
     ]
@@ -88,7 +89,10 @@ def _share_views(jobs: list[Job], viewer: User) -> list[ShareView]:
 def _share_left(
     node: Node, free: Capacity, gpus: Iterable[Gpu], viewer: User, count: int = 1
 ) -> int | None:
-    """On `count` of these cards at once. None where we do not hand out shares."""
+    """Return the largest memory share that `viewer` could get on `count` of these GPUs at once.
+
+    Return None where the daemon does not hand out shares.
+    """
     known = [gpu for gpu in gpus if gpu.memory and not gpu.host]
     if not known or node.sharing.between == "nobody":
         return None
@@ -117,7 +121,7 @@ def gpu_views(node: Node, jobs: Collection[Job], viewer: User) -> list[GpuView]:
             drained=gpu.drained,
             user=holder.owner if holder else None,
             job_id=holder.id if holder and (viewer.admin or holder.owner == viewer.name) else None,
-            held_by=_holder_words(holder, viewer) if holder else gpu.outsider,
+            held_by=_holder_label(holder, viewer) if holder else gpu.outsider,
             outsider=gpu.outsider if _is_shared(holders.get(gpu.uuid, [])) or not holder else None,
             holders=_share_views(holders.get(gpu.uuid, []), viewer),
             share_left=_share_left(node, free, [gpu], viewer),

@@ -18,10 +18,13 @@ class Page(BaseModel, Generic[T]):
 
 @dataclass(frozen=True)
 class Window:
+    """The part of a list that a request asks for."""
+
     offset: int
     limit: int
 
     def cut(self, items: Sequence[T]) -> tuple[int, list[T]]:
+        """Return the offset and items of the page. An offset past the end gives the first page."""
         offset = self.offset if self.offset < len(items) else 0
         return offset, list(items[offset : offset + self.limit])
 
