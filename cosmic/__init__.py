@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 PROTOCOL = 2
-"""A client works only with a daemon of the same protocol. It goes up when the API changes."""
+"""The API's version. A client works only with a daemon of the same one.
+
+It goes up when the API changes.
+"""
 __all__ = [
     "CheckpointManager",
     "CosmicClient",

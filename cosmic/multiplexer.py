@@ -13,22 +13,28 @@ from typing import IO
 
 _OPEN, _DATA, _CREDIT, _CLOSE = range(4)
 _HEADER = struct.Struct("!BII")
-"""The kind, the connection's number, and the bytes that follow or are credited."""
+"""A frame's header: its kind, its connection, and how many bytes follow or are credited."""
 _CHUNK, _WINDOW = 128 << 10, 2 << 20
 
 Dial = Callable[[bytes], socket.socket]
 
 
 class Multiplexer:
+    """One end of a link that carries many connections, each with its own flow control."""
+
     def __init__(
         self, reader: IO[bytes], writer: IO[bytes], dial: Dial | None = None, most: int = 4096
     ) -> None:
-        """The end that has `dial` makes the connections that the other end opens, up to `most`."""
-        self._most = most
+        """Set up one end of the link.
+
+        The end that has `dial` uses it to make the connections that the other end opens, up to
+        `most` at a time.
+        """
+        self._max_connections = most
         self._reader = reader
         self._writer = writer
         self._dial = dial
-        self._writing = threading.Lock()
+        self._write_lock = threading.Lock()
         self._numbers = itertools.count()
         self.connections: dict[int, _Connection] = {}
         self.has_ended = False
@@ -44,20 +50,21 @@ class Multiplexer:
 
     def send(self, kind: int, number: int, data: bytes = b"", count: int = 0) -> None:
         # `run` finds out by itself that the link has gone.
-        with self._writing, suppress(OSError, ValueError):
+        with self._write_lock, suppress(OSError, ValueError):
             self._writer.write(_HEADER.pack(kind, number, len(data) or count) + data)
             self._writer.flush()
 
     def run(self) -> None:
-        """Returns once the link has gone."""
+        """Read and handle frames until the link has gone, and then end every connection."""
         with suppress(OSError):
-            while self._take_frame():
+            while self._handle_frame():
                 pass
         self.has_ended = True
         for connection in [*self.connections.values()]:
             connection.end()
 
-    def _take_frame(self) -> bool:
+    def _handle_frame(self) -> bool:
+        """Handle one frame. Return False if the link has ended, or the peer broke the protocol."""
         if len(header := self._reader.read(_HEADER.size)) < _HEADER.size:
             return False
         kind, number, count = _HEADER.unpack(header)
@@ -67,7 +74,7 @@ class Multiplexer:
         if kind == _OPEN and (dial := self._dial):
             if number in self.connections:
                 return False
-            if len(self.connections) >= self._most:
+            if len(self.connections) >= self._max_connections:
                 self.send(_CLOSE, number)
                 return True
             self.connections[number] = opened = _Connection(self, number)
@@ -87,6 +94,8 @@ class Multiplexer:
 
 
 class _Connection:
+    """One connection of a multiplexer, with a thread for each direction."""
+
     def __init__(self, link: Multiplexer, number: int) -> None:
         self.arrived: SimpleQueue[bytes] = SimpleQueue()
         self.received = self.delivered = 0
@@ -105,13 +114,14 @@ class _Connection:
             self._changed.notify()
 
     def end(self) -> None:
-        """What has arrived is still delivered."""
+        """End the connection. Data that has already arrived is still delivered."""
         if not self._is_ending:
             self._is_ending = True
             self.add_credit(0)
             self.arrived.put(b"")
 
     def _deliver(self, dial: Callable[[], socket.socket]) -> None:
+        """Write what arrives from the far end to the local socket, and send back credit for it."""
         with dial() as local:
             collector = threading.Thread(target=self._collect, args=[local], daemon=True)
             collector.start()
@@ -130,6 +140,7 @@ class _Connection:
         del self._link.connections[self._number]
 
     def _collect(self, local: socket.socket) -> None:
+        """Send what the local socket gives to the far end, as credit allows."""
         with suppress(OSError):
             while self._has_credit() and (data := local.recv(_CHUNK)):
                 self.add_credit(-len(data))
@@ -138,6 +149,7 @@ class _Connection:
         self.end()
 
     def _has_credit(self) -> bool:
+        """Wait for credit to send more. Return False if the connection ends instead."""
         with self._changed:
             self._changed.wait_for(lambda: self._credit > 0 or self._is_ending)
         return not self._is_ending

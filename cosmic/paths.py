@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 JOBS_SOCKET = Path("/.cosmic/door/daemon.sock")
+"""The daemon's socket, as seen from inside a job."""
 JOB_KEY = Path("/.cosmic/key")
-"""Inside a job, these lead to the daemon."""
+"""The file inside a job that holds the job's key for that socket."""
 RELAYED_CLIENT = JOBS_SOCKET.with_name("client")
-"""Inside a cluster's job, where the relay to the daemon has unpacked the client."""
+"""The path inside a cluster's job where the relay to the daemon has unpacked the client."""
 
 
 def _folder(kind: str) -> Path:
@@ -29,12 +30,12 @@ def logins_file() -> Path:
 
 
 def upload_cache() -> Path:
-    """What was last sent from each folder. It is safe to delete."""
+    """Return the cache of what was last sent from each folder. It is safe to delete."""
     return _folder("cache") / "uploads"
 
 
 def state_dir() -> Path:
-    """The daemon's own folder, which only its owner can enter."""
+    """Return the daemon's own folder, which only its owner can enter."""
     return _folder("data") / "state"
 
 
@@ -43,12 +44,15 @@ def daemon_socket() -> Path:
 
 
 def dashboard_socket() -> Path:
-    """For a browser that comes in over ssh. Unlike the daemon's own, it asks for a session."""
+    """Return the socket for browsers that come in over ssh.
+
+    Unlike the daemon's own socket, it asks for a signed-in session.
+    """
     return state_dir() / "dashboard.sock"
 
 
 def jobs_socket() -> Path:
-    """JOBS_SOCKET, from outside."""
+    """Return the host's path of the socket that jobs see as JOBS_SOCKET."""
     return state_dir() / JOBS_SOCKET.parent.name / JOBS_SOCKET.name
 
 
@@ -63,7 +67,7 @@ def daemon_log() -> Path:
 
 @contextmanager
 def socket_address(path: Path) -> Iterator[str]:
-    """A name for `path` that fits a Unix socket's 108 bytes, however deep its folder is."""
+    """Yield a name for `path` that fits a Unix socket's 108 bytes, however deep its folder is."""
     folder = os.open(path.parent, os.O_RDONLY | os.O_DIRECTORY)
     try:
         yield f"/proc/self/fd/{folder}/{path.name}"

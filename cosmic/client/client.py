@@ -1,4 +1,4 @@
-"""What the daemon can be asked, a method each. The command line is built on it."""
+"""The client, with one method for each request to the daemon. The CLI is built on it."""
 
 from __future__ import annotations
 
@@ -40,8 +40,10 @@ Goals = str | Sequence[str] | Mapping[str, str]
 
 
 class Client(JobControl, Team, Volumes):
-    """Talks to `url`, or COSMIC_URL, or the saved login, or else the private daemon, which it
-    starts if need be. Safe to share between threads.
+    """A client of the daemon, which is safe to share between threads.
+
+    It talks to `url`, or COSMIC_URL, or the saved login, or else the private daemon, which it
+    starts if need be.
 
     A job is given as a `Job`, a name, an id or its first 6 characters or more, or as LOGIN/JOB.
     Every failure is a `CosmicError`.
@@ -55,22 +57,23 @@ class Client(JobControl, Team, Volumes):
         on_progress: Callable[[str], None] | None = None,
         progress: OnProgress | None = None,
     ) -> dict[str, Any]:
-        """Keep what is installed in a job, for `image`. It replaces your template of that name.
+        """Save what is installed in a job as a template, which a config's `image` can name.
 
-        While bytes are being copied, `progress` hears of them in place of `on_progress`.
+        It replaces your template of that name. `on_progress` gets each progress message. While
+        bytes are being copied, `progress` is called instead, if it is given.
         """
         with self._transport.open(
             "POST", route("jobs", reference(job), "template", name=name)
-        ) as r:
-            for news in map(json.loads, r):
-                if "error" in news:
-                    raise from_wire(news["error"])
-                if "saved" in news:
-                    return dict(news["saved"])
-                if progress and (transfer := news.get("transfer")):
+        ) as reply:
+            for event in map(json.loads, reply):
+                if "error" in event:
+                    raise from_wire(event["error"])
+                if "saved" in event:
+                    return dict(event["saved"])
+                if progress and (transfer := event.get("transfer")):
                     progress(transfer["done_bytes"], transfer["total_bytes"])
                 elif on_progress:
-                    on_progress(news["progress"])
+                    on_progress(event["progress"])
         raise lost("closed")
 
     @reads_job
@@ -106,7 +109,7 @@ class Client(JobControl, Team, Volumes):
     def move(
         self, job: JobReference, to: str, mounts: bool = True, progress: OnProgress | None = None
     ) -> Job:
-        """Take a stopped or queued job to another login, and return it as it is there."""
+        """Move a stopped or queued job to another login, and return the job on that login."""
         from cosmic.client.machines import migration
 
         return migration.move(self, job, to, mounts, progress)
@@ -121,10 +124,10 @@ class Client(JobControl, Team, Volumes):
 
         Returns `id`, `name`, `file` and `error` for each. One that fails does not stop the rest.
         """
-        outcomes, named = [], [jobs] if isinstance(jobs, str | Job) else jobs
+        outcomes, references = [], [jobs] if isinstance(jobs, str | Job) else jobs
         with suppress(FileExistsError, FileNotFoundError):
             os.mkdir(os.path.expanduser(folder))
-        for job in [*map(self.get_job, named)] or self.list_jobs(everything=True):
+        for job in [*map(self.get_job, references)] or self.list_jobs(everything=True):
             outcome = {"id": job.id, "name": job.name, "file": None, "error": None}
             try:
                 file = os.path.join(folder, f"{job.name}-{job.id}.tar")
@@ -138,10 +141,11 @@ class Client(JobControl, Team, Volumes):
         self._transport.call("DELETE", route("templates", name))
 
     def doctor(self) -> list[dict[str, Any]]:
+        """Run the daemon's health checks, and return their results."""
         return list(self._get("checks"))
 
     def report(self) -> dict[str, Any]:
-        """What a bug report needs to know of the daemon, with no secret in it. For admins."""
+        """Return the daemon's details for a bug report, without secrets. Only admins may ask."""
         return dict(self._get("report"))
 
     def config_schema(self) -> dict[str, Any]:
@@ -149,7 +153,7 @@ class Client(JobControl, Team, Volumes):
 
     def plan(self, config: Mapping[str, Any]) -> dict[str, Any]:
         """Check a config, and return what the back end would be asked. Nothing is created."""
-        return Dispatch(self, config, lambda each: each.uploader(None)).plan()
+        return Dispatch(self, config, lambda submission: submission.uploader(None)).plan()
 
     def create(
         self,
@@ -166,22 +170,26 @@ class Client(JobControl, Team, Volumes):
         That is the current folder if the config asks for an upload. For a config with `sweep`, it
         returns the first run, whose `sweep` is the name that stands for them all.
         """
-        dispatch = Dispatch(self, config, lambda each: each.uploader(upload))
+        dispatch = Dispatch(self, config, lambda submission: submission.uploader(upload))
         job = dispatch.create(progress, on_upload, attached=attached or None)
         return self.wait_until_captured(job) if wait else job
 
     def rerun(self, job: JobReference, failed: bool = False, **changes: Any) -> Job:
-        """A new batch job with the first one's config, files and very image.
+        """Create a batch job with the config, the files and the exact image of an earlier job.
 
-        `changes` are fields of job.config.json. `env`, `mounts` and `secrets` add to the first's,
-        and `upload=True` sends the current folder in place of its files. A sweep's name makes a
-        new sweep, of its `failed` runs alone if you like, and the first of those is returned.
+        `changes` are fields of job.config.json. `env`, `mounts` and `secrets` add to those of the
+        earlier job, and `upload=True` sends the current folder in place of its files.
+
+        A sweep's name makes a new sweep, and its first run is returned. With `failed`, only the
+        runs that failed are repeated.
         """
         if isinstance(changes.get("gpu"), int):
             changes["gpu"] = {"count": int(changes["gpu"])}
-        at, job = (self.on(on) if (on := changes.pop("on", None)) else self).locate(job, True)
-        again = at.submission(changes, job, failed)
-        return at.wait_until_captured(at.job_from(again.prepare(again.uploader(None))()))
+        machine, job = (self.on(on) if (on := changes.pop("on", None)) else self).locate(job, True)
+        submission = machine.submission(changes, job, failed)
+        return machine.wait_until_captured(
+            machine.job_from(submission.prepare(submission.uploader(None))())
+        )
 
     def sync(
         self,
@@ -205,16 +213,17 @@ class Client(JobControl, Team, Volumes):
         progress: OnProgress | None = None,
         on_pause: Callable[[CosmicError], None] | None = None,
     ) -> Iterator[Synced]:
-        """As `sync`, now and after each change in the folder. `force` is for the first alone.
+        """Sync a folder now and after each change in it, and yield each result.
 
-        `on_pause` hears why a later one has to wait, as for a job that is stopped.
+        `force` applies only to the first sync. `on_pause` is called with the reason when a later
+        sync has to wait, for example because the job is stopped.
         """
         from cosmic.client.files.sync import keep_in_step
 
         def wait_out(obstacle: CosmicError) -> None:
             if on_pause:
                 on_pause(obstacle)
-            next(now for now in self.changes(job_id) if now.status == Status.RUNNING)
+            next(latest for latest in self.changes(job_id) if latest.status == Status.RUNNING)
 
         job_id = self._id(job)
         return keep_in_step(self._transport, job_id, folder, force, progress, wait_out)
@@ -227,9 +236,10 @@ class Client(JobControl, Team, Volumes):
         best: bool = False,
         goal: Goals = (),
     ) -> list[Summary]:
-        """Each job's parameters, status, time and metrics. `sort` is by last values.
+        """Return each job's parameters, status, time and metrics.
 
-        With `best`, it is by best values, of `sort` or else of the goal, with the winner first.
+        `sort` orders the jobs by last values. With `best`, they are ordered by the best value of
+        `sort`, or else of the goal, with the winner first.
         """
         comparison = self._comparison(jobs, goal)
         sort = sort or (comparison.required_goal() if best else None)
@@ -256,10 +266,12 @@ class Client(JobControl, Team, Volumes):
             goals = parse_goals(goal)
         except ValueError as error:
             raise Invalid(f"goal: {error}") from error
-        named = [jobs] if isinstance(jobs, str | Job) else jobs
-        found = {job.id: job for each in named for job in self.jobs_of(each)}
+        references = [jobs] if isinstance(jobs, str | Job) else jobs
+        jobs_by_id = {
+            job.id: job for job_or_sweep in references for job in self.jobs_of(job_or_sweep)
+        }
         with ThreadPoolExecutor(8) as pool:
-            return Comparison(list(pool.map(self._summary, found.values())), goals)
+            return Comparison(list(pool.map(self._summary, jobs_by_id.values())), goals)
 
     @reads_job
     def _summary(self, job: Job) -> Any:
@@ -280,10 +292,11 @@ class Client(JobControl, Team, Volumes):
         build: bool = True,
         timestamps: bool = False,
     ) -> Iterator[bytes]:
-        """The log's bytes. `on_skip` hears how many were past the size limit.
+        """Yield the job's log, as chunks of bytes.
 
-        Without `build`, the output of building its environment is left out. With `timestamps`,
-        each line is led by its time, and each attempt by a line of its own.
+        `on_skip` is called with the number of bytes that were lost to the log's size limit. Without
+        `build`, the output of building the job's environment is left out. With `timestamps`, each
+        line starts with its time, and each attempt with a heading.
         """
         from cosmic.client.streams import log_stamps, logs
 
@@ -292,10 +305,13 @@ class Client(JobControl, Team, Volumes):
 
         def starts() -> dict[int, float]:
             with suppress(NotFound):
-                began = {
-                    each["number"]: each["started_at"] for each in self.get_job(job_id).attempts
+                start_times = {
+                    attempt["number"]: attempt["started_at"]
+                    for attempt in self.get_job(job_id).attempts
                 }
-                return {n: datetime.fromisoformat(at).timestamp() for n, at in began.items() if at}
+                return {
+                    n: datetime.fromisoformat(at).timestamp() for n, at in start_times.items() if at
+                }
             return {}
 
         job_id = self._id(job)
@@ -306,7 +322,7 @@ class Client(JobControl, Team, Volumes):
 
     @reads_job
     def metrics(self, job: JobReference) -> list[dict[str, Any]]:
-        """Every record that the job has logged, oldest first, and then its TensorBoard scalars."""
+        """Return every record that the job logged, oldest first, then its TensorBoard scalars."""
         return list(self.iter_metrics(job))
 
     @reads_job
@@ -317,14 +333,14 @@ class Client(JobControl, Team, Volumes):
 
     @reads_job
     def curves(self, job: JobReference) -> list[Curve]:
-        """Each metric's last, lowest and highest value, and up to 1,000 points of it."""
+        """Return each metric's last, lowest and highest value, and up to 1,000 points of it."""
         return list(self._get("jobs", reference(job), "curves", all=True))
 
     @reads_job
     def stats(self, job: JobReference) -> Stats:
-        """The job's use of CPU, memory, disk and GPU over its life, with `peak_memory`."""
-        found: Stats = self._get("jobs", reference(job), "stats")
-        return found
+        """Return the job's use of CPU, memory, disk and GPU over its life, and its peak memory."""
+        stats: Stats = self._get("jobs", reference(job), "stats")
+        return stats
 
     @reads_job
     def download_results(
@@ -335,20 +351,23 @@ class Client(JobControl, Team, Volumes):
         checkpoints: bool = False,
         force: bool = False,
     ) -> dict[str, Path]:
-        """Without `force`, it replaces only files that it has fetched from this job before."""
+        """Download the job's results into a folder, and return each file's path by its name.
+
+        Without `force`, only files that were fetched from this job before are replaced.
+        """
         from pathlib import Path
 
         from cosmic.client.files.results import download_results
         from cosmic.client.files.results_folder import ResultsFolder
 
-        found = job if isinstance(job, Job) else self.get_job(job)
-        path = route("jobs", found.id, "results", checkpoints=checkpoints or None)
-        destination = ResultsFolder(Path(folder), found, force)
+        resolved_job = job if isinstance(job, Job) else self.get_job(job)
+        path = route("jobs", resolved_job.id, "results", checkpoints=checkpoints or None)
+        destination = ResultsFolder(Path(folder), resolved_job, force)
         return download_results(self._transport, path, destination, progress)
 
     @reads_job
     def download_events(self, job: JobReference, folder: str | Path) -> dict[str, Path]:
-        """The TensorBoard files that the job has written."""
+        """Download the job's TensorBoard files, and return each file's path by its name."""
         from cosmic.client.files.results import download
 
         return download(self._transport, route("jobs", reference(job), "tensorboard"), folder, None)
@@ -364,14 +383,14 @@ class Client(JobControl, Team, Volumes):
         from cosmic.client.streams.relay import Relay
 
         argv = ["/bin/sh", "-c", command] if isinstance(command, str) else list(command)
-        with TemporaryFile() as given, TemporaryFile() as out, TemporaryFile() as err:
-            given.write(stdin.encode() if isinstance(stdin, str) else stdin)
-            given.seek(0)
-            with Relay(given.fileno(), out.fileno(), err.fileno()) as relay:
-                ended = relay.run(self.open_channel(job, "exec", {"command": argv}))
+        with TemporaryFile() as input_file, TemporaryFile() as out, TemporaryFile() as err:
+            input_file.write(stdin.encode() if isinstance(stdin, str) else stdin)
+            input_file.seek(0)
+            with Relay(input_file.fileno(), out.fileno(), err.fileno()) as relay:
+                outcome = relay.run(self.open_channel(job, "exec", {"command": argv}))
             out.seek(0)
             err.seek(0)
-            return CompletedProcess(argv, ended.code, out.read(), err.read())
+            return CompletedProcess(argv, outcome.code, out.read(), err.read())
 
     @changes_job
     def upload(
@@ -410,19 +429,24 @@ class Client(JobControl, Team, Volumes):
         host: str = "127.0.0.1",
         on_error: Callable[[CosmicError], None] | None = None,
     ) -> Forward:
-        """Listen here for connections to a port in the job. The result has `port` and `close`."""
+        """Forward a local port to a port in the job. The result has `port` and `close`."""
         from cosmic.client.streams.forward import Forward
 
-        found = self.get_job(job)
-        if found.ended:
-            raise Conflict(f"{found.name} is not running. Run `cosmicac jobs start {found.name}`.")
+        target = self.get_job(job)
+        if target.ended:
+            raise Conflict(
+                f"{target.name} is not running. Run `cosmicac jobs start {target.name}`."
+            )
         return Forward(
-            lambda: self.open_channel(found, "port", {"port": port}), host, local_port, on_error
+            lambda: self.open_channel(target, "port", {"port": port}),
+            host,
+            local_port,
+            on_error,
         )
 
     @changes_job
     def open_channel(self, job: JobReference, stream: str, request: Mapping[str, Any]) -> Channel:
-        """One of a job's websocket streams, as docs/reference/api.md describes them."""
+        """Open one of a job's websocket streams. docs/reference/api.md describes them."""
         from cosmic.client.transport.channel import BeatingChannel, Channel
 
         kind = BeatingChannel if stream == "attach" and not request else Channel

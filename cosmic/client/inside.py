@@ -1,4 +1,4 @@
-"""The client inside a job: its way to the daemon, and what a job started there takes along."""
+"""What a job that is submitted from inside another job inherits from the current shell."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any
 from cosmic.client.job import Job
 from cosmic.rules.secret_variables import is_credential
 
-_PARTICULAR = re.compile(
+_JOB_SPECIFIC = re.compile(
     # The GPUs of this job.
     r"CUDA_VISIBLE_DEVICES|CUDA_MPS_\w+|NVIDIA_(?:VISIBLE_DEVICES|MIG_\w+|IMEX_\w+)|GPU_DEVICE_\w+"
     # Which job, shard and process this is.
@@ -21,29 +21,36 @@ _PARTICULAR = re.compile(
     # This shell and its terminal.
     r"|_|PWD|OLDPWD|SHLVL|PS1|PROMPT_COMMAND|TERM|LINES|COLUMNS|TMUX\w*|STY"
 )
+"""The variables that describe only this job or shell, and so are not passed on."""
 _THREAD_POOLS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
-_FOR_SHARDS = re.compile(r"NCCL_(?:HOSTID|P2P_DISABLE|CUMEM_\w+)")
-_TELLING_LENGTH = 8
+_SHARD_VARIABLES = re.compile(r"NCCL_(?:HOSTID|P2P_DISABLE|CUMEM_\w+)")
+_MIN_SECRET_LENGTH = 8
+"""The length from which a secret's value is searched for in other variables."""
 
 
 def carried_over(here: Job, env: Mapping[str, str]) -> tuple[dict[str, Any], list[str]]:
-    """The config that repeats this shell in another job, and the credentials that stay behind."""
-    values = [value for name in here.secrets if len(value := env.get(name, "")) >= _TELLING_LENGTH]
+    """Return a config that repeats this shell in a new job, and the credentials left out.
+
+    `here` is the job that this code runs in. The credentials are given by their variables' names.
+    """
+    secret_values = [
+        value for name in here.secrets if len(value := env.get(name, "")) >= _MIN_SECRET_LENGTH
+    ]
     carried, withheld = {}, []
     for name, value in env.items():
         # The new job sets these by its own cores and shards.
         sized_for_here = (name in _THREAD_POOLS and value == str(math.ceil(here.cpus or 0))) or (
-            _FOR_SHARDS.fullmatch(name) and env.get("NCCL_HOSTID") == here.id
+            _SHARD_VARIABLES.fullmatch(name) and env.get("NCCL_HOSTID") == here.id
         )
         if fraction := env.get("COSMIC_GPU_FRACTION"):
             sized_for_here = sized_for_here or (name.startswith("XLA_") and value == fraction)
             value = re.sub(f",?per_process_memory_fraction:{re.escape(fraction)}$", "", value)
-        if sized_for_here or _PARTICULAR.fullmatch(name) or not re.fullmatch(r"\w+", name):
+        if sized_for_here or _JOB_SPECIFIC.fullmatch(name) or not re.fullmatch(r"\w+", name):
             continue
         if (
             name in here.secrets
             or is_credential(name, value)
-            or any(each in value for each in values)
+            or any(secret in value for secret in secret_values)
         ):
             withheld.append(name)
         else:

@@ -98,22 +98,25 @@ class Job(dict[str, Any]):
 
     @property
     def login(self) -> str | None:
-        """The one that it is on, if you have several."""
+        """The name of the login that the job is on, if you have several."""
         return self.get("login")
 
     def with_login(self, name: str) -> str:
-        """Its name, its id or its sweep's name, in a form that leads to its machine."""
+        """Prefix the job's name, id or sweep name with `LOGIN/`, if you have several logins."""
         return f"{self.login}/{name}" if self.login else name
 
     def sweep_parts(self) -> list[str]:
-        """For the first run of a sweep that was just made, what stands for it on each machine."""
-        return [f"{each}/{self.sweep}" for each in self.get("logins", ())] or [
+        """Return a reference to this run's sweep on each machine that has a part of it.
+
+        Only the first run of a sweep that was just created knows all those machines.
+        """
+        return [f"{login}/{self.sweep}" for login in self.get("logins", ())] or [
             self.with_login(str(self.sweep))
         ]
 
     @property
     def shares_workspace(self) -> bool:
-        """Whether its /workspace is that of the job that it runs `from`."""
+        """Whether the job shares the /workspace of the job that it runs `from`."""
         return bool(self.source) and self.workspace == "live"
 
     @property
@@ -136,10 +139,14 @@ JobReference = Job | str
 
 
 def reference(job: JobReference) -> str:
+    """Return the text that names a job in a request: a `Job`'s id, or the string as it is."""
     return job.id if isinstance(job, Job) else job
 
 
 def stands_for_sweep(typed: JobReference, found: list[Job]) -> bool:
-    """Whether it was a sweep's name that gave these jobs. An admin's may end in @USER."""
+    """Return whether `typed` named a sweep, given the jobs that were `found` for it.
+
+    A sweep's name that an admin types may end in @USER.
+    """
     name = typed.rpartition("/")[2].partition("@")[0] if isinstance(typed, str) else ""
     return found[0].sweep == name

@@ -26,19 +26,19 @@ if TYPE_CHECKING:
     from cosmic.protocol.records import Gpu, Sweep
 
 OnChange = Callable[[Job], None]
-_STALL_PATIENCE_S = 5.0
-_OUTAGE_PATIENCE_S = 600.0
+_STALL_TIMEOUT_S = 5.0
+_OUTAGE_TIMEOUT_S = 600.0
 
 
 def _in_order(parts: list[list[Job]]) -> list[Job]:
-    """The runs of a sweep's parts, by their numbers."""
+    """Join the parts of a sweep into one list of runs, ordered by run number."""
     if len(parts) > 1:
         parts = sorted(parts, key=lambda runs: int(runs[0].name.rpartition(".")[2].split("-")[0]))
     return [job for runs in parts for job in runs]
 
 
 class JobControl(Machines):
-    """All that choosing a machine, and moving a job to one, need of a client."""
+    """The part of the client that is needed to choose a machine, or to move a job to one."""
 
     def daemon(self) -> dict[str, Any]:
         return dict(self._get("daemon"))
@@ -53,7 +53,7 @@ class JobControl(Machines):
         return list(self._get("images"))
 
     def this_job(self) -> Job | None:
-        """The job that this code runs in, if that job's daemon is the one in use."""
+        """Return the job that this code runs in, if that job's daemon is the one in use."""
         key = self._transport.job_key
         return self.get_job(key.partition("-")[0]) if key else None
 
@@ -67,12 +67,13 @@ class JobControl(Machines):
         sweep: str | None = None,
         in_sweeps: bool = True,
     ) -> list[Job]:
-        """Oldest first, with the latest 50 finished batch jobs unless `everything` is set.
+        """List jobs, oldest first.
 
-        The filters search all jobs. `name` is a part of the name, or a pattern with * and ?.
+        Only the latest 50 finished batch jobs are included, unless `everything` is set. The filters
+        search all jobs. `name` is a part of the name, or a pattern with * and ?.
         """
         statuses = [
-            each.upper() for each in ([status] if isinstance(status, str) else status or ())
+            word.upper() for word in ([status] if isinstance(status, str) else status or ())
         ]
         if unknown := [word for word in statuses if word not in list(Status)]:
             known = ", ".join(Status).lower()
@@ -80,7 +81,7 @@ class JobControl(Machines):
         filters = {"status": statuses or None, "name": name}
         filters["sweep"] = sweep and self.current_name(sweep)
         flags = {"all": everything or None, "everyone": everyone or None, "in_sweeps": in_sweeps}
-        return [self.job_from(each) for each in self._get("jobs", **filters, **flags)]
+        return [self.job_from(fields) for fields in self._get("jobs", **filters, **flags)]
 
     def matching_jobs(
         self,
@@ -95,16 +96,18 @@ class JobControl(Machines):
         return selected(self.list_jobs(everything=True, status=status), patterns, older_than)
 
     def sweeps(self, everything: bool = False, everyone: bool = False) -> list[Sweep]:
-        """Each with its runs counted by status."""
+        """List the sweeps, each with its runs counted by status."""
         return list(self._get("sweeps", all=everything or None, everyone=everyone or None))
 
     def jobs_of(self, job: JobReference) -> list[Job]:
-        """That job alone, or all the runs of the sweep of that name."""
-        return _in_order([at.runs_here(own) for at, own in self.places_of(job)])
+        """Return all the runs of the sweep of that name, or a list of just that job."""
+        return _in_order(
+            [machine.runs_here(job_there) for machine, job_there in self.places_of(job)]
+        )
 
     @reads_job
     def get_job(self, job: JobReference) -> Job:
-        """The job with its `history` and `shells`."""
+        """Return the job in full, with its `history` and `shells`."""
         return self.job_from(self._get("jobs", reference(job)))
 
     def _id(self, job: JobReference) -> str:
@@ -113,14 +116,17 @@ class JobControl(Machines):
     def submission(
         self, config: Mapping[str, Any], rerun_of: JobReference | None = None, failed: bool = False
     ) -> Submission:
-        """What `plan`, `create` and `rerun` are made of."""
+        """Return the `Submission` that `plan`, `create` and `rerun` use.
+
+        With `rerun_of`, `config` holds the changes to the config of that job or sweep.
+        """
         if rerun_of is None:
             return Submission(self._transport, config)
         runs = self.jobs_of(rerun_of)
         is_sweep = stands_for_sweep(rerun_of, runs)
-        if failed and not (runs := [each for each in runs if each.status == Status.FAILED]):
+        if failed and not (runs := [run for run in runs if run.status == Status.FAILED]):
             raise Conflict(f"Nothing of {reference(rerun_of)} has failed, so nothing is run again.")
-        first = self.get_job(next((each for each in runs if each.started_at), runs[0]))
+        first = self.get_job(next((run for run in runs if run.started_at), runs[0]))
         return Submission.again(self._transport, first, config, runs if is_sweep else ())
 
     @changes_job
@@ -135,26 +141,32 @@ class JobControl(Machines):
     def start_sweep(self, name: str, *, fresh: bool = False, **resources: object) -> list[Job]:
         """Queue again the runs that were stopped or have failed, and return those."""
         started: list[Job] = []
-        for at, own in self.places_of(name, changing=True):
-            path = route("sweeps", own, "start", fresh=fresh or None)
-            started += map(at.job_from, at.transport.call("POST", path, resources))
+        for machine, name_there in self.places_of(name, changing=True):
+            path = route("sweeps", name_there, "start", fresh=fresh or None)
+            started += map(machine.job_from, machine.transport.call("POST", path, resources))
         return started
 
     def stop(
         self, job: JobReference, wait: bool = True, reason: str | None = None, force: bool = False
     ) -> Job:
-        """`reason` is for an admin who stops another's job. With `force` it is killed at once.
+        """Stop a job. Given a sweep's name, stop all its runs and return the first.
 
-        A sweep's name stops all its runs, and the first is returned.
+        `reason` is for an admin who stops another user's job. With `force`, the job is killed at
+        once.
         """
         query = {"reason": reason, "force": force or None}
         places = self.places_of(job, changing=True)
-        asked = _in_order(
-            [at._ask_job_or_sweep(own, "POST", "stop", **query) for at, own in places]
+        runs = _in_order(
+            [
+                machine._ask_job_or_sweep(job_there, "POST", "stop", **query)
+                for machine, job_there in places
+            ]
         )
         if wait:
-            asked = [self.follow(e, lambda now: now.status != Status.STOPPING) for e in asked]
-        return asked[0]
+            runs = [
+                self.follow(run, lambda latest: latest.status != Status.STOPPING) for run in runs
+            ]
+        return runs[0]
 
     @changes_job
     def set_priority(self, job: JobReference, priority: int, reason: str | None = None) -> Job:
@@ -163,97 +175,108 @@ class JobControl(Machines):
 
     def delete(self, job: JobReference, wait: bool = True, force: bool = False) -> None:
         """Stop a job, or all the runs of a sweep, and remove it with all its files."""
-        asked = []
-        for at, own in self.places_to_delete(job):
-            found = [own] if isinstance(own, Job) else at.runs_here(own)
+        deleting = []
+        for machine, job_there in self.places_to_delete(job):
+            runs = [job_there] if isinstance(job_there, Job) else machine.runs_here(job_there)
             with suppress(NotFound):
-                which = own if stands_for_sweep(own, found) else found[0]
-                asked += at._ask_job_or_sweep(which, "DELETE", force=force or None)
-        for each in asked if wait else ():
+                target = job_there if stands_for_sweep(job_there, runs) else runs[0]
+                deleting += machine._ask_job_or_sweep(target, "DELETE", force=force or None)
+        for run in deleting if wait else ():
             with suppress(NotFound):
-                self.follow(each, lambda now: False)
+                self.follow(run, lambda latest: False)
 
     @reads_job
     def changes(self, job: JobReference, timeout: float | None = None) -> Iterator[Job]:
-        """The job as given, and again after each change, or after a while without one.
+        """Yield the job as given, and again after each change or after a while without one.
 
         An ended job can be started again, so only `timeout` or its deletion ends this.
         """
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-        now = job if isinstance(job, Job) else self.get_job(job)
-        yield now
-        heard_at = time.monotonic()
+        latest = job if isinstance(job, Job) else self.get_job(job)
+        yield latest
+        last_reply_at = time.monotonic()
         while (left_s := deadline - time.monotonic()) > 0:
-            wait_s = min(left_s, 1 if now.stalled else 20)
+            wait_s = min(left_s, 1 if latest.stalled else 20)
             try:
-                now = self.job_from(
-                    self._get("jobs", now.id, "next", revision=now.revision, timeout=wait_s)
+                latest = self.job_from(
+                    self._get("jobs", latest.id, "next", revision=latest.revision, timeout=wait_s)
                 )
             except Disconnected:
-                if time.monotonic() - heard_at > _OUTAGE_PATIENCE_S:
+                if time.monotonic() - last_reply_at > _OUTAGE_TIMEOUT_S:
                     raise
                 time.sleep(1)
                 continue
-            yield now
-            heard_at = time.monotonic()
+            yield latest
+            last_reply_at = time.monotonic()
 
     @reads_job
     def follow(
         self, job: JobReference, until: Callable[[Job], bool], on_change: OnChange | None = None
     ) -> Job:
-        """Wait for a condition, but not for an engine that stays down."""
-        moving_at = time.monotonic()
-        for now in self.changes(job):
+        """Wait until `until` is true of the job, and return the job.
+
+        Raises `Unavailable` if the job stays stalled, as it does while the engine is down.
+        """
+        stalled_since = time.monotonic()
+        for latest in self.changes(job):
             if on_change:
-                on_change(now)
-            if until(now):
+                on_change(latest)
+            if until(latest):
                 break
-            if not now.stalled:
-                moving_at = float("inf")
+            if not latest.stalled:
+                stalled_since = float("inf")
             elif (
-                moving_at := min(moving_at, time.monotonic())
-            ) < time.monotonic() - _STALL_PATIENCE_S:
-                raise Unavailable(f"{now.stalled}\nThe request for {now.name} stands until then.")
-        return now
+                stalled_since := min(stalled_since, time.monotonic())
+            ) < time.monotonic() - _STALL_TIMEOUT_S:
+                raise Unavailable(
+                    f"{latest.stalled}\nThe request for {latest.name} stands until then."
+                )
+        return latest
 
     def wait(self, job: JobReference, timeout: float | None = None) -> Job:
-        """The job once it has ended, through any preemption. Raises `TimedOut`.
+        """Wait until the job has ended, through any preemption, and return it.
 
-        Of a sweep's runs, once all have ended: the first that did not succeed, or else the first.
+        Given a sweep, wait for all its runs, and return the first that did not succeed, or else the
+        first. Raises `TimedOut` after `timeout` seconds.
         """
         ended = self.wait_for_all(job, timeout)
-        return next((each for each in ended if each.status != Status.SUCCEEDED), ended[0])
+        return next((run for run in ended if run.status != Status.SUCCEEDED), ended[0])
 
     def wait_for_all(self, job: JobReference, timeout: float | None = None) -> list[Job]:
-        """Every run of a sweep, or that job alone, once all have ended."""
+        """Wait until a job, or every run of a sweep, has ended, and return them all."""
         began = time.monotonic()
-        return _in_order([at._wait_here(own, began, timeout) for at, own in self.places_of(job)])
+        return _in_order(
+            [
+                machine._wait_here(job_there, began, timeout)
+                for machine, job_there in self.places_of(job)
+            ]
+        )
 
     def _wait_here(self, job: JobReference, began: float, timeout: float | None) -> list[Job]:
         jobs = self.runs_here(job)
         is_sweep = stands_for_sweep(job, jobs)
-        while waiting := [each for each in jobs if not each.ended]:
+        while waiting := [run for run in jobs if not run.ended]:
             left_s = None if timeout is None else timeout - (time.monotonic() - began)
-            now = waiting[-1]
+            latest = waiting[-1]
             try:
-                for now in self.changes(waiting[-1], left_s):
-                    if now.ended:
+                for latest in self.changes(waiting[-1], left_s):
+                    if latest.ended:
                         break
                 else:
-                    state = f"is still {now.status.lower()} after {timeout:g} s"
-                    raise TimedOut(f"{now.name} {state}. It goes on.")
+                    state = f"is still {latest.status.lower()} after {timeout:g} s"
+                    raise TimedOut(f"{latest.name} {state}. It goes on.")
             except NotFound:
                 if not is_sweep:
                     raise
-            if is_sweep and now.sweep:
+            if is_sweep and latest.sweep:
                 # A newer sweep may have taken the name meanwhile.
-                _, at, owner = str(job).partition("@")
-                job = f"{now.sweep}{at}{owner}"
-            jobs = self.runs_here(job) if is_sweep else [now]
+                _, at_sign, owner = str(job).partition("@")
+                job = f"{latest.sweep}{at_sign}{owner}"
+            jobs = self.runs_here(job) if is_sweep else [latest]
         return jobs
 
     def wait_until_captured(self, job: Job, on_change: OnChange | None = None) -> Job:
-        """Wait until no change in a new job's `from` job can reach it any more."""
+        """Wait until a new job has its snapshot, so changes in its `from` job cannot reach it."""
 
         def is_captured(now: Job) -> bool:
             return now.reason != Reason.SNAPSHOT or now.ended

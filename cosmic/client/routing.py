@@ -30,11 +30,11 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Method = TypeVar("Method", bound=Callable[..., Any])
 
-_PATIENCE = "2.5s"
+_LOGIN_TIMEOUT = "2.5s"
 
 
 class Answers(Generic[T]):
-    """By login, in their order."""
+    """Each login's answer to one question, or its failure, in the order of the logins."""
 
     def __init__(self, answers: dict[str, T], failures: dict[str, CosmicError]) -> None:
         self.answers = answers
@@ -44,14 +44,16 @@ class Answers(Generic[T]):
         return f"Answers(answers={self.answers!r}, failures={self.failures!r})"
 
 
-def _patience_s() -> float:
+def _login_timeout_s() -> float:
     try:
-        return parse_duration(os.environ.get("COSMIC_LOGIN_PATIENCE") or _PATIENCE)
+        return parse_duration(os.environ.get("COSMIC_LOGIN_PATIENCE") or _LOGIN_TIMEOUT)
     except ValueError as error:
         raise Invalid(f"COSMIC_LOGIN_PATIENCE: {error}") from error
 
 
 def _routing(changing: bool) -> Callable[[Method], Method]:
+    """Return a decorator that calls a method on the machine of the job that it is given."""
+
     def decorate(method: Method) -> Method:
         @functools.wraps(method)
         def on_its_machine(self: Machines, job: JobReference, *rest: Any, **named: Any) -> Any:
@@ -63,10 +65,15 @@ def _routing(changing: bool) -> Callable[[Method], Method]:
 
 
 reads_job, changes_job = _routing(False), _routing(True)
-"""For a method whose first argument is a job, which is then called on that job's machine."""
+"""Decorators that call a method on the machine of the job that is its first argument.
+
+`changes_job` refuses to guess which machine is meant.
+"""
 
 
 class Machines:
+    """The base of the client: it holds the logins, and finds which of them has a job."""
+
     def __init__(
         self,
         url: str | None = None,
@@ -76,7 +83,11 @@ class Machines:
         on: str | None = None,
         on_note: Callable[[str], None] | None = None,
     ) -> None:
-        """`on` is a saved login, to keep to. `on_note` hears which machine is used, and why."""
+        """Choose the daemon to talk to.
+
+        `on` pins the client to one saved login. `on_note` is called with messages that say which
+        machine is used, and why.
+        """
         if on and (url or api_key or login):
             raise Invalid("Give `on`, or an address and a key, and not both.")
         is_addressed = not on and bool(login or url or os.environ.get("COSMIC_URL"))
@@ -85,15 +96,15 @@ class Machines:
         self._on_note = on_note
         self._noted: set[str] = set()
         self.logins = list(dict.fromkeys([*filter(None, [on]), *self._saved.in_use()]))
-        """The names of those that are in use."""
+        """The names of the logins that are in use."""
         self.logins = [] if is_addressed else self.logins
         self.login = None if is_addressed else on or self._saved.current
-        """The name of the one that this client talks to, unless it was given an address."""
+        """The name of the login that this client talks to, or None if it was given an address."""
         chosen = self._saved.login(on) if on else login or current_login(url, api_key)
         self._transport = Transport(chosen)
 
     def on(self, login: str | None, prompts: bool = True) -> Self:
-        """A client that keeps to that saved login, or with None to this one's."""
+        """Return a client that is pinned to a saved login. None means this client's own login."""
         other = copy.copy(self)
         other._is_pinned = True
         if login is not None and (login != self.login or not prompts):
@@ -106,8 +117,8 @@ class Machines:
     def on_all(
         self, question: Callable[[Self], T], logins: Iterable[str] | None = None
     ) -> Answers[T]:
-        """Ask every login side by side. One that fails or is slow is left among the failures."""
-        names, patience_s = list(self.logins if logins is None else logins), _patience_s()
+        """Ask every login in parallel. One that fails or is slow is listed among the failures."""
+        names, timeout_s = list(self.logins if logins is None else logins), _login_timeout_s()
         outcomes: dict[str, T | BaseException] = {}
 
         def ask(name: str) -> None:
@@ -117,25 +128,23 @@ class Machines:
             except BaseException as error:
                 outcomes[name] = error
 
-        threads = [threading.Thread(target=ask, args=[each], daemon=True) for each in names]
-        deadline = time.monotonic() + patience_s
+        threads = [threading.Thread(target=ask, args=[name], daemon=True) for name in names]
+        deadline = time.monotonic() + timeout_s
         for thread in threads:
             thread.start()
         for thread in threads:
             thread.join(max(0, deadline - time.monotonic()))
-        found = Answers[T]({}, {})
-        silence = (
-            f"It was silent for {patience_s:g} s. COSMIC_LOGIN_PATIENCE sets how long to wait."
-        )
+        replies = Answers[T]({}, {})
+        silence = f"It was silent for {timeout_s:g} s. COSMIC_LOGIN_PATIENCE sets how long to wait."
         for name in names:
             outcome = outcomes.get(name, Unreachable(silence))
             if isinstance(outcome, CosmicError):
-                found.failures[name] = outcome
+                replies.failures[name] = outcome
             elif isinstance(outcome, BaseException):
                 raise outcome
             else:
-                found.answers[name] = outcome
-        return found
+                replies.answers[name] = outcome
+        return replies
 
     @property
     def transport(self) -> Transport:
@@ -145,52 +154,65 @@ class Machines:
         return self._transport.call("GET", route(*parts, **query))
 
     def note(self, text: str) -> None:
+        """Pass a message to `on_note`, unless it has been passed already."""
         if self._on_note and text not in self._noted:
             self._noted.add(text)
             self._on_note(text)
 
     def job_from(self, fields: Mapping[str, Any]) -> Job:
-        """With several logins, a job remembers which one it came from."""
+        """Make a `Job` from the daemon's JSON. With several logins, it records its own login."""
         return Job(fields, login=self.login) if len(self.logins) > 1 else Job(fields)
 
     def runs_here(self, job: JobReference) -> list[Job]:
-        """That job alone, or this machine's runs of the sweep of that name."""
+        """Return this machine's runs of the sweep of that name, or a list of just that job."""
         return self._ask_job_or_sweep(job, "GET")
 
     def _ask_job_or_sweep(
         self, job: JobReference, method: str, *verb: str, **query: object
     ) -> list[Job]:
+        """Send a request about a job, or else about the sweep of that name. Return the jobs."""
         path = route("jobs", reference(job), *verb, **query)
         with suppress(Invalid):
             return [self.job_from(self._transport.call(method, path))]
         with suppress(NotFound):
             runs = self._transport.call(method, route("sweeps", reference(job), *verb, **query))
-            return [self.job_from(each) for each in runs]
+            return [self.job_from(run) for run in runs]
         # The first refusal may be out of date: a sweep that was being deleted is gone by now.
         return [self.job_from(self._transport.call(method, path))]
 
     def runs_if_here(self, job: JobReference) -> list[Job]:
+        """Return what `runs_here` does, or an empty list if this machine has no such job."""
         with suppress(NotFound):
             return self.runs_here(job)
         return []
 
     def locate(self, job: JobReference, changing: bool = False) -> tuple[Self, JobReference]:
-        """A client that keeps to the job's machine, and the job as that machine knows it."""
+        """Return a client for the job's machine, and the job as that machine knows it."""
         first, *others = self.places_of(job, changing)
         if others:
-            parts = " or ".join(f"{each.login}/{name}" for each, name in (first, *others))
+            parts = " or ".join(f"{machine.login}/{name}" for machine, name in (first, *others))
             raise Invalid(f"{job} is a sweep on several machines. Name one run; or {parts}.")
         return first
 
     def in_full(self, job: str, changing: bool = False) -> list[str]:
-        """As LOGIN/JOB, if there are several logins: once, or for each part of a spread sweep."""
+        """Return the job's name, as LOGIN/JOB if there are several logins.
+
+        A sweep that is spread over several machines has one such name for each.
+        """
         places = self.places_of(job, changing)
-        return [f"{at.login}/{name}" if len(at.logins) > 1 else str(name) for at, name in places]
+        return [
+            f"{machine.login}/{name}" if len(machine.logins) > 1 else str(name)
+            for machine, name in places
+        ]
 
     def places_of(
         self, job: JobReference, changing: bool = False
     ) -> list[tuple[Self, JobReference]]:
-        """There is one, but for a sweep that was spread. `changing` forbids any guess."""
+        """Return a client for each machine that has the job, with the job as it is known there.
+
+        Only a sweep that was spread has more than one. `changing` says that the caller will change
+        the job, so the machine must not be guessed.
+        """
         if isinstance(job, Job):
             return [(self.on(job.login), job)]
         login, _, name = (job := self.current_name(job)).rpartition("/")
@@ -200,7 +222,7 @@ class Machines:
             return [(self.on(login), name)]
         if self._is_pinned or len(self.logins) < 2:
             return [(self, job)]
-        return [(self.on(each), job) for each in self._search(job, changing)]
+        return [(self.on(holder), job) for holder in self._search(job, changing)]
 
     def current_name(self, name: str) -> str:
         """Return the name that a run's `sweep` has now. Any other name is left as it is."""
@@ -211,43 +233,55 @@ class Machines:
         def created(job: Job) -> datetime:
             return datetime.fromisoformat(job.created_at.replace("Z", "+00:00"))
 
-        at = self.on(name.run.login)
-        if found := at.runs_if_here(name.run):
-            return str(found[0].sweep)
+        machine = self.on(name.run.login)
+        if runs := machine.runs_if_here(name.run):
+            return str(runs[0].sweep)
         # That run has been deleted. The others were made within a moment of it.
-        holders = at.runs_if_here(str(name))
+        holders = machine.runs_if_here(str(name))
         if holders and created(holders[0]) - created(name.run) > timedelta(seconds=0.1):
             raise NotFound(f"A newer sweep is named {name} now. `sweeps()` lists the others.")
         return str(name)
 
     def places_to_delete(self, job: JobReference) -> list[tuple[Self, JobReference]]:
-        """Deleting `dev` twice must not take the next machine's `dev` too."""
-        (at, own), *others = places = self.places_of(job, changing=True)
-        is_found = isinstance(job, str) and own == job and at.login != self.login and not others
-        if is_found and at.runs_here(job)[0].id != job:
+        """Return `places_of` a job, but refuse a bare name that only another login has.
+
+        Otherwise, deleting `dev` twice would delete the next machine's `dev` too.
+        """
+        (machine, job_there), *others = places = self.places_of(job, changing=True)
+        is_found = (
+            isinstance(job, str) and job_there == job and machine.login != self.login and not others
+        )
+        if is_found and machine.runs_here(job)[0].id != job:
             raise Conflict(
-                f"{self.login} has no {job}. To delete that of {at.login}, write {at.login}/{job}."
+                f"{self.login} has no {job}. To delete that of {machine.login}, "
+                f"write {machine.login}/{job}."
             )
         return places
 
     def _search(self, job: str, changing: bool) -> list[str]:
+        """Return the logins that have the job or sweep. Raise if it is missing or ambiguous."""
+
         def spread_of(runs: list[Job]) -> str | None:
             return runs[0].spread if stands_for_sweep(job, runs) else None
 
         current = str(self.login)
         if (here := self.runs_if_here(job)) and not spread_of(here):
             return [current]
-        asked = self.on_all(lambda at: at.runs_if_here(job), self.logins[1:])
-        found = {name: runs for name, runs in {current: here, **asked.answers}.items() if runs}
-        silent = " ".join(f"{name} did not answer: {why}" for name, why in asked.failures.items())
-        if not found:
+        replies = self.on_all(lambda machine: machine.runs_if_here(job), self.logins[1:])
+        runs_by_login = {
+            name: runs for name, runs in {current: here, **replies.answers}.items() if runs
+        }
+        silent = " ".join(f"{name} did not answer: {why}" for name, why in replies.failures.items())
+        if not runs_by_login:
             hint = silent or "`cosmicac jobs list --on all` shows yours."
             where = "any login that answered" if silent else "any login"
             raise NotFound(f"No job has the name or id {job[:80]!r}, on {where}. {hint}")
-        spread = spread_of(first := next(iter(found.values())))
-        parts = [name for name, runs in found.items() if spread and spread_of(runs) == spread]
-        choices = " or ".join(f"{name}/{job}" for name in (parts if here else found))
-        if spread and (here or len(parts) == len(found)):
+        spread = spread_of(first := next(iter(runs_by_login.values())))
+        parts = [
+            name for name, runs in runs_by_login.items() if spread and spread_of(runs) == spread
+        ]
+        choices = " or ".join(f"{name}/{job}" for name in (parts if here else runs_by_login))
+        if spread and (here or len(parts) == len(runs_by_login)):
             lacking = int(spread.partition("-")[2]) - len(parts)
             if silent and lacking > 0:
                 raise Disconnected(
@@ -257,11 +291,11 @@ class Machines:
             if lacking > 0:
                 self.note(f"{job} was spread over more machines than now have runs of it.")
             return parts
-        if len(found) > 1:
+        if len(runs_by_login) > 1:
             raise Invalid(f"{job} is on more than one login. Write {choices}.")
         if changing and silent and job != first[0].id:
             raise Conflict(
                 f"If you mean {choices}, write that. Another may have that name: {silent}"
             )
         self.note(f"{job} is on {first[0].login}.")
-        return list(found)
+        return list(runs_by_login)

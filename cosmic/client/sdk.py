@@ -25,10 +25,11 @@ PathName = str | os.PathLike[str]
 
 
 def _listed(value: str | Iterable[object] | None) -> list[str]:
-    return [value] if isinstance(value, str) else [str(each) for each in value or ()]
+    return [value] if isinstance(value, str) else [str(item) for item in value or ()]
 
 
 def _one_gpu(machine: JobControl) -> str | None:
+    """Return the `gpu` value that asks this machine for one GPU, or None if it has none."""
     gpus = machine.gpus()
     if not gpus:
         return None
@@ -36,6 +37,8 @@ def _one_gpu(machine: JobControl) -> str | None:
 
 
 class CosmicClient(Client):
+    """The SDK's client, which can also submit a script and fetch its results."""
+
     def submit(
         self,
         script: PathName,
@@ -58,7 +61,7 @@ class CosmicClient(Client):
         `from`, the script's files lie over a copy of that job's /workspace.
         """
         arguments = shlex.split(args) if isinstance(args, str) else _listed(args)
-        found = discover(
+        discovery = discover(
             Path(script), _listed(include_patterns), _listed(exclude_patterns), arguments
         )
 
@@ -66,7 +69,7 @@ class CosmicClient(Client):
             return Uploader(
                 submission.transport,
                 os.getcwd(),
-                lambda: ((str(path), name) for path, name in found.entries),
+                lambda: ((str(path), name) for path, name in discovery.entries),
                 f"Leave them out with exclude_patterns. {USE_A_VOLUME}",
                 key=str(script),
             )
@@ -81,32 +84,37 @@ class CosmicClient(Client):
 
         config: dict[str, Any] = {
             "type": JobType.BATCH,
-            "command": ["python3", *found.python_arguments, *arguments],
+            "command": ["python3", *discovery.python_arguments, *arguments],
             "image": image or None,
             "requirements": _listed(requirements),
             "requirements_file": requirements_file or None,
             "env": {
-                name: os.fspath(each) if isinstance(each, os.PathLike) else each
-                for name, each in (env or {}).items()
+                name: os.fspath(value) if isinstance(value, os.PathLike) else value
+                for name, value in (env or {}).items()
             },
             "priority": priority,
             "pool": pool,
             **fields,
         }
-        if found.import_folders:
-            folders = (posixpath.normpath(f"/workspace/{each}") for each in found.import_folders)
-            given = config["env"].get("PYTHONPATH", "$PYTHONPATH")
-            config["env"]["PYTHONPATH"] = ":".join([str(given), *folders])
+        if discovery.import_folders:
+            folders = (
+                posixpath.normpath(f"/workspace/{folder}") for folder in discovery.import_folders
+            )
+            python_path = config["env"].get("PYTHONPATH", "$PYTHONPATH")
+            config["env"]["PYTHONPATH"] = ":".join([str(python_path), *folders])
         if gpu != "auto":
             config["gpu"] = {"count": int(gpu)} if isinstance(gpu, int) else gpu
         return self.wait_until_captured(Dispatch(self, config, uploader_for, defaults_on).create())
 
     def get_status(self, job_id: JobReference) -> Status:
-        """It equals its name: `status == "SUCCEEDED"`."""
+        """Return the job's status, which equals its name: `status == "SUCCEEDED"`."""
         return Status(self.get_job(job_id).status)
 
     def wait_for_completion(self, job_id: JobReference, timeout: float | None = None) -> Status:
-        """Raises `TimedOut`, which is a `TimeoutError`, after `timeout` seconds."""
+        """Wait until the job has ended, and return its status.
+
+        Raises `TimedOut`, which is a `TimeoutError`, after `timeout` seconds.
+        """
         return Status(self.wait(job_id, timeout).status)
 
     def get_results(
@@ -117,9 +125,9 @@ class CosmicClient(Client):
         force: bool = False,
         best: bool = False,
     ) -> Results:
-        """The job's output and metrics, with its files downloaded to `path` or a new folder.
+        """Return the job's output and metrics, and download its files to `path` or a new folder.
 
-        With `best`, they are those of a sweep's winner.
+        With `best`, the results are those of a sweep's winner.
         """
         job = self.best_run(job_id) if best else self.get_job(job_id)
         folder = Path(path or tempfile.mkdtemp(prefix=f"cosmicac-{job.name}-"))

@@ -32,7 +32,10 @@ def selected(
 
     def is_named(job: Job) -> bool:
         names = [name for name in (job.name, job.sweep) if name]
-        return any(job.id == one or any(fnmatchcase(n, one) for n in names) for one in patterns)
+        return any(
+            job.id == pattern or any(fnmatchcase(name, pattern) for name in names)
+            for pattern in patterns
+        )
 
     def is_old(job: Job, age_s: float) -> bool:
         ended_at = job.ended_at and datetime.fromisoformat(job.ended_at.replace("Z", "+00:00"))

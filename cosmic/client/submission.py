@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Submission:
+    """A job's config on its way to one daemon, which can check it, make an offer or create it."""
+
     transport: Transport
     config: Mapping[str, Any]
     query: Mapping[str, object] = field(default_factory=dict)
@@ -29,24 +31,28 @@ class Submission:
     def again(
         cls, transport: Transport, first: Job, changes: Mapping[str, Any], runs: Sequence[Job] = ()
     ) -> Submission:
-        """The daemon fills in the environment and the files that the config leaves unsaid.
+        """Return a submission that reruns the job `first`, with changes to its config.
 
-        With `runs`, of which `first` is one, it is a sweep of their parameters.
+        The daemon fills in the environment and the files that the config leaves out. With `runs`,
+        of which `first` is one, the new job is a sweep over their parameters.
         """
-        was, changes = dict(first.config), _resolved(transport, changes)
+        original, changes = dict(first.config), _resolved(transport, changes)
         if runs:
-            was |= {"name": first.sweep, "max_parallel": first.max_parallel}
-            was["sweep"] = [each.parameters for each in runs]
+            original |= {"name": first.sweep, "max_parallel": first.max_parallel}
+            original["sweep"] = [run.parameters for run in runs]
         if runs or changes.get("sweep"):
-            was |= {"command": None, "env": {}}
+            original |= {"command": None, "env": {}}
         if "upload" in changes and (first.source or changes.get("from")):
             changes = {"workspace": "upload", **changes}
-        config = rerun_config(was, changes) | {"upload": asks_for_upload(changes)}
+        config = rerun_config(original, changes) | {"upload": asks_for_upload(changes)}
         same_files = "upload" not in changes and "workspace" not in changes
         return cls(transport, config, {"rerun_of": first.id, "same_files": same_files})
 
     def offer(self, list_id: str | None) -> Offer:
-        """How soon it would start. `list_id` is of the files that were last sent from here."""
+        """Ask the daemon how soon the job would start.
+
+        `list_id` is the id of the file list that was last sent from this folder.
+        """
         config, recipe = with_environment(_resolved(self.transport, self.config))
         if recipe:
             from cosmic.client.files.uploads import Uploader
@@ -67,7 +73,7 @@ class Submission:
         return dict(self.transport.call("POST", path, config))
 
     def uploader(self, folder: str | os.PathLike[str] | None) -> Uploader | None:
-        """Of `folder`, or else of the current one if the config asks for an upload."""
+        """Return an uploader of `folder`, or of the current one if the config wants an upload."""
         if folder is None and not asks_for_upload(self.config):
             return None
         from cosmic.client.files.uploads import Uploader
@@ -85,7 +91,7 @@ class Submission:
         on_upload: Callable[[Uploaded], None] | None = None,
         **query: object,
     ) -> Callable[[], Any]:
-        """Send its files, and return what then makes the job."""
+        """Upload the job's files, and return a function that creates the job."""
         config, recipe = with_environment(_resolved(self.transport, self.config))
         sent: list[Uploaded] = []
         if recipe:
@@ -116,15 +122,15 @@ class Submission:
         def make() -> Any:
             made = self.transport.call("POST", route("jobs", **self.query, **query), config)
             if on_upload:
-                for each in sent:
-                    on_upload(each)
+                for report in sent:
+                    on_upload(report)
             return made
 
         return make
 
 
 def _resolved(transport: Transport, config: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Over ssh, "me" is the account on that machine."""
+    """Resolve the config's client-side fields. Over ssh, the user "me" is the remote account."""
     if transport.ssh_url and config.get("user") == "me":
         config = {**config, "user": transport.call("GET", route("daemon"))["user"]}
     return resolved(config)

@@ -18,7 +18,7 @@ Record = dict[str, Any]
 
 
 def parse_moment(moment: datetime | str) -> datetime:
-    """A date, a date and time, or how long ago. One with no zone is local."""
+    """Parse a date, a date and time, or how long ago. A time with no zone is local."""
     try:
         if isinstance(moment, datetime):
             return moment.astimezone()
@@ -30,12 +30,17 @@ def parse_moment(moment: datetime | str) -> datetime:
 
 
 class Team(Machines):
+    """The client's methods for users, keys, secrets, usage and disk space."""
+
     def me(self) -> User:
         user: User = self._get("me")
         return user
 
     def web_link(self) -> Record:
-        """Its `url` signs one browser in to the dashboard: over ssh, while this program runs."""
+        """Return a link whose `url` signs one browser in to the dashboard.
+
+        Over ssh, the link works only while this program runs.
+        """
         if not (url := self._transport.ssh_url):
             return dict(self._transport.call("POST", route("web", "links")))
         from cosmic.client.transport.ssh.dashboard import address_for
@@ -47,7 +52,10 @@ class Team(Machines):
         return list(self._get("users"))
 
     def add_user(self, name: str, admin: bool = False, **quota: object) -> Record:
-        """The user's `url`, `key` and `fingerprint`. `quota` is as in daemon.toml."""
+        """Add a user, and return their `url`, `key` and `fingerprint`.
+
+        `quota` has the same fields as in daemon.toml.
+        """
         body = {"admin": admin, "quota": quota}
         return dict(self._transport.call("POST", route("users", name), body))
 
@@ -68,13 +76,14 @@ class Team(Machines):
         self._transport.call("DELETE", route("users", name, "keys", key_id=key_id))
 
     def drain(self, card: str | int, drained: bool = True) -> None:
+        """Give a card to no more jobs, or offer it again with `drained=False`."""
         self._transport.call("PUT", route("gpus", card, "drained"), drained)
 
     def secrets(self) -> list[Record]:
         return list(self._get("secrets"))
 
     def set_secret(self, name: str, value: str | bytes, username: str | None = None) -> None:
-        """With a username, `name` is a registry and `value` its password."""
+        """Store a secret. With a username, `name` is a registry and `value` its password."""
         content = value.encode() if isinstance(value, str) else value
 
         def attempt() -> None:
@@ -92,8 +101,11 @@ class Team(Machines):
         until: datetime | str | None = None,
         by: Sequence[str] = ("user",),
     ) -> list[Record]:
-        """`by` is any of "user", "job" and "gpu". A time with no zone is local."""
-        start, end = (each and parse_moment(each).isoformat() for each in (since, until))
+        """Return the usage in a period, grouped `by` any of "user", "job" and "gpu".
+
+        A time with no zone is local.
+        """
+        start, end = (moment and parse_moment(moment).isoformat() for moment in (since, until))
         return list(
             self._get(
                 "usage",
@@ -107,8 +119,9 @@ class Team(Machines):
         return dict(self._get("disk"))
 
     def spare(self, models: bool = False) -> list[Record]:
-        """What `prune` could remove. With `models`, that includes the downloads in ~/.cache."""
+        """List what `prune` could remove. With `models`, include the downloads in ~/.cache."""
         return list(self._get("disk", "spare", models=models or None))
 
     def prune(self, spare: Sequence[Mapping[str, Any]]) -> list[Record]:
+        """Remove these items, which `spare` listed."""
         return list(self._transport.call("POST", route("disk", "prune"), spare))

@@ -93,6 +93,7 @@ def from_wire(body: dict[str, str]) -> CosmicError:
 
 
 def as_cosmic(error: Exception) -> CosmicError:
+    """Return the error as a `CosmicError`. An unexpected one becomes a failure of the daemon."""
     if isinstance(error, CosmicError):
         return error
     return CosmicError(f"The daemon failed: {error!r}. Its log has the details.")

@@ -21,6 +21,8 @@ SILENCE_S = 20.0
 
 
 class Kind(IntEnum):
+    """The kind of a frame, which is its first byte."""
+
     STDIN = 0
     STDOUT = 1
     STDERR = 2
@@ -36,7 +38,7 @@ class Kind(IntEnum):
 
 
 class ReadBuffer:
-    """Reads a descriptor. A plain large read maps and unmaps memory, even for one keystroke."""
+    """A reusable buffer for reads. A plain large read maps and unmaps memory, even for one key."""
 
     def __init__(self, size: int = CHUNK) -> None:
         self._space = memoryview(mmap.mmap(-1, size))
@@ -49,13 +51,15 @@ class ReadBuffer:
 
 
 def data(kind: Kind, payload: bytes | bytearray = b"") -> bytes:
+    """Return a frame whose payload is raw bytes."""
     return bytes((kind,)) + payload
 
 
 def message(kind: Kind, value: object) -> bytes:
-    """A control frame, whose payload is JSON."""
+    """Return a control frame, whose payload is JSON."""
     return data(kind, json.dumps(value).encode())
 
 
 def value_of(frame: bytes) -> Any:
+    """Return the decoded JSON of a control frame."""
     return json.loads(frame[1:])

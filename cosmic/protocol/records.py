@@ -4,6 +4,8 @@ from typing import TypedDict
 
 
 class Holder(TypedDict):
+    """One of those that hold a GPU, which several jobs can share."""
+
     held_by: str
     user: str
     job_id: str | None
@@ -83,6 +85,8 @@ class Transfer(TypedDict):
 
 
 class Event(TypedDict):
+    """One entry in a job's history."""
+
     at: str
     attempt: int
     status: str
@@ -100,6 +104,8 @@ class Shell(TypedDict):
 
 
 class Synced(TypedDict):
+    """The result of syncing a folder to a job."""
+
     written: list[str]
     removed: list[str]
     conflicts: list[str]
@@ -143,6 +149,8 @@ class Git(TypedDict):
 
 
 class Curve(TypedDict):
+    """One metric of a job, with points to plot."""
+
     name: str
     run: str | None
     over: str
@@ -181,6 +189,8 @@ class MetricSummary(TypedDict):
 
 
 class Summary(TypedDict):
+    """One job's row in a comparison of runs."""
+
     id: str
     name: str
     status: str

@@ -27,7 +27,7 @@ class Readable(Protocol):
 
 
 class ChunkReader:
-    """Chunks, as a file."""
+    """A readable file over an iterator of chunks."""
 
     def __init__(self, chunks: Iterator[bytes]) -> None:
         self._chunks = chunks
@@ -47,13 +47,15 @@ class ChunkReader:
 
 
 def walk(top: Path, name: str) -> Iterator[Entry]:
-    """`top` and all that is under it. Only `top` itself is followed if it is a link."""
+    """Yield `top` and all that is under it. A link is followed only if it is `top` itself."""
     pending = [(top.resolve(strict=True), name)]
     while pending:
         path, name = pending.pop()
         yield path, name
         if stat.S_ISDIR(path.lstat().st_mode):
-            pending += [(path / each, f"{name}/{each}") for each in sorted(os.listdir(path))[::-1]]
+            pending += [
+                (path / child, f"{name}/{child}") for child in sorted(os.listdir(path))[::-1]
+            ]
 
 
 def header(member: tarfile.TarInfo) -> bytes:
@@ -61,6 +63,7 @@ def header(member: tarfile.TarInfo) -> bytes:
 
 
 def content(file: Readable, size: int, name: str) -> Iterator[bytes]:
+    """Yield `size` bytes of a file, padded to a whole number of tar blocks."""
     left = size
     while left:
         data = file.read(min(left, BLOCK))
@@ -71,24 +74,24 @@ def content(file: Readable, size: int, name: str) -> Iterator[bytes]:
 
 
 def pack(entries: Iterable[Entry]) -> Iterator[bytes]:
-    """The members, without END. Sockets, pipes and devices are left out."""
+    """Yield the entries as tar members, without END. Sockets, pipes and devices are left out."""
     # Busybox's tar could not fill a read-only folder, so one gets its own mode only at the end.
     read_only: list[bytes] = []
     for path, name in entries:
-        found = path.lstat()
+        file_stat = path.lstat()
         member = tarfile.TarInfo(name)
-        member.mode, member.mtime = found.st_mode & 0o777, max(0, int(found.st_mtime))
-        if stat.S_ISDIR(found.st_mode):
+        member.mode, member.mtime = file_stat.st_mode & 0o777, max(0, int(file_stat.st_mtime))
+        if stat.S_ISDIR(file_stat.st_mode):
             member.type = tarfile.DIRTYPE
             if not member.mode & stat.S_IWUSR:
                 read_only.append(header(member))
                 member.mode |= stat.S_IWUSR
             yield header(member)
-        elif stat.S_ISLNK(found.st_mode):
+        elif stat.S_ISLNK(file_stat.st_mode):
             member.type, member.linkname = tarfile.SYMTYPE, os.readlink(path)
             yield header(member)
-        elif stat.S_ISREG(found.st_mode):
-            member.size = found.st_size
+        elif stat.S_ISREG(file_stat.st_mode):
+            member.size = file_stat.st_size
             with path.open("rb", buffering=0) as file:
                 yield header(member)
                 yield from content(file, member.size, str(path))
@@ -96,7 +99,7 @@ def pack(entries: Iterable[Entry]) -> Iterator[bytes]:
 
 
 def in_blocks(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """Small chunks joined, since each costs a system call and a turn of the daemon's loop."""
+    """Join small chunks, since each costs a system call and a turn of the daemon's loop."""
     gathered: list[bytes] = []
     size = 0
     for chunk in chunks:
@@ -109,10 +112,10 @@ def in_blocks(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def members(stream: Readable) -> Iterator[Member]:
-    """Each member, with its content if it is a file. That must be read before the next."""
+    """Yield each member, with its content if it is a file. Read that before the next member."""
     try:
-        with tarfile.open(fileobj=_Forward(stream), mode="r:", encoding="utf-8") as tar:  # type: ignore[call-overload]
-            # In an empty archive, a second look would seek back to its start.
+        with tarfile.open(fileobj=_ForwardOnlyFile(stream), mode="r:", encoding="utf-8") as tar:  # type: ignore[call-overload]
+            # In an empty archive, a second `next()` would seek back to its start.
             first = tar.firstmember
             while first and (member := tar.next()):
                 yield member, tar.extractfile(member) if member.isreg() else None
@@ -121,14 +124,17 @@ def members(stream: Readable) -> Iterator[Member]:
         raise Invalid(f"The archive is damaged or cut short: {error}.") from error
 
 
-class _Forward:
-    """A stream as a file that seeks forwards. tarfile's stream mode copies each byte thrice."""
+class _ForwardOnlyFile:
+    """A stream as a file that seeks only forwards.
+
+    It replaces tarfile's stream mode, which copies each byte three times.
+    """
 
     def __init__(self, stream: Readable) -> None:
         self._stream = stream
         self._position = 0
         self._last = b""
-        self._again = b""
+        self._pushed_back = b""
 
     def tell(self) -> int:
         return self._position
@@ -139,7 +145,7 @@ class _Forward:
     def read(self, size: int) -> bytes:
         if size > 16 * BLOCK:
             raise Invalid("The archive has a header that is too large.")
-        data, self._again = self._again, b""
+        data, self._pushed_back = self._pushed_back, b""
         while len(data) < size and (more := self._stream.read(size - len(data))):
             data += more
         self._position += len(data)
@@ -149,12 +155,13 @@ class _Forward:
     def seek(self, position: int) -> None:
         # tarfile steps one byte back, to check that the member before was whole.
         if position == self._position - 1:
-            self._position, self._again = position, self._last
+            self._position, self._pushed_back = position, self._last
         while self._position < position and self.read(min(position - self._position, BLOCK)):
             pass
 
 
 def parts_of(name: str) -> list[str]:
+    """Split a path from an archive into its names, and refuse one that could lead outside."""
     if len(name) > MAX_PATH_BYTES or "\0" in name:
         raise Invalid(f"A path in an archive can have up to {MAX_PATH_BYTES:,} bytes, and no NUL.")
     parts = [part for part in name.split("/") if part not in ("", ".")]
@@ -164,7 +171,7 @@ def parts_of(name: str) -> list[str]:
 
 
 class Unpacker:
-    """Writes members under one folder, and follows no link on the way.
+    """A writer of tar members under one folder, which follows no link on the way.
 
     A file gets its name only once it is whole.
     """
@@ -176,6 +183,7 @@ class Unpacker:
 
     @contextmanager
     def _inside(self, parts: list[str]) -> Iterator[int]:
+        """Yield a descriptor of a folder under the root, creating it and its parents if need be."""
         folder = os.open(self._root, os.O_RDONLY | os.O_DIRECTORY)
         try:
             for depth, part in enumerate(parts, 1):
@@ -203,7 +211,7 @@ class Unpacker:
     def add(
         self, parts: list[str], member: tarfile.TarInfo, data: Any, linked: list[str] | None = None
     ) -> None:
-        """`linked` is where the file lies that a hard link shares its content with."""
+        """Write one member at the path `parts`. For a hard link, `linked` is its target's path."""
         try:
             if member.isdir():
                 with self._inside(parts) as folder:
@@ -222,6 +230,7 @@ class Unpacker:
     def _place(
         self, folder: int, name: str, member: tarfile.TarInfo, data: Any, linked: list[str] | None
     ) -> None:
+        """Write a file or link under a temporary name, and then rename it into place."""
         partial = f".cosmic-partial-{os.urandom(6).hex()}"
         try:
             if member.issym():
@@ -250,22 +259,25 @@ class Unpacker:
             except tarfile.TarError as error:
                 raise Invalid(f"The archive is cut short, in {member.name}.") from error
             file.flush()
-            self._stamp(descriptor, member)
+            self._set_mode_and_time(descriptor, member)
 
-    def _stamp(self, descriptor: int, member: tarfile.TarInfo) -> None:
+    def _set_mode_and_time(self, descriptor: int, member: tarfile.TarInfo) -> None:
         os.fchmod(descriptor, self._mode(member))
         with suppress(OverflowError, ValueError):
             os.utime(descriptor, (member.mtime, member.mtime))
 
     def finish(self) -> None:
-        """Folders get their modes and times last, since writing in them needs and changes those."""
+        """Set the folders' modes and times.
+
+        This comes last, since writing in a folder needs write permission and changes its time.
+        """
         for parts, member in reversed(self._folders):
             with self._inside(parts) as folder:
-                self._stamp(folder, member)
+                self._set_mode_and_time(folder, member)
 
 
 def unpack(found: Iterable[Member], root: Path, open_to_all: bool = False) -> list[str]:
-    """Unpack every member under `root`. Returns the names of those that are no folders."""
+    """Unpack every member under `root`, and return the names of those that are not folders."""
     unpacker, names = Unpacker(root, open_to_all), []
     for member, data in found:
         linked = parts_of(member.linkname) if member.islnk() else None

@@ -15,6 +15,8 @@ _NAME_BYTES, _PATH_BYTES = 255, 4096
 
 
 class Item(NamedTuple):
+    """One file, folder or link in a file list."""
+
     kind: str
     size: int = 0
     mtime: int = 0
@@ -30,7 +32,10 @@ FileList = dict[str, Item]
 
 
 def encode(files: FileList) -> bytes:
-    fields = (f"{name}\0{k} {size} {at} {value}\0" for name, (k, size, at, value) in files.items())
+    fields = (
+        f"{name}\0{kind} {size} {mtime} {value}\0"
+        for name, (kind, size, mtime, value) in files.items()
+    )
     return "".join(sorted(fields)).encode("utf-8", "surrogateescape")
 
 
@@ -38,7 +43,7 @@ def decode(data: bytes) -> FileList:
     *fields, rest = data.decode("utf-8", "surrogateescape").split("\0", 4 * MAX_UPLOAD_FILES)
     if rest or len(fields) % 2 or not all(map(_ITEM.fullmatch, fields[1::2])):
         raise Invalid("That is not a list of files, or it is cut short. See docs/reference/api.md.")
-    items = (each.split(" ", 3) for each in fields[1::2])
+    items = (field.split(" ", 3) for field in fields[1::2])
     return {
         name: Item(kind, int(size), int(mtime), value)
         for name, (kind, size, mtime, value) in zip(fields[::2], items, strict=True)
@@ -46,15 +51,18 @@ def decode(data: bytes) -> FileList:
 
 
 def changes(before: FileList, after: FileList) -> FileList:
+    """Return the items that differ in `after`, and a REMOVED item for each name that is gone."""
     changed = {name: item for name, item in after.items() if before.get(name) != item}
     return changed | dict.fromkeys(before.keys() - after.keys(), Item(REMOVED))
 
 
 def applied(before: FileList, changed: FileList) -> FileList:
+    """Return the list `before`, with the result of `changes` applied to it."""
     return {name: item for name, item in (before | changed).items() if item.kind != REMOVED}
 
 
 def with_folders(files: FileList) -> FileList:
+    """Return the list with any missing parent folders added."""
     folders = set(files)
     while folders := {name.rpartition("/")[0] for name in folders} - {"", *files}:
         files = files | dict.fromkeys(folders, Item(FOLDER))
@@ -62,7 +70,7 @@ def with_folders(files: FileList) -> FileList:
 
 
 def check(files: FileList) -> None:
-    """Refuse a list that could not be a folder's."""
+    """Refuse a list that could not describe a real folder."""
     if len(files) > MAX_UPLOAD_FILES:
         raise TooLarge(f"An upload can have up to {MAX_UPLOAD_FILES:,} files. Mount the rest.")
     for name in files:

@@ -1,4 +1,4 @@
-"""Copying a tree so that a cut copy goes on from where it was. Both sides of the wire use this.
+"""Copying a tree so that an interrupted copy can resume. The client and the daemon both use it.
 
 Each side lists its files. What the destination lacks goes as a tar, in which a file may begin at an
 offset. It grows there under a hidden name that tells which version of which file it is, and gets
@@ -37,7 +37,7 @@ class Entry(NamedTuple):
 
 
 Wanted = tuple[str, str, int]
-"""A path under the source's root, its path under the destination's, and where to begin in it."""
+"""A file to send: its path under the source's root, under the destination's, and the offset."""
 
 
 def _digest(*facts: object) -> str:
@@ -45,11 +45,13 @@ def _digest(*facts: object) -> str:
 
 
 def _partial_name(name: str, size: int, mtime_ns: int) -> str:
+    """Return the hidden name under which this version of a file grows until it is complete."""
     return f"{_PARTIAL}{_digest(name)}-{_digest(size, mtime_ns)}"
 
 
 @contextmanager
 def _opened(root: Path, parts: Sequence[str]) -> Iterator[int]:
+    """Yield a descriptor of the path `parts` under the root, following no link on the way."""
     with ExitStack() as cleanup:
         cleanup.callback(os.close, descriptor := os.open(root, os.O_RDONLY))
         for part in parts:
@@ -59,17 +61,20 @@ def _opened(root: Path, parts: Sequence[str]) -> Iterator[int]:
 
 def _entry(folder: int, name: str) -> Entry | None:
     with suppress(FileNotFoundError):
-        found = os.lstat(name, dir_fd=folder)
-        if stat.S_ISLNK(found.st_mode):
+        file_stat = os.lstat(name, dir_fd=folder)
+        if stat.S_ISLNK(file_stat.st_mode):
             return Entry(LINK, link=os.readlink(name, dir_fd=folder))
-        if stat.S_ISREG(found.st_mode):
-            return Entry(FILE, found.st_size, found.st_mtime_ns)
-        return Entry(FOLDER) if stat.S_ISDIR(found.st_mode) else None
+        if stat.S_ISREG(file_stat.st_mode):
+            return Entry(FILE, file_stat.st_size, file_stat.st_mtime_ns)
+        return Entry(FOLDER) if stat.S_ISDIR(file_stat.st_mode) else None
     return None
 
 
 def listing(root: Path, path: str, deep: bool = True) -> Iterator[tuple[str, Entry]]:
-    """`path` and what is under it, by paths from the root; and a partial copy of `path` itself."""
+    """Yield `path`, any partial copy of it, and with `deep` all that is under it.
+
+    Each entry comes with its path from the root.
+    """
     parts = archive.parts_of(path)
     top: Entry | None = Entry(FOLDER)
     try:
@@ -90,15 +95,15 @@ def listing(root: Path, path: str, deep: bool = True) -> Iterator[tuple[str, Ent
         parts = pending.pop()
         try:
             with _opened(root, parts) as folder:
-                found = [(name, _entry(folder, name)) for name in sorted(os.listdir(folder))]
+                entries = [(name, _entry(folder, name)) for name in sorted(os.listdir(folder))]
         except OSError as error:
             raise _unreadable("/".join(parts), error) from error
-        yield from (("/".join([*parts, name]), entry) for name, entry in found if entry)
-        pending += ([*parts, name] for name, entry in found if entry and entry.kind == FOLDER)
+        yield from (("/".join([*parts, name]), entry) for name, entry in entries if entry)
+        pending += ([*parts, name] for name, entry in entries if entry and entry.kind == FOLDER)
 
 
 def children(root: Path, path: str) -> dict[str, Entry]:
-    """Of a folder, what is directly in it, by name; of anything else, itself."""
+    """Return a folder's direct entries by name. For a file or link, return only its own entry."""
     parts = archive.parts_of(path)
     if not (top := dict(listing(root, path, deep=False)).get("/".join(parts))):
         raise NotFound(f"There is no {path} in the volume.")
@@ -106,18 +111,22 @@ def children(root: Path, path: str) -> dict[str, Entry]:
         return {parts[-1]: top}
     try:
         with _opened(root, parts) as folder:
-            return {n: found for n in sorted(os.listdir(folder)) if (found := _entry(folder, n))}
+            return {
+                name: entry
+                for name in sorted(os.listdir(folder))
+                if (entry := _entry(folder, name))
+            }
     except OSError as error:
         raise _unreadable(path, error) from error
 
 
 def remove(root: Path, path: str) -> None:
-    """With what a cut copy of it has left."""
+    """Remove a file or folder, and what an interrupted copy of it has left."""
     if not archive.parts_of(path):
         raise Invalid("Name what to remove. `cosmicac volumes delete` removes a whole volume.")
-    if not (found := dict(listing(root, path, deep=False))):
+    if not (entries := dict(listing(root, path, deep=False))):
         raise NotFound(f"There is no {path} in the volume.")
-    for name, entry in found.items():
+    for name, entry in entries.items():
         *parents, last = archive.parts_of(name)
         try:
             with _opened(root, parents) as folder:
@@ -142,21 +151,25 @@ def _unreadable(path: str, error: OSError) -> Conflict:
 def wanted(
     source: Mapping[str, Entry], source_path: str, present: Mapping[str, Entry], path: str
 ) -> Iterator[tuple[Wanted, int]]:
-    """What has to be sent, each with its bytes. A file of the same size and time is there."""
+    """Yield each entry that the destination lacks, with the number of bytes to send.
+
+    `present` is the destination's listing. A file of the same size and time counts as present.
+    """
     for name, entry in source.items():
         if posixpath.basename(name).startswith(_PARTIAL):
             continue
-        there = posixpath.join(path, name[len(source_path) :].lstrip("/")).rstrip("/")
-        if there and present.get(there) != entry:
-            folder, base = posixpath.split(there)
+        destination = posixpath.join(path, name[len(source_path) :].lstrip("/")).rstrip("/")
+        if destination and present.get(destination) != entry:
+            folder, base = posixpath.split(destination)
             partial = posixpath.join(folder, _partial_name(base, entry.size, entry.mtime_ns))
             offset = min(entry.size, present.get(partial, Entry(FILE)).size)
-            yield (name, there, offset), entry.size - offset
+            yield (name, destination, offset), entry.size - offset
 
 
 def packed(root: Path, files: Iterable[Wanted]) -> Iterator[bytes]:
-    for name, there, offset in files:
-        parts, member = archive.parts_of(name), tarfile.TarInfo(there)
+    """Yield a tar of the wanted files, each from its offset on."""
+    for name, destination, offset in files:
+        parts, member = archive.parts_of(name), tarfile.TarInfo(destination)
         try:
             with _opened(root, parts[:-1]) as folder:
                 entry = _entry(folder, parts[-1]) if parts else Entry(FOLDER)
@@ -173,15 +186,17 @@ def packed(root: Path, files: Iterable[Wanted]) -> Iterator[bytes]:
 
 
 def _file(member: tarfile.TarInfo, file: Any, offset: int) -> Iterator[bytes]:
-    found = os.fstat(file.fileno())
-    offset = file.seek(min(offset, found.st_size))
-    member.size, member.mode = found.st_size - offset, found.st_mode & 0o755
-    member.pax_headers = {_RESUME: f"{offset} {found.st_mtime_ns}"}
+    file_stat = os.fstat(file.fileno())
+    offset = file.seek(min(offset, file_stat.st_size))
+    member.size, member.mode = file_stat.st_size - offset, file_stat.st_mode & 0o755
+    member.pax_headers = {_RESUME: f"{offset} {file_stat.st_mtime_ns}"}
     yield member.tobuf(tarfile.PAX_FORMAT, "utf-8", "surrogateescape")
     yield from archive.content(file, member.size, member.name)
 
 
-class _Resuming(archive.Unpacker):
+class _ResumingUnpacker(archive.Unpacker):
+    """An unpacker that keeps a partly written file, so that a later copy can add the rest."""
+
     def _place(
         self, folder: int, name: str, member: tarfile.TarInfo, data: Any, linked: list[str] | None
     ) -> None:
@@ -211,13 +226,13 @@ class _Resuming(archive.Unpacker):
         os.replace(partial, name, src_dir_fd=folder, dst_dir_fd=folder)
 
     def drop_partials(self, written: Mapping[tuple[str, ...], list[str]]) -> None:
-        """Those of other versions of the files that are now whole."""
+        """Remove the partial copies of other versions of the files that are now complete."""
         for parts, names in written.items():
             prefixes = {f"{_PARTIAL}{_digest(name)}" for name in names}
             with suppress(OSError), self._inside(list(parts)) as folder:
-                for each in os.listdir(folder):
-                    if each.rpartition("-")[0] in prefixes:
-                        os.unlink(each, dir_fd=folder)
+                for child in os.listdir(folder):
+                    if child.rpartition("-")[0] in prefixes:
+                        os.unlink(child, dir_fd=folder)
 
 
 def unpack(
@@ -226,7 +241,8 @@ def unpack(
     open_to_all: bool = False,
     before_each: Callable[[int], None] = lambda size: None,
 ) -> None:
-    unpacker = _Resuming(root, open_to_all)
+    """Unpack what `packed` made under `root`. `before_each` is called with each member's size."""
+    unpacker = _ResumingUnpacker(root, open_to_all)
     written: dict[tuple[str, ...], list[str]] = {}
     for member, data in archive.members(stream):
         before_each(member.size)
@@ -236,4 +252,5 @@ def unpack(
 
 
 def as_lines(items: Iterable[object]) -> Iterator[bytes]:
-    return archive.in_blocks(json.dumps(each).encode() + b"\n" for each in items)
+    """Yield the items as lines of JSON, joined into blocks."""
+    return archive.in_blocks(json.dumps(item).encode() + b"\n" for item in items)

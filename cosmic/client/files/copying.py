@@ -15,14 +15,16 @@ from cosmic.protocol.errors import Invalid, NotFound
 from cosmic.transfer import archive
 
 OnProgress = Callable[[int, int | None], None]
-"""Called with the bytes done, and the total if it is known."""
+"""A progress callback. It gets the bytes done, and the total if that is known."""
 
 
 def _means_contents(path: str) -> bool:
+    """Return whether the path, like `data/.`, means a folder's contents and not the folder."""
     return posixpath.basename(path.rstrip("/")) in ("", ".", "..")
 
 
 def reported(chunks: Iterable[bytes], total: int, progress: OnProgress | None) -> Iterator[bytes]:
+    """Yield the chunks joined into blocks, and report the progress after each block."""
     done = 0
     for block in archive.in_blocks(chunks):
         yield block
@@ -43,8 +45,8 @@ def upload(
         yield from archive.pack(archive.walk(Path(source), "item"))
         yield archive.header(tarfile.TarInfo("complete")) + archive.END
 
-    found = (path.lstat() for path, _ in archive.walk(Path(source), "")) if progress else ()
-    total = sum(each.st_size for each in found if stat.S_ISREG(each.st_mode))
+    stats = (path.lstat() for path, _ in archive.walk(Path(source), "")) if progress else ()
+    total = sum(file_stat.st_size for file_stat in stats if stat.S_ISREG(file_stat.st_mode))
     name = "." if _means_contents(source) else Path(source).name
     path = route("jobs", job, "files", path=destination, name=name)
     with transport.open("PUT", path, reported(chunks(), total, progress)):
@@ -52,6 +54,8 @@ def upload(
 
 
 class Counted:
+    """A readable stream that reports its progress as it is read."""
+
     def __init__(
         self,
         stream: archive.Readable,
@@ -70,7 +74,7 @@ class Counted:
         return data
 
     def read_to_end(self) -> None:
-        """Only the end of the reply says that the far side had no trouble."""
+        """Read the rest of the reply, since only its end shows that the daemon had no error."""
         while self.read(archive.BLOCK):
             pass
 

@@ -1,4 +1,4 @@
-"""A stopped job as one file, and back."""
+"""Exporting a stopped job to one file, and importing it again."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ from cosmic.transfer import archive
 
 
 def export_job(transport: Transport, job: str, file: Path, progress: OnProgress | None) -> None:
-    """The file gets its name only once it is whole and on the disk. Only its owner can read it."""
+    """Download a job's export to a file that only its owner can read.
+
+    The file gets its name only once it is complete and on the disk.
+    """
     if str(file) == "-" or (file.exists() and not file.is_file()):
         raise Invalid(f"{file} is no ordinary file. Name one, such as job.tar.")
     if not file.parent.is_dir():
@@ -24,17 +27,17 @@ def export_job(transport: Transport, job: str, file: Path, progress: OnProgress 
     file = file.resolve()
     with (
         transport.open("GET", route("jobs", job, "export")) as reply,
-        NamedTemporaryFile(dir=file.parent, prefix=".cosmic-partial-", delete=False) as partly,
+        NamedTemporaryFile(dir=file.parent, prefix=".cosmic-partial-", delete=False) as temporary,
     ):
         try:
             stream = Counted(reply, None, progress)
             for chunk in iter(partial(stream.read, archive.BLOCK), b""):
-                partly.write(chunk)
-            partly.flush()
-            os.fsync(partly.fileno())
-            os.replace(partly.name, file)
+                temporary.write(chunk)
+            temporary.flush()
+            os.fsync(temporary.fileno())
+            os.replace(temporary.name, file)
         finally:
-            Path(partly.name).unlink(missing_ok=True)
+            Path(temporary.name).unlink(missing_ok=True)
 
 
 def import_job(

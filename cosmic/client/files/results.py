@@ -1,4 +1,4 @@
-"""What a job left behind."""
+"""Downloading a job's results and metrics."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from cosmic.transfer import archive
 
 @dataclass(frozen=True)
 class Results:
-    """Its fields can also be read by name, as from a dict."""
+    """A job's outcome, log, metrics and files. The fields can also be read as from a dict."""
 
     status: str
     exit_code: int | None
@@ -24,7 +24,7 @@ class Results:
     """The log."""
     metrics: list[dict[str, Any]]
     files: dict[str, Path]
-    """Where each downloaded file now is, by its name among the results."""
+    """The local path of each downloaded file, by its name among the results."""
     path: Path
 
     def __getitem__(self, name: str) -> Any:
@@ -34,6 +34,7 @@ class Results:
 def download(
     transport: Transport, path: str, folder: str | Path, progress: OnProgress | None
 ) -> dict[str, Path]:
+    """Unpack the archive at the API route `path` into a folder. Return the files by name."""
     folder = Path(folder)
     with transport.open("GET", path) as reply:
         folder.mkdir(parents=True, exist_ok=True)
@@ -46,12 +47,16 @@ def download(
 def download_results(
     transport: Transport, path: str, folder: ResultsFolder, progress: OnProgress | None
 ) -> dict[str, Path]:
+    """Download results to a staging folder, and then move them into place."""
     with folder.staging() as staged:
         return folder.take(staged, list(download(transport, path, staged, progress)))
 
 
 def read_metrics(transport: Transport, job_id: str) -> Iterator[dict[str, Any]]:
-    """A line that is no JSON object, as a kill in the middle of a write leaves, is passed over."""
+    """Yield the job's metric records.
+
+    A line that is not a JSON object is skipped. A kill in the middle of a write leaves one.
+    """
     with transport.open("GET", route("jobs", job_id, "metrics")) as reply:
         rest = b""
         while block := reply.read(1 << 16):

@@ -15,10 +15,11 @@ from cosmic.client.job import Job
 from cosmic.protocol.errors import Conflict
 
 RECORD = ".cosmic-results"
-_WAYS_OUT = "Nothing was changed there. Name another folder, or add --force."
+_CONFLICT_ADVICE = "Nothing was changed there. Name another folder, or add --force."
 
 
 def _stamp(path: Path) -> str:
+    """Return the file's size and modification time, which show whether it has changed."""
     status = path.lstat()
     return f"{status.st_size} {int(status.st_mtime)}"
 
@@ -30,8 +31,13 @@ def _is_same(new: Path, old: Path) -> bool:
 
 
 class ResultsFolder:
+    """A download folder that guards the user's own files, and the results of other jobs."""
+
     def __init__(self, path: Path, job: Job, force: bool) -> None:
-        """Raises `Conflict` if the folder has another job's results, unless `force` is set."""
+        """Read the folder's record of earlier downloads.
+
+        Raises `Conflict` if the folder has another job's results, unless `force` is set.
+        """
         self._path, self._job, self._force = path, job, force
         self._fetched: dict[str, str] = {}
         """The stamp that each file had when it was fetched from this job."""
@@ -41,11 +47,13 @@ class ResultsFolder:
                 self._fetched = dict(record["files"])
             elif not force and any(os.path.lexists(path / name) for name in record["files"]):
                 other = f"{record['id']}, named {record['name']} at the time"
-                raise Conflict(f"{path} has the results of another job, {other}. {_WAYS_OUT}")
+                raise Conflict(
+                    f"{path} has the results of another job, {other}. {_CONFLICT_ADVICE}"
+                )
 
     @contextmanager
     def staging(self) -> Iterator[Path]:
-        """Give a folder to unpack into, so that a refusal or a broken download changes nothing."""
+        """Yield a folder to unpack into, so that a refusal or broken download changes nothing."""
         (folder := self._path / f".cosmic-partial-{os.urandom(6).hex()}").mkdir(parents=True)
         try:
             yield folder
@@ -60,14 +68,16 @@ class ResultsFolder:
                 f"{self._path / blocked[0]} cannot be written: a folder stands where a file goes, "
                 "or a file where a folder goes. Move that away, or name another folder."
             )
-        if not self._force and (own := [n for n in names if self._is_users(staged / n, n)]):
-            more = f" and {len(own) - 1:,} more" if own[1:] else ""
+        if not self._force and (
+            at_risk := [n for n in names if self._would_lose_user_data(staged / n, n)]
+        ):
+            more = f" and {len(at_risk) - 1:,} more" if at_risk[1:] else ""
             raise Conflict(
-                f"The results of {self._job.name} would replace {self._path / own[0]}{more}, "
-                f"which did not come from that job or was changed here. {_WAYS_OUT}"
+                f"The results of {self._job.name} would replace {self._path / at_risk[0]}{more}, "
+                f"which did not come from that job or was changed here. {_CONFLICT_ADVICE}"
             )
         if names:
-            # It is written first, so that an interrupted move can be run again.
+            # The record is written first, so that an interrupted move can be run again.
             files = self._fetched | {name: _stamp(staged / name) for name in names}
             record = {"id": self._job.id, "name": self._job.name, "files": files}
             (staged / RECORD).unlink(missing_ok=True)
@@ -79,7 +89,10 @@ class ResultsFolder:
         return {name: self._path / name for name in names}
 
     def _is_blocked(self, name: str) -> bool:
-        """A link counts as a file, so that nothing is written outside the folder."""
+        """Return whether a folder is where this file goes, or a file where its folders go.
+
+        A link counts as a file, so that nothing is written outside the folder.
+        """
         parts = name.split("/")
         for depth in range(1, len(parts) + 1):
             try:
@@ -90,8 +103,8 @@ class ResultsFolder:
                 return True
         return False
 
-    def _is_users(self, new: Path, name: str) -> bool:
-        """Whether replacing the file of this name would lose something of the user's."""
+    def _would_lose_user_data(self, new: Path, name: str) -> bool:
+        """Return whether replacing the file of this name would lose something of the user's."""
         if not os.path.lexists(old := self._path / name):
             return False
         return _stamp(old) != self._fetched.get(name) and not _is_same(new, old)

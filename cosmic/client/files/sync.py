@@ -19,7 +19,7 @@ from cosmic.protocol.records import Synced
 _POLL_S = 0.15
 # An ignore file that is not sent itself, such as git's own, is not polled.
 _RESCAN_S = 10
-_OUTAGE_PATIENCE_S = 600
+_OUTAGE_TIMEOUT_S = 600
 
 
 def keep_in_step(
@@ -30,6 +30,11 @@ def keep_in_step(
     progress: OnProgress | None,
     wait_out: Callable[[CosmicError], None],
 ) -> Iterator[Synced]:
+    """Sync a folder to a job now and after each change, and yield each result.
+
+    `force` applies only to the first sync. When a later one is refused, `wait_out` is called with
+    the error, and the sync is tried again once that returns.
+    """
     fix = f"Name them in .cosmicignore. {USE_A_VOLUME}"
     uploader = Uploader.of_folder(transport, folder, fix)
 
@@ -37,46 +42,50 @@ def keep_in_step(
         with asking_for_commit(uploader.top) as commit:
             upload, sent = uploader.send(progress)
             path = route("jobs", job_id, "sync", upload=upload, **options, **commit())
-        done = transport.call("POST", path)
-        written = set(done["written"])
+        reply = transport.call("POST", path)
+        written = set(reply["written"])
         secrets = [name for name in sent.secrets if name in written]
         links = {name: target for name, target in sent.stray_links.items() if name in written}
-        about = {"secrets": secrets, "stray_links": links, "warnings": sent.warnings}
-        about["withheld"] = list(sent.withheld)
-        return cast(Synced, {**done, **about})
+        details = {"secrets": secrets, "stray_links": links, "warnings": sent.warnings}
+        details["withheld"] = list(sent.withheld)
+        return cast(Synced, {**reply, **details})
 
     def catch_up() -> Synced | None:
-        is_due, heard_at = False, time.monotonic()
+        """Sync if any file has changed, and retry through outages and refusals."""
+        is_due, last_reply_at = False, time.monotonic()
         while True:
             try:
                 is_due = uploader.look() or is_due
                 return sync() if is_due else None
             except (Disconnected, Unavailable):
-                if time.monotonic() - heard_at > _OUTAGE_PATIENCE_S:
+                if time.monotonic() - last_reply_at > _OUTAGE_TIMEOUT_S:
                     raise
             except (Conflict, TooLarge) as obstacle:
                 wait_out(obstacle)
-                heard_at = time.monotonic()
+                last_reply_at = time.monotonic()
             time.sleep(1)
 
-    looked_at = time.time()
+    scanned_at = time.time()
     uploader.look()
     yield sync(force=True) if force else sync(check_folder=True)
     while True:
-        _wait_for_change([os.path.expanduser(folder), *uploader.paths.values()], looked_at)
-        looked_at = time.time()
+        _wait_for_change([os.path.expanduser(folder), *uploader.paths.values()], scanned_at)
+        scanned_at = time.time()
         if synced := catch_up():
             yield synced
 
 
 def _stamps(paths: list[str]) -> tuple[list[int], float]:
-    """Also returns when the latest change was."""
-    found = [os.stat(paths[0]), *map(os.lstat, paths[1:])]
-    return list(map(scan.stamp_of, found)), max(each.st_ctime for each in found)
+    """Return each path's stamp, and the time of the latest change to any of them."""
+    stats = [os.stat(paths[0]), *map(os.lstat, paths[1:])]
+    return list(map(scan.stamp_of, stats)), max(file_stat.st_ctime for file_stat in stats)
 
 
 def _wait_for_change(paths: list[str], since: float) -> None:
-    """Polling works on every file system, and needs no watch on the folders that are ignored."""
+    """Wait until one of the paths changes, or until a full scan is due.
+
+    It polls, because that works on every file system and needs no watch on ignored folders.
+    """
     deadline = time.monotonic() + _RESCAN_S
     try:
         before, changed_at = _stamps(paths)

@@ -21,31 +21,31 @@ if TYPE_CHECKING:
     from cosmic.client.project.recipes import Recipe
 
 _TRIES = 3
-_WORTH_CHECKING_FIRST = 1 << 20
+_LARGE_UPLOAD_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
 class Uploaded:
-    """What went to a job."""
+    """A report of the files that were uploaded for a job."""
 
     files: int
     bytes: int
     new_bytes: int
-    """Those that the daemon did not have."""
+    """The number of bytes that the daemon did not have already."""
     secrets: list[str]
     """The files that were sent, though they may hold a key or a password."""
     stray_links: dict[str, str]
     """Links to what was not sent, with their targets."""
     warnings: list[str]
     built_from: str = ""
-    """The file whose build they are for, if they are not the job's /workspace."""
+    """The environment file that the upload is for. Empty if it is the job's /workspace."""
     ignore_file: str = ".cosmicignore"
     withheld: Sequence[str] = ()
     """The files that may hold a key or a password, and so were not sent."""
 
 
 class Uploader:
-    """Sends one set of files, as often as it is asked to."""
+    """An uploader of one set of files, which can be scanned and sent again and again."""
 
     def __init__(
         self,
@@ -55,7 +55,11 @@ class Uploader:
         fix: str,
         key: str = "",
     ) -> None:
-        """`key` tells this set from others under the same folder."""
+        """Load what is cached about the last upload of these files.
+
+        `entries` gives each file's path and name. `fix` is the advice to show if the upload is too
+        large. `key` tells this set of files from others under the same folder, `top`.
+        """
         self._transport = transport
         self.top = top
         self._entries = entries
@@ -72,13 +76,14 @@ class Uploader:
     def of_folder(
         cls, transport: Transport, folder: str | os.PathLike[str], fix: str, without: str = ""
     ) -> Uploader:
+        """Return an uploader of a project's folder, which leaves out the file `without`."""
         project, left_out = (
             Project(Path(folder).expanduser()),
             without and os.path.realpath(without),
         )
 
         def entries() -> Iterator[tuple[str, str]]:
-            return (each for each in project.entries() if each[0] != left_out)
+            return (entry for entry in project.entries() if entry[0] != left_out)
 
         uploader = cls(transport, project.top, entries, fix)
         uploader._warnings, uploader._may_send_secret = project.warnings, project.may_send_secret
@@ -86,6 +91,7 @@ class Uploader:
 
     @classmethod
     def of_recipe(cls, transport: Transport, recipe: Recipe) -> Uploader:
+        """Return an uploader of the files that building an environment needs."""
         ignore_file = ".dockerignore" if recipe.context else ".cosmicignore"
         fix = f"They would be sent for {recipe.file}. Name them in {ignore_file}."
         uploader = cls(transport, os.path.join(os.getcwd(), ""), recipe.entries, fix, recipe.file)
@@ -113,7 +119,10 @@ class Uploader:
     def send(
         self, progress: OnProgress | None = None, before_much: Callable[[], object] = bool
     ) -> tuple[str, Uploaded]:
-        """Send what `look` saw, and return the upload's id. `before_much` may call it off."""
+        """Send the files that `look` scanned, and return the upload's id and a report.
+
+        `before_much` is called before a large transfer, and can raise to cancel it.
+        """
         for _ in range(_TRIES - 1):
             try:
                 return retrying(lambda: self._send(progress, before_much))
@@ -125,11 +134,15 @@ class Uploader:
         self, progress: OnProgress | None, before_much: Callable[[], object]
     ) -> tuple[str, Uploaded]:
         files = self.latest.files
-        reply = self._offer(self._sent) or self._offer(scan.Scan())
+        reply = self._send_file_list(self._sent) or self._send_file_list(scan.Scan())
         missing, new_bytes = set(reply["missing"]), 0
         if missing:
-            wanted = {i.value: (i.size, name) for name, i in files.items() if i.value in missing}
-            if (new_bytes := sum(size for size, _ in wanted.values())) > _WORTH_CHECKING_FIRST:
+            wanted = {
+                item.value: (item.size, name)
+                for name, item in files.items()
+                if item.value in missing
+            }
+            if (new_bytes := sum(size for size, _ in wanted.values())) > _LARGE_UPLOAD_BYTES:
                 before_much()
             tar = reported(self._contents(wanted), new_bytes, progress)
             with self._transport.open("PUT", route("workspaces", reply["id"], "contents"), tar):
@@ -140,13 +153,18 @@ class Uploader:
         self._sent = self.latest
         return reply["id"], self._report(new_bytes)
 
-    def _offer(self, base: scan.Scan) -> Any:
-        """None if the daemon no longer has `base`."""
+    def _send_file_list(self, base: scan.Scan) -> Any:
+        """Send the file list as changes from `base`, and return the daemon's reply.
+
+        The reply names the contents that the daemon lacks. It is None if the daemon no longer has
+        `base`.
+        """
         changes = file_list.encode(file_list.changes(base.files, self.latest.files))
         with self._transport.open("POST", route("file-lists", base=base.list_id), changes) as reply:
             return json.load(reply)
 
     def _contents(self, wanted: dict[str, tuple[int, str]]) -> Iterator[bytes]:
+        """Yield a tar of the wanted files, each named by its SHA-256."""
         for digest, (size, name) in wanted.items():
             member = tarfile.TarInfo(digest)
             member.size = size

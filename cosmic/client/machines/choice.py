@@ -1,4 +1,4 @@
-"""`on: any`: which machines get a job or a sweep's runs, by what each offers. It is pure."""
+"""Pure functions that choose the machines for a job or sweep with `on: any`, by their offers."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from typing import TypedDict
 
 
 class Offer(TypedDict):
+    """A daemon's answer to how soon it could start a job, or the runs of a sweep."""
+
     runs: int
     can_start: int
     at_once: int
@@ -20,7 +22,7 @@ def _lacks(offer: Offer) -> tuple[bool, bool]:
 
 
 def best_for_one(offers: Mapping[str, Offer]) -> tuple[str, str]:
-    """A login, and why. Of equals, it is the first."""
+    """Return the best login for a single job, and the reason. A tie goes to the first login."""
 
     def rank(login: str) -> tuple[object, ...]:
         offer = offers[login]
@@ -33,12 +35,15 @@ def best_for_one(offers: Mapping[str, Offer]) -> tuple[str, str]:
             f"it can start nowhere now, and the queue there is shortest, at {offer['queued']}",
         )
     kinds = zip(("environment", "files"), _lacks(offer), strict=True)
-    there = " and ".join(kind for kind, is_lacking in kinds if not is_lacking)
-    return login, "it can start there now" + (f", and that has its {there}" if there else "")
+    present = " and ".join(kind for kind, is_lacking in kinds if not is_lacking)
+    return login, "it can start there now" + (f", and that has its {present}" if present else "")
 
 
 def runs_for_each(offers: Mapping[str, Offer], most_machines: int | None) -> dict[str, int]:
-    """Each run goes where it would start soonest, if all runs took as long."""
+    """Return how many of a sweep's runs each login gets.
+
+    Each run goes where it would start soonest, assuming that all runs take equally long.
+    """
     counts = dict.fromkeys(offers, 0)
 
     def rank(login: str) -> tuple[object, ...]:
@@ -54,7 +59,10 @@ def runs_for_each(offers: Mapping[str, Offer], most_machines: int | None) -> dic
 
 
 def divided(max_parallel: int, runs: Mapping[str, int]) -> dict[str, int]:
-    """A sweep's limit, among its parts. Each has at least one, and together they have no more."""
+    """Divide a sweep's `max_parallel` among its logins, by how many runs each has.
+
+    Each login gets at least one, and together they get no more than the limit.
+    """
     shares = dict.fromkeys(runs, 1)
     for _ in range(min(max_parallel, sum(runs.values())) - len(runs)):
         shares[min(shares, key=lambda login: shares[login] / runs[login])] += 1

@@ -21,21 +21,24 @@ _RESOURCES = "gpu", "cpus", "memory", "priority", "preemptible", "time_limit", "
 
 
 def _target_of(mount: Any) -> str:
-    """As a config has it: a text, or an object."""
+    """Return the target of a mount, which a config gives as a string or as an object."""
     if isinstance(mount, Mapping):
         return str(mount.get("target") or mount.get("source")).rstrip("/")
     source, *rest = str(mount).split(":")
-    return next((each for each in rest if each.startswith("/")), source).rstrip("/")
+    return next((part for part in rest if part.startswith("/")), source).rstrip("/")
 
 
 def _mounts_of(job: Job, left_out: set[str]) -> list[dict[str, Any]]:
-    kept = (each for each in job.mounts if each["target"] not in left_out)
-    return [{"source": e["volume"] or e["source"], "target": e["target"]} for e in kept]
+    kept = (mount for mount in job.mounts if mount["target"] not in left_out)
+    return [
+        {"source": mount["volume"] or mount["source"], "target": mount["target"]} for mount in kept
+    ]
 
 
 def _check_nothing_is_lacking(
     to: JobControl, secrets: object, mounts: object, mount_fix: str
 ) -> None:
+    """Raise `Invalid` if the destination lacks any of these secrets or mounts."""
     lacking = to.transport.call(
         "POST", route("imports", "lacking"), {"secrets": secrets, "mounts": mounts}
     )
@@ -43,27 +46,36 @@ def _check_nothing_is_lacking(
         f"the secret {name}: run `cosmicac secrets set {name} --on {to.login}`"
         for name in lacking["secrets"]
     ]
-    causes += [f"the mount {each}: make it there, or {mount_fix}" for each in lacking["mounts"]]
+    causes += [f"the mount {mount}: make it there, or {mount_fix}" for mount in lacking["mounts"]]
     if causes:
         raise Invalid(
-            f"Nothing was sent, since {to.login} lacks:" + "".join(f"\n{e}." for e in causes)
+            f"Nothing was sent, since {to.login} lacks:"
+            + "".join(f"\n{cause}." for cause in causes)
         )
 
 
 def _unmounted(config: Mapping[str, Any]) -> set[str]:
-    """The source's mounts that the new job does not take: it has its own there, or a copy."""
+    """Return the mount targets that the new job does not inherit from its source.
+
+    At each of them, the new job has a mount of its own, or a copy of the files.
+    """
     return {_WORKSPACE, *map(_target_of, config.get("mounts") or ())}
 
 
 def checked(source: JobControl, to: JobControl, config: Mapping[str, Any]) -> dict[str, Any]:
-    """A config that runs `from` another machine's job, as `to` can check it before it has that."""
+    """Check a config that runs `from` another machine's job, and return it without `from`.
+
+    The destination, `to`, can check the result before the environment has been copied there.
+    """
     job = source.get_job(config["from"])
     if config.get("same_gpu") or config.get("workspace") == "live":
         raise Invalid(
             f"{job.name} is on {source.login}, so a job on {to.login} can share neither its GPU "
             "nor its live /workspace. Use --workspace copy or upload, and --gpu."
         )
-    if any(config.get(e) for e in ("image", "requirements", "requirements_file", "dockerfile")):
+    if any(
+        config.get(field) for field in ("image", "requirements", "requirements_file", "dockerfile")
+    ):
         raise Invalid(
             f"The job runs in the environment of {job.name}, so it takes no image or requirements."
         )
@@ -76,7 +88,10 @@ def checked(source: JobControl, to: JobControl, config: Mapping[str, Any]) -> di
 def carry_environment(
     source: JobControl, to: JobControl, config: Mapping[str, Any], progress: OnProgress | None
 ) -> dict[str, Any]:
-    """Returns the config, now `from` a stopped copy on that machine."""
+    """Copy the environment of the config's `from` job to another machine, as a stopped job.
+
+    Returns the config, with that copy as its `from`.
+    """
     job, workspace = source.get_job(config["from"]), config.get("workspace") or "copy"
     name = f"{job.name[:36]}-from-" + re.sub(r"[^A-Za-z0-9]+", "-", str(source.login))[:20]
     try:
@@ -105,12 +120,16 @@ def _copy(
     progress: OnProgress | None,
     **as_exported: object,
 ) -> tuple[Job, Any, int]:
-    """Returns the stopped copy, the job's departure, and the bytes that were sent."""
+    """Pipe a job's export into another machine's import, leaving out what that machine has.
+
+    Returns the stopped copy, the source's description of the job (its departure), and the number of
+    bytes sent.
+    """
     source.note(f"Comparing {job.name} on {source.login} with what {to.login} has.")
     path = route("jobs", job.id, "departure", environment=as_exported.get("environment"))
     departure, sent = source.transport.call("GET", path), 0
-    question, headers = json.dumps(departure).encode(), {"Content-Type": "application/json"}
-    with to.transport.open("POST", route("imports", "holdings"), question, headers) as reply:
+    body, headers = json.dumps(departure).encode(), {"Content-Type": "application/json"}
+    with to.transport.open("POST", route("imports", "holdings"), body, headers) as reply:
         holdings = reply.read()
 
     def send(less: bytes) -> Job:
@@ -123,16 +142,17 @@ def _copy(
                     if progress:
                         progress(sent, None)
             except OSError as error:
-                # Or it would pass for the other daemon's refusal, which would then be waited for.
+                # Otherwise this would look like an early refusal by the destination, and the
+                # client would wait for that reply.
                 raise lost(type(error).__name__) from error
 
         with (
             source.transport.open(
                 "POST", route("jobs", job.id, "export", **as_exported), less
             ) as export,
-            to.transport.open("POST", route("imports", **as_imported), chunks()) as made,
+            to.transport.open("POST", route("imports", **as_imported), chunks()) as imported,
         ):
-            return to.job_from(json.load(made))
+            return to.job_from(json.load(imported))
 
     try:
         copy = send(holdings)
@@ -145,28 +165,37 @@ def _copy(
 def move(
     client: JobControl, typed: JobReference, login: str, mounts: bool, progress: OnProgress | None
 ) -> Job:
-    """The copy is made, the source deleted, and only then the copy queued: it never runs twice."""
+    """Move a job to another login, and return the job there.
+
+    The copy is made, the source deleted, and only then the copy queued, so the job never runs
+    twice.
+    """
     to = client.on(login)
-    source, job = _to_move(client, typed, to)
+    source, job = _find_job_to_move(client, typed, to)
     if source is not None:
         job = _copy_and_delete(source, to, job, mounts, progress)
     return to.start(job) if job.moving else job
 
 
-def _to_move(
+def _find_job_to_move(
     client: JobControl, typed: JobReference, to: JobControl
 ) -> tuple[JobControl | None, Job]:
-    """With no client if the job has arrived already, by a move that may have been cut short."""
+    """Find the job to move, and return a client for its machine with it.
+
+    The client is None if the job has arrived already, by a move that may have been cut short.
+    """
     name = typed.name if isinstance(typed, Job) else typed.rpartition("/")[2]
-    arrived = next((e for e in to.runs_if_here(name) if e.moved_from), None)
+    arrived = next((candidate for candidate in to.runs_if_here(name) if candidate.moved_from), None)
     is_bare = isinstance(typed, str) and "/" not in typed
     try:
-        source, own = client.locate(typed, changing=True)
+        source, job_there = client.locate(typed, changing=True)
         if source.login == to.login and arrived and is_bare:
-            source, own = client.locate(str(arrived.moved_from), changing=True)
-        job = source.get_job(own)
+            source, job_there = client.locate(str(arrived.moved_from), changing=True)
+        job = source.get_job(job_there)
     except NotFound:
-        by_id = (e for e in to.list_jobs() if str(e.moved_from).startswith(name))
+        by_id = (
+            candidate for candidate in to.list_jobs() if str(candidate.moved_from).startswith(name)
+        )
         if arrived := arrived or (next(by_id, None) if len(name) > 3 else None):
             return None, arrived
         raise
@@ -183,7 +212,7 @@ def _copy_and_delete(
     source: JobControl, to: JobControl, job: Job, mounts: bool, progress: OnProgress | None
 ) -> Job:
     if job.deleting:
-        copies = (each for each in to.list_jobs(True) if each.moved_from == job.id)
+        copies = (candidate for candidate in to.list_jobs(True) if candidate.moved_from == job.id)
         if copy := next(copies, None):
             return copy
     departure = source.transport.call("GET", route("jobs", job.id, "departure"))
@@ -203,5 +232,5 @@ def _copy_and_delete(
         ) from error
     source.note(f"Sent {format_size(size)}.")
     with suppress(NotFound, Disconnected):
-        source.follow(job, lambda now: False)
+        source.follow(job, lambda latest: False)
     return copy

@@ -1,4 +1,4 @@
-"""Reading job.config.json. What its fields may hold is the daemon's to judge."""
+"""Reading job.config.json. The daemon validates its fields."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def read_config(path: Path) -> dict[str, Any]:
     if not isinstance(config, dict):
         raise Invalid(f'{path} should hold one object, like {{"image": "ubuntu:24.04"}}.')
     if isinstance(config.get("mounts"), list):
-        config["mounts"] = [anchor_mount(each, path.parent) for each in config["mounts"]]
+        config["mounts"] = [anchor_mount(mount, path.parent) for mount in config["mounts"]]
     for field in ("env_file", "requirements_file", "dockerfile"):
         if isinstance(config.get(field), str):
             config[field] = str(path.parent / os.path.expanduser(config[field]))
@@ -46,13 +46,14 @@ def read_config(path: Path) -> dict[str, Any]:
 
 
 def anchor_image(image: Any, folder: Path) -> Any:
+    """Make the path of a .sif image absolute, starting from `folder`. Leave other images alone."""
     if isinstance(image, str) and image.endswith(".sif") and not image.startswith("~"):
         return os.path.abspath(folder / image)
     return image
 
 
 def anchor_mount(mount: Any, folder: Path) -> Any:
-    """The daemon has its own working directory, so a relative source is resolved here."""
+    """Make a mount's relative source absolute, since the daemon has its own working directory."""
     if isinstance(mount, dict) and isinstance(mount.get("source"), str):
         return {**mount, "source": anchor_mount(mount["source"], folder)}
     if isinstance(mount, str):
@@ -63,6 +64,7 @@ def anchor_mount(mount: Any, folder: Path) -> Any:
 
 
 def mounts_workspace(config: dict[str, Any]) -> bool:
+    """Return whether the config mounts something at /workspace."""
     mounts = config.get("mounts")
     return any(
         "/workspace" in [str(target).rstrip("/") for target in targets]
@@ -83,6 +85,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _syntax_error(path: Path, error: json.JSONDecodeError) -> str:
+    """Return a message for a JSON syntax error, with its line and the likely fix."""
     text = error.doc
     if not text.strip():
         return f"{path} is empty. Run `cosmicac jobs init` to fill it in."

@@ -23,19 +23,22 @@ _MAX_CONFIG_BYTES = 1 << 20
 
 @dataclass(frozen=True)
 class Discovery:
+    """The files that a script needs, and the arguments that make Python run it."""
+
     entries: list[Entry]
     python_arguments: list[str]
     import_folders: list[str]
-    """Where modules were found that Python would not look for there, relative to the root."""
+    """The folders to add to the job's PYTHONPATH, relative to the root."""
 
 
 def discover(
     script: Path, include: Sequence[str], exclude: Sequence[str], arguments: Sequence[str] = ()
 ) -> Discovery:
-    """The root that becomes /workspace is the current folder if the script is under it.
+    """Find the local files that a script needs, under a root that becomes /workspace.
 
-    The script then sees its files as it does when run from here. Otherwise the root is the folder
-    that holds the script, or its top package.
+    The root is the current folder if the script is under it. The script then sees its files as it
+    does when run from here. Otherwise the root is the folder that holds the script, or its top
+    package.
     """
     if not script.is_file():
         raise NotFound(f"There is no script file {script}.")
@@ -47,7 +50,7 @@ def discover(
         top = top.parent
     root = Path.cwd() if script.is_relative_to(Path.cwd()) else top
     tree = _parse(script, strict=True)
-    as_module = any(each.level for each in imports_in(tree))
+    as_module = any(imported.level for imported in imports_in(tree))
     search = _Search(root, [script.parent, root, top, root / "src"], exclude)
     search.add(script, asked_for=True)
     if as_module:
@@ -67,9 +70,13 @@ def discover(
     run = ["-m", ".".join(inside.with_suffix("").parts)] if as_module else [f"./{inside}"]
     entries = [(path.resolve(), path.relative_to(root).as_posix()) for path in sorted(search.found)]
     needed = [
-        each for each in search.imported_from if each != (root if as_module else script.parent)
+        folder
+        for folder in search.imported_from
+        if folder != (root if as_module else script.parent)
     ]
-    folders = [each.relative_to(root).as_posix() for each in needed if each.is_relative_to(root)]
+    folders = [
+        folder.relative_to(root).as_posix() for folder in needed if folder.is_relative_to(root)
+    ]
     return Discovery(entries, run, folders)
 
 
@@ -96,20 +103,28 @@ def _files_under(folder: Path) -> Iterator[Path]:
 def _is_secret(path: Path, name: str) -> bool:
     with path.open("rb") as file:
         start = file.read(secret_files.START_BYTES)
-    return any(secret_files.may_be_secret(each, start) for each in (name, path.resolve().name))
+    return any(
+        secret_files.may_be_secret(candidate, start) for candidate in (name, path.resolve().name)
+    )
 
 
 class _Search:
+    """A search that follows imports and file names from each file that it finds."""
+
     def __init__(self, root: Path, import_paths: list[Path], exclude: Sequence[str]) -> None:
         self.found: set[Path] = set()
         self.withheld: set[str] = set()
         self.imported_from: dict[Path, None] = {}
         self._root = root
         self._import_paths = list(dict.fromkeys(import_paths))
-        self._excluded = Rules(each.removeprefix("./") for each in exclude)
+        self._excluded = Rules(pattern.removeprefix("./") for pattern in exclude)
         self._unread: list[Path] = []
 
     def add(self, path: Path, asked_for: bool = False, read: bool = True) -> None:
+        """Add a file, unless it is outside the root, excluded, or a secret that was not asked for.
+
+        Without `read`, a config file is not searched for the names of further files.
+        """
         path = Path(os.path.normpath(path))
         if not path.is_relative_to(self._root) or not os.path.isfile(path):
             return
@@ -145,7 +160,7 @@ class _Search:
             )
 
     def add_named(self, text: str, beside: Path) -> None:
-        """The files that a string may name: a file, a folder or a pattern."""
+        """Add the files that a string may name, whether as a file, a folder or a pattern."""
         if not re.search(r"\w", text) or len(text) > 1024 or re.search("[\n\0]|^[/~*]", text):
             return
         for base in dict.fromkeys((self._root, beside)):
@@ -155,8 +170,8 @@ class _Search:
                 if not os.path.isdir(path):
                     self.add(path)
                 elif self._root in path.parents and not (path / "pyvenv.cfg").exists():
-                    for each in _files_under(path):
-                        self.add(each, read=False)
+                    for file in _files_under(path):
+                        self.add(file, read=False)
 
     def read_all(self) -> None:
         while self._unread:
@@ -164,7 +179,7 @@ class _Search:
             if file.suffix not in _CONFIGS:
                 self._read_module(file)
             elif file.stat().st_size < _MAX_CONFIG_BYTES:
-                # Only words that look like paths: a config's keys often match folders' names.
+                # Only words that look like paths count, since keys often match folders' names.
                 for word in set(
                     re.findall(r"[\w./-]*[./][\w./-]+|[\w.-]+/", file.read_text("latin-1"))
                 ):
@@ -174,23 +189,25 @@ class _Search:
         tree = _parse(file)
         for text in names_in(tree):
             self.add_named(text, file.parent)
-        for each in imports_in(tree):
-            if not each.level:
+        for imported in imports_in(tree):
+            if not imported.level:
                 bases = self._import_paths
             else:
-                bases = list(file.parents[each.level - 1 : each.level])
+                bases = list(file.parents[imported.level - 1 : imported.level])
             for base in bases:
-                self._add_import(base, each)
-            if not each.level and (folder := self._first_with(each)):
+                self._add_import(base, imported)
+            if not imported.level and (folder := self._import_path_of(imported)):
                 self.imported_from[folder] = None
 
-    def _first_with(self, wanted: Import) -> Path | None:
-        """The first folder under which a file that is sent answers the import."""
+    def _import_path_of(self, wanted: Import) -> Path | None:
+        """Return the first import path under which a file that is sent satisfies the import."""
         module = [*wanted.module, *wanted.names[:1]]
         paths = ["/".join(module[:depth]) for depth in range(1, len(module) + 1)]
         files = [name for path in paths for name in (f"{path}.py", f"{path}/__init__.py")]
-        found = (b for b in self._import_paths if any(b / name in self.found for name in files))
-        return next(found, None)
+        matches = (
+            base for base in self._import_paths if any(base / name in self.found for name in files)
+        )
+        return next(matches, None)
 
     def _add_import(self, base: Path, wanted: Import) -> None:
         folder = base

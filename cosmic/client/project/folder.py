@@ -15,10 +15,11 @@ from cosmic.protocol.errors import CosmicError, Invalid
 from cosmic.protocol.limits import NEVER_SENT
 
 Layers = tuple[tuple[str, Rules], ...]
-"""Files of rules from the outermost inwards, each with its folder's path and a closing slash."""
+"""Ignore files from the outermost inwards, each with its folder's path ending in a slash."""
 
 
 def _with_file(layers: Layers, folder: str, name: str) -> Layers:
+    """Return the layers with a folder's ignore file added, if that file exists."""
     if not os.path.isfile(folder + name):
         return layers
     content = Path(folder + name).read_bytes()
@@ -27,7 +28,8 @@ def _with_file(layers: Layers, folder: str, name: str) -> Layers:
     return (*layers, (folder, Rules.of_file(content)))
 
 
-def _deciding(layers: Layers, path: str, is_folder: bool) -> Rule | None:
+def _deciding_rule(layers: Layers, path: str, is_folder: bool) -> Rule | None:
+    """Return the rule that decides about a path. The innermost file with a match wins."""
     for folder, rules in reversed(layers):
         if rule := rules.deciding(path[len(folder) :], is_folder):
             return rule
@@ -36,16 +38,17 @@ def _deciding(layers: Layers, path: str, is_folder: bool) -> Rule | None:
 
 @dataclass(frozen=True)
 class _Scope:
-    """What decides about the things in one folder."""
+    """The rules that decide which entries of one folder are sent."""
 
     ours: Layers = ()
+    """The .cosmicignore files that apply."""
     repository: tuple[str, Repository] | None = None
     gitignores: Layers = ()
-    """They stand in for a repository."""
+    """The .gitignore files that apply. They are used when there is no repository to ask."""
     settled: bool | None = None
-    """Whether all here is sent or left, in place of what git would say."""
+    """An override of git's answer: True sends everything here, and False leaves it out."""
     is_vouched_for: bool = False
-    """Whether it is a folder of keys that .cosmicignore names."""
+    """Whether this is inside a folder of keys, such as .ssh, that .cosmicignore asks to send."""
 
     def git_tracks(self, path: str) -> bool:
         if not self.repository:
@@ -57,24 +60,26 @@ class _Scope:
             return not self.settled
         if self.repository:
             return self.repository[1].ignores(path[len(self.repository[0]) :])
-        rule = _deciding(self.gitignores, path, is_folder) if self.gitignores else None
+        rule = _deciding_rule(self.gitignores, path, is_folder) if self.gitignores else None
         return bool(rule and rule.ignores)
 
 
 class Project:
+    """A folder of the user's, and the choice of which of its files are sent."""
+
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.top = os.path.join(os.path.realpath(folder), "")
         self.warnings: list[str] = []
         self._vouched_for: set[str] = set()
 
     def entries(self) -> Iterator[tuple[str, str]]:
-        """The path and the name of each file, link and folder. A folder precedes its contents."""
+        """Yield the path and name of each file, link and folder, a folder before its contents."""
         if not os.path.isdir(self.top):
             raise Invalid(f"{self.top[:-1]} is not a folder. Name the project's folder.")
         self._vouched_for.clear()
         try:
             with ExitStack() as cleanup:
-                pending = [(self.top, self._outermost(cleanup))]
+                pending = [(self.top, self._top_scope(cleanup))]
                 while pending:
                     folder, scope = pending.pop()
                     for path, inner in self._chosen_in(folder, scope, cleanup):
@@ -85,7 +90,7 @@ class Project:
             raise CosmicError(f"git broke off ({error}). See what `git status` says.") from error
 
     def may_send_secret(self, name: str) -> bool:
-        """Whether git tracks a file that `entries` gave, or .cosmicignore names it."""
+        """Return whether git tracks a file that `entries` gave, or .cosmicignore names it."""
         return self.top + name in self._vouched_for
 
     def _ask_git(self, folder: str, cleanup: ExitStack) -> tuple[str, Repository] | None:
@@ -98,15 +103,18 @@ class Project:
             )
             return None
 
-    def _outermost(self, cleanup: ExitStack) -> _Scope:
+    def _top_scope(self, cleanup: ExitStack) -> _Scope:
+        """Return the scope of the top folder."""
         top = Path(self.top)
-        root = next((each for each in (top, *top.parents) if os.path.exists(each / ".git")), None)
+        root = next(
+            (folder for folder in (top, *top.parents) if os.path.exists(folder / ".git")), None
+        )
         if root is None:
             return _Scope()
-        # In either case, somebody who works in an ignored folder still means to send it.
-        if found := self._ask_git(self.top, cleanup):
-            is_ignored = root != top and found[1].lists_nothing and found[1].ignores(".")
-            return _Scope() if is_ignored else _Scope(repository=found)
+        # Whether or not git answers, a user who works in an ignored folder means to send it.
+        if repository := self._ask_git(self.top, cleanup):
+            is_ignored = root != top and repository[1].lists_nothing and repository[1].ignores(".")
+            return _Scope() if is_ignored else _Scope(repository=repository)
         scope = _Scope(gitignores=_with_file((), os.path.join(root, ""), ".git/info/exclude"))
         for inner in reversed([top, *top.parents][: len(top.parts) - len(root.parts)]):
             layers = _with_file(scope.gitignores, os.path.join(inner.parent, ""), ".gitignore")
@@ -117,17 +125,17 @@ class Project:
     def _chosen_in(
         self, folder: str, scope: _Scope, cleanup: ExitStack
     ) -> Iterator[tuple[str, _Scope | None]]:
-        """Each path that is sent, with a scope if it is a folder."""
-        found = {each.name: each for each in os.scandir(folder)}
-        if ".git" in found and folder != self.top and scope.settled is None:
+        """Yield each path in a folder that is sent, with its own scope if it is a folder."""
+        children = {child.name: child for child in os.scandir(folder)}
+        if ".git" in children and folder != self.top and scope.settled is None:
             scope = _Scope(scope.ours, self._ask_git(folder, cleanup))
-        if ".gitignore" in found and not scope.repository:
+        if ".gitignore" in children and not scope.repository:
             scope = replace(scope, gitignores=_with_file(scope.gitignores, folder, ".gitignore"))
-        if ".cosmicignore" in found:
+        if ".cosmicignore" in children:
             scope = replace(scope, ours=_with_file(scope.ours, folder, ".cosmicignore"))
-        for name, entry in found.items():
+        for name, entry in children.items():
             path, is_folder = entry.path, entry.is_dir(follow_symlinks=False)
-            rule = _deciding(scope.ours, path, is_folder) if scope.ours else None
+            rule = _deciding_rule(scope.ours, path, is_folder) if scope.ours else None
             if rule and rule.ignores:
                 continue
             inner = scope
@@ -139,7 +147,7 @@ class Project:
             elif rule:
                 inner = replace(scope, settled=True)
             elif scope.git_ignores(path, is_folder):
-                if not any(rules.take_back_inside(path[len(at) :]) for at, rules in scope.ours):
+                if not any(rules.take_back_inside(path[len(base) :]) for base, rules in scope.ours):
                     continue
                 inner = replace(scope, settled=False)
             # `!data/` does not vouch for a key in there, but `!.ssh` does.

@@ -1,4 +1,4 @@
-"""The syntax of .gitignore, which a test holds against git itself. Names are matched as bytes."""
+"""The syntax of .gitignore, which a test compares with git's. Names are matched as bytes."""
 
 from __future__ import annotations
 
@@ -36,13 +36,14 @@ _NEVER = rb"(?!)"
 
 
 def _set_of(written: bytes) -> bytes:
+    """Translate the inside of a bracket expression, such as `a-z`, to a regular expression."""
     inverted, members = written[:1] in (b"!", b"^"), set[int]()
     for name, first, last in _IN_SET.findall(written[inverted:]):
         if name and name not in _CLASSES:
             return _NEVER
         members.update(_CLASSES[name].encode() if name else first)
         members.update(range(ord(first), ord(last) + 1) if last else ())
-    chosen = bytes(each for each in range(256) if (each in members) != inverted)
+    chosen = bytes(byte for byte in range(256) if (byte in members) != inverted)
     chosen = chosen.replace(b"/", b"")
     return b"[%b]" % re.escape(chosen) if members and chosen else _NEVER
 
@@ -57,11 +58,13 @@ def _translated(token: re.Match[bytes]) -> bytes:
 
 @dataclass(frozen=True)
 class Rule:
+    """One line of an ignore file."""
+
     pattern: bytes
     ignores: bool
     folders_only: bool
     anchored: bool
-    """It is matched against the whole path, and not against the last name."""
+    """Whether the pattern is matched against the whole path, and not only its last name."""
 
     @classmethod
     def parse(cls, line: bytes) -> Rule | None:
@@ -73,12 +76,12 @@ class Rule:
 
     @property
     def names_it(self) -> bool:
-        """Whether its last part is a plain name, and so no accident of a wildcard."""
+        """Whether the pattern's last part has no wildcard, so that a match is deliberate."""
         return not re.search(rb"[*?\[]", self.pattern.rpartition(b"/")[2])
 
 
-class _Choice:
-    """Many rules as one expression, since a name is tried against hundreds of them."""
+class _Matcher:
+    """Many rules as one regular expression, since a name is tried against hundreds of them."""
 
     def __init__(self, numbered: list[tuple[int, Rule]]) -> None:
         self._numbers = [number for number, _ in reversed(numbered)]
@@ -86,15 +89,18 @@ class _Choice:
         self._match = re.compile(b"|".join(options) or _NEVER, re.DOTALL).match
 
     def last_to_match(self, text: bytes) -> int:
-        found = self._match(text)
-        return self._numbers[(found.lastindex or 0) - 1] if found else -1
+        """Return the number of the last rule that matches, or -1 if none does."""
+        match = self._match(text)
+        return self._numbers[(match.lastindex or 0) - 1] if match else -1
 
 
 class Rules:
+    """The rules of one ignore file, of which the last that matches a path decides."""
+
     def __init__(self, lines: Iterable[str | bytes]) -> None:
         self._rules = [rule for line in lines if (rule := Rule.parse(os.fsencode(line)))]
-        self._choices = {
-            (anchored, is_folder): _Choice(
+        self._matchers = {
+            (anchored, is_folder): _Matcher(
                 [
                     (number, rule)
                     for number, rule in enumerate(self._rules)
@@ -110,16 +116,16 @@ class Rules:
         return cls(re.split(rb"\r?\n|\r\Z", content.removeprefix(codecs.BOM_UTF8)))
 
     def deciding(self, name: str, is_folder: bool) -> Rule | None:
-        """The last rule that matches this very path. Its folders are not looked at."""
+        """Return the last rule that matches the path itself. Its parent folders are not tried."""
         path = os.fsencode(name)
         number = max(
-            self._choices[True, is_folder].last_to_match(path),
-            self._choices[False, is_folder].last_to_match(path.rpartition(b"/")[2]),
+            self._matchers[True, is_folder].last_to_match(path),
+            self._matchers[False, is_folder].last_to_match(path.rpartition(b"/")[2]),
         )
         return self._rules[number] if number >= 0 else None
 
     def cover(self, file: str) -> bool:
-        """Whether they name this file, or a folder that it is in."""
+        """Return whether the rules ignore this file, or a folder that it is in."""
         name = file
         while name:
             if rule := self.deciding(name, is_folder=name != file):
@@ -128,6 +134,6 @@ class Rules:
         return False
 
     def take_back_inside(self, folder: str) -> bool:
-        """Whether a `!` rule spells out a path under this folder."""
+        """Return whether a `!` rule spells out a path under this folder."""
         start = os.fsencode(folder) + b"/"
         return any(not rule.ignores and rule.pattern.startswith(start) for rule in self._rules)

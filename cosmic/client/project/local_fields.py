@@ -18,44 +18,52 @@ from cosmic.rules.secret_variables import is_credential
 if TYPE_CHECKING:
     from cosmic.client.project.recipes import Recipe
 
-_MOST_EXPANDED = 1 << 20
+_MAX_EXPANDED_LENGTH = 1 << 20
 
 
 def asks_for_upload(config: Mapping[str, Any]) -> bool:
-    said = config.get("upload")
-    return said is True or (said is None and config.get("workspace") == "upload")
+    upload = config.get("upload")
+    return upload is True or (upload is None and config.get("workspace") == "upload")
 
 
 def with_environment(config: Mapping[str, Any]) -> tuple[dict[str, Any], Recipe | None]:
-    """The config less its `requirements_file` or `dockerfile`, and the recipe in that file."""
+    """Read the config's `requirements_file` or `dockerfile`, and take those fields out.
+
+    Returns the rest of the config, and the recipe if one is needed. A plain list of packages is
+    added to `requirements` instead.
+    """
     rest = dict(config)
     listing, dockerfile = rest.pop("requirements_file", None), rest.pop("dockerfile", None)
     listings = [] if listing is None else listing if isinstance(listing, list) else [listing]
-    if not all(isinstance(each, str | os.PathLike) for each in (*listings, dockerfile or "")):
+    if not all(isinstance(file, str | os.PathLike) for file in (*listings, dockerfile or "")):
         raise Invalid("requirements_file, dockerfile: should be the name of a file.")
     if not listings and not dockerfile:
         return rest, None
     from cosmic.client.project import recipes
 
-    found = recipes.of_requirements_files([Path(each).expanduser() for each in listings])
-    if isinstance(found, list) and isinstance(listed := rest.get("requirements", []), list):
-        rest["requirements"] = [*listed, *found]
+    parsed = recipes.of_requirements_files([Path(file).expanduser() for file in listings])
+    if isinstance(parsed, list) and isinstance(listed := rest.get("requirements", []), list):
+        rest["requirements"] = [*listed, *parsed]
     if not dockerfile:
-        return rest, None if isinstance(found, list) else found
-    if not isinstance(found, list):
+        return rest, None if isinstance(parsed, list) else parsed
+    if not isinstance(parsed, list):
         raise Invalid(
-            f"{found.file} cannot be added to a Dockerfile's image. Install it in {dockerfile}."
+            f"{parsed.file} cannot be added to a Dockerfile's image. Install it in {dockerfile}."
         )
     return rest, recipes.of_dockerfile(Path(dockerfile).expanduser())
 
 
 def resolved(config: Mapping[str, Any]) -> Mapping[str, Any]:
-    """With jobs as ids, "me" as numbers, and `env_file` read into `env`, whose own values win."""
+    """Return the config with the values filled in that only the client knows.
+
+    Jobs become ids, the user "me" becomes UID:GID, and `env_file` is read into `env`, whose own
+    values win.
+    """
     rest = dict(config)
     for name in ("after", "inputs"):
-        named = [found] if isinstance(found := config.get(name), Job) else found
-        if isinstance(named, list | tuple):
-            rest[name] = [*map(reference, named)]
+        jobs = [value] if isinstance(value := config.get(name), Job) else value
+        if isinstance(jobs, list | tuple):
+            rest[name] = [*map(reference, jobs)]
     if config.get("user") == "me":
         rest["user"] = f"{os.getuid()}:{os.getgid()}"
     file, env = rest.pop("env_file", None), config.get("env") or {}
@@ -67,7 +75,11 @@ def resolved(config: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def read_env_file(file: str | os.PathLike[str], earlier: Mapping[str, str] = {}) -> dict[str, str]:
-    """${NAME} is from an earlier line, or else from `earlier`, or else from our own variables."""
+    """Return the variables of a .env file.
+
+    ${NAME} is taken from an earlier line, or else from `earlier`, or else from this process's
+    environment.
+    """
     from dotenv.parser import parse_stream
     from dotenv.variables import Variable, parse_variables
 
@@ -92,6 +104,6 @@ def read_env_file(file: str | os.PathLike[str], earlier: Mapping[str, str] = {})
             used = {part.name for part in parts if isinstance(part, Variable)} & known.keys()
             env |= {key: known[key] for key in sorted(used) if is_credential(key, known[key])}
             env[name] = "".join(part.resolve(known) for part in parts)
-            if sum(map(len, env.values())) > _MOST_EXPANDED:
+            if sum(map(len, env.values())) > _MAX_EXPANDED_LENGTH:
                 raise Invalid(f"{file}, line {line}: with ${{NAME}} expanded, it passes 1 MiB.")
     return env

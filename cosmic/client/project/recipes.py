@@ -1,6 +1,6 @@
-"""From the file that a project keeps its environment in, to a recipe and the files that it needs.
+"""Turning a project's environment file into a recipe, with the files that its build needs.
 
-The daemon runs the real tool on them. They are read here only to find what else it will want.
+The daemon runs the real tool. The files are read here only to find what else it will want.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from cosmic.transfer import archive, file_list
 from cosmic.transfer.file_list import FileList
 
 # An editable package follows its Python files, so only these are cause to install it again.
-_OF_AN_EDITABLE = Rules(
+_EDITABLE_BUILD_FILES = Rules(
     """
     pyproject.toml setup.py setup.cfg MANIFEST.in uv.toml .python-version VERSION version.txt
     *requirements*.txt *requirements*.in requirements/ CMakeLists.txt *.cmake meson.build Cargo.*
@@ -34,6 +34,10 @@ _DOCKERFILE_FROM_OUTSIDE = ".cosmicac.Dockerfile"
 
 
 def _name_of(path: Path, place: str) -> str:
+    """Return a path relative to the current folder, and refuse one outside it.
+
+    `place` is the file and line that named the path, for the error.
+    """
     name = os.path.relpath(path)
     if name.split("/")[0] == "..":
         at = "" if place == str(path) else f"{place}: "
@@ -45,11 +49,13 @@ def _name_of(path: Path, place: str) -> str:
 
 
 def _is_under(name: str, folders: list[str]) -> bool:
-    return any(each == "." or f"{name}/".startswith(f"{each}/") for each in folders)
+    return any(folder == "." or f"{name}/".startswith(f"{folder}/") for folder in folders)
 
 
 @dataclass
 class Recipe:
+    """An environment to build: the tool to run, the file that it reads, and what else it needs."""
+
     tool: str
     file: str
     needed: list[str] = field(default_factory=list)
@@ -57,37 +63,49 @@ class Recipe:
     editable: list[str] = field(default_factory=list)
     variables: set[str] = field(default_factory=set)
     context: dict[str, str] = field(default_factory=dict)
-    """A Dockerfile's: paths by name."""
+    """A Dockerfile's build context: the local path of each file, by its name."""
 
     def including(self, wanted: Requirements) -> Recipe:
-        self.needed += [_name_of(*each) for each in wanted.files.items()]
-        self.editable += [_name_of(*each) for each in wanted.editable.items()]
+        """Add the files and variables that these requirements need, and return the recipe."""
+        self.needed += [_name_of(*path_and_place) for path_and_place in wanted.files.items()]
+        self.editable += [_name_of(*path_and_place) for path_and_place in wanted.editable.items()]
         self.variables |= wanted.variables
         return self
 
     def entries(self) -> Iterator[tuple[str, str]]:
-        found = dict(self.context)
+        """Return the path and name of each file to upload for the build."""
+        paths = dict(self.context)
         projects = list(self.editable)
         for name in self.needed:
-            if any(Path(name, each).exists() for each in ("pyproject.toml", "setup.py")):
+            if any(Path(name, marker).exists() for marker in ("pyproject.toml", "setup.py")):
                 projects.append(name)
             else:
                 # Wheels are often in a folder that git ignores.
                 walked = archive.walk(Path(name), name)
-                found |= {os.path.normpath(n): os.path.realpath(p) for p, n in walked}
+                paths |= {
+                    os.path.normpath(entry_name): os.path.realpath(path)
+                    for path, entry_name in walked
+                }
         for folder in projects:
-            found |= {os.path.normpath(f"{folder}/{n}"): p for p, n in Project(folder).entries()}
-        return ((path, name) for name, path in found.items() if name != ".")
+            paths |= {
+                os.path.normpath(f"{folder}/{entry_name}"): path
+                for path, entry_name in Project(folder).entries()
+            }
+        return ((path, name) for name, path in paths.items() if name != ".")
 
     def described(self, files: FileList) -> dict[str, Any]:
-        """The config's `recipe`, given its files as they were sent."""
+        """Return the config's `recipe` field, given the recipe's files as they were sent."""
         inputs: FileList = {}
         for name, item in files.items():
-            if self.context or _is_under(name, self.needed) or _OF_AN_EDITABLE.cover(name):
+            if self.context or _is_under(name, self.needed) or _EDITABLE_BUILD_FILES.cover(name):
                 inputs[name] = item._replace(mtime=0)
             elif name.endswith("/__init__.py") and name.count("/") <= 2:
                 inputs[name] = file_list.Item(file_list.FILE)  # a new package may need mapping
-        inputs = {n: i for n, i in inputs.items() if self.context or i.kind != file_list.FOLDER}
+        inputs = {
+            name: item
+            for name, item in inputs.items()
+            if self.context or item.kind != file_list.FOLDER
+        }
         return {
             "tool": self.tool,
             "file": self.file,
@@ -108,6 +126,7 @@ def _read_toml(file: Path) -> tuple[str, dict[str, Any]]:
 
 
 def _place_of(file: Path, text: str, words: str) -> str:
+    """Return "FILE, line N" for where `words` first appear in the file's text."""
     line = text[: max(0, text.find(words))].count("\n") + 1
     return f"{file}, line {line}"
 
@@ -122,8 +141,8 @@ def _of_pyproject(file: Path) -> Recipe | list[str]:
     if not isinstance(listed, list):
         raise Invalid(f"{file} has neither [build-system] nor a [project] with `dependencies`.")
     wanted = Requirements()
-    for each in map(str, listed):
-        wanted.add(each, _place_of(file, text, each), file.parent)
+    for requirement in map(str, listed):
+        wanted.add(requirement, _place_of(file, text, requirement), file.parent)
     return wanted.lines
 
 
@@ -131,13 +150,13 @@ def _of_uv_lock(file: Path) -> Recipe:
     (text, lock), pyproject = _read_toml(file), file.parent / "pyproject.toml"
     _read_toml(pyproject)
     beside = (file.parent / name for name in ("uv.toml", ".python-version"))
-    wanted = Requirements(files={each: str(file) for each in (file, pyproject)})
-    wanted.files |= {each: str(file) for each in beside if each.exists()}
+    wanted = Requirements(files={path: str(file) for path in (file, pyproject)})
+    wanted.files |= {path: str(file) for path in beside if path.exists()}
     packages = lock.get("package")
-    if not isinstance(packages, list) or not all(isinstance(each, dict) for each in packages):
+    if not isinstance(packages, list) or not all(isinstance(package, dict) for package in packages):
         raise Invalid(f"{file} lists no packages. Make it again with `uv lock`.")
-    sources = [each["source"] for each in packages if isinstance(each.get("source"), dict)]
-    for kind, value in (pair for each in sources for pair in each.items()):
+    sources = [package["source"] for package in packages if isinstance(package.get("source"), dict)]
+    for kind, value in (pair for source in sources for pair in source.items()):
         if kind in ("git", "url", "subdirectory") or re.match(r"/|\w+://", str(value)):
             continue
         path, place = file.parent / str(value), _place_of(file, text, f'{kind} = "{value}"')
@@ -154,28 +173,31 @@ def _of_environment_yml(file: Path) -> Recipe:
     import yaml
 
     try:
-        described = yaml.safe_load(text := read_text(file))
+        document = yaml.safe_load(text := read_text(file))
     except yaml.YAMLError as error:
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
         raise Invalid(f"{file}, line {mark.line + 1 if mark else 1}: {problem}.") from error
-    listed = described.get("dependencies") if isinstance(described, dict) else None
+    listed = document.get("dependencies") if isinstance(document, dict) else None
     if not isinstance(listed, list):
         raise Invalid(f"{file} has no list of `dependencies`, as conda's environment.yml does.")
     wanted = Requirements(cwd=file.parent, files={file: str(file)})
-    for section in (each.get("pip") for each in listed if isinstance(each, dict)):
+    for section in (dependency.get("pip") for dependency in listed if isinstance(dependency, dict)):
         for line in map(str, section if isinstance(section, list) else ()):
             wanted.add(line, _place_of(file, text, line), file.parent)
     return Recipe("conda", _name_of(file, str(file))).including(wanted)
 
 
 def of_requirements_files(files: list[Path]) -> Recipe | list[str]:
-    """A list, if that is all there is to them. A list can be installed on any back end."""
+    """Return the files' requirements as a list, or as a recipe if they need local files.
+
+    A list is preferred, because it can be installed on any back end.
+    """
     lines = []
     for file in files:
-        if isinstance(found := _of_one_file(file), list):
-            lines += found
+        if isinstance(recipe_or_lines := _of_one_file(file), list):
+            lines += recipe_or_lines
         elif len(files) == 1:
-            return found
+            return recipe_or_lines
         else:
             raise Invalid(
                 f"{file} needs other files of yours, so it is installed alone. "
@@ -202,14 +224,14 @@ def _of_one_file(file: Path) -> Recipe | list[str]:
 
 
 def of_dockerfile(file: Path) -> Recipe:
-    """Its context is the current folder, as with `docker build -f FILE .`."""
+    """Return a Dockerfile's recipe, with the same context as `docker build -f FILE .`."""
     from docker.utils.build import exclude_paths
 
     read_text(file)
     name = os.path.relpath(file)
     name = _DOCKERFILE_FROM_OUTSIDE if name.startswith("../") else name
     ignore_files = filter(Path.is_file, (Path(f"{file}.dockerignore"), Path(".dockerignore")))
-    lines = read_text(found).splitlines() if (found := next(ignore_files, None)) else []
+    lines = read_text(ignore_file).splitlines() if (ignore_file := next(ignore_files, None)) else []
     patterns = [line.strip() for line in lines if line.strip() and not line.startswith("#")]
-    context = {each: os.path.abspath(each) for each in exclude_paths(".", patterns, name)}
+    context = {path: os.path.abspath(path) for path in exclude_paths(".", patterns, name)}
     return Recipe("dockerfile", name, context={**context, name: os.path.realpath(file)})

@@ -18,6 +18,7 @@ class Import:
 
 
 def _called(node: ast.Call) -> str:
+    """Return the name of the function or method that is called."""
     return str(getattr(node.func, "attr", None) or getattr(node.func, "id", ""))
 
 
@@ -36,7 +37,7 @@ def imports_in(tree: ast.AST) -> Iterator[Import]:
 
 
 def _text(node: ast.AST, known: dict[str, str]) -> str | None:
-    """The path that an expression builds, with * for what cannot be known."""
+    """Return the path that an expression builds, with * for the parts that cannot be known."""
     if isinstance(node, ast.Constant):
         return node.value if isinstance(node.value, str) else None
     if isinstance(node, ast.Name):
@@ -71,11 +72,16 @@ def _joined(parts: list[ast.expr], known: dict[str, str]) -> str | None:
 
 
 def names_in(tree: ast.AST) -> set[str]:
-    """Whole paths only: `Path("data") / "a.csv"` names that file, and not all of the folder."""
+    """Return the strings in a module that may be paths.
+
+    Only whole paths count: `Path("data") / "a.csv"` names that file, and not all of the folder.
+    """
     known: dict[str, str] = {}
     for node in ast.walk(tree):
         if isinstance(node, ast.Assign) and (text := _text(node.value, known)):
-            known.update({each.id: text for each in node.targets if isinstance(each, ast.Name)})
+            known.update(
+                {target.id: text for target in node.targets if isinstance(target, ast.Name)}
+            )
     names: set[str] = set()
     pending = [tree]
     while pending:

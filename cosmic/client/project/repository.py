@@ -9,8 +9,14 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-# A hook has these set for its own repository, and they would overrule the folder's.
-_OF_ANOTHER = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
+# A git hook has these set for its own repository, and they would overrule the folder's.
+_REPOSITORY_VARIABLES = (
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_COMMON_DIR",
+    "GIT_PREFIX",
+)
 
 
 class GitFailed(Exception):
@@ -18,7 +24,7 @@ class GitFailed(Exception):
 
 
 def _git(folder: str, *arguments: str, stderr: int = subprocess.PIPE) -> subprocess.Popen[bytes]:
-    env = {name: value for name, value in os.environ.items() if name not in _OF_ANOTHER}
+    env = {name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES}
     env.pop("GIT_LITERAL_PATHSPECS", None)
     try:
         return subprocess.Popen(
@@ -34,19 +40,22 @@ def _git(folder: str, *arguments: str, stderr: int = subprocess.PIPE) -> subproc
 
 @contextmanager
 def asking_for_commit(folder: str) -> Iterator[Callable[[], dict[str, object]]]:
-    """Git works beside the block. The answer has `commit` and `dirty`, or nothing."""
+    """Run `git status` in the background, and yield a function that waits for its answer.
+
+    The answer has `commit` and `dirty`, or is empty if there is no commit.
+    """
     git, top = None, Path(folder).absolute()
-    if any((each / ".git").exists() for each in (top, *top.parents)):
+    if any((ancestor / ".git").exists() for ancestor in (top, *top.parents)):
         with suppress(GitFailed):
             git = _git(
                 folder, "status", "--porcelain=v2", "--branch", "--no-ahead-behind", "-unormal"
             )
 
     def answer() -> dict[str, object]:
-        said = git.communicate()[0] if git else b""
-        if not (commit := re.search(rb"(?m)^# branch\.oid ([0-9a-f]{40,64})$", said)):
+        output = git.communicate()[0] if git else b""
+        if not (commit := re.search(rb"(?m)^# branch\.oid ([0-9a-f]{40,64})$", output)):
             return {}
-        return {"commit": commit[1].decode(), "dirty": bool(re.search(rb"(?m)^[^#\n]", said))}
+        return {"commit": commit[1].decode(), "dirty": bool(re.search(rb"(?m)^[^#\n]", output))}
 
     try:
         yield answer
@@ -77,18 +86,22 @@ class Repository:
             self._kept |= folders
 
     def ignores(self, name: str) -> bool:
-        """Git lists no empty folder, and may spell a name otherwise, so the rest is asked about."""
+        """Return whether git ignores a path.
+
+        A path that git did not list is put to `git check-ignore`, since git lists no empty folder
+        and may spell a name differently.
+        """
         if name in self._kept:
             return False
         if self._checker is None:
             options = ("--no-index", "--stdin", "-z", "--verbose", "--non-matching")
             self._checker = _git(self._folder, "check-ignore", *options, stderr=subprocess.DEVNULL)
             self._cleanup.enter_context(self._checker)
-        asks, answers, answer = self._checker.stdin, self._checker.stdout, b""
-        assert asks and answers
-        os.write(asks.fileno(), b"./%b\0" % os.fsencode(name))
+        stdin, stdout, answer = self._checker.stdin, self._checker.stdout, b""
+        assert stdin and stdout
+        os.write(stdin.fileno(), b"./%b\0" % os.fsencode(name))
         while answer.count(b"\0") < 4:
-            if not (more := os.read(answers.fileno(), 1 << 16)):
+            if not (more := os.read(stdout.fileno(), 1 << 16)):
                 raise GitFailed(f"`git check-ignore` failed at {name!r}")
             answer += more
         return answer.split(b"\0")[2][:1] not in (b"", b"!")

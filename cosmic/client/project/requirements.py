@@ -21,6 +21,7 @@ _NAMED = re.compile(r"[A-Za-z0-9][\w.-]*\s*(?:\[.*?\]\s*)?(?:$|[!~=]=|[<>(;@]|--
 
 
 def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
+    """Yield each line with its number, with continuations joined and comments removed."""
     pending, first = "", 1
     for number, line in enumerate([*text.splitlines(), ""], 1):
         first = first if pending else number
@@ -34,11 +35,12 @@ def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
 
 @dataclass
 class Requirements:
-    """`cwd` is where pip will run, which local packages are relative to."""
+    """The lines of pip requirements, and the local files and variables that they refer to."""
 
     cwd: Path = Path()
+    """The folder where pip will run, which local packages are relative to."""
     lines: list[str] = field(default_factory=list)
-    """With every included file in its place. They say it all, unless `needs_files`."""
+    """The lines, with included files expanded. They suffice unless `needs_files` is set."""
     needs_files: bool = False
     files: dict[Path, str] = field(default_factory=dict)
     """Files and folders that pip reads, each with the place that names it."""
@@ -53,6 +55,7 @@ class Requirements:
         return self
 
     def add(self, line: str, place: str, beside: Path) -> None:
+        """Add one line. `place` is its file and line number, and `beside` is that file's folder."""
         self.variables.update(re.findall(r"\$\{(\w+)\}", line))
         if not (option := _OPTION.fullmatch(line)):
             self._add_package(line, place, self.files)
@@ -87,7 +90,7 @@ class Requirements:
     ) -> None:
         if _URL.search(text.partition(";")[0]) or re.match(r"(git|hg|svn|bzr)\+", text):
             return
-        path = found[1].strip() if (found := _PATH.match(text)) else ""
+        path = match[1].strip() if (match := _PATH.match(text)) else ""
         if path.startswith("/"):
             return
         if is_path or "/" in path or path.startswith(".") or path.endswith(_ARCHIVES):

@@ -1,4 +1,4 @@
-"""Telling the files that usually hold a key or a password."""
+"""Recognising the files that usually hold a key or a password."""
 
 from cosmic.client.project.ignore_rules import Rules
 
@@ -14,6 +14,6 @@ START_BYTES = 1024
 
 
 def may_be_secret(name: str, start: bytes) -> bool:
-    """`start` is how the file begins."""
+    """Return whether a file's name, or its first bytes (`start`), suggest a key or a password."""
     holds_key = not name.endswith(".py") and b"PRIVATE KEY-----" in start[:START_BYTES]
     return holds_key or NAMES.cover(name.lower())

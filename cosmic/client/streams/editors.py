@@ -20,6 +20,7 @@ class EditorServer:
     """An editor that is running in a job. It outlives this object, and the daemon."""
 
     _meanwhile = "returns when it does"
+    """The end of the message that says what the editor does while the job is not running."""
 
     def __init__(self, client: Client, job: JobReference, editor: Editor) -> None:
         self._client = client
@@ -31,26 +32,26 @@ class EditorServer:
     def _find_or_start(self) -> None:
         editor, name = self._editor, self.job.name
         argv = start_command(editor, self.job.attempt)
-        ended = retrying(lambda: self._client.exec(self.job, argv, self._secret.encode()))
-        if found := port_and_secret(ended.stdout):
-            self._port, self._secret = found
+        result = retrying(lambda: self._client.exec(self.job, argv, self._secret.encode()))
+        if server := port_and_secret(result.stdout):
+            self._port, self._secret = server
             return
-        if (now := self._client.get_job(self.job)).status != "RUNNING":
-            raise Conflict(f"{name} is {now.status.lower()}, so {editor.title} could not start.")
-        raise failure(editor, name, ended.returncode, ended.stderr.decode(errors="replace"))
+        if (latest := self._client.get_job(self.job)).status != "RUNNING":
+            raise Conflict(f"{name} is {latest.status.lower()}, so {editor.title} could not start.")
+        raise failure(editor, name, result.returncode, result.stderr.decode(errors="replace"))
 
     def url(self, local_port: int) -> str:
         return f"http://127.0.0.1:{local_port}{self._editor.path.format(secret=self._secret)}"
 
     @property
     def password(self) -> str | None:
-        """None if the URL is enough."""
+        """The password to type into the editor, or None if the URL is enough."""
         return None if "{secret}" in self._editor.path else self._secret
 
     def forward(
         self, local_port: int | None = None, on_error: Callable[[CosmicError], None] | None = None
     ) -> Forward:
-        """With no port given, it takes the editor's own if that is free here."""
+        """Forward a local port to the editor: by default the editor's own port, if it is free."""
 
         def dial() -> Channel:
             # After a restart the server may have another port.
@@ -68,37 +69,38 @@ class EditorServer:
 
         It raises once the job is deleted, or the editor fails to start in a job that runs.
         """
-        served, title = self.job.attempt, self._editor.title
+        served_attempt, title = self.job.attempt, self._editor.title
         while True:
             try:
-                for now in self._client.changes(self.job.with_login(self.job.id)):
-                    before, self.job = self.job, now
-                    if self._is_over(now):
+                for latest in self._client.changes(self.job.with_login(self.job.id)):
+                    before, self.job = self.job, latest
+                    if self._is_over(latest):
                         return
-                    if now.status == Status.RUNNING and now.attempt != served:
+                    if latest.status == Status.RUNNING and latest.attempt != served_attempt:
                         secret = self._secret
                         if self._start_again():
-                            served = now.attempt
+                            served_attempt = latest.attempt
                             say(f"{title} is back.")
                             yield secret != self._secret
-                    elif before.status == Status.RUNNING != now.status:
-                        say(f"{now.name} is {now.status.lower()}. {title} {self._meanwhile}.")
+                    elif before.status == Status.RUNNING != latest.status:
+                        say(f"{latest.name} is {latest.status.lower()}. {title} {self._meanwhile}.")
             except (Disconnected, Unavailable):
                 time.sleep(1)
 
-    def _is_over(self, now: Job) -> bool:
-        """An editor waits for a job that has ended to be started again."""
+    def _is_over(self, job: Job) -> bool:
+        """Return whether to stop following the job. An editor waits for it to be started again."""
         return False
 
     def close(self) -> None:
-        """The editor stays."""
+        """Do nothing, since the editor keeps running. A subclass may have more to clean up."""
 
     def _start_again(self) -> bool:
+        """Start the editor again. Return False if the job has stopped or restarted meanwhile."""
         try:
             self._find_or_start()
         except Conflict:
-            now = self._client.get_job(self.job)
-            if (now.status, now.attempt) == (Status.RUNNING, self.job.attempt):
+            latest = self._client.get_job(self.job)
+            if (latest.status, latest.attempt) == (Status.RUNNING, self.job.attempt):
                 raise
             return False
         return True

@@ -13,11 +13,13 @@ from cosmic.client.transport.channel import Channel
 from cosmic.protocol.errors import CosmicError
 from cosmic.protocol.frames import Kind
 
-# Each takes four descriptors, and select() sees only the first 1,024. Further ones wait their turn.
+# A connection takes four descriptors, and select() sees only the first 1,024. Further ones wait.
 MAX_CONNECTIONS = 200
 
 
 class _Connection(Relay):
+    """A relay between one local socket and the job's port."""
+
     def __init__(self, local: socket.socket) -> None:
         super().__init__(local.fileno(), local.fileno(), local.fileno())
         self._local = local
@@ -34,7 +36,7 @@ class _Connection(Relay):
 
 
 class Forward:
-    """Serves in the background until closed.
+    """A forwarded port, which is served in the background until it is closed.
 
     Each connection has a stream of its own, so after a drop the next one simply works.
     """
@@ -87,7 +89,7 @@ class Forward:
             with _Connection(local) as relay:
                 relay.run(self._dial())
         except CosmicError as error:
-            # A reset, so that a broken transfer does not look like a finished one.
+            # Close with a reset, so that a broken transfer does not look like a finished one.
             local.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             if self._on_error:
                 self._on_error(error)

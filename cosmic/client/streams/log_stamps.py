@@ -17,7 +17,11 @@ def stamped(
     marks_from: Callable[[int], list[dict[str, Any]]],
     starts: Callable[[], dict[int, float]],
 ) -> Iterator[bytes]:
-    """Each chunk comes with its offset. The other two ask the daemon for times."""
+    """Yield a log with the time before each line, and a heading before each attempt.
+
+    `chunks` are offsets with their bytes. `marks_from` asks the daemon when the parts of the log
+    from an offset on were written, and `starts` asks when each attempt started.
+    """
     marks: deque[dict[str, Any]] = deque()
     attempt: int | None = None
     last_byte = b"\n"
@@ -28,7 +32,8 @@ def stamped(
             if not marks:
                 unknown = {"end": offset + len(data), "at": None, "attempt": attempt or 0}
                 marks.extend(
-                    [each for each in marks_from(offset) if each["end"] > offset] or [unknown]
+                    [new_mark for new_mark in marks_from(offset) if new_mark["end"] > offset]
+                    or [unknown]
                 )
             mark = marks[0]
             part, data = data[: mark["end"] - offset], data[mark["end"] - offset :]

@@ -20,7 +20,7 @@ def read_logs(
     on_skip: Callable[[int], None] | None,
     build: bool = True,
 ) -> Iterator[tuple[int, bytes]]:
-    """Each chunk comes with its offset."""
+    """Yield each chunk of a job's log with its offset, and resume after a lost connection."""
     offset = stop_at = None
     while stop_at is None or (offset or 0) < stop_at:
         where = {"tail": tail} if offset is None else {"offset": offset}

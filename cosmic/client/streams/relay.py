@@ -20,12 +20,18 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Exit:
+    """The exit code of the command at the far end, and any note about how it ended."""
+
     code: int
     note: str | None = None
 
 
 class Relay:
-    """A descriptor that blocks holds everything up, and one that does not holds up only itself."""
+    """A copier between a channel and local descriptors. Subclasses override the `on_` hooks.
+
+    A blocking descriptor that is full holds up the whole relay. A non-blocking one holds up only
+    the output.
+    """
 
     def __init__(self, stdin: int | None, stdout: int, stderr: int) -> None:
         self.stdin = stdin
@@ -34,7 +40,7 @@ class Relay:
         self._buffer = frames.ReadBuffer()
         self._posted: deque[bytes] = deque()
         self._backlog: deque[tuple[int, memoryview]] = deque()
-        self._sent = self._acknowledged = self._written = self._written_and_told = 0
+        self._sent = self._acknowledged = self._written = self._written_at_last_ack = 0
 
     def __enter__(self) -> Self:
         return self
@@ -44,20 +50,20 @@ class Relay:
         os.close(self._wake_writer)
 
     def post(self, kind: Kind, value: object) -> None:
-        """Have a control frame sent. Safe in a signal handler, and from another thread."""
+        """Queue a control frame to be sent. Safe in a signal handler, and from another thread."""
         self._posted.append(frames.message(kind, value))
         os.write(self._wake_writer, b".")
 
     def run(self, channel: Channel) -> Exit:
         """Relay until the far end has ended and all its output is written. Closes the channel."""
-        self._sent = self._acknowledged = self._written = self._written_and_told = 0
+        self._sent = self._acknowledged = self._written = self._written_at_last_ack = 0
         try:
             self.on_open(channel)
             if self.stdin is None:
                 self.on_input_end(channel)
             while True:
                 while channel.received:
-                    if ended := self._take(channel, channel.received.popleft()):
+                    if ended := self._handle_frame(channel, channel.received.popleft()):
                         return ended
                 self._wait(channel)
         finally:
@@ -100,7 +106,8 @@ class Relay:
             self.stdin = None
             self.on_input_end(channel)
 
-    def _take(self, channel: Channel, frame: bytes) -> Exit | None:
+    def _handle_frame(self, channel: Channel, frame: bytes) -> Exit | None:
+        """Handle one frame from the daemon, and return the exit if the frame reports one."""
         kind = frame[0]
         if kind in self._outputs:
             self._backlog.append((self._outputs[kind], memoryview(frame)[1:]))
@@ -140,8 +147,8 @@ class Relay:
     def _write_backlog(self, channel: Channel) -> None:
         while self._backlog and self._write_some():
             pass
-        if self._written - self._written_and_told >= frames.ACK_EVERY:
-            self._written_and_told = self._written
+        if self._written - self._written_at_last_ack >= frames.ACK_EVERY:
+            self._written_at_last_ack = self._written
             channel.send(frames.message(Kind.ACK, self._written))
 
     def finish_writing(self) -> None:
@@ -160,13 +167,13 @@ class Relay:
         channel.send(frames.data(Kind.EOF))
 
     def on_acknowledged(self, count: int) -> None:
-        pass
+        """Handle the news that the far end has taken `count` more bytes of input."""
 
     def on_output(self, frame: bytes) -> None:
         pass
 
     def on_drained(self) -> None:
-        pass
+        """Handle the moment when all output received so far has been written."""
 
     def on_other(self, frame: bytes) -> None:
-        pass
+        """Handle a frame of a kind that the relay itself does not handle."""

@@ -1,4 +1,4 @@
-"""A view of a held shell that outlives its connections."""
+"""The client's side of a shell in a job, which survives lost connections."""
 
 from __future__ import annotations
 
@@ -23,11 +23,11 @@ QUIET_RECONNECT_S = 3.0
 
 
 class Detached(Exception):
-    pass
+    """The user has left the shell, which keeps running."""
 
 
 class TerminalRelay(Relay):
-    """Follows the modes that the far end sets, so that the terminal can be put back."""
+    """A relay that tracks the modes that the far end sets, so that the terminal can be restored."""
 
     def __init__(self, stdin: int, stdout: int) -> None:
         super().__init__(stdin, stdout, stdout)
@@ -38,6 +38,8 @@ class TerminalRelay(Relay):
 
 
 class ShellView(TerminalRelay):
+    """A relay to a shell that reconnects, and resumes the output and keys where they stopped."""
+
     def __init__(self, stdin: int, stdout: int, say: Callable[[str], None]) -> None:
         super().__init__(stdin, stdout)
         self.client = os.urandom(12).hex()
@@ -45,7 +47,7 @@ class ShellView(TerminalRelay):
         self._offset = 0
         self._escape_pending = False
         self._keys = bytearray()
-        """Typed, and not known to have reached the shell."""
+        """The keys that were typed, and are not yet known to have reached the shell."""
         self._keys_start = 0
 
     def attend(self, channel: Channel, reopen: Callable[[dict[str, Any]], Channel]) -> Exit:
@@ -72,6 +74,7 @@ class ShellView(TerminalRelay):
             self._take_keys_for(pause_s)
 
     def _take_keys_for(self, seconds: float) -> None:
+        """Wait up to this long for keys while disconnected, and keep them to send later."""
         assert self.stdin is not None
         readers = [self.stdin] if len(self._keys) < frames.WINDOW - frames.CHUNK else []
         if select.select(readers, [], [], seconds)[0]:
@@ -81,12 +84,12 @@ class ShellView(TerminalRelay):
                 raise Detached
 
     def _split_escape(self, typed: bytes) -> tuple[bytes, bool]:
-        """The keys that are for the shell, and whether the user then asked to detach."""
+        """Return the keys that are for the shell, and whether the user then asked to detach."""
         if not self._escape_pending and ESCAPE not in typed:
             return typed, False
         typed = ESCAPE * self._escape_pending + typed
-        if found := [typed.index(keys) for keys in DETACH_KEYS if keys in typed]:
-            return typed[: min(found)], True
+        if positions := [typed.index(keys) for keys in DETACH_KEYS if keys in typed]:
+            return typed[: min(positions)], True
         self._escape_pending = typed.endswith(ESCAPE)
         return typed.removesuffix(ESCAPE), False
 

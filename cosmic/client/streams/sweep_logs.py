@@ -9,9 +9,9 @@ from contextlib import suppress
 from cosmic.client.job import Job
 from cosmic.protocol.errors import NotFound
 
-_MOST_FOLLOWED = 32
+_MAX_FOLLOWED_RUNS = 32
 _LONGEST_LINE = 1 << 16
-"""A progress bar may never end its line."""
+"""The length past which a line is split, since a progress bar may never end its line."""
 
 
 def _lines_of(chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -30,7 +30,7 @@ def lines_of_runs(
 ) -> Iterator[tuple[Job, bytes]]:
     """Yield each line with its run: as the lines come, or else one run after another."""
     unread = deque(runs)
-    news: queue.Queue[tuple[Job, bytes] | Exception | None] = queue.Queue(1000)
+    pending: queue.Queue[tuple[Job, bytes] | Exception | None] = queue.Queue(1000)
 
     def read_logs() -> None:
         try:
@@ -38,17 +38,17 @@ def lines_of_runs(
                 run = unread.popleft()
                 with suppress(NotFound):  # It was deleted meanwhile.
                     for line in _lines_of(log_of(run)):
-                        news.put((run, line))
+                        pending.put((run, line))
         except IndexError:
-            news.put(None)
+            pending.put(None)
         except Exception as error:
-            news.put(error)
+            pending.put(error)
 
-    readers = min(len(runs), _MOST_FOLLOWED) if side_by_side else 1
+    readers = min(len(runs), _MAX_FOLLOWED_RUNS) if side_by_side else 1
     for _ in range(readers):
         threading.Thread(target=read_logs, daemon=True).start()
     while readers:
-        item = news.get()
+        item = pending.get()
         if isinstance(item, Exception):
             raise item
         if item is None:

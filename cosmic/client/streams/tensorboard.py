@@ -26,6 +26,8 @@ _VIEWER = {
 
 
 class TensorBoardServer(EditorServer):
+    """TensorBoard for one job. If that job is not running, a small `viewer` job serves it."""
+
     _meanwhile = "is away until it runs again, or has ended"
 
     def __init__(self, client: Client, job: JobReference, say: Callable[[str], None]) -> None:
@@ -50,6 +52,7 @@ class TensorBoardServer(EditorServer):
             self._serve_a_copy(self.job)
 
     def _serve_a_copy(self, job: Job) -> None:
+        """Start a viewer job with a copy of the job's event files."""
         environments: list[dict[str, object]] = [
             {"from": job.id, "workspace": "upload"},
             {"requirements": ["tensorboard"]},
@@ -86,8 +89,8 @@ class TensorBoardServer(EditorServer):
             raise Conflict(str(self.job.message))
         super()._find_or_start()
 
-    def _is_over(self, now: Job) -> bool:
-        return now.ended
+    def _is_over(self, job: Job) -> bool:
+        return job.ended
 
     def restarts(self, say: Callable[[str], None]) -> Iterator[bool]:
         yield from super().restarts(say)

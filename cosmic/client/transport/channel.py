@@ -16,6 +16,8 @@ from cosmic.protocol.frames import Kind
 
 
 class Channel:
+    """A websocket to the daemon, which carries the frames of `cosmic.protocol.frames`."""
+
     def __init__(self, transport: Transport, path: str, request: object) -> None:
         """Connect, send the request, and wait until the daemon has opened what it asks for."""
         self.received: deque[bytes] = deque()
@@ -71,16 +73,16 @@ class Channel:
 
 
 class BeatingChannel(Channel):
-    """It tells the daemon that it is alive even while its user is blocked on a slow pipe."""
+    """A channel that pings the daemon from a thread, even while its user is blocked on a pipe."""
 
     def __init__(self, transport: Transport, path: str, request: Mapping[str, object]) -> None:
-        self._in_use = threading.RLock()
+        self._lock = threading.RLock()
         self._closed = threading.Event()
         super().__init__(transport, path, request)
         threading.Thread(target=self._beat, daemon=True).start()
 
     def _beat(self) -> None:
-        # Signals must interrupt the main thread's waits, so this one takes none.
+        # Signals must interrupt the main thread's waits, so this thread blocks them all.
         if hasattr(signal, "pthread_sigmask"):
             signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         with suppress(errors.Disconnected):
@@ -88,14 +90,14 @@ class BeatingChannel(Channel):
                 self.send(frames.data(Kind.PING))
 
     def send(self, frame: bytes, opcode: int = websocket.BINARY) -> None:
-        with self._in_use:
+        with self._lock:
             super().send(frame, opcode)
 
     def receive(self) -> None:
-        with self._in_use:
+        with self._lock:
             super().receive()
 
     def close(self) -> None:
         self._closed.set()
-        with self._in_use:
+        with self._lock:
             super().close()

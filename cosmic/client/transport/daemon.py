@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 
 def route(*parts: object, **query: object) -> str:
-    """A path under /v1. Its parts and values stay text, whatever is in them."""
+    """Build an API path under /v1, escaping its parts and leaving out query values of None."""
     if any(part == "" or "/" in str(part) for part in parts):
         kind = str(parts[0]).removesuffix("s")
         raise errors.NotFound(f"No {kind} has the name or id {parts[1]!r}.")
@@ -35,15 +35,17 @@ def route(*parts: object, **query: object) -> str:
         if text.encode(errors="replace").decode() != text:
             raise errors.Invalid(f"{text!a} is not valid UTF-8. Rename it, or name its folder.")
     path = "/".join(quote(str(part), safe="") for part in parts)
-    given = {name: value for name, value in query.items() if value is not None}
-    return f"/v1/{path}?{urlencode(given, doseq=True)}" if given else f"/v1/{path}"
+    parameters = {name: value for name, value in query.items() if value is not None}
+    return f"/v1/{path}?{urlencode(parameters, doseq=True)}" if parameters else f"/v1/{path}"
 
 
 def lost(error: object) -> errors.Disconnected:
+    """Return the error for a lost connection to the daemon."""
     return errors.Disconnected(f"The connection to the daemon was lost ({error}).")
 
 
 def retrying(attempt: Callable[[], T]) -> T:
+    """Call `attempt`, and again a few times if the connection is lost."""
     for _ in range(TRIES - 1):
         try:
             return attempt()
@@ -58,14 +60,15 @@ _CUT_OFF = (ConnectionResetError, HTTPException, ssl.SSLError, TimeoutError)
 
 
 def _refusal(reply: HTTPResponse) -> errors.CosmicError:
+    """Return the error that a failed reply stands for."""
     try:
         error = errors.from_wire(json.load(reply)["error"])
     except (ValueError, KeyError, TypeError):
-        said = f"{reply.status} {reply.reason}"
+        status = f"{reply.status} {reply.reason}"
         if reply.status in (502, 503, 504):
-            return lost(f"its proxy says {said}")
+            return lost(f"its proxy says {status}")
         return errors.CosmicError(
-            f"The answer was {said}, and not from a cosmicac daemon. Check the address, and any "
+            f"The answer was {status}, and not from a cosmicac daemon. Check the address, and any "
             "proxy's settings against docs/reference/team.md."
         )
     if isinstance(error, errors.Incompatible) and reply.getheader(_PROTOCOL) != str(PROTOCOL):
@@ -77,10 +80,15 @@ def _refusal(reply: HTTPResponse) -> errors.CosmicError:
 
 
 class Transport:
+    """The way to one daemon. Each request makes a connection of its own."""
+
     def __init__(
         self, login: Login | None, start_daemon: bool = True, prompts: bool = True
     ) -> None:
-        """With no login, it talks to the private daemon. `prompts` is whether ssh may ask."""
+        """Use a login's daemon, or the private daemon if there is no login.
+
+        `prompts` is whether ssh may ask questions on the terminal.
+        """
         self._prompts = prompts
         self.ssh_url = login.url if login and login.is_ssh else None
         login = None if self.ssh_url else login
@@ -122,11 +130,12 @@ class Transport:
         body: bytes | Iterable[bytes] | None = None,
         headers: Mapping[str, str] = {},
     ) -> Iterator[HTTPResponse]:
-        """One request, with its reply left to be read."""
+        """Send one request, and yield its reply for the caller to read."""
         connection = HTTPConnection("localhost")
         connection.sock = self._connect()
         try:
-            # A refusal can come before the whole body is sent, and says more.
+            # The daemon may refuse before the whole body is sent. Its reply then says more than
+            # the failed write does.
             with suppress(ConnectionError, ssl.SSLError):
                 connection.request(
                     method, self._address.path + path, body, {**self._headers_for(path), **headers}
@@ -141,7 +150,7 @@ class Transport:
             connection.close()
 
     def upgrade(self, path: str) -> socket.socket:
-        """A connection on which websocket frames follow. The daemon sends none before we do."""
+        """Open a websocket, and return its socket. The daemon sends no frame before we do."""
         headers = {
             "Connection": "Upgrade",
             "Upgrade": "websocket",
@@ -165,7 +174,10 @@ class Transport:
         raise refusal
 
     def call(self, method: str, path: str, body: object = None) -> Any:
-        """A JSON request. Every one is safe to repeat, so a restart of the daemon goes unseen."""
+        """Send a JSON request, and return the decoded reply.
+
+        Every such request is safe to repeat and is retried, so a restart of the daemon goes unseen.
+        """
         headers = {"Content-Type": "application/json", "Idempotency-Key": os.urandom(12).hex()}
         content = None if body is None else json.dumps(body).encode()
 

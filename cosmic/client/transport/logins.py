@@ -26,18 +26,21 @@ class SshAddress:
     def of(url: str) -> SshAddress:
         host = r"\w[\w.-]*|\[[\w:.%]+\]"
         if not (
-            found := re.fullmatch(rf"ssh://(?:(\w[\w.@\\-]*)@)?({host})(?::(\d{{1,5}}))?", url)
+            match := re.fullmatch(rf"ssh://(?:(\w[\w.@\\-]*)@)?({host})(?::(\d{{1,5}}))?", url)
         ):
             raise Invalid("Write it like ssh://box or ssh://ada@gpu.example:2222, with no path.")
-        return SshAddress(found[2].strip("[]"), found[1], found[3])
+        return SshAddress(match[2].strip("[]"), match[1], match[3])
 
     def arguments(self) -> list[str]:
+        """Return the arguments that make ssh connect to this address."""
         user, port = ["-l", self.user] if self.user else [], ["-p", self.port] if self.port else []
         return [*user, *port, "--", self.host]
 
 
 @dataclass(frozen=True)
 class Login:
+    """A daemon's address, with the key for it."""
+
     url: str
     key: str = field(repr=False)
     fingerprint: str | None = None
@@ -49,6 +52,7 @@ class Login:
 
     @staticmethod
     def of(url: str, key: str, fingerprint: str | None = None) -> Login:
+        """Validate and normalise an address, key and fingerprint as the user gave them."""
         url = (url if "://" in url else f"https://{url}").strip().rstrip("/").removesuffix("/v1")
         if url.startswith("ssh:"):
             SshAddress.of(url)
@@ -57,10 +61,10 @@ class Login:
             return Login(url, "")
         try:
             parts = urlsplit(url)
-            plain = parts.scheme == "https" and parts.hostname and parts.port != 0
+            is_valid = parts.scheme == "https" and parts.hostname and parts.port != 0
         except ValueError:
-            plain = False
-        if not plain or re.search(r"[@?#\s]", url):
+            is_valid = False
+        if not is_valid or re.search(r"[@?#\s]", url):
             raise Invalid("The daemon's address should be like https://gpu.example:7443.")
         if not re.fullmatch(r"[\w.-]+", key.strip(), re.ASCII):
             raise Invalid(
@@ -79,6 +83,8 @@ class Login:
 
 @dataclass
 class Saved:
+    """The saved logins, and which of them is current."""
+
     logins: dict[str, Login]
     current: str = PRIVATE
     leaves_private_out: bool = False
@@ -88,7 +94,7 @@ class Saved:
         file = paths.logins_file()
         try:
             stored = json.loads(file.read_bytes())
-            logins = {name: Login(**each) for name, each in stored["logins"].items()}
+            logins = {name: Login(**fields) for name, fields in stored["logins"].items()}
             current = stored["current"] if stored["current"] in logins else PRIVATE
             return Saved(logins, current, bool(stored.get("leaves_private_out")))
         except FileNotFoundError:
@@ -105,6 +111,7 @@ class Saved:
         partial.replace(file)
 
     def known(self, name: str) -> str:
+        """Return the name, or raise `NotFound` if no login has it."""
         if name != PRIVATE and name not in self.logins:
             raise NotFound(
                 f"No login is named {name!r}. There are: {', '.join([PRIVATE, *self.logins])}."
@@ -112,20 +119,26 @@ class Saved:
         return name
 
     def in_use(self) -> list[str]:
-        """The current one first. A laptop that has never run a daemon has no private one."""
+        """Return the names of the logins in use, the current one first.
+
+        A machine that has never run a daemon, such as a laptop, does not count the private one.
+        """
         has_run = os.path.exists(paths.state_dir() / "store.db")
         private = [PRIVATE] if has_run and not self.leaves_private_out else []
         return list(dict.fromkeys([self.current, *private, *self.logins]))
 
     def login(self, name: str) -> Login | None:
-        """None for the private daemon."""
+        """Return the login of this name, or None for the private daemon outside a job."""
         if self.known(name) == PRIVATE and paths.JOB_KEY.exists():
             return Login(FROM_INSIDE, paths.JOB_KEY.read_text())
         return self.logins.get(name)
 
 
 def current_login(url: str | None = None, key: str | None = None) -> Login | None:
-    """None for the private daemon."""
+    """Return the login to use, or None for the private daemon.
+
+    The arguments come first, then the environment, and then the saved logins.
+    """
     url, key = url or os.environ.get("COSMIC_URL"), key or os.environ.get("COSMIC_API_KEY")
     fingerprint = os.environ.get("COSMIC_FINGERPRINT")
     # A saved key goes only to the address that it was saved for.

@@ -73,13 +73,17 @@ def connect() -> socket.socket:
 
 
 def _start(deadline: float) -> socket.socket | None:
-    """None if another daemon has the lock: one that is starting too, or just ending."""
+    """Start the daemon, and return a connection to it.
+
+    Returns None if the caller should try again, as when another daemon has the lock because it is
+    starting too, or just ending.
+    """
     import subprocess
 
     paths.state_dir().mkdir(0o700, parents=True, exist_ok=True)
     home = {"COSMIC_HOME": str(paths.state_dir().parent)} if os.environ.get("COSMIC_HOME") else {}
     with paths.daemon_log().open("a+b") as log:
-        logged = log.tell()
+        log_start = log.tell()
         daemon = subprocess.Popen(
             [sys.executable, "-m", "cosmicd", "--on-demand"],
             stdin=subprocess.DEVNULL,
@@ -96,9 +100,9 @@ def _start(deadline: float) -> socket.socket | None:
         if daemon.returncode in (None, ALREADY_RUNNING) or daemon.returncode < 0:
             time.sleep(0.3)
             return None
-        log.seek(logged)
-        said = log.read().decode(errors="replace").rpartition("error: ")[2].strip()
-    raise CosmicError(f"The daemon could not start. {said}")
+        log.seek(log_start)
+        cause = log.read().decode(errors="replace").rpartition("error: ")[2].strip()
+    raise CosmicError(f"The daemon could not start. {cause}")
 
 
 def stop(pid: int) -> None:

@@ -32,7 +32,7 @@ class Decoder:
         self._fragments = b""
 
     def feed(self, data: bytes) -> list[tuple[int, bytes]]:
-        """The opcode and payload of each message that `data` completes."""
+        """Return the opcode and payload of each message that `data` completes."""
         data, at, messages = self._unread + data, 0, []
         while len(data) - at >= 2:
             size, start = data[at + 1], at + 2

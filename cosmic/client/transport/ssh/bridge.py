@@ -1,4 +1,4 @@
-"""The far end: it joins what comes over ssh to the private daemon, which it starts if need be."""
+"""The far end of an ssh login. It joins connections to the private daemon, started if need be."""
 
 import json
 import os
@@ -14,7 +14,7 @@ from cosmic.protocol import errors
 
 
 def _reply(status: int, body: object) -> socket.socket:
-    """A connection on which this answer is waiting, whatever the request."""
+    """Return a connection on which this HTTP answer is waiting, whatever the request."""
     ours, theirs = socket.socketpair()
     content = json.dumps(body).encode()
     with theirs:
@@ -25,6 +25,7 @@ def _reply(status: int, body: object) -> socket.socket:
 
 
 def _dial(target: bytes) -> socket.socket:
+    """Connect to the daemon or the dashboard, or stop the daemon, as `target` asks."""
     try:
         if target.startswith(STOP):
             private.stop(int(target.removeprefix(STOP)))
@@ -38,8 +39,8 @@ def _dial(target: bytes) -> socket.socket:
             browsers.connect(address)
         return browsers
     except (errors.CosmicError, OSError) as error:
-        said = error if isinstance(error, errors.CosmicError) else errors.CosmicError(error)
-        return _reply(said.http_status, {"error": errors.to_wire(said)})
+        failure = error if isinstance(error, errors.CosmicError) else errors.CosmicError(error)
+        return _reply(failure.http_status, {"error": errors.to_wire(failure)})
 
 
 def serve() -> None:

@@ -22,10 +22,11 @@ DAEMON, DASHBOARD, STOP, CLOSE = b"daemon", b"dashboard", b"stop ", b"close"
 TARGET_BYTES, READY = 16, b"+"
 
 _own_links: dict[str, Multiplexer] = {}
-_own_turns: dict[str, threading.Lock] = {}
+_own_locks: dict[str, threading.Lock] = {}
 
 
 def connect(url: str, target: bytes = DAEMON, prompts: bool = True) -> socket.socket:
+    """Connect to `target` on the far machine through the keeper, which is started if need be."""
     if not hasattr(socket, "AF_UNIX"):
         return _over_own_ssh(url, target, prompts)
     connection = _keeper_if_running(url) or _new_keeper(url, prompts)
@@ -57,12 +58,19 @@ def close(url: str) -> None:
 
 
 def _address(url: str) -> str:
-    """Under /tmp, since a socket's path is limited to about 100 bytes and a home may be on NFS."""
+    """Return the path of the keeper's socket for this login.
+
+    It is under /tmp, since a socket's path is limited to about 100 bytes and a home may be on NFS.
+    """
     folder = f"/tmp/cosmicac-{os.getuid()}"
     with suppress(FileExistsError):
         os.mkdir(folder, 0o700)
-    found = os.lstat(folder)
-    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
+    folder_stat = os.lstat(folder)
+    if (
+        not stat.S_ISDIR(folder_stat.st_mode)
+        or folder_stat.st_uid != os.getuid()
+        or folder_stat.st_mode & 0o077
+    ):
         raise errors.Forbidden(f"{folder} is not yours alone. Remove it, or have an admin do so.")
     name = hashlib.sha256(ascii((url, paths.logins_file(), __version__)).encode()).hexdigest()
     return f"{folder}/{name[:24]}"
@@ -77,7 +85,10 @@ def _keeper_if_running(url: str) -> socket.socket | None:
 
 
 def _new_keeper(url: str, prompts: bool) -> socket.socket:
-    """Its socket is listening before it starts, so every command waits for the same ssh."""
+    """Start a keeper, and return a connection to it.
+
+    Its socket is listening before it starts, so every command waits for the same ssh.
+    """
     import fcntl
     import subprocess
 
@@ -107,11 +118,11 @@ def _new_keeper(url: str, prompts: bool) -> socket.socket:
 
 
 def _over_own_ssh(url: str, target: bytes, prompts: bool) -> socket.socket:
-    """With no Unix sockets there is no keeper, and each program has an ssh of its own."""
+    """Connect over this program's own ssh, since there can be no keeper without Unix sockets."""
     from cosmic.client.transport.ssh.session import Session
     from cosmic.multiplexer import Multiplexer
 
-    with _own_turns.setdefault(url, threading.Lock()):
+    with _own_locks.setdefault(url, threading.Lock()):
         if url not in _own_links or _own_links[url].has_ended:
             (session := Session(url, "find.sh", prompts)).expect("ready")
             _own_links[url] = Multiplexer(session.reader, session.writer)

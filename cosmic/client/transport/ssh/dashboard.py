@@ -28,7 +28,10 @@ def _serve(browser: socket.socket, url: str) -> None:
 
 @cache
 def address_for(url: str) -> str:
-    """It is served for as long as this program runs. Each request still needs a session."""
+    """Serve the login's dashboard on a local port while this program runs, and return its URL.
+
+    Each request still needs a signed-in session.
+    """
     listener = socket.create_server(("127.0.0.1", 0))
 
     def accept() -> None:

@@ -1,4 +1,4 @@
-"""Putting this very version into the user's home on another machine."""
+"""Installing this exact version of cosmicac in the user's home on another machine."""
 
 from __future__ import annotations
 
@@ -24,7 +24,10 @@ def _zipped(files: Mapping[str, bytes]) -> bytes:
 
 
 def _files_in(folder: Path, name: str) -> Iterator[tuple[str, bytes]]:
-    """Links are followed, since in a checkout the templates are behind one."""
+    """Yield the name and content of each file under a folder.
+
+    Links are followed, since in a checkout the templates are behind one.
+    """
     for path in folder.iterdir():
         if path.is_file():
             yield f"{name}/{path.name}", path.read_bytes()
@@ -33,23 +36,24 @@ def _files_in(folder: Path, name: str) -> Iterator[tuple[str, bytes]]:
 
 
 def _files_of(package: str) -> dict[str, bytes]:
-    found = find_spec(package)
-    return dict(_files_in(Path(found.origin).parent, package)) if found and found.origin else {}
+    spec = find_spec(package)
+    return dict(_files_in(Path(spec.origin).parent, package)) if spec and spec.origin else {}
 
 
 def wheel() -> bytes:
-    """From the files that are running, which may be newer than any release."""
-    ours, info = metadata.distribution("cosmicac"), f"cosmicac-{__version__}.dist-info"
+    """Build a wheel from the files that are running, which may be newer than any release."""
+    distribution, info = metadata.distribution("cosmicac"), f"cosmicac-{__version__}.dist-info"
     files = {**_files_of("cosmic"), **_files_of("cosmicd"), f"{info}/WHEEL": _WHEEL.encode()}
     files |= {
-        f"{info}/{n}": (ours.read_text(n) or "").encode() for n in ("METADATA", "entry_points.txt")
+        f"{info}/{name}": (distribution.read_text(name) or "").encode()
+        for name in ("METADATA", "entry_points.txt")
     }
     files[f"{info}/RECORD"] = "".join(f"{name},,\n" for name in (*files, f"{info}/RECORD")).encode()
     return _zipped(files)
 
 
 def _pip() -> bytes:
-    """For a machine whose venv comes without one."""
+    """Return pip as a zip file, for a machine whose venv comes without it."""
     if files := _files_of("pip"):
         return _zipped(files)
     bundled = (data for name, data in _files_of("ensurepip").items() if "/pip-" in name)
@@ -66,5 +70,5 @@ def install(url: str) -> None:
     finally:
         session.ssh.terminate()
         session.ssh.wait()
-    # Its bridge is of the version before.
+    # The shared connection still runs the old version's bridge.
     connections.close(url)

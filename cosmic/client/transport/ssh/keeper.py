@@ -1,4 +1,7 @@
-"""Holds one ssh connection in the background, for all commands: `URL LISTENER PROMPTS`."""
+"""The keeper: a background process that holds one ssh connection for all commands.
+
+Its arguments are `URL LISTENER PROMPTS`.
+"""
 
 import json
 import os
@@ -15,15 +18,19 @@ from cosmic.multiplexer import Multiplexer
 from cosmic.protocol import errors
 
 _IDLE_S = 12 * 3600
-_FROM_A_TERMINAL = signal.SIGINT, signal.SIGHUP, signal.SIGQUIT
+_TERMINAL_SIGNALS = signal.SIGINT, signal.SIGHUP, signal.SIGQUIT
 
 
 def _connected(url: str, prompts: bool) -> Session:
-    """ssh stays with the terminal, for its prompts, and ignores what that sends to commands."""
-    for number in (*_FROM_A_TERMINAL, signal.SIGTSTP):
+    """Start ssh, and wait until the bridge is ready.
+
+    ssh stays on the terminal, for its prompts, but ignores the signals that the terminal sends to
+    commands.
+    """
+    for number in (*_TERMINAL_SIGNALS, signal.SIGTSTP):
         signal.signal(number, signal.SIG_IGN)
     session = Session(url, "find.sh", prompts)
-    for number in _FROM_A_TERMINAL:
+    for number in _TERMINAL_SIGNALS:
         signal.signal(number, lambda *_: session.ssh.terminate())
     session.expect("ready")
     with suppress(OSError):  # it leads a session already if there are no prompts
@@ -34,37 +41,39 @@ def _connected(url: str, prompts: bool) -> Session:
 
 def _refuse_all(listener: socket.socket, error: errors.CosmicError) -> None:
     """Give the error to the commands that are waiting. A later one must start a new ssh."""
-    askers = []
+    clients = []
     listener.setblocking(False)
     with listener, suppress(BlockingIOError):
         while True:
-            askers.append(listener.accept()[0])
-    for asker in askers:
-        with asker, suppress(OSError):
-            asker.settimeout(1)
-            asker.recv(TARGET_BYTES)
-            asker.sendall(json.dumps(errors.to_wire(error)).encode())
+            clients.append(listener.accept()[0])
+    for client in clients:
+        with client, suppress(OSError):
+            client.settimeout(1)
+            client.recv(TARGET_BYTES)
+            client.sendall(json.dumps(errors.to_wire(error)).encode())
 
 
 def _serve(listener: socket.socket, link: Multiplexer, session: Session) -> None:
+    """Accept connections from commands, and end ssh once it has been idle for long."""
     listener.settimeout(60)
     used_at = time.monotonic()
     while time.monotonic() - used_at < _IDLE_S:
         used_at = time.monotonic() if link.connections else used_at
         with suppress(OSError):
-            asker, used_at = listener.accept()[0], time.monotonic()
-            threading.Thread(target=_admit, args=[asker, link, session], daemon=True).start()
+            client, used_at = listener.accept()[0], time.monotonic()
+            threading.Thread(target=_admit, args=[client, link, session], daemon=True).start()
     session.ssh.terminate()
 
 
-def _admit(asker: socket.socket, link: Multiplexer, session: Session) -> None:
+def _admit(client: socket.socket, link: Multiplexer, session: Session) -> None:
+    """Read the target that a command asks for, and join its connection to that."""
     with suppress(OSError):
-        if (target := asker.recv(TARGET_BYTES).strip()) == CLOSE:
+        if (target := client.recv(TARGET_BYTES).strip()) == CLOSE:
             session.ssh.terminate()
-            threading.Event().wait()  # the asker waits for this process to end
+            threading.Event().wait()  # the client waits for this process to end
         if target:
-            asker.sendall(READY)
-            link.open(asker, target)
+            client.sendall(READY)
+            link.open(client, target)
 
 
 def main(url: str, descriptor: str, prompts: str) -> None:
