@@ -21,7 +21,7 @@ async def test_a_cancelled_copy_closes_its_source_while_its_thread_waits_for_mor
             closed.append(True)
 
     async def copy():
-        async with aio.lent_to_thread(source()) as chunks:
+        async with aio.as_blocking_iterator(source()) as chunks:
             await asyncio.to_thread(list, chunks)
 
     copying = asyncio.create_task(copy())

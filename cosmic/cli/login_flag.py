@@ -26,10 +26,10 @@ chosen: str | None = None
 
 
 def complete_login(incomplete: str) -> list[str]:
-    from cosmic.client.transport.logins import Saved
+    from cosmic.client.transport.logins import SavedLogins
 
     with suppress(CosmicError):
-        return [login for login in Saved.load().in_use() if login.startswith(incomplete)]
+        return [login for login in SavedLogins.load().in_use() if login.startswith(incomplete)]
     return []
 
 
@@ -41,7 +41,7 @@ def with_login_flag(command: Callable[..., None], words: str) -> Callable[..., N
     def on_login(on: str | None, **values: Any) -> None:
         global chosen
         chosen = on
-        if (word := special_word()) and word not in special:
+        if (word := any_or_all()) and word not in special:
             commands = ", ".join(
                 name.removesuffix(" list") if "gpus" in name else name
                 for name in _COMMANDS_TAKING[word]
@@ -65,7 +65,7 @@ def with_login_flag(command: Callable[..., None], words: str) -> Callable[..., N
     return on_login
 
 
-def special_word() -> str | None:
+def any_or_all() -> str | None:
     """Return `any` or `all` if `--on` has that value and no login has that name."""
     return chosen if chosen in _COMMANDS_TAKING and chosen not in complete_login("") else None
 
@@ -78,7 +78,7 @@ def connect(to_chosen: bool = True) -> "Client":
     """
     from cosmic.client.client import Client
 
-    on = chosen if to_chosen and not special_word() else None
+    on = chosen if to_chosen and not any_or_all() else None
     return Client(on=on, on_note=lambda text: output.say(f"cosmicac: {text}"))
 
 
@@ -87,12 +87,12 @@ def destination() -> dict[str, str]:
     return {} if chosen is None else {"on": chosen}
 
 
-def from_each(client: "Client", question: Callable[["Client"], list[T]]) -> list[T]:
+def query_logins(client: "Client", question: Callable[["Client"], list[T]]) -> list[T]:
     """Call `question` on the chosen login, or on every login with `--on all`.
 
     In the second case the answers are joined, and each item gains a `login` key.
     """
-    if not (special_word() and client.logins):
+    if not (any_or_all() and client.logins):
         return question(client)
     if len(client.logins) == 1:
         answers = {client.logins[0]: question(client)}

@@ -218,7 +218,7 @@ class Client(JobControl, Team, Volumes):
         `force` applies only to the first sync. `on_pause` is called with the reason when a later
         sync has to wait, for example because the job is stopped.
         """
-        from cosmic.client.files.sync import keep_in_step
+        from cosmic.client.files.sync import watch_and_sync
 
         def wait_out(obstacle: CosmicError) -> None:
             if on_pause:
@@ -226,7 +226,7 @@ class Client(JobControl, Team, Volumes):
             next(latest for latest in self.changes(job_id) if latest.status == Status.RUNNING)
 
         job_id = self._id(job)
-        return keep_in_step(self._transport, job_id, folder, force, progress, wait_out)
+        return watch_and_sync(self._transport, job_id, folder, force, progress, wait_out)
 
     def compare(
         self,

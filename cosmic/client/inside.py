@@ -28,7 +28,7 @@ _MIN_SECRET_LENGTH = 8
 """The length from which a secret's value is searched for in other variables."""
 
 
-def carried_over(here: Job, env: Mapping[str, str]) -> tuple[dict[str, Any], list[str]]:
+def inherited_config(here: Job, env: Mapping[str, str]) -> tuple[dict[str, Any], list[str]]:
     """Return a config that repeats this shell in a new job, and the credentials left out.
 
     `here` is the job that this code runs in. The credentials are given by their variables' names.

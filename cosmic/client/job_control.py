@@ -102,7 +102,7 @@ class JobControl(Machines):
     def jobs_of(self, job: JobReference) -> list[Job]:
         """Return all the runs of the sweep of that name, or a list of just that job."""
         return _in_order(
-            [machine.runs_here(job_there) for machine, job_there in self.places_of(job)]
+            [machine.runs_here(job_there) for machine, job_there in self.locate_all(job)]
         )
 
     @reads_job
@@ -141,7 +141,7 @@ class JobControl(Machines):
     def start_sweep(self, name: str, *, fresh: bool = False, **resources: object) -> list[Job]:
         """Queue again the runs that were stopped or have failed, and return those."""
         started: list[Job] = []
-        for machine, name_there in self.places_of(name, changing=True):
+        for machine, name_there in self.locate_all(name, changing=True):
             path = route("sweeps", name_there, "start", fresh=fresh or None)
             started += map(machine.job_from, machine.transport.call("POST", path, resources))
         return started
@@ -155,7 +155,7 @@ class JobControl(Machines):
         once.
         """
         query = {"reason": reason, "force": force or None}
-        places = self.places_of(job, changing=True)
+        places = self.locate_all(job, changing=True)
         runs = _in_order(
             [
                 machine._ask_job_or_sweep(job_there, "POST", "stop", **query)
@@ -176,7 +176,7 @@ class JobControl(Machines):
     def delete(self, job: JobReference, wait: bool = True, force: bool = False) -> None:
         """Stop a job, or all the runs of a sweep, and remove it with all its files."""
         deleting = []
-        for machine, job_there in self.places_to_delete(job):
+        for machine, job_there in self.locate_for_delete(job):
             runs = [job_there] if isinstance(job_there, Job) else machine.runs_here(job_there)
             with suppress(NotFound):
                 target = job_there if stands_for_sweep(job_there, runs) else runs[0]
@@ -248,7 +248,7 @@ class JobControl(Machines):
         return _in_order(
             [
                 machine._wait_here(job_there, began, timeout)
-                for machine, job_there in self.places_of(job)
+                for machine, job_there in self.locate_all(job)
             ]
         )
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from cosmic.client.job import Job, JobReference, SweepName, reference, stands_for_sweep
 from cosmic.client.transport.daemon import Transport, route
-from cosmic.client.transport.logins import Login, Saved, current_login
+from cosmic.client.transport.logins import Login, SavedLogins, current_login
 from cosmic.protocol.errors import (
     Conflict,
     CosmicError,
@@ -91,7 +91,7 @@ class Machines:
         if on and (url or api_key or login):
             raise Invalid("Give `on`, or an address and a key, and not both.")
         is_addressed = not on and bool(login or url or os.environ.get("COSMIC_URL"))
-        self._saved = Saved({}) if is_addressed else Saved.load()
+        self._saved = SavedLogins({}) if is_addressed else SavedLogins.load()
         self._is_pinned = on is not None
         self._on_note = on_note
         self._noted: set[str] = set()
@@ -108,7 +108,7 @@ class Machines:
         other = copy.copy(self)
         other._is_pinned = True
         if login is not None and (login != self.login or not prompts):
-            other._saved = self._saved if self.login else Saved.load()
+            other._saved = self._saved if self.login else SavedLogins.load()
             other.login = login
             other.logins = list(dict.fromkeys([*self.logins, *other._saved.in_use(), login]))
             other._transport = Transport(other._saved.login(login), prompts=prompts)
@@ -188,24 +188,24 @@ class Machines:
 
     def locate(self, job: JobReference, changing: bool = False) -> tuple[Self, JobReference]:
         """Return a client for the job's machine, and the job as that machine knows it."""
-        first, *others = self.places_of(job, changing)
+        first, *others = self.locate_all(job, changing)
         if others:
             parts = " or ".join(f"{machine.login}/{name}" for machine, name in (first, *others))
             raise Invalid(f"{job} is a sweep on several machines. Name one run; or {parts}.")
         return first
 
-    def in_full(self, job: str, changing: bool = False) -> list[str]:
+    def qualified_names(self, job: str, changing: bool = False) -> list[str]:
         """Return the job's name, as LOGIN/JOB if there are several logins.
 
         A sweep that is spread over several machines has one such name for each.
         """
-        places = self.places_of(job, changing)
+        places = self.locate_all(job, changing)
         return [
             f"{machine.login}/{name}" if len(machine.logins) > 1 else str(name)
             for machine, name in places
         ]
 
-    def places_of(
+    def locate_all(
         self, job: JobReference, changing: bool = False
     ) -> list[tuple[Self, JobReference]]:
         """Return a client for each machine that has the job, with the job as it is known there.
@@ -242,12 +242,12 @@ class Machines:
             raise NotFound(f"A newer sweep is named {name} now. `sweeps()` lists the others.")
         return str(name)
 
-    def places_to_delete(self, job: JobReference) -> list[tuple[Self, JobReference]]:
-        """Return `places_of` a job, but refuse a bare name that only another login has.
+    def locate_for_delete(self, job: JobReference) -> list[tuple[Self, JobReference]]:
+        """Return `locate_all` a job, but refuse a bare name that only another login has.
 
         Otherwise, deleting `dev` twice would delete the next machine's `dev` too.
         """
-        (machine, job_there), *others = places = self.places_of(job, changing=True)
+        (machine, job_there), *others = places = self.locate_all(job, changing=True)
         is_found = (
             isinstance(job, str) and job_there == job and machine.login != self.login and not others
         )

@@ -57,7 +57,7 @@ class Submission:
         if recipe:
             from cosmic.client.files.uploads import Uploader
 
-            (sender := Uploader.of_recipe(self.transport, recipe)).look()
+            (sender := Uploader.of_recipe(self.transport, recipe)).rescan()
             config["recipe"] = recipe.described(sender.latest.files)
         offer: Offer = self.transport.call("POST", route("offers", files=list_id or None), config)
         return offer
@@ -100,12 +100,12 @@ class Submission:
             sender = Uploader.of_recipe(self.transport, recipe)
             config["recipe"] = recipe.described({})
             self._plan(config)
-            sender.look()
+            sender.rescan()
         if uploader:
-            from cosmic.client.project.repository import asking_for_commit
+            from cosmic.client.project.repository import git_status_in_background
 
-            with asking_for_commit(uploader.top) as answer:
-                uploader.look()
+            with git_status_in_background(uploader.top) as answer:
+                uploader.rescan()
                 if uploader.latest.files or uploader.withheld:
                     query["workspace"], uploaded = uploader.send(
                         progress, lambda: self._plan(config)

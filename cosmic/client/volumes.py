@@ -120,7 +120,7 @@ class Volumes(Machines):
         progress: OnProgress | None = None,
     ) -> int:
         """Copy a file or folder out of a volume, by the same rules as `upload_to_volume`."""
-        from cosmic.client.files.copying import Counted
+        from cosmic.client.files.copying import ProgressReader
         from cosmic.transfer import archive, mirror
 
         remote, local = "/".join(archive.parts_of(path.lstrip("/"))), Path(destination).expanduser()
@@ -147,7 +147,7 @@ class Volumes(Machines):
                 with self._transport.open(
                     "POST", route("volumes", volume, "downloads"), body
                 ) as reply:
-                    stream = Counted(reply, total or None, progress, done)
+                    stream = ProgressReader(reply, total or None, progress, done)
                     mirror.unpack(stream, root)
                     stream.read_to_end()
                 done += sum(lacking[file] for file in batch)

@@ -136,7 +136,7 @@ class CosmicJob:
         self._assign(state)
 
     def _assign(self, state: Mapping[str, Any]) -> None:
-        self._termination.leave_if_noticed()
+        self._termination.exit_if_signalled()
         self._restore_on_checkpoint = False
         with self._termination.held(linger=True):
             snapshot = Snapshot.take(state, self._uses_start_epoch, self._metrics.offset())
@@ -207,7 +207,7 @@ class CosmicJob:
                 say("told to stop; the latest state is saved.")
             with suppress(OSError):
                 if not self._completed:
-                    self._store.save_for_others()
+                    self._store.save_for_other_ranks()
             self._closed = True
             self._saver.stop()
             self._store.unlock()
@@ -221,4 +221,4 @@ class CosmicJob:
         self.close()
         # An error that follows the signal is its effect, such as a DataLoader's dead workers.
         if not isinstance(error, SystemExit):
-            self._termination.leave_if_noticed()
+            self._termination.exit_if_signalled()

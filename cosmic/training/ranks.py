@@ -112,7 +112,7 @@ class RankStore(Store):
             self._announce(self._number + 1)
         return due
 
-    def save_for_others(self) -> None:
+    def save_for_other_ranks(self) -> None:
         """Save the last two states, since another rank may have stopped one short of this one."""
         saved = {number for number, _ in self._files()}
         for snapshot in self._last_two:

@@ -114,7 +114,7 @@ class Store:
         """Note a new state, and return whether it must be saved now, regardless of the interval."""
         return False
 
-    def save_for_others(self) -> None:
+    def save_for_other_ranks(self) -> None:
         """Save whatever other ranks may need in order to resume, when the run ends early."""
 
     def _number_for(self, snapshot: Snapshot) -> int:

@@ -59,7 +59,7 @@ class Termination:
         if ours and not self.noticed and in_main_thread():
             signal.signal(signal.SIGTERM, self._previous or signal.SIG_DFL)
 
-    def leave_if_noticed(self) -> None:
+    def exit_if_signalled(self) -> None:
         """Raise SystemExit if SIGTERM has arrived.
 
         It raises on every call, in case a script's bare `except` swallowed the first one.
@@ -94,7 +94,7 @@ class Termination:
         # A DataLoader's worker prints a traceback if we exit while it hands a batch over.
         held = self._holds or is_called_from("multiprocessing.resource_sharer", frame)
         if not held and time.monotonic() >= self._not_before:
-            self.leave_if_noticed()
+            self.exit_if_signalled()
         self._try_again()
 
     def _on_unraisable(self, unraisable: Any) -> None:

@@ -29,7 +29,7 @@ def spawn(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
     return task
 
 
-async def to_the_end(work: Coroutine[Any, Any, T]) -> T:
+async def run_shielded(work: Coroutine[Any, Any, T]) -> T:
     """Await `work`, which continues in the background if the caller is cancelled.
 
     In that case any error that it raises is dropped.
@@ -133,7 +133,7 @@ def iterate_from_thread(items: AsyncIterator[T]) -> Iterator[T]:
 
 
 @asynccontextmanager
-async def lent_to_thread(items: AsyncGenerator[T, None]) -> AsyncIterator[Iterator[T]]:
+async def as_blocking_iterator(items: AsyncGenerator[T, None]) -> AsyncIterator[Iterator[T]]:
     """Wrap an async generator as a blocking iterator, for a worker thread to consume.
 
     The generator is closed when the block ends, even if the thread is waiting for an item.

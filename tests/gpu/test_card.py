@@ -24,8 +24,8 @@ HOLDS_A_CARD = (
 )
 
 
-def look(*ignored):
-    report = asyncio.run(Driver(ignored).look())
+def poll(*ignored):
+    report = asyncio.run(Driver(ignored).poll())
     assert report.problem is None
     return report
 
@@ -41,7 +41,7 @@ def test_the_seconds_that_a_look_costs():
         driver, taken = Driver(), []
         for _ in range(11):
             began = time.monotonic()
-            assert (await driver.look()).gpus, f"no answer in {DRIVER_WAIT_S} s"
+            assert (await driver.poll()).gpus, f"no answer in {DRIVER_WAIT_S} s"
             taken.append(time.monotonic() - began)
         return taken
 
@@ -51,7 +51,7 @@ def test_the_seconds_that_a_look_costs():
 
 
 def test_the_inventory_is_what_nvidia_smi_lists():
-    report = look()
+    report = poll()
     fields = "uuid,name,memory.total,compute_cap,driver_version,mig.mode.current"
     rows = [
         line.split(", ")
@@ -71,7 +71,7 @@ def test_the_inventory_is_what_nvidia_smi_lists():
 
 
 def test_the_table_of_builds_has_one_for_this_card():
-    gpus = look().gpus
+    gpus = poll().gpus
     assert cuda.torch_build(gpus) and cuda.cuda_image(gpus)
     print(cuda.torch_build(gpus).install_command, "|", torch.__version__, "is installed")
 
@@ -80,8 +80,8 @@ def test_a_computation_makes_its_card_busy_and_is_named():
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", HOLDS_A_CARD], **pipes) as holder:
         uuid = holder.stdout.readline().strip()
-        (gpu,) = (each for each in look().gpus if each.uuid.endswith(uuid))
-        (ignoring,) = (each for each in look("*").gpus if each.uuid == gpu.uuid)
+        (gpu,) = (each for each in poll().gpus if each.uuid.endswith(uuid))
+        (ignoring,) = (each for each in poll("*").gpus if each.uuid == gpu.uuid)
         pids = smi("--query-compute-apps=pid", "--format=csv,noheader").split()
     assert gpu.memory_used is None or gpu.memory_used >= 1 << 29
     assert ignoring.outsider is None
@@ -104,7 +104,7 @@ def test_two_processes_on_a_card_are_told_apart_and_each_context_fits_the_margin
         try:
             uuid, _ = resting.stdout.readline().strip(), working.stdout.readline()
             time.sleep(8)
-            (found,) = (each for card, each in look().processes.items() if card.endswith(uuid))
+            (found,) = (each for card, each in poll().processes.items() if card.endswith(uuid))
         finally:
             working.kill()
     least, *_, most = sorted(found, key=lambda each: each.load_percent)

@@ -62,7 +62,7 @@ def test_a_peak_before_the_first_sample_counts_and_a_new_daemon_does_not_repeat_
         simulation = Simulation(tmp_path, MemoryEngine())
         job = await simulation.until_status(await simulation.create(), "RUNNING")
         for _ in range(2):
-            await (sampler := Sampler(simulation.store, PastItsPeak())).look()
+            await (sampler := Sampler(simulation.store, PastItsPeak())).poll()
         return sampler.history_of(job)
 
     assert simulate(story()).series()["memory"] == [200, 30]

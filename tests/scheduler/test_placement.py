@@ -232,7 +232,7 @@ def test_a_job_that_cannot_be_copied_waits_for_its_gpus_blocks_nobody_and_ignore
     stopped_on(machine, "dev", "GPU-0")
     machine.decide()
     machine.jobs["dev"] = lifecycle.released(
-        lifecycle.found_no_room(machine.jobs["dev"], "3 GiB", 9)
+        lifecycle.handle_no_disk_space(machine.jobs["dev"], "3 GiB", 9)
     )
     machine.submit("later", 2)
     waiting, started = machine.decide()

@@ -9,7 +9,7 @@ from cosmicd import aio
 from cosmicd.assembly import assemble_around
 from cosmicd.model.accounts import LOCAL
 from cosmicd.model.config.job_config import JobConfig, Resources
-from cosmicd.operations.creation import Origin
+from cosmicd.operations.creation import CreationSources
 from cosmicd.settings import Settings
 from cosmicd.store.store import Store
 
@@ -81,7 +81,7 @@ class Simulation:
     async def create(self, command=None, **config):
         batch = {"type": "BATCH", "command": command} if command else {}
         parsed = JobConfig.model_validate({**batch, **config})
-        return (await self.daemon.creation.create(LOCAL, parsed, Origin()))[0]
+        return (await self.daemon.creation.create(LOCAL, parsed, CreationSources()))[0]
 
     def now(self, job):
         return self.store.get(job.id)

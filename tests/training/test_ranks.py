@@ -63,7 +63,7 @@ def test_a_damaged_file_fails_the_attempt_and_the_next_agrees_on_the_one_before(
 def test_ranks_that_are_stopped_one_state_apart_lose_only_that_one(tmp_path):
     for rank, epochs in zip(both(tmp_path, interval_s=3600), (11, 12), strict=True):
         rank.assign(*range(epochs))
-        rank.store.save_for_others()
+        rank.store.save_for_other_ranks()
     assert {each.resumed["epoch"] for each in both(tmp_path)} == {10}
 
 

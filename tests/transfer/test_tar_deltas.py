@@ -77,11 +77,13 @@ def test_contents_that_the_other_side_has_are_not_sent_and_come_back(tmp_path):
         copy.write_bytes(known[1:])
     held = HeldContents(contents, frozen)
     assert len(held.sizes()) == 2
-    sent = b"".join(tar_deltas.referring(tar_of(folder), held.sizes(), tmp_path))
+    sent = b"".join(tar_deltas.with_references(tar_of(folder), held.sizes(), tmp_path))
     assert len(sent) < 1.1 * len(known)
 
     def whole():
-        return archive.ChunkReader(tar_deltas.made_whole(archive.ChunkReader(iter([sent])), held))
+        return archive.ChunkReader(
+            tar_deltas.resolve_references(archive.ChunkReader(iter([sent])), held)
+        )
 
     assert tar_deltas.index_of(whole()) == tar_deltas.index_of(tar_of(folder))
     contents.remove([hashlib.sha256(known).hexdigest()])

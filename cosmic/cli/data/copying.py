@@ -11,7 +11,7 @@ import typer
 from cosmic.cli.login_flag import complete_login, connect
 from cosmic.cli.options import AsJson, JobArgument, complete_job
 from cosmic.cli.ui import live, output
-from cosmic.cli.ui.signals import interrupt_when_ended
+from cosmic.cli.ui.signals import interrupt_on_sigterm
 from cosmic.protocol.errors import CosmicError, Disconnected
 
 
@@ -55,7 +55,7 @@ def copy(
             "exactly one side must be JOB:PATH, or LOGIN/JOB:PATH with one of your logins. "
             "Write a local name that has a colon as ./a:b."
         )
-    interrupt_when_ended()
+    interrupt_on_sigterm()
     try:
         with live.progress_bar() as progress:
             if out_of:

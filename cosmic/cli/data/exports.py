@@ -10,7 +10,7 @@ import typer
 from cosmic.cli.login_flag import complete_login, connect
 from cosmic.cli.options import AsJson, JobArgument, complete_job
 from cosmic.cli.ui import live, output
-from cosmic.cli.ui.signals import interrupt_when_ended
+from cosmic.cli.ui.signals import interrupt_on_sigterm
 from cosmic.protocol.errors import CosmicError, Disconnected
 from cosmic.protocol.states import Status
 from cosmic.rules.units import format_size
@@ -21,7 +21,7 @@ File = Annotated[Path, typer.Argument(metavar="FILE")]
 @contextmanager
 def _transfer(if_cut_off: str) -> Iterator[Callable[[int, int | None], None] | None]:
     """Show a progress bar, and report a lost connection with the message `if_cut_off`."""
-    interrupt_when_ended()
+    interrupt_on_sigterm()
     try:
         with live.progress_bar() as progress:
             yield progress

@@ -23,7 +23,7 @@ _END_REASON_TIMEOUT_S = 5
 _SIGNAL_EXIT_CODES = {128 + number for number in signal.Signals if number != signal.SIGINT}
 
 
-def attend_run(client: Client, job: Job, tty: bool, as_json: bool) -> NoReturn:
+def attach_to_run(client: Client, job: Job, tty: bool, as_json: bool) -> NoReturn:
     """Stay attached to a job until it ends, and exit with its status."""
     try:
         with terminal.handling(signal.SIGTERM, terminal.exit_for(signal.SIGTERM)):

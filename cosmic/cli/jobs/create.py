@@ -141,7 +141,7 @@ def create_from(
         output.say(f"You have a job named {wanted}, so this one is {name}.")
     tell_renaming(job)
     tell_notices(job)
-    return once_captured(client, job) if wait else job
+    return wait_for_snapshot(client, job) if wait else job
 
 
 def tell_renaming(job: Job) -> None:
@@ -150,7 +150,7 @@ def tell_renaming(job: Job) -> None:
         output.say(f"The earlier {job.sweep or job.name} is now {', '.join(renamed[:5])}.")
 
 
-def once_captured(client: Client, job: Job) -> Job:
+def wait_for_snapshot(client: Client, job: Job) -> Job:
     """Wait for a new job's snapshot, showing its progress. Ctrl-C stops the job."""
     try:
         with live.activity() as activity:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from cosmic.cli.jobs.lifecycle import Force, find_all, in_full, title_of
+from cosmic.cli.jobs.lifecycle import Force, find_all, qualified_names, title_of
 from cosmic.cli.jobs.progress import if_interrupted
 from cosmic.cli.login_flag import connect
 from cosmic.cli.options import AsJson, Yes, complete_job
@@ -56,8 +56,8 @@ def delete(
         description = words.counted(len(matching), "job")
     elif references:
         for reference in references if yes else ():
-            client.places_to_delete(reference)
-        targets = find_all(client, in_full(client, references))
+            client.locate_for_delete(reference)
+        targets = find_all(client, qualified_names(client, references))
         description = ", ".join(title_of(*entry) for entry in targets.items())
     else:
         raise typer.BadParameter("name a job or a pattern, or give --status or --older-than.")

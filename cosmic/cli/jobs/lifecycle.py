@@ -43,7 +43,9 @@ def start(
     Of a sweep, it starts the runs that were stopped or have failed.
     """
     client, resources = connect(), given(gpu=gpu, gpu_memory=gpu_memory, cpus=cpus, memory=memory)
-    targets = [(reference, client.jobs_of(reference)) for reference in in_full(client, jobs)]
+    targets = [
+        (reference, client.jobs_of(reference)) for reference in qualified_names(client, jobs)
+    ]
     started: list[Job] = []
     for reference, runs in targets:
         if stands_for_sweep(reference, runs):
@@ -61,9 +63,13 @@ def start(
     output.say(f"Queued {words.counted(len(started), 'job')} again. {next(waiting, '')}".strip())
 
 
-def in_full(client: Client, references: list[str]) -> list[str]:
+def qualified_names(client: Client, references: list[str]) -> list[str]:
     """Expand references to LOGIN/JOB if there are several logins, once per part of a sweep."""
-    return [full for reference in references for full in client.in_full(reference, changing=True)]
+    return [
+        full
+        for reference in references
+        for full in client.qualified_names(reference, changing=True)
+    ]
 
 
 def find_all(client: Client, references: list[str]) -> dict[str, list[Job]]:
@@ -97,7 +103,7 @@ def stop(
 ) -> None:
     """Stop jobs or sweeps. Their GPUs are freed, and their disks are kept."""
     client = connect()
-    targets = find_all(client, jobs := in_full(client, jobs))
+    targets = find_all(client, jobs := qualified_names(client, jobs))
     # Every request is sent before any waiting, so that the jobs' grace periods overlap.
     for key in targets:
         client.stop(key, wait=False, reason=reason, force=force)

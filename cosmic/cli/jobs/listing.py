@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from cosmic.cli.login_flag import connect, from_each, special_word
+from cosmic.cli.login_flag import any_or_all, connect, query_logins
 from cosmic.cli.options import AsJson, Watch, complete_job
 from cosmic.cli.ui import live, output, slurm_columns, words
 from cosmic.client.client import Client
@@ -16,7 +16,7 @@ Listed = list[Any]
 
 def _rows(entry: Any, everyone: bool) -> list[list[object]]:
     """Return one row for a sweep, or one for each container of a job."""
-    login = f"{entry['login']}/" if special_word() and "login" in entry else ""
+    login = f"{entry['login']}/" if any_or_all() and "login" in entry else ""
     name, age = (
         login + entry["name"] + (f"@{entry['owner']}" if everyone else ""),
         words.age(entry["created_at"]),
@@ -83,7 +83,7 @@ def list_jobs(
     chosen_client, is_filtered = connect(), bool(statuses or name or sweep)
 
     def fetch() -> Listed:
-        return from_each(chosen_client, of_one)
+        return query_logins(chosen_client, of_one)
 
     def of_one(client: Client) -> Listed:
         if as_json or is_filtered:
@@ -99,7 +99,7 @@ def list_jobs(
     if not listed and not as_json:
         no_jobs_hint = "No jobs yet. `cosmicac jobs init`, then `cosmicac jobs create`, starts one."
         output.say("No job matches." if is_filtered else no_jobs_hint)
-    if not as_json and not special_word() and any(entry.get("spread") for entry in listed):
+    if not as_json and not any_or_all() and any(entry.get("spread") for entry in listed):
         output.say("A sweep here has runs on other machines too. `--on all` lists them.")
     if stalled := next((entry["stalled"] for entry in listed if entry.get("stalled")), None):
         output.say(f"These states may be out of date. {stalled}")

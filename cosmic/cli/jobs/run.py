@@ -9,10 +9,10 @@ from cosmic.cli.data.sync import tell_upload
 from cosmic.cli.jobs.create import (
     NoUpload,
     create_from,
-    once_captured,
     print_plan,
     report_sweep,
     tell_renaming,
+    wait_for_snapshot,
 )
 from cosmic.cli.jobs.job_flags import as_command, with_job_flags
 from cosmic.cli.jobs.progress import tell_notices
@@ -66,9 +66,9 @@ def submit(
         client, config, by_default=True, no_upload=no_upload, attached=attached, wait=not attached
     )
     if attached:
-        from cosmic.cli.jobs.attach import attend_run
+        from cosmic.cli.jobs.attach import attach_to_run
 
-        attend_run(client.on(job.login), job, tty, as_json)
+        attach_to_run(client.on(job.login), job, tty, as_json)
     _report(client, job, as_json)
 
 
@@ -103,7 +103,7 @@ def rerun(
         output.say(f"{new_job.name} is {new_job.status.lower()}. {new_job.message or ''}".strip())
     tell_renaming(new_job)
     tell_notices(new_job)
-    _report(client, once_captured(client, new_job), as_json)
+    _report(client, wait_for_snapshot(client, new_job), as_json)
 
 
 def _report(client: Client, job: Job, as_json: bool) -> None:
@@ -119,9 +119,9 @@ def _report(client: Client, job: Job, as_json: bool) -> None:
 
 def _inherit_from_shell(here: Job, config: dict[str, Any]) -> dict[str, Any]:
     """Fill in a config from the shell that this command runs in, which is inside the job `here`."""
-    from cosmic.client.inside import carried_over
+    from cosmic.client.inside import inherited_config
 
-    shell, withheld = carried_over(here, os.environ)
+    shell, withheld = inherited_config(here, os.environ)
     if left_behind := sorted(set(withheld) - {*config["env"], *config.get("secrets", ())}):
         output.say(
             f"cosmicac: left behind, unless you add --secret or -e: {', '.join(left_behind)}"

@@ -37,7 +37,7 @@ def shell(
     if new + (attach is not None) + (kill is not None) > 1:
         raise typer.BadParameter("give only one of --new, --attach and --kill.")
     client = connect()
-    job = client.in_full(job, changing=True)[0]
+    job = client.qualified_names(job, changing=True)[0]
     client = client.locate(job)[0]
     if kill is not None:
         client.kill_shell(job, kill)

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import TYPE_CHECKING
 
-from cosmic.cli.login_flag import connect, from_each
+from cosmic.cli.login_flag import connect, query_logins
 from cosmic.cli.options import AsJson, Watch
 from cosmic.cli.ui import live, output, words
 from cosmic.client.client import Client
@@ -44,7 +44,7 @@ def _gpu_table(cards: list["Gpu"]) -> str:
 
 def gpus(watch: Watch = False, as_json: AsJson = False) -> None:
     """Show each GPU and MIG slice, and who holds it."""
-    fetch = partial(from_each, connect(), Client.gpus)
+    fetch = partial(query_logins, connect(), Client.gpus)
     if watch:
         live.watch(fetch, _gpu_table, as_json)
     cards = fetch()

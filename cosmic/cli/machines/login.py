@@ -13,7 +13,7 @@ from cosmic.cli.options import AsJson
 from cosmic.cli.ui import output
 from cosmic.client.client import Client
 from cosmic.client.transport.daemon import route
-from cosmic.client.transport.logins import ALL, ANY, PRIVATE, Login, Saved, SshAddress
+from cosmic.client.transport.logins import ALL, ANY, PRIVATE, Login, SavedLogins, SshAddress
 from cosmic.client.transport.ssh import connections
 from cosmic.protocol.errors import NotFound, Unauthorized, Unavailable
 
@@ -43,7 +43,7 @@ def login(
     as_json: AsJson = False,
 ) -> None:
     """Join a machine, as ssh://HOST or with a key; or switch to a saved login; or list them."""
-    saved = Saved.load()
+    saved = SavedLogins.load()
     if key and not where:
         raise typer.BadParameter("write it like: cosmicac login URL --key KEY [--name NAME]")
     if name in (PRIVATE, ANY, ALL) or "/" in (name or ""):
@@ -107,7 +107,7 @@ def logout(
     ] = None,
 ) -> None:
     """Forget a saved login. Its jobs go on, and a key stays valid until an admin revokes it."""
-    saved = Saved.load()
+    saved = SavedLogins.load()
     name = saved.known(name or saved.current)
     if gone := saved.logins.pop(name, None):
         if gone.is_ssh:
@@ -122,7 +122,7 @@ def logout(
     output.say(f"Now using {saved.current}{aside}.")
 
 
-def _name_for(new: Login, saved: Saved) -> str:
+def _name_for(new: Login, saved: SavedLogins) -> str:
     """Choose a name for an ssh login: its saved name, or else its host's name if that is free."""
     saved_names = (name for name, entry in saved.logins.items() if entry == new)
     host = SshAddress.of(new.url).host
@@ -131,7 +131,7 @@ def _name_for(new: Login, saved: Saved) -> str:
     return next(saved_names, host if is_free else rest if rest != host else f"ssh-{host}")
 
 
-def _join_over_ssh(new: Login, install: bool, saved: Saved) -> None:
+def _join_over_ssh(new: Login, install: bool, saved: SavedLogins) -> None:
     if install:
         from cosmic.client.transport.ssh import install as installing
 

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from cosmic.cli.options import RemoteExit
 from cosmic.cli.ui import output
-from cosmic.cli.ui.signals import those_here
+from cosmic.cli.ui.signals import available_signals
 from cosmic.client.streams.relay import Exit, Relay
 from cosmic.client.streams.shell import TerminalRelay
 from cosmic.protocol.frames import Kind
@@ -71,9 +71,9 @@ def raw(relay: TerminalRelay, opened_with: dict[str, object]) -> Iterator[None]:
         relay.post(Kind.RESIZE, screen())
 
     with ExitStack() as undo:
-        for number in those_here("SIGTERM", "SIGHUP", "SIGQUIT"):
+        for number in available_signals("SIGTERM", "SIGHUP", "SIGQUIT"):
             undo.enter_context(handling(number, exit_for(number)))
-        for number in those_here("SIGWINCH"):
+        for number in available_signals("SIGWINCH"):
             undo.enter_context(handling(number, resized))
         if screen() != opened_with:
             resized()

@@ -53,7 +53,7 @@ def upload(
         pass
 
 
-class Counted:
+class ProgressReader:
     """A readable stream that reports its progress as it is read."""
 
     def __init__(
@@ -92,7 +92,7 @@ def download(
         )
     with transport.open("GET", route("jobs", job, "files", path=source)) as reply:
         target.parent.mkdir(parents=True, exist_ok=True)
-        stream = Counted(reply, int(reply.headers.get("Cosmic-Size", 0)) or None, progress)
+        stream = ProgressReader(reply, int(reply.headers.get("Cosmic-Size", 0)) or None, progress)
         archive.unpack_item(stream, target)
         stream.read_to_end()
     return target

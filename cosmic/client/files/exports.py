@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Any
 
-from cosmic.client.files.copying import Counted, OnProgress
+from cosmic.client.files.copying import OnProgress, ProgressReader
 from cosmic.client.transport.daemon import Transport, route
 from cosmic.protocol.errors import Invalid
 from cosmic.transfer import archive
@@ -30,7 +30,7 @@ def export_job(transport: Transport, job: str, file: Path, progress: OnProgress 
         NamedTemporaryFile(dir=file.parent, prefix=".cosmic-partial-", delete=False) as temporary,
     ):
         try:
-            stream = Counted(reply, None, progress)
+            stream = ProgressReader(reply, None, progress)
             for chunk in iter(partial(stream.read, archive.BLOCK), b""):
                 temporary.write(chunk)
             temporary.flush()
@@ -44,7 +44,7 @@ def import_job(
     transport: Transport, file: Path, name: str | None, mounts: bool, progress: OnProgress | None
 ) -> dict[str, Any]:
     with file.open("rb") as opened:
-        stream = Counted(opened, os.fstat(opened.fileno()).st_size or None, progress)
+        stream = ProgressReader(opened, os.fstat(opened.fileno()).st_size or None, progress)
         chunks = iter(partial(stream.read, archive.BLOCK), b"")
         with transport.open("POST", route("imports", name=name, mounts=mounts), chunks) as reply:
             return dict(json.load(reply))

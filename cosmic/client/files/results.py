@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cosmic.client.files.copying import Counted, OnProgress
+from cosmic.client.files.copying import OnProgress, ProgressReader
 from cosmic.client.files.results_folder import ResultsFolder
 from cosmic.client.transport.daemon import Transport, route
 from cosmic.transfer import archive
@@ -38,7 +38,7 @@ def download(
     folder = Path(folder)
     with transport.open("GET", path) as reply:
         folder.mkdir(parents=True, exist_ok=True)
-        stream = Counted(reply, None, progress)
+        stream = ProgressReader(reply, None, progress)
         names = archive.unpack(archive.members(stream), folder)
         stream.read_to_end()
     return {name: folder / name for name in sorted(names)}

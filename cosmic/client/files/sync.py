@@ -10,7 +10,7 @@ from typing import cast
 from cosmic.client.files.copying import OnProgress
 from cosmic.client.files.uploads import Uploader
 from cosmic.client.project import scan
-from cosmic.client.project.repository import asking_for_commit
+from cosmic.client.project.repository import git_status_in_background
 from cosmic.client.transport.daemon import Transport, route
 from cosmic.protocol.errors import Conflict, CosmicError, Disconnected, TooLarge, Unavailable
 from cosmic.protocol.limits import USE_A_VOLUME
@@ -22,7 +22,7 @@ _RESCAN_S = 10
 _OUTAGE_TIMEOUT_S = 600
 
 
-def keep_in_step(
+def watch_and_sync(
     transport: Transport,
     job_id: str,
     folder: str | os.PathLike[str],
@@ -39,7 +39,7 @@ def keep_in_step(
     uploader = Uploader.of_folder(transport, folder, fix)
 
     def sync(**options: bool) -> Synced:
-        with asking_for_commit(uploader.top) as commit:
+        with git_status_in_background(uploader.top) as commit:
             upload, sent = uploader.send(progress)
             path = route("jobs", job_id, "sync", upload=upload, **options, **commit())
         reply = transport.call("POST", path)
@@ -55,7 +55,7 @@ def keep_in_step(
         is_due, last_reply_at = False, time.monotonic()
         while True:
             try:
-                is_due = uploader.look() or is_due
+                is_due = uploader.rescan() or is_due
                 return sync() if is_due else None
             except (Disconnected, Unavailable):
                 if time.monotonic() - last_reply_at > _OUTAGE_TIMEOUT_S:
@@ -66,7 +66,7 @@ def keep_in_step(
             time.sleep(1)
 
     scanned_at = time.time()
-    uploader.look()
+    uploader.rescan()
     yield sync(force=True) if force else sync(check_folder=True)
     while True:
         _wait_for_change([os.path.expanduser(folder), *uploader.paths.values()], scanned_at)

@@ -98,7 +98,7 @@ class Uploader:
         uploader._purpose = {"built_from": recipe.file, "ignore_file": ignore_file}
         return uploader
 
-    def look(self) -> bool:
+    def rescan(self) -> bool:
         """Scan the files. Returns whether they differ from those that were sent last."""
 
         def noting() -> Iterator[tuple[str, str]]:
@@ -119,7 +119,7 @@ class Uploader:
     def send(
         self, progress: OnProgress | None = None, before_much: Callable[[], object] = bool
     ) -> tuple[str, Uploaded]:
-        """Send the files that `look` scanned, and return the upload's id and a report.
+        """Send the files that `rescan` scanned, and return the upload's id and a report.
 
         `before_much` is called before a large transfer, and can raise to cancel it.
         """
@@ -127,7 +127,7 @@ class Uploader:
             try:
                 return retrying(lambda: self._send(progress, before_much))
             except (Conflict, FileNotFoundError):
-                self.look()  # a file changed after it was read
+                self.rescan()  # a file changed after it was read
         return retrying(lambda: self._send(progress, before_much))
 
     def _send(

@@ -86,7 +86,9 @@ class Dispatch:
 
     def _dependency(self, job: str | Job) -> str:
         """Return a dependency's name or id on the destination, and refuse one that is elsewhere."""
-        machine, needed = (self._destination or self._client).places_of(job, "/" not in str(job))[0]
+        machine, needed = (self._destination or self._client).locate_all(job, "/" not in str(job))[
+            0
+        ]
         self._destination = self._destination or machine.on(None)
         if machine.login != self._destination.login:
             raise Invalid(

@@ -141,17 +141,19 @@ class Project:
             inner = scope
             # A virtual environment works only on the machine and at the path it was made for.
             if name in NEVER_SENT or (is_folder and os.path.exists(f"{path}/pyvenv.cfg")):
-                if not (rule and rule.names_it):
+                if not (rule and rule.has_literal_name):
                     continue
                 inner = _Scope(settled=True)
             elif rule:
                 inner = replace(scope, settled=True)
             elif scope.git_ignores(path, is_folder):
-                if not any(rules.take_back_inside(path[len(base) :]) for base, rules in scope.ours):
+                if not any(rules.reincludes_under(path[len(base) :]) for base, rules in scope.ours):
                     continue
                 inner = replace(scope, settled=False)
             # `!data/` does not vouch for a key in there, but `!.ssh` does.
-            is_named = bool(rule and rule.names_it) and (not is_folder or may_be_secret(name, b""))
+            is_named = bool(rule and rule.has_literal_name) and (
+                not is_folder or may_be_secret(name, b"")
+            )
             if is_named or scope.is_vouched_for or scope.git_tracks(path):
                 self._vouched_for.add(path)
             if is_named and is_folder:

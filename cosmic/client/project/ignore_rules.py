@@ -75,7 +75,7 @@ class Rule:
         return cls(pattern.removeprefix(b"/"), text[:1] != b"!", text[-1:] == b"/", b"/" in pattern)
 
     @property
-    def names_it(self) -> bool:
+    def has_literal_name(self) -> bool:
         """Whether the pattern's last part has no wildcard, so that a match is deliberate."""
         return not re.search(rb"[*?\[]", self.pattern.rpartition(b"/")[2])
 
@@ -133,7 +133,7 @@ class Rules:
             name = name.rpartition("/")[0]
         return False
 
-    def take_back_inside(self, folder: str) -> bool:
+    def reincludes_under(self, folder: str) -> bool:
         """Return whether a `!` rule spells out a path under this folder."""
         start = os.fsencode(folder) + b"/"
         return any(not rule.ignores and rule.pattern.startswith(start) for rule in self._rules)

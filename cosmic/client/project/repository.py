@@ -39,7 +39,7 @@ def _git(folder: str, *arguments: str, stderr: int = subprocess.PIPE) -> subproc
 
 
 @contextmanager
-def asking_for_commit(folder: str) -> Iterator[Callable[[], dict[str, object]]]:
+def git_status_in_background(folder: str) -> Iterator[Callable[[], dict[str, object]]]:
     """Run `git status` in the background, and yield a function that waits for its answer.
 
     The answer has `commit` and `dirty`, or is empty if there is no commit.

@@ -82,7 +82,7 @@ class Login:
 
 
 @dataclass
-class Saved:
+class SavedLogins:
     """The saved logins, and which of them is current."""
 
     logins: dict[str, Login]
@@ -90,15 +90,15 @@ class Saved:
     leaves_private_out: bool = False
 
     @staticmethod
-    def load() -> Saved:
+    def load() -> SavedLogins:
         file = paths.logins_file()
         try:
             stored = json.loads(file.read_bytes())
             logins = {name: Login(**fields) for name, fields in stored["logins"].items()}
             current = stored["current"] if stored["current"] in logins else PRIVATE
-            return Saved(logins, current, bool(stored.get("leaves_private_out")))
+            return SavedLogins(logins, current, bool(stored.get("leaves_private_out")))
         except FileNotFoundError:
-            return Saved({})
+            return SavedLogins({})
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise Invalid(f"{file} is damaged. Remove it, and log in again.") from error
 
@@ -144,7 +144,7 @@ def current_login(url: str | None = None, key: str | None = None) -> Login | Non
     # A saved key goes only to the address that it was saved for.
     if url:
         return Login.of(url, key or "", fingerprint)
-    saved = Saved.load()
+    saved = SavedLogins.load()
     login = saved.logins.get(saved.current)
     if login and key:
         return Login.of(login.url, key, fingerprint or login.fingerprint)

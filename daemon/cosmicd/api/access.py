@@ -10,7 +10,7 @@ from starlette.requests import HTTPConnection
 
 from cosmic.protocol.errors import Forbidden
 from cosmicd.api.middleware.changes import SHORTEST_KEY
-from cosmicd.api.middleware.gate import ASKER, PASS
+from cosmicd.api.middleware.gate import ASKER, IDENTITY
 from cosmicd.assembly import Daemon
 from cosmicd.model.accounts import User
 from cosmicd.model.job import Job
@@ -22,7 +22,7 @@ async def _daemon(connection: HTTPConnection) -> Daemon:
 
 
 async def _caller(connection: HTTPConnection) -> User:
-    user: User = connection.scope[PASS].user
+    user: User = connection.scope[IDENTITY].user
     return user
 
 
@@ -37,7 +37,7 @@ async def _request_key(idempotency_key: Annotated[str, Header(max_length=128)] =
 
 RequestKey = Annotated[str | None, Depends(_request_key)]
 """The request's Idempotency-Key header, or None if it is missing or too short."""
-Asker = Annotated[Job | None, Depends(_asker)]
+CallingJob = Annotated[Job | None, Depends(_asker)]
 """The job whose code sent the request, or None if the request came from outside any job."""
 TheDaemon = Annotated[Daemon, Depends(_daemon)]
 Caller = Annotated[User, Depends(_caller)]
@@ -56,11 +56,11 @@ def own_job(daemon: Daemon, caller: User, reference: str, asker: Job | None) -> 
     return job
 
 
-async def _own_job(job: str, daemon: TheDaemon, caller: Caller, asker: Asker) -> Job:
+async def _own_job(job: str, daemon: TheDaemon, caller: Caller, asker: CallingJob) -> Job:
     return own_job(daemon, caller, job, asker)
 
 
-async def _managed_job(job: str, daemon: TheDaemon, caller: Caller, asker: Asker) -> Job:
+async def _managed_job(job: str, daemon: TheDaemon, caller: Caller, asker: CallingJob) -> Job:
     return daemon.jobs.find(caller.name, job, caller.admin, asker)
 
 

@@ -12,8 +12,8 @@ from cosmic.protocol.errors import CosmicError
 from cosmicd import aio
 
 TAR = "application/x-tar"
-CLIENT_PATIENCE_S = 600
-COPY_PATIENCE_S = 3600
+CLIENT_TIMEOUT_S = 600
+COPY_TIMEOUT_S = 3600
 """The timeout for copies between machines.
 
 Each side is silent while the other reads or stores a large disk.
@@ -28,7 +28,7 @@ class Streamed(Response):
     The generator is closed when the client disconnects. If it fails, the reply is cut off.
     """
 
-    patience_s: float = CLIENT_PATIENCE_S
+    timeout_s: float = CLIENT_TIMEOUT_S
     _first: bytes
     _rest: AsyncGenerator[bytes, None]
     _cut_off: Callable[[], Awaitable[None]] = staticmethod(asyncio.Future)
@@ -57,7 +57,7 @@ class Streamed(Response):
             await send({"type": "http.response.body", "body": self._first, "more_body": True})
             async for chunk in self._rest:
                 sending = send({"type": "http.response.body", "body": chunk, "more_body": True})
-                await aio.within(self.patience_s, "The client", sending)
+                await aio.within(self.timeout_s, "The client", sending)
             await send({"type": "http.response.body"})
 
         async def client_gone() -> None:

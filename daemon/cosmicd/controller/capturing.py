@@ -74,7 +74,7 @@ class Capturing:
 
     async def _share_files(self, first: Job, job: Job) -> None:
         """Give a run of a sweep the files of the sweep's first run."""
-        async with self.uploads.turns[job.workspace_id]:
+        async with self.uploads.locks[job.workspace_id]:
             self._note_commit(job, first.spec.commit, first.spec.dirty)
             if tree := self.uploads.frozen.tree_of(first.workspace_id):
                 self.store.file_lists.give_frozen(job.workspace_id, tree.folder.name)
@@ -120,7 +120,7 @@ class Capturing:
         listed = self.store.file_lists.of(source.workspace_id)
         if source.spec.dirty or not listed:
             return source.spec.commit, True
-        uploaded = await self.uploads.given_if_known(source.workspace_id)
+        uploaded = await self.uploads.baseline_or_empty(source.workspace_id)
         differs = await asyncio.to_thread(frozen_commit.differs_from_upload, tree, uploaded)
         return source.spec.commit, differs
 

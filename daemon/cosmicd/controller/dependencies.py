@@ -53,7 +53,7 @@ def check_is_not_being_read(store: Store, *jobs: Job) -> None:
                 )
 
 
-def ready_to_start_again(store: Store, job: Job) -> Job:
+def prepare_restart(store: Store, job: Job) -> Job:
     """Prepare a job for a restart: ignore its dependencies' failures so far.
 
     Raise Conflict if a job that it needs has been deleted.
@@ -66,4 +66,4 @@ def ready_to_start_again(store: Store, job: Job) -> Job:
                 f"{job.name} needs {needed.name}, which has been deleted. "
                 f"`cosmicac jobs rerun {job.name} {flag} JOB` runs it with another."
             )
-    return dependencies.excused(job, outcomes)
+    return dependencies.ignoring_past_failures(job, outcomes)

@@ -156,9 +156,9 @@ class Steps:
         except LaunchFailed as error:
             job = lifecycle.failed_to_start(live[job.id], error.reason, str(error), time.time())
         except NoRoom as error:
-            job = lifecycle.found_no_room(live[job.id], error.lacking, time.time())
+            job = lifecycle.handle_no_disk_space(live[job.id], error.lacking, time.time())
         except GpuTaken as error:
-            job = lifecycle.gave_way(live[job.id], str(error), time.time())
+            job = lifecycle.requeue_unstarted(live[job.id], str(error), time.time())
         self._store.save(job)
 
     async def _prepare(self, job: Job, launches: list[Launch]) -> str | None:

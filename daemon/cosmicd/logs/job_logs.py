@@ -150,7 +150,7 @@ class Logs:
                         )
             self._timed_logs = timed
             if timed:
-                await asyncio.to_thread(self._times.look, timed)
+                await asyncio.to_thread(self._times.poll, timed)
 
     def marks(self, job: Job, shard: int | None, offset: int, most: int) -> list[Mark]:
         """Return up to `most` time marks, from the one that covers `offset` in the whole log.

@@ -78,7 +78,7 @@ class LogTimes:
     def of_merged(self, job_id: str) -> Marks:
         return Marks(self._folder / job_id / "merged")
 
-    def look(self, logs: Mapping[Target, tuple[LogFile, float]]) -> None:
+    def poll(self, logs: Mapping[Target, tuple[LogFile, float]]) -> None:
         """Add a mark for each log that has grown. `logs` gives each one's file and start time."""
         now, watched = time.time(), {}
         for target, (log, began_at) in logs.items():

@@ -68,7 +68,7 @@ def _why_unmeetable(job: Job, needed: Dependency, outcome: Outcome | None) -> st
     return None
 
 
-def excused(job: Job, outcomes: Mapping[str, Outcome]) -> Job:
+def ignoring_past_failures(job: Job, outcomes: Mapping[str, Outcome]) -> Job:
     """Make a restarted job ignore its dependencies' past failures.
 
     It then waits for the failed jobs to be started again too, instead of failing at once.

@@ -24,7 +24,7 @@ class DiskConfig(BaseModel):
     """An image on the receiving machine. The export holds only the differences from it, if any."""
 
 
-class Departure(BaseModel):
+class MoveManifest(BaseModel):
     """A job that is about to be copied to another machine."""
 
     job_id: Text
@@ -36,12 +36,12 @@ class Departure(BaseModel):
     base: Text | None = Field(description="The id of the image that its environment lies on.")
 
 
-class Holdings(BaseModel):
+class RemoteInventory(BaseModel):
     """What the machine that a job goes to already has of it."""
 
     basis: Text | None = None
     copy_of_base: Text | None = None
-    """The `Departure.base` that `basis` is a copy of. If this is set, `files` is not filled in."""
+    """The `MoveManifest.base` that `basis` is a copy of. If this is set, `files` is empty."""
     files: dict[str, tuple[bool, int, str]] = {}
     """The files of `basis`, by quoted name: whether each is a folder, its size and its digest."""
     contents: dict[str, int] = {}
@@ -56,5 +56,5 @@ class ExportedJob(BaseModel):
     has_run: bool
     has_snapshot: bool
     uploaded: dict[str, str] = {}
-    departure: Departure | None = None
+    departure: MoveManifest | None = None
     refers_to_contents: bool = False

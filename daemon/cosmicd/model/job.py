@@ -89,7 +89,7 @@ class Template:
 
 
 @dataclass(frozen=True)
-class Copy:
+class Origin:
     """The job on another machine that this one was copied from."""
 
     job_id: str
@@ -166,7 +166,7 @@ class Spec:
     """The id of the job whose GPUs it runs on, with `--same-gpu`."""
     spread: str | None = None
     """An id that the parts of one sweep have in common, when it is split over several machines."""
-    copy: Copy | None = None
+    copy: Origin | None = None
     moving: bool = False
     """Whether it was queued when a move stopped it, and so is to be queued where it goes."""
     slurm_options: dict[str, str] = field(default_factory=dict)

@@ -273,7 +273,7 @@ def failed_to_start(job: Job, reason: Reason, message: str, now: float) -> Job:
     return _finish(_close_attempt(job, now), now, Status.FAILED, reason, message)
 
 
-def gave_way(job: Job, message: str, now: float) -> Job:
+def requeue_unstarted(job: Job, message: str, now: float) -> Job:
     """Close an attempt that cannot use its GPUs after all, and requeue a job that should run."""
     job = _close_attempt(job, now)
     if job.desired_state is not DesiredState.RUN:
@@ -281,7 +281,7 @@ def gave_way(job: Job, message: str, now: float) -> Job:
     return _requeue(job, Reason.RESOURCES, message)
 
 
-def found_no_room(job: Job, lacking: str, now: float) -> Job:
+def handle_no_disk_space(job: Job, lacking: str, now: float) -> Job:
     """Handle an attempt that could not start because there was no space to copy the job's disk.
 
     If only the GPUs differed, the job waits for those that it last ran on. Otherwise it fails.
@@ -291,7 +291,7 @@ def found_no_room(job: Job, lacking: str, now: float) -> Job:
     retry = f"Once `cosmicac disk` shows that, run `cosmicac jobs start {job.name}`."
     if gpus != last and len(gpus) == len(last):
         why = f"Waiting for the GPUs that it last ran on. For others {need}. {retry}"
-        return replace(gave_way(job, why, now), cannot_move=why)
+        return replace(requeue_unstarted(job, why, now), cannot_move=why)
     why = f"Its limits or mounts have changed, so {need}. {retry} `jobs cp` still reads its files."
     return failed_to_start(job, Reason.DISK, why, now)
 

@@ -87,7 +87,7 @@ class DiskGuard:
         self._free_at_baseline = self._free_at_verdict = 0
         self._reading_s = 0.0
 
-    async def look(self) -> None:
+    async def poll(self) -> None:
         """Check the free space and how fast it is falling, and act if it will soon run out."""
         live = self._store.live.values()
         jobs = [job for job in live if job.open_attempt and job.open_attempt.started_at]

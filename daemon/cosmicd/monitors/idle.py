@@ -72,7 +72,7 @@ class IdleReclaim:
         if watch := self._watches.get(Target(job.id, job.attempt_number)):
             watch.touched_at = time.monotonic()
 
-    async def look(self) -> None:
+    async def poll(self) -> None:
         """Start a poll of each running job that has an idle timeout and is due for one."""
         jobs = {
             targets_of(job)[0]: job

@@ -90,7 +90,7 @@ class Sampler:
         jobs = (job for job in self._store.live.values() if job.attempt and job.open_attempt)
         return {targets_of(job)[0]: job for job in jobs if job.attempt and job.attempt.started_at}
 
-    async def look(self) -> None:
+    async def poll(self) -> None:
         """Sample the jobs that are due. Older jobs are sampled less often."""
         now, running = time.monotonic(), self._running()
         self._watches = {first: self._watch(first, job) for first, job in running.items()}

@@ -51,7 +51,7 @@ class ShareGuard:
         self._over: dict[tuple[str, int], _Excess] = {}
         """The jobs that are over their shares now, by job id and attempt number."""
 
-    async def look(self) -> None:
+    async def poll(self) -> None:
         """Compare each share with the GPU memory that its jobs used at their last sample."""
         grants = defaultdict(list)
         for job in self._store.live.values():

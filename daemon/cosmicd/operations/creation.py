@@ -45,7 +45,7 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Origin:
+class CreationSources:
     """Where a new job's files come from."""
 
     upload: str | None = None
@@ -115,7 +115,7 @@ class Creation:
         self,
         owner: str,
         config: JobConfig,
-        origin: Origin,
+        origin: CreationSources,
         request_key: str | None = None,
         attached: bool = False,
         asker: Job | None = None,
@@ -159,7 +159,7 @@ class Creation:
         owner: str,
         config: JobConfig,
         spec: Spec,
-        origin: Origin,
+        origin: CreationSources,
         request_key: str | None,
         asker: Job | None,
     ) -> tuple[Job, list[str]]:
@@ -185,18 +185,18 @@ class Creation:
 
     async def drafts(self, owner: str, config: JobConfig) -> list[Job]:
         """Return the jobs that the config would create, without storing them."""
-        spec = await self._admit(owner, config, None, Origin())
+        spec = await self._admit(owner, config, None, CreationSources())
         return _runs_of(self._draft(owner, config, spec, None), config)
 
     async def plan(
-        self, owner: str, config: JobConfig, asker: Job | None, origin: Origin
+        self, owner: str, config: JobConfig, asker: Job | None, origin: CreationSources
     ) -> dict[str, Any]:
         """Return what the back end would be asked to run. For a sweep, plan its first run."""
         spec, node = await self._admit(owner, config, asker, origin), await self._inventory.now()
         job, cards = _runs_of(self._draft(owner, config, spec, asker), config)[0], Cards(node)
         free = cards.free(other for other in self._store.live.values() if other.open_attempt)
         needs = needs_of(job)
-        gpus = (free if free.fits(needs) else cards.all).share_for(needs).matching(needs)
+        gpus = (free if free.fits(needs) else cards.all).portion_for(needs).matching(needs)
         if (source := self._store.get(spec.same_gpu_as or "")) and source.open_attempt:
             gpus = cards.listed(cards.bits_of(source.open_attempt.gpus))
         job = lifecycle.begin_attempt(job, gpus, 0)
@@ -214,7 +214,7 @@ class Creation:
         owner: str,
         config: JobConfig,
         asker: Job | None,
-        origin: Origin,
+        origin: CreationSources,
         attached: bool = False,
     ) -> Spec:
         """Check a config against the policy and the machine, and return the job's full spec."""
@@ -324,7 +324,7 @@ class Creation:
             raise Invalid(f"inputs: these are {count:,} jobs, and the most is {MAX_INPUTS:,}.")
         return tuple(by_job_id.values())
 
-    def _with_files(self, job: Job, origin: Origin) -> Job:
+    def _with_files(self, job: Job, origin: CreationSources) -> Job:
         """Return the job with its upload, or with the original's files if it is a rerun."""
         spec, upload = replace(job.spec, commit=origin.commit, dirty=origin.dirty), origin.upload
         if upload and spec.shares_workspace:

@@ -23,7 +23,7 @@ from cosmicd.controller.launches import Launches
 from cosmicd.guest.paths import CHECKPOINT_DIR, OUTPUT_DIR, WORKSPACE
 from cosmicd.logs.job_logs import Logs
 from cosmicd.model import exported, job_record
-from cosmicd.model.exported import Departure, ExportedJob, Holdings
+from cosmicd.model.exported import ExportedJob, MoveManifest, RemoteInventory
 from cosmicd.model.job import DesiredState, Job, new_id
 from cosmicd.operations.unclaimed_uploads import remove_upload
 from cosmicd.scheduler import moves
@@ -70,8 +70,8 @@ async def _read(path: Path) -> Chunks:
             yield block
 
 
-def _departure(job: Job, is_environment: bool, base: str | None = None) -> Departure:
-    return Departure(
+def _departure(job: Job, is_environment: bool, base: str | None = None) -> MoveManifest:
+    return MoveManifest(
         job_id=job.id,
         attempt=job.attempt_number,
         is_environment=is_environment,
@@ -95,7 +95,7 @@ class Exporting:
     spool: Path
     """The folder that holds a large file while its digest is computed."""
 
-    async def departure(self, job: Job, is_environment: bool) -> Departure:
+    async def departure(self, job: Job, is_environment: bool) -> MoveManifest:
         """Describe the job, or only its environment, for the machine that will receive it."""
         if not is_environment:
             moves.check_can_leave(job, self.store.live.values())
@@ -103,7 +103,7 @@ class Exporting:
         async with self._environment_of(job) as disk:
             return _departure(job, True, disk.base)
 
-    def whole(self, job: Job, held: Holdings | None = None) -> Chunks:
+    def whole(self, job: Job, held: RemoteInventory | None = None) -> Chunks:
         """Export a job that has stopped or ended.
 
         `held` is what the receiving machine already has, which is left out.
@@ -116,12 +116,12 @@ class Exporting:
         return _sealed(self._streams_of(job, held))
 
     def environment(
-        self, job: Job, held: Holdings, with_workspace: bool, unmounted: Sequence[str]
+        self, job: Job, held: RemoteInventory, with_workspace: bool, unmounted: Sequence[str]
     ) -> Chunks:
         """Export what `--from` uses of a job in any state, as a stopped job that has not run."""
         return _sealed(self._environment_streams(job, held, with_workspace, unmounted))
 
-    async def _streams_of(self, job: Job, held: Holdings | None) -> Streams:
+    async def _streams_of(self, job: Job, held: RemoteInventory | None) -> Streams:
         launches = self.launches.all_of(job)
         manifest = ExportedJob(
             config=job_record.exported_config_of(job),
@@ -136,7 +136,7 @@ class Exporting:
             departure=_departure(job, False) if held else None,
             refers_to_contents=bool(held and held.contents),
         )
-        held = held or Holdings()
+        held = held or RemoteInventory()
         # Until the first byte is sent, a refusal can still be an ordinary error.
         await self.uploads.fill(job.workspace_id)
         for launch in launches:
@@ -167,10 +167,10 @@ class Exporting:
                 yield disk
         finally:
             with suppress(CosmicError):
-                await aio.to_the_end(remove_upload(self.store, self.backend, scratch_id))
+                await aio.run_shielded(remove_upload(self.store, self.backend, scratch_id))
 
     async def _environment_streams(
-        self, job: Job, held: Holdings, with_workspace: bool, unmounted: Sequence[str]
+        self, job: Job, held: RemoteInventory, with_workspace: bool, unmounted: Sequence[str]
     ) -> Streams:
         config = {k: v for k, v in job_record.config_of(job).items() if k in _ENVIRONMENT_FIELDS}
         config["mounts"] = [mount for mount in config["mounts"] if mount["target"] not in unmounted]
@@ -192,7 +192,7 @@ class Exporting:
             yield "workspace.tar", self._folder(source, WORKSPACE, held)
 
     def _disk_streams(
-        self, shard: int, disk: ExportedDisk, held: Holdings
+        self, shard: int, disk: ExportedDisk, held: RemoteInventory
     ) -> Iterator[tuple[str, Chunks]]:
         """Yield a shard's disk as streams: all of it, or its changes from an image in `held`."""
         has_base = disk.base is not None and disk.base == held.copy_of_base
@@ -210,8 +210,8 @@ class Exporting:
             for name in (file for file in layers.FILES if (folder / file).exists()):
                 yield f"layer-{number}-{name}", _read(folder / name)
 
-    def _folder(self, container: ContainerRef, path: str, held: Holdings) -> Chunks:
+    def _folder(self, container: ContainerRef, path: str, held: RemoteInventory) -> Chunks:
         """Return a tar of a folder, with references in place of the contents that `held` has."""
         tar = self.backend.exports.folder_of(container, path)
-        deduplicate = partial(tar_deltas.referring, contents=held.contents, spool=self.spool)
+        deduplicate = partial(tar_deltas.with_references, contents=held.contents, spool=self.spool)
         return rewritten(tar, deduplicate) if held.contents else tar

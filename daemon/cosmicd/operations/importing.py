@@ -24,8 +24,8 @@ from cosmicd.guest.paths import WORKSPACE
 from cosmicd.model import exported, lifecycle
 from cosmicd.model.config.fields import describe
 from cosmicd.model.config.job_config import JobConfig
-from cosmicd.model.exported import Departure, DiskConfig, ExportedJob, Holdings
-from cosmicd.model.job import IMPORTED_SNAPSHOT, Copy, Job, Needs, new_id
+from cosmicd.model.exported import DiskConfig, ExportedJob, MoveManifest, RemoteInventory
+from cosmicd.model.job import IMPORTED_SNAPSHOT, Job, Needs, Origin, new_id
 from cosmicd.operations.creation import Creation
 from cosmicd.operations.exporting import FOLDERS, Chunks, rewritten, without_mounts
 from cosmicd.operations.jobs import Jobs
@@ -70,31 +70,31 @@ class Importing:
                 mounts.append(mount.source)
         return {"secrets": self.policy.secrets_lacking(owner, config.secrets), "mounts": mounts}
 
-    async def holdings(self, owner: str, departure: Departure) -> Holdings:
+    async def holdings(self, owner: str, departure: MoveManifest) -> RemoteInventory:
         """Return the image and file contents that are here already, and so need not be sent."""
         exports, earlier = self.backend.exports, self._earlier_copies(owner, departure)
         contents = await asyncio.to_thread(self._held_contents(owner, departure).sizes)
         bases = await self._bases(owner, departure)
         for copy in (job.spec.copy for job in earlier):
             if copy and departure.base and copy.base == departure.base and copy.image in bases:
-                return Holdings(basis=copy.image, copy_of_base=copy.base, contents=contents)
+                return RemoteInventory(basis=copy.image, copy_of_base=copy.base, contents=contents)
         for basis in bases:
-            if await exports.takes_changes(basis):
+            if await exports.supports_deltas(basis):
                 index = await self._index_of(basis)
-                return Holdings.model_construct(basis=basis, files=index, contents=contents)
-        return Holdings(contents=contents)
+                return RemoteInventory.model_construct(basis=basis, files=index, contents=contents)
+        return RemoteInventory(contents=contents)
 
-    def _held_contents(self, owner: str, departure: Departure | None) -> HeldContents:
+    def _held_contents(self, owner: str, departure: MoveManifest | None) -> HeldContents:
         copies = self.store.copies_of(owner, departure.job_id) if departure else []
         trees = (self.uploads.frozen.made_from(owner, job.workspace_id) for job in copies[::-1])
         tree = next(filter(None, trees), None)
         return HeldContents(self.uploads.contents.of(owner), tree.files if tree else None)
 
-    def _earlier_copies(self, owner: str, departure: Departure) -> list[Job]:
+    def _earlier_copies(self, owner: str, departure: MoveManifest) -> list[Job]:
         """Return the earlier copies of the job that this import will replace."""
         return moves.replaced_by(departure, self.store.copies_of(owner, departure.job_id))
 
-    async def _bases(self, owner: str, departure: Departure) -> list[str]:
+    async def _bases(self, owner: str, departure: MoveManifest) -> list[str]:
         """Return the local images that are likely to share much with the job's disk, best first."""
         copies = self.store.copies_of(owner, departure.job_id)[::-1]
         image_ids = [await self.backend.exports.image_of(self.launches.ref(job)) for job in copies]
@@ -120,12 +120,12 @@ class Importing:
         self.store.add_workspace(job.id, owner)
         try:
             await self.store.synced()
-            async with self.uploads.contents.kept_whole(owner):
+            async with self.uploads.contents.protected_from_sweep(owner):
                 await self._put_all(job, manifest, reader)
             await reader.end()
             if departure and departure.is_environment:
                 image = await exports.image_of(self.launches.ref(job))
-                copy = Copy(departure.job_id, True, departure.base, image)
+                copy = Origin(departure.job_id, True, departure.base, image)
                 job = replace(job, spec=replace(job.spec, copy=copy))
             await exports.flush()
             self.store.set_uploaded(job.id, manifest.uploaded)
@@ -134,7 +134,7 @@ class Importing:
         except BaseException:
             # If the engine is down, housekeeping removes it later.
             with suppress(CosmicError):
-                await aio.to_the_end(remove_upload(self.store, self.backend, job.id))
+                await aio.run_shielded(remove_upload(self.store, self.backend, job.id))
             raise
         return self.creation.add_imported(job)
 
@@ -152,7 +152,7 @@ class Importing:
             fix = " Import it with --no-mounts." if str(error).startswith("mounts:") else ""
             raise type(error)(f"{error}{fix}") from error
         if departure := manifest.departure:
-            copy = Copy(departure.job_id, departure.is_environment)
+            copy = Origin(departure.job_id, departure.is_environment)
             spec = replace(spec, copy=copy, moving=departure.was_queued)
         job_id, now = new_id(), time.time()
         job = Job(
@@ -200,7 +200,7 @@ class Importing:
         elif departure and config.basis in await self._bases(container.owner, departure):
             differs = await reader.next_name() == f"changes-{shard}-files.tar"
             changes = partial(_receive_layer, reader, f"changes-{shard}") if differs else None
-            await exports.put_disk_on(container, config, config.basis, changes)
+            await exports.import_disk_delta(container, config, config.basis, changes)
         else:
             raise Incompatible("The image that the changes were for is not here.")
         for number in range(_MOST_LAYERS):
@@ -222,7 +222,7 @@ class Importing:
             if basis := await exports.image_named(owner, name or self.settings.default_image):
                 changes = tar_deltas.DiskChanges(await self._index_of(basis), self.spool)
                 fill = partial(_write_changes, changes, root)
-                return await exports.put_disk_on(container, config, basis, fill)
+                return await exports.import_disk_delta(container, config, basis, fill)
         return await exports.put_disk(container, config, root)
 
     async def _index_of(self, image: str) -> tar_deltas.Index:
@@ -240,7 +240,7 @@ class Importing:
         tar = reader.stream(stream)
         if manifest.refers_to_contents:
             contents = self._held_contents(container.owner, manifest.departure)
-            tar = rewritten(tar, partial(tar_deltas.made_whole, contents=contents))
+            tar = rewritten(tar, partial(tar_deltas.resolve_references, contents=contents))
         await self.backend.exports.put_folder(container, path, tar)
 
     async def _while_there_is_room(self, file: AsyncIterator[bytes]) -> AsyncIterator[bytes]:

@@ -51,9 +51,9 @@ class Jobs:
         self._strategy = strategy
 
     def find(
-        self, owner: str, reference: str, anyones: bool = False, asker: Job | None = None
+        self, owner: str, reference: str, any_owner: bool = False, asker: Job | None = None
     ) -> Job:
-        return find_job(self._store, owner, reference, anyones, asker)
+        return find_job(self._store, owner, reference, any_owner, asker)
 
     async def start(self, owner: str, reference: str, resources: Resources, fresh: bool) -> Job:
         job = self.find(owner, reference)
@@ -95,7 +95,7 @@ class Jobs:
                 f"`cosmicac jobs rerun {job.name} --from JOB` runs it in a new one."
             )
         if job.desired_state is not DesiredState.RUN:
-            job = dependencies.ready_to_start_again(self._store, job)
+            job = dependencies.prepare_restart(self._store, job)
         needs, spec = resources.applied_to(job.spec.needs), job.spec
         if needs != job.spec.needs:
             if job.open_attempt:

@@ -200,7 +200,7 @@ class Capacity:
         """Return the GPUs of the needed type that this capacity has all or part of."""
         return self.cards.listed((self.gpus | self.shared) & self.cards.of_type(needs.gpu_type))
 
-    def share_for(self, needs: Needs, among: int = ~0) -> "Capacity":
+    def portion_for(self, needs: Needs, among: int = ~0) -> "Capacity":
         """Return as much of `needs` as this capacity has, using only the cards in `among`.
 
         For each card that is missing, the result includes the whole of a shared card, so that no

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from cosmic.protocol.errors import Conflict
 from cosmic.protocol.states import ENDED, Status
-from cosmicd.model.exported import Departure
+from cosmicd.model.exported import MoveManifest
 from cosmicd.model.job import DesiredState, Job
 
 
@@ -50,7 +50,7 @@ def check_can_leave(job: Job, live: Iterable[Job]) -> None:
             raise Conflict(f"{other.name} needs {job.name}. Let it end, or stop it, first.")
 
 
-def replaced_by(departure: Departure, copies: Iterable[Job]) -> list[Job]:
+def replaced_by(departure: MoveManifest, copies: Iterable[Job]) -> list[Job]:
     """Return the earlier copies of a job that a new copy of it replaces.
 
     A copy that has been started here holds somebody's work, and is never replaced.
@@ -69,7 +69,7 @@ def replaced_by(departure: Departure, copies: Iterable[Job]) -> list[Job]:
     return replaced
 
 
-def began_alike(job: Job, departure: Departure) -> bool:
+def began_alike(job: Job, departure: MoveManifest) -> bool:
     """Return whether a local job began from the same image and requirements as the arriving one."""
     spec = job.spec
     is_alike = (spec.image, list(spec.requirements)) == (departure.image, departure.requirements)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from cosmic.protocol.states import JobType
 from cosmic.rules.names import MAX_NAME
 from cosmicd.model.job import Job
-from cosmicd.scheduler.sources import in_reach
+from cosmicd.scheduler.sources import may_act_on
 from cosmicd.scheduler.sweeps import LONGEST_SUFFIX
 from cosmicd.store.store import Store
 
@@ -53,7 +53,7 @@ def claim_name(
     owner, name = draft.owner, shortened(draft.name, for_sweep)
     holders = holders_of(store, owner, name, for_sweep)
     is_all_batch = all(job.spec.type is JobType.BATCH for job in (draft, *holders))
-    if not (is_all_batch and all(in_reach(job, asker) for job in holders)):
+    if not (is_all_batch and all(may_act_on(job, asker) for job in holders)):
         return free_name(store, owner, name, for_sweep), []
     renamed: list[Job] = []
     for job in (job for job in holders if job.sweep != name):

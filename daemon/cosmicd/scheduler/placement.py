@@ -18,7 +18,7 @@ from cosmicd.model.job import Job, Needs
 from cosmicd.model.node import Gpu, Node
 from cosmicd.scheduler import waiting
 from cosmicd.scheduler.capacity import Capacity, Cards, holders, needs_of
-from cosmicd.scheduler.quotas import Holdings
+from cosmicd.scheduler.quotas import QuotaLedger
 from cosmicd.scheduler.victims import choose_victims
 
 MAX_OVERTAKES = 3
@@ -128,7 +128,7 @@ class _Plan:
         self._free = cards.free(running)
         self._holds = {job.id: cards.held_by(job) for job in running}
         self._holders = holders(node, running)
-        self._holdings = Holdings(quotas, running, node.cpus)
+        self._holdings = QuotaLedger(quotas, running, node.cpus)
         self._staying = [job for job in running if job.attempt and not job.attempt.ending]
         self._grants: defaultdict[object, list[Job]] = defaultdict(list)
         for job in running:
@@ -179,7 +179,7 @@ class _Plan:
             if not (pool.gpus or claim.needs.cpus or claim.needs.memory):
                 continue
             if by_right or not claim.gives_way_to(job):
-                pool -= pool.share_for(claim.needs, claim.awaited)
+                pool -= pool.portion_for(claim.needs, claim.awaited)
             # A job that the claim's job could evict gets no card of that type. It would change what
             # is reserved for whom, and be the next victim.
             if claim.room_is_coming and claim.needs.gpu_count and _can_evict(claim.job, job):
@@ -246,7 +246,7 @@ class _Plan:
             ]
         for claim in overtaken:
             claim.overtaken += 1
-        share = last if last and pool.has_gpus_of(last) else pool.share_for(needs)
+        share = last if last and pool.has_gpus_of(last) else pool.portion_for(needs)
         self._free -= share
         self._holdings.add(job)
         granted = self._cards.listed(self._cards.bits_of(self._granted(job)))
@@ -309,10 +309,10 @@ class _Plan:
         Cards that are already free are chosen first.
         """
         coming = self._left_for(job, self._free + self._leaving, by_right=True)
-        piece = coming.share_for(needs, self._free.fitting(needs) & coming.fitting(needs))
+        piece = coming.portion_for(needs, self._free.fitting(needs) & coming.fitting(needs))
         ready = piece.gpus | piece.shared
         rest = replace(needs, gpu_count=needs.gpu_count - ready.bit_count())
-        piece = coming.share_for(rest, ~ready)
+        piece = coming.portion_for(rest, ~ready)
         return ready | piece.gpus | piece.shared
 
     def _claim(self, job: Job, needs: Needs) -> None:
@@ -337,7 +337,7 @@ class _Plan:
             claim.job
             for claim in self._claims
             if not claim.gives_way_to(job)
-            if claim.room_is_coming or self._free.share_for(claim.needs)
+            if claim.room_is_coming or self._free.portion_for(claim.needs)
         )
 
     def _wait(self, job: Job, reason: Reason, message: str) -> None:

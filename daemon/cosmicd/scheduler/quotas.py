@@ -20,7 +20,7 @@ class _Held:
     memory: int = 0
 
 
-class Holdings:
+class QuotaLedger:
     """A running total of what each user's jobs hold, for checking quotas and sweeps' limits."""
 
     def __init__(self, quotas: Mapping[str, Quota], jobs: Iterable[Job], cores: float) -> None:

@@ -128,7 +128,7 @@ def check_asked_from_inside(config: JobConfig, asker: Job) -> None:
         raise Forbidden(f"secrets: {asker.name} has no {name}, so it cannot pass that on.")
 
 
-def in_reach(job: Job, asker: Job | None) -> bool:
+def may_act_on(job: Job, asker: Job | None) -> bool:
     """Return whether a request may act on a job. `asker` is the job that it came from, if any.
 
     A job may act only on itself and on the jobs that it started, directly or not.

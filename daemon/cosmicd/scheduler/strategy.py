@@ -12,7 +12,7 @@ from cosmicd.scheduler import fit
 from cosmicd.scheduler.capacity import Capacity
 from cosmicd.scheduler.cluster_evictions import ClusterEvictions
 from cosmicd.scheduler.placement import Decision, Start, Wait, place, rank
-from cosmicd.scheduler.quotas import Holdings
+from cosmicd.scheduler.quotas import QuotaLedger
 
 
 class Strategy(ABC):
@@ -78,7 +78,7 @@ class ClusterPlacement(Strategy):
         self, queue: Sequence[Job], node: Node, running: Sequence[Job], quotas: Mapping[str, Quota]
     ) -> list[Decision]:
         # A job that the cluster keeps waiting counts too, since it can start at any moment.
-        holdings = Holdings(quotas, running, node.cpus)
+        holdings = QuotaLedger(quotas, running, node.cpus)
         decisions: list[Decision] = []
         position = 0
         for job in sorted(queue, key=rank):

@@ -10,13 +10,13 @@ from typing import Any
 from cosmic.protocol.states import JobType, Reason, Status
 from cosmicd.model.job import (
     Attempt,
-    Copy,
     Dependency,
     DesiredState,
     Ending,
     Job,
     Mount,
     Needs,
+    Origin,
     Recipe,
     Run,
     Spec,
@@ -149,7 +149,7 @@ def _spec(stored: dict[str, Any]) -> Spec:
         recipe=stored.get("recipe") and Recipe(**stored["recipe"]),
         mounts=tuple(Mount(**mount) for mount in stored["mounts"]),
         template=stored.get("template") and Template(**stored["template"]),
-        copy=stored.get("copy") and Copy(**stored["copy"]),
+        copy=stored.get("copy") and Origin(**stored["copy"]),
         after=tuple(Dependency(**needed) for needed in stored.get("after", ())),
     )
     for name, value in stored.items():

@@ -36,7 +36,7 @@ async def attach_pipes(link: Link, backend: Backend, job: Job, target: Target) -
     """
     process = await backend.access.exec(target, _argv(job, "pipes"))
     try:
-        process.let_run()
+        process.detach()
         await link.tell(Kind.OPEN, {})
         listening = link.listen(controls(backend.access, target, process))
         code: int = await aio.first(_pump_with_backlog(link, process, job), listening)

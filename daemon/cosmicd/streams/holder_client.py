@@ -22,7 +22,7 @@ _HOLDER = "The process that holds the shells"
 _ANSWER_TIMEOUT_S = 20
 
 
-class Held(asyncio.Protocol):
+class HolderConnection(asyncio.Protocol):
     """A connection to the holder, with the answer to the request that opened it.
 
     It needs no back-pressure of its own: the holder sends no more than the client's window.
@@ -121,10 +121,12 @@ class HolderClient:
 
     async def request(
         self, connection: socket.socket, request: dict[str, Any], descriptors: Sequence[int] = ()
-    ) -> Held:
+    ) -> HolderConnection:
         """Send a request, and return the connection once the holder has answered."""
         socket.send_fds(connection, [pack(frames.message(Kind.OPEN, request))], descriptors)
-        _, held = await asyncio.get_running_loop().create_unix_connection(Held, sock=connection)
+        _, held = await asyncio.get_running_loop().create_unix_connection(
+            HolderConnection, sock=connection
+        )
         try:
             held.answer = frames.value_of(
                 await aio.within(_ANSWER_TIMEOUT_S, _HOLDER, held.receive())
@@ -134,7 +136,7 @@ class HolderClient:
             raise
         return held
 
-    async def request_if_running(self, request: dict[str, Any]) -> Held | None:
+    async def request_if_running(self, request: dict[str, Any]) -> HolderConnection | None:
         """Send a request. Returns None if no holder is running, or if its answer is null."""
         connection = self._connect()
         if connection is None:

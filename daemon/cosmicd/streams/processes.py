@@ -45,7 +45,7 @@ class TerminalProcess(Process):
         aio.spawn(self._hang_up_on_close(target))
 
     async def _hang_up_on_close(self, target: Target) -> None:
-        """Hang up on the command when this is closed, unless `let_run` was called.
+        """Hang up on the command when this is closed, unless `detach` was called.
 
         An engine leaves a terminal's command running when its stream is closed. So a second command
         sends the hang-up once its own stdin ends, which also happens if the daemon is killed.
@@ -53,7 +53,7 @@ class TerminalProcess(Process):
         with suppress(CosmicError):
             watcher = await self._access.exec(target, hang_up_command(self.pid, at_once=False))
             try:
-                watcher.let_run()
+                watcher.detach()
                 await self._closed.wait()
                 if not self._hang_up:
                     await watcher.write(b"\n")
@@ -78,12 +78,12 @@ class TerminalProcess(Process):
 
     async def wait(self) -> int:
         code = await self._access.terminal_exit_code(self._terminal.handle)
-        self.let_run()
+        self.detach()
         if code is None:
             raise Conflict("The job's container ended while the command was running.")
         return code
 
-    def let_run(self) -> None:
+    def detach(self) -> None:
         self._hang_up = False
 
     def close(self) -> None:

@@ -21,7 +21,7 @@ from cosmicd.model.shards import running_target
 from cosmicd.model.timestamps import timestamp
 from cosmicd.store.store import Store
 from cosmicd.streams import processes
-from cosmicd.streams.holder_client import Held, HolderClient
+from cosmicd.streams.holder_client import HolderClient, HolderConnection
 from cosmicd.streams.link import Screen, Socket, acknowledged_total, parse
 
 MAX_SHELLS_PER_JOB = 64
@@ -153,7 +153,7 @@ class Shells:
         if (await self._holder.ask("count", job.id, owner=job.owner) or 0) >= self._max_per_user:
             raise TooMany(f"You have {self._max_per_user} shells, {fix}")
 
-    async def _attach_existing(self, job: Job, request: ShellRequest) -> Held | None:
+    async def _attach_existing(self, job: Job, request: ShellRequest) -> HolderConnection | None:
         """Attach to the requested shell. Returns None if a new one should be opened."""
         criteria = request.model_dump(include={"client", "offset", "number"})
         if request.offset is None:
@@ -181,7 +181,7 @@ class Shells:
         request: ShellRequest,
         log: int | None = None,
         log_limit: int | None = None,
-    ) -> Held:
+    ) -> HolderConnection:
         """Start a command on a terminal, and hand it to the holder."""
         await self.notice_losses()
         connection = self._holder.connect_or_start()
@@ -206,7 +206,7 @@ class Shells:
     async def view(
         self,
         socket: Socket,
-        held: Held,
+        held: HolderConnection,
         request: ShellRequest,
         is_new: bool,
         unseen: Sequence[int] = (),
@@ -240,7 +240,7 @@ class _ShellRelay:
     Frames pass through unchanged: the holder does the flow control, and counts them for resuming.
     """
 
-    def __init__(self, access: Access, socket: Socket, held: Held, size: Size) -> None:
+    def __init__(self, access: Access, socket: Socket, held: HolderConnection, size: Size) -> None:
         self._access = access
         self._socket = socket
         self._held = held

@@ -21,7 +21,7 @@ class GpuHistory:
         )
         self._sampled_at = 0.0
 
-    async def look(self) -> None:
+    async def poll(self) -> None:
         """Sample the GPUs if a job holds one.
 
         Sampling wakes the driver, so at other times it is done only on request, by `recent`.

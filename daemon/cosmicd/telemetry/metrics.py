@@ -123,7 +123,7 @@ class Metrics:
         self._locks = aio.Locks()
 
     async def curves(self, job: Job) -> list[Curve]:
-        return (await aio.to_the_end(self._caught_up(job))).curves
+        return (await aio.run_shielded(self._caught_up(job))).curves
 
     async def _caught_up(self, job: Job) -> _JobMetrics:
         async with self._locks[job.id]:
@@ -181,7 +181,7 @@ class Metrics:
         yield b"\n"
         if not (events := await self.files.events(job)):
             return
-        logged = (await aio.to_the_end(self._caught_up(job))).files[METRICS_FILE].series
+        logged = (await aio.run_shielded(self._caught_up(job))).files[METRICS_FILE].series
         for path in events:
             decoder = TensorBoardEvents()
             async with aclosing(self.files.read(job, path)) as chunks:

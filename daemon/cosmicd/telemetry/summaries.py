@@ -20,7 +20,7 @@ _MAX_CACHED_FIGURES = 100_000
 
 
 @dataclass(frozen=True)
-class Known:
+class PartialSummaries:
     """The summaries that were ready in time, how many were not, and any error in reading one."""
 
     summaries: list[Summary]
@@ -52,7 +52,7 @@ class Summaries:
             self._cache(job, summary)
         return summary
 
-    async def soon(self, jobs: Sequence[Job]) -> Known:
+    async def soon(self, jobs: Sequence[Job]) -> PartialSummaries:
         """Return the summaries that can be read within a short timeout.
 
         Reading continues in the background, since on a cluster each job can need a pod.
@@ -66,7 +66,7 @@ class Summaries:
         reading = [self._reading[job.id] for job in due]
         done, _ = await asyncio.wait(reading, timeout=_PATIENCE_S) if reading else ((), ())
         cached = [(job, self._cached(job)) for job in jobs]
-        return Known(
+        return PartialSummaries(
             [
                 summary or summary_of(job, self._store.attempts(job.id), [])
                 for job, summary in cached

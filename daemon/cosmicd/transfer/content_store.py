@@ -34,7 +34,7 @@ class ContentStore:
         return [path.name for path in self._folder.glob("*")]
 
     @asynccontextmanager
-    async def kept_whole(self, owner: str) -> AsyncIterator[Contents]:
+    async def protected_from_sweep(self, owner: str) -> AsyncIterator[Contents]:
         """Yield the owner's contents, and keep sweeps from removing any of them meanwhile.
 
         This lets a file be stored before any list names it.

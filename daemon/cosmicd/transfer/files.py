@@ -47,7 +47,7 @@ class Reader(archive.ChunkReader):
 @asynccontextmanager
 async def reading(chunks: AsyncGenerator[bytes, None]) -> AsyncIterator[archive.ChunkReader]:
     """Open the chunks as a file for a thread, and close them at the end."""
-    async with aio.lent_to_thread(chunks) as lent:
+    async with aio.as_blocking_iterator(chunks) as lent:
         yield archive.ChunkReader(lent)
 
 
@@ -133,7 +133,7 @@ async def receive(
     process = await backend.access.exec(target, argv)
     try:
         # The script cleans up when its stdin ends, and a hang-up could cut that short.
-        process.let_run()
+        process.detach()
         async with aio.running(processes.read_all(process, 2), process.wait()) as (stderr, exited):
             answer, _ = await _first_line(process)
             if answer == "tar":

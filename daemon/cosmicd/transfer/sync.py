@@ -98,8 +98,8 @@ class Syncs:
             )
         owner = container.owner
         async with (
-            self.uploads.turns[container.workspace_id],
-            self.uploads.contents.kept_whole(owner) as contents,
+            self.uploads.locks[container.workspace_id],
+            self.uploads.contents.protected_from_sweep(owner) as contents,
         ):
             offered = self.uploads.unclaimed(owner, upload).list_id
             if not self.store.is_unclaimed_upload(owner, upload):
@@ -117,7 +117,7 @@ class Syncs:
         force: bool,
         check_folder: bool,
     ) -> Synced:
-        baseline = await self.uploads.given_if_known(container.workspace_id)
+        baseline = await self.uploads.baseline_or_empty(container.workspace_id)
         mounted = tuple(f"{path}/" for path in files.without_mounts_under(container, WORKSPACE)[1])
 
         def unmounted(found: FileList) -> FileList:

@@ -130,7 +130,7 @@ def _as_list(names: list[str]) -> bytes:
     return b"".join(b"./" + unquote_to_bytes(name) + b"\0" for name in names)
 
 
-def referring(
+def with_references(
     tar: archive.ChunkReader, contents: Mapping[str, int], spool: Path
 ) -> Iterator[bytes]:
     """Yield the tar with a reference in place of each file that the other machine has.
@@ -149,8 +149,8 @@ def referring(
     yield archive.END
 
 
-def made_whole(tar: archive.ChunkReader, contents: HeldContents) -> Iterator[bytes]:
-    """Undo `referring`: yield the tar with each reference replaced by the file's content."""
+def resolve_references(tar: archive.ChunkReader, contents: HeldContents) -> Iterator[bytes]:
+    """Undo `with_references`: yield the tar with each reference replaced by the file's content."""
     for member, data in archive.members(tar):
         if member.type != _REFERENCE:
             yield from _encode_member(member, data)

@@ -70,7 +70,7 @@ class Uploads:
     def __init__(self, store: Store, backend: Backend, folder: Path, min_free_disk: int) -> None:
         self.contents = ContentStore(store, folder)
         self.frozen = FrozenWorkspaces(store, backend, min_free_disk)
-        self.turns = aio.Locks()
+        self.locks = aio.Locks()
         """A lock for each workspace, held while giving it files or removing it."""
         self.receiving: list[str] = []
         """The ids of the uploads whose files are arriving now."""
@@ -91,7 +91,7 @@ class Uploads:
 
         Returns None if that list is not here.
         """
-        async with self.contents.kept_whole(owner) as contents:
+        async with self.contents.protected_from_sweep(owner) as contents:
             is_whole = self._lists.has_all_contents(owner, base) if base else False
             if is_whole is None or (base and not contents.has(base)):
                 return None
@@ -169,7 +169,7 @@ class Uploads:
 
         self.receiving.append(upload)
         try:
-            async with self.contents.kept_whole(owner) as contents:
+            async with self.contents.protected_from_sweep(owner) as contents:
                 await asyncio.to_thread(store, contents)
                 self.unclaimed(owner, upload)
                 self._store.set_uploaded(upload, {})
@@ -190,7 +190,7 @@ class Uploads:
 
         return await asyncio.to_thread(read)
 
-    async def given_if_known(self, workspace_id: str) -> FileList:
+    async def baseline_or_empty(self, workspace_id: str) -> FileList:
         """Return what `given` does, or an empty list if the stored one is gone.
 
         Every file then counts as the job's own, so none is lost.
@@ -201,7 +201,7 @@ class Uploads:
 
     async def fingerprints(self, workspace_id: str) -> Mapping[str, str]:
         """Return a fingerprint of each file that a workspace began with. A look-up may block."""
-        baseline = await self.given_if_known(workspace_id)
+        baseline = await self.baseline_or_empty(workspace_id)
         uploaded = self._store.uploaded(workspace_id) | await asyncio.to_thread(
             lambda: {
                 name: files.fingerprint(member_of(name, item)) for name, item in baseline.items()
@@ -233,12 +233,12 @@ class Uploads:
         cancelled = threading.Event()
         try:
             if not self.is_filled(workspace_id):
-                await aio.to_the_end(self._fill(workspace_id, cancelled))
+                await aio.run_shielded(self._fill(workspace_id, cancelled))
         finally:
             cancelled.set()
 
     async def _fill(self, workspace_id: str, cancelled: threading.Event) -> None:
-        async with self.turns[workspace_id]:
+        async with self.locks[workspace_id]:
             if self.is_filled(workspace_id):
                 return
             # An earlier try may have been cut short. No job has run in it yet.
@@ -272,11 +272,11 @@ class Uploads:
     async def freeze(self, source: ContainerRef, running: bool, workspace_id: str) -> list[str]:
         """Call `FrozenWorkspaces.freeze`, after filling the source's workspace if need be."""
         await self.fill(source.workspace_id)
-        async with self.turns[workspace_id]:
+        async with self.locks[workspace_id]:
             return await self.frozen.freeze(source, running, workspace_id)
 
     async def remove(self, owner: str, workspace_id: str) -> None:
-        async with self.turns[workspace_id]:
+        async with self.locks[workspace_id]:
             await self._backend.storage.remove_workspace(workspace_id)
             if self.frozen.tree_of(workspace_id):
                 await self.frozen.release(owner, workspace_id)

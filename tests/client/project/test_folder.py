@@ -199,6 +199,6 @@ def test_a_key_file_is_sent_only_if_git_tracks_it_or_cosmicignore_names_it(tmp_p
     git(tmp_path, "add", "tracked.pem")
     uploader = Uploader.of_folder(None, tmp_path, "")
     for _ in range(2):
-        uploader.look()
+        uploader.rescan()
         assert uploader.withheld == [".env", "data/id_rsa", "deploy"]
         assert uploader.latest.files.keys() & {*keys, "deploy"} == {keys[1], *keys[3:]}

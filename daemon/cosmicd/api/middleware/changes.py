@@ -23,7 +23,7 @@ _NEVER_STORED = re.compile(
 )
 
 
-class Changes:
+class IdempotentWrites:
     """Holds back a successful reply until the store is synced, and replays it to a retry.
 
     A retry is recognised by its Idempotency-Key header.

@@ -13,7 +13,7 @@ OWNER = User(LOCAL, admin=True)
 
 
 @dataclass(frozen=True)
-class Pass:
+class Identity:
     """An authenticated user, and the ids of the key and session that they came in with."""
 
     user: User
@@ -48,19 +48,19 @@ def check_origin(connection: HTTPConnection, daemon: Daemon) -> None:
         raise Forbidden("This request comes from another site than the dashboard's.")
 
 
-def identify(connection: HTTPConnection, daemon: Daemon, on_loopback: bool) -> Pass:
+def identify(connection: HTTPConnection, daemon: Daemon, on_loopback: bool) -> Identity:
     """Authenticate a request by its bearer key, or else by its session cookie and proof."""
     key, cookie = bearer(connection), connection.cookies.get(cookie_name(daemon))
     if key or not cookie:
         with daemon.failed_logins.trying(address(connection), key):
             stored_key = daemon.users.key(key)
-        return Pass(daemon.store.accounts.users[stored_key.user], stored_key.id)
+        return Identity(daemon.store.accounts.users[stored_key.user], stored_key.id)
     check_origin(connection, daemon)
     proof = connection.headers.get("cosmic-proof") or connection.query_params.get("proof", "")
     with daemon.failed_logins.trying(address(connection), f"{cookie} {proof}"):
         session = daemon.sessions.find(cookie, proof)
     if session.user != LOCAL:
-        return Pass(daemon.store.accounts.users[session.user], session.key_id, session.id)
+        return Identity(daemon.store.accounts.users[session.user], session.key_id, session.id)
     if not on_loopback:
         raise Unauthorized("The daemon's own user signs in only on its machine.")
-    return Pass(OWNER, None, session.id)
+    return Identity(OWNER, None, session.id)

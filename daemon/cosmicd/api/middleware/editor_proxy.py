@@ -17,7 +17,7 @@ from cosmic.protocol.errors import CosmicError
 from cosmic.protocol.frames import CHUNK
 from cosmic.protocol.states import Status
 from cosmicd import aio
-from cosmicd.api.middleware.credentials import Pass
+from cosmicd.api.middleware.credentials import Identity
 from cosmicd.assembly import Daemon
 from cosmicd.model.job import Job
 from cosmicd.model.observation import Target
@@ -39,7 +39,7 @@ class OpenEditor:
 
     target: Target
     port: int
-    opened_by: Pass
+    opened_by: Identity
     spare: list[Connection] = field(default_factory=list)
     """Idle connections for reuse, since on a cluster each new one takes a job step or an exec."""
 

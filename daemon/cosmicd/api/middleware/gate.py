@@ -17,14 +17,14 @@ from cosmic.protocol import errors, frames
 from cosmic.protocol.frames import Kind
 from cosmicd import aio
 from cosmicd.api.middleware import credentials
-from cosmicd.api.middleware.changes import Changes, request_line
-from cosmicd.api.middleware.credentials import Pass
+from cosmicd.api.middleware.changes import IdempotentWrites, request_line
+from cosmicd.api.middleware.credentials import Identity
 from cosmicd.api.middleware.editor_proxy import EditorProxy
-from cosmicd.api.streaming import CLIENT_PATIENCE_S, COPY_PATIENCE_S
+from cosmicd.api.streaming import CLIENT_TIMEOUT_S, COPY_TIMEOUT_S
 from cosmicd.assembly import Daemon
 from cosmicd.model.accounts import User
 
-PASS = "cosmic.pass"
+IDENTITY = "cosmic.pass"
 ASKER = "cosmic.asker"
 SERVER_CHANNELS = "cosmic.server_channels"
 """The scope key of the server's own `receive` and `send`, which bypass the middleware."""
@@ -59,7 +59,7 @@ class Gate:
         self._daemon = daemon
         self._entrance = entrance
         self._editors: EditorProxy = app.state.editors
-        self._changes = Changes(app, daemon.store)
+        self._changes = IdempotentWrites(app, daemon.store)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if self._entrance in ("network", "loopback") and (host := self._editors.host_of(scope)):
@@ -73,7 +73,7 @@ class Gate:
             if b"%2f" in scope["raw_path"].lower():
                 raise errors.Invalid("A name cannot have a / in it.")
             if self._entrance == "owner":
-                await self._enter(Pass(credentials.OWNER), scope, receive, send)
+                await self._enter(Identity(credentials.OWNER), scope, receive, send)
                 return
             if self._entrance == "jobs":
                 key = credentials.bearer(connection)
@@ -101,10 +101,10 @@ class Gate:
             raise errors.Forbidden(
                 "Inside a job, cosmicac acts only on that job and those it starts. Run it outside."
             )
-        await self._enter(Pass(User(job.owner)), scope, receive, send)
+        await self._enter(Identity(User(job.owner)), scope, receive, send)
 
     async def _until_revoked(
-        self, revoked: asyncio.Event, who: Pass, scope: Scope, receive: Receive, send: Send
+        self, revoked: asyncio.Event, who: Identity, scope: Scope, receive: Receive, send: Send
     ) -> None:
         """Serve the request, and cut it off if its key or session is revoked meanwhile."""
         last_sent = None
@@ -123,16 +123,18 @@ class Gate:
                 with suppress(OSError, RuntimeError, asyncio.TimeoutError):
                     await asyncio.wait_for(send({"type": "websocket.send", "bytes": last}), 1)
 
-    async def _enter(self, who: Pass | None, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _enter(
+        self, who: Identity | None, scope: Scope, receive: Receive, send: Send
+    ) -> None:
         """Pass an admitted request to the app, with limits on its body's size and on stalls."""
-        scope[PASS] = who
+        scope[IDENTITY] = who
         if scope["type"] == "http" and not _STREAMED.fullmatch(request_line(scope)):
             receive = _with_size_limit(receive)
         if scope.get("method", "GET") == "GET":
             await self._app(scope, receive, send)
             return
         asker = f"{who and who.user.name} {scope[ASKER] and scope[ASKER].id}"
-        timeout_s = COPY_PATIENCE_S if scope["path"] == "/v1/imports" else CLIENT_PATIENCE_S
+        timeout_s = COPY_TIMEOUT_S if scope["path"] == "/v1/imports" else CLIENT_TIMEOUT_S
         await self._changes.serve(asker, scope, _with_timeout(receive, timeout_s), send)
 
 

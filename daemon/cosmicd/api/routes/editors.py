@@ -14,9 +14,9 @@ from pydantic import BaseModel, Field
 
 from cosmic.protocol.errors import Conflict
 from cosmic.rules import editors
-from cosmicd.api.access import Asker, CallersJob, TheDaemon
+from cosmicd.api.access import CallersJob, CallingJob, TheDaemon
 from cosmicd.api.middleware.editor_proxy import LABEL_LENGTH, OpenEditor
-from cosmicd.api.middleware.gate import PASS
+from cosmicd.api.middleware.gate import IDENTITY
 from cosmicd.model.shards import running_target
 from cosmicd.streams import processes
 
@@ -48,7 +48,7 @@ async def open_editor(
     name: Literal["jupyter", "code", "tensorboard"],
     request: Request,
     daemon: TheDaemon,
-    asker: Asker,
+    asker: CallingJob,
 ) -> EditorLink:
     """Start the editor in the job, unless it is already running, and return a link to it."""
     editor, target = editors.EDITORS[name], running_target(job, "0")
@@ -66,7 +66,7 @@ async def open_editor(
     )
     if not (port_and_secret := editors.port_and_secret(result.output)):
         raise editors.failure(editor, job.name, result.code, result.complaint)
-    (port, secret), who = port_and_secret, request.scope[PASS]
+    (port, secret), who = port_and_secret, request.scope[IDENTITY]
     # The host name is deterministic, so that open tabs work again after the daemon restarts.
     seed = f"{who.session} {who.key_id} {job.id} {name} {secret}"
     label = hashlib.sha256(seed.encode()).hexdigest()[:LABEL_LENGTH]

@@ -10,10 +10,10 @@ from pydantic import BaseModel
 from cosmic.protocol.errors import Conflict, Invalid, TooLarge
 from cosmicd.api.access import Caller, CallersJob, TheDaemon
 from cosmicd.api.schemas.jobs import JobView, job_view
-from cosmicd.api.streaming import COPY_PATIENCE_S, TAR, Streamed
+from cosmicd.api.streaming import COPY_TIMEOUT_S, TAR, Streamed
 from cosmicd.assembly import Daemon
 from cosmicd.model.config.job_config import JobConfig
-from cosmicd.model.exported import Departure, Holdings
+from cosmicd.model.exported import MoveManifest, RemoteInventory
 from cosmicd.model.job import DesiredState, Job
 
 _MAX_HOLDINGS_BYTES = 256 << 20
@@ -28,7 +28,7 @@ class Lacking(BaseModel):
     mounts: list[str]
 
 
-async def _export_while_stopped(daemon: Daemon, job: Job, held: Holdings | None) -> Streamed:
+async def _export_while_stopped(daemon: Daemon, job: Job, held: RemoteInventory | None) -> Streamed:
     """Stream a job's export, and cut it off if the job is started or deleted."""
 
     def has_moved_on() -> bool:
@@ -70,7 +70,7 @@ async def find_lacking(config: JobConfig, daemon: TheDaemon, caller: Caller) -> 
 @router.get("/jobs/{job}/departure")
 async def describe_departure(
     job: CallersJob, daemon: TheDaemon, environment: bool = False
-) -> Departure:
+) -> MoveManifest:
     """Describe a job for the machine that will receive it. Refuse a job that cannot be moved.
 
     With `environment`, take a snapshot of the job instead of checking that it can be moved.
@@ -79,7 +79,7 @@ async def describe_departure(
 
 
 @router.post("/imports/holdings", response_class=Response)
-async def list_holdings(departure: Departure, daemon: TheDaemon, caller: Caller) -> Response:
+async def list_holdings(departure: MoveManifest, daemon: TheDaemon, caller: Caller) -> Response:
     """Return what this machine already has of another machine's job.
 
     The reply is compressed JSON, to be sent as the body of that machine's `export`.
@@ -89,14 +89,18 @@ async def list_holdings(departure: Departure, daemon: TheDaemon, caller: Caller)
     return Response(packed, media_type="application/zlib")
 
 
-async def _read_holdings(request: Request) -> Holdings:
+async def _read_holdings(request: Request) -> RemoteInventory:
     text, unpacker = bytearray(), zlib.decompressobj()
     try:
         async for chunk in request.stream():
             text += unpacker.decompress(chunk, _MAX_HOLDINGS_BYTES + 1 - len(text))
             if len(text) + len(unpacker.unused_data) > _MAX_HOLDINGS_BYTES:
                 raise TooLarge("The other machine's list of its files is too long.")
-        return await asyncio.to_thread(Holdings.model_validate_json, text) if text else Holdings()
+        return (
+            await asyncio.to_thread(RemoteInventory.model_validate_json, text)
+            if text
+            else RemoteInventory()
+        )
     except (zlib.error, ValueError) as error:
         raise Invalid("The body should be empty, or what /imports/holdings gave.") from error
 
@@ -123,7 +127,7 @@ async def export_for_another(
     else:
         await daemon.exporting.departure(job, False)
         reply = await _export_while_stopped(daemon, daemon.jobs.hold_for_move(job), held)
-    reply.patience_s = COPY_PATIENCE_S
+    reply.timeout_s = COPY_TIMEOUT_S
     return reply
 
 

@@ -25,7 +25,7 @@ router = APIRouter(tags=["files"])
 PathInJob = Annotated[str, Query(min_length=1, max_length=4096, pattern="^[^\0]*$")]
 
 
-async def in_the_way(daemon: Daemon, job: Job) -> None:
+async def raise_when_job_ends(daemon: Daemon, job: Job) -> None:
     """Wait until the job is being stopped or deleted, then raise Conflict.
 
     Callers race this against a copy, since a stalled copy would hold up the job's end.
@@ -51,7 +51,7 @@ async def download(job: CallersJob, path: PathInJob, daemon: TheDaemon) -> Strea
     await daemon.uploads.fill(job.workspace_id)
     size, tar = await files.send(daemon.backend, daemon.launches.ref(job), running, path)
     reply = await Streamed.begun(tar, TAR, {"Cosmic-Size": str(size)})
-    return reply.until(lambda: in_the_way(daemon, job))
+    return reply.until(lambda: raise_when_job_ends(daemon, job))
 
 
 @router.get("/jobs/{job}/folder")
@@ -81,7 +81,7 @@ async def download_file(job: CallersJob, path: PathInJob, daemon: TheDaemon) -> 
         "application/octet-stream",
         {"Content-Disposition": f"attachment; filename*=UTF-8''{name}"},
     )
-    return reply.until(lambda: in_the_way(daemon, job))
+    return reply.until(lambda: raise_when_job_ends(daemon, job))
 
 
 @router.put("/jobs/{job}/files", status_code=204)
@@ -95,4 +95,4 @@ async def upload(
     """
     running_target(job, "0")
     copying = files.receive(daemon.backend, daemon.launches.ref(job), path, name, request.stream())
-    await aio.first(copying, in_the_way(daemon, job))
+    await aio.first(copying, raise_when_job_ends(daemon, job))

@@ -12,9 +12,9 @@ from cosmic.protocol.states import JobType, Status
 from cosmic.rules.reruns import rerun_config
 from cosmicd.api.access import (
     AdminsOnly,
-    Asker,
     Caller,
     CallersJob,
+    CallingJob,
     ManagedJob,
     RequestKey,
     TheDaemon,
@@ -33,9 +33,9 @@ from cosmicd.api.schemas.jobs import (
 from cosmicd.model.config.job_config import JobConfig, Resources
 from cosmicd.model.job import Job
 from cosmicd.model.job_record import environment_id_of, written_config_of
-from cosmicd.operations.creation import Origin, Part
+from cosmicd.operations.creation import CreationSources, Part
 from cosmicd.operations.offers import Offer
-from cosmicd.scheduler.sources import in_reach
+from cosmicd.scheduler.sources import may_act_on
 from cosmicd.store.store import Store
 from cosmicd.streams.shells import ShellView
 
@@ -80,12 +80,12 @@ async def _origin(
     spread: Annotated[str | None, Query(pattern=r"^[0-9a-f]{12}-[0-9]{1,3}$")] = None,
     first_run: Annotated[int, Query(ge=1)] = 1,
     last_run: Annotated[int, Query(ge=1)] = 1,
-) -> Origin:
+) -> CreationSources:
     part = Part(spread, first_run, last_run) if spread else None
-    return Origin(workspace, recipe_files, commit, dirty, rerun_of, same_files, part)
+    return CreationSources(workspace, recipe_files, commit, dirty, rerun_of, same_files, part)
 
 
-TheOrigin = Annotated[Origin, Depends(_origin)]
+TheOrigin = Annotated[CreationSources, Depends(_origin)]
 
 
 @router.post("/jobs", status_code=201)
@@ -94,7 +94,7 @@ async def create_job(
     origin: TheOrigin,
     daemon: TheDaemon,
     caller: Caller,
-    asker: Asker,
+    asker: CallingJob,
     idempotency_key: Annotated[str | None, Header(max_length=128)] = None,
     attached: bool = False,
 ) -> NewJob:
@@ -116,7 +116,7 @@ async def create_job(
 
 @router.post("/plans")
 async def plan_job(
-    config: JobConfig, origin: TheOrigin, daemon: TheDaemon, caller: Caller, asker: Asker
+    config: JobConfig, origin: TheOrigin, daemon: TheDaemon, caller: Caller, asker: CallingJob
 ) -> dict[str, Any]:
     """Return what the back end would be asked to run for this config. Nothing is created."""
     return await daemon.creation.plan(caller.name, config, asker, origin)
@@ -141,7 +141,7 @@ async def list_jobs(
     request: Request,
     daemon: TheDaemon,
     caller: Caller,
-    asker: Asker,
+    asker: CallingJob,
     everything: Annotated[bool, Query(alias="all")] = False,
     everyone: bool = False,
     in_sweeps: bool = True,
@@ -163,7 +163,7 @@ async def list_jobs(
     else:
         limit = None if everything else LISTED_FINISHED_BATCH_JOBS
         jobs = daemon.store.owned_by(owner, limit, in_sweeps)
-    listed = request.app.state.listing.of(job for job in jobs if in_reach(job, asker))
+    listed = request.app.state.listing.of(job for job in jobs if may_act_on(job, asker))
     return Response(listed, media_type="application/json")
 
 
@@ -285,7 +285,7 @@ async def start_job(
 async def rerun_job(
     job: CallersJob,
     daemon: TheDaemon,
-    asker: Asker,
+    asker: CallingJob,
     key: RequestKey,
     workspace: Literal["live", "copy"] | None = None,
 ) -> JobView:
@@ -296,7 +296,7 @@ async def rerun_job(
     """
     changes = {"workspace": workspace} if workspace else {}
     config = JobConfig.model_validate(rerun_config(_config_of(job, daemon.store), changes))
-    origin = Origin(rerun_of=job.id, same_files=workspace is None)
+    origin = CreationSources(rerun_of=job.id, same_files=workspace is None)
     rerun, _ = await daemon.creation.create(job.owner, config, origin, key, False, asker)
     return job_view(daemon, rerun)
 

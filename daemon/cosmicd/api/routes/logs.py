@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from cosmic.protocol.states import ENDED
 from cosmicd.api.access import CallersJob, TheDaemon
-from cosmicd.api.routes.files import in_the_way
+from cosmicd.api.routes.files import raise_when_job_ends
 from cosmicd.api.streaming import TAR, Streamed
 from cosmicd.guest.paths import CHECKPOINT_DIR, OUTPUT_DIR, WORKSPACE
 from cosmicd.model.shards import shard_of
@@ -83,4 +83,4 @@ async def read_results(job: CallersJob, daemon: TheDaemon, checkpoints: bool = F
     container = daemon.launches.ref(job)
     folders = [OUTPUT_DIR, CHECKPOINT_DIR, WORKSPACE] if checkpoints else [OUTPUT_DIR, WORKSPACE]
     tar = results.results(daemon.uploads, daemon.backend, job, container, folders)
-    return (await Streamed.begun(tar, TAR)).until(lambda: in_the_way(daemon, job))
+    return (await Streamed.begun(tar, TAR)).until(lambda: raise_when_job_ends(daemon, job))

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from cosmic.protocol.errors import Forbidden, NotFound
 from cosmic.protocol.states import Status
 from cosmic.rules import comparison
-from cosmicd.api.access import Asker, Caller, TheDaemon, require_admin
+from cosmicd.api.access import Caller, CallingJob, TheDaemon, require_admin
 from cosmicd.api.routes.jobs import LISTED_FINISHED_BATCH_JOBS, Why
 from cosmicd.api.schemas.jobs import JobView
 from cosmicd.api.schemas.paging import Page, TheWindow
@@ -43,7 +43,7 @@ def sweep_view(sweep: SweepCounts) -> SweepView:
     return SweepView(**{**vars(sweep), "created_at": timestamp(sweep.created_at)})
 
 
-async def _runs(sweep: str, daemon: TheDaemon, caller: Caller, asker: Asker) -> list[Job]:
+async def _runs(sweep: str, daemon: TheDaemon, caller: Caller, asker: CallingJob) -> list[Job]:
     if runs := sweep_runs(daemon.store, caller.name, sweep, caller.admin, asker):
         return runs
     raise NotFound(f"No sweep is named {sweep[:80]!r}. `cosmicac jobs list` shows yours.")
@@ -58,7 +58,7 @@ def _jobs_reply(request: Request, jobs: list[Job]) -> Response:
 
 @router.get("/sweeps")
 async def list_sweeps(
-    daemon: TheDaemon, caller: Caller, asker: Asker, everyone: bool = False, all: bool = False
+    daemon: TheDaemon, caller: Caller, asker: CallingJob, everyone: bool = False, all: bool = False
 ) -> list[SweepView]:
     """List sweeps, oldest first, with their runs counted by status.
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from cosmic.protocol.errors import NotFound
 from cosmicd.api.access import Caller, CallersJob, ManagedJob, TheDaemon, own_job
-from cosmicd.api.routes.files import in_the_way
+from cosmicd.api.routes.files import raise_when_job_ends
 from cosmicd.api.streaming import TAR, Streamed
 from cosmicd.model.timestamps import timestamp
 from cosmicd.telemetry.charts import MOST_CHARTS, Charts, charts_of
@@ -75,14 +75,14 @@ async def read_metrics(job: CallersJob, daemon: TheDaemon) -> Streamed:
     The job wrote the lines, so they are not necessarily JSON objects.
     """
     reply = await Streamed.begun(daemon.metrics.records(job), "application/x-ndjson")
-    return reply.until(lambda: in_the_way(daemon, job))
+    return reply.until(lambda: raise_when_job_ends(daemon, job))
 
 
 @router.get("/jobs/{job}/tensorboard", response_class=Streamed)
 async def read_events(job: CallersJob, daemon: TheDaemon) -> Streamed:
     """Stream a tar of the TensorBoard files that the job has written."""
     reply = await Streamed.begun(daemon.metrics.files.events_as_tar(job), TAR)
-    return reply.until(lambda: in_the_way(daemon, job))
+    return reply.until(lambda: raise_when_job_ends(daemon, job))
 
 
 @router.get("/jobs/{job}/stats")

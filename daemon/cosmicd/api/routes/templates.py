@@ -6,7 +6,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Query
 
-from cosmicd.api.access import Asker, Caller, CallersJob, TheDaemon, require_admin
+from cosmicd.api.access import Caller, CallersJob, CallingJob, TheDaemon, require_admin
 from cosmicd.api.streaming import Streamed
 
 router = APIRouter(tags=["templates"])
@@ -14,7 +14,10 @@ router = APIRouter(tags=["templates"])
 
 @router.post("/jobs/{job}/template", response_class=Streamed)
 async def save_template(
-    job: CallersJob, name: Annotated[str, Query(max_length=200)], daemon: TheDaemon, asker: Asker
+    job: CallersJob,
+    name: Annotated[str, Query(max_length=200)],
+    daemon: TheDaemon,
+    asker: CallingJob,
 ) -> Streamed:
     """Save the job's environment as a template, and stream the progress as lines of JSON.
 

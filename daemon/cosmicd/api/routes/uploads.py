@@ -10,7 +10,7 @@ from cosmic.rules.units import format_size
 from cosmic.transfer import file_list
 from cosmicd import aio
 from cosmicd.api.access import Caller, CallersJob, TheDaemon
-from cosmicd.api.routes.files import in_the_way
+from cosmicd.api.routes.files import raise_when_job_ends
 from cosmicd.model import lifecycle
 from cosmicd.model.shards import running_target
 
@@ -73,7 +73,7 @@ async def sync(
     """
     running_target(job, "0")
     syncing = daemon.syncs.sync(daemon.launches.ref(job), upload, force, check_folder)
-    result = await aio.first(syncing, in_the_way(daemon, job))
+    result = await aio.first(syncing, raise_when_job_ends(daemon, job))
     if result.written or result.removed or commit not in (None, job.spec.commit):
         ids = job.id, job.spec.source if job.spec.shares_workspace else None
         jobs = filter(None, (daemon.store.get(job_id or "") for job_id in ids))

@@ -51,7 +51,7 @@ async def share_volume(
 @router.delete("/volumes/{name}", status_code=204)
 async def delete_volume(name: str, daemon: TheDaemon, caller: Caller) -> None:
     """Delete a volume. An admin names another user's as NAME@USER."""
-    await aio.to_the_end(daemon.volumes.delete(caller, name))
+    await aio.run_shielded(daemon.volumes.delete(caller, name))
 
 
 @router.get("/volumes/{name}/listing", response_class=Streamed)

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from cosmic.protocol.errors import NotFound
 from cosmicd.api.access import Caller, TheDaemon
 from cosmicd.api.middleware import credentials
-from cosmicd.api.middleware.gate import PASS
+from cosmicd.api.middleware.gate import IDENTITY
 from cosmicd.auth.sessions import SESSION_S
 from cosmicd.model.accounts import LOCAL
 
@@ -62,7 +62,7 @@ async def make_link(request: Request, daemon: TheDaemon, caller: Caller, ssh: bo
     """
     endpoint = None if caller.name == LOCAL else daemon.users.endpoint
     url = endpoint.url if endpoint else "" if ssh else await request.app.state.open_loopback()
-    token = daemon.sessions.make_link(caller.name, request.scope[PASS].key_id)
+    token = daemon.sessions.make_link(caller.name, request.scope[IDENTITY].key_id)
     return Link(url=f"{url}/#link={token}", fingerprint=endpoint.fingerprint if endpoint else None)
 
 
@@ -88,5 +88,5 @@ async def sign_out(request: Request, daemon: TheDaemon) -> None:
 
     The cookie is not cleared, since a late reply could then clear a newer session's cookie.
     """
-    if session := request.scope[PASS].session:
+    if session := request.scope[IDENTITY].session:
         daemon.users.end_session(session)

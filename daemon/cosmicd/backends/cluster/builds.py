@@ -44,7 +44,7 @@ class Builds:
         The caller must be inside `Stacks.working`.
         """
         # A template is shared by all jobs, so the first job's limits must not apply to its build.
-        allocation = launch.allocation if setup.is_owners else Allocation()
+        allocation = launch.allocation if setup.is_per_user else Allocation()
         launch = replace(launch, mounts=tuple(setup.mounts), allocation=allocation, inputs=())
         if not (base.image_id or base.all_layers):
             plain = self._stacks.applied_to(launch, base)

@@ -30,7 +30,7 @@ class NoBuilder(Conflict):
     """The site does not allow a builder container, though it may still run jobs."""
 
 
-class Installing(Conflict):
+class InstallInProgress(Conflict):
     """A capture may have caught an install half done."""
 
 

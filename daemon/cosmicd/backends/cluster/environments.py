@@ -9,7 +9,7 @@ from cosmic.protocol.states import Reason
 from cosmic.rules.units import format_size
 from cosmicd import aio
 from cosmicd.backends.cluster.builds import Builds
-from cosmicd.backends.cluster.disks import Disks, Installing, NoBuilder
+from cosmicd.backends.cluster.disks import Disks, InstallInProgress, NoBuilder
 from cosmicd.backends.cluster.stacks import CAPTURED, GIVEN, KEPT, TEMPLATES, Stack, Stacks
 from cosmicd.backends.interface.environments import Environments, Image
 from cosmicd.backends.interface.launch import (
@@ -161,7 +161,7 @@ class ClusterEnvironments(Environments):
                     stack = await self.disks.capture(applied, began, progress)
                     await self.stacks.put(stack, CAPTURED, job_id)
                     return stack
-                except Installing:
+                except InstallInProgress:
                     progress(f"Waiting for the install in {source.name} to end")
                     await asyncio.sleep(5)
                 except OSError as error:

@@ -166,7 +166,7 @@ class ClusterExports(Exports):
                 return owner, Stack(name, image_id), architecture
         return "", None, None
 
-    async def takes_changes(self, image: str) -> bool:
+    async def supports_deltas(self, image: str) -> bool:
         return self._stack_of(image)[1] is not None
 
     async def files_of(self, image: str) -> AsyncGenerator[bytes, None]:
@@ -190,7 +190,7 @@ class ClusterExports(Exports):
             "default_image can be had here. Run `cosmicac doctor`, and check default_image."
         )
 
-    async def put_disk_on(
+    async def import_disk_delta(
         self, container: ContainerRef, config: DiskConfig, basis: str, changes: FillLayer | None
     ) -> None:
         if container.target.shard or config.volumes:

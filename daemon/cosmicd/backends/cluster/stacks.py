@@ -11,7 +11,7 @@ import secrets
 import shutil
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -155,7 +155,10 @@ class Stacks:
     async def _remove_unused(self) -> None:
         unused = set(os.listdir(self._layers)) - self.layers_in_use()
         # All are renamed first, so that new work cannot take a half-removed layer for a whole one.
-        renamed = [self.layer(name).rename(self.layer(secrets.token_hex(8))) for name in unused]
+        renamed = []
+        for name in unused:
+            with suppress(FileNotFoundError):  # An earlier call's thread has just removed it.
+                renamed.append(self.layer(name).rename(self.layer(secrets.token_hex(8))))
         for folder in renamed:
             await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
 
@@ -180,7 +183,7 @@ class Stacks:
     def size_of(self, layers: Iterable[str]) -> int:
         return sum(file.stat().st_size for layer in layers for file in self.layer(layer).glob("*"))
 
-    def added_to(self, usage: DiskUsage) -> DiskUsage:
+    def add_layer_usage(self, usage: DiskUsage) -> DiskUsage:
         """Return `usage` with the layers' sizes added. This blocks on the file system.
 
         A layer counts towards its template or build, or else the runs that start from it, or else
@@ -220,7 +223,7 @@ class Stacks:
         return any(set(built.all_layers) <= set(user.all_layers) for user in users)
 
     async def reclaim(self, image: str) -> bool:
-        """Remove a build, by the name that `added_to` gave it."""
+        """Remove a build, by the name that `add_layer_usage` gave it."""
         built = self.get(BUILT, key := image.removeprefix(_BUILT_IMAGE))
         return built is not None and not self._is_used(built) and await self.drop(BUILT, key)
 

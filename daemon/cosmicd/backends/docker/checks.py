@@ -18,7 +18,7 @@ from cosmicd.model.node import Limit
 
 
 async def run_checks(engine: Engine, driver: Driver, probe: Probe, space: Space) -> list[Check]:
-    report = await driver.look()
+    report = await driver.poll()
     try:
         engine.forget_host()
         host, folders = await engine.host(), await space.folders()

@@ -11,7 +11,7 @@ _LOW_DISK = 10 << 30
 _NO_DISK = 1 << 30
 
 
-def nearest_open(folder: Path) -> Path:
+def nearest_visible_folder(folder: Path) -> Path:
     """Return `folder`, or else its nearest parent that we can see.
 
     The engine's folder is closed to the daemon, but its parents are usually on the same disk.
@@ -20,7 +20,7 @@ def nearest_open(folder: Path) -> Path:
 
 
 def free_bytes(folder: Path) -> int:
-    return shutil.disk_usage(nearest_open(folder)).free
+    return shutil.disk_usage(nearest_visible_folder(folder)).free
 
 
 def disk_check(folders: list[Path]) -> Check:

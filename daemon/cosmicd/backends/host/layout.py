@@ -17,7 +17,7 @@ from cosmicd.guest.paths import CACHE_DIR, CHECKPOINT_DIR, OUTPUT_DIR, WORKSPACE
 from cosmicd.model.job import Mount
 from cosmicd.model.observation import Target
 
-WRITTEN = ("log", "record")
+WRITABLE_FILES = ("log", "record")
 """The only files of its control folder that a container can write."""
 
 
@@ -113,18 +113,18 @@ class Layout:
         return LogFile(self.written(target, "log"))
 
     def written(self, target: Target, name: str) -> Path:
-        """Return the path of one of the `WRITTEN` files of a control folder."""
+        """Return the path of one of the `WRITABLE_FILES` files of a control folder."""
         moved = self.control(target) / "written" / name
         return moved if moved.exists() else self.control(target) / name
 
     def link_written(self, target: Target, folder_inside: str) -> None:
-        """Move the `WRITTEN` files to a subfolder, and leave links to `folder_inside` instead.
+        """Move the `WRITABLE_FILES` to a subfolder, and leave links to `folder_inside` instead.
 
         This is for an engine that will mount those files at `folder_inside` in the container.
         """
         control = self.control(target)
         make_folder(control / "written", 0o755)
-        for name in WRITTEN:
+        for name in WRITABLE_FILES:
             (control / name).rename(control / "written" / name)
             (control / name).symlink_to(f"{folder_inside}/{name}")
 
@@ -133,7 +133,7 @@ class Layout:
         control = self.control(target)
         shutil.rmtree(control, ignore_errors=True)
         make_folder(control, 0o755)
-        for name in WRITTEN:
+        for name in WRITABLE_FILES:
             write_file(control / name, b"", 0o666)
         for name, source in files.items():
             for folder in reversed((control / name).parents[:3]):

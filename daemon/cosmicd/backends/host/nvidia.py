@@ -42,7 +42,7 @@ class Report:
     drawn_on: Container[str] = ()
     """The UUIDs of the GPUs that show a desktop."""
 
-    def apart_from(self, containers: Container[str | None]) -> tuple[Gpu, ...]:
+    def gpus_excluding(self, containers: Container[str | None]) -> tuple[Gpu, ...]:
         """Return the GPUs, without counting any process in these containers as an outsider."""
 
         def card(gpu: Gpu) -> Gpu:
@@ -117,7 +117,7 @@ class Driver:
         self._close_timer: asyncio.TimerHandle | None = None
         self._is_open = False
 
-    async def look(self, wait_s: float = DRIVER_WAIT_S) -> Report:
+    async def poll(self, wait_s: float = DRIVER_WAIT_S) -> Report:
         """Poll the driver. If it does not answer within `wait_s`, the report says so.
 
         Callers share a poll that is under way, and `wait_s` counts from the start of that poll.

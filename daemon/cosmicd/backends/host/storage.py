@@ -8,7 +8,7 @@ from cosmic.protocol.errors import Conflict
 from cosmic.transfer import archive
 from cosmicd import aio
 from cosmicd.backends.host import durability, folders
-from cosmicd.backends.host.layout import WRITTEN, Layout, make_folder
+from cosmicd.backends.host.layout import WRITABLE_FILES, Layout, make_folder
 from cosmicd.backends.host.logfile import LogFile
 from cosmicd.backends.interface.launch import ContainerRef
 from cosmicd.backends.interface.storage import (
@@ -44,7 +44,7 @@ class LocalStorage(Storage):
         written = (
             self._layout.written(container.target, name)
             for container in containers
-            for name in WRITTEN
+            for name in WRITABLE_FILES
         )
         data = (
             self._layout.workspace(first.workspace_id),

@@ -98,7 +98,7 @@ class Process(ABC):
         """Wait for the command to end, and return its exit code."""
 
     @abstractmethod
-    def let_run(self) -> None:
+    def detach(self) -> None:
         """Let the command outlive `close`: from now on, do not send it SIGHUP."""
 
     def end_with_streams(self) -> None:  # noqa: B027

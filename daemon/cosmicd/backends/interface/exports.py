@@ -61,15 +61,15 @@ class Exports(ABC):
         """Return the id of the named image, if it is here and the owner may use it."""
 
     @abstractmethod
-    async def takes_changes(self, image: str) -> bool:
-        """Return whether `put_disk_on` can apply a layer to this image."""
+    async def supports_deltas(self, image: str) -> bool:
+        """Return whether `import_disk_delta` can apply a layer to this image."""
 
     @abstractmethod
     def files_of(self, image: str) -> AsyncGenerator[bytes, None]:
         """Stream a tar of all the image's files."""
 
     @abstractmethod
-    async def put_disk_on(
+    async def import_disk_delta(
         self, container: ContainerRef, config: DiskConfig, basis: str, changes: FillLayer | None
     ) -> None:
         """Import a job's root disk as a layer of `changes` over the local image `basis`.

@@ -200,7 +200,7 @@ class KubernetesContainers(ClusterContainers):
         name = self._manifests.pod_name(target)
         pod, follower = (await self._pods.now()).get(name), self._observer.followers.get(target)
         runs = pod and ("running" in states.container_state(pod) or (follower and follower.ready))
-        if keep_disk and pod and runs and states.is_given(pod, disks.KEEPER):
+        if keep_disk and pod and runs and states.has_control_file(pod, disks.KEEPER):
             # Deleting the pod would cut the saving of its disk short at the end of the grace.
             await aio.first(self._until_ended(target), self._end_processes(name, grace_s))
             return

@@ -49,7 +49,7 @@ class Follower:
         self._log = log
         self._changed = changed
         self._process: Process | None = None
-        self.may_go = False
+        self.may_start = False
         self._hurried = asyncio.Event()
         self._has_update = asyncio.Event()
         self._probes = asyncio.Queue[bytes](1)
@@ -63,7 +63,7 @@ class Follower:
                 argv = ["/bin/sh", "-c", _SCRIPT, "cosmicac", *map(str, numbers)]
                 self._process = process = await PodProcess.start(api, pod, "job", argv)
                 try:
-                    process.let_run()
+                    process.detach()
                     pause_s = _FIRST_PAUSE_S
                     async with aio.running(self._listen(process), self._send_updates(process)):
                         await copy_log(process, self._log, self._has_update.set)
@@ -113,15 +113,15 @@ class Follower:
         while True:
             self._has_update.clear()
             await process.write(
-                (b"go\n" if self.may_go else b"") + b"taken %d\n" % self._log.stat().st_size
+                (b"go\n" if self.may_start else b"") + b"taken %d\n" % self._log.stat().st_size
             )
             await asyncio.sleep(0.05)
             await self._has_update.wait()
 
-    def let_go(self) -> None:
+    def allow_start(self) -> None:
         """Allow a shard that is waiting for the others to begin its command."""
-        if not self.may_go:
-            self.may_go = True
+        if not self.may_start:
+            self.may_start = True
             self._has_update.set()
 
     async def probe(self) -> bytes:

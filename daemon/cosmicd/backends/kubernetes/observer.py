@@ -151,13 +151,13 @@ class Observer:
     def _preparing(self, pod: Object, follower: Follower, shared: bool) -> Observation:
         """Describe a pod whose container is running, but whose command has not begun."""
         node, doing = pod["spec"]["nodeName"], "Starting its command"
-        if states.is_given(pod, disks.KEEPER) and not follower.disk:
+        if states.has_control_file(pod, disks.KEEPER) and not follower.disk:
             doing = "Preparing its disk"
-        elif shared and not follower.may_go:
+        elif shared and not follower.may_start:
             doing = "Waiting for its other shards"
-        elif states.is_given(pod, "requirements.txt"):
+        elif states.has_control_file(pod, "requirements.txt"):
             return installing_on(node)
-        elif states.is_given(pod, "layers.sh"):
+        elif states.has_control_file(pod, "layers.sh"):
             doing = "Unpacking its environment"
         return Observation(Phase.PENDING, message=f"{doing} on {node}")
 
@@ -170,7 +170,7 @@ class Observer:
             peer and peer.started_at for peer in followers
         ):
             for follower in filter(None, followers):
-                follower.let_go()
+                follower.allow_start()
 
     def _gang_timed_out(self, pods: list[Object | None]) -> Observation | None:
         """Return an observation that gives up, if only some shards got a node in time.
@@ -256,7 +256,7 @@ class Observer:
                 await self._remove_upload(target, pod)
             if (
                 ran
-                and states.is_given(pod, disks.KEEPER)
+                and states.has_control_file(pod, disks.KEEPER)
                 and outcome.reason is not Reason.START_FAILED
             ):
                 ended_at = outcome.ended_at or time.time()

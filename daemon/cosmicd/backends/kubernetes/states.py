@@ -60,7 +60,7 @@ def image_id(pod: Object) -> str | None:
     return next((str(found_id).rpartition("://")[2] for found_id in ids if found_id), None)
 
 
-def is_given(pod: Object, name: str) -> bool:
+def has_control_file(pod: Object, name: str) -> bool:
     """Return whether the pod's control folder has the file `name`."""
     secrets = (volume["secret"] for volume in pod["spec"]["volumes"] if volume["name"] == "given")
     return any(item["path"] == name for secret in secrets for item in secret["items"])

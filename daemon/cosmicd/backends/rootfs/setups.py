@@ -31,7 +31,7 @@ class Setup:
     """Everything that the result depends on, apart from `files` and the base image."""
     env: Mapping[str, str]
     mounts: Sequence[Mount]
-    is_owners: bool
+    is_per_user: bool
     """Whether the result is one user's own, unlike a template, which all users share."""
 
     @property
@@ -45,19 +45,19 @@ class Setup:
     @property
     def is_plain_list(self) -> bool:
         """Whether the step installs a list of requirements, and not a recipe."""
-        return self.is_owners and "requirements.txt" in self.files
+        return self.is_per_user and "requirements.txt" in self.files
 
     @property
     def has_own_files(self) -> bool:
         """Whether the recipe's files are to be in the workspace."""
-        return self.is_owners and "file" in self.files
+        return self.is_per_user and "file" in self.files
 
 
 def of_template(
     name: str, files: Mapping[str, bytes], site_env: Mapping[str, str], site_mounts: Sequence[Mount]
 ) -> Setup:
     """Return the setup for a template. Users share the result, so it sees nothing of the job's."""
-    return Setup(f"Building {name}", files, None, site_env, site_mounts, is_owners=False)
+    return Setup(f"Building {name}", files, None, site_env, site_mounts, is_per_user=False)
 
 
 def of_install(launch: Launch, recipe: Recipe | None) -> Setup:
@@ -85,4 +85,4 @@ def of_install(launch: Launch, recipe: Recipe | None) -> Setup:
     # The build gets the recipe's own files in /workspace, and must not write among the user's.
     mounts = [mount for mount in launch.mounts if mount.target != WORKSPACE or not recipe]
     title = f"Installing {recipe.file if recipe else 'requirements'}"
-    return Setup(title, files, key, env | launch.command.secrets, mounts, is_owners=True)
+    return Setup(title, files, key, env | launch.command.secrets, mounts, is_per_user=True)

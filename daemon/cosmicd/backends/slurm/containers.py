@@ -155,7 +155,7 @@ class SlurmContainers(ClusterContainers):
     async def _cancel(self, slurm_id: str) -> None:
         with suppress(commands.Rejected):
             await commands.run("scancel", "--quiet", slurm_id)
-        self._queue.expect_news()
+        self._queue.poll_soon()
 
     async def _release(self, targets: Sequence[Target], keep_disk: bool) -> None:
         first, attempts = targets[0], self._attempts

@@ -11,7 +11,7 @@ from cosmic.protocol.errors import Conflict
 from cosmic.protocol.states import Reason
 from cosmicd import aio
 from cosmicd.backends.cluster import captures
-from cosmicd.backends.cluster.disks import Builder, Disks, Installing
+from cosmicd.backends.cluster.disks import Builder, Disks, InstallInProgress
 from cosmicd.backends.cluster.shell import Shell
 from cosmicd.backends.cluster.stacks import BASELINE, Stack, Stacks, digest_of
 from cosmicd.backends.host import durability
@@ -173,7 +173,7 @@ class SlurmDisks(Disks):
             if is_in_use and changes.has_installs:
                 later = await layers.list_files(shell, scratch / "later")
                 if not later or (await captures.changes_since(current, later)).has_installs:
-                    raise Installing(source.name)
+                    raise InstallInProgress(source.name)
             progress(f"Compressing the snapshot of {source.name}")
             await self.finish_layer(source, folder)
             await self.stacks.keep(folder, layer_id)

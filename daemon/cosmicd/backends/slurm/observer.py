@@ -95,7 +95,7 @@ class Observer:
             return Observation(Phase.UNSTARTED)
         if target not in self._open:
             self._known_at[target], self._open[target] = time.monotonic(), self._files(target)
-            self._queue.expect_news()
+            self._queue.poll_soon()
         events, listed = self._attempts.events(target), self._queue.entries.get(slurm_id)
         job = listed.job if listed else SlurmJob(slurm_id)
         # A short job ends before squeue is asked.
@@ -132,7 +132,7 @@ class Observer:
         if is_gone or (events.ended and (is_ordinary_exit or was_stopped)):
             return self._end(target, events, entry, slurm_id)
         if events.ended or events.why:
-            self._queue.expect_news()
+            self._queue.poll_soon()
         if not record.started and events.began and self._attempts.noted(target, "requirements.txt"):
             return installing_on(str(events.node))
         if not record.started:

@@ -50,7 +50,7 @@ class LocalProcess(Process):
             raise Unavailable("The connection to the job was cut while the command was running.")
         return code
 
-    def let_run(self) -> None:
+    def detach(self) -> None:
         self._closed = True
 
     def close(self) -> None:

@@ -51,7 +51,7 @@ class Queue:
         self._tried_at = -math.inf
         self._asking = asyncio.Lock()
 
-    def expect_news(self) -> None:
+    def poll_soon(self) -> None:
         """Go back to the shortest pause between queries, unless Slurm is not answering."""
         if not self.problem:
             self._pause_s = _FIRST_PAUSE_S

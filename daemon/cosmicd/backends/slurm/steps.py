@@ -154,7 +154,7 @@ class StepProcess(LocalProcess):
         await self.write(b"\n")
         return True
 
-    def let_run(self) -> None:
+    def detach(self) -> None:
         self._hangs_up = False
 
     async def _hang_up(self) -> None:

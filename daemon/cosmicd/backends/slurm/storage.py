@@ -69,4 +69,4 @@ class SlurmStorage(LocalStorage):
     async def disk_usage(self) -> DiskUsage:
         usage = usage_in(await self._run_in(self._layout.root, MEASURE))
         usage = replace(usage, images=await asyncio.to_thread(self._images))
-        return await asyncio.to_thread(self._stacks.added_to, usage)
+        return await asyncio.to_thread(self._stacks.add_layer_usage, usage)

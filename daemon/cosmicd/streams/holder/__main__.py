@@ -128,7 +128,7 @@ class Holder:
         self._paused.pop(shell, None)
         if shell.ended_at:
             return
-        if (until := shell.held_up_until()) > time.monotonic():
+        if (until := shell.paused_until()) > time.monotonic():
             self._paused[shell] = until
         reading = 0 if shell in self._paused else select.EPOLLIN
         self._watch(shell.stream, shell, reading | (select.EPOLLOUT if shell.keys else 0))

@@ -211,7 +211,7 @@ class Shell:
             self._burst_bytes = _FLOOD_BYTES // 2
             self._gathering_until = now + _GATHER_S
 
-    def held_up_until(self) -> float:
+    def paused_until(self) -> float:
         """Return the monotonic time until which the shell's output should not be read.
 
         A slow viewer sets the pace, as over ssh. A stalled one is left behind after `PATIENCE_S`.

@@ -63,7 +63,7 @@ class DockerAccess(Access):
             stats = await self._engine.call(
                 lambda api: api.stats(name, stream=False, one_shot=True)
             )
-            report = await self._driver.look() if allocation.gpus else Report()
+            report = await self._driver.poll() if allocation.gpus else Report()
             gpus = report.as_used_by(stats.get("id") or stats["Id"], allocation.gpus)
             idle = {gpu.uuid for gpu in gpus if gpu.load_percent == 0}
             if used := stats["cpu_stats"]["cpu_usage"]["total_usage"]:

@@ -28,7 +28,7 @@ _PIPE_BYTES = 1 << 20
 _START_S = 120
 _STREAMS = range(3)
 _LIFELINE = 3
-"""The number of a fourth pipe. If it closes before `let_run`, the command gets SIGHUP."""
+"""The number of a fourth pipe. If it closes before `detach`, the command gets SIGHUP."""
 _ENTER = HANG_UP + script_text("docker/exec.sh")
 
 
@@ -129,7 +129,7 @@ class PipedProcess(Process):
         return self._ended.done() and not self._waits_for_children
 
     def end_with_streams(self) -> None:
-        self.let_run()
+        self.detach()
         self._waits_for_children = True
         # A pipe gives end-of-file only once nobody has it open for writing, the daemon included.
         for stream in (1, 2):
@@ -165,7 +165,7 @@ class PipedProcess(Process):
 
     def _on_end(self, ended: asyncio.Task[tuple[int | None, bytes]]) -> None:
         # Processes that the command left in the background must not get SIGHUP.
-        self.let_run()
+        self.detach()
         self.close_stdin()
         if not ended.cancelled():
             # Taking the error keeps asyncio from logging it. `wait` reports it, if anybody waits.
@@ -188,7 +188,7 @@ class PipedProcess(Process):
             raise Conflict("The job's container ended while the command was running.")
         return code
 
-    def let_run(self) -> None:
+    def detach(self) -> None:
         if _LIFELINE in self._pipes:
             os.write(self._pipes[_LIFELINE], b"\n")
             self._close(_LIFELINE)

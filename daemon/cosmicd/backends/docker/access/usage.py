@@ -55,7 +55,7 @@ class UsageReader:
             if target not in self._answers or now - self._asked_at[target] > _ASK_INSIDE_EVERY_S:
                 self._asked_at[target], self._answers[target] = now, samples[target]
                 aio.spawn(self._ask_inside(target))
-        report = await self._driver.look(_DRIVER_WAIT_S) if any(targets.values()) else Report()
+        report = await self._driver.poll(_DRIVER_WAIT_S) if any(targets.values()) else Report()
         return {
             target: replace(
                 usage,

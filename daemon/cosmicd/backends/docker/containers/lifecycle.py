@@ -73,8 +73,8 @@ class DockerContainers(Containers):
         )
         if driver_wait_s is None:
             return node
-        report = await self._driver.look(driver_wait_s)
-        cards = report.apart_from(self._claims.own_containers)
+        report = await self._driver.poll(driver_wait_s)
+        cards = report.gpus_excluding(self._claims.own_containers)
         gpus = tuple(replace(gpu, outsider=held.get(gpu.uuid, gpu.outsider)) for gpu in cards)
         return replace(node, gpus=gpus, driver_problem=report.problem, driver_silent=report.silent)
 
@@ -119,7 +119,7 @@ class DockerContainers(Containers):
         if len(targets) > 1:
             await self._networks.remove_for_shards(job_id)
             await shared_memory.remove(self._engine, job_id)
-        await self._snapshots.let_go(job_id)
+        await self._snapshots.release_capture(job_id)
         if keep_disk:
             self._upkeep.note_stopped()
 

@@ -20,7 +20,7 @@ from cosmicd.backends.docker.containers import job_client
 from cosmicd.backends.docker.engine.connection import SHAPE_LABEL, SLOW_CALL_TIMEOUT_S, Engine
 from cosmicd.backends.docker.gpu.setup import shares_memory
 from cosmicd.backends.host import durability
-from cosmicd.backends.host.layout import WRITTEN, Layout, make_folder, write_file
+from cosmicd.backends.host.layout import WRITABLE_FILES, Layout, make_folder, write_file
 from cosmicd.backends.interface.launch import Launch
 from cosmicd.guest.paths import CONTROL_DIR
 from cosmicd.model.observation import Target
@@ -61,7 +61,7 @@ def is_parked(listed: dict[str, Any]) -> bool:
     return any(PARKED in name for name in listed["Names"] or ())
 
 
-async def only_sleeps(engine: Engine, container: str) -> bool:
+async def runs_only_sleeper(engine: Engine, container: str) -> bool:
     """Return whether a container runs nothing but the sleeper.
 
     After a reboot, that can be so before its daemon has renamed it as parked.
@@ -103,7 +103,7 @@ class Parking:
         if not entry.exists() or entry.read_bytes() != program:
             for folder in ("", "written", *job_client.MOUNT_POINTS):
                 make_folder(self._folder / folder, 0o755)
-            for name in WRITTEN:
+            for name in WRITABLE_FILES:
                 write_file(self._folder / "written" / name, b"", 0o644)
             write_file(new := entry.with_suffix(".new"), program, 0o755)
             new.replace(entry)

@@ -23,7 +23,7 @@ from cosmicd.backends.docker.engine.host import Host
 from cosmicd.backends.docker.gpu import grants
 from cosmicd.backends.docker.gpu.grants import HARMLESS_VARIABLES, Grant, Method
 from cosmicd.backends.docker.gpu.setup import shares_memory
-from cosmicd.backends.host.layout import WRITTEN, Layout
+from cosmicd.backends.host.layout import WRITABLE_FILES, Layout
 from cosmicd.backends.host.nvidia import Driver, Report
 from cosmicd.backends.interface.launch import ContainerRef, GpuTaken, Launch
 from cosmicd.guest.paths import CONTROL_DIR, WORKSPACE
@@ -135,7 +135,7 @@ class Requests:
         labels, gpus = container["Config"]["Labels"], launch.allocation.gpus
         if not can_be_parked(container) or labels[GPUS_LABEL] != ",".join(gpus):
             return False
-        report = await self.driver.look() if gpus else Report()
+        report = await self.driver.poll() if gpus else Report()
         if not report.device_nodes.keys() >= set(gpus):
             raise GpuTaken(f"Waiting for the NVIDIA driver ({report.problem or 'it lost a GPU'}).")
         request = await self.build(launch, "", (), method_of(container), report)
@@ -148,7 +148,7 @@ class Requests:
         them up.
         """
         old_version = container["Config"]["Labels"][_DRIVER_LABEL]
-        return bool(old_version) and old_version != (await self.driver.look()).version
+        return bool(old_version) and old_version != (await self.driver.poll()).version
 
 
 def method_of(container: Any) -> Method | None:
@@ -202,7 +202,10 @@ def _request(
             "LogConfig": {"Type": "none"},
             "Mounts": [
                 bind(control, CONTROL_DIR, read_only=True),
-                *(bind(control / "written" / name, f"{WRITTEN_DIR}/{name}") for name in WRITTEN),
+                *(
+                    bind(control / "written" / name, f"{WRITTEN_DIR}/{name}")
+                    for name in WRITABLE_FILES
+                ),
                 *job_client.mounts(layout.root),
                 *data_mounts(layout, launch),
                 *([shared_memory.mount(launch)] if shares_memory(launch) else []),

@@ -24,7 +24,7 @@ from cosmicd.backends.docker.engine.connection import (
     SHAPE_LABEL,
     Engine,
     explain,
-    is_hiccup,
+    is_transient_error,
 )
 from cosmicd.backends.docker.gpu import grants, setup
 from cosmicd.backends.docker.gpu.claims import Claims
@@ -70,7 +70,7 @@ class Starter:
     async def plan(self, launch: Launch) -> dict[str, Any]:
         host = await self.engine.host()
         method = (await self._methods())[0] if launch.allocation.gpus else None
-        report = await self.requests.driver.look() if launch.allocation.gpus else Report()
+        report = await self.requests.driver.poll() if launch.allocation.gpus else Report()
         request = await self.requests.build(launch, launch.environment.image, (), method, report)
         return {
             **request,
@@ -156,7 +156,7 @@ class Starter:
         self, launches: Sequence[Launch], method: Method | None, claim: bool
     ) -> None:
         uuids = [uuid for launch in launches for uuid in launch.allocation.gpus]
-        report = await self.requests.driver.look() if uuids else Report()
+        report = await self.requests.driver.poll() if uuids else Report()
         if missing := set(uuids) - report.device_nodes.keys():
             cause = report.problem or f"it no longer lists {min(missing)}"
             raise GpuTaken(f"Waiting for the NVIDIA driver ({cause}).")
@@ -171,7 +171,7 @@ class Starter:
             # A daemon that was killed a moment ago may have its own request still under way.
             message = explain(error)
             is_gone = message.lower().startswith("no such container")
-            if error.status_code == 409 or is_gone or is_hiccup(error):
+            if error.status_code == 409 or is_gone or is_transient_error(error):
                 raise Unavailable(f"Docker is busy: {message}") from error
             raise StartRefused(message) from error
         except OSError as error:

@@ -64,7 +64,7 @@ class EngineError(APIError, CosmicError):
         return f"Docker failed: {str(self.explanation or self.status_code).strip()}"
 
 
-def is_hiccup(error: APIError) -> bool:
+def is_transient_error(error: APIError) -> bool:
     """Return whether the engine failed on a read-only request, which is no fault of the job's."""
     response = error.response
     return error.is_server_error() and response is not None and response.request.method == "GET"
@@ -279,7 +279,7 @@ class Engine:
 
     async def remove_container(self, name: str) -> None:
         with suppress(NotFound):
-            await self.call_in_turn(lambda api: api.remove_container(name, v=True, force=True))
+            await self.call_when_free(lambda api: api.remove_container(name, v=True, force=True))
 
     async def remove_stray_helpers(self) -> None:
         """Remove the helper containers that a killed daemon left behind."""
@@ -295,11 +295,11 @@ class Engine:
         """Retry a listing, which fails if anyone removes a container or an image meanwhile."""
         for pause_s in (0.2, 0.5, 1, 2):
             with suppress(APIError):
-                return await self.call_in_turn(request, timeout_s)
+                return await self.call_when_free(request, timeout_s)
             await asyncio.sleep(pause_s)
-        return await self.call_in_turn(request, timeout_s)
+        return await self.call_when_free(request, timeout_s)
 
-    async def call_in_turn(self, request: Callable[[Any], T], timeout_s: int = 1800) -> T:
+    async def call_when_free(self, request: Callable[[Any], T], timeout_s: int = 1800) -> T:
         """Run `request`, and retry while the engine is busy with the same operation for others."""
         deadline = time.monotonic() + timeout_s
         while True:

@@ -9,7 +9,7 @@ from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from cosmicd.backends.docker.containers.parking import is_parked, only_sleeps
+from cosmicd.backends.docker.containers.parking import is_parked, runs_only_sleeper
 from cosmicd.backends.docker.engine.connection import (
     GPUS_LABEL,
     INSTALLATION_LABEL,
@@ -57,7 +57,9 @@ class Claims:
                 # from.
                 uuids = {uuid for uuid in uuids if (labels[JOB_LABEL], uuid) not in granted}
                 holder = f"a container of no job (`docker rm -f {name}` ends it)"
-            if uuids and not (labels.get(SHAPE_LABEL) and await only_sleeps(self._engine, name)):
+            if uuids and not (
+                labels.get(SHAPE_LABEL) and await runs_only_sleeper(self._engine, name)
+            ):
                 held |= dict.fromkeys(uuids, holder)
         return held
 

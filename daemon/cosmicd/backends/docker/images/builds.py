@@ -72,7 +72,7 @@ class Builds:
     ) -> Any:
         log = BuildLog(self._layout.log(launch.target), launch, setup.title, progress)
         inputs = base["Id"], sorted(setup.files.items())
-        tag = tag_for(self._engine, *inputs, *([setup.key] if setup.is_owners else []))
+        tag = tag_for(self._engine, *inputs, *([setup.key] if setup.is_per_user else []))
         if image := await self._engine.image(tag):
             return image
         log.say("")
@@ -103,10 +103,10 @@ class Builds:
     ) -> None:
         host, limits = await self._engine.host(), launch.allocation
         # Unlike `docker build`, a container can have mounts: a CA bundle, a folder of wheels.
-        mounts = [Mount(str(folder / "workspace"), WORKSPACE)] if setup.is_owners else []
+        mounts = [Mount(str(folder / "workspace"), WORKSPACE)] if setup.is_per_user else []
         mounts += [*setup.mounts, Mount(str(folder / "recipe"), RECIPE_DIR, read_only=True)]
         # A template serves every job, so the first job's limits do not apply to its build.
-        memory, cpus = (limits.memory, limits.cpus) if setup.is_owners else (0, 0)
+        memory, cpus = (limits.memory, limits.cpus) if setup.is_per_user else (0, 0)
         config = {
             "Image": base["Id"],
             "User": "0",

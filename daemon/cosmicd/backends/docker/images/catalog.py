@@ -183,15 +183,15 @@ class Images:
         if not described or folder not in str((described["Config"].get("WorkingDir"), steps)):
             return False
 
-        def look(api: Any) -> bool:
+        def poll(api: Any) -> bool:
             tar = archive.ChunkReader(get_archive(api, container, folder))
             return any(not member.isdir() for member, _ in archive.members(tar))
 
         async with scratch.container_on(self._engine, image, "", ["never-started"]) as container:
-            return bool(await self._engine.find(look))
+            return bool(await self._engine.find(poll))
 
     async def _from_template(self, template: Template, launch: Launch, progress: Progress) -> Any:
-        report = await self._driver.look()
+        report = await self._driver.poll()
         if report.silent:
             raise Unavailable(
                 f"{launch.environment.image} is built to suit the driver, which does not answer."

@@ -106,4 +106,4 @@ async def tag(engine: Engine, image: str, name: str) -> None:
 async def untag(engine: Engine, name: str) -> None:
     """Remove a tag. The image goes with its last tag, unless a container or image needs it."""
     with suppress(APIError):
-        await engine.call_in_turn(lambda api: api.remove_image(name))
+        await engine.call_when_free(lambda api: api.remove_image(name))

@@ -155,9 +155,9 @@ class Disks:
         await self.remove_unused()
 
     async def remove_unused(
-        self, may_go: Callable[[Mapping[str, str]], bool] = _is_no_build_stage
+        self, may_start: Callable[[Mapping[str, str]], bool] = _is_no_build_stage
     ) -> None:
-        """Remove the untagged images that `may_go` accepts, whichever of our jobs made them."""
+        """Remove the untagged images that `may_start` accepts, whichever of our jobs made them."""
         unused = {"label": f"{INSTALLATION_LABEL}={self._engine.installation}", "dangling": True}
         tried: set[str] = set()
         # On the containerd store, removing an image can bring its parent into this list.
@@ -165,7 +165,7 @@ class Disks:
             listed = await self._engine.images(filters=unused)
             if not (
                 image_ids := {
-                    candidate["Id"] for candidate in listed if may_go(candidate["Labels"])
+                    candidate["Id"] for candidate in listed if may_start(candidate["Labels"])
                 }
                 - tried
             ):

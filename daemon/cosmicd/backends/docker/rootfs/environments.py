@@ -6,7 +6,7 @@ from cosmic.protocol.states import Reason
 from cosmicd import aio
 from cosmicd.backends.docker.containers.parking import PARKED
 from cosmicd.backends.docker.containers.request import Requests
-from cosmicd.backends.docker.engine.connection import explain, is_hiccup
+from cosmicd.backends.docker.engine.connection import explain, is_transient_error
 from cosmicd.backends.docker.images.catalog import Images
 from cosmicd.backends.docker.rootfs.disks import Disks
 from cosmicd.backends.docker.rootfs.snapshots import Snapshots
@@ -43,7 +43,7 @@ class DockerEnvironments(Environments):
         if launch.stays_up:
             # The engine would finish a commit even if this were cancelled, so the job's lock must
             # be held until it has.
-            if await aio.to_the_end(self._reuse_or_save(launch, progress)):
+            if await aio.run_shielded(self._reuse_or_save(launch, progress)):
                 return None
             loss = await self._disks.loss(launch.target)
         if loss and not (launch.environment.fresh or await self._disks.saved(launch.target)):
@@ -96,7 +96,7 @@ class DockerEnvironments(Environments):
                 return await self._snapshots.fit_to(launch, root)
             return Stack((await self._images.obtain(launch, progress))["Id"])
         except APIError as error:
-            if is_hiccup(error):
+            if is_transient_error(error):
                 raise
             message = f"Docker cannot use the image {launch.environment.image}: {explain(error)}"
             raise LaunchFailed(Reason.IMAGE_PULL, message) from error

@@ -82,7 +82,7 @@ class DockerExports(Exports):
     @asynccontextmanager
     async def environment_of(self, source: Launch, scratch_id: str) -> AsyncIterator[ExportedDisk]:
         await self.snapshots.capture_for_job(source, scratch_id, quietly)
-        # `given_to` is avoided, since its scrubbing would give an unchanged image a new id each
+        # `snapshot_for` is avoided, since its scrubbing would give an unchanged image a new id each
         # time.
         image = await self.engine.image(self.snapshots.tag_for_job(scratch_id))
         loose = tuple(layer.folder for layer in layers.layers_in(self.layout.layers(scratch_id)))
@@ -94,14 +94,14 @@ class DockerExports(Exports):
     async def image_of(self, container: ContainerRef) -> str | None:
         if saved := await self.disks.saved(container.target):
             return str(saved["Id"])
-        snapshot = await self.snapshots.given_to(container.target.job_id)
+        snapshot = await self.snapshots.snapshot_for(container.target.job_id)
         return snapshot.base if snapshot else None
 
     async def image_named(self, owner: str, name: str) -> str | None:
         image = await self.images.usable(name, owner)
         return str(image["Id"]) if image else None
 
-    async def takes_changes(self, image: str) -> bool:
+    async def supports_deltas(self, image: str) -> bool:
         described = await self.engine.image(image)
         # Nothing can be changed under a volume.
         if not described or described["Config"].get("Volumes"):
@@ -121,7 +121,7 @@ class DockerExports(Exports):
         job_id = launch.target.job_id
         if launch.target.shard:
             return None
-        if snapshot := await self.snapshots.given_to(job_id):
+        if snapshot := await self.snapshots.snapshot_for(job_id):
             return await self.engine.image(
                 (await self.snapshots.merge_layers(job_id, snapshot)).base
             )
@@ -182,7 +182,7 @@ class DockerExports(Exports):
         with _errors_as_conflicts():
             await commits.from_tar(self.engine, lambda api: chunks, name, image_config)
 
-    async def put_disk_on(
+    async def import_disk_delta(
         self, container: ContainerRef, config: DiskConfig, basis: str, changes: FillLayer | None
     ) -> None:
         name, image_config = self._image_for(container, config)

@@ -16,7 +16,7 @@ from cosmic.protocol.errors import CosmicError, NotFound
 from cosmic.protocol.states import Reason
 from cosmicd.backends.docker.containers.parking import Parking
 from cosmicd.backends.docker.engine import scratch
-from cosmicd.backends.docker.engine.connection import JOB_LABEL, Engine, explain, is_hiccup
+from cosmicd.backends.docker.engine.connection import JOB_LABEL, Engine, explain, is_transient_error
 from cosmicd.backends.docker.images.catalog import Images
 from cosmicd.backends.docker.rootfs import captures, commits
 from cosmicd.backends.docker.rootfs.disks import Disks
@@ -52,7 +52,7 @@ class Snapshots:
         """Return the tag on the image of the snapshot that a job starts from."""
         return f"{self._disks.repository(job_id)}:given"
 
-    async def given_to(self, job_id: str) -> Stack | None:
+    async def snapshot_for(self, job_id: str) -> Stack | None:
         """Return the snapshot that a job starts from, or None if it has none here."""
         image = await commits.scrubbed(self._engine, self.tag_for_job(job_id))
         return Stack(image["Id"], layers.layers_in(self._layout.layers(job_id))) if image else None
@@ -63,7 +63,7 @@ class Snapshots:
             return Stack(disk["Id"])
         if not launch.environment.has_snapshot:
             return None
-        if snapshot := await self.given_to(launch.target.job_id):
+        if snapshot := await self.snapshot_for(launch.target.job_id):
             return snapshot
         message = (
             f"The snapshot that {launch.name} ran in has been removed from Docker. "
@@ -113,12 +113,12 @@ class Snapshots:
         return await self._capture(source, partial(self._give, job_id), progress)
 
     async def share(self, holder_id: str, job_id: str) -> None:
-        if not (stack := await self.given_to(holder_id)):
+        if not (stack := await self.snapshot_for(holder_id)):
             message = "The first run's snapshot was removed from Docker. Rerun it with --from JOB."
             raise LaunchFailed(Reason.SNAPSHOT, message)
         await self._give(job_id, stack)
 
-    async def let_go(self, job_id: str) -> None:
+    async def release_capture(self, job_id: str) -> None:
         """Release an ended job's last capture, which then stays only while other jobs use it."""
         await commits.untag(self._engine, captures.tag_of(self._disks, job_id))
         if captures.folder_of(self._layout, job_id).exists():
@@ -165,7 +165,7 @@ class Snapshots:
             await keep(Stack(image))
             return image
         except APIError as error:
-            if is_hiccup(error):
+            if is_transient_error(error):
                 raise
             message = f"Docker could not take a snapshot of {source.name}: {explain(error)}"
             raise LaunchFailed(Reason.SNAPSHOT, message) from error

@@ -11,7 +11,7 @@ from docker.errors import APIError
 from cosmic.protocol.errors import Unavailable
 from cosmicd.backends.docker.engine.connection import Engine
 from cosmicd.backends.host.folders import bytes_under
-from cosmicd.backends.host.free_space import free_bytes, nearest_open
+from cosmicd.backends.host.free_space import free_bytes, nearest_visible_folder
 from cosmicd.backends.host.layout import Layout
 from cosmicd.backends.interface.launch import ContainerRef
 from cosmicd.backends.interface.storage import Footprint
@@ -61,8 +61,8 @@ def _total(parts: Sequence[int | None]) -> int | None:
 
 
 def _on_fullest_disk(folders: Sequence[Path]) -> list[bool]:
-    fullest = os.stat(nearest_open(min(folders, key=free_bytes))).st_dev
-    return [os.stat(nearest_open(folder)).st_dev == fullest for folder in folders]
+    fullest = os.stat(nearest_visible_folder(min(folders, key=free_bytes))).st_dev
+    return [os.stat(nearest_visible_folder(folder)).st_dev == fullest for folder in folders]
 
 
 async def _root_disks(engine: Engine, job_id: str) -> int | None:

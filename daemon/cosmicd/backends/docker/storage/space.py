@@ -210,5 +210,6 @@ class Space:
         except APIError:
             # A job has just begun to use the image.
             return False
-        self._pulled.remove(image["Id"])
+        if image:
+            self._pulled.remove(image["Id"])
         return True

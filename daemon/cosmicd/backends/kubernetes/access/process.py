@@ -177,7 +177,7 @@ class PodProcess(Process):
             raise Unavailable("The connection to the job was cut while the command was running.")
         return exit_code(status)
 
-    def let_run(self) -> None:
+    def detach(self) -> None:
         self._hang_up = False
 
     def close(self) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cosmic.protocol.errors import Conflict
 from cosmicd.backends.cluster import captures
-from cosmicd.backends.cluster.disks import Builder, Disks, Installing
+from cosmicd.backends.cluster.disks import Builder, Disks, InstallInProgress
 from cosmicd.backends.cluster.shell import ScriptFailed, Shell
 from cosmicd.backends.cluster.stacks import Stack, Stacks, digest_of
 from cosmicd.backends.interface.launch import ContainerRef, Launch, Progress
@@ -92,7 +92,7 @@ class KubernetesDisks(Disks):
                 ) from error
             # The job may have ended meanwhile, or have replaced a layer with a newer one.
             if is_running:
-                raise Installing(source.name) from error
+                raise InstallInProgress(source.name) from error
             raise
         return replace(stack, pip=pip or began.pip)
 
@@ -115,7 +115,7 @@ class KubernetesDisks(Disks):
         if new and is_running:
             changed = (await shell.ask("list the job's files", _UNSAVED)).split(b"\0")
             if any(is_installed(entry.split(b" ", 3)[-1][1:]) for entry in changed):
-                raise Installing(source.name)
+                raise InstallInProgress(source.name)
         for layer_id, (number, size, _, relink) in new.items():
             progress(f"Fetching the snapshot of {source.name}")
             folder, remote = (
@@ -128,7 +128,7 @@ class KubernetesDisks(Disks):
                     "fetch a layer", folder / name, max_bytes, 'cat "$1"', f"{remote}/{name}"
                 )
             if (folder / "files.tar").stat().st_size != int(size):
-                raise Installing(source.name)
+                raise InstallInProgress(source.name)
             if relink == b"relink":
                 (folder / "relink").touch()
             await self.stacks.keep(folder, layer_id)

@@ -75,7 +75,7 @@ async def _fetch(tar: AsyncGenerator[bytes, None], request: FreezeRequest) -> Pa
                 raise TooLarge("The daemon's disk has no room for it. See `cosmicac disk`.")
             yield chunk
 
-    async with aio.lent_to_thread(tar) as chunks:
+    async with aio.as_blocking_iterator(tar) as chunks:
         await asyncio.to_thread(_unpack, archive.ChunkReader(within_room(chunks)), folder)
     return folder
 

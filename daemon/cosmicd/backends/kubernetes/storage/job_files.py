@@ -215,4 +215,4 @@ class KubernetesStorage(Storage):
                 workspaces[volume_id] = requested
         local = folder_sizes.usage_in(await run_in(self._outcomes.state, folder_sizes.MEASURE))
         usage = DiskUsage(jobs, workspaces, caches, [], [], frozen=local.frozen)
-        return await asyncio.to_thread(self._stacks.added_to, usage)
+        return await asyncio.to_thread(self._stacks.add_layer_usage, usage)
