@@ -108,7 +108,7 @@ def test_a_job_is_evicted_only_once_it_can_go_on(machine):
     slow = machine.until(machine.batch(waits, "--name", "slow", "--gpu", "h100:2"), "RUNNING")
     urgent = machine.batch("true", *URGENT)
     machine.until_message(urgent, "cannot evict slow, which has no checkpoint")
-    machine.sh(slow, ": >go")
+    machine.sh(slow, ": >go", code=None)
     machine.until(urgent, "SUCCEEDED")
     assert machine.until(slow, "RUNNING", attempt=2)["preemptible"]
 

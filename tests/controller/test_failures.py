@@ -77,7 +77,7 @@ def test_training_goes_on_while_its_client_is_suspended(machine, lines):
     running = machine.spawn("run", "--name", "fit", "--", "sh", "-c", script)
     assert os.read(running.stdout.fileno(), 3) == b"up\n"
     running.send_signal(signal.SIGSTOP)
-    machine.sh({"id": "fit"}, "touch go")
+    machine.sh({"id": "fit"}, "touch go", code=None)
     machine.until({"id": "fit"}, "SUCCEEDED")
     whole = "".join(f"{n}\n" for n in range(1, lines + 1)).encode()
     assert machine.logs({"id": "fit"}) == b"up\n" + whole

@@ -102,7 +102,7 @@ class Engine:
             with suppress(docker.errors.APIError):
                 self.api.remove_container(container["Id"], force=True, v=True)
         self.api.prune_networks()
-        for volume in self.api.volumes(filters={"name": "cosmicac-view-"})["Volumes"] or ():
+        for volume in self.api.volumes()["Volumes"] or ():
             with suppress(docker.errors.APIError):
                 self.api.remove_volume(volume["Name"])
         names = (name for image in self.api.images() for name in image["RepoTags"] or ())

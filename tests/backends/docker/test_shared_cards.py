@@ -37,7 +37,7 @@ def test_a_run_uses_my_shells_card_and_keeps_it_once_the_shell_stops(machine):
     machine.run("jobs", "stop", "dev")
     waiting = machine.until_message(waiter, r"in use by (other, run|run, other)\)")
     assert waiting["status"] == "QUEUED"
-    machine.sh(run, "touch done")
+    machine.sh(run, "touch done", code=None)  # The job may end before this command does.
     machine.until(waiter, "SUCCEEDED")
     assert machine.show({"id": "other"})["status"] == "RUNNING"
 

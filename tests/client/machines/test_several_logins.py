@@ -81,7 +81,7 @@ def test_the_private_daemon_can_be_left_out(laptop, machine):
 LOSING_REPLIES = """
 from contextlib import contextmanager
 from cosmic import CosmicClient, CosmicError
-from cosmic.client import transport
+from cosmic.client.transport import daemon as transport
 opened = transport.Transport.open
 @contextmanager
 def losing(self, method, path, *rest):
