@@ -1,1 +1,1 @@
-"""File lists, archives and mirroring, which both sides use to move files."""
+"""How files are moved, on both sides: one kind of list, one reader, one writer and their rules."""

@@ -1,4 +1,4 @@
-"""An upload, as a list of its files by content. The client makes one, and the daemon keeps it."""
+"""Lists of files. Uploads and syncs send one by content, and a volume copy compares two."""
 
 from __future__ import annotations
 
@@ -19,9 +19,17 @@ class Item(NamedTuple):
 
     kind: str
     size: int = 0
-    mtime: int = 0
+    mtime_ns: int = 0
     value: str = ""
-    """A file's SHA-256, or a link's target."""
+    """A link's target, or a file's SHA-256 if it was read."""
+
+    @property
+    def mtime(self) -> int:
+        return self.mtime_ns // 10**9
+
+    def dated(self, mtime: int) -> Item:
+        """Return the item with another modification time, given in seconds."""
+        return self._replace(mtime_ns=mtime * 10**9)
 
     @property
     def is_file(self) -> bool:
@@ -32,9 +40,10 @@ FileList = dict[str, Item]
 
 
 def encode(files: FileList) -> bytes:
+    """Return a list as it is sent and stored, with its times in whole seconds."""
     fields = (
-        f"{name}\0{kind} {size} {mtime} {value}\0"
-        for name, (kind, size, mtime, value) in files.items()
+        f"{name}\0{kind} {size} {mtime_ns // 10**9} {value}\0"
+        for name, (kind, size, mtime_ns, value) in files.items()
     )
     return "".join(sorted(fields)).encode("utf-8", "surrogateescape")
 
@@ -45,7 +54,7 @@ def decode(data: bytes) -> FileList:
         raise Invalid("That is not a list of files, or it is cut short. See docs/reference/api.md.")
     items = (field.split(" ", 3) for field in fields[1::2])
     return {
-        name: Item(kind, int(size), int(mtime), value)
+        name: Item(kind, int(size), int(mtime) * 10**9, value)
         for name, (kind, size, mtime, value) in zip(fields[::2], items, strict=True)
     }
 

@@ -126,7 +126,10 @@ class Project:
         self, folder: str, scope: _Scope, cleanup: ExitStack
     ) -> Iterator[tuple[str, _Scope | None]]:
         """Yield each path in a folder that is sent, with its own scope if it is a folder."""
-        children = {child.name: child for child in os.scandir(folder)}
+        try:
+            children = {child.name: child for child in os.scandir(folder)}
+        except FileNotFoundError:
+            return  # a temporary folder, removed since its parent was listed
         if ".git" in children and folder != self.top and scope.settled is None:
             scope = _Scope(scope.ours, self._ask_git(folder, cleanup))
         if ".gitignore" in children and not scope.repository:

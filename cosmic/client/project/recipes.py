@@ -81,10 +81,9 @@ class Recipe:
                 projects.append(name)
             else:
                 # Wheels are often in a folder that git ignores.
-                walked = archive.walk(Path(name), name)
                 paths |= {
-                    os.path.normpath(entry_name): os.path.realpath(path)
-                    for path, entry_name in walked
+                    os.path.normpath(path): os.path.realpath(path)
+                    for path in (Path(name), *Path(name).rglob("*"))
                 }
         for folder in projects:
             paths |= {
@@ -98,7 +97,7 @@ class Recipe:
         inputs: FileList = {}
         for name, item in files.items():
             if self.context or _is_under(name, self.needed) or _EDITABLE_BUILD_FILES.cover(name):
-                inputs[name] = item._replace(mtime=0)
+                inputs[name] = item.dated(0)
             elif name.endswith("/__init__.py") and name.count("/") <= 2:
                 inputs[name] = file_list.Item(file_list.FILE)  # a new package may need mapping
         inputs = {

@@ -7,7 +7,6 @@ import heapq
 import itertools
 import json
 import os
-import posixpath
 import stat
 import time
 from collections.abc import Iterable
@@ -20,6 +19,7 @@ from cosmic.client.project.secret_files import may_be_secret
 from cosmic.protocol.errors import TooLarge
 from cosmic.protocol.limits import MAX_UPLOAD_BYTES, MAX_UPLOAD_FILES
 from cosmic.rules.units import format_size
+from cosmic.transfer import links
 from cosmic.transfer.file_list import FILE, FOLDER, LINK, PROGRAM, FileList, Item
 
 _MAX_CACHED_SCANS = 50
@@ -40,7 +40,7 @@ class Scan:
 
 def _memory(key: str) -> Path:
     """Return the cache file of the scan with this key."""
-    return paths.upload_cache() / f"{hashlib.sha256(os.fsencode(key)).hexdigest()[:24]}.json"
+    return paths.upload_cache() / f"{hashlib.sha256(os.fsencode(key)).hexdigest()[:24]}.scan"
 
 
 def recall(key: str) -> Scan:
@@ -119,23 +119,8 @@ def _hash_file(path: str, name: str, file_stat: os.stat_result) -> tuple[Item, b
             left, start = left - len(data), start or data
     kind = PROGRAM if file_stat.st_mode & stat.S_IXUSR else FILE
     mtime = min(max(0, int(file_stat.st_mtime)), _MAX_MTIME)
-    return Item(kind, file_stat.st_size - left, mtime, digest.hexdigest()), may_be_secret(
-        name, start
-    )
-
-
-def _target(path: str, top: str) -> str:
-    """Return a link's target, as it should be in the job.
-
-    A link into the project is made relative, since the project is at another path in the job.
-    """
-    target, folder = os.readlink(path), os.path.dirname(path)
-    whole = os.path.join(folder, target)
-    real = os.path.join(os.path.realpath(os.path.dirname(whole)), os.path.basename(whole))
-    inside = posixpath.normpath(posixpath.join(folder[len(top) :], target))
-    if inside.startswith(("/", "../")) and f"{os.path.normpath(real)}/".startswith(top):
-        return os.path.relpath(real, folder)
-    return target
+    item = Item(kind, file_stat.st_size - left, value=digest.hexdigest()).dated(mtime)
+    return item, may_be_secret(name, start)
 
 
 def scan(top: str, entries: Iterable[tuple[str, str]], before: Scan, fix: str) -> Scan:
@@ -162,7 +147,9 @@ def scan(top: str, entries: Iterable[tuple[str, str]], before: Scan, fix: str) -
         elif stat.S_ISDIR(file_stat.st_mode):
             current.files[name] = Item(FOLDER)
         elif stat.S_ISLNK(file_stat.st_mode):
-            current.files[name] = Item(LINK, value=_target(path, top))
+            with suppress(FileNotFoundError):
+                target = links.portable_target(os.readlink(path), path, top, os.path.realpath)
+                current.files[name] = Item(LINK, value=target)
     return current
 
 

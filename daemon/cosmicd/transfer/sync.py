@@ -146,7 +146,7 @@ class Syncs:
         # advance.
         now = int(time.time())
         new = {
-            name: wanted[name]._replace(mtime=max(now, baseline.get(name, Item(FILE)).mtime + 1))
+            name: wanted[name].dated(max(now, baseline.get(name, Item(FILE)).mtime + 1))
             for name in plan.write
         }
         if new or plan.remove or plan.remove_if_empty:
@@ -159,7 +159,7 @@ class Syncs:
             kept |= {name: wanted[name] for name in plan.already_there} | new
             return contents.put_list(
                 {
-                    name: item if item.is_file else item._replace(mtime=0)
+                    name: item if item.is_file else item.dated(0)
                     for name, item in kept.items()
                 }
             )

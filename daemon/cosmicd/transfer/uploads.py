@@ -60,7 +60,7 @@ def _listing_time() -> int:
 def _content_id(folder: Path, list_id: str) -> str:
     """Return a digest of a file list that, unlike the list's id, ignores the files' times."""
     listed = Contents(folder).read_list(list_id).items()
-    undated = {name: item._replace(mtime=0) for name, item in listed}
+    undated = {name: item.dated(0) for name, item in listed}
     return hashlib.sha256(file_list.encode(undated)).hexdigest()
 
 
@@ -185,7 +185,7 @@ class Uploads:
             listing = self.contents.of(listed.owner).read_list(listed.list_id)
             late = {name: item for name, item in listing.items() if item.mtime > listed.listed_at}
             return listing | {
-                name: item._replace(mtime=listed.listed_at) for name, item in late.items()
+                name: item.dated(listed.listed_at) for name, item in late.items()
             }
 
         return await asyncio.to_thread(read)

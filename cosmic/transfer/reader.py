@@ -1,0 +1,116 @@
+"""Reading the files under one folder as tar members. The client and the daemon both use it."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import stat
+import tarfile
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from cosmic.protocol.errors import Conflict
+from cosmic.transfer import archive, changing_files, partials, tree
+
+_SETTLE_S = 0.3
+_SETTLE_TRIES = 10
+
+
+class Wanted(NamedTuple):
+    """A file, folder or link to read."""
+
+    path: str
+    """Its path from the source's root."""
+    name: str
+    """Its name in the archive."""
+    offset: int = 0
+    """How many bytes of it the destination has already."""
+
+
+def read(root: Path, files: Iterable[Wanted]) -> Iterator[archive.Member]:
+    """Yield a member for each wanted path that is still there."""
+    for parents, siblings in itertools.groupby(files, lambda file: _split(file.path)[0]):
+        path = "/".join(parents)
+        try:
+            with suppress(FileNotFoundError), tree.opened(root, parents) as folder:
+                for path, name, offset in siblings:
+                    with suppress(FileNotFoundError):
+                        yield from _member(folder, _split(path)[1], name, offset)
+        except OSError as error:
+            raise tree.failure("read", path, error) from error
+
+
+def _split(path: str) -> tuple[list[str], str]:
+    *parents, last = archive.parts_of(path) or ["."]
+    return parents, last
+
+
+def _header(name: str, status: os.stat_result) -> tarfile.TarInfo:
+    member = tarfile.TarInfo(name or ".")
+    member.mode, member.mtime = status.st_mode & 0o777, max(0, int(status.st_mtime))
+    return member
+
+
+def _member(folder: int, leaf: str, name: str, offset: int) -> Iterator[archive.Member]:
+    """Yield the member for one name in a folder, or nothing for a socket, pipe or device."""
+    status = os.lstat(leaf, dir_fd=folder)
+    if stat.S_ISDIR(status.st_mode):
+        (member := _header(name, status)).type = tarfile.DIRTYPE
+        yield member, None
+    elif stat.S_ISLNK(status.st_mode):
+        (member := _header(name, status)).type = tarfile.SYMTYPE
+        member.linkname = os.readlink(leaf, dir_fd=folder)
+        yield member, None
+    elif stat.S_ISREG(status.st_mode):
+        descriptor = os.open(leaf, tree.NO_FOLLOW, dir_fd=folder)
+        try:
+            yield _file_member(descriptor, leaf, name, offset)
+        finally:
+            os.close(descriptor)
+
+
+def _file_member(descriptor: int, leaf: str, name: str, offset: int) -> archive.Member:
+    """Return the member for an open file, once it has been still for a moment."""
+    for _ in range(_SETTLE_TRIES):
+        file = _FileVersion(descriptor, leaf, offset)
+        if 0 <= (age := time.time() - file.status.st_mtime) < _SETTLE_S:
+            time.sleep(_SETTLE_S - age)
+            if not file.is_intact():
+                continue
+        member = _header(name, file.status)
+        member.size = file.status.st_size - file.position
+        member.pax_headers = {partials.RESUME: f"{file.position} {file.status.st_mtime_ns}"}
+        return member, file
+    return changing_files.withdrawal(name), None
+
+
+class _FileVersion:
+    """An open file as it is at one moment. The last read fails if it has been rewritten since."""
+
+    def __init__(self, descriptor: int, name: str, offset: int) -> None:
+        self._descriptor, self._name = descriptor, name
+        self.status = os.fstat(descriptor)
+        self.position = min(offset, self.status.st_size)
+        self._start = self._read_start()
+
+    def _read_start(self) -> bytes:
+        return os.pread(self._descriptor, min(self.status.st_size, changing_files.SAMPLE_BYTES), 0)
+
+    def is_intact(self) -> bool:
+        """Return whether the file is unchanged, or is a log that has only grown."""
+        before, after = self.status, os.fstat(self._descriptor)
+        if (after.st_size, after.st_mtime_ns) == (before.st_size, before.st_mtime_ns):
+            return True
+        has_grown = after.st_size > before.st_size and self._read_start() == self._start
+        return has_grown and changing_files.is_log(self._name, self._start)
+
+    def read(self, size: int) -> bytes:
+        size = min(size, self.status.st_size - self.position)
+        data = os.pread(self._descriptor, size, self.position)
+        self.position += len(data)
+        if self.position == self.status.st_size and not self.is_intact():
+            raise Conflict(f"{self._name} changed while it was copied. Try again.")
+        return data
