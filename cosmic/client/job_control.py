@@ -12,6 +12,7 @@ from cosmic.client.job import Job, JobReference, reference, stands_for_sweep
 from cosmic.client.routing import Machines, changes_job, reads_job
 from cosmic.client.submission import Submission
 from cosmic.client.transport.daemon import route
+from cosmic.client.transport.reconnect import Outage
 from cosmic.protocol.errors import (
     Conflict,
     Disconnected,
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
 
 OnChange = Callable[[Job], None]
 _STALL_TIMEOUT_S = 5.0
-_OUTAGE_TIMEOUT_S = 600.0
 
 
 def _in_order(parts: list[list[Job]]) -> list[Job]:
@@ -194,20 +194,18 @@ class JobControl(Machines):
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         latest = job if isinstance(job, Job) else self.get_job(job)
         yield latest
-        last_reply_at = time.monotonic()
+        outage = Outage()
         while (left_s := deadline - time.monotonic()) > 0:
             wait_s = min(left_s, 1 if latest.stalled else 20)
             try:
                 latest = self.job_from(
                     self._get("jobs", latest.id, "next", revision=latest.revision, timeout=wait_s)
                 )
-            except Disconnected:
-                if time.monotonic() - last_reply_at > _OUTAGE_TIMEOUT_S:
-                    raise
-                time.sleep(1)
-                continue
-            yield latest
-            last_reply_at = time.monotonic()
+            except Disconnected as error:
+                outage.pause(error)
+            else:
+                outage.end()
+                yield latest
 
     @reads_job
     def follow(

@@ -7,7 +7,8 @@ from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 from cosmic.client.routing import Machines
-from cosmic.client.transport.daemon import retrying, route
+from cosmic.client.transport.daemon import route
+from cosmic.client.transport.reconnect import retrying
 from cosmic.protocol.errors import Invalid
 from cosmic.rules.units import parse_duration
 

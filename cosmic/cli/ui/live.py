@@ -13,6 +13,7 @@ from functools import partial
 from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 from cosmic.cli.ui.output import is_terminal, plain, say
+from cosmic.client.transport.reconnect import UNTIL_INTERRUPTED, Outage
 from cosmic.protocol.errors import Disconnected, Unavailable
 
 if TYPE_CHECKING:
@@ -120,13 +121,15 @@ def watch(fetch: Callable[[], T], render: Callable[[T], str], as_json: bool) -> 
 
 
 def _fetch_again(fetch: Callable[[], T]) -> T:
+    time.sleep(1)
+    outage, reported = Outage(UNTIL_INTERRUPTED), None
     while True:
-        time.sleep(1)
         try:
             return fetch()
-        except (Disconnected, Unavailable) as outage:
-            say(outage)
-            time.sleep(2)
+        except (Disconnected, Unavailable) as error:
+            if str(error) != reported:
+                say(reported := str(error))
+            outage.pause(error)
 
 
 def _redraw_for_ever(current: T, fetch: Callable[[], T], render: Callable[[T], str]) -> NoReturn:

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 from cosmic.client.files.copying import OnProgress, reported
 from cosmic.client.project import scan
 from cosmic.client.project.folder import Project
-from cosmic.client.transport.daemon import Transport, retrying, route
+from cosmic.client.transport.daemon import Transport, route
+from cosmic.client.transport.reconnect import retrying
 from cosmic.protocol.errors import Conflict
 from cosmic.transfer import archive, file_list
 

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import secrets
-import time
 from collections.abc import Callable, Iterator
 
 from cosmic.client.client import Client
 from cosmic.client.job import Job, JobReference
 from cosmic.client.streams.forward import Forward
 from cosmic.client.transport.channel import Channel
-from cosmic.client.transport.daemon import retrying
+from cosmic.client.transport.reconnect import UNTIL_INTERRUPTED, Outage, retrying
 from cosmic.protocol.errors import Conflict, CosmicError, Disconnected, Unavailable
 from cosmic.protocol.states import Status
 from cosmic.rules.editors import Editor, failure, port_and_secret, start_command
@@ -70,6 +69,7 @@ class EditorServer:
         It raises once the job is deleted, or the editor fails to start in a job that runs.
         """
         served_attempt, title = self.job.attempt, self._editor.title
+        outage = Outage(UNTIL_INTERRUPTED)
         while True:
             try:
                 for latest in self._client.changes(self.job.with_login(self.job.id)):
@@ -84,8 +84,8 @@ class EditorServer:
                             yield secret != self._secret
                     elif before.status == Status.RUNNING != latest.status:
                         say(f"{latest.name} is {latest.status.lower()}. {title} {self._meanwhile}.")
-            except (Disconnected, Unavailable):
-                time.sleep(1)
+            except (Disconnected, Unavailable) as error:
+                outage.pause(error)
 
     def _is_over(self, job: Job) -> bool:
         """Return whether to stop following the job. An editor waits for it to be started again."""

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Iterator
 
 from cosmic.client.transport.daemon import Transport, route
+from cosmic.client.transport.reconnect import Outage
 from cosmic.protocol.errors import Disconnected
 
 _BLOCK = 1 << 20
@@ -22,6 +22,7 @@ def read_logs(
 ) -> Iterator[tuple[int, bytes]]:
     """Yield each chunk of a job's log with its offset, and resume after a lost connection."""
     offset = stop_at = None
+    outage = Outage()
     while stop_at is None or (offset or 0) < stop_at:
         where = {"tail": tail} if offset is None else {"offset": offset}
         path = route(
@@ -29,6 +30,7 @@ def read_logs(
         )
         try:
             with transport.open("GET", path) as reply:
+                outage.end()
                 start = int(reply.headers["Cosmic-Offset"])
                 wanted = offset or int(reply.headers["Cosmic-Build"])
                 if on_skip and start > wanted and (offset is not None or tail is None):
@@ -40,7 +42,7 @@ def read_logs(
                 while data := reply.read1(_BLOCK):
                     offset += len(data)
                     yield offset - len(data), data
-        except Disconnected:
+        except Disconnected as error:
             if offset is None:
                 raise
-            time.sleep(0.5)
+            outage.pause(error)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import select
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from cosmic.client.streams.relay import Exit, Relay
 from cosmic.client.transport.channel import Channel
+from cosmic.client.transport.reconnect import UNTIL_INTERRUPTED, Outage
 from cosmic.protocol import frames
 from cosmic.protocol.errors import Disconnected, Unavailable
 from cosmic.protocol.frames import Kind
@@ -20,6 +20,7 @@ ESCAPE = b"\x1e"
 DETACH_KEYS = (ESCAPE + b"d", ESCAPE + b".", ESCAPE + b"\x04")
 DETACH_HELP = "Ctrl-^ then d"
 QUIET_RECONNECT_S = 3.0
+_RECONNECTING = f"connection lost; the shell goes on. Reconnecting ({DETACH_HELP} quits)"
 
 
 class Detached(Exception):
@@ -60,18 +61,19 @@ class ShellView(TerminalRelay):
                 channel = self._reconnect(reopen)
 
     def _reconnect(self, reopen: Callable[[dict[str, Any]], Channel]) -> Channel:
-        since, told, pause_s = time.monotonic(), False, 0.05
+        outage, is_reported = Outage(UNTIL_INTERRUPTED), False
         while True:
-            with suppress(Disconnected, Unavailable):
+            try:
                 channel = reopen({"client": self.client, "offset": self._offset})
-                if told:
+            except (Disconnected, Unavailable) as error:
+                if not is_reported and outage.duration_s > QUIET_RECONNECT_S:
+                    self._say(_RECONNECTING)
+                    is_reported = True
+                outage.pause(error, self._take_keys_for)
+            else:
+                if is_reported:
                     self._say("reconnected")
                 return channel
-            if not told and time.monotonic() - since > QUIET_RECONNECT_S:
-                self._say(f"connection lost; the shell goes on. Reconnecting ({DETACH_HELP} quits)")
-                told = True
-            pause_s = min(2 * pause_s, 3)
-            self._take_keys_for(pause_s)
 
     def _take_keys_for(self, seconds: float) -> None:
         """Wait up to this long for keys while disconnected, and keep them to send later."""

@@ -10,7 +10,8 @@ from contextlib import suppress
 from typing import Any
 
 from cosmic.client.transport import websocket
-from cosmic.client.transport.daemon import Transport, lost, retrying
+from cosmic.client.transport.daemon import Transport, lost
+from cosmic.client.transport.reconnect import retrying
 from cosmic.protocol import errors, frames
 from cosmic.protocol.frames import Kind
 

@@ -7,23 +7,20 @@ import json
 import os
 import socket
 import ssl
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException, HTTPResponse
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
 from cosmic import PROTOCOL
 from cosmic.client.transport import private
 from cosmic.client.transport.logins import FROM_INSIDE, Login
+from cosmic.client.transport.reconnect import retrying
 from cosmic.protocol import errors
 
-TRIES = 5
 _PROTOCOL = "Cosmic-Protocol"
-
-T = TypeVar("T")
 
 
 def route(*parts: object, **query: object) -> str:
@@ -42,18 +39,6 @@ def route(*parts: object, **query: object) -> str:
 def lost(error: object) -> errors.Disconnected:
     """Return the error for a lost connection to the daemon."""
     return errors.Disconnected(f"The connection to the daemon was lost ({error}).")
-
-
-def retrying(attempt: Callable[[], T]) -> T:
-    """Call `attempt`, and again a few times if the connection is lost."""
-    for _ in range(TRIES - 1):
-        try:
-            return attempt()
-        except errors.Unreachable:
-            raise
-        except errors.Disconnected:
-            time.sleep(0.1)
-    return attempt()
 
 
 _CUT_OFF = (ConnectionResetError, HTTPException, ssl.SSLError, TimeoutError)
