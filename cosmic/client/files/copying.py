@@ -1,98 +1,131 @@
-"""Copying files into and out of a job."""
+"""Copying between any two places, by the rules that `jobs cp` and `volumes cp` share."""
 
 from __future__ import annotations
 
-import os
-import posixpath
+import fnmatch
 import re
-import stat
-import tarfile
-from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
 
-from cosmic.client.transport.daemon import Transport, route
-from cosmic.protocol.errors import Invalid, NotFound
-from cosmic.transfer import archive
+from cosmic.client.files.places import JobPlace, ListedPlace, Place, inside
+from cosmic.client.files.progress import OnProgress, Progress
+from cosmic.client.transport.reconnect import retrying
+from cosmic.protocol.errors import NotFound
+from cosmic.transfer import archive, mirror, partials
+from cosmic.transfer.file_list import FileList
 
-OnProgress = Callable[[int, int | None], None]
-"""A progress callback. It gets the bytes done, and the total if that is known."""
-
-
-def _means_contents(path: str) -> bool:
-    """Return whether the path, like `data/.`, means a folder's contents and not the folder."""
-    return posixpath.basename(path.rstrip("/")) in ("", ".", "..")
+_WILDCARD = re.compile(r"[*?[]")
 
 
-def reported(chunks: Iterable[bytes], total: int, progress: OnProgress | None) -> Iterator[bytes]:
-    """Yield the chunks joined into blocks, and report the progress after each block."""
-    done = 0
-    for block in archive.in_blocks(chunks):
-        yield block
-        done += len(block)
-        if progress:
-            progress(min(done, total), total)
+@dataclass(frozen=True)
+class Copied:
+    bytes: int
+    """The size of what had to be sent."""
+    path: str
+    """Where the copy is, or the folder that has the copies of several sources."""
 
 
-def upload(
-    transport: Transport, job: str, source: str, destination: str, progress: OnProgress | None
+def copy(
+    sources: Sequence[Place],
+    destination: Place,
+    on_progress: OnProgress | None = None,
+    checksum: bool = False,
+) -> Copied:
+    """Copy files and folders as `cp -r` does. A source may be a pattern.
+
+    Between a volume and this machine or another volume, only what is missing is sent. With
+    `checksum`, files are compared by content, and otherwise by size and time.
+    """
+    matches = [match for source in sources for match in _expand(source)]
+    if len(matches) > 1:
+        destination = inside(destination, "")
+    progress = Progress(on_progress)
+    paths = [_copy_one(source, destination, progress, checksum) for source in matches]
+    return Copied(progress.done, destination.path if paths[1:] else paths[0])
+
+
+def _expand(source: Place) -> list[Place]:
+    """Return the places that a pattern matches, as a shell would. A real name is no pattern."""
+    if not (wildcard := _WILDCARD.search(source.path)):
+        return [source]
+    start = source.path.rfind("/", 0, wildcard.start()) + 1
+    places = [replace(source, path=source.path[:start])]
+    for part in source.path[start:].split("/"):
+        places = [inside(place, name) for place in places for name in _matches(place, part)]
+    if not places:
+        raise NotFound(f"Nothing matches {source}.")
+    return places
+
+
+def _matches(folder: Place, pattern: str) -> list[str]:
+    if pattern in ("", ".", "..") or pattern in (names := folder.names_inside()):
+        return [pattern]
+    visible = (name for name in names if pattern.startswith(".") or not name.startswith("."))
+    return sorted(name for name in visible if fnmatch.fnmatchcase(name, pattern))
+
+
+def _copy_one(source: Place, destination: Place, progress: Progress, checksum: bool) -> str:
+    """Copy one file or folder, and return the path that it was copied to."""
+    if isinstance(destination, JobPlace):
+        with _reading(source, progress) as members:
+            destination.receive(source.name, progress.members(members))
+        return destination.path
+    assert isinstance(destination, ListedPlace)
+    target = _target(source, destination)
+    if isinstance(source, ListedPlace):
+        retrying(partial(_send_missing, source, target, progress, checksum))
+    else:
+        with _reading(source, progress) as members:
+            target.write(progress.members(archive.moved(members, target.top)))
+    return target.path
+
+
+def _target(source: Place, destination: ListedPlace) -> ListedPlace:
+    """Return where the source goes: into the destination if that is a folder, or else onto it."""
+    if not source.name:
+        return destination
+    is_named_as_folder = not destination.name or destination.path.endswith("/")
+    if is_named_as_folder or (destination.is_folder() and not _is_repeat(source, destination)):
+        return inside(destination, source.name)
+    return destination
+
+
+def _is_repeat(source: Place, destination: ListedPlace) -> bool:
+    """Return whether a resumable copy of a folder has been made to this folder before.
+
+    Run again, such a copy must go on there, and not begin anew one level down.
+    """
+    if not isinstance(source, ListedPlace):
+        return False
+    names, present = source.names_inside(), destination.names_inside()
+    return bool(set(names) & set(present) or partials.copies_of(names, present))
+
+
+def _listing_of(source: ListedPlace, checksum: bool = False) -> FileList:
+    if source.top not in (listing := source.listing(checksum=checksum)):
+        raise NotFound(f"There is no {source} to copy.")
+    return listing
+
+
+@contextmanager
+def _reading(source: Place, progress: Progress) -> Iterator[Iterator[archive.Member]]:
+    """Yield all the members of a source. The first one is the source itself."""
+    if isinstance(source, JobPlace):
+        with source.reading(progress) as members:
+            yield members
+    else:
+        assert isinstance(source, ListedPlace)
+        wanted = mirror.lacking(_listing_of(source), source.top, {}, "item")
+        progress.total = progress.done + sum(wanted.values())
+        yield source.read(list(wanted))
+
+
+def _send_missing(
+    source: ListedPlace, target: ListedPlace, progress: Progress, checksum: bool
 ) -> None:
-    if not os.path.exists(source):
-        raise NotFound(f"There is no {source} here to copy.")
-    if not os.path.isfile(source) and not os.path.isdir(source):
-        raise Invalid(f"{source} is neither a file nor a folder.")
-
-    def chunks() -> Iterator[bytes]:
-        yield from archive.pack(archive.walk(Path(source), "item"))
-        yield archive.header(tarfile.TarInfo("complete")) + archive.END
-
-    stats = (path.lstat() for path, _ in archive.walk(Path(source), "")) if progress else ()
-    total = sum(file_stat.st_size for file_stat in stats if stat.S_ISREG(file_stat.st_mode))
-    name = "." if _means_contents(source) else Path(source).name
-    path = route("jobs", job, "files", path=destination, name=name)
-    with transport.open("PUT", path, reported(chunks(), total, progress)):
-        pass
-
-
-class ProgressReader:
-    """A readable stream that reports its progress as it is read."""
-
-    def __init__(
-        self,
-        stream: archive.Readable,
-        total: int | None,
-        progress: OnProgress | None,
-        done: int = 0,
-    ):
-        self._stream, self._total, self._progress = stream, total, progress
-        self._done = done
-
-    def read(self, size: int) -> bytes:
-        data = self._stream.read(size)
-        self._done += len(data)
-        if self._progress:
-            self._progress(min(self._done, self._total or self._done), self._total)
-        return data
-
-    def read_to_end(self) -> None:
-        """Read the rest of the reply, since only its end shows that the daemon had no error."""
-        while self.read(archive.BLOCK):
-            pass
-
-
-def download(
-    transport: Transport, job: str, source: str, destination: str, progress: OnProgress | None
-) -> Path:
-    target = Path(destination).expanduser()
-    if (target.is_dir() or destination.endswith("/")) and not _means_contents(source):
-        target /= posixpath.basename(source.rstrip("/"))
-    special = target.exists() and not (target.is_file() or target.is_dir())
-    if special or destination == "-" or re.match("/dev/(std|fd/)", destination):
-        raise Invalid(
-            f"{destination} is no ordinary file. Use `cosmicac jobs exec JOB -- cat PATH`."
-        )
-    with transport.open("GET", route("jobs", job, "files", path=source)) as reply:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        stream = ProgressReader(reply, int(reply.headers.get("Cosmic-Size", 0)) or None, progress)
-        archive.unpack_item(stream, target)
-        stream.read_to_end()
-    return target
+    listing, present = _listing_of(source, checksum), target.listing(checksum=checksum)
+    wanted = mirror.lacking(listing, source.top, present, target.top)
+    progress.total = progress.done + sum(wanted.values())
+    target.write(progress.members(source.read(list(wanted))))

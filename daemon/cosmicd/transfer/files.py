@@ -8,8 +8,8 @@ import posixpath
 import re
 import secrets
 import tarfile
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator, Sequence
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
 
 from cosmic.protocol.errors import Conflict, Invalid, NotFound
@@ -26,9 +26,11 @@ _SEND = script_text("files/send_files.sh")
 
 _RECEIVE = script_text("files/receive_files.sh")
 
-# GNU tar exits 1 for these, which a running job's logs and sockets cause all the time.
+# GNU tar exits 1 for these, which a running job causes all the time. downloads.py deals with the
+# files that changed.
 _HARMLESS_WARNINGS = (
     "file changed as we read it",
+    "padding with zeros",
     "socket ignored",
     "File removed before we read it",
 )
@@ -37,18 +39,43 @@ _MAX_EXCLUDES = 200
 Chunks = AsyncGenerator[bytes, None]
 
 
-class Reader(archive.ChunkReader):
-    """A blocking file, for use in a thread, that reads chunks from the event loop."""
-
-    def __init__(self, chunks: AsyncIterator[bytes]) -> None:
-        super().__init__(aio.iterate_from_thread(chunks))
-
-
 @asynccontextmanager
-async def reading(chunks: AsyncGenerator[bytes, None]) -> AsyncIterator[archive.ChunkReader]:
+async def reading(chunks: Chunks) -> AsyncIterator[archive.ChunkReader]:
     """Open the chunks as a file for a thread, and close them at the end."""
-    async with aio.as_blocking_iterator(chunks) as lent:
-        yield archive.ChunkReader(lent)
+    async with aclosing(chunks), aio.as_blocking_iterator(_in_blocks(chunks)) as blocks:
+        yield archive.ChunkReader(blocks)
+
+
+async def _in_blocks(chunks: Chunks) -> Chunks:
+    """Join small chunks, since each one that goes to a thread costs a switch of threads."""
+    block = bytearray()
+    async for chunk in chunks:
+        block += chunk
+        if len(block) >= archive.BLOCK:
+            yield bytes(block)
+            block.clear()
+    yield bytes(block)
+
+
+async def rewritten(
+    tar: Chunks, rewrite: Callable[[Iterator[archive.Member]], Iterable[archive.Member]]
+) -> Chunks:
+    """Yield the members that `rewrite` makes of a tar's, as a tar without END. It may block."""
+    async with reading(tar) as reader:
+        blocks = archive.pack(rewrite(archive.members_to_end(reader)))
+        async for block in aio.iterate_in_thread(blocks):
+            yield block
+
+
+def plain_copy(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    """Return a header without its owner, its setuid bits or a sparse file's map."""
+    copy = tarfile.TarInfo(member.name)
+    copy.mode, copy.mtime = member.mode & 0o777, max(0, int(member.mtime))
+    if member.isreg():
+        copy.size = member.size
+    else:
+        copy.type, copy.linkname = member.type, member.linkname
+    return copy
 
 
 def fingerprint(member: tarfile.TarInfo) -> str:
@@ -68,6 +95,11 @@ def absolute(path: str) -> str:
     if path.split("/")[0] == "~":
         raise Invalid("~ is not expanded in a job's path. Write the folder out, like /root/.")
     return posixpath.join(WORKSPACE, path)
+
+
+def normalized(path: str) -> str:
+    """Return a job's path as an absolute one, without `.`, `..` or repeated slashes."""
+    return "/" + posixpath.normpath(absolute(path)).lstrip("/")
 
 
 async def _first_line(process: Process) -> tuple[str, bytes]:
@@ -91,7 +123,7 @@ async def send(
     `path` is the tar's only top-level entry. `needless` lists paths under it that the caller does
     not need, although the tar may still include them.
     """
-    path = "/" + posixpath.normpath(absolute(path)).lstrip("/")
+    path = normalized(path)
     if running and not backend.storage.reads_directly(container, path):
         patterns = (re.sub(r"[*?[\\]", r"\\\g<0>", name) for name in needless[:_MAX_EXCLUDES])
         argv = processes.script(_SEND, path, *(f"--exclude=./{pattern}" for pattern in patterns))
@@ -102,8 +134,7 @@ async def send(
             return int(answer) << 10, _tar_output(process, start)
         process.close()
         if answer == "absent":
-            hint = " Patterns are not expanded: copy the folder." if "*" in path else ""
-            raise NotFound(f"{container.name} has no {path}, or it is a link to nothing.{hint}")
+            raise NotFound(f"{container.name} has no {path}, or it is a link to nothing.")
     return 0, backend.storage.read_archive(container, path)
 
 

@@ -1,18 +1,18 @@
 """The results that a batch job leaves."""
 
 import tarfile
-from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
-from typing import IO
+from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping, Sequence
+from contextlib import aclosing
+from functools import partial
 
 from cosmic.protocol.limits import NEVER_SENT
 from cosmic.protocol.states import Status
-from cosmic.transfer import archive
-from cosmicd import aio
+from cosmic.transfer import archive, changing_files
 from cosmicd.backends.interface import Backend
 from cosmicd.backends.interface.launch import ContainerRef
 from cosmicd.guest.paths import CHECKPOINT_DIR, OUTPUT_DIR, WORKSPACE
 from cosmicd.model.job import Job
-from cosmicd.transfer import files
+from cosmicd.transfer import downloads, files
 from cosmicd.transfer.uploads import Uploads
 
 
@@ -42,15 +42,15 @@ async def results(
     selection = _ResultSelector(await uploads.fingerprints(job.workspace_id), left_out)
     for folder in folders:
         needless = [path[len(folder) + 1 :] for path in left_out if path.startswith(f"{folder}/")]
-        if folder == WORKSPACE and (changes := backend.freezer.changes_of(container)):
-            tar = backend.storage.read_archive(changes, folder)
-        else:
+        changes = backend.freezer.changes_of(container) if folder == WORKSPACE else None
+        for choose in (selection.choose, selection.choose_hard_links):
             running = job.status is Status.RUNNING
-            _, tar = await files.send(backend, container, running, folder, needless)
-        async with files.reading(tar) as reader:
-            chosen = archive.in_blocks(selection.choose(folder, reader))
-            async for chunk in aio.iterate_in_thread(chosen):
-                yield chunk
+            _, tar = await downloads.download(backend, container, running, folder, needless, changes)
+            async with aclosing(files.rewritten(tar, partial(choose, folder))) as chunks:
+                async for chunk in chunks:
+                    yield chunk
+            if not selection.hard_links:
+                break
     yield archive.END
 
 
@@ -71,25 +71,49 @@ class _ResultSelector:
         self._uploaded = uploaded
         self._is_folder: dict[str, bool] = {}
         """Whether each name taken by the output and checkpoint folders is a folder."""
+        self.hard_links: dict[str, list[str]] = {}
+        """The results that are hard links to a file that is not one, by that file's name."""
 
-    def choose(self, folder: str, reader: archive.ChunkReader) -> Iterator[bytes]:
-        """Yield the results in a tar of `folder`, as tar members under their new names."""
-        depth = None
+    def choose(self, folder: str, found: Iterable[archive.Member]) -> Iterator[archive.Member]:
+        """Yield the results among the members of `folder`, under their new names."""
         sent: dict[str, str] = {}
-        for member, data in archive.members(reader):
-            parts = archive.parts_of(member.name)
-            depth = len(parts) if depth is None else depth
-            name = self._name_for(folder, parts[depth:], member)
-            if name and (not member.islnk() or member.linkname in sent):
+        fingerprints: dict[str, str] = {}
+        for member, data in found:
+            original = member.linkname if member.islnk() else member.name
+            if not member.islnk():
+                fingerprints[original] = files.fingerprint(member)
+            name = sent.get(member.name)
+            if not (name or changing_files.is_withdrawal(member)):
+                name = self._name_for(folder, member, fingerprints.get(original))
+            if name and member.islnk() and original not in sent:
+                self.hard_links.setdefault(original, []).append(name)
+            elif name:
                 sent[member.name] = name
-                yield from _renamed(member, data, name, sent)
-        reader.read_to_end()
+                yield _as_result(member, name, sent), data
 
-    def _name_for(self, folder: str, parts: list[str], member: tarfile.TarInfo) -> str | None:
+    def choose_hard_links(
+        self, folder: str, found: Iterable[archive.Member]
+    ) -> Iterator[archive.Member]:
+        """Yield the results in `hard_links`, from a second reading of the folder.
+
+        A tar has a file's content only under the first of its names, which `choose` had skipped.
+        """
+        for member, data in found:
+            first, *others = self.hard_links.get(member.name) or [""]
+            if first:
+                yield _as_result(member, first, {}), data
+            for name in others:
+                link = tarfile.TarInfo(name)
+                link.type, link.linkname = tarfile.LNKTYPE, first
+                yield link, None
+        self.hard_links.clear()
+
+    def _name_for(
+        self, folder: str, member: tarfile.TarInfo, fingerprint: str | None
+    ) -> str | None:
         """Return a member's name in the results, or None to leave it out."""
-        name = "/".join(parts)
-        # An overlay mount records each removed file as a device.
-        if member.isdev() or f"{folder}/{name}/".startswith(self._left_out):
+        name = "/".join(parts := archive.parts_of(member.name)[1:])
+        if f"{folder}/{name}/".startswith(self._left_out):
             return None
         if folder == OUTPUT_DIR:
             self._is_folder[name] = member.isdir()
@@ -102,7 +126,7 @@ class _ResultSelector:
         elif (
             member.isdir()
             or not NEVER_SENT.isdisjoint(parts)
-            or self._uploaded.get(name) == files.fingerprint(member)
+            or self._uploaded.get(name) == fingerprint
         ):
             return None
         name, folders = "/".join(parts), ["/".join(parts[:end]) for end in range(1, len(parts))]
@@ -115,17 +139,11 @@ class _ResultSelector:
         return name
 
 
-def _renamed(
-    member: tarfile.TarInfo, data: IO[bytes] | None, name: str, sent: dict[str, str]
-) -> Iterator[bytes]:
-    copy = tarfile.TarInfo(name)
+def _as_result(member: tarfile.TarInfo, name: str, sent: Mapping[str, str]) -> tarfile.TarInfo:
+    """Return a member's header under its name in the results."""
+    copy = files.plain_copy(member)
     # Uploaded files are writable by every user in the job, but should not be on the user's machine.
-    copy.mode, copy.mtime = member.mode & ~0o022, max(0, int(member.mtime))
-    if data:
-        copy.size = member.size
-    else:
-        copy.type = member.type
-        copy.linkname = sent[member.linkname] if member.islnk() else member.linkname
-    yield archive.header(copy)
-    if data:
-        yield from archive.content(data, copy.size, name)
+    copy.name, copy.mode = name, copy.mode & ~0o022
+    if member.islnk():
+        copy.linkname = sent[member.linkname]
+    return copy

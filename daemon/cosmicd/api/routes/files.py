@@ -18,7 +18,7 @@ from cosmicd.assembly import Daemon
 from cosmicd.backends.interface.storage import FolderEntry
 from cosmicd.model.job import DesiredState, Job
 from cosmicd.model.shards import running_target
-from cosmicd.transfer import browsing, files
+from cosmicd.transfer import browsing, downloads, files
 
 router = APIRouter(tags=["files"])
 
@@ -45,11 +45,12 @@ async def raise_when_job_ends(daemon: Daemon, job: Job) -> None:
 async def download(job: CallersJob, path: PathInJob, daemon: TheDaemon) -> Streamed:
     """Stream a tar whose one top entry is `path`.
 
-    The Cosmic-Size header is an estimate of its size, or 0.
+    The Cosmic-Size header is an estimate of its size, or 0. A file that changed while it was read
+    comes again later. If it kept changing, a link whose target says so comes last.
     """
     running = job.status is Status.RUNNING
     await daemon.uploads.fill(job.workspace_id)
-    size, tar = await files.send(daemon.backend, daemon.launches.ref(job), running, path)
+    size, tar = await downloads.download(daemon.backend, daemon.launches.ref(job), running, path)
     reply = await Streamed.begun(tar, TAR, {"Cosmic-Size": str(size)})
     return reply.until(lambda: raise_when_job_ends(daemon, job))
 
@@ -58,7 +59,7 @@ async def download(job: CallersJob, path: PathInJob, daemon: TheDaemon) -> Strea
 async def list_folder(
     job: CallersJob, path: PathInJob, daemon: TheDaemon, window: TheWindow
 ) -> Page[FolderEntry]:
-    """List a folder in /workspace, /cosmic/output or /cosmic/checkpoints, folders first."""
+    """List a folder in a job, with its folders first."""
     if not job.attempt:
         raise Conflict(f"{job.name} has no files until it has started.")
     container, running = daemon.launches.ref(job), job.status is Status.RUNNING

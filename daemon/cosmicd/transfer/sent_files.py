@@ -1,0 +1,132 @@
+"""Finding the files that a running job changed while they were being copied out of it."""
+
+import hashlib
+import heapq
+import os
+import re
+import tarfile
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from cosmic.transfer import archive, changing_files
+from cosmicd.backends.interface.access import Access
+from cosmicd.backends.shell import ScriptFailed, Shell
+from cosmicd.guest.scripts import script_text
+from cosmicd.model.observation import Target
+
+_STAT, _HASH = script_text("files/stat_files.sh"), script_text("files/hash_files.sh")
+_STAT_LINE = re.compile(rb"^(\d{1,19}) (-?\d{1,19}) (\S+) \./(.*?)//\n", re.MULTILINE | re.DOTALL)
+_EXIT_NO_TOOLS = 44
+_MAX_OUTPUT_BYTES = 1 << 30
+_MAX_HASHED = 200
+FRESH_S = 3
+"""A file this new may be half written, and its mtime in whole seconds may hide a further change."""
+
+
+@dataclass(slots=True)
+class _Sent:
+    """The version of a file that was sent."""
+
+    size: int
+    mtime: int
+    opened_at: int
+    digest: str | None = None
+    """Its SHA-256, if it was fresh."""
+    is_log: bool = False
+
+
+class _Hashing:
+    """Reads a fresh file's content, and records its digest."""
+
+    def __init__(self, name: str, data: archive.Readable, sent: _Sent) -> None:
+        self._name, self._data, self._sent = name, data, sent
+        self._hash, self._is_begun = hashlib.sha256(), False
+        sent.digest = self._hash.hexdigest()
+
+    def read(self, size: int) -> bytes:
+        block = self._data.read(size)
+        if not self._is_begun:
+            self._sent.is_log, self._is_begun = changing_files.is_log(self._name, block), True
+        self._hash.update(block)
+        self._sent.digest = self._hash.hexdigest()
+        return block
+
+
+class SentFiles:
+    """Records the files that pass, and then compares them with the job's own.
+
+    The members' names must be paths from `folder`.
+    """
+
+    def __init__(self, access: Access, target: Target, folder: str) -> None:
+        self._access, self._target, self._folder = access, target, folder
+        self._files: dict[str, _Sent] = {}
+
+    def record(self, found: Iterable[archive.Member]) -> Iterator[archive.Member]:
+        for member, data in found:
+            yield member, self._record(member, data)
+
+    def _record(
+        self, member: tarfile.TarInfo, data: archive.Readable | None
+    ) -> archive.Readable | None:
+        if member.islnk() and member.linkname in self._files:
+            self._files[member.name] = self._files[member.linkname]
+        elif data:
+            now = time.time()
+            self._files[member.name] = sent = _Sent(member.size, int(member.mtime), int(now))
+            if abs(now - member.mtime) < FRESH_S:
+                return _Hashing(member.name, data, sent)
+        return data
+
+    async def changed(self) -> list[str]:
+        """Return the recorded files that may not have been sent whole, and forget them all."""
+        files, self._files = self._files, {}
+        fresh = (name for name, sent in files.items() if sent.digest)
+        hashed = heapq.nlargest(_MAX_HASHED, fresh, key=lambda name: files[name].mtime)
+        try:
+            restated = await self._changed_by_stat(files)
+        except ScriptFailed as error:
+            if error.exit_code == _EXIT_NO_TOOLS:
+                return []
+            raise
+        rehashed = await self._changed_by_content({name: files[name] for name in hashed})
+        return sorted((restated - set(hashed)) | rehashed)
+
+    async def _run(self, script: str, words: list[str], as_root: bool) -> bytes:
+        if not words:
+            return b""
+        return await Shell.in_job(self._access, self._target, as_root).run(
+            "check the copy",
+            script,
+            self._folder,
+            stdin=os.fsencode("\0".join([*words, ""])),
+            most_bytes=_MAX_OUTPUT_BYTES,
+        )
+
+    async def _changed_by_stat(self, files: dict[str, _Sent]) -> set[str]:
+        """Return the files whose size or time differs now, unless a new file has taken the name."""
+        changed = set()
+        lines = await self._run(_STAT, [f"./{name}" for name in files], as_root=True)
+        for size, mtime, birth, name in _STAT_LINE.findall(lines):
+            sent = files.get(os.fsdecode(name))
+            if sent and (int(size), max(0, int(mtime))) != (sent.size, max(0, sent.mtime)):
+                is_replaced = birth.isdigit() and int(birth) > sent.opened_at
+                if not is_replaced:
+                    changed.add(os.fsdecode(name))
+        return changed
+
+    async def _changed_by_content(self, files: dict[str, _Sent]) -> set[str]:
+        """Return the files that differ from what was sent, or that are still being written."""
+        words = [word for name, sent in files.items() for word in (str(sent.size), f"./{name}")]
+        # Root in a container may not look at another user's processes, but that user may.
+        output = await self._run(_HASH, words, as_root=False)
+        lines = [line.split() for line in output.decode(errors="replace").splitlines()]
+        being_written = {line[1] for line in lines if line[:1] == ["open"] and line[1:]}
+        answers = [line[1:4] for line in lines if line[:1] == ["file"] and line[3:]]
+        whole = set()
+        for (name, sent), (inode, size, digest) in zip(files.items(), answers, strict=False):
+            is_finished = size == str(sent.size) and inode not in being_written
+            if digest == sent.digest and (is_finished or sent.is_log):
+                whole.add(name)
+        return files.keys() - whole
