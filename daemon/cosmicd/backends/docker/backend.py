@@ -101,7 +101,7 @@ def docker_backend(
             trial,
             upkeep,
         ),
-        access=DockerAccess(engine, layout, Ports(engine, layout, helper), driver),
+        access=DockerAccess(engine, layout, Ports(layout, helper), driver),
         storage=DockerStorage(engine, layout, space, helper, archives, networks, freezer),
         freezer=freezer,
         environments=environments,

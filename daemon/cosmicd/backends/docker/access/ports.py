@@ -11,7 +11,7 @@ from docker.errors import APIError
 from cosmic.paths import socket_address
 from cosmic.protocol.errors import Conflict, CosmicError
 from cosmicd import aio
-from cosmicd.backends.docker.engine.connection import Engine, bind, explain
+from cosmicd.backends.docker.engine.connection import bind, explain
 from cosmicd.backends.docker.engine.helper import PYTHON, Helper
 from cosmicd.backends.host.layout import Layout, make_folder
 from cosmicd.backends.interface.access import SocketFile
@@ -27,8 +27,7 @@ _DIALER_VERSION = hashlib.sha256(_DIALER.encode()).hexdigest()[:8]
 class Ports:
     """Sockets in a job's network, made by a dialer: a helper container that shares that network."""
 
-    def __init__(self, engine: Engine, layout: Layout, helper: Helper) -> None:
-        self._engine = engine
+    def __init__(self, layout: Layout, helper: Helper) -> None:
         self._layout = layout
         self._helper = helper
         self._start_locks = aio.Locks()
@@ -59,14 +58,9 @@ class Ports:
     async def _start(self, target: Target, path: Path) -> socket.socket:
         make_folder(path.parent, 0o777)
         path.unlink(missing_ok=True)
-        container = await self._helper.create(
-            [PYTHON, "-ISc", _DIALER, f"/dialers/{path.name}"],
-            target.job_id,
-            NetworkMode=f"container:{self._engine.container_name(target)}",
-            Mounts=[bind(path.parent, "/dialers")],
-        )
+        argv = [PYTHON, "-ISc", _DIALER, f"/dialers/{path.name}"]
         try:
-            await self._engine.call(lambda api: api.start(container))
+            await self._helper.start_beside(target, argv, [bind(path.parent, "/dialers")])
         except APIError as error:
             raise Conflict(f"Could not reach the job's network: {explain(error)}") from error
         for _ in range(1000):

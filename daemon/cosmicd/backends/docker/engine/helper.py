@@ -1,4 +1,4 @@
-"""Short-lived containers that do for a daemon without root what only root can.
+"""Throw-away containers that do for a daemon without root what only root can.
 
 They run this machine's own programs, mounted read-only into an empty image, so they need no
 registry and do not depend on any job's image.
@@ -16,14 +16,24 @@ from pathlib import Path
 from typing import Any
 
 from cosmic.protocol.errors import CosmicError
+from cosmicd.backends.docker.engine import throwaway
 from cosmicd.backends.docker.engine.connection import SLOW_CALL_TIMEOUT_S, Engine, bind
+from cosmicd.model.observation import Target
 
 PYTHON = os.path.realpath(sys.executable)
 _HOST_PATHS = ("/usr", "/bin", "/lib", "/lib64", "/etc/ld.so.cache", "/nix", "/opt")
 
 
+def _with_programs(mounts: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Return the HostConfig fields that give a container this machine's programs, and `mounts`."""
+    # Python may be installed anywhere: under a home folder, by pyenv, uv or conda.
+    paths = {*_HOST_PATHS, str(Path(PYTHON).parent.parent)} - {"/"}
+    programs = [bind(path, path, read_only=True) for path in paths if os.path.exists(path)]
+    return {"Mounts": [*programs, *mounts], "PidsLimit": None}
+
+
 class Helper:
-    """A runner of the host's own programs as root, each in a short-lived container."""
+    """A runner of the host's own programs as root, each in a throw-away container."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -43,65 +53,58 @@ class Helper:
                 )
         return "cosmicac-helper:1"
 
-    async def create(self, argv: Sequence[str], job_id: str, **host_config: Any) -> str:
-        """Create a helper container that will run `argv`, and return its id."""
-        # Python may be installed anywhere: under a home folder, by pyenv, uv or conda.
-        paths = {*_HOST_PATHS, str(Path(PYTHON).parent.parent)} - {"/"}
-        programs = [bind(path, path, read_only=True) for path in paths if os.path.exists(path)]
-        config = {
-            "Image": await self.empty_image(),
-            "Entrypoint": list(argv),
-            "Labels": self._engine.labels(job_id),
-            "HostConfig": {
-                "NetworkMode": "none",
-                "AutoRemove": True,
-                **host_config,
-                "Mounts": [*programs, *host_config.get("Mounts", ())],
-            },
-        }
-        return await self._engine.create(config)
+    async def start_beside(
+        self, target: Target, argv: Sequence[str], mounts: Sequence[dict[str, Any]]
+    ) -> None:
+        """Start a program in a running job's network. It ends with the attempt, at the latest."""
+        container = await throwaway.create(
+            self._engine,
+            await self.empty_image(),
+            target.job_id,
+            argv,
+            NetworkMode=f"container:{self._engine.container_name(target)}",
+            AutoRemove=True,
+            **_with_programs(mounts),
+        )
+        await self._engine.call(lambda api: api.start(container))
 
     async def output(self, argv: Sequence[str], mounts: Sequence[dict[str, Any]]) -> bytes:
         """Run a program as root, and return what it prints."""
-        # AutoRemove is off, because a wait can miss the removal and then never return.
-        container = await self.create(
-            argv, "", Mounts=mounts, AutoRemove=False, LogConfig={"Type": "json-file"}
-        )
-        try:
+        image, options = await self.empty_image(), _with_programs(mounts)
+        async with throwaway.container(
+            self._engine, image, "", argv, LogConfig={"Type": "json-file"}, **options
+        ) as container:
             await self._engine.call(lambda api: api.start(container))
             await self._engine.exit_code(container, SLOW_CALL_TIMEOUT_S)
             return await self._engine.call(lambda api: bytes(api.logs(container, stderr=False)))
-        finally:
-            await asyncio.shield(self._engine.remove_container(container))
-
-    async def read(self, script: str, folder: Path, seen_at: str) -> str:
-        """Run a script with `folder` mounted read-only at `seen_at`, and return what it prints."""
-        mounts = [bind(folder, seen_at, read_only=True)]
-        return (await self.output(["/bin/sh", "-c", script], mounts)).decode(errors="replace")
 
     async def tar_of(self, mount: dict[str, Any], job_id: str) -> AsyncGenerator[bytes, None]:
         """Stream a tar of what a mount holds, under the name of the mount's target."""
         name = mount["Target"].lstrip("/")
-        container = await self.create(
-            ["/bin/tar", "--numeric-owner", "--no-unquote", "-C", "/from", "-cf", "-", "--", name],
-            job_id,
-            Mounts=[{**mount, "Target": f"/from/{name}", "ReadOnly": True}],
-            AutoRemove=False,
-            LogConfig={"Type": "none"},
-        )
+        argv = [
+            "/bin/tar",
+            "--numeric-owner",
+            "--no-unquote",
+            "-C",
+            "/from",
+            "-cf",
+            "-",
+            "--",
+            name,
+        ]
+        image = await self.empty_image()
+        options = _with_programs([{**mount, "Target": f"/from/{name}", "ReadOnly": True}])
 
         def started(api: Any) -> Iterator[bytes]:
             output: Iterator[bytes] = api.attach(container, stderr=False, stream=True)
             api.start(container)
             return output
 
-        try:
+        async with throwaway.container(self._engine, image, job_id, argv, **options) as container:
             async for chunk in self._engine.stream(started):
                 yield chunk
             if (code := await self._engine.exit_code(container, SLOW_CALL_TIMEOUT_S)) != 0:
                 raise CosmicError(f"This machine's tar could not read {name}: exit code {code}.")
-        finally:
-            await asyncio.shield(self._engine.remove_container(container))
 
     async def remove_folder(self, folder: Path) -> None:
         """Remove a folder that a container has written in, as any user."""

@@ -10,9 +10,9 @@ from typing import Any
 from cosmic.transfer import archive
 from cosmicd import aio
 from cosmicd.backends.docker.containers.networks import Networks, network_of
+from cosmicd.backends.docker.engine import throwaway
 from cosmicd.backends.docker.engine.connection import Engine, bind
 from cosmicd.backends.docker.engine.helper import Helper
-from cosmicd.backends.docker.gpu.grants import Grant
 from cosmicd.backends.host.layout import Layout, make_folder
 from cosmicd.backends.interface.launch import Launch, Progress
 from cosmicd.backends.rootfs import setups
@@ -78,64 +78,53 @@ class Builds:
         log.say("")
         # The lock is per owner, so nobody waits for another user's build, which may never end.
         build = f"{tag.partition(':')[2]}-{launch.owner}"
-        name, folder = f"cosmicac-build-{build}", self._layout.root / "builds" / build
+        folder = self._layout.root / "builds" / build
         async with self._locks[build]:
             if image := await self._engine.image(tag):
                 return image
-            await self._clean_up(name, folder)
+            await self._helper.remove_folder(folder)
             try:
                 await aio.even_if_cancelled(
                     asyncio.to_thread(_write_build_files, folder, launch, setup)
                 )
-                await self._run_setup(launch, base, setup, folder, name, log)
-                log.say("saving the image")
-                await self._engine.commit(name, tag, {"User": base["Config"].get("User") or "0"})
+                await self._build(launch, base, setup, folder, tag, log)
             finally:
-                await aio.even_if_cancelled(self._clean_up(name, folder))
+                await aio.even_if_cancelled(self._helper.remove_folder(folder))
         return await self._engine.image(tag)
 
-    async def _clean_up(self, container: str, folder: Path) -> None:
-        await self._engine.remove_container(container)
-        await self._helper.remove_folder(folder)
-
-    async def _run_setup(
-        self, launch: Launch, base: Any, setup: Setup, folder: Path, name: str, log: BuildLog
+    async def _build(
+        self, launch: Launch, base: Any, setup: Setup, folder: Path, tag: str, log: BuildLog
     ) -> None:
+        """Run the setup on `base`, and save the result as the image `tag`."""
         host, limits = await self._engine.host(), launch.allocation
         # Unlike `docker build`, a container can have mounts: a CA bundle, a folder of wheels.
         mounts = [Mount(str(folder / "workspace"), WORKSPACE)] if setup.is_per_user else []
         mounts += [*setup.mounts, Mount(str(folder / "recipe"), RECIPE_DIR, read_only=True)]
         # A template serves every job, so the first job's limits do not apply to its build.
         memory, cpus = (limits.memory, limits.cpus) if setup.is_per_user else (0, 0)
-        config = {
-            "Image": base["Id"],
-            "User": "0",
-            "Entrypoint": ["/bin/sh", "-c", RUN_SETUP],
-            "Cmd": [],
-            "Env": Grant().env(host),
-            "Labels": self._engine.labels(),
-            "HostConfig": {
-                "NetworkMode": network_of(self._engine, launch.owner),
-                "PidsLimit": limits.max_processes,
-                "NanoCpus": 0 if Limit.CPUS in host.unenforced else round(cpus * 1e9),
-                "Memory": memory,
-                "MemorySwap": memory,
-                "LogConfig": {"Type": "json-file", "Config": {"max-size": "10m"}},
-                "Mounts": [
-                    *{
-                        mount.target: bind(mount.source, mount.target, mount.read_only)
-                        for mount in mounts
-                    }.values()
-                ],
-            },
+        binds = {
+            mount.target: bind(mount.source, mount.target, mount.read_only) for mount in mounts
         }
-        await self._networks.ensure(network_of(self._engine, launch.owner))
-        await self._engine.create(config, name)
-        await self._engine.call(lambda api: api.start(name))
-        async for chunk in self._engine.stream(lambda api: api.logs(name, stream=True)):
-            await log.add(chunk)
-        if code := (await self._engine.call(lambda api: api.wait(name)))["StatusCode"]:
-            raise log.failure(code)
+        await self._networks.ensure(network := network_of(self._engine, launch.owner))
+        async with throwaway.container(
+            self._engine,
+            base["Id"],
+            argv=["/bin/sh", "-c", RUN_SETUP],
+            NetworkMode=network,
+            PidsLimit=limits.max_processes,
+            NanoCpus=0 if Limit.CPUS in host.unenforced else round(cpus * 1e9),
+            Memory=memory,
+            MemorySwap=memory,
+            LogConfig={"Type": "json-file", "Config": {"max-size": "10m"}},
+            Mounts=list(binds.values()),
+        ) as container:
+            await self._engine.call(lambda api: api.start(container))
+            async for chunk in self._engine.stream(lambda api: api.logs(container, stream=True)):
+                await log.add(chunk)
+            if code := (await self._engine.call(lambda api: api.wait(container)))["StatusCode"]:
+                raise log.failure(code)
+            log.say("saving the image")
+            await self._engine.commit(container, tag, {"User": base["Config"].get("User") or "0"})
 
 
 def _write_build_files(folder: Path, launch: Launch, setup: Setup) -> None:

@@ -14,7 +14,7 @@ from cosmic.protocol.states import Reason
 from cosmic.rules.units import format_size
 from cosmic.transfer import archive
 from cosmicd import aio
-from cosmicd.backends.docker.engine import scratch
+from cosmicd.backends.docker.engine import throwaway
 from cosmicd.backends.docker.engine.connection import INSTALLATION_LABEL, Engine, explain
 from cosmicd.backends.docker.engine.tar_calls import get_archive
 from cosmicd.backends.docker.images.builds import Builds
@@ -187,7 +187,7 @@ class Images:
             tar = archive.ChunkReader(get_archive(api, container, folder))
             return any(not member.isdir() for member, _ in archive.members(tar))
 
-        async with scratch.container_on(self._engine, image, "", ["never-started"]) as container:
+        async with throwaway.container(self._engine, image) as container:
             return bool(await self._engine.find(poll))
 
     async def _from_template(self, template: Template, launch: Launch, progress: Progress) -> Any:

@@ -16,9 +16,8 @@ from docker.errors import APIError
 from cosmic.protocol.errors import Conflict
 from cosmicd import aio
 from cosmicd.backends.docker.access.process import PipedProcess
-from cosmicd.backends.docker.engine import scratch
 from cosmicd.backends.docker.engine.connection import Engine, explain, moment
-from cosmicd.backends.docker.rootfs import commits
+from cosmicd.backends.docker.rootfs import commits, image_layers
 from cosmicd.backends.docker.rootfs.compaction import is_worth_rewriting
 from cosmicd.backends.docker.rootfs.disks import Disks
 from cosmicd.backends.docker.storage.space import Space
@@ -178,7 +177,7 @@ class Capture:
         if len(image["RootFS"]["Layers"]) >= commits.MAX_LAYERS:
             return await self._commit(current, tries_left)
         config = commits.config_of(image)
-        baking = scratch.bake(self._engine, baseline.image, [layer], job_id, self._tag, config)
+        baking = image_layers.bake(self._engine, baseline.image, [layer], job_id, self._tag, config)
         await self._space.copying(baking, self._title, layer.size, self._progress)
         return await self._adopt(baseline, [current])
 

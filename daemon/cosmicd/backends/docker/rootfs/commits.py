@@ -9,7 +9,7 @@ from typing import Any
 from docker.errors import APIError
 
 from cosmic.protocol.errors import Conflict
-from cosmicd.backends.docker.engine import scratch
+from cosmicd.backends.docker.engine import throwaway
 from cosmicd.backends.docker.engine.connection import (
     GPUS_LABEL,
     JOB_LABEL,
@@ -68,7 +68,7 @@ async def from_tar(
         # The reply is 200 however the import ends.
         if failure := json.loads(reply.splitlines()[-1]).get("error"):
             raise Conflict(f"Docker could not take the disk in: {failure}.")
-        async with scratch.container_on(engine, flat, job_id, ["never-started"]) as carrier:
+        async with throwaway.container(engine, flat, job_id) as carrier:
             await engine.commit(carrier, name, config)
     finally:
         await untag(engine, flat)
@@ -83,7 +83,7 @@ async def scrubbed(engine: Engine, name: str) -> Any:
     if image is None or (labels := image["Config"].get("Labels") or {}).get(SCRUBBED_LABEL):
         return image
     job_id, argv = labels.get(JOB_LABEL, ""), ["/bin/sh", "-c", _SCRUB]
-    async with scratch.container_on(engine, image["Id"], job_id, argv) as scrubber:
+    async with throwaway.container(engine, image["Id"], job_id, argv) as scrubber:
         # A disk whose shell is broken cannot be scrubbed, and its files must still be saved.
         if await engine.run(scrubber, _SCRUB_S) != 0:
             return image

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from cosmicd.backends.docker.containers.parking import Parking
-from cosmicd.backends.docker.engine import scratch
+from cosmicd.backends.docker.engine import throwaway
 from cosmicd.backends.docker.engine.connection import JOB_LABEL, SLOW_CALL_TIMEOUT_S, Engine
-from cosmicd.backends.docker.rootfs import commits
+from cosmicd.backends.docker.rootfs import commits, image_layers
 from cosmicd.backends.docker.rootfs.disks import Disks
 from cosmicd.backends.docker.storage.space import Space
 from cosmicd.backends.host.layout import Layout
@@ -86,7 +86,7 @@ class Compaction:
 
     async def _list(self, image: Any, job_id: str, path: Path) -> Listing | None:
         return image and await layers.list_files(
-            scratch.shell_on(self.engine, image["Id"], job_id), path
+            image_layers.shell_on(self.engine, image["Id"], job_id), path
         )
 
     async def _wastes_space(self, target: Target, image: Any, folder: Path) -> bool:
@@ -134,14 +134,12 @@ class Compaction:
         if current and before and current.takes_layers and before.takes_layers:
             changes = await asyncio.to_thread(changes_between, [before], current)
             await self.space.check_room(changes.space, passing_copies=2)
-            shell = scratch.shell_on(self.engine, image["Id"], job_id)
+            shell = image_layers.shell_on(self.engine, image["Id"], job_id)
             layer = await layers.pack(shell, changes, folder / "layer", ())
-            await scratch.bake(self.engine, base["Id"], [layer], job_id, name, config)
+            await image_layers.bake(self.engine, base["Id"], [layer], job_id, name, config)
         elif current:
             await self.space.check_room(await asyncio.to_thread(current.space))
-            async with scratch.container_on(
-                self.engine, image["Id"], job_id, ["never-started"]
-            ) as container:
+            async with throwaway.container(self.engine, image["Id"], job_id) as container:
                 await commits.from_tar(self.engine, lambda api: api.export(container), name, config)
 
 

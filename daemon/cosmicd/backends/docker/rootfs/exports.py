@@ -13,10 +13,10 @@ from docker.errors import APIError
 from cosmic.protocol.errors import Conflict, Incompatible, Invalid
 from cosmicd import aio
 from cosmicd.backends.docker.containers.request import image_volumes
-from cosmicd.backends.docker.engine import scratch
+from cosmicd.backends.docker.engine import throwaway
 from cosmicd.backends.docker.engine.connection import ATTEMPT_LABEL, SCRUBBED_LABEL, Engine, explain
 from cosmicd.backends.docker.images.catalog import Images
-from cosmicd.backends.docker.rootfs import commits
+from cosmicd.backends.docker.rootfs import commits, image_layers
 from cosmicd.backends.docker.rootfs.disks import Disks
 from cosmicd.backends.docker.rootfs.snapshots import Snapshots
 from cosmicd.backends.docker.storage.archives import Archives
@@ -71,10 +71,7 @@ class DockerExports(Exports):
                 launch, holder["Id"], await self.engine.image(holder["Image"]), False
             )
         elif image := saved or await self._snapshot_of(launch):
-            argv = ["never-started"]
-            async with scratch.container_on(
-                self.engine, image["Id"], target.job_id, argv
-            ) as container:
+            async with throwaway.container(self.engine, image["Id"], target.job_id) as container:
                 yield self._exported(launch, container, image, is_snapshot=not saved)
         else:
             yield None
@@ -86,8 +83,7 @@ class DockerExports(Exports):
         # time.
         image = await self.engine.image(self.snapshots.tag_for_job(scratch_id))
         loose = tuple(layer.folder for layer in layers.layers_in(self.layout.layers(scratch_id)))
-        argv = ["never-started"]
-        async with scratch.container_on(self.engine, image["Id"], scratch_id, argv) as container:
+        async with throwaway.container(self.engine, image["Id"], scratch_id) as container:
             disk = self._exported(source, container, image, is_snapshot=True)
             yield replace(disk, base=image["Id"], layers=loose)
 
@@ -107,12 +103,12 @@ class DockerExports(Exports):
         if not described or described["Config"].get("Volumes"):
             return False
         argv = ["/bin/sh", "-c", _HAS_GNU_TAR]
-        async with scratch.container_on(self.engine, image, "", argv) as container:
+        async with throwaway.container(self.engine, image, "", argv) as container:
             has_room = len(described["RootFS"]["Layers"]) < commits.MAX_LAYERS
             return has_room and await self.engine.run(container, 60) == 0
 
     async def files_of(self, image: str) -> AsyncGenerator[bytes, None]:
-        async with scratch.container_on(self.engine, image, "", ["never-started"]) as container:
+        async with throwaway.container(self.engine, image) as container:
             async for chunk in self.engine.stream(lambda api: api.export(container, 1 << 20)):
                 yield chunk
 
@@ -202,7 +198,7 @@ class DockerExports(Exports):
             await changes(folder)
             layer = layers.Layer(folder)
             try:
-                await scratch.bake(self.engine, basis, [layer], job_id, name, image_config)
+                await image_layers.bake(self.engine, basis, [layer], job_id, name, image_config)
             except Conflict as error:
                 raise Incompatible(str(error)) from error
             await asyncio.to_thread(shutil.rmtree, folder)

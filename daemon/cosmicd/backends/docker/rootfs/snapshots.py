@@ -15,10 +15,9 @@ from docker.errors import APIError
 from cosmic.protocol.errors import CosmicError, NotFound
 from cosmic.protocol.states import Reason
 from cosmicd.backends.docker.containers.parking import Parking
-from cosmicd.backends.docker.engine import scratch
 from cosmicd.backends.docker.engine.connection import JOB_LABEL, Engine, explain, is_transient_error
 from cosmicd.backends.docker.images.catalog import Images
-from cosmicd.backends.docker.rootfs import captures, commits
+from cosmicd.backends.docker.rootfs import captures, commits, image_layers
 from cosmicd.backends.docker.rootfs.disks import Disks
 from cosmicd.backends.docker.storage.space import Space
 from cosmicd.backends.host import durability
@@ -102,7 +101,7 @@ class Snapshots:
             return
         config = commits.config_of(await self._engine.image(stack.base))
         job_id = config["Labels"][JOB_LABEL]
-        await scratch.bake(self._engine, stack.base, stack.layers, job_id, name, config)
+        await image_layers.bake(self._engine, stack.base, stack.layers, job_id, name, config)
 
     async def _give(self, job_id: str, stack: Stack) -> None:
         layers.link_layers(stack.layers, self._layout.layers(job_id))

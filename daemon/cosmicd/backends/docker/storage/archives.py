@@ -1,10 +1,9 @@
 """Copying files in and out through the engine, for containers that cannot run tar."""
 
-import asyncio
 import os
 import posixpath
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing
+from contextlib import AbstractAsyncContextManager, aclosing, nullcontext
 from typing import Any
 
 from docker.errors import APIError, NotFound
@@ -12,12 +11,8 @@ from docker.errors import APIError, NotFound
 from cosmic.protocol import errors
 from cosmicd.aio import iterate_from_thread
 from cosmicd.backends.docker.containers.request import data_mounts, image_volumes
-from cosmicd.backends.docker.engine.connection import (
-    READER_LABEL,
-    SLOW_CALL_TIMEOUT_S,
-    Engine,
-    explain,
-)
+from cosmicd.backends.docker.engine import throwaway
+from cosmicd.backends.docker.engine.connection import SLOW_CALL_TIMEOUT_S, Engine, explain
 from cosmicd.backends.docker.engine.helper import Helper
 from cosmicd.backends.docker.engine.tar_calls import get_archive, put_with_owners, renamed
 from cosmicd.backends.docker.rootfs.disks import Disks
@@ -37,20 +32,19 @@ class Archives:
         self._helper = helper
 
     async def read(self, container: ContainerRef, path: str) -> AsyncGenerator[bytes, None]:
-        source, temporary = await self._container_to_read(container, path)
-        try:
-            async for chunk in self._engine.stream(lambda api: get_archive(api, source, path)):
-                yield chunk
-        except NotFound as error:
-            raise errors.NotFound(f"{container.name} has no {path}.") from error
-        except APIError as error:
-            raise errors.Conflict(f"Docker could not read {path}: {explain(error)}") from error
-        finally:
-            if temporary:
-                await asyncio.shield(self._engine.remove_container(source))
+        async with await self._container_with(container, path) as source:
+            try:
+                async for chunk in self._engine.stream(lambda api: get_archive(api, source, path)):
+                    yield chunk
+            except NotFound as error:
+                raise errors.NotFound(f"{container.name} has no {path}.") from error
+            except APIError as error:
+                raise errors.Conflict(f"Docker could not read {path}: {explain(error)}") from error
 
-    async def _container_to_read(self, container: ContainerRef, path: str) -> tuple[str, bool]:
-        """Return a container that has `path`, and whether it is a temporary, never started one."""
+    async def _container_with(
+        self, container: ContainerRef, path: str
+    ) -> AbstractAsyncContextManager[str]:
+        """Return a context for a container that has `path`: the job's own, or a throw-away one."""
         self._layout.make_data_folders(container)
         mounts = [
             mount
@@ -62,22 +56,12 @@ class Archives:
             async with self._disks.turn(container.target.job_id):
                 holder = await self._disks.holder(container.target)
                 if holder and (container.stays_up or holder["State"]["Running"]):
-                    return holder["Id"], False
+                    return nullcontext(holder["Id"])
                 image = await self._disks.saved(container.target)
         if image:
             mounts += image_volumes(self._engine, container, image["Config"].get("Volumes") or ())
-        return await self._create_unstarted(container, image, mounts), True
-
-    async def _create_unstarted(
-        self, container: ContainerRef, image: Any, mounts: list[Any]
-    ) -> str:
-        config = {
-            "Image": image["Id"] if image else await self._helper.empty_image(),
-            "Entrypoint": ["never-started"],
-            "Labels": {**self._engine.labels(container.target.job_id), READER_LABEL: "1"},
-            "HostConfig": {"Mounts": mounts, "NetworkMode": "none"},
-        }
-        return await self._engine.create(config)
+        image_id = image["Id"] if image else await self._helper.empty_image()
+        return throwaway.container(self._engine, image_id, container.target.job_id, Mounts=mounts)
 
     def _mount_of_folder(self, container: ContainerRef, path: str) -> dict[str, Any]:
         """Return a mount for one of a job's folders or volumes, at its base name under /."""
@@ -115,13 +99,11 @@ class Archives:
         if (await self._engine.host()).podman:
             folder = mount["Target"]
             chunks = renamed(chunks, lambda name: f"./{name.partition('/')[2]}")
-        carrier = await self._create_unstarted(container, None, [mount])
-        try:
+        image, job_id = await self._helper.empty_image(), container.target.job_id
+        async with throwaway.container(self._engine, image, job_id, Mounts=[mount]) as carrier:
             await self._engine.call(
                 lambda api: put_with_owners(api, carrier, folder, chunks), SLOW_CALL_TIMEOUT_S
             )
-        finally:
-            await asyncio.shield(self._engine.remove_container(carrier))
 
     async def write(self, target: Target, folder: str, tar: AsyncIterator[bytes]) -> None:
         name, chunks = self._engine.container_name(target), iterate_from_thread(tar)

@@ -58,7 +58,8 @@ class Space:
             return [self.state, host.folder]
         # That store is under containerd's root, which the engine tells only by a container's mount.
         if self._layers_folder is None:
-            mounts = await self._helper.read("cat /proc/self/mountinfo", self.state, "/state")
+            printed = await self._helper.output(["/bin/sh", "-c", "cat /proc/self/mountinfo"], [])
+            mounts = printed.decode(errors="replace")
             match = re.search(r" / / .*upperdir=(\S+?)/io\.containerd\.snapshotter", mounts)
             self._layers_folder = Path(match[1] if match else "/var/lib/containerd")
         return [self.state, host.folder, self._layers_folder]

@@ -1,18 +1,12 @@
-"""Short-lived containers that work on an image: as root, with no GPU and no network."""
+"""Taking layers from an image and adding them to one, in throw-away containers."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from cosmic.protocol.errors import Conflict
-from cosmicd.backends.docker.engine.connection import (
-    READER_LABEL,
-    SLOW_CALL_TIMEOUT_S,
-    Engine,
-    bind,
-)
-from cosmicd.backends.docker.gpu.grants import Grant
+from cosmicd.backends.docker.engine import throwaway
+from cosmicd.backends.docker.engine.connection import SLOW_CALL_TIMEOUT_S, Engine, bind
 from cosmicd.backends.host.layout import write_file
 from cosmicd.backends.rootfs import layers
 from cosmicd.backends.rootfs.layers import Layer, RootShell
@@ -20,32 +14,6 @@ from cosmicd.backends.rootfs.layers import Layer, RootShell
 # A mount under /dev leaves no trace on the root disk.
 _FILES = "/dev/cosmic"
 _SCRIPT_S = 3600
-
-
-@asynccontextmanager
-async def container_on(
-    engine: Engine, image: str, job_id: str, argv: Sequence[str], mounts: Sequence[Any] = ()
-) -> AsyncIterator[str]:
-    """Create a container on `image` without starting it, and remove it on exit."""
-    container = await engine.create(
-        {
-            "Image": image,
-            "User": "0",
-            "Entrypoint": list(argv),
-            "Env": Grant().env(await engine.host()),
-            "Labels": {**engine.labels(job_id), READER_LABEL: "1"},
-            "HostConfig": {
-                "NetworkMode": "none",
-                "PidsLimit": 64,
-                "LogConfig": {"Type": "none"},
-                "Mounts": list(mounts),
-            },
-        }
-    )
-    try:
-        yield container
-    finally:
-        await engine.remove_container(container)
 
 
 def shell_on(engine: Engine, image: str, job_id: str) -> RootShell:
@@ -58,7 +26,7 @@ def shell_on(engine: Engine, image: str, job_id: str) -> RootShell:
         mounts = [bind(stdin_file, f"{_FILES}/in", read_only=True), bind(stdout, f"{_FILES}/out")]
         argv = ["/bin/sh", "-c", f"exec <{_FILES}/in >{_FILES}/out\n{script}"]
         try:
-            async with container_on(engine, image, job_id, argv, mounts) as container:
+            async with throwaway.container(engine, image, job_id, argv, Mounts=mounts) as container:
                 code = await engine.run(container, _SCRIPT_S)
         finally:
             stdin_file.unlink()
@@ -81,7 +49,7 @@ async def bake(
         for number, layer in enumerate(chain)
     ]
     argv = ["/bin/sh", "-c", layers.APPLY, "cosmicac", *(mount["Target"] for mount in mounts)]
-    async with container_on(engine, base, job_id, argv, mounts) as container:
+    async with throwaway.container(engine, base, job_id, argv, Mounts=mounts) as container:
         if await engine.run(container, SLOW_CALL_TIMEOUT_S) != 0:
             raise Conflict("tar could not unpack the changed files.")
         await engine.commit(container, name, dict(config))
