@@ -47,12 +47,8 @@ class Chooser:
                 hosts, launch.allocation.gpu_type, launch.allocation.gpu_count, options.partition
             )
             if chosen is None:
-                raise LaunchFailed(
-                    Reason.START_FAILED,
-                    f"No node of the partition {options.partition} has "
-                    f"{launch.allocation.gpu_count} x "
-                    f"{launch.allocation.gpu_type or 'a whole GPU'}. Pick another with -P.",
-                )
+                kind = launch.allocation.gpu_type or "a whole GPU"
+                raise _no_node_has(f"{launch.allocation.gpu_count} x {kind}", options.partition)
             options, gres_type = options.model_copy(update={"partition": chosen[0]}), chosen[1]
         # A hidden partition, or one that `options` names, is left for Slurm to judge.
         within = [] if options.options else inventory.of_partition(hosts, options.partition)
@@ -84,11 +80,19 @@ class Chooser:
             if (parts := offer.parts_for(allocation.gpu_memory))
         ]
         if not fitting:
-            message = f"The partition {partition} has no such share. Pick another with -P."
-            raise LaunchFailed(Reason.START_FAILED, message)
+            raise _no_node_has("such a share of a GPU", partition)
         _, _, best_partition, kind, parts, only_card = min(fitting)
         gres = ":".join(filter(None, ["shard", kind, str(parts)]))
         return partition or best_partition, kind or only_card, gres
+
+
+def _no_node_has(gpus: str, partition: str | None) -> LaunchFailed:
+    """Return the error for GPUs that a partition lacks, or that all lack if none is named."""
+    if partition:
+        message = f"No node of the partition {partition} has {gpus}. Pick another with -P."
+    else:
+        message = f"No node has {gpus}. Ask for other GPUs, or check daemon.toml's nodelist."
+    return LaunchFailed(Reason.START_FAILED, message)
 
 
 def _check_allowed(launch: Launch, partition: str, nodes: int, longest_s: float) -> None:
