@@ -6,6 +6,7 @@ import tarfile
 from collections.abc import Iterator
 from contextlib import aclosing
 from dataclasses import replace
+from pathlib import Path
 
 from cosmic.protocol.states import Reason
 from cosmic.transfer import archive
@@ -13,12 +14,13 @@ from cosmicd import aio
 from cosmicd.backends.cluster import captures
 from cosmicd.backends.cluster.disks import Builder, Disks, NoBuilder
 from cosmicd.backends.cluster.shell import ScriptFailed, chunks_of
-from cosmicd.backends.cluster.stacks import BUILT, Stack, Stacks, digest_of
+from cosmicd.backends.cluster.stacks import BUILT, Stacks
 from cosmicd.backends.control_files import USER_BASE
 from cosmicd.backends.interface.launch import Allocation, Launch, LaunchFailed
 from cosmicd.backends.rootfs import layers
 from cosmicd.backends.rootfs.build_log import BuildLog
 from cosmicd.backends.rootfs.setups import RECIPE_DIR, RUN_SETUP, Setup
+from cosmicd.backends.rootfs.stack import Stack, digest_of
 from cosmicd.guest.paths import WORKSPACE
 from cosmicd.guest.scripts import script_text
 
@@ -80,13 +82,13 @@ class Builds:
                 self._stacks, shell, await captures.changes_since(before, after)
             )
         await self._disks.finish_layer(launch, folder)
-        layer_id = await self._stacks.keep(folder, secrets.token_hex(16))
-        return replace(base, layers=(*base.layers, layer_id))
+        layer = await self._stacks.keep(folder, secrets.token_hex(16))
+        return replace(base, layers=(*base.layers, layer))
 
     async def _install_for_user(
         self, launch: Launch, builder: Builder, log: BuildLog
-    ) -> str | None:
-        """Install into pip's user folder, which needs no root, and return that layer's id."""
+    ) -> Path | None:
+        """Install into pip's user folder, which needs no root, and return that layer."""
         await unpack_pip_layer(launch, builder)
         await _run(builder, f". {RECIPE_DIR}/env\n{_INSTALL_FOR_USER}", log)
         log.say("saving it")

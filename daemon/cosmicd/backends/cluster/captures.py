@@ -5,10 +5,11 @@ import re
 from pathlib import Path
 
 from cosmicd.backends.cluster.shell import Shell
-from cosmicd.backends.cluster.stacks import Stacks, digest_of
+from cosmicd.backends.cluster.stacks import Stacks
 from cosmicd.backends.control_files import USER_BASE
 from cosmicd.backends.rootfs import layers
 from cosmicd.backends.rootfs.listings import LINKER_CACHE, Changes, File, Listing, changes_between
+from cosmicd.backends.rootfs.stack import digest_of
 from cosmicd.guest.scripts import script_text
 
 _PIP_FOLDER = script_text("rootfs/pip_folder.sh")
@@ -27,13 +28,13 @@ async def changes_since(before: Listing, now: Listing) -> Changes:
 
 async def packed(stacks: Stacks, shell: layers.RootShell, changes: Changes) -> Path:
     """Pack the changes into a new layer folder, and return that folder."""
-    return (await layers.pack(shell, changes, stacks.new_layer(changes.space), ())).folder
+    return await layers.pack(shell, changes, stacks.new_layer(changes.space), ())
 
 
 async def pip_layer(
     stacks: Stacks, shell: Shell, owner: str, folder: str = USER_BASE
-) -> str | None:
-    """Store pip's user folder as a layer and return its id, or None if the folder is empty."""
+) -> Path | None:
+    """Store pip's user folder as a layer and return it, or None if the folder is empty."""
     output = await shell.ask("list pip's installs", _PIP_FOLDER, folder, "describe")
     if not (match := re.fullmatch(rb"(\d{1,12}) (\w{64})\s*", output)):
         return None
@@ -48,4 +49,4 @@ async def pip_layer(
             folder,
         )
         await stacks.keep(layer_folder, layer_id)
-    return layer_id
+    return stacks.layer(layer_id)

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from cosmic.protocol.errors import Conflict
 from cosmicd.backends.cluster.shell import Shell
-from cosmicd.backends.cluster.stacks import Stack
 from cosmicd.backends.interface.environments import Image
 from cosmicd.backends.interface.launch import ContainerRef, Launch, Progress
+from cosmicd.backends.rootfs.stack import Stack
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from cosmic.rules.units import format_size
 from cosmicd import aio
 from cosmicd.backends.cluster.builds import Builds
 from cosmicd.backends.cluster.disks import Disks, InstallInProgress, NoBuilder
-from cosmicd.backends.cluster.stacks import CAPTURED, GIVEN, KEPT, TEMPLATES, Stack, Stacks
+from cosmicd.backends.cluster.stacks import CAPTURED, GIVEN, KEPT, TEMPLATES, Stacks
 from cosmicd.backends.interface.environments import Environments, Image
 from cosmicd.backends.interface.launch import (
     Environment,
@@ -22,6 +22,7 @@ from cosmicd.backends.interface.launch import (
 from cosmicd.backends.interface.storage import Storage
 from cosmicd.backends.rootfs import setups
 from cosmicd.backends.rootfs.build_log import BuildLog
+from cosmicd.backends.rootfs.stack import Stack
 from cosmicd.backends.rootfs.templates import Template
 from cosmicd.model.job import Mount
 

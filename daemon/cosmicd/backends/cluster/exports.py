@@ -21,7 +21,7 @@ from cosmicd import aio
 from cosmicd.backends.cluster.builds import unpack_pip_layer
 from cosmicd.backends.cluster.disks import Builder, Disks
 from cosmicd.backends.cluster.environments import ClusterEnvironments
-from cosmicd.backends.cluster.stacks import GIVEN, IMPORTED, TEMPLATES, Stack, Stacks
+from cosmicd.backends.cluster.stacks import GIVEN, IMPORTED, TEMPLATES, Stacks
 from cosmicd.backends.control_files import USER_BASE
 from cosmicd.backends.host import durability
 from cosmicd.backends.host.layout import make_folder
@@ -33,6 +33,7 @@ from cosmicd.backends.interface.launch import (
     LaunchFailed,
     quietly,
 )
+from cosmicd.backends.rootfs.stack import Stack
 from cosmicd.guest.paths import CHECKPOINT_DIR, OUTPUT_DIR, WORKSPACE
 from cosmicd.guest.scripts import script_text
 from cosmicd.model.exported import DiskConfig
@@ -232,8 +233,8 @@ class ClusterExports(Exports):
         if not has_root_files:
             return below
         await self.disks.finish_layer(self._bare_launch(container.owner, below), folder)
-        layer_id = await self.stacks.keep(folder, secrets.token_hex(16))
-        return replace(below, layers=(*below.layers, layer_id))
+        layer = await self.stacks.keep(folder, secrets.token_hex(16))
+        return replace(below, layers=(*below.layers, layer))
 
     def folder_of(self, container: ContainerRef, path: str) -> AsyncGenerator[bytes, None]:
         return self.disks.read_folder(container, path)

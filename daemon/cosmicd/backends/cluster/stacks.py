@@ -4,7 +4,6 @@ Each layer is stored once, as a folder named by its id, and is removed when no s
 """
 
 import asyncio
-import hashlib
 import json
 import os
 import secrets
@@ -12,7 +11,7 @@ import shutil
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from cosmic.protocol.errors import Conflict
@@ -20,6 +19,7 @@ from cosmic.rules.units import format_size
 from cosmicd.backends.host import durability
 from cosmicd.backends.interface.launch import Launch
 from cosmicd.backends.interface.storage import DiskUsage, ImageUsage, SnapshotUsage, TemplateUsage
+from cosmicd.backends.rootfs.stack import Stack
 
 GIVEN, CAPTURED, BASELINE, IMPORTED = _JOB_KINDS = "given", "captured", "baseline", "imported"
 """The kinds of stack that a job can have.
@@ -29,38 +29,6 @@ is compared with, and IMPORTED is what it was imported with.
 """
 BUILT, TEMPLATES, KEPT = "built", "templates", "kept"
 _BUILT_IMAGE = "cosmicac-built:"
-
-
-def digest_of(*facts: object) -> str:
-    return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
-
-
-@dataclass(frozen=True)
-class Stack:
-    """An environment: a base image, and the ids of the layers over it, lowest first."""
-
-    image: str
-    image_id: str | None = None
-    layers: tuple[str, ...] = ()
-    pip: str | None = None
-    """The id of a layer with pip's user folder, which is used where no root disk is kept."""
-    variables: tuple[str, ...] = ()
-    """Environment variables, as NAME=VALUE, that replace the image's."""
-    has_requirements: bool = False
-    """Whether the job's requirements are installed. If not, its launcher installs them."""
-
-    @property
-    def all_layers(self) -> tuple[str, ...]:
-        return (*self.layers, self.pip) if self.pip else self.layers
-
-    @property
-    def digest(self) -> str:
-        return digest_of(self.image, self.image_id, self.layers, self.pip, self.variables)
-
-    @property
-    def id(self) -> str | None:
-        """The id that a job's record stores as its image id."""
-        return f"{self.image_id or ''}+{self.digest}" if self.all_layers else self.image_id
 
 
 class Stacks:
@@ -75,9 +43,16 @@ class Stacks:
         self._workers = 0
         self._layers.mkdir(parents=True, exist_ok=True)
         self._by_name = {
-            str(file.relative_to(self._folder).with_suffix("")): _read(file)
+            str(file.relative_to(self._folder).with_suffix("")): self._read(file)
             for file in self._folder.rglob("*.json")
         }
+
+    def _read(self, file: Path) -> Stack:
+        stored = json.loads(file.read_bytes())
+        stored["layers"] = tuple(map(self.layer, stored["layers"]))
+        stored["pip"] = self.layer(stored["pip"]) if stored["pip"] else None
+        stored["variables"] = tuple(stored["variables"])
+        return Stack(**stored)
 
     def get(self, *name: str) -> Stack | None:
         return self._by_name.get("/".join(name))
@@ -119,7 +94,8 @@ class Stacks:
         return self._layers / layer_id
 
     def layers_in_use(self) -> set[str]:
-        return {layer for stack in self._by_name.values() for layer in stack.all_layers}
+        """Return the ids of the layers that any stack names."""
+        return {layer.name for stack in self._by_name.values() for layer in stack.all_layers}
 
     def new_layer(self, expected_bytes: int = 0) -> Path:
         """Create an empty folder for a layer, to be filled and then passed to `keep`."""
@@ -132,14 +108,14 @@ class Stacks:
         (folder := self.layer(f"new-{secrets.token_hex(8)}")).mkdir()
         return folder
 
-    async def keep(self, folder: Path, layer_id: str) -> str:
-        """Store a filled folder as the layer `layer_id`, unless that exists. Return the id."""
+    async def keep(self, folder: Path, layer_id: str) -> Path:
+        """Store a filled folder as the layer `layer_id`, unless that exists. Return the layer."""
         (folder / "mounts").touch()
         await asyncio.to_thread(durability.flush, folder)
         if not self.layer(layer_id).exists():
             folder.rename(self.layer(layer_id))
             await asyncio.to_thread(durability.flush_names, self._layers)
-        return layer_id
+        return self.layer(layer_id)
 
     @asynccontextmanager
     async def working(self) -> AsyncIterator[None]:
@@ -173,15 +149,15 @@ class Stacks:
             launch.environment,
             image=stack.image,
             image_id=stack.image_id,
-            layers=tuple(map(self.layer, stack.layers)),
-            pip_layer=self.layer(stack.pip) if stack.pip else None,
+            layers=stack.layers,
+            pip_layer=stack.pip,
             variables=stack.variables,
             requirements=() if stack.has_requirements else launch.environment.requirements,
         )
         return replace(launch, environment=environment)
 
-    def size_of(self, layers: Iterable[str]) -> int:
-        return sum(file.stat().st_size for layer in layers for file in self.layer(layer).glob("*"))
+    def size_of(self, layers: Iterable[Path]) -> int:
+        return sum(file.stat().st_size for layer in layers for file in layer.glob("*"))
 
     def add_layer_usage(self, usage: DiskUsage) -> DiskUsage:
         """Return `usage` with the layers' sizes added. This blocks on the file system.
@@ -193,7 +169,7 @@ class Stacks:
         counted = {
             layer for stack in (*templates.values(), *built.values()) for layer in stack.all_layers
         }
-        holders: defaultdict[str, list[str]] = defaultdict(list)
+        holders: defaultdict[Path, list[str]] = defaultdict(list)
         for job_id, stack in self.under(GIVEN).items():
             for layer in set(stack.all_layers) - counted:
                 holders[layer].append(job_id)
@@ -228,14 +204,11 @@ class Stacks:
         return built is not None and not self._is_used(built) and await self.drop(BUILT, key)
 
 
-def _read(file: Path) -> Stack:
-    stored = json.loads(file.read_bytes())
-    return Stack(**stored | {name: tuple(stored[name]) for name in ("layers", "variables")})
-
-
 def _write(file: Path, stack: Stack) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
-    (partial := file.with_suffix(f".{secrets.token_hex(4)}")).write_text(json.dumps(asdict(stack)))
+    # Only a layer's id is stored, so that the state folder can move.
+    text = json.dumps(asdict(stack), default=lambda layer: layer.name)
+    (partial := file.with_suffix(f".{secrets.token_hex(4)}")).write_text(text)
     durability.flush(partial)
     partial.replace(file)
     durability.flush_names(file.parent)

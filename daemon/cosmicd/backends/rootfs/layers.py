@@ -1,4 +1,4 @@
-"""An environment as a base image and a chain of layers, which are taken from inside a container.
+"""Layers: sets of changes to a root disk, which are taken from inside a container.
 
 Nothing here needs an engine. A layer is a folder: files.tar, and the lists that apply_layers.sh
 reads.
@@ -8,7 +8,6 @@ import asyncio
 import os
 import shutil
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
@@ -28,28 +27,13 @@ _HEADER_BYTES = 8192
 _GROWTH_BYTES = 256 << 20
 
 
-@dataclass(frozen=True)
-class Layer:
-    """A set of changes to a root disk, stored in a folder."""
-
-    folder: Path
-
-    @property
-    def size(self) -> int:
-        return (self.folder / "files.tar").stat().st_size
-
-    def suits(self, mounts: Iterable[str]) -> bool:
-        """Return whether the layer can be unpacked with no risk of writing into these mounts."""
-        return set(mounts) <= set((self.folder / "mounts").read_text().split("\0"))
+def packed_size(layer: Path) -> int:
+    return (layer / "files.tar").stat().st_size
 
 
-@dataclass(frozen=True)
-class Stack:
-    """A whole root disk: a base image and the layers over it."""
-
-    base: str
-    """An image's id."""
-    layers: tuple[Layer, ...] = ()
+def suits(layer: Path, mounts: Iterable[str]) -> bool:
+    """Return whether a layer can be unpacked with no risk of writing into these mounts."""
+    return set(mounts) <= set((layer / "mounts").read_text().split("\0"))
 
 
 class RootShell(Protocol):
@@ -93,8 +77,8 @@ def _nul_separated(paths: Iterable[bytes]) -> bytes:
     return b"".join(b"." + path + b"\0" for path in paths)
 
 
-async def pack(shell: RootShell, changes: Changes, folder: Path, mounts: Sequence[str]) -> Layer:
-    """Pack the changed files into a new layer in `folder`.
+async def pack(shell: RootShell, changes: Changes, folder: Path, mounts: Sequence[str]) -> Path:
+    """Pack the changed files into a new layer in `folder`, and return that folder.
 
     `mounts` are the paths at which the disk's container has the user's own mounts.
     """
@@ -112,14 +96,14 @@ async def pack(shell: RootShell, changes: Changes, folder: Path, mounts: Sequenc
     if changes.relink:
         write_file(folder / "relink", b"", 0o644)
     await asyncio.to_thread(durability.flush, folder)
-    return Layer(folder)
+    return folder
 
 
-def layers_in(folder: Path) -> tuple[Layer, ...]:
-    return tuple(map(Layer, sorted(folder.glob("*"))))
+def layers_in(folder: Path) -> tuple[Path, ...]:
+    return tuple(sorted(folder.glob("*")))
 
 
-def link_layers(layers: Sequence[Layer], folder: Path) -> None:
+def link_layers(layers: Sequence[Path], folder: Path) -> None:
     """Make `folder` hold just these layers.
 
     Their files are hard links, so the space is freed when the last folder that has them is removed.
@@ -127,4 +111,4 @@ def link_layers(layers: Sequence[Layer], folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     for number, layer in enumerate(layers):
         make_folder(folder, 0o755)
-        shutil.copytree(layer.folder, folder / f"{number:03}", copy_function=os.link)
+        shutil.copytree(layer, folder / f"{number:03}", copy_function=os.link)

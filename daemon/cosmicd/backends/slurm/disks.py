@@ -13,7 +13,7 @@ from cosmicd import aio
 from cosmicd.backends.cluster import captures
 from cosmicd.backends.cluster.disks import Builder, Disks, InstallInProgress
 from cosmicd.backends.cluster.shell import Shell
-from cosmicd.backends.cluster.stacks import BASELINE, Stack, Stacks, digest_of
+from cosmicd.backends.cluster.stacks import BASELINE, Stacks
 from cosmicd.backends.host import durability
 from cosmicd.backends.host.layout import Layout, make_folder
 from cosmicd.backends.interface.environments import Image
@@ -27,6 +27,7 @@ from cosmicd.backends.interface.launch import (
 from cosmicd.backends.rootfs import layers
 from cosmicd.backends.rootfs.layers import RootShell
 from cosmicd.backends.rootfs.listings import Listing
+from cosmicd.backends.rootfs.stack import Stack, digest_of
 from cosmicd.backends.slurm import files
 from cosmicd.backends.slurm.access import SlurmAccess
 from cosmicd.backends.slurm.attempts import Attempts
@@ -177,7 +178,7 @@ class SlurmDisks(Disks):
             progress(f"Compressing the snapshot of {source.name}")
             await self.finish_layer(source, folder)
             await self.stacks.keep(folder, layer_id)
-        stack = replace(below, layers=(*below.layers, layer_id))
+        stack = replace(below, layers=(*below.layers, self.stacks.layer(layer_id)))
         if changes.space > _SMALL_LAYER:
             await self._keep_listing(job_id, stack, current, beside=began)
             await self.stacks.put(stack, BASELINE, job_id)

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from operator import methodcaller
+from pathlib import Path
 from typing import Any
 
 from docker.errors import APIError
@@ -34,7 +35,7 @@ from cosmicd.backends.host.layout import Layout
 from cosmicd.backends.host.nvidia import Report
 from cosmicd.backends.interface.launch import GpuTaken, Launch, LaunchFailed, NoRoom
 from cosmicd.backends.rootfs import layers
-from cosmicd.backends.rootfs.layers import Layer, Stack
+from cosmicd.backends.rootfs.stack import Stack
 from cosmicd.model.observation import Target
 
 _LAUNCHER_S = 300
@@ -229,9 +230,9 @@ class Starter:
         if setup.shares_memory(launch):
             await shared_memory.ensure(self.engine, launch)
         await self._write_control(launch, method, report, stack.layers)
-        image = await self.engine.call(lambda api: api.inspect_image(stack.base))
+        image = await self.engine.call(lambda api: api.inspect_image(stack.image))
         volumes = image["Config"].get("Volumes") or ()
-        request = await self.requests.build(launch, stack.base, volumes, method, report)
+        request = await self.requests.build(launch, stack.image, volumes, method, report)
         if not claim:
             request["Labels"][GPUS_LABEL] = ""
         if request["Labels"][SHAPE_LABEL]:
@@ -254,7 +255,7 @@ class Starter:
         await self.parking.restart(self.engine.container_name(target))
 
     async def _write_control(
-        self, launch: Launch, method: Method | None, report: Report, chain: Sequence[Layer]
+        self, launch: Launch, method: Method | None, report: Report, chain: Sequence[Path]
     ) -> None:
         target = launch.target
         self.layout.make_data_folders(launch)

@@ -25,8 +25,8 @@ from cosmicd.backends.host import durability
 from cosmicd.backends.host.layout import Layout, make_folder
 from cosmicd.backends.interface.launch import Launch, Progress
 from cosmicd.backends.rootfs import layers
-from cosmicd.backends.rootfs.layers import Layer, Stack
 from cosmicd.backends.rootfs.listings import Changes, Listing, changes_between
+from cosmicd.backends.rootfs.stack import Stack
 
 _TRIES = 5
 _SCRIPT_S = 3600
@@ -106,8 +106,8 @@ class Capture:
             return await self._commit(current, tries_left)
         if not (layer := await self._layer(changes, current)):
             return None
-        if layer.size <= _LARGEST_LOOSE_LAYER:
-            return Stack(baseline.image, (layer,)), f"{baseline.image}+{layer.folder.name}"
+        if layers.packed_size(layer) <= _LARGEST_LOOSE_LAYER:
+            return Stack(baseline.image, layers=(layer,)), f"{baseline.image}+{layer.name}"
         return await self._bake(
             replace(baseline, size=size, wasted=wasted), layer, current, tries_left
         )
@@ -152,11 +152,11 @@ class Capture:
             if current and await self._is_settled(current):
                 return
 
-    async def _layer(self, changes: Changes, current: Listing) -> Layer | None:
+    async def _layer(self, changes: Changes, current: Listing) -> Path | None:
         """Pack the changes as a layer, or reuse an equal one. Return None during an install."""
         folder = self._folder / "layers" / changes.digest
         if folder.exists():
-            return Layer(folder)
+            return folder
         self._progress(self._title)
         await self._space.check_room(changes.space, passing_copies=2)
         await asyncio.to_thread(shutil.rmtree, folder.parent, ignore_errors=True)
@@ -166,11 +166,11 @@ class Capture:
         layer = await self._space.copying(packing, self._title, changes.space, self._progress)
         if changes.has_installs and not await self._is_settled(current):
             return None
-        layer.folder.rename(folder)
-        return Layer(folder)
+        layer.rename(folder)
+        return folder
 
     async def _bake(
-        self, baseline: Baseline, layer: Layer, current: Listing, tries_left: int
+        self, baseline: Baseline, layer: Path, current: Listing, tries_left: int
     ) -> tuple[Stack, str] | None:
         """Make a large layer part of the baseline's image."""
         image, job_id = await self._engine.image(baseline.image), self._source.target.job_id
@@ -178,7 +178,7 @@ class Capture:
             return await self._commit(current, tries_left)
         config = commits.config_of(image)
         baking = image_layers.bake(self._engine, baseline.image, [layer], job_id, self._tag, config)
-        await self._space.copying(baking, self._title, layer.size, self._progress)
+        await self._space.copying(baking, self._title, layers.packed_size(layer), self._progress)
         return await self._adopt(baseline, [current])
 
     async def _commit(self, current: Listing | None, tries_left: int) -> tuple[Stack, str] | None:

@@ -21,7 +21,7 @@ from cosmicd.backends.interface.launch import (
     Progress,
     quietly,
 )
-from cosmicd.backends.rootfs.layers import Stack
+from cosmicd.backends.rootfs.stack import Stack
 from cosmicd.guest.paths import WORKSPACE
 
 
@@ -56,10 +56,10 @@ class DockerEnvironments(Environments):
         await self.stack_for(launch, progress)
 
     async def image_id(self, launch: Launch) -> str | None:
-        return (await self.stack_for(launch)).base
+        return (await self.stack_for(launch)).image
 
     async def hides_workspace(self, launch: Launch) -> bool:
-        return await self._images.has_files_in((await self.stack_for(launch)).base, WORKSPACE)
+        return await self._images.has_files_in((await self.stack_for(launch)).image, WORKSPACE)
 
     async def _reuse_or_save(self, launch: Launch, progress: Progress) -> bool:
         """Return whether the job can go on in its kept container. If not, save its disk."""

@@ -82,7 +82,7 @@ class DockerExports(Exports):
         # `snapshot_for` is avoided, since its scrubbing would give an unchanged image a new id each
         # time.
         image = await self.engine.image(self.snapshots.tag_for_job(scratch_id))
-        loose = tuple(layer.folder for layer in layers.layers_in(self.layout.layers(scratch_id)))
+        loose = layers.layers_in(self.layout.layers(scratch_id))
         async with throwaway.container(self.engine, image["Id"], scratch_id) as container:
             disk = self._exported(source, container, image, is_snapshot=True)
             yield replace(disk, base=image["Id"], layers=loose)
@@ -91,7 +91,7 @@ class DockerExports(Exports):
         if saved := await self.disks.saved(container.target):
             return str(saved["Id"])
         snapshot = await self.snapshots.snapshot_for(container.target.job_id)
-        return snapshot.base if snapshot else None
+        return snapshot.image if snapshot else None
 
     async def image_named(self, owner: str, name: str) -> str | None:
         image = await self.images.usable(name, owner)
@@ -119,7 +119,7 @@ class DockerExports(Exports):
             return None
         if snapshot := await self.snapshots.snapshot_for(job_id):
             return await self.engine.image(
-                (await self.snapshots.merge_layers(job_id, snapshot)).base
+                (await self.snapshots.merge_layers(job_id, snapshot)).image
             )
         if launch.environment.saved_template or launch.environment.recipe:
             try:
@@ -196,9 +196,8 @@ class DockerExports(Exports):
                 return
             make_folder(folder := self.layout.job(job_id) / "arriving", 0o755)
             await changes(folder)
-            layer = layers.Layer(folder)
             try:
-                await image_layers.bake(self.engine, basis, [layer], job_id, name, image_config)
+                await image_layers.bake(self.engine, basis, [folder], job_id, name, image_config)
             except Conflict as error:
                 raise Incompatible(str(error)) from error
             await asyncio.to_thread(shutil.rmtree, folder)

@@ -9,7 +9,7 @@ from cosmicd.backends.docker.engine import throwaway
 from cosmicd.backends.docker.engine.connection import SLOW_CALL_TIMEOUT_S, Engine, bind
 from cosmicd.backends.host.layout import write_file
 from cosmicd.backends.rootfs import layers
-from cosmicd.backends.rootfs.layers import Layer, RootShell
+from cosmicd.backends.rootfs.layers import RootShell
 
 # A mount under /dev leaves no trace on the root disk.
 _FILES = "/dev/cosmic"
@@ -38,15 +38,14 @@ def shell_on(engine: Engine, image: str, job_id: str) -> RootShell:
 async def bake(
     engine: Engine,
     base: str,
-    chain: Sequence[Layer],
+    chain: Sequence[Path],
     job_id: str,
     name: str,
     config: Mapping[str, Any],
 ) -> None:
     """Make the image `name` from a base and layers."""
     mounts = [
-        bind(layer.folder, f"{_FILES}/{number}", read_only=True)
-        for number, layer in enumerate(chain)
+        bind(layer, f"{_FILES}/{number}", read_only=True) for number, layer in enumerate(chain)
     ]
     argv = ["/bin/sh", "-c", layers.APPLY, "cosmicac", *(mount["Target"] for mount in mounts)]
     async with throwaway.container(engine, base, job_id, argv, Mounts=mounts) as container:

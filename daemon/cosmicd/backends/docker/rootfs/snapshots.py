@@ -24,7 +24,7 @@ from cosmicd.backends.host import durability
 from cosmicd.backends.host.layout import Layout
 from cosmicd.backends.interface.launch import Launch, LaunchFailed, NoRoom, Progress
 from cosmicd.backends.rootfs import layers
-from cosmicd.backends.rootfs.layers import Stack
+from cosmicd.backends.rootfs.stack import Stack
 from cosmicd.model.observation import Target
 
 
@@ -54,7 +54,9 @@ class Snapshots:
     async def snapshot_for(self, job_id: str) -> Stack | None:
         """Return the snapshot that a job starts from, or None if it has none here."""
         image = await commits.scrubbed(self._engine, self.tag_for_job(job_id))
-        return Stack(image["Id"], layers.layers_in(self._layout.layers(job_id))) if image else None
+        if not image:
+            return None
+        return Stack(image["Id"], layers=layers.layers_in(self._layout.layers(job_id)))
 
     async def root_of(self, launch: Launch) -> Stack | None:
         """Return what a job starts from in place of its image: its saved disk, or its snapshot."""
@@ -77,36 +79,36 @@ class Snapshots:
         layers are first made part of the image.
         """
         mounts = [mount.target for mount in launch.mounts]
-        user = stack.layers and (await self._engine.image(stack.base))["Config"].get("User")
+        user = stack.layers and (await self._engine.image(stack.image))["Config"].get("User")
         is_root = (launch.environment.user or user or "0").partition(":")[0] in ("0", "root")
-        if is_root and all(layer.suits(mounts) for layer in stack.layers):
+        if is_root and all(layers.suits(layer, mounts) for layer in stack.layers):
             return stack
         return await self.merge_layers(launch.target.job_id, stack)
 
-    async def merge_layers(self, job_id: str, given: Stack) -> Stack:
+    async def merge_layers(self, job_id: str, snapshot: Stack) -> Stack:
         """Make the layers of a job's snapshot part of its image.
 
         This is safe to repeat, since a layer that is applied twice does no harm.
         """
-        if not given.layers:
-            return given
-        await self._save_as_image(given, self.tag_for_job(job_id))
+        if not snapshot.layers:
+            return snapshot
+        await self._save_as_image(snapshot, self.tag_for_job(job_id))
         await self._space.flush_layers()
         layers.link_layers((), self._layout.layers(job_id))
         return Stack((await self._engine.image(self.tag_for_job(job_id)))["Id"])
 
     async def _save_as_image(self, stack: Stack, name: str) -> None:
         if not stack.layers:
-            await commits.tag(self._engine, stack.base, name)
+            await commits.tag(self._engine, stack.image, name)
             return
-        config = commits.config_of(await self._engine.image(stack.base))
+        config = commits.config_of(await self._engine.image(stack.image))
         job_id = config["Labels"][JOB_LABEL]
-        await image_layers.bake(self._engine, stack.base, stack.layers, job_id, name, config)
+        await image_layers.bake(self._engine, stack.image, stack.layers, job_id, name, config)
 
     async def _give(self, job_id: str, stack: Stack) -> None:
         layers.link_layers(stack.layers, self._layout.layers(job_id))
         await asyncio.to_thread(durability.flush, self._layout.layers(job_id))
-        await commits.tag(self._engine, stack.base, self.tag_for_job(job_id))
+        await commits.tag(self._engine, stack.image, self.tag_for_job(job_id))
 
     async def capture_for_job(self, source: Launch, job_id: str, progress: Progress) -> str:
         return await self._capture(source, partial(self._give, job_id), progress)
@@ -202,4 +204,4 @@ class Snapshots:
                     "is nothing to copy. `cosmicac jobs start --fresh` begins from its image.",
                 )
         stack = await self.root_of(source)
-        return (stack, stack.base) if stack else None
+        return (stack, stack.image) if stack else None

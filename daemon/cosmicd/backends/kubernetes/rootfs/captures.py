@@ -12,7 +12,7 @@ from cosmic.protocol.errors import Conflict
 from cosmicd.backends.cluster import captures
 from cosmicd.backends.cluster.disks import Builder, Disks, InstallInProgress
 from cosmicd.backends.cluster.shell import ScriptFailed, Shell
-from cosmicd.backends.cluster.stacks import Stack, Stacks, digest_of
+from cosmicd.backends.cluster.stacks import Stacks
 from cosmicd.backends.interface.launch import ContainerRef, Launch, Progress
 from cosmicd.backends.kubernetes import states
 from cosmicd.backends.kubernetes.api.pods import Pods
@@ -24,6 +24,7 @@ from cosmicd.backends.kubernetes.rootfs.registry import Registry
 from cosmicd.backends.kubernetes.storage.job_files import KubernetesStorage
 from cosmicd.backends.kubernetes.storage.staging import Staging
 from cosmicd.backends.rootfs.listings import is_installed
+from cosmicd.backends.rootfs.stack import Stack, digest_of
 from cosmicd.guest.paths import CONTROL_DIR
 from cosmicd.guest.scripts import script_text
 
@@ -104,8 +105,8 @@ class KubernetesDisks(Disks):
 
     async def _own_layers(
         self, source: Launch, shell: Shell, is_running: bool, progress: Progress
-    ) -> list[str]:
-        """Fetch the layers on the job's volume that are not here yet. Return all their ids."""
+    ) -> list[Path]:
+        """Fetch the layers on the job's volume that are not here yet. Return all of them."""
         listed = await shell.ask("save the job's disk", _OWN_LAYERS)
         saved = {
             digest_of(source.target.job_id, *fields): fields
@@ -132,4 +133,4 @@ class KubernetesDisks(Disks):
             if relink == b"relink":
                 (folder / "relink").touch()
             await self.stacks.keep(folder, layer_id)
-        return list(saved)
+        return [self.stacks.layer(layer_id) for layer_id in saved]
