@@ -72,14 +72,14 @@ class Importing:
 
     async def holdings(self, owner: str, departure: MoveManifest) -> RemoteInventory:
         """Return the image and file contents that are here already, and so need not be sent."""
-        exports, earlier = self.backend.exports, self._earlier_copies(owner, departure)
+        earlier = self._earlier_copies(owner, departure)
         contents = await asyncio.to_thread(self._held_contents(owner, departure).sizes)
         bases = await self._bases(owner, departure)
         for copy in (job.spec.copy for job in earlier):
             if copy and departure.base and copy.base == departure.base and copy.image in bases:
                 return RemoteInventory(basis=copy.image, copy_of_base=copy.base, contents=contents)
         for basis in bases:
-            if await exports.supports_deltas(basis):
+            with suppress(Incompatible):
                 index = await self._index_of(basis)
                 return RemoteInventory.model_construct(basis=basis, files=index, contents=contents)
         return RemoteInventory(contents=contents)
@@ -226,7 +226,7 @@ class Importing:
         return await exports.put_disk(container, config, root)
 
     async def _index_of(self, image: str) -> tar_deltas.Index:
-        async with files.reading(self.backend.exports.files_of(image)) as reader:
+        async with files.reading(self.backend.exports.read_basis(image)) as reader:
             return await asyncio.to_thread(tar_deltas.index_of, reader)
 
     async def _put_folder(

@@ -167,10 +167,7 @@ class ClusterExports(Exports):
                 return owner, Stack(name, image_id), architecture
         return "", None, None
 
-    async def supports_deltas(self, image: str) -> bool:
-        return self._stack_of(image)[1] is not None
-
-    async def files_of(self, image: str) -> AsyncGenerator[bytes, None]:
+    async def read_basis(self, image: str) -> AsyncGenerator[bytes, None]:
         owner, stack, _ = self._stack_of(image)
         if not stack:
             raise Incompatible("The image that the changes were for has been removed.")

@@ -61,12 +61,11 @@ class Exports(ABC):
         """Return the id of the named image, if it is here and the owner may use it."""
 
     @abstractmethod
-    async def supports_deltas(self, image: str) -> bool:
-        """Return whether `import_disk_delta` can apply a layer to this image."""
+    def read_basis(self, image: str) -> AsyncGenerator[bytes, None]:
+        """Stream a tar of all the files of an image that a disk is to be compared with.
 
-    @abstractmethod
-    def files_of(self, image: str) -> AsyncGenerator[bytes, None]:
-        """Stream a tar of all the image's files."""
+        Raises `Incompatible` if `import_disk_delta` could not apply a layer to that image.
+        """
 
     @abstractmethod
     async def import_disk_delta(

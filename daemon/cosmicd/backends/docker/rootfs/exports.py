@@ -97,7 +97,7 @@ class DockerExports(Exports):
         image = await self.images.usable(name, owner)
         return str(image["Id"]) if image else None
 
-    async def supports_deltas(self, image: str) -> bool:
+    async def _takes_layers(self, image: str) -> bool:
         described = await self.engine.image(image)
         # Nothing can be changed under a volume.
         if not described or described["Config"].get("Volumes"):
@@ -107,7 +107,9 @@ class DockerExports(Exports):
             has_room = len(described["RootFS"]["Layers"]) < commits.MAX_LAYERS
             return has_room and await self.engine.run(container, 60) == 0
 
-    async def files_of(self, image: str) -> AsyncGenerator[bytes, None]:
+    async def read_basis(self, image: str) -> AsyncGenerator[bytes, None]:
+        if not await self._takes_layers(image):
+            raise Incompatible("No layer can be added to the image.")
         async with throwaway.container(self.engine, image) as container:
             async for chunk in self.engine.stream(lambda api: api.export(container, 1 << 20)):
                 yield chunk
