@@ -6,7 +6,7 @@ docs/reference/disks.md describes the format.
 import asyncio
 import json
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -137,19 +137,22 @@ class Exporting:
             refers_to_contents=bool(held and held.contents),
         )
         held = held or RemoteInventory()
-        # Until the first byte is sent, a refusal can still be an ordinary error.
         await self.uploads.fill(job.workspace_id)
-        for launch in launches:
-            await self.backend.exports.check_is_whole(launch)
-        yield "job.json", sealed_tar.once(json.dumps(manifest.model_dump()).encode())
-        for shard, launch in enumerate(launches):
-            async with self.backend.exports.disk_of(launch) as disk:
-                for stream in self._disk_streams(shard, disk, held) if disk else ():
-                    yield stream
-            for number, path in enumerate(disk.config.volumes if disk else ()):
-                yield f"volume-{shard}-{number}.tar", self._folder(launch, path, held)
-            log = await self.logs.of(job, shard)
-            yield f"log-{shard}", self.logs.stream(job.id, shard, log.start, follow=False)
+        async with AsyncExitStack() as open_disks:
+            # Until the first byte is sent, a refusal can still be an ordinary error.
+            disks = [
+                await open_disks.enter_async_context(self.backend.exports.disk_of(launch))
+                for launch in launches
+            ]
+            yield "job.json", sealed_tar.once(json.dumps(manifest.model_dump()).encode())
+            for shard, (launch, disk) in enumerate(zip(launches, disks, strict=True)):
+                if disk:
+                    for stream in self._disk_streams(shard, disk, held):
+                        yield stream
+                    for number, path in enumerate(disk.config.volumes):
+                        yield f"volume-{shard}-{number}.tar", self._folder(launch, path, held)
+                log = await self.logs.of(job, shard)
+                yield f"log-{shard}", self.logs.stream(job.id, shard, log.start, follow=False)
         for name, path in FOLDERS.items():
             yield name, self._folder(without_mounts(launches[0]), path, held)
 

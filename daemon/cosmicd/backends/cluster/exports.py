@@ -71,15 +71,13 @@ class ClusterExports(Exports):
     disks: Disks
     takes_whole_disks = False
 
-    async def check_is_whole(self, container: ContainerRef) -> None:
-        if container.stays_up and container.target.shard:
-            raise Conflict(
-                f"On a cluster only one disk of a job is exported, and {container.name} has one "
-                "for each shard. `cosmicac jobs save` keeps the first, and `jobs cp` fetches files."
-            )
-
     @asynccontextmanager
     async def disk_of(self, launch: Launch) -> AsyncIterator[ExportedDisk | None]:
+        if launch.stays_up and len(launch.peers) > 1:
+            raise Conflict(
+                f"On a cluster only one disk of a job is exported, and {launch.name} has one "
+                "for each shard. `cosmicac jobs save` keeps the first, and `jobs cp` fetches files."
+            )
         environment, job_id = launch.environment, launch.target.job_id
         has_own_disk = launch.stays_up and await asyncio.to_thread(self.disks.has_run, job_id)
         is_named = not (

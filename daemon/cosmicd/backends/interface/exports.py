@@ -33,14 +33,11 @@ class Exports(ABC):
     """Whether `put_disk` works. If not, a disk has to arrive as changes to an image here."""
 
     @abstractmethod
-    async def check_is_whole(self, container: ContainerRef) -> None:
-        """Raise an error if any part of the disk that the job last ran with is gone."""
-
-    @abstractmethod
     def disk_of(self, launch: Launch) -> AbstractAsyncContextManager[ExportedDisk | None]:
         """Open a job's root disk for export.
 
         The context gives None if the job starts from a named image, or its snapshot is gone.
+        Raises `Conflict` if the export would lack any part of the disk that the job last ran with.
         """
 
     @abstractmethod

@@ -51,21 +51,18 @@ class DockerExports(Exports):
     archives: Archives
     space: Space
 
-    async def check_is_whole(self, container: ContainerRef) -> None:
-        async with self.disks.turn(container.target.job_id):
-            loss = await self.disks.loss(container.target) if container.stays_up else None
-        if loss:
-            raise Conflict(
-                f"{loss} It is not exported, since that could replace a whole backup. Import one, "
-                f"or run `cosmicac jobs start {container.name} --fresh` to go on without."
-            )
-
     @asynccontextmanager
     async def disk_of(self, launch: Launch) -> AsyncIterator[ExportedDisk | None]:
-        target = launch.target
-        async with self.disks.turn(target.job_id):
-            holder = await self.disks.holder(target) if launch.stays_up else None
-            saved = await self.disks.saved(target) if launch.stays_up else None
+        target, holder, saved = launch.target, None, None
+        if launch.stays_up:
+            async with self.disks.turn(target.job_id):
+                if loss := await self.disks.loss(target):
+                    raise Conflict(
+                        f"{loss} It is not exported, since that could replace a whole backup. "
+                        f"Import one, or run `cosmicac jobs start {launch.name} --fresh` to go on "
+                        "without."
+                    )
+                holder, saved = await self.disks.holder(target), await self.disks.saved(target)
         if holder:
             yield self._exported(
                 launch, holder["Id"], await self.engine.image(holder["Image"]), False
