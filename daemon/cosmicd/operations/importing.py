@@ -16,6 +16,7 @@ from cosmic.protocol.errors import Conflict, CosmicError, Incompatible, Invalid
 from cosmic.rules.units import format_size
 from cosmic.transfer import archive
 from cosmicd import aio
+from cosmicd.backends.host.layout import make_folder
 from cosmicd.backends.interface import Backend
 from cosmicd.backends.interface.launch import ContainerRef
 from cosmicd.backends.rootfs import layers
@@ -127,7 +128,7 @@ class Importing:
                 image = await exports.image_of(self.launches.ref(job))
                 copy = Origin(departure.job_id, True, departure.base, image)
                 job = replace(job, spec=replace(job.spec, copy=copy))
-            await exports.flush()
+            await self.backend.storage.flush(self.launches.refs(job))
             self.store.set_uploaded(job.id, manifest.uploaded)
             for earlier in self._earlier_copies(owner, departure) if departure else ():
                 self.jobs.supersede(earlier)
@@ -179,9 +180,8 @@ class Importing:
             shard = container.target.shard
             if await reader.next_name() == f"disk-{shard}.json":
                 await self._put_disk(without_mounts(container), manifest, reader)
-            await self.backend.exports.put_log(
-                container, manifest.has_run, reader.stream(f"log-{shard}")
-            )
+            log = self.backend.storage.log(container.target)
+            await _receive_file(reader.stream(f"log-{shard}"), log.path)
         for stream, path in FOLDERS.items():
             await self._put_folder(first_shard, path, manifest, reader, stream)
 
@@ -272,10 +272,18 @@ async def _write_changes(changes: tar_deltas.DiskChanges, root: Chunks, folder: 
 async def _receive_layer(reader: sealed_tar.Reader, prefix: str, folder: Path) -> None:
     for name in layers.FILES:
         if await reader.next_name() == f"{prefix}-{name}":
-            with (folder / name).open("wb") as file:
-                async for chunk in reader.stream(f"{prefix}-{name}"):
-                    await asyncio.to_thread(file.write, chunk)
-            (folder / name).chmod(0o644)
+            await _receive_file(reader.stream(f"{prefix}-{name}"), folder / name)
+
+
+async def _receive_file(chunks: AsyncIterator[bytes], path: Path) -> None:
+    try:
+        make_folder(path.parent, 0o755)
+        with path.open("wb") as file:
+            async for chunk in chunks:
+                await asyncio.to_thread(file.write, chunk)
+        path.chmod(0o644)
+    except OSError as error:
+        raise Conflict(f"It could not be written: {error.strerror}.") from error
 
 
 def _parsed(model: type[Model], text: bytes) -> Model:

@@ -242,17 +242,6 @@ class ClusterExports(Exports):
         folder = self.disks.folder_to_fill(container, path)
         await asyncio.to_thread(_unpack_as, reader, folder, os.path.basename(path))
 
-    async def put_log(self, container: ContainerRef, ran: bool, log: AsyncIterator[bytes]) -> None:
-        file = self.environments.storage.log(container.target).path
-        make_folder(file.parent, 0o755)
-        with file.open("wb") as opened:
-            async for chunk in log:
-                await asyncio.to_thread(opened.write, chunk)
-        await asyncio.to_thread(durability.flush, file)
-
-    async def flush(self) -> None:
-        """Do nothing, because each part was flushed as it arrived."""
-
 
 async def _describe(builder: Builder) -> tuple[str, str, list[str]]:
     """Return the builder's architecture, its user and its image's variables."""

@@ -27,7 +27,11 @@ class ExportedDisk:
 
 
 class Exports(ABC):
-    """The part of a back end that exports and imports jobs."""
+    """The part of a back end that exports and imports jobs' disks and folders.
+
+    An imported disk or volume is flushed by the time that its call returns. For the data folders,
+    call `Storage.flush`.
+    """
 
     takes_whole_disks = True
     """Whether `put_disk` works. If not, a disk has to arrive as changes to an image here."""
@@ -92,11 +96,3 @@ class Exports(ABC):
         self, container: ContainerRef, path: str, tar: AsyncIterator[bytes]
     ) -> None:
         """Import a data folder or a volume from a tar that `folder_of` made."""
-
-    @abstractmethod
-    async def put_log(self, container: ContainerRef, ran: bool, log: AsyncIterator[bytes]) -> None:
-        """Import an attempt's log. With `ran`, the attempt counts as having left a disk."""
-
-    @abstractmethod
-    async def flush(self) -> None:
-        """Wait until everything that was imported is on the disk."""

@@ -26,6 +26,7 @@ from cosmicd.backends.host.layout import Layout, make_folder, write_file
 from cosmicd.backends.interface.exports import ExportedDisk, Exports, FillLayer
 from cosmicd.backends.interface.launch import ContainerRef, Launch, LaunchFailed, quietly
 from cosmicd.backends.rootfs import layers
+from cosmicd.guest.paths import CHECKPOINT_DIR, OUTPUT_DIR, WORKSPACE
 from cosmicd.model.exported import DiskConfig
 
 _HAS_GNU_TAR = "tar --version | grep -q GNU && command -v xargs"
@@ -176,6 +177,17 @@ class DockerExports(Exports):
         chunks = aio.iterate_from_thread(root)
         with _errors_as_conflicts():
             await commits.from_tar(self.engine, lambda api: chunks, name, image_config)
+            await self._finish_disk(container, config)
+
+    async def _finish_disk(self, container: ContainerRef, config: DiskConfig) -> None:
+        """Flush an imported image, and record that the job has run on it unless it is a snapshot.
+
+        By that record, `Disks.loss` tells a disk that Docker has lost from one that never was.
+        """
+        if not config.is_snapshot:
+            make_folder(control := self.layout.control(container.target), 0o755)
+            write_file(control / "record", b"started\n", 0o644)
+        await self.space.flush_layers()
 
     async def import_disk_delta(
         self, container: ContainerRef, config: DiskConfig, basis: str, changes: FillLayer | None
@@ -192,6 +204,7 @@ class DockerExports(Exports):
         with _errors_as_conflicts():
             if changes is None:
                 await commits.tag(self.engine, basis, name)
+                await self._finish_disk(container, config)
                 return
             make_folder(folder := self.layout.job(job_id) / "arriving", 0o755)
             await changes(folder)
@@ -200,6 +213,7 @@ class DockerExports(Exports):
             except Conflict as error:
                 raise Incompatible(str(error)) from error
             await asyncio.to_thread(shutil.rmtree, folder)
+            await self._finish_disk(container, config)
 
     async def add_layer(self, container: ContainerRef, fill: FillLayer) -> None:
         with _errors_as_conflicts():
@@ -207,22 +221,12 @@ class DockerExports(Exports):
             make_folder(folder := chain / f"{len(layers.layers_in(chain)):03}", 0o755)
             write_file(folder / "mounts", b"", 0o644)
             await fill(folder)
+            await asyncio.to_thread(durability.flush, chain)
 
     async def put_folder(
         self, container: ContainerRef, path: str, tar: AsyncIterator[bytes]
     ) -> None:
         with _errors_as_conflicts():
             await self.archives.restore(container, path, tar)
-
-    async def put_log(self, container: ContainerRef, ran: bool, log: AsyncIterator[bytes]) -> None:
-        control = self.layout.control(container.target)
-        with _errors_as_conflicts():
-            make_folder(control, 0o755)
-            write_file(control / "record", b"started\n" if ran else b"", 0o644)
-            with (control / "log").open("wb") as file:
-                async for chunk in log:
-                    await asyncio.to_thread(file.write, chunk)
-
-    async def flush(self) -> None:
-        await asyncio.to_thread(durability.flush_file_system, self.layout.root)
-        await self.space.flush_layers()
+            if path not in (WORKSPACE, OUTPUT_DIR, CHECKPOINT_DIR):
+                await self.space.flush_layers()
