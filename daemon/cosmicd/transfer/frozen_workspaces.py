@@ -95,7 +95,7 @@ class FrozenWorkspaces:
             # The tree is renamed first, so that no freeze mistakes a half-removed tree for a
             # complete one.
             gone = tree if tree.name.startswith("gone-") else trees / f"gone-{tree.name}"
-            await self._backend.freezer.remove(tree.rename(gone))
+            await self._backend.storage.remove_folder(tree.rename(gone))
 
 
 def _no_room(lacking: int) -> Conflict:

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import shutil
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -74,6 +73,3 @@ class LocalFreezer(Freezer):
         make_folder(workspace := self._layout.workspace(workspace_id), 0o777)
         await run_script("copy", files=tree / "files", workspace=workspace)
         await asyncio.to_thread(durability.flush, workspace)
-
-    async def remove(self, tree: Path) -> None:
-        await asyncio.to_thread(shutil.rmtree, tree)

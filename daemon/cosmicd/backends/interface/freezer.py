@@ -42,9 +42,6 @@ class Freezer(ABC):
         `check_room` is called first if that takes a whole copy.
         """
 
-    @abstractmethod
-    async def remove(self, tree: Path) -> None: ...
-
     def changes_of(self, container: ContainerRef) -> ContainerRef | None:
         """Return a container whose /workspace has only what the job wrote, if there can be one."""
         return None

@@ -1,5 +1,7 @@
 """Jobs' workspaces, logs and other files, whether their containers run or not."""
 
+import asyncio
+import shutil
 import stat
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Sequence
@@ -172,8 +174,8 @@ class Storage(ABC):
         raise NotImplementedError
 
     async def remove_folder(self, folder: Path) -> None:
-        """Remove a folder here that jobs have written in, such as a volume."""
-        raise NotImplementedError
+        """Remove a folder here, such as a volume or a frozen tree, whoever owns its files."""
+        await asyncio.to_thread(shutil.rmtree, folder)
 
     async def free_disk(self) -> int | None:
         """Return the bytes free on the fullest disk that jobs share, or None if there is none."""

@@ -108,9 +108,6 @@ class DockerFreezer(Freezer):
         await self._helper.remove_folder(self._layout.view(workspace_id))
         await self._helper.remove_folder(self._layout.workspace(workspace_id))
 
-    async def remove(self, tree: Path) -> None:
-        await self._helper.remove_folder(tree)
-
     def changes_of(self, container: ContainerRef) -> ContainerRef | None:
         if not self._layout.base_of(container.workspace_id):
             return None

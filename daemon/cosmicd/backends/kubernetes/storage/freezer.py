@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import shutil
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -59,9 +58,6 @@ class KubernetesFreezer(Freezer):
         (waiting := self._staging.workspace(workspace_id)).mkdir(parents=True, exist_ok=True)
         await run_script("copy", files=tree / "files", workspace=waiting, link=True)
         await asyncio.to_thread(durability.flush, waiting)
-
-    async def remove(self, tree: Path) -> None:
-        await asyncio.to_thread(shutil.rmtree, tree)
 
 
 async def _fetch(tar: AsyncGenerator[bytes, None], request: FreezeRequest) -> Path:
