@@ -210,8 +210,8 @@ class _Storage:
     def log(self, target):
         return self._engine.containers.get(target) or Container(None, Observation(Phase.UNSTARTED))
 
-    def has_gathered_results(self, job_id):
-        return True
+    async def gather_results(self, container, changes, progress):
+        pass
 
     def storage_path(self, job_id):
         return "memory"

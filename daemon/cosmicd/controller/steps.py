@@ -201,13 +201,12 @@ class Steps:
         """Put all the results of an input in one folder, once for all the jobs that read it."""
         storage = self._backend.storage
         async with self._gather_locks[job_id]:
-            if not (job := self._store.get(job_id)) or storage.has_gathered_results(job_id):
+            if not (job := self._store.get(job_id)):
                 return
-            progress(f"Gathering the results of {job.name}")
             container = self._launches.ref(job)
             changes = results(self._uploads, self._backend, job, container, [WORKSPACE])
             try:
-                await aio.even_if_cancelled(storage.gather_results(container, changes))
+                await aio.even_if_cancelled(storage.gather_results(container, changes, progress))
             except (Conflict, Invalid, NotFound) as error:
                 raise LaunchFailed(Reason.START_FAILED, str(error)) from error
 

@@ -10,7 +10,7 @@ from cosmicd import aio
 from cosmicd.backends.host import durability, folders
 from cosmicd.backends.host.layout import WRITABLE_FILES, Layout, make_folder
 from cosmicd.backends.host.logfile import LogFile
-from cosmicd.backends.interface.launch import ContainerRef
+from cosmicd.backends.interface.launch import ContainerRef, Progress
 from cosmicd.backends.interface.storage import (
     GATHER_RESULTS,
     PACKAGE_CACHES,
@@ -92,10 +92,12 @@ class LocalStorage(Storage):
         )
         return await asyncio.to_thread(list, entries)
 
-    def has_gathered_results(self, job_id: str) -> bool:
-        return self._layout.results(job_id).exists()
-
-    async def gather_results(self, container: ContainerRef, changes: AsyncIterator[bytes]) -> None:
+    async def gather_results(
+        self, container: ContainerRef, changes: AsyncIterator[bytes], progress: Progress
+    ) -> None:
+        if self._layout.results(container.target.job_id).exists():
+            return
+        progress(f"Gathering the results of {container.name}")
         self._layout.make_data_folders(container)
         folder = self._layout.job(container.target.job_id)
         await self.remove_folder(folder / "results.new")

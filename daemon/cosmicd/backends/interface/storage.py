@@ -11,7 +11,7 @@ from typing import Literal
 
 from cosmic.transfer.archive import Member
 from cosmicd.backends.host.logfile import LogFile
-from cosmicd.backends.interface.launch import ContainerRef
+from cosmicd.backends.interface.launch import ContainerRef, Progress
 from cosmicd.guest.scripts import script_text
 from cosmicd.model.observation import Target
 
@@ -135,13 +135,12 @@ class Storage(ABC):
         """
 
     @abstractmethod
-    def has_gathered_results(self, job_id: str) -> bool: ...
+    async def gather_results(
+        self, container: ContainerRef, changes: AsyncIterator[bytes], progress: Progress
+    ) -> None:
+        """Make the folder that other jobs mount as an input, unless it exists already.
 
-    @abstractmethod
-    async def gather_results(self, container: ContainerRef, changes: AsyncIterator[bytes]) -> None:
-        """Make the folder that other jobs mount as an input, by running `GATHER_RESULTS`.
-
-        `changes` is a tar of what the job made in its workspace.
+        `GATHER_RESULTS` makes it. `changes` is a tar of what the job made in its workspace.
         """
 
     @abstractmethod

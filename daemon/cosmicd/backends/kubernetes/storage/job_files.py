@@ -19,7 +19,7 @@ from cosmicd.backends.host import durability, folder_sizes, folders
 from cosmicd.backends.host.logfile import LogFile
 from cosmicd.backends.host.storage import run_in
 from cosmicd.backends.interface.access import Process
-from cosmicd.backends.interface.launch import ContainerRef
+from cosmicd.backends.interface.launch import ContainerRef, Progress
 from cosmicd.backends.interface.storage import (
     GATHER_RESULTS,
     DiskUsage,
@@ -137,10 +137,12 @@ class KubernetesStorage(Storage):
                 raise FileNotFoundError(path)
         return list(folders.listed_by_script(listed))
 
-    def has_gathered_results(self, job_id: str) -> bool:
-        return self._outcomes.results_mark(job_id).exists()
-
-    async def gather_results(self, container: ContainerRef, changes: AsyncIterator[bytes]) -> None:
+    async def gather_results(
+        self, container: ContainerRef, changes: AsyncIterator[bytes], progress: Progress
+    ) -> None:
+        if self._outcomes.results_mark(container.target.job_id).exists():
+            return
+        progress(f"Gathering the results of {container.name}")
         volume, clear = VolumeRef.of(container), f"rm -rf {VOLUME_DIR}/results.new"
         async with self._volumes.shell(volume) as shell:
             await shell.ask("gather its results", clear)
