@@ -21,7 +21,7 @@ from cosmicd import aio
 from cosmicd.backends.cluster.builds import unpack_pip_layer
 from cosmicd.backends.cluster.disks import Builder, Disks
 from cosmicd.backends.cluster.environments import ClusterEnvironments
-from cosmicd.backends.cluster.stacks import GIVEN, IMPORTED, TEMPLATES, Stack, Stacks
+from cosmicd.backends.cluster.stacks import GIVEN, IMPORTED, TEMPLATES, Stacks
 from cosmicd.backends.control_files import USER_BASE
 from cosmicd.backends.host import durability
 from cosmicd.backends.host.layout import make_folder
@@ -33,6 +33,7 @@ from cosmicd.backends.interface.launch import (
     LaunchFailed,
     quietly,
 )
+from cosmicd.backends.rootfs.stack import Stack
 from cosmicd.guest.paths import CHECKPOINT_DIR, OUTPUT_DIR, WORKSPACE
 from cosmicd.guest.scripts import script_text
 from cosmicd.model.exported import DiskConfig
@@ -70,15 +71,13 @@ class ClusterExports(Exports):
     disks: Disks
     takes_whole_disks = False
 
-    async def check_is_whole(self, container: ContainerRef) -> None:
-        if container.stays_up and container.target.shard:
-            raise Conflict(
-                f"On a cluster only one disk of a job is exported, and {container.name} has one "
-                "for each shard. `cosmicac jobs save` keeps the first, and `jobs cp` fetches files."
-            )
-
     @asynccontextmanager
     async def disk_of(self, launch: Launch) -> AsyncIterator[ExportedDisk | None]:
+        if launch.stays_up and len(launch.peers) > 1:
+            raise Conflict(
+                f"On a cluster only one disk of a job is exported, and {launch.name} has one "
+                "for each shard. `cosmicac jobs save` keeps the first, and `jobs cp` fetches files."
+            )
         environment, job_id = launch.environment, launch.target.job_id
         has_own_disk = launch.stays_up and await asyncio.to_thread(self.disks.has_run, job_id)
         is_named = not (
@@ -166,10 +165,7 @@ class ClusterExports(Exports):
                 return owner, Stack(name, image_id), architecture
         return "", None, None
 
-    async def supports_deltas(self, image: str) -> bool:
-        return self._stack_of(image)[1] is not None
-
-    async def files_of(self, image: str) -> AsyncGenerator[bytes, None]:
+    async def read_basis(self, image: str) -> AsyncGenerator[bytes, None]:
         owner, stack, _ = self._stack_of(image)
         if not stack:
             raise Incompatible("The image that the changes were for has been removed.")
@@ -232,8 +228,8 @@ class ClusterExports(Exports):
         if not has_root_files:
             return below
         await self.disks.finish_layer(self._bare_launch(container.owner, below), folder)
-        layer_id = await self.stacks.keep(folder, secrets.token_hex(16))
-        return replace(below, layers=(*below.layers, layer_id))
+        layer = await self.stacks.keep(folder, secrets.token_hex(16))
+        return replace(below, layers=(*below.layers, layer))
 
     def folder_of(self, container: ContainerRef, path: str) -> AsyncGenerator[bytes, None]:
         return self.disks.read_folder(container, path)
@@ -245,17 +241,6 @@ class ClusterExports(Exports):
         reader = archive.ChunkReader(aio.iterate_from_thread(tar))
         folder = self.disks.folder_to_fill(container, path)
         await asyncio.to_thread(_unpack_as, reader, folder, os.path.basename(path))
-
-    async def put_log(self, container: ContainerRef, ran: bool, log: AsyncIterator[bytes]) -> None:
-        file = self.environments.storage.log(container.target).path
-        make_folder(file.parent, 0o755)
-        with file.open("wb") as opened:
-            async for chunk in log:
-                await asyncio.to_thread(opened.write, chunk)
-        await asyncio.to_thread(durability.flush, file)
-
-    async def flush(self) -> None:
-        """Do nothing, because each part was flushed as it arrived."""
 
 
 async def _describe(builder: Builder) -> tuple[str, str, list[str]]:

@@ -1,5 +1,7 @@
 """Jobs' workspaces, logs and other files, whether their containers run or not."""
 
+import asyncio
+import shutil
 import stat
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Sequence
@@ -9,7 +11,7 @@ from typing import Literal
 
 from cosmic.transfer.archive import Member
 from cosmicd.backends.host.logfile import LogFile
-from cosmicd.backends.interface.launch import ContainerRef
+from cosmicd.backends.interface.launch import ContainerRef, Progress
 from cosmicd.guest.scripts import script_text
 from cosmicd.model.observation import Target
 
@@ -133,13 +135,12 @@ class Storage(ABC):
         """
 
     @abstractmethod
-    def has_gathered_results(self, job_id: str) -> bool: ...
+    async def gather_results(
+        self, container: ContainerRef, changes: AsyncIterator[bytes], progress: Progress
+    ) -> None:
+        """Make the folder that other jobs mount as an input, unless it exists already.
 
-    @abstractmethod
-    async def gather_results(self, container: ContainerRef, changes: AsyncIterator[bytes]) -> None:
-        """Make the folder that other jobs mount as an input, by running `GATHER_RESULTS`.
-
-        `changes` is a tar of what the job made in its workspace.
+        `GATHER_RESULTS` makes it. `changes` is a tar of what the job made in its workspace.
         """
 
     @abstractmethod
@@ -172,8 +173,8 @@ class Storage(ABC):
         raise NotImplementedError
 
     async def remove_folder(self, folder: Path) -> None:
-        """Remove a folder here that jobs have written in, such as a volume."""
-        raise NotImplementedError
+        """Remove a folder here, such as a volume or a frozen tree, whoever owns its files."""
+        await asyncio.to_thread(shutil.rmtree, folder)
 
     async def free_disk(self) -> int | None:
         """Return the bytes free on the fullest disk that jobs share, or None if there is none."""

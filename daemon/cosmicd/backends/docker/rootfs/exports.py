@@ -13,10 +13,10 @@ from docker.errors import APIError
 from cosmic.protocol.errors import Conflict, Incompatible, Invalid
 from cosmicd import aio
 from cosmicd.backends.docker.containers.request import image_volumes
-from cosmicd.backends.docker.engine import scratch
+from cosmicd.backends.docker.engine import throwaway
 from cosmicd.backends.docker.engine.connection import ATTEMPT_LABEL, SCRUBBED_LABEL, Engine, explain
 from cosmicd.backends.docker.images.catalog import Images
-from cosmicd.backends.docker.rootfs import commits
+from cosmicd.backends.docker.rootfs import commits, image_layers
 from cosmicd.backends.docker.rootfs.disks import Disks
 from cosmicd.backends.docker.rootfs.snapshots import Snapshots
 from cosmicd.backends.docker.storage.archives import Archives
@@ -26,6 +26,7 @@ from cosmicd.backends.host.layout import Layout, make_folder, write_file
 from cosmicd.backends.interface.exports import ExportedDisk, Exports, FillLayer
 from cosmicd.backends.interface.launch import ContainerRef, Launch, LaunchFailed, quietly
 from cosmicd.backends.rootfs import layers
+from cosmicd.guest.paths import CHECKPOINT_DIR, OUTPUT_DIR, WORKSPACE
 from cosmicd.model.exported import DiskConfig
 
 _HAS_GNU_TAR = "tar --version | grep -q GNU && command -v xargs"
@@ -51,30 +52,24 @@ class DockerExports(Exports):
     archives: Archives
     space: Space
 
-    async def check_is_whole(self, container: ContainerRef) -> None:
-        async with self.disks.turn(container.target.job_id):
-            loss = await self.disks.loss(container.target) if container.stays_up else None
-        if loss:
-            raise Conflict(
-                f"{loss} It is not exported, since that could replace a whole backup. Import one, "
-                f"or run `cosmicac jobs start {container.name} --fresh` to go on without."
-            )
-
     @asynccontextmanager
     async def disk_of(self, launch: Launch) -> AsyncIterator[ExportedDisk | None]:
-        target = launch.target
-        async with self.disks.turn(target.job_id):
-            holder = await self.disks.holder(target) if launch.stays_up else None
-            saved = await self.disks.saved(target) if launch.stays_up else None
+        target, holder, saved = launch.target, None, None
+        if launch.stays_up:
+            async with self.disks.turn(target.job_id):
+                if loss := await self.disks.loss(target):
+                    raise Conflict(
+                        f"{loss} It is not exported, since that could replace a whole backup. "
+                        f"Import one, or run `cosmicac jobs start {launch.name} --fresh` to go on "
+                        "without."
+                    )
+                holder, saved = await self.disks.holder(target), await self.disks.saved(target)
         if holder:
             yield self._exported(
                 launch, holder["Id"], await self.engine.image(holder["Image"]), False
             )
         elif image := saved or await self._snapshot_of(launch):
-            argv = ["never-started"]
-            async with scratch.container_on(
-                self.engine, image["Id"], target.job_id, argv
-            ) as container:
+            async with throwaway.container(self.engine, image["Id"], target.job_id) as container:
                 yield self._exported(launch, container, image, is_snapshot=not saved)
         else:
             yield None
@@ -85,9 +80,8 @@ class DockerExports(Exports):
         # `snapshot_for` is avoided, since its scrubbing would give an unchanged image a new id each
         # time.
         image = await self.engine.image(self.snapshots.tag_for_job(scratch_id))
-        loose = tuple(layer.folder for layer in layers.layers_in(self.layout.layers(scratch_id)))
-        argv = ["never-started"]
-        async with scratch.container_on(self.engine, image["Id"], scratch_id, argv) as container:
+        loose = layers.layers_in(self.layout.layers(scratch_id))
+        async with throwaway.container(self.engine, image["Id"], scratch_id) as container:
             disk = self._exported(source, container, image, is_snapshot=True)
             yield replace(disk, base=image["Id"], layers=loose)
 
@@ -95,24 +89,26 @@ class DockerExports(Exports):
         if saved := await self.disks.saved(container.target):
             return str(saved["Id"])
         snapshot = await self.snapshots.snapshot_for(container.target.job_id)
-        return snapshot.base if snapshot else None
+        return snapshot.image if snapshot else None
 
     async def image_named(self, owner: str, name: str) -> str | None:
         image = await self.images.usable(name, owner)
         return str(image["Id"]) if image else None
 
-    async def supports_deltas(self, image: str) -> bool:
+    async def _takes_layers(self, image: str) -> bool:
         described = await self.engine.image(image)
         # Nothing can be changed under a volume.
         if not described or described["Config"].get("Volumes"):
             return False
         argv = ["/bin/sh", "-c", _HAS_GNU_TAR]
-        async with scratch.container_on(self.engine, image, "", argv) as container:
+        async with throwaway.container(self.engine, image, "", argv) as container:
             has_room = len(described["RootFS"]["Layers"]) < commits.MAX_LAYERS
             return has_room and await self.engine.run(container, 60) == 0
 
-    async def files_of(self, image: str) -> AsyncGenerator[bytes, None]:
-        async with scratch.container_on(self.engine, image, "", ["never-started"]) as container:
+    async def read_basis(self, image: str) -> AsyncGenerator[bytes, None]:
+        if not await self._takes_layers(image):
+            raise Incompatible("No layer can be added to the image.")
+        async with throwaway.container(self.engine, image) as container:
             async for chunk in self.engine.stream(lambda api: api.export(container, 1 << 20)):
                 yield chunk
 
@@ -123,7 +119,7 @@ class DockerExports(Exports):
             return None
         if snapshot := await self.snapshots.snapshot_for(job_id):
             return await self.engine.image(
-                (await self.snapshots.merge_layers(job_id, snapshot)).base
+                (await self.snapshots.merge_layers(job_id, snapshot)).image
             )
         if launch.environment.saved_template or launch.environment.recipe:
             try:
@@ -181,6 +177,17 @@ class DockerExports(Exports):
         chunks = aio.iterate_from_thread(root)
         with _errors_as_conflicts():
             await commits.from_tar(self.engine, lambda api: chunks, name, image_config)
+            await self._finish_disk(container, config)
+
+    async def _finish_disk(self, container: ContainerRef, config: DiskConfig) -> None:
+        """Flush an imported image, and record that the job has run on it unless it is a snapshot.
+
+        By that record, `Disks.loss` tells a disk that Docker has lost from one that never was.
+        """
+        if not config.is_snapshot:
+            make_folder(control := self.layout.control(container.target), 0o755)
+            write_file(control / "record", b"started\n", 0o644)
+        await self.space.flush_layers()
 
     async def import_disk_delta(
         self, container: ContainerRef, config: DiskConfig, basis: str, changes: FillLayer | None
@@ -197,15 +204,16 @@ class DockerExports(Exports):
         with _errors_as_conflicts():
             if changes is None:
                 await commits.tag(self.engine, basis, name)
+                await self._finish_disk(container, config)
                 return
             make_folder(folder := self.layout.job(job_id) / "arriving", 0o755)
             await changes(folder)
-            layer = layers.Layer(folder)
             try:
-                await scratch.bake(self.engine, basis, [layer], job_id, name, image_config)
+                await image_layers.bake(self.engine, basis, [folder], job_id, name, image_config)
             except Conflict as error:
                 raise Incompatible(str(error)) from error
             await asyncio.to_thread(shutil.rmtree, folder)
+            await self._finish_disk(container, config)
 
     async def add_layer(self, container: ContainerRef, fill: FillLayer) -> None:
         with _errors_as_conflicts():
@@ -213,22 +221,12 @@ class DockerExports(Exports):
             make_folder(folder := chain / f"{len(layers.layers_in(chain)):03}", 0o755)
             write_file(folder / "mounts", b"", 0o644)
             await fill(folder)
+            await asyncio.to_thread(durability.flush, chain)
 
     async def put_folder(
         self, container: ContainerRef, path: str, tar: AsyncIterator[bytes]
     ) -> None:
         with _errors_as_conflicts():
             await self.archives.restore(container, path, tar)
-
-    async def put_log(self, container: ContainerRef, ran: bool, log: AsyncIterator[bytes]) -> None:
-        control = self.layout.control(container.target)
-        with _errors_as_conflicts():
-            make_folder(control, 0o755)
-            write_file(control / "record", b"started\n" if ran else b"", 0o644)
-            with (control / "log").open("wb") as file:
-                async for chunk in log:
-                    await asyncio.to_thread(file.write, chunk)
-
-    async def flush(self) -> None:
-        await asyncio.to_thread(durability.flush_file_system, self.layout.root)
-        await self.space.flush_layers()
+            if path not in (WORKSPACE, OUTPUT_DIR, CHECKPOINT_DIR):
+                await self.space.flush_layers()
