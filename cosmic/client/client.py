@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from pathlib import Path
     from subprocess import CompletedProcess
 
-    from cosmic.client.files.copying import OnProgress
+    from cosmic.client.files.progress import OnProgress
     from cosmic.client.files.uploads import Uploaded
     from cosmic.client.streams.forward import Forward
     from cosmic.client.transport.channel import Channel

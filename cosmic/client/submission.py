@@ -13,7 +13,7 @@ from cosmic.protocol.limits import USE_A_VOLUME
 from cosmic.rules.reruns import rerun_config
 
 if TYPE_CHECKING:
-    from cosmic.client.files.copying import OnProgress
+    from cosmic.client.files.progress import OnProgress
     from cosmic.client.files.uploads import Uploaded, Uploader
     from cosmic.client.job import Job
     from cosmic.client.machines.choice import Offer

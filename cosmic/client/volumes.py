@@ -15,7 +15,7 @@ from cosmic.client.transport.daemon import route
 from cosmic.protocol.errors import Disconnected, Invalid, NotFound
 
 if TYPE_CHECKING:
-    from cosmic.client.files.copying import OnProgress
+    from cosmic.client.files.progress import OnProgress
     from cosmic.protocol.records import Volume
     from cosmic.transfer import mirror
 

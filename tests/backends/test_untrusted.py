@@ -17,7 +17,7 @@ from cosmicd.backends.control_files import environment_script
 from cosmicd.backends.host.layout import Layout
 from cosmicd.backends.interface.launch import Allocation
 from cosmicd.backends.kubernetes import states
-from cosmicd.backends.kubernetes.storage.volumes import venvs_listed_by
+from cosmicd.backends.kubernetes.storage.job_files import venvs_in
 from cosmicd.backends.record import Record
 from cosmicd.backends.slurm.attempts import Attempts
 from cosmicd.backends.slurm.observer import Observer
@@ -100,7 +100,7 @@ def test_a_shards_events(tmp_path_factory, text):
 def test_what_commands_in_a_job_print(text):
     activity = activity_from(b"probed " + text, Allocation())
     assert activity is None or 0 <= activity.cpu_seconds < 1e18
-    assert len(asyncio.run(venvs_listed_by(Printed(text)))) == text.count(b"\0")
+    assert len(venvs_in(text)) == text.count(b"\0")
     usage = usage_from(b"used 1.0 " + text) or usage_from(b"used 1.0 1 1 1 1;" + text)
     assert 0 <= usage.memory < 1 << 63 and all(each.name.isprintable() for each in usage.gpus)
     for curve in curves_in(b'{"loss": ' + text + b"}\n" + text, events={"tfevents": text}):

@@ -9,10 +9,10 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Any
 
-from cosmic.client.files.copying import OnProgress, ProgressReader
+from cosmic.client.files.progress import OnProgress, Progress
 from cosmic.client.transport.daemon import Transport, route
 from cosmic.protocol.errors import Invalid
-from cosmic.transfer import archive
+from cosmic.transfer import archive, partials
 
 
 def export_job(transport: Transport, job: str, file: Path, progress: OnProgress | None) -> None:
@@ -27,10 +27,10 @@ def export_job(transport: Transport, job: str, file: Path, progress: OnProgress 
     file = file.resolve()
     with (
         transport.open("GET", route("jobs", job, "export")) as reply,
-        NamedTemporaryFile(dir=file.parent, prefix=".cosmic-partial-", delete=False) as temporary,
+        NamedTemporaryFile(dir=file.parent, prefix=partials.PREFIX, delete=False) as temporary,
     ):
         try:
-            stream = ProgressReader(reply, None, progress)
+            stream = Progress(progress).reader(reply)
             for chunk in iter(partial(stream.read, archive.BLOCK), b""):
                 temporary.write(chunk)
             temporary.flush()
@@ -44,7 +44,7 @@ def import_job(
     transport: Transport, file: Path, name: str | None, mounts: bool, progress: OnProgress | None
 ) -> dict[str, Any]:
     with file.open("rb") as opened:
-        stream = ProgressReader(opened, os.fstat(opened.fileno()).st_size or None, progress)
+        stream = Progress(progress, os.fstat(opened.fileno()).st_size).reader(opened)
         chunks = iter(partial(stream.read, archive.BLOCK), b"")
         with transport.open("POST", route("imports", name=name, mounts=mounts), chunks) as reply:
             return dict(json.load(reply))

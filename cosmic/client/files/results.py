@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cosmic.client.files.copying import OnProgress, ProgressReader
+from cosmic.client.files.places import members_of
+from cosmic.client.files.progress import OnProgress, Progress
 from cosmic.client.files.results_folder import ResultsFolder
 from cosmic.client.transport.daemon import Transport, route
-from cosmic.transfer import archive
+from cosmic.transfer import writer
+from cosmic.transfer.writer import Written
 
 
 @dataclass(frozen=True)
@@ -31,17 +33,17 @@ class Results:
         return vars(self)[name]
 
 
-def download(
-    transport: Transport, path: str, folder: str | Path, progress: OnProgress | None
-) -> dict[str, Path]:
-    """Unpack the archive at the API route `path` into a folder. Return the files by name."""
-    folder = Path(folder)
+def _unpack(transport: Transport, path: str, folder: Path, progress: OnProgress | None) -> Written:
+    """Unpack the archive at the API route `path` into a folder."""
     with transport.open("GET", path) as reply:
         folder.mkdir(parents=True, exist_ok=True)
-        stream = ProgressReader(reply, None, progress)
-        names = archive.unpack(archive.members(stream), folder)
-        stream.read_to_end()
-    return {name: folder / name for name in sorted(names)}
+        return writer.unpack(Progress(progress).members(members_of(reply)), folder)
+
+
+def download_events(transport: Transport, job: str, folder: Path) -> dict[str, Path]:
+    """Download a job's TensorBoard files, and return each file's path by its name."""
+    written = _unpack(transport, route("jobs", job, "tensorboard"), folder, None)
+    return {name: folder / name for name in sorted(written.names)}
 
 
 def download_results(
@@ -49,7 +51,10 @@ def download_results(
 ) -> dict[str, Path]:
     """Download results to a staging folder, and then move them into place."""
     with folder.staging() as staged:
-        return folder.take(staged, list(download(transport, path, staged, progress)))
+        written = _unpack(transport, path, staged, progress)
+        files = folder.take(staged, written.names)
+    written.require_all()
+    return files
 
 
 def read_metrics(transport: Transport, job_id: str) -> Iterator[dict[str, Any]]:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from cosmic.client.job import Job
 from cosmic.protocol.errors import Conflict
+from cosmic.transfer import partials
 
 RECORD = ".cosmic-results"
 _CONFLICT_ADVICE = "Nothing was changed there. Name another folder, or add --force."
@@ -54,7 +55,7 @@ class ResultsFolder:
     @contextmanager
     def staging(self) -> Iterator[Path]:
         """Yield a folder to unpack into, so that a refusal or broken download changes nothing."""
-        (folder := self._path / f".cosmic-partial-{os.urandom(6).hex()}").mkdir(parents=True)
+        (folder := self._path / partials.random_name()).mkdir(parents=True)
         try:
             yield folder
         finally:

@@ -7,11 +7,12 @@ import time
 from collections.abc import Callable, Iterator
 from typing import cast
 
-from cosmic.client.files.copying import OnProgress
+from cosmic.client.files.progress import OnProgress
 from cosmic.client.files.uploads import Uploader
 from cosmic.client.project import scan
 from cosmic.client.project.repository import git_status_in_background
 from cosmic.client.transport.daemon import Transport, route
+from cosmic.client.transport.reconnect import Outage
 from cosmic.protocol.errors import Conflict, CosmicError, Disconnected, TooLarge, Unavailable
 from cosmic.protocol.limits import USE_A_VOLUME
 from cosmic.protocol.records import Synced
@@ -19,7 +20,6 @@ from cosmic.protocol.records import Synced
 _POLL_S = 0.15
 # An ignore file that is not sent itself, such as git's own, is not polled.
 _RESCAN_S = 10
-_OUTAGE_TIMEOUT_S = 600
 
 
 def watch_and_sync(
@@ -52,18 +52,17 @@ def watch_and_sync(
 
     def catch_up() -> Synced | None:
         """Sync if any file has changed, and retry through outages and refusals."""
-        is_due, last_reply_at = False, time.monotonic()
+        is_due, outage = False, Outage()
         while True:
             try:
                 is_due = uploader.rescan() or is_due
                 return sync() if is_due else None
-            except (Disconnected, Unavailable):
-                if time.monotonic() - last_reply_at > _OUTAGE_TIMEOUT_S:
-                    raise
+            except (Disconnected, Unavailable) as error:
+                outage.pause(error)
             except (Conflict, TooLarge) as obstacle:
+                outage.end()
                 wait_out(obstacle)
-                last_reply_at = time.monotonic()
-            time.sleep(1)
+                time.sleep(1)
 
     scanned_at = time.time()
     uploader.rescan()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import tarfile
@@ -10,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cosmic.client.files.copying import OnProgress, reported
+from cosmic.client.files.progress import OnProgress, Progress
 from cosmic.client.project import scan
 from cosmic.client.project.folder import Project
 from cosmic.client.transport.daemon import Transport, route
@@ -21,7 +22,7 @@ from cosmic.transfer import archive, file_list
 if TYPE_CHECKING:
     from cosmic.client.project.recipes import Recipe
 
-_TRIES = 3
+_MAX_RESCANS = 2
 _LARGE_UPLOAD_BYTES = 1 << 20
 
 
@@ -111,9 +112,7 @@ class Uploader:
         self.latest = scan.scan(self.top, noting(), self.latest, self._fix)
         self.withheld = sorted(n for n in self.latest.secrets if not self._may_send_secret(n))
         for name in self.withheld:
-            del self.latest.files[name], self.paths[name]
-            self.latest.stamps.pop(name, None)
-            self.latest.secrets.remove(name)
+            self._forget(name)
         self.latest.files = file_list.with_folders(self.latest.files)
         return self.latest.files != self._sent.files
 
@@ -124,12 +123,35 @@ class Uploader:
 
         `before_much` is called before a large transfer, and can raise to cancel it.
         """
-        for _ in range(_TRIES - 1):
+        rescans = 0
+        while True:
             try:
                 return retrying(lambda: self._send(progress, before_much))
-            except (Conflict, FileNotFoundError):
+            except FileNotFoundError:
+                # A new scan might only find the next temporary file.
+                if not self._forget_removed_files():
+                    raise
+            except Conflict:
+                if (rescans := rescans + 1) > _MAX_RESCANS:
+                    raise
                 self.rescan()  # a file changed after it was read
-        return retrying(lambda: self._send(progress, before_much))
+
+    def _forget_removed_files(self) -> bool:
+        """Drop the files that have gone since the scan. Returns whether there were any."""
+        files = self.latest.files
+        gone = {
+            name
+            for name, item in files.items()
+            if item.is_file and not os.path.exists(self.paths[name])
+        }
+        for name in gone:
+            self._forget(name)
+        return bool(gone)
+
+    def _forget(self, name: str) -> None:
+        del self.latest.files[name], self.paths[name]
+        self.latest.stamps.pop(name, None)
+        self.latest.secrets = [secret for secret in self.latest.secrets if secret != name]
 
     def _send(
         self, progress: OnProgress | None, before_much: Callable[[], object]
@@ -145,7 +167,8 @@ class Uploader:
             }
             if (new_bytes := sum(size for size, _ in wanted.values())) > _LARGE_UPLOAD_BYTES:
                 before_much()
-            tar = reported(self._contents(wanted), new_bytes, progress)
+            members = Progress(progress, new_bytes).members(self._contents(wanted))
+            tar = itertools.chain(archive.pack(members), [archive.END])
             with self._transport.open("PUT", route("workspaces", reply["id"], "contents"), tar):
                 pass
         self.latest.list_id = reply["list_id"]
@@ -164,15 +187,13 @@ class Uploader:
         with self._transport.open("POST", route("file-lists", base=base.list_id), changes) as reply:
             return json.load(reply)
 
-    def _contents(self, wanted: dict[str, tuple[int, str]]) -> Iterator[bytes]:
-        """Yield a tar of the wanted files, each named by its SHA-256."""
+    def _contents(self, wanted: dict[str, tuple[int, str]]) -> Iterator[archive.Member]:
+        """Yield the wanted files, each named by its SHA-256."""
         for digest, (size, name) in wanted.items():
             member = tarfile.TarInfo(digest)
             member.size = size
             with open(self.paths[name], "rb", buffering=0) as file:
-                yield archive.header(member)
-                yield from archive.content(file, size, name)
-        yield archive.END
+                yield member, file
 
     def _report(self, new_bytes: int) -> Uploaded:
         files = self.latest.files

@@ -15,7 +15,7 @@ from cosmic.client.transport.logins import ANY
 from cosmic.protocol.errors import CosmicError, Disconnected, Invalid, Unavailable
 
 if TYPE_CHECKING:
-    from cosmic.client.files.copying import OnProgress
+    from cosmic.client.files.progress import OnProgress
     from cosmic.client.files.uploads import Uploaded, Uploader
     from cosmic.client.machines.choice import Offer
 

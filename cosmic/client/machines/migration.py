@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from cosmic.client.files.copying import OnProgress
+from cosmic.client.files.progress import OnProgress
 from cosmic.client.job import Job, JobReference
 from cosmic.client.job_control import JobControl
 from cosmic.client.transport.daemon import lost, route

@@ -19,7 +19,7 @@ from cosmic.client.project.ignore_rules import Rules
 from cosmic.client.project.requirements import Requirements
 from cosmic.client.project.text_files import read_text
 from cosmic.protocol.errors import Invalid, NotFound
-from cosmic.transfer import archive, file_list
+from cosmic.transfer import file_list
 from cosmic.transfer.file_list import FileList
 
 # An editable package follows its Python files, so only these are cause to install it again.

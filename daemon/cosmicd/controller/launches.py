@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
-from cosmic.protocol.states import JobType
+from cosmic.protocol.states import ENDED, JobType
 from cosmic.transfer.archive import Member
 from cosmicd.auth.job_keys import JobKeys
 from cosmicd.backends.interface.launch import (
@@ -43,13 +43,16 @@ class Launches:
 
     def ref(self, job: Job, shard: int = 0) -> ContainerRef:
         """Return the reference by which a back end finds one shard's container and files."""
+        mounts = job.spec.mounts
+        if job.status in ENDED:
+            mounts = self.policy.still_open(job.owner, mounts)
         return ContainerRef(
             target=Target(job.id, job.attempt_number, shard),
             name=job.name,
             workspace_id=job.workspace_id,
             stays_up=job.spec.type is JobType.GPU_CONTAINER,
             owner=job.owner,
-            mounts=self.mounts + job.spec.mounts,
+            mounts=self.mounts + mounts,
             inputs=tuple(
                 Input(dependency.job_id, dependency.data_id, f"{INPUTS_DIR}/{dependency.name}")
                 for dependency in job.spec.after

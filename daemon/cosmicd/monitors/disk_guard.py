@@ -12,6 +12,7 @@ from cosmic.protocol.states import Reason
 from cosmic.rules.units import format_size
 from cosmicd.backends.interface import Backend
 from cosmicd.backends.interface.storage import Footprint
+from cosmicd.backends.shell import Shell
 from cosmicd.controller.launches import Launches
 from cosmicd.controller.reconciler import Reconciler
 from cosmicd.guest.scripts import script_text
@@ -19,7 +20,6 @@ from cosmicd.model import lifecycle
 from cosmicd.model.job import Job
 from cosmicd.model.shards import targets_of
 from cosmicd.store.store import Store
-from cosmicd.streams import processes
 
 EVERY_S = 0.5
 _WATCH_AHEAD_S = 60
@@ -142,13 +142,10 @@ class DiskGuard:
         total = 0
         for target in targets_of(job):
             with suppress(CosmicError):
-                result = await processes.run(
-                    self._backend.access,
-                    target,
-                    processes.script(_BYTES_WRITTEN_SCRIPT),
-                    within_s=_COUNT_TIMEOUT_S,
+                output = await Shell.in_job(self._backend.access, target).run(
+                    "count its writes", _BYTES_WRITTEN_SCRIPT, within_s=_COUNT_TIMEOUT_S
                 )
-                total += int(count[0]) if (count := re.match(rb"\d{1,18}", result.output)) else 0
+                total += int(count[0]) if (count := re.match(rb"\d{1,18}", output)) else 0
         return total
 
     def _end(self, seen: Job, message: str | None) -> None:

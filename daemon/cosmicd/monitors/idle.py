@@ -13,7 +13,6 @@ from cosmicd.backends.interface.access import Access
 from cosmicd.controller.launches import Launches
 from cosmicd.controller.reconciler import Reconciler
 from cosmicd.failures import report
-from cosmicd.guest.scripts import script_text
 from cosmicd.model import lifecycle
 from cosmicd.model.job import Job
 from cosmicd.model.observation import Target
@@ -28,7 +27,6 @@ MAX_WARNING_S = 600
 _POLL_TIMEOUT_S = 300
 _ECHO_S = 0.5
 """How long after a warning activity is ignored, since the warning is itself shell output."""
-_WARN = script_text("shells/warn_terminals.sh")
 
 
 @dataclass
@@ -141,7 +139,7 @@ class IdleReclaim:
             "files kept. Any key keeps it running."
         )
         for target in targets_of(job):
-            await processes.run(self._access, target, processes.script(_WARN, text), True)
+            await processes.warn_terminals(self._access, target, text)
         self._webhook.send("idle_warning", job, text)
         watch.cpu_seconds = await self._cpu_seconds(job)
         watch.warned_at = watch.looked_at = time.monotonic()

@@ -11,7 +11,6 @@ from cosmic.rules.units import format_duration, format_size
 from cosmicd import aio
 from cosmicd.backends.interface.access import Access
 from cosmicd.controller.reconciler import Reconciler
-from cosmicd.guest.scripts import script_text
 from cosmicd.model import lifecycle
 from cosmicd.model.job import Job
 from cosmicd.model.shards import targets_of
@@ -20,8 +19,6 @@ from cosmicd.monitors.webhook import Webhook
 from cosmicd.settings import SharingSettings
 from cosmicd.store.store import Store
 from cosmicd.streams import processes
-
-_WARN = script_text("shells/warn_terminals.sh")
 
 
 @dataclass
@@ -113,4 +110,4 @@ class ShareGuard:
     async def _tell_terminals(self, job: Job, text: str) -> None:
         for target in targets_of(job):
             with suppress(CosmicError, OSError):
-                await processes.run(self._access, target, processes.script(_WARN, text), True)
+                await processes.warn_terminals(self._access, target, text)

@@ -336,7 +336,7 @@ class Creation:
             raise NotFound("That upload has expired, or another job has it. Upload again.")
         if spec.rerun_of and origin.same_files and not (upload or spec.shares_workspace):
             original = find_job(self._store, job.owner, spec.rerun_of)
-            upload = self._uploads.again(original)
+            upload = self._uploads.copy_of_upload(original)
             spec = replace(spec, commit=original.spec.commit, dirty=original.spec.dirty)
             if spec.workspace == "copy" and not self._uploads.frozen.tree_of(original.workspace_id):
                 spec = replace(spec, workspace="upload")  # Nothing is to be copied again.

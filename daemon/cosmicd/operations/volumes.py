@@ -2,19 +2,21 @@
 
 import asyncio
 import re
-import shutil
 import time
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from pydantic import BaseModel, Field
 
 from cosmic.protocol.errors import Conflict, Forbidden, Invalid, NotFound, TooMany
 from cosmic.protocol.states import ENDED, JobType
-from cosmic.rules.units import format_size
-from cosmic.transfer import mirror
+from cosmic.transfer import archive, tree
+from cosmic.transfer.writer import Writer, Written
 from cosmicd.backends.host import durability, folders
+from cosmicd.backends.host.free_space import Room
 from cosmicd.backends.host.layout import make_folder
 from cosmicd.backends.interface.storage import Storage
 from cosmicd.model.accounts import LOCAL, OwnVolume, User
@@ -25,6 +27,8 @@ from cosmicd.scheduler.policy import Policy
 from cosmicd.settings import Settings
 from cosmicd.store.store import Store
 from cosmicd.transfer import files
+
+T = TypeVar("T")
 
 MOST_VOLUMES = 100
 _MEASURE_S = 30
@@ -143,7 +147,8 @@ class Volumes:
             raise Conflict(f"Files are being copied into {reference}. Let that end first.")
         for job in self._store.mounting(volume.path):
             # A stopped interactive job could not be started again without it.
-            if job.spec.type is JobType.GPU_CONTAINER or job.status not in ENDED:
+            may_start = job.spec.type is JobType.GPU_CONTAINER and volume.is_open_to(job.owner)
+            if may_start or job.status not in ENDED:
                 theirs = f"{job.name}@{job.owner}" if caller.admin else f"a job of {job.owner}"
                 who = job.name if job.owner == caller.name else theirs
                 fate = "end" if job.spec.type is JobType.BATCH else "be deleted"
@@ -158,24 +163,37 @@ class Volumes:
             raise
         self._store.accounts.remove_volume(volume)
 
+    async def with_access(self, volume: OwnVolume, caller: User, work: Callable[[], T]) -> T:
+        """Call `work` in a thread. If it meets a folder that a job has closed, open it and retry."""
+        try:
+            return await asyncio.to_thread(work)
+        except tree.Denied:
+            if caller.name != volume.owner:
+                raise
+        await self._storage.open_folders(Path(volume.path))
+        return await asyncio.to_thread(work)
+
     async def fill(self, volume: OwnVolume, tar: AsyncIterator[bytes]) -> None:
         """Unpack a tar into the volume, and flush it to the disk."""
-        folder, reader, floor = Path(volume.path), files.Reader(tar), self._settings.min_free_disk
+        folder, reader = Path(volume.path), files.Reader(tar)
+        room, loop = Room(folder, self._settings.min_free_disk), asyncio.get_running_loop()
 
-        def check_room(size: int) -> None:
-            if size and (lacking := floor + size - shutil.disk_usage(folder).free) > 0:
-                raise Conflict(
-                    f"The next file needs {format_size(lacking)} more free space. What was copied "
-                    "is kept. `cosmicac disk` shows what uses the space."
-                )
-
-        def receive() -> None:
-            mirror.unpack(reader, folder, True, check_room)
-            reader.read_to_end()
+        def receive() -> Written:
+            with closing(Writer(folder, open_to_all=True)) as writer:
+                for member, data in archive.members_to_end(reader):
+                    room.require(member.size, "The next file")
+                    try:
+                        writer.add(member, data)
+                    except tree.Denied:
+                        opening = self._storage.open_folders(folder)
+                        asyncio.run_coroutine_threadsafe(opening, loop).result()
+                        writer.add(member, data)
+                written = writer.finish()
             durability.flush(folder)
+            return written
 
         self._being_filled.append(volume.path)
         try:
-            await asyncio.to_thread(receive)
+            (await asyncio.to_thread(receive)).require_all()
         finally:
             self._being_filled.remove(volume.path)

@@ -152,6 +152,15 @@ class Policy:
             if owner == LOCAL or volume.users is None or owner in volume.users + volume.writers
         }
 
+    def still_open(self, owner: str, mounts: Iterable[Mount]) -> tuple[Mount, ...]:
+        """Return the mounts without those of volumes that the owner may no longer read."""
+        return tuple(
+            mount
+            for mount in mounts
+            if not mount.volume
+            or mount.volume.removesuffix(f"@{owner}") in self._volumes_for(owner)
+        )
+
     def mount(self, owner: str, asked: MountConfig) -> Mount:
         """Resolve a requested mount to a volume or a host path, or raise if it is not allowed."""
         volumes = self._volumes_for(owner)

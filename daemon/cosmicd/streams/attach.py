@@ -10,11 +10,11 @@ from cosmic.protocol.frames import Kind
 from cosmicd import aio
 from cosmicd.backends.interface import Backend
 from cosmicd.backends.interface.access import Process
+from cosmicd.backends.shell import script_in_job
 from cosmicd.guest.commands import command_of
 from cosmicd.guest.scripts import script_text
 from cosmicd.model.job import Job
 from cosmicd.model.observation import Target
-from cosmicd.streams import processes
 from cosmicd.streams.backlog import Backlog
 from cosmicd.streams.commands import controls, pump
 from cosmicd.streams.link import Link, Socket
@@ -26,7 +26,7 @@ _ATTACH = script_text("runtime/attach.sh")
 def _argv(job: Job, streams: str) -> list[str]:
     if not job.spec.attached:
         raise Conflict(f"{job.name} does not wait for a client. Use `cosmicac jobs logs -f`.")
-    return processes.script(_ATTACH, streams, *command_of(job)[0])
+    return script_in_job(_ATTACH, streams, *command_of(job)[0])
 
 
 async def attach_pipes(link: Link, backend: Backend, job: Job, target: Target) -> int:

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Literal
 
 from cosmic.protocol.errors import Conflict, CosmicError
@@ -11,6 +10,7 @@ from cosmic.protocol.frames import CHUNK
 from cosmicd import aio
 from cosmicd.backends.host import terminals
 from cosmicd.backends.interface.access import Access, Process, Size, Terminal
+from cosmicd.backends.shell import QUICK_SCRIPT_S, Shell
 from cosmicd.guest.commands import hang_up_command
 from cosmicd.guest.scripts import script_text
 from cosmicd.model.observation import Target
@@ -20,10 +20,8 @@ SHELL_SETUP = script_text("shells/shell_setup.sh")
 SHELL = ("/bin/sh", "-c", SHELL_SETUP + script_text("shells/shell.sh"), "cosmicac")
 
 _WITH_TERM = script_text("shells/with_term.sh")
-
-# A job's PATH may lack the usual tools, or have others of the same names.
-_OWN_PATH = "job_path=$PATH PATH=/usr/sbin:/usr/bin:/sbin:/bin:$PATH"
-_SCRIPT_TIMEOUT_S = 120
+_WARN = script_text("shells/warn_terminals.sh")
+_SIGNAL = 'kill -s "$1" -- "-$2" || kill -"$1" "-$2"'
 
 
 async def open_terminal(
@@ -100,59 +98,14 @@ async def start_process(
     return TerminalProcess(access, target, await open_terminal(access, target, argv, screen))
 
 
-@dataclass(frozen=True)
-class Outcome:
-    """A finished command's exit code, and the ends of its stdout and stderr (`complaint`)."""
-
-    code: int
-    output: bytes
-    complaint: str
-
-
-async def read_all(process: Process, stream: Literal[1, 2], keep: int = 1 << 16) -> bytes:
-    """Read a stream to its end, and return its last `keep` bytes."""
-    data = b""
-    while chunk := await process.read(stream):
-        data = (data + chunk)[-keep:]
-    return data
-
-
-def script(text: str, *arguments: object) -> list[str]:
-    """Return the argv that runs one of our shell scripts.
-
-    Users' text goes in as arguments, never into the script.
-    """
-    return ["/bin/sh", "-c", f"{_OWN_PATH}\n{text}", "cosmicac", *map(str, arguments)]
-
-
-async def run(
-    access: Access,
-    target: Target,
-    argv: Sequence[str],
-    as_root: bool = False,
-    within_s: float = _SCRIPT_TIMEOUT_S,
-    stdin: bytes = b"",
-) -> Outcome:
-    """Run a command in a job until it ends, for at most `within_s` seconds."""
-    running = _run(access, target, argv, as_root, stdin)
-    return await aio.within(within_s, "A command in the job", running)
-
-
-async def _run(
-    access: Access, target: Target, argv: Sequence[str], as_root: bool, stdin: bytes
-) -> Outcome:
-    process = await access.exec(target, argv, as_root)
-    try:
-        if stdin:
-            await process.write(stdin)
-        process.close_stdin()
-        output, stderr = await asyncio.gather(read_all(process, 1), read_all(process, 2))
-        return Outcome(await process.wait(), output, stderr.decode(errors="replace").strip())
-    finally:
-        process.close()
-
-
 async def signal_group(access: Access, target: Target, pid: int, name: str) -> None:
     """Signal a command and its children, if they and their container are still there."""
     with suppress(CosmicError):
-        await run(access, target, script('kill -s "$1" -- "-$2" || kill -"$1" "-$2"', name, pid))
+        shell = Shell.in_job(access, target)
+        await shell.run("send a signal", _SIGNAL, name, str(pid), within_s=QUICK_SCRIPT_S)
+
+
+async def warn_terminals(access: Access, target: Target, text: str) -> None:
+    """Write a line on every terminal of a container."""
+    shell = Shell.in_job(access, target, as_root=True)
+    await shell.run("warn the job's shells", _WARN, text, within_s=QUICK_SCRIPT_S)

@@ -14,6 +14,7 @@ from cosmic.protocol.frames import Kind
 from cosmic.protocol.states import Status
 from cosmicd import aio
 from cosmicd.backends.interface.access import Access, Size
+from cosmicd.backends.shell import QUICK_SCRIPT_S, Shell
 from cosmicd.guest.scripts import script_text
 from cosmicd.model.job import Job
 from cosmicd.model.observation import Target
@@ -124,8 +125,14 @@ class Shells:
         if shell is None:
             raise _no_such_shell(job, number)
         if not shell["ended"]:
-            argv = processes.script(_END_SESSION, shell["pid"])
-            await processes.run(self._access, running_target(job, str(shell["shard"])), argv)
+            in_job = Shell.in_job(self._access, running_target(job, str(shell["shard"])))
+            await in_job.run(
+                "end the shell",
+                _END_SESSION,
+                str(shell["pid"]),
+                check=False,
+                within_s=QUICK_SCRIPT_S,
+            )
         for _ in range(100):
             await self._holder.ask("forget", job.id, numbers=[number])
             if all(other["number"] != number for other in await self._held_for(job)):

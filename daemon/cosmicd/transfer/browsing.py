@@ -20,6 +20,11 @@ from cosmicd.transfer import downloads, files
 _ROOTS = (WORKSPACE, OUTPUT_DIR, CHECKPOINT_DIR)
 
 
+def is_in_own_folder(path: str) -> bool:
+    """Return whether a path is in the job's workspace, output or checkpoints."""
+    return f"{path}/".startswith(tuple(f"{root}/" for root in _ROOTS))
+
+
 async def folder(
     backend: Backend, container: ContainerRef, running: bool, path: str
 ) -> list[FolderEntry]:
@@ -38,12 +43,14 @@ async def _entries(
     backend: Backend, container: ContainerRef, running: bool, path: str
 ) -> list[FolderEntry]:
     """List a folder in the cheapest way that can reach it."""
-    if f"{path}/".startswith(tuple(f"{root}/" for root in _ROOTS)):
+    if is_in_own_folder(path):
         # A link, or a folder that only root may read, can be read only through a container.
         with suppress(PermissionError):
             return await backend.storage.list_folder(container, path)
     if running:
-        return await folders.list_through(Shell.in_job(backend.access, container.target, True), path)
+        return await folders.list_through(
+            Shell.in_job(backend.access, container.target, True), path
+        )
     _, tar = await files.send(backend, container, running, path)
     async with files.reading(tar) as reader:
         return await asyncio.to_thread(list, _top_level(path, reader))

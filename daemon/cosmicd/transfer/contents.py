@@ -39,13 +39,6 @@ def member_of(name: str, item: Item) -> tarfile.TarInfo:
     return member
 
 
-def blocks_of(data: IO[bytes]) -> Iterator[bytes]:
-    try:
-        yield from iter(lambda: data.read(archive.BLOCK), b"")
-    except tarfile.TarError as error:
-        raise Invalid("The archive is cut short.") from error
-
-
 class Contents:
     """A folder of files, and of encoded file lists, each named by its SHA-256."""
 

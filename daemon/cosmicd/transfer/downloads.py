@@ -46,7 +46,7 @@ class _Download:
         self._backend, self._container, self._running = backend, container, running
         self._path = path
         self._parent, self._name = posixpath.split(path)
-        self._sent = SentFiles(backend.access, container.target, self._parent)
+        self._sent = SentFiles(backend.access, container.target, path)
 
     async def chunks(self, tar: files.Chunks) -> files.Chunks:
         async with aclosing(self._rewritten(tar, self._name)) as chunks:

@@ -8,19 +8,26 @@ import posixpath
 import re
 import secrets
 import tarfile
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator, Sequence
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Iterable,
+    Iterator,
+    Sequence,
+)
+from contextlib import aclosing, asynccontextmanager, closing, suppress
 from dataclasses import replace
 
 from cosmic.protocol.errors import Conflict, Invalid, NotFound
 from cosmic.transfer import archive
 from cosmicd import aio
 from cosmicd.backends.interface import Backend
-from cosmicd.backends.interface.access import Process
 from cosmicd.backends.interface.launch import ContainerRef
+from cosmicd.backends.shell import ScriptFailed, Shell, stderr_of
 from cosmicd.guest.paths import WORKSPACE
 from cosmicd.guest.scripts import script_text
-from cosmicd.streams import processes
 
 _SEND = script_text("files/send_files.sh")
 
@@ -37,6 +44,13 @@ _HARMLESS_WARNINGS = (
 _MAX_EXCLUDES = 200
 
 Chunks = AsyncGenerator[bytes, None]
+
+
+class Reader(archive.ChunkReader):
+    """A blocking file, for use in a thread, that reads chunks from the event loop."""
+
+    def __init__(self, chunks: AsyncIterator[bytes]) -> None:
+        super().__init__(aio.iterate_from_thread(chunks))
 
 
 @asynccontextmanager
@@ -102,10 +116,10 @@ def normalized(path: str) -> str:
     return "/" + posixpath.normpath(absolute(path)).lstrip("/")
 
 
-async def _first_line(process: Process) -> tuple[str, bytes]:
-    """Return the first line of a process's stdout, and the bytes that were read beyond it."""
+async def _first_line(read: Callable[[], Awaitable[bytes]]) -> tuple[str, bytes]:
+    """Return the first line that `read` gives, and the bytes that were read beyond it."""
     data = b""
-    while b"\n" not in data and len(data) < 8192 and (more := await process.read(1)):
+    while b"\n" not in data and len(data) < 8192 and (more := await read()):
         data += more
     line, _, rest = data.partition(b"\n")
     return line.decode(errors="replace"), rest
@@ -126,31 +140,32 @@ async def send(
     path = normalized(path)
     if running and not backend.storage.reads_directly(container, path):
         patterns = (re.sub(r"[*?[\\]", r"\\\g<0>", name) for name in needless[:_MAX_EXCLUDES])
-        argv = processes.script(_SEND, path, *(f"--exclude=./{pattern}" for pattern in patterns))
-        process = await backend.access.exec(container.target, argv, as_root=True)
-        process.close_stdin()
-        answer, start = await _first_line(process)
+        excludes = (f"--exclude=./{pattern}" for pattern in patterns)
+        shell = Shell.in_job(backend.access, container.target, as_root=True)
+        output = shell.stream(f"read {path}", _SEND, path, *excludes)
+        answer, start = "", b""
+        with suppress(ScriptFailed):
+            answer, start = await _first_line(lambda: anext(output, b""))
         if re.fullmatch("[0-9]{1,16}", answer):
-            return int(answer) << 10, _tar_output(process, start)
-        process.close()
+            return int(answer) << 10, _tar_output(start, output)
+        await output.aclose()
         if answer == "absent":
             raise NotFound(f"{container.name} has no {path}, or it is a link to nothing.")
     return 0, backend.storage.read_archive(container, path)
 
 
-async def _tar_output(process: Process, start: bytes) -> AsyncGenerator[bytes, None]:
-    """Yield `start`, then the rest of tar's output. Raises `Conflict` if tar fails."""
+async def _tar_output(start: bytes, rest: Chunks) -> Chunks:
+    """Yield a job's tar, which has begun with `start`. Raises `Conflict` if tar fails."""
     try:
-        async with aio.running(processes.read_all(process, 2)) as (stderr,):
+        async with aclosing(rest):
             yield start
-            while chunk := await process.read(1):
+            async for chunk in rest:
                 yield chunk
-            lines = (await stderr).decode(errors="replace").splitlines()
+    except ScriptFailed as error:
+        lines = error.stderr.splitlines()
         serious = [line for line in lines if not line.endswith(_HARMLESS_WARNINGS)]
-        if await process.wait() and (serious or not lines):
-            raise Conflict(f"tar failed in the job: {' '.join(serious[:3])}")
-    finally:
-        process.close()
+        if serious or not lines:
+            raise Conflict(f"tar failed in the job: {' '.join(serious[:3])}") from error
 
 
 async def receive(
@@ -159,14 +174,14 @@ async def receive(
     """Copy the tar's entry `item` into a job as `path`, or as `path/name` if that is a folder."""
     if "/" in name or name in ("", ".."):
         raise Invalid("name: should be the name of one file or folder.")
-    target = container.target
-    argv = processes.script(_RECEIVE, absolute(path), name, secrets.token_hex(6))
-    process = await backend.access.exec(target, argv)
-    try:
+    shell = Shell.in_job(backend.access, container.target)
+    with closing(
+        await shell.spawn(_RECEIVE, absolute(path), name, secrets.token_hex(6))
+    ) as process:
         # The script cleans up when its stdin ends, and a hang-up could cut that short.
         process.detach()
-        async with aio.running(processes.read_all(process, 2), process.wait()) as (stderr, exited):
-            answer, _ = await _first_line(process)
+        async with aio.running(stderr_of(process), process.wait()) as (stderr, exited):
+            answer, _ = await _first_line(lambda: process.read(1))
             if answer == "tar":
                 async for chunk in tar:
                     if exited.done():
@@ -175,14 +190,10 @@ async def receive(
             elif answer:
                 owner, _, stage = answer.partition(" ")
                 await backend.storage.write_archive(container, stage, tar)
-                await processes.run(
-                    backend.access, target, ["chown", "-Rh", owner, stage], as_root=True
-                )
+                as_root = Shell.in_job(backend.access, container.target, as_root=True)
+                await as_root.run("set the owner", 'chown -Rh "$@"', owner, stage, check=False)
                 await process.write(b"\n")
             process.close_stdin()
             if await exited:
-                lines = (await stderr).decode(errors="replace").splitlines()
-                cause = lines[0].rpartition(": ")[2] if lines else "the job ended"
+                cause = (await stderr).partition("\n")[0].rpartition(": ")[2] or "the job ended"
                 raise Conflict(f"Could not copy to {absolute(path)}: {cause}.")
-    finally:
-        process.close()

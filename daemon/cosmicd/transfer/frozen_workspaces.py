@@ -1,13 +1,12 @@
 """Every user's frozen workspaces. A tree is kept while a workspace in the store names it."""
 
 import asyncio
-import shutil
 from pathlib import Path
 
 from cosmic.protocol.errors import Conflict
-from cosmic.rules.units import format_size
 from cosmicd import aio
 from cosmicd.backends.host import durability
+from cosmicd.backends.host.free_space import Room, no_room
 from cosmicd.backends.interface import Backend
 from cosmicd.backends.interface.freezer import FreezeRequest
 from cosmicd.backends.interface.launch import ContainerRef
@@ -15,6 +14,8 @@ from cosmicd.guest.paths import WORKSPACE
 from cosmicd.store.store import Store
 from cosmicd.transfer import files
 from cosmicd.transfer.frozen_tree import FrozenTree
+
+_ROOM_ADVICE = "Keep large data in a volume, or share the files with --workspace live."
 
 
 class FrozenWorkspaces:
@@ -38,9 +39,9 @@ class FrozenWorkspaces:
         name = max((name for name in in_use if name.startswith(f"{workspace_id}-")), default=None)
         return FrozenTree(self._folder / owner / name) if name else None
 
-    def _room(self) -> int:
-        """Return how many bytes may be added before free space falls below the minimum."""
-        return shutil.disk_usage(self._folder).free - self._min_free_disk
+    @property
+    def _room(self) -> Room:
+        return Room(self._folder, self._min_free_disk)
 
     async def freeze(self, source: ContainerRef, running: bool, workspace_id: str) -> list[str]:
         """Freeze the source's workspace, without its mounts, as the start of a new workspace.
@@ -55,10 +56,10 @@ class FrozenWorkspaces:
 
         async with self._locks[source.owner]:
             try:
-                request = FreezeRequest(source, read_source, trees, self._room())
+                request = FreezeRequest(source, read_source, trees, self._room.bytes)
                 answer = await self._backend.freezer.freeze(request)
                 if lacking := answer.get("lacking"):
-                    raise _no_room(lacking)
+                    raise no_room("A copy", lacking, _ROOM_ADVICE)
                 if not (tree := trees / answer["name"]).exists():
                     await asyncio.to_thread(durability.flush, trees / answer["partial"])
                     (trees / answer["partial"]).rename(tree)
@@ -74,8 +75,7 @@ class FrozenWorkspaces:
             return
 
         def check_room() -> None:
-            if (lacking := tree.bytes - self._room()) > 0:
-                raise _no_room(lacking)
+            self._room.require(tree.bytes, "A copy", _ROOM_ADVICE)
 
         if not tree.files.exists():
             raise Conflict("Its frozen files are gone from the daemon's disk. Submit it again.")
@@ -96,10 +96,3 @@ class FrozenWorkspaces:
             # complete one.
             gone = tree if tree.name.startswith("gone-") else trees / f"gone-{tree.name}"
             await self._backend.storage.remove_folder(tree.rename(gone))
-
-
-def _no_room(lacking: int) -> Conflict:
-    return Conflict(
-        f"A copy needs {format_size(lacking)} more free space. Free some (see `cosmicac disk`), "
-        "keep large data in a volume, or share the files with --workspace live."
-    )

@@ -45,7 +45,9 @@ async def results(
         changes = backend.freezer.changes_of(container) if folder == WORKSPACE else None
         for choose in (selection.choose, selection.choose_hard_links):
             running = job.status is Status.RUNNING
-            _, tar = await downloads.download(backend, container, running, folder, needless, changes)
+            _, tar = await downloads.download(
+                backend, container, running, folder, needless, changes
+            )
             async with aclosing(files.rewritten(tar, partial(choose, folder))) as chunks:
                 async for chunk in chunks:
                     yield chunk

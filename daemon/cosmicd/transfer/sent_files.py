@@ -56,11 +56,11 @@ class _Hashing:
 class SentFiles:
     """Records the files that pass, and then compares them with the job's own.
 
-    The members' names must be paths from `folder`.
+    The members' names must be paths from the folder that has `path`.
     """
 
-    def __init__(self, access: Access, target: Target, folder: str) -> None:
-        self._access, self._target, self._folder = access, target, folder
+    def __init__(self, access: Access, target: Target, path: str) -> None:
+        self._access, self._target, self._path = access, target, path
         self._files: dict[str, _Sent] = {}
 
     def record(self, found: Iterable[archive.Member]) -> Iterator[archive.Member]:
@@ -99,7 +99,7 @@ class SentFiles:
         return await Shell.in_job(self._access, self._target, as_root).run(
             "check the copy",
             script,
-            self._folder,
+            self._path,
             stdin=os.fsencode("\0".join([*words, ""])),
             most_bytes=_MAX_OUTPUT_BYTES,
         )

@@ -1,6 +1,7 @@
 """Bringing a running job's workspace up to date with an upload. The job's own tools do the work."""
 
 import asyncio
+import io
 import secrets
 import time
 from collections.abc import Iterable, Iterator
@@ -12,17 +13,16 @@ from cosmic.transfer.file_list import FILE, FOLDER, LINK, FileList, Item
 from cosmicd import aio
 from cosmicd.backends.interface.access import Access
 from cosmicd.backends.interface.launch import ContainerRef
+from cosmicd.backends.shell import Shell
 from cosmicd.guest.paths import WORKSPACE
 from cosmicd.guest.scripts import script_text
 from cosmicd.store.store import Store
-from cosmicd.streams import processes
 from cosmicd.transfer import files, sync_plan
 from cosmicd.transfer.contents import Contents, member_of
 from cosmicd.transfer.sync_plan import Plan
 from cosmicd.transfer.uploads import Uploads
 
 _INSPECT, _APPLY = script_text("files/sync_look.sh"), script_text("files/sync_apply.sh")
-_SCRIPT_TIMEOUT_S = 1800
 _MAX_OUTPUT_BYTES = 64 << 20
 _MAX_SINGLE_FLUSHES = 200
 
@@ -53,11 +53,7 @@ def _parse_answers(names: list[str], answers: list[str]) -> FileList:
 
 def _tar(plan: Plan, new: FileList, contents: Contents) -> Iterator[bytes]:
     """Yield the input of sync_apply.sh: a tar of the new files and of lists that say what to do."""
-    for name, item in new.items():
-        yield archive.header(member_of(f"new/{name}", item))
-        if item.is_file:
-            with contents.open_file(item) as file:
-                yield from archive.content(file, item.size, name)
+    yield from archive.pack(archive.moved(contents.members(new), "new", top=""))
     # Moving a new folder also moves everything in it.
     moved = [name for name in new if name.rpartition("/")[0] not in new]
     flushed = [name for name, item in new.items() if item.kind != LINK]
@@ -69,10 +65,9 @@ def _tar(plan: Plan, new: FileList, contents: Contents) -> Iterator[bytes]:
         "flush": _encode_names(flushed) if len(flushed) <= _MAX_SINGLE_FLUSHES else b"-f\0.\0",
         "complete": b"",
     }
-    for name, data in lists.items():
-        yield (
-            archive.header(member_of(name, Item(FILE, len(data)))) + data + bytes(-len(data) % 512)
-        )
+    yield from archive.pack(
+        (member_of(name, Item(FILE, len(data))), io.BytesIO(data)) for name, data in lists.items()
+    )
     yield archive.END
 
 
@@ -127,7 +122,7 @@ class Syncs:
 
         def compare() -> tuple[FileList, FileList, list[str]]:
             before, wanted = unmounted(baseline), unmounted(contents.read_list(offered))
-            return before, wanted, sync_plan.to_look_at(before, wanted)
+            return before, wanted, sync_plan.names_to_inspect(before, wanted)
 
         baseline, wanted, names = await asyncio.to_thread(compare)
         if check_folder and (lacking := sync_plan.signs_of_another_folder(baseline, wanted)):
@@ -158,10 +153,7 @@ class Syncs:
             kept = {name: item for name, item in baseline.items() if name in wanted}
             kept |= {name: wanted[name] for name in plan.already_there} | new
             return contents.put_list(
-                {
-                    name: item if item.is_file else item.dated(0)
-                    for name, item in kept.items()
-                }
+                {name: item if item.is_file else item.dated(0) for name, item in kept.items()}
             )
 
         list_id, latest = await asyncio.to_thread(record), now + 3600
@@ -172,23 +164,12 @@ class Syncs:
 
     async def _run(self, container: ContainerRef, script: str, stdin: Iterator[bytes]) -> list[str]:
         """Run a script in the job's workspace, and return the NUL-terminated fields it prints."""
-        argv = processes.script(script, WORKSPACE, secrets.token_hex(6))
-        process = await self.access.exec(container.target, argv)
-
-        async def feed() -> None:
-            async for chunk in aio.iterate_in_thread(archive.in_blocks(stdin)):
-                await process.write(chunk)
-            process.close_stdin()
-
-        try:
-            stdout = processes.read_all(process, 1, _MAX_OUTPUT_BYTES)
-            async with aio.running(feed(), stdout, processes.read_all(process, 2)) as tasks:
-                _, output, stderr = await aio.within(
-                    _SCRIPT_TIMEOUT_S, "The job's shell", asyncio.gather(*tasks)
-                )
-            if await process.wait():
-                cause = stderr.decode(errors="replace").partition("\n")[0] or "it ended"
-                raise Conflict(f"Could not sync to {container.name}: {cause[:300]}.")
-        finally:
-            process.close()
-        return str(output.decode("utf-8", "surrogateescape")).split("\0")[:-1]
+        output = await Shell.in_job(self.access, container.target).run(
+            f"sync to {container.name}",
+            script,
+            WORKSPACE,
+            secrets.token_hex(6),
+            stdin=aio.iterate_in_thread(archive.in_blocks(stdin)),
+            most_bytes=_MAX_OUTPUT_BYTES,
+        )
+        return output.decode("utf-8", "surrogateescape").split("\0")[:-1]

@@ -1,6 +1,6 @@
 """Planning a sync by comparing three versions of a workspace. These functions are pure.
 
-`given` is what earlier syncs and the upload put there, `wanted` is the user's folder now, and
+`baseline` is what earlier syncs and the upload put there, `wanted` is the user's folder now, and
 `found` is what the job has now, under the names that differ between those two.
 """
 
@@ -34,33 +34,33 @@ def _same(one: Item | None, other: Item | None) -> bool:
     return one.value == other.value and (one.kind == other.kind or (one.is_file and other.is_file))
 
 
-def _differing(given: FileList, wanted: FileList) -> set[str]:
-    return (given.keys() - wanted.keys()) | {
+def _differing(baseline: FileList, wanted: FileList) -> set[str]:
+    return (baseline.keys() - wanted.keys()) | {
         name
         for name, item in wanted.items()
-        if not (old := given.get(name)) or (old.kind, old.value) != (item.kind, item.value)
+        if not (old := baseline.get(name)) or (old.kind, old.value) != (item.kind, item.value)
     }
 
 
-def signs_of_another_folder(given: FileList, wanted: FileList) -> list[str]:
+def signs_of_another_folder(baseline: FileList, wanted: FileList) -> list[str]:
     """Return the top-level names that are gone, if there are several and they are the majority.
 
     That suggests that the user is syncing a different folder.
     """
-    top = {name for name in given if "/" not in name}
+    top = {name for name in baseline if "/" not in name}
     gone = sorted(top - wanted.keys())
     return gone if len(gone) > max(1, len(top) / 2) else []
 
 
-def to_look_at(given: FileList, wanted: FileList) -> list[str]:
+def names_to_inspect(baseline: FileList, wanted: FileList) -> list[str]:
     """Return the names to inspect in the job: those that differ, and their parent folders."""
-    differing = _differing(given, wanted)
+    differing = _differing(baseline, wanted)
     return sorted(differing.union(*map(_parents_of, differing)))
 
 
-def plan(given: FileList, wanted: FileList, found: FileList, force: bool) -> Plan:
+def plan(baseline: FileList, wanted: FileList, found: FileList, force: bool) -> Plan:
     """Decide what to write and remove. The job's own changes are overwritten only by `force`."""
-    differing, result = _differing(given, wanted), Plan()
+    differing, result = _differing(baseline, wanted), Plan()
     # A path that goes through a link is really somewhere else, and may be the job's own.
     found = {
         name: item
@@ -68,13 +68,15 @@ def plan(given: FileList, wanted: FileList, found: FileList, force: bool) -> Pla
         if all(_same(found.get(parent), Item(FOLDER)) for parent in _parents_of(name))
     }
     for name in sorted(differing - wanted.keys(), reverse=True):
-        if _same(found.get(name), given[name]):
-            (result.remove_if_empty if given[name].kind == FOLDER else result.remove).append(name)
+        if _same(found.get(name), baseline[name]):
+            (result.remove_if_empty if baseline[name].kind == FOLDER else result.remove).append(
+                name
+            )
         elif name in found:
             result.conflicts.append(name)
     sending, blocked = differing & wanted.keys(), set[str]()
     for name in sorted(sending.union(*map(_parents_of, sending))):
-        item, current, before = wanted[name], found.get(name), given.get(name)
+        item, current, before = wanted[name], found.get(name), baseline.get(name)
         if name.rpartition("/")[0] in blocked:
             blocked.add(name)
         elif _same(current, item) and (item.kind == FOLDER or not _same(before, item)):

@@ -18,6 +18,7 @@ from cosmic.rules.units import format_size
 from cosmic.transfer import archive, file_list
 from cosmic.transfer.file_list import FileList
 from cosmicd import aio
+from cosmicd.backends.host.free_space import Room
 from cosmicd.backends.interface import Backend
 from cosmicd.backends.interface.launch import ContainerRef
 from cosmicd.model.accounts import LOCAL
@@ -27,10 +28,11 @@ from cosmicd.store.file_lists import Listed
 from cosmicd.store.store import Store
 from cosmicd.transfer import files
 from cosmicd.transfer.content_store import ContentStore
-from cosmicd.transfer.contents import Contents, Damaged, blocks_of, member_of
+from cosmicd.transfer.contents import Contents, Damaged, member_of
 from cosmicd.transfer.frozen_workspaces import FrozenWorkspaces
 
 _LIMITS = f"{format_size(MAX_UPLOAD_BYTES)} and {MAX_UPLOAD_FILES:,} files"
+_SMALL_UPLOAD_BYTES = 1 << 20
 _EXPIRED = "That upload has expired, or another job has it. Upload again."
 
 
@@ -78,6 +80,7 @@ class Uploads:
         self._lists = store.file_lists
         self._backend = backend
         self._folder = folder
+        self._room = Room(folder, min_free_disk)
 
     def _add(self, owner: str, list_id: str, complete: bool) -> str:
         self._lists.add_upload(upload := new_id(), owner, list_id, _listing_time())
@@ -102,12 +105,17 @@ class Uploads:
                 before = contents.read_list(base) if base else {}
                 file_list.check(after := file_list.applied(before, file_list.decode(changes)))
                 _check_size(sum(item.size for item in after.values()))
-                return contents.put_list(after), sorted(contents.missing(after))
+                missing = contents.missing(after)
+                sizes = {item.value: item.size for item in after.values() if item.value in missing}
+                # A small upload always passes, so that a fix can be sent when the disk is low.
+                if sum(sizes.values()) > _SMALL_UPLOAD_BYTES:
+                    self._room.require(sum(sizes.values()), "The upload")
+                return contents.put_list(after), sorted(missing)
 
             list_id, missing = await asyncio.to_thread(store)
             return Offer(self._add(owner, list_id, complete=not missing), list_id, missing)
 
-    def again(self, job: Job) -> str | None:
+    def copy_of_upload(self, job: Job) -> str | None:
         """Make a new upload of the files that a job was given, if it was given any."""
         listed, tree = self._lists.of(job.workspace_id), self.frozen.tree_of(job.workspace_id)
         if listed or tree:
@@ -155,15 +163,14 @@ class Uploads:
             listing = contents.read_list(listed.list_id)
             wanted = {item.value: (item.size, name) for name, item in listing.items()}
             with contents.adding() as put:
-                for member, data in archive.members(reader):
+                for member, data in archive.members_to_end(reader):
                     size, name = wanted.pop(member.name, (None, None))
                     if not data or member.size != size:
                         raise Invalid(f"The upload's list has no {member.name[:80]!r} of its size.")
-                    if put(blocks_of(data)) != member.name:
+                    if put(archive.blocks(data, member.size, member.name)) != member.name:
                         raise Conflict(
                             f"{name} keeps changing while it is sent. Name it in .cosmicignore."
                         )
-                reader.read_to_end()
             if contents.missing(listing):
                 raise Invalid("The upload still lacks files. Send all that were named as missing.")
 
@@ -176,7 +183,7 @@ class Uploads:
         finally:
             self.receiving.remove(upload)
 
-    async def given(self, workspace_id: str) -> FileList:
+    async def baseline(self, workspace_id: str) -> FileList:
         """Return the files that a workspace was given, with the mtimes that they got there."""
         if not (listed := self._lists.of(workspace_id)):
             return {}
@@ -184,19 +191,17 @@ class Uploads:
         def read() -> FileList:
             listing = self.contents.of(listed.owner).read_list(listed.list_id)
             late = {name: item for name, item in listing.items() if item.mtime > listed.listed_at}
-            return listing | {
-                name: item.dated(listed.listed_at) for name, item in late.items()
-            }
+            return listing | {name: item.dated(listed.listed_at) for name, item in late.items()}
 
         return await asyncio.to_thread(read)
 
     async def baseline_or_empty(self, workspace_id: str) -> FileList:
-        """Return what `given` does, or an empty list if the stored one is gone.
+        """Return what `baseline` does, or an empty list if the stored one is gone.
 
         Every file then counts as the job's own, so none is lost.
         """
         with suppress(Damaged):
-            return await self.given(workspace_id)
+            return await self.baseline(workspace_id)
         return {}
 
     async def fingerprints(self, workspace_id: str) -> Mapping[str, str]:
@@ -253,7 +258,7 @@ class Uploads:
             self._lists.set_filled(workspace_id)
 
     async def _unpack(self, workspace_id: str, listed: Listed, cancelled: threading.Event) -> None:
-        contents, listing = self.contents.of(listed.owner), await self.given(workspace_id)
+        contents, listing = self.contents.of(listed.owner), await self.baseline(workspace_id)
 
         def members() -> Iterator[archive.Member]:
             for member, data in contents.members(listing):

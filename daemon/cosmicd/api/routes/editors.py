@@ -6,6 +6,7 @@ Each editor has its own host name, so that it never shares the dashboard's origi
 import hashlib
 import re
 import secrets
+from functools import partial
 from typing import Literal
 from urllib.parse import urlsplit
 
@@ -17,8 +18,8 @@ from cosmic.rules import editors
 from cosmicd.api.access import CallersJob, CallingJob, TheDaemon
 from cosmicd.api.middleware.editor_proxy import LABEL_LENGTH, OpenEditor
 from cosmicd.api.middleware.gate import IDENTITY
+from cosmicd.backends.shell import ScriptFailed, Shell
 from cosmicd.model.shards import running_target
-from cosmicd.streams import processes
 
 router = APIRouter(tags=["web"])
 
@@ -57,15 +58,19 @@ async def open_editor(
             f"{editor.title} needs a host name apart from the dashboard's, and daemon.toml has no "
             f"editors_url. Ask an admin to set it, or run `cosmicac jobs open {job.name} {name}`."
         )
-    result = await processes.run(
-        daemon.backend.access,
-        target,
-        editors.start_command(editor, target.attempt),
-        within_s=3 * editors.PATIENCE_S,
-        stdin=secrets.token_hex(24).encode(),
-    )
-    if not (port_and_secret := editors.port_and_secret(result.output)):
-        raise editors.failure(editor, job.name, result.code, result.complaint)
+    try:
+        # Unlike `Shell.in_job`, this leaves the job's PATH as it is, to find the editor by.
+        output = await Shell(partial(daemon.backend.access.exec, target)).run(
+            f"start {editor.title}",
+            'exec "$@"',
+            *editors.start_command(editor, target.attempt),
+            stdin=secrets.token_hex(24).encode(),
+            within_s=3 * editors.PATIENCE_S,
+        )
+    except ScriptFailed as error:
+        raise editors.failure(editor, job.name, error.exit_code, error.stderr) from error
+    if not (port_and_secret := editors.port_and_secret(output)):
+        raise editors.failure(editor, job.name, 0, "")
     (port, secret), who = port_and_secret, request.scope[IDENTITY]
     # The host name is deterministic, so that open tabs work again after the daemon restarts.
     seed = f"{who.session} {who.key_id} {job.id} {name} {secret}"

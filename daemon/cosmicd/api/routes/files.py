@@ -8,13 +8,14 @@ from urllib.parse import quote
 
 from fastapi import APIRouter, Query, Request
 
-from cosmic.protocol.errors import Conflict
+from cosmic.protocol.errors import Conflict, Forbidden
 from cosmic.protocol.states import Status
 from cosmicd import aio
 from cosmicd.api.access import CallersJob, TheDaemon
 from cosmicd.api.schemas.paging import Page, TheWindow
 from cosmicd.api.streaming import TAR, Streamed
 from cosmicd.assembly import Daemon
+from cosmicd.backends.interface.launch import ContainerRef
 from cosmicd.backends.interface.storage import FolderEntry
 from cosmicd.model.job import DesiredState, Job
 from cosmicd.model.shards import running_target
@@ -41,6 +42,22 @@ async def raise_when_job_ends(daemon: Daemon, job: Job) -> None:
     raise Conflict(f"{job.name} was stopped or deleted during the copy.")
 
 
+def _to_read(daemon: Daemon, job: Job, path: str) -> tuple[ContainerRef, bool]:
+    """Return the container from which to read a path, and whether it runs.
+
+    A stopped container still has the volumes that it ran with, and any path on its root disk may
+    lead to one. So once a volume is closed to the owner, only the job's own folders can be read.
+    """
+    container = daemon.launches.ref(job)
+    closed = [mount.volume for mount in job.spec.mounts if mount not in container.mounts]
+    if closed and not browsing.is_in_own_folder(files.normalized(path)):
+        raise Forbidden(
+            f"{job.name} mounts the volume {closed[0]}, which you can no longer read. So only its "
+            "workspace, output and checkpoints can be copied. `cosmicac jobs export` saves the rest."
+        )
+    return container, job.status is Status.RUNNING
+
+
 @router.get("/jobs/{job}/files", response_class=Streamed)
 async def download(job: CallersJob, path: PathInJob, daemon: TheDaemon) -> Streamed:
     """Stream a tar whose one top entry is `path`.
@@ -48,9 +65,9 @@ async def download(job: CallersJob, path: PathInJob, daemon: TheDaemon) -> Strea
     The Cosmic-Size header is an estimate of its size, or 0. A file that changed while it was read
     comes again later. If it kept changing, a link whose target says so comes last.
     """
-    running = job.status is Status.RUNNING
     await daemon.uploads.fill(job.workspace_id)
-    size, tar = await downloads.download(daemon.backend, daemon.launches.ref(job), running, path)
+    container, running = _to_read(daemon, job, path)
+    size, tar = await downloads.download(daemon.backend, container, running, path)
     reply = await Streamed.begun(tar, TAR, {"Cosmic-Size": str(size)})
     return reply.until(lambda: raise_when_job_ends(daemon, job))
 
@@ -62,7 +79,7 @@ async def list_folder(
     """List a folder in a job, with its folders first."""
     if not job.attempt:
         raise Conflict(f"{job.name} has no files until it has started.")
-    container, running = daemon.launches.ref(job), job.status is Status.RUNNING
+    container, running = _to_read(daemon, job, path)
     entries = await browsing.folder(daemon.backend, container, running, path)
     offset, shown = window.cut(entries)
     items = [
@@ -75,7 +92,7 @@ async def list_folder(
 async def download_file(job: CallersJob, path: PathInJob, daemon: TheDaemon) -> Streamed:
     """Stream one file as an attachment, so that a browser saves it and never displays it."""
     await daemon.uploads.fill(job.workspace_id)
-    container, running = daemon.launches.ref(job), job.status is Status.RUNNING
+    container, running = _to_read(daemon, job, path)
     name = quote(posixpath.basename(path), safe="")
     reply = await Streamed.begun(
         browsing.file(daemon.backend, container, running, path),

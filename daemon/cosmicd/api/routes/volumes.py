@@ -1,8 +1,11 @@
 """Users' own volumes. docs/reference/api.md describes the protocol for copying files."""
 
 import asyncio
+import itertools
 import json
 import os
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +13,8 @@ from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, Field
 
 from cosmic.protocol.errors import Invalid
-from cosmic.transfer import archive, mirror
+from cosmic.transfer import archive, reader, tree
+from cosmic.transfer.file_list import FileList
 from cosmicd import aio
 from cosmicd.api.access import Caller, TheDaemon
 from cosmicd.api.streaming import TAR, Streamed
@@ -61,35 +65,42 @@ async def list_files(
     caller: Caller,
     path: Place = "",
     deep: bool = True,
+    checksum: bool = False,
 ) -> Streamed:
-    """Stream a line of JSON for `path` and for each entry under it.
+    """Stream a line of JSON for `path` and for each item under it.
 
-    A line is [PATH, [KIND, SIZE, MTIME_NS, LINK]].
+    A line is [PATH, [KIND, SIZE, MTIME_NS, VALUE]]. VALUE is a link's target, and with `checksum`
+    a file's SHA-256.
     """
-    root = Path(daemon.volumes.find(caller, name, to_change=False).path)
-    lines = mirror.as_lines(mirror.listing(root, path, deep))
-    return await Streamed.begun(aio.iterate_in_thread(lines), "application/x-ndjson")
+    volume = daemon.volumes.find(caller, name, to_change=False)
+    listing = partial(tree.listing, Path(volume.path), path, deep, checksum)
+    return await _as_lines(await daemon.volumes.with_access(volume, caller, listing))
 
 
 @router.get("/volumes/{name}/files", response_class=Streamed)
 async def list_folder(name: str, daemon: TheDaemon, caller: Caller, path: Place = "") -> Streamed:
-    """Stream the entries directly in a folder, in the format of /listing but by name."""
-    root = Path(daemon.volumes.find(caller, name, to_change=False).path)
-    lines = mirror.as_lines((await asyncio.to_thread(mirror.children, root, path)).items())
+    """Stream the items directly in a folder, in the format of /listing but by name."""
+    volume = daemon.volumes.find(caller, name, to_change=False)
+    children = partial(tree.children, Path(volume.path), path)
+    return await _as_lines(await daemon.volumes.with_access(volume, caller, children))
+
+
+async def _as_lines(files: FileList) -> Streamed:
+    lines = archive.in_blocks(json.dumps(item).encode() + b"\n" for item in files.items())
     return await Streamed.begun(aio.iterate_in_thread(lines), "application/x-ndjson")
 
 
 @router.delete("/volumes/{name}/files", status_code=204)
 async def remove_files(name: str, path: Place, daemon: TheDaemon, caller: Caller) -> None:
-    root = Path(daemon.volumes.find(caller, name, to_change=True).path)
-    await asyncio.to_thread(mirror.remove, root, path)
+    volume = daemon.volumes.find(caller, name, to_change=True)
+    await daemon.volumes.with_access(volume, caller, partial(tree.remove, Path(volume.path), path))
 
 
 @router.put("/volumes/{name}/files", status_code=204)
 async def put_files(name: str, request: Request, daemon: TheDaemon, caller: Caller) -> None:
     """Unpack a tar into the volume, and reply once it is on the disk.
 
-    If the request is cut off, what had arrived is kept.
+    If the request is cut off, what had arrived of files with a COSMIC.resume header is kept.
     """
     await daemon.volumes.fill(daemon.volumes.find(caller, name, to_change=True), request.stream())
 
@@ -99,14 +110,21 @@ async def get_files(name: str, request: Request, daemon: TheDaemon, caller: Call
     """Stream a tar of the files in the body, a JSON list of [PATH, NAME IN THE TAR, OFFSET]."""
     root = Path(daemon.volumes.find(caller, name, to_change=False).path)
     wanted = await asyncio.to_thread(_parse_wanted, await request.body())
-    tar = archive.in_blocks(mirror.packed(root, wanted))
+
+    def members() -> Iterator[archive.Member]:
+        for member, data in reader.read(root, wanted):
+            # Every user in a job may write a volume's files, but not so on the user's machine.
+            member.mode &= 0o755
+            yield member, data
+
+    tar = itertools.chain(archive.pack(members(), archive.pax_header), [archive.END])
     return await Streamed.begun(aio.iterate_in_thread(tar), TAR)
 
 
-def _parse_wanted(body: bytes) -> list[mirror.Wanted]:
+def _parse_wanted(body: bytes) -> list[reader.Wanted]:
     """Parse the list of files to download. A pydantic model would refuse non-UTF-8 names."""
     try:
-        wanted = [(path, name, offset) for path, name, offset in json.loads(body)]
+        wanted = [reader.Wanted(path, name, offset) for path, name, offset in json.loads(body)]
         if all((type(p), type(n), type(at)) == (str, str, int) and at >= 0 for p, n, at in wanted):
             os.fsencode("".join(path + name for path, name, _ in wanted))
             return wanted

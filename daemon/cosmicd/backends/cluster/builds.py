@@ -13,7 +13,6 @@ from cosmic.transfer import archive
 from cosmicd import aio
 from cosmicd.backends.cluster import captures
 from cosmicd.backends.cluster.disks import Builder, Disks, NoBuilder
-from cosmicd.backends.cluster.shell import ScriptFailed, chunks_of
 from cosmicd.backends.cluster.stacks import BUILT, Stacks
 from cosmicd.backends.control_files import USER_BASE
 from cosmicd.backends.interface.launch import Allocation, Launch, LaunchFailed
@@ -21,6 +20,7 @@ from cosmicd.backends.rootfs import layers
 from cosmicd.backends.rootfs.build_log import BuildLog
 from cosmicd.backends.rootfs.setups import RECIPE_DIR, RUN_SETUP, Setup
 from cosmicd.backends.rootfs.stack import Stack, digest_of
+from cosmicd.backends.shell import ScriptFailed, chunks_of
 from cosmicd.guest.paths import WORKSPACE
 from cosmicd.guest.scripts import script_text
 
@@ -65,7 +65,7 @@ class Builds:
             shell, scratch = builder.shell, self._stacks.new_layer()
             base = replace(base, image_id=base.image_id or builder.image_id)
             recipe = aio.iterate_in_thread(archive.in_blocks(_recipe_tar(launch, setup)))
-            await shell.ask("unpack the build's files", "tar -xof - -C /", stdin=recipe)
+            await shell.run("unpack the build's files", "tar -xof - -C /", stdin=recipe)
             before = await layers.list_files(shell, scratch / "before")
             # Packages in pip's user folder would hide those installed on the root disk.
             if not (builder.is_root and before and before.takes_layers) or (
@@ -99,7 +99,7 @@ async def unpack_pip_layer(launch: Launch, builder: Builder) -> None:
     """Unpack the launch's pip layer, if it has one, into the builder's pip user folder."""
     if folder := launch.environment.pip_layer:
         script, tar = f"tar -xof - -C {USER_BASE}", chunks_of(folder / "files.tar")
-        await builder.shell.ask("unpack pip's installs", script, stdin=tar)
+        await builder.shell.run("unpack pip's installs", script, stdin=tar)
 
 
 async def _run(builder: Builder, script: str, log: BuildLog) -> None:

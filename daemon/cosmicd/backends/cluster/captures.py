@@ -4,12 +4,12 @@ import asyncio
 import re
 from pathlib import Path
 
-from cosmicd.backends.cluster.shell import Shell
 from cosmicd.backends.cluster.stacks import Stacks
 from cosmicd.backends.control_files import USER_BASE
 from cosmicd.backends.rootfs import layers
 from cosmicd.backends.rootfs.listings import LINKER_CACHE, Changes, File, Listing, changes_between
 from cosmicd.backends.rootfs.stack import digest_of
+from cosmicd.backends.shell import Shell
 from cosmicd.guest.scripts import script_text
 
 _PIP_FOLDER = script_text("rootfs/pip_folder.sh")
@@ -35,7 +35,7 @@ async def pip_layer(
     stacks: Stacks, shell: Shell, owner: str, folder: str = USER_BASE
 ) -> Path | None:
     """Store pip's user folder as a layer and return it, or None if the folder is empty."""
-    output = await shell.ask("list pip's installs", _PIP_FOLDER, folder, "describe")
+    output = await shell.run("list pip's installs", _PIP_FOLDER, folder, "describe")
     if not (match := re.fullmatch(rb"(\d{1,12}) (\w{64})\s*", output)):
         return None
     layer_id, size = digest_of(owner, match[2]), int(match[1]) << 10

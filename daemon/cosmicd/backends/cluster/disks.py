@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cosmic.protocol.errors import Conflict
-from cosmicd.backends.cluster.shell import Shell
 from cosmicd.backends.interface.environments import Image
 from cosmicd.backends.interface.launch import ContainerRef, Launch, Progress
 from cosmicd.backends.rootfs.stack import Stack
+from cosmicd.backends.shell import Shell
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cosmic.protocol.errors import Conflict, Incompatible, Invalid
-from cosmic.transfer import archive
+from cosmic.transfer import archive, writer
 from cosmicd import aio
 from cosmicd.backends.cluster.builds import unpack_pip_layer
 from cosmicd.backends.cluster.disks import Builder, Disks
@@ -245,7 +245,7 @@ class ClusterExports(Exports):
 
 async def _describe(builder: Builder) -> tuple[str, str, list[str]]:
     """Return the builder's architecture, its user and its image's variables."""
-    output = await builder.shell.ask("read the image's variables", _DESCRIBE)
+    output = await builder.shell.run("read the image's variables", _DESCRIBE)
     architecture, user, *env = f"{output.decode(errors='replace')}\0".split("\0")
     return architecture, "0" if builder.is_root else user, _variables(env)
 
@@ -290,7 +290,7 @@ def _unpack_as(reader: archive.ChunkReader, folder: Path, top: str) -> None:
     make_folder(folder, 0o777)
     # The temporary folder is inside the job's, so what a failure leaves is removed with the job.
     (arriving := folder / secrets.token_hex(8)).mkdir()
-    archive.unpack(archive.members(reader), arriving, open_to_all=True)
+    writer.unpack(archive.members(reader), arriving, open_to_all=True)
     reader.read_to_end()
     if (arriving / top).is_dir() and not (arriving / top).is_symlink():
         for entry in (arriving / top).iterdir():

@@ -19,8 +19,8 @@ from cosmic.protocol.errors import CosmicError
 from cosmic.protocol.frames import CHUNK
 from cosmicd import aio
 from cosmicd.backends import client_bundle
-from cosmicd.backends.cluster.shell import chunks_of
 from cosmicd.backends.interface.access import Access, Process
+from cosmicd.backends.shell import chunks_of
 from cosmicd.failures import report
 from cosmicd.guest.scripts import script_text
 from cosmicd.model.observation import Observation, Target

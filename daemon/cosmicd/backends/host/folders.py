@@ -9,11 +9,15 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from cosmic.protocol.errors import TooLarge
+from cosmic.transfer import tree
 from cosmicd.backends.interface.storage import FolderEntry
+from cosmicd.backends.shell import ScriptFailed, Shell
 from cosmicd.guest.scripts import script_text
 
 _SEARCH_TIMEOUT_S = 5
 _NOT_SEARCHED = (".git", "node_modules", "site-packages", "__pycache__")
+_MAX_LISTED_BYTES = 16 << 20
 _BLOCK = 1 << 19
 LIST_SCRIPT = script_text("files/list_folder.sh")
 _LISTED = re.compile(rb"([0-9a-f]{1,4}) (\d{1,19}) (-?\d{1,19}) \./([^/]+)/\n")
@@ -23,6 +27,17 @@ def listed_by_script(printed: bytes) -> Iterator[FolderEntry]:
     """Parse the output of `LIST_SCRIPT`."""
     for mode, size, modified, name in _LISTED.findall(printed):
         yield FolderEntry.of(os.fsdecode(name), int(mode, 16), int(size), int(modified))
+
+
+async def list_through(shell: Shell, path: str) -> list[FolderEntry]:
+    """List a folder that `shell` sees. Raises `FileNotFoundError` if there is none."""
+    try:
+        listed = await shell.run(f"list {path}", LIST_SCRIPT, path, most_bytes=_MAX_LISTED_BYTES)
+    except ScriptFailed as error:
+        raise FileNotFoundError(path) from error
+    if len(listed) >= _MAX_LISTED_BYTES:
+        raise TooLarge(f"{path} has too many files to list. `cosmicac jobs cp` fetches it.")
+    return list(listed_by_script(listed))
 
 
 def _entries(folder: str) -> list[os.DirEntry[str]]:
@@ -73,13 +88,10 @@ def event_files(top: Path) -> Iterator[tuple[str, int]]:
 
 @contextmanager
 def _opened(top: Path, name: str) -> Iterator[int]:
-    """Open `name` under `top`. No link is followed below `top`, since a job made those."""
+    """Open `name` under `top`, or raise `PermissionError` if that takes root or a link."""
     with ExitStack() as cleanup:
         try:
-            cleanup.callback(os.close, descriptor := os.open(top, os.O_RDONLY | os.O_NONBLOCK))
-            for part in Path(name).parts:
-                flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-                cleanup.callback(os.close, descriptor := os.open(part, flags, dir_fd=descriptor))
+            descriptor = cleanup.enter_context(tree.opened(top, Path(name).parts))
         except FileNotFoundError:
             raise
         except OSError as error:
@@ -97,6 +109,6 @@ def blocks_from(top: Path, name: str, offset: int) -> Iterator[bytes]:
 
 def children(top: Path, name: str) -> Iterator[tuple[str, os.stat_result]]:
     with _opened(top, name) as descriptor:
-        for child in os.listdir(descriptor):
+        for child in tree.names_in(descriptor):
             with suppress(FileNotFoundError):
                 yield child, os.lstat(child, dir_fd=descriptor)

@@ -2,8 +2,10 @@
 
 import os
 import shutil
+from dataclasses import dataclass
 from pathlib import Path
 
+from cosmic.protocol.errors import Conflict
 from cosmic.rules.units import format_size
 from cosmicd.backends.interface.containers import Check
 
@@ -21,6 +23,30 @@ def nearest_visible_folder(folder: Path) -> Path:
 
 def free_bytes(folder: Path) -> int:
     return shutil.disk_usage(nearest_visible_folder(folder)).free
+
+
+@dataclass(frozen=True)
+class Room:
+    """The space on a folder's disk that may be used before it falls below `min_free_disk`."""
+
+    folder: Path
+    min_free_disk: int
+
+    @property
+    def bytes(self) -> int:
+        return free_bytes(self.folder) - self.min_free_disk
+
+    def require(self, size: int, what: str, advice: str = "") -> None:
+        """Raise `Conflict` unless `size` more bytes fit. `what` is the subject of its message."""
+        if size and (lacking := size - self.bytes) > 0:
+            raise no_room(what, lacking, advice)
+
+
+def no_room(what: str, lacking: int, advice: str = "") -> Conflict:
+    return Conflict(
+        f"{what} needs {format_size(lacking)} more free space. `cosmicac disk` shows what uses "
+        f"the space. {advice}".rstrip()
+    )
 
 
 def disk_check(folders: list[Path]) -> Check:

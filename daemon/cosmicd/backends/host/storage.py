@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
 from pathlib import Path
 
 from cosmic.protocol.errors import Conflict
-from cosmic.transfer import archive
+from cosmic.transfer import archive, writer
 from cosmicd import aio
 from cosmicd.backends.host import durability, folders
 from cosmicd.backends.host.layout import WRITABLE_FILES, Layout, make_folder
@@ -36,7 +36,7 @@ class LocalStorage(Storage):
 
     async def fill_workspace(self, workspace_id: str, members: Iterator[archive.Member]) -> None:
         make_folder(folder := self._layout.workspace(workspace_id), 0o777)
-        await asyncio.to_thread(archive.unpack, members, folder, open_to_all=True)
+        await asyncio.to_thread(writer.unpack, members, folder, open_to_all=True)
         await asyncio.to_thread(durability.flush, folder)
 
     async def flush(self, containers: Sequence[ContainerRef]) -> None:
@@ -103,7 +103,7 @@ class LocalStorage(Storage):
         await self.remove_folder(folder / "results.new")
         make_folder(unpacked := folder / "results.new/changes", 0o777)
         reader = archive.ChunkReader(aio.iterate_from_thread(changes))
-        await asyncio.to_thread(archive.unpack, archive.members(reader), unpacked, open_to_all=True)
+        await asyncio.to_thread(writer.unpack, archive.members(reader), unpacked, open_to_all=True)
         if not await self._run_in(folder, GATHER_RESULTS):
             raise Conflict(f"The results of {container.name} could not be gathered in {folder}.")
         await asyncio.to_thread(durability.flush, folder / "results")
@@ -127,6 +127,9 @@ class LocalStorage(Storage):
             elif not uid_folder.is_symlink():
                 for name in PACKAGE_CACHES:
                     await self.remove_folder(uid_folder / name)
+
+    async def open_folders(self, volume: Path) -> None:
+        await self._run_in(volume, 'find "$1" -type d ! -perm -777 -exec chmod a+rwx {} +')
 
     def volume_folder(self, volume_id: str) -> Path:
         return self._layout.root / "volumes" / volume_id

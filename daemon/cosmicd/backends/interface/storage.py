@@ -172,6 +172,10 @@ class Storage(ABC):
         """Return the folder for a user's volume. Only back ends with `Feature.VOLUMES` need it."""
         raise NotImplementedError
 
+    async def open_folders(self, volume: Path) -> None:
+        """Let every user write in all of a volume's folders, whichever job made them."""
+        raise NotImplementedError
+
     async def remove_folder(self, folder: Path) -> None:
         """Remove a folder here, such as a volume or a frozen tree, whoever owns its files."""
         await asyncio.to_thread(shutil.rmtree, folder)

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 
 from cosmic.protocol.errors import CosmicError, NotFound
@@ -12,7 +12,6 @@ from cosmic.protocol.states import Reason
 from cosmic.rules.units import format_duration
 from cosmicd import aio
 from cosmicd.backends.cluster.containers import installing_on
-from cosmicd.backends.cluster.shell import ScriptFailed
 from cosmicd.backends.kubernetes import states
 from cosmicd.backends.kubernetes.api.connection import Api, Object
 from cosmicd.backends.kubernetes.api.nodes import Nodes
@@ -24,6 +23,7 @@ from cosmicd.backends.kubernetes.rootfs import disks
 from cosmicd.backends.kubernetes.rootfs.deliveries import Deliveries
 from cosmicd.backends.kubernetes.storage.staging import Staging
 from cosmicd.backends.kubernetes.storage.volumes import Volumes
+from cosmicd.backends.shell import ScriptFailed
 from cosmicd.failures import report
 from cosmicd.guest.scripts import script_text
 from cosmicd.model.config.backend_options import KubernetesOptions
@@ -274,11 +274,11 @@ class Observer:
         file, name = self._outcomes.log(target), f"{target.attempt}.{target.shard}"
         volume = self._manifests.volume_of(pod, target)
         try:
-            async with self._volumes.run(
-                volume, _REST_OF_LOG, name, str(file.stat().st_size)
-            ) as rest:
-                await copy_log(rest, file)
-                return replace(seen, has_checkpoint=await rest.wait() == _HAS_CHECKPOINT)
+            offset = str(file.stat().st_size)
+            async with self._volumes.shell(volume) as shell:
+                with closing(await shell.spawn(_REST_OF_LOG, name, offset)) as rest:
+                    await copy_log(rest, file)
+                    return replace(seen, has_checkpoint=await rest.wait() == _HAS_CHECKPOINT)
         except CosmicError as error:
             await self._pods.now()  # raises in an outage, so that the collection is retried
             with suppress(OSError), file.open("a") as end:

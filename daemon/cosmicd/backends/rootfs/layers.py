@@ -12,10 +12,8 @@ from pathlib import Path
 from typing import Protocol
 
 from cosmic.protocol.errors import Conflict
-from cosmicd import aio
 from cosmicd.backends.host import durability
 from cosmicd.backends.host.layout import make_folder, write_file
-from cosmicd.backends.interface.access import Process
 from cosmicd.backends.rootfs.listings import MAX_LISTING_BYTES, Changes, Listing
 from cosmicd.guest.scripts import script_text
 
@@ -38,30 +36,10 @@ def suits(layer: Path, mounts: Iterable[str]) -> bool:
 
 class RootShell(Protocol):
     async def __call__(self, script: str, stdin: bytes, stdout: Path, most_bytes: int) -> int:
-        """Run a script as root on some root disk. Returns its exit code."""
+        """Run a script as root on some root disk, save its output, and return its exit code.
 
-
-async def run_into_file(process: Process, stdin: bytes, stdout: Path, most_bytes: int) -> int:
-    """Feed `stdin` to a process, save its output in `stdout`, and return its exit code.
-
-    Returns 2 if the output exceeds `most_bytes`. This does the work of a `RootShell` for a running
-    container.
-    """
-
-    async def feed() -> None:
-        await process.write(stdin)
-        process.close_stdin()
-
-    try:
-        with stdout.open("wb") as file:
-            async with aio.running(feed()):
-                while chunk := await process.read(1):
-                    await asyncio.to_thread(file.write, chunk)
-                    if file.tell() > most_bytes:
-                        return 2
-        return await process.wait()
-    finally:
-        process.close()
+        The code is 2 if the output exceeds `most_bytes`.
+        """
 
 
 async def list_files(shell: RootShell, path: Path) -> Listing | None:

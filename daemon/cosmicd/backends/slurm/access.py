@@ -9,11 +9,11 @@ from pathlib import Path
 from cosmic.protocol.errors import Conflict, CosmicError
 from cosmicd import aio
 from cosmicd.backends.cluster.access import PROBE, ClusterAccess, activity_from
-from cosmicd.backends.cluster.shell import SCRIPT_S
 from cosmicd.backends.host import local_terminals
 from cosmicd.backends.host.layout import Layout
 from cosmicd.backends.interface.access import Activity, Process, Size, Terminal, Usage
 from cosmicd.backends.interface.launch import Allocation
+from cosmicd.backends.shell import SCRIPT_S
 from cosmicd.backends.slurm.attempts import Attempts
 from cosmicd.backends.slurm.steps import Step, StepProcess
 from cosmicd.model.observation import Target

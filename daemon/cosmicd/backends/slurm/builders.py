@@ -12,10 +12,10 @@ from pathlib import Path
 from cosmic.protocol.errors import Conflict
 from cosmicd import aio
 from cosmicd.backends.cluster.disks import Builder, NoBuilder
-from cosmicd.backends.cluster.shell import ScriptFailed, Shell
 from cosmicd.backends.control_files import USER_BASE
 from cosmicd.backends.host.layout import Layout, make_folder
 from cosmicd.backends.interface.launch import Launch
+from cosmicd.backends.shell import ScriptFailed, Shell
 from cosmicd.backends.slurm import files
 from cosmicd.backends.slurm.attempts import write_shims
 from cosmicd.backends.slurm.images import Images, with_setup
@@ -88,7 +88,7 @@ class Builders:
             for options in option_sets if kept else [*option_sets, common]:
                 shell = self._shell(launch, scratch, options)
                 try:
-                    await shell.ask("start a container on the login node", ":")
+                    await shell.run("start a container on the login node", ":")
                     break
                 except ScriptFailed as error:
                     refusal = error
@@ -97,7 +97,7 @@ class Builders:
             if (is_root := options is not common) and not kept:
                 write_shims(shims := scratch / "control/shims")
                 script = f'({_COPY_FAKEROOT}) || rm -r "$1"'
-                await self._here(launch).ask("copy fakeroot", script, str(shims))
+                await self._here(launch).run("copy fakeroot", script, str(shims))
             image_id = await asyncio.to_thread(self._images.id_of, launch.environment.image)
             yield Builder(shell, image_id, is_root)
 
@@ -118,11 +118,11 @@ class Builders:
             try:
                 if linked := await asyncio.to_thread(linked_below, tar):
                     await self._copy_out(launch, linked, below := scratch / "below.tar")
-                    await here.ask("unpack a layer", _SQUASH, "unpack", str(root), str(below))
-                await here.ask("unpack a layer", _SQUASH, "unpack", str(root), str(tar))
+                    await here.run("unpack a layer", _SQUASH, "unpack", str(root), str(below))
+                await here.run("unpack a layer", _SQUASH, "unpack", str(root), str(tar))
                 removed = await asyncio.to_thread(_whiteouts, root, layer / "removed")
                 (scratch / "whiteouts").write_bytes(removed)
-                await here.ask(
+                await here.run(
                     "compress a layer", _SQUASH, "pack", str(root), str(layer / SQUASHED)
                 )
             except ScriptFailed as error:

@@ -12,7 +12,6 @@ from cosmic.protocol.states import Reason
 from cosmicd import aio
 from cosmicd.backends.cluster import captures
 from cosmicd.backends.cluster.disks import Builder, Disks, InstallInProgress
-from cosmicd.backends.cluster.shell import Shell
 from cosmicd.backends.cluster.stacks import BASELINE, Stacks
 from cosmicd.backends.host import durability
 from cosmicd.backends.host.layout import Layout, make_folder
@@ -28,6 +27,7 @@ from cosmicd.backends.rootfs import layers
 from cosmicd.backends.rootfs.layers import RootShell
 from cosmicd.backends.rootfs.listings import Listing
 from cosmicd.backends.rootfs.stack import Stack, digest_of
+from cosmicd.backends.shell import Shell
 from cosmicd.backends.slurm import files
 from cosmicd.backends.slurm.access import SlurmAccess
 from cosmicd.backends.slurm.attempts import Attempts

@@ -24,11 +24,25 @@ merge() {
     done
 }
 
-if [ -z "$(ls -A results.new/changes)" ]; then
+# Makes the links under the current folder relative, if they lead into /cosmic/output. Otherwise
+# they would lead into the output of the job that reads them.
+make_links_relative() {
+    # shellcheck disable=SC2016
+    find . -type l -exec sh -c 'for link; do
+        target=$(readlink "$link")
+        case $target in /cosmic/output/*) target=${target#/cosmic/output/} ;; *) continue ;; esac
+        folder=${link%/*}
+        while [ "$folder" != . ]; do target=../$target folder=${folder%/*}; done
+        rm "$link" && ln -s -- "$target" "$link" || exit
+    done' cosmicac {} +
+}
+
+if [ -z "$(ls -A results.new/changes)" ] && [ -z "$(find output -type l | head -n 1)" ]; then
     is_there results || ln -s output results
 else
     rm -rf results.new/all results.new/aside
     cp -al output results.new/all
+    (cd results.new/all && make_links_relative)
     merge results.new/changes results.new/all results.new/aside/workspace
     merge results.new/aside results.new/all results.new/left
     is_there results || mv results.new/all results

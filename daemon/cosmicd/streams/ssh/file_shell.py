@@ -7,9 +7,9 @@ import asyncssh
 
 from cosmic.protocol.errors import CosmicError
 from cosmicd.backends.interface.access import Access, Process
+from cosmicd.backends.shell import script_in_job, stderr_of
 from cosmicd.guest.scripts import script_text
 from cosmicd.model.observation import Target
-from cosmicd.streams import processes
 
 _SCRIPT = script_text("ssh/file_operations.sh")
 _MAX_REPLY = 32 << 20
@@ -64,7 +64,7 @@ class FileShell:
 
     async def _exchange(self, request: bytes) -> bytes:
         if self._shell is None and not self._closed:
-            argv = processes.script(_SCRIPT, self._delimiter.decode())
+            argv = script_in_job(_SCRIPT, self._delimiter.decode())
             self._shell = await self._access.exec(self._target, argv)
         if self._shell is None or self._closed:
             raise CosmicError("The shell that served these files has ended. Connect again.")
@@ -72,8 +72,7 @@ class FileShell:
         reply = bytearray()
         while not reply.endswith(self._delimiter + b"\n"):
             if not (chunk := await self._shell.read(1)):
-                cause = (await processes.read_all(self._shell, 2)).decode(errors="replace")
-                raise CosmicError(cause.strip() or "The job has ended.")
+                raise CosmicError(await stderr_of(self._shell) or "The job has ended.")
             reply += chunk
             if len(reply) > _MAX_REPLY:
                 raise CosmicError("The folder has too many names for sftp. Use rsync.")

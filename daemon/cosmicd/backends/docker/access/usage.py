@@ -5,6 +5,7 @@ import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from cosmic.protocol.errors import CosmicError
 from cosmicd import aio
@@ -12,6 +13,7 @@ from cosmicd.backends.docker.access.cgroups import Cgroup
 from cosmicd.backends.docker.engine.connection import Engine
 from cosmicd.backends.host.nvidia import Driver, Report
 from cosmicd.backends.interface.access import Process, Usage
+from cosmicd.backends.shell import Shell
 from cosmicd.backends.usage_line import USAGE, usage_from
 from cosmicd.model.observation import Target
 
@@ -78,11 +80,9 @@ class UsageReader:
 
     async def _ask_inside(self, target: Target) -> None:
         with suppress(CosmicError, OSError):
-            process = await self._run(target, ["/bin/sh", "-c", f"{USAGE}usage"])
-            try:
-                line = await aio.within(_ANSWER_S, "The job", process.read(1))
-                await aio.within(_ANSWER_S, "The job", process.wait())
-            finally:
-                process.close()
+            shell = Shell(partial(self._run, target))
+            line = await shell.run(
+                "read its usage", f"{USAGE}usage", check=False, within_s=_ANSWER_S
+            )
             if target in self._asked_at:
                 self._answers[target] = usage_from(line)

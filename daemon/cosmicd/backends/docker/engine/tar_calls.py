@@ -47,16 +47,11 @@ def get_archive(api: Any, name: str, path: str) -> Iterator[bytes]:
 def renamed(tar: Iterator[bytes], new_name: Callable[[str], str]) -> Iterator[bytes]:
     """Stream a tar with `new_name` applied to its members' names and hard link targets."""
 
-    def pieces() -> Iterator[bytes]:
-        reader = archive.ChunkReader(tar)
-        for member, data in archive.members(reader):
+    def members() -> Iterator[archive.Member]:
+        for member, data in archive.members_to_end(archive.ChunkReader(tar)):
             member.name = new_name(member.name)
             if member.islnk():
                 member.linkname = new_name(member.linkname)
-            yield archive.header(member)
-            if data:
-                yield from archive.content(data, member.size, member.name)
-        reader.read_to_end()
-        yield archive.END
+            yield member, data
 
-    return archive.in_blocks(pieces())
+    return itertools.chain(archive.pack(members()), [archive.END])

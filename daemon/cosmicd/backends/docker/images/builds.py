@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from cosmic.transfer import archive
+from cosmic.transfer import writer
 from cosmicd import aio
 from cosmicd.backends.docker.containers.networks import Networks, network_of
 from cosmicd.backends.docker.engine import throwaway
@@ -133,4 +133,4 @@ def _write_build_files(folder: Path, launch: Launch, setup: Setup) -> None:
     for name, content in setup.files_and_variables.items():
         (folder / "recipe" / name).write_bytes(content)
     if setup.has_own_files:
-        archive.unpack(launch.environment.recipe_files(), folder / "workspace", open_to_all=True)
+        writer.unpack(launch.environment.recipe_files(), folder / "workspace", open_to_all=True)

@@ -14,7 +14,6 @@ from typing import Any
 from docker.errors import APIError
 
 from cosmic.protocol.errors import Conflict
-from cosmicd import aio
 from cosmicd.backends.docker.access.process import PipedProcess
 from cosmicd.backends.docker.engine.connection import Engine, explain, moment
 from cosmicd.backends.docker.rootfs import commits, image_layers
@@ -27,9 +26,9 @@ from cosmicd.backends.interface.launch import Launch, Progress
 from cosmicd.backends.rootfs import layers
 from cosmicd.backends.rootfs.listings import Changes, Listing, changes_between
 from cosmicd.backends.rootfs.stack import Stack
+from cosmicd.backends.shell import Shell
 
 _TRIES = 5
-_SCRIPT_S = 3600
 _LARGEST_LOOSE_LAYER = 16 << 20
 """The largest layer that is not made part of the image.
 
@@ -112,11 +111,12 @@ class Capture:
             replace(baseline, size=size, wasted=wasted), layer, current, tries_left
         )
 
-    async def _shell(self, script: str, stdin: bytes, stdout: Path, most_bytes: int) -> int:
-        argv, container = ["/bin/sh", "-c", script], self._container["Id"]
-        process = await PipedProcess.start(self._engine, container, self._control, argv, True)
-        running = layers.run_into_file(process, stdin, stdout, most_bytes)
-        return await aio.within(_SCRIPT_S, f"Reading the files of {self._source.name}", running)
+    @property
+    def _shell(self) -> Shell:
+        container = self._container["Id"]
+        return Shell(
+            lambda argv: PipedProcess.start(self._engine, container, self._control, argv, True)
+        )
 
     async def _list(self, name: str) -> Listing | None:
         return await layers.list_files(self._shell, self._folder / name)

@@ -12,9 +12,9 @@ from websockets.asyncio.client import ClientConnection
 
 from cosmic.protocol.errors import Conflict, CosmicError, Unavailable
 from cosmicd import aio
-from cosmicd.backends.cluster.shell import Shell
 from cosmicd.backends.interface.access import Process
 from cosmicd.backends.kubernetes.api.connection import Api
+from cosmicd.backends.shell import Shell
 from cosmicd.guest.commands import hang_up_command
 from cosmicd.guest.scripts import script_text
 

@@ -40,8 +40,8 @@ class Builders:
                 progress("unpacking what it starts from")
                 await self._deliveries.bring(name, ids)
                 folders = (f"{LAYERS_DIR}/{layer_id}" for layer_id in ids)
-                await shell.ask("unpack its environment", disks.UNPACK, *folders)
-            is_root = (await shell.ask("start a build", "id -u")).strip() == b"0"
+                await shell.run("unpack its environment", disks.UNPACK, *folders)
+            is_root = (await shell.run("start a build", "id -u")).strip() == b"0"
             yield Builder(shell, states.image_id(pod), is_root)
         finally:
             self._open.discard(name)

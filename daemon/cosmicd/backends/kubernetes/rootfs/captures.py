@@ -11,7 +11,6 @@ from pathlib import Path
 from cosmic.protocol.errors import Conflict
 from cosmicd.backends.cluster import captures
 from cosmicd.backends.cluster.disks import Builder, Disks, InstallInProgress
-from cosmicd.backends.cluster.shell import ScriptFailed, Shell
 from cosmicd.backends.cluster.stacks import Stacks
 from cosmicd.backends.interface.launch import ContainerRef, Launch, Progress
 from cosmicd.backends.kubernetes import states
@@ -25,6 +24,7 @@ from cosmicd.backends.kubernetes.storage.job_files import KubernetesStorage
 from cosmicd.backends.kubernetes.storage.staging import Staging
 from cosmicd.backends.rootfs.listings import is_installed
 from cosmicd.backends.rootfs.stack import Stack, digest_of
+from cosmicd.backends.shell import ScriptFailed, Shell
 from cosmicd.guest.paths import CONTROL_DIR
 from cosmicd.guest.scripts import script_text
 
@@ -107,14 +107,14 @@ class KubernetesDisks(Disks):
         self, source: Launch, shell: Shell, is_running: bool, progress: Progress
     ) -> list[Path]:
         """Fetch the layers on the job's volume that are not here yet. Return all of them."""
-        listed = await shell.ask("save the job's disk", _OWN_LAYERS)
+        listed = await shell.run("save the job's disk", _OWN_LAYERS)
         saved = {
             digest_of(source.target.job_id, *fields): fields
             for fields in _LAYER.findall(listed)[:_MAX_LAYERS]
         }
         new = {key: fields for key, fields in saved.items() if not self.stacks.layer(key).exists()}
         if new and is_running:
-            changed = (await shell.ask("list the job's files", _UNSAVED)).split(b"\0")
+            changed = (await shell.run("list the job's files", _UNSAVED)).split(b"\0")
             if any(is_installed(entry.split(b" ", 3)[-1][1:]) for entry in changed):
                 raise InstallInProgress(source.name)
         for layer_id, (number, size, _, relink) in new.items():

@@ -28,14 +28,14 @@ class Deliveries:
         shell = shell_in(self._api, pod)
 
         async def present() -> set[str]:
-            listed = await shell.ask("list its layers", f"ls {LAYERS_DIR}")
+            listed = await shell.run("list its layers", f"ls {LAYERS_DIR}")
             return set(re.findall(r"(?m)^[0-9a-f]{32}(?:\.new)?$", listed.decode(errors="replace")))
 
         if (existing := await present()) >= set(wanted):
             return
         in_use = {*wanted, *self._stacks.layers_in_use()}
         if unused := [name for name in existing if name.removesuffix(".new") not in in_use][:500]:
-            await shell.ask("remove old layers", f'cd {LAYERS_DIR} && rm -rf "$@"', *unused)
+            await shell.run("remove old layers", f'cd {LAYERS_DIR} && rm -rf "$@"', *unused)
         for layer_id in (layer for layer in wanted if layer not in existing):
             # Pods that share a cache need the layer only once, so check again after waiting.
             had_to_wait = (lock := self._locks[layer_id]).locked()
@@ -47,4 +47,4 @@ class Deliveries:
                     name for name in layers.FILES if name != _LAST and (folder / name).exists()
                 ]
                 tar = local_tar.packed(folder, [*names, _LAST])
-                await shell.ask("bring its environment", _SCRIPT, layer_id, stdin=tar)
+                await shell.run("bring its environment", _SCRIPT, layer_id, stdin=tar)

@@ -16,12 +16,12 @@ import httpx2
 
 from cosmic.protocol.errors import Conflict
 from cosmicd import aio
-from cosmicd.backends.cluster.shell import chunks_of
 from cosmicd.backends.interface.launch import Environment, Launch, Progress
 from cosmicd.backends.kubernetes.api.connection import Object
 from cosmicd.backends.kubernetes.api.nodes import Nodes
 from cosmicd.backends.kubernetes.rootfs.repositories import OCI, Logins, Repository, split_name
 from cosmicd.backends.rootfs.stack import digest_of
+from cosmicd.backends.shell import chunks_of
 from cosmicd.model.config.backend_options import KubernetesOptions
 
 _DOCKERS_LAYER = "application/vnd.docker.image.rootfs.diff.tar.gzip"

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cosmic.protocol.errors import Conflict, Invalid, NotFound, TooLarge
-from cosmic.transfer import archive
+from cosmic.transfer import archive, writer
 from cosmicd import aio
 from cosmicd.backends.host import durability
 from cosmicd.backends.host.freezer import run_script
@@ -77,5 +77,5 @@ async def _fetch(tar: AsyncGenerator[bytes, None], request: FreezeRequest) -> Pa
 
 
 def _unpack(reader: archive.ChunkReader, folder: Path) -> None:
-    archive.unpack(archive.without_top(archive.members(reader)), folder, open_to_all=True)
+    writer.unpack(archive.moved(archive.members(reader), ""), folder, open_to_all=True)
     reader.read_to_end()

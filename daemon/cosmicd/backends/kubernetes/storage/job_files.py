@@ -5,20 +5,15 @@ import os
 import re
 import tarfile
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
-from contextlib import aclosing, asynccontextmanager, closing
-from itertools import chain
+from contextlib import aclosing, asynccontextmanager
 
 from lightkube.utils.quantity import parse_quantity
 
-from cosmic.protocol.errors import TooLarge
-from cosmic.transfer import archive
-from cosmicd import aio
-from cosmicd.backends.cluster.shell import Shell, chunks_of
+from cosmic.transfer import archive, writer
 from cosmicd.backends.cluster.stacks import Stacks
-from cosmicd.backends.host import durability, folder_sizes, folders
+from cosmicd.backends.host import durability, folder_sizes, folders, local_tar
 from cosmicd.backends.host.logfile import LogFile
 from cosmicd.backends.host.storage import run_in
-from cosmicd.backends.interface.access import Process
 from cosmicd.backends.interface.launch import ContainerRef, Progress
 from cosmicd.backends.interface.storage import (
     GATHER_RESULTS,
@@ -35,19 +30,22 @@ from cosmicd.backends.kubernetes.observer import Observer
 from cosmicd.backends.kubernetes.outcomes import Outcomes
 from cosmicd.backends.kubernetes.storage.staging import Staging
 from cosmicd.backends.kubernetes.storage.volumes import (
-    FIND_VENVS,
     Volumes,
-    listing_of,
-    venvs_listed_by,
 )
+from cosmicd.backends.shell import Shell, chunks_of
 from cosmicd.guest.scripts import script_text
 from cosmicd.model.job import data_id
 from cosmicd.model.observation import Target
 
+_FIND_VENVS = script_text("kubernetes/find_venvs.sh")
 _FIND_EVENTS = script_text("kubernetes/find_events.sh")
 _EVENT_FILE = re.compile(rb"^(\d{1,15}) (/(?:workspace|cosmic/output)/[^\0\n]+)$", re.MULTILINE)
-_MAX_LISTED_BYTES = 16 << 20
 _READ_FROM = 'PATH=/usr/bin:/bin:$PATH; [ ! -f "$1" ] || exec tail -c "+$2" "$1" 2>/dev/null'
+
+
+def venvs_in(printed: bytes) -> list[str]:
+    """Return the folders of the virtual environments that find_venvs.sh printed."""
+    return [os.fsdecode(path[2:].rpartition(b"/")[0]) for path in printed.split(b"\0")[:-1]]
 
 
 class KubernetesStorage(Storage):
@@ -71,7 +69,7 @@ class KubernetesStorage(Storage):
 
     async def fill_workspace(self, workspace_id: str, members: Iterator[archive.Member]) -> None:
         (folder := self._staging.workspace(workspace_id)).mkdir(parents=True)
-        await asyncio.to_thread(archive.unpack, members, folder, open_to_all=True)
+        await asyncio.to_thread(writer.unpack, members, folder, open_to_all=True)
         await asyncio.to_thread(durability.flush, folder)
 
     async def remove_workspace(self, workspace_id: str) -> None:
@@ -101,41 +99,30 @@ class KubernetesStorage(Storage):
         async with self._volumes.shell(VolumeRef.of(container)) as shell:
             yield shell
 
-    @asynccontextmanager
-    async def _on_volume(
-        self, container: ContainerRef, script: str, *arguments: str
-    ) -> AsyncIterator[Process]:
+    async def _find(self, container: ContainerRef, script: str) -> bytes:
+        """Run a search on the job's volume. It is no error if some files vanish meanwhile."""
         async with self.shell_on(container) as shell:
-            with closing(
-                await shell.start(["/bin/sh", "-c", script, "cosmicac", *arguments])
-            ) as run:
-                yield run
+            return await shell.run("search its files", script, check=False)
 
     async def virtual_environments(self, container: ContainerRef) -> list[str]:
-        async with self._on_volume(container, FIND_VENVS) as process:
-            return await venvs_listed_by(process)
+        return venvs_in(await self._find(container, _FIND_VENVS))
 
     async def event_files(self, container: ContainerRef) -> dict[str, int]:
-        async with self._on_volume(container, _FIND_EVENTS) as process:
-            matches = _EVENT_FILE.findall(await listing_of(process))
+        matches = _EVENT_FILE.findall(await self._find(container, _FIND_EVENTS))
         return {os.fsdecode(path): int(size) for size, path in matches}
 
     async def read_from(
         self, container: ContainerRef, path: str, offset: int
     ) -> AsyncGenerator[bytes, None]:
-        async with self._on_volume(container, _READ_FROM, path, str(offset + 1)) as process:
-            while chunk := await process.read(1):
-                yield chunk
-            await process.wait()
+        async with self.shell_on(container) as shell:
+            chunks = shell.stream(f"read {path}", _READ_FROM, path, str(offset + 1), check=False)
+            async with aclosing(chunks):
+                async for chunk in chunks:
+                    yield chunk
 
     async def list_folder(self, container: ContainerRef, path: str) -> list[FolderEntry]:
-        async with self._on_volume(container, folders.LIST_SCRIPT, path) as process:
-            listed = await listing_of(process, _MAX_LISTED_BYTES)
-            if len(listed) >= _MAX_LISTED_BYTES:
-                raise TooLarge(f"{path} has too many files to list. `cosmicac jobs cp` fetches it.")
-            if await process.wait():
-                raise FileNotFoundError(path)
-        return list(folders.listed_by_script(listed))
+        async with self.shell_on(container) as shell:
+            return await folders.list_through(shell, path)
 
     async def gather_results(
         self, container: ContainerRef, changes: AsyncIterator[bytes], progress: Progress
@@ -145,9 +132,9 @@ class KubernetesStorage(Storage):
         progress(f"Gathering the results of {container.name}")
         volume, clear = VolumeRef.of(container), f"rm -rf {VOLUME_DIR}/results.new"
         async with self._volumes.shell(volume) as shell:
-            await shell.ask("gather its results", clear)
+            await shell.run("gather its results", clear)
             await self._volumes.write(volume, f"{VOLUME_DIR}/results.new/changes", changes)
-            await shell.ask("gather its results", GATHER_RESULTS, VOLUME_DIR)
+            await shell.run("gather its results", GATHER_RESULTS, VOLUME_DIR)
         self._outcomes.results_mark(container.target.job_id).touch()
         await self._volumes.dismiss(container.data_id)
 
@@ -167,8 +154,8 @@ class KubernetesStorage(Storage):
         volume, name = VolumeRef.of(container), os.path.basename(path)
         staged = self._staging.place_of(volume, path)
         if staged and staged.exists():
-            packed = chain(archive.pack(archive.walk(staged, name)), [archive.END])
-            chunks = aio.iterate_in_thread(archive.in_blocks(packed))
+            staged = staged.resolve()
+            chunks = local_tar.packed(staged.parent, [staged.name], name)
         elif or_empty and not await self._volumes.exists(volume):
             (empty := tarfile.TarInfo(name)).type, empty.mode = tarfile.DIRTYPE, 0o777
             chunks = chunks_of(archive.header(empty) + archive.END)

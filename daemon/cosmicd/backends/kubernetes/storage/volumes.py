@@ -1,18 +1,16 @@
 """A job's volume, reached without the job: through a helper pod, or an init container."""
 
 import asyncio
-import os
+import math
 import secrets
 import time
 from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import asynccontextmanager, closing, suppress
+from contextlib import aclosing, asynccontextmanager, suppress
 
 from cosmic.protocol.errors import Conflict, CosmicError, NotFound, Unavailable
 from cosmicd import aio
-from cosmicd.backends.cluster.shell import Shell
 from cosmicd.backends.host import local_tar
-from cosmicd.backends.interface.access import Process
 from cosmicd.backends.kubernetes import states
 from cosmicd.backends.kubernetes.access.process import shell_in
 from cosmicd.backends.kubernetes.api.connection import Api
@@ -25,6 +23,7 @@ from cosmicd.backends.kubernetes.manifests import (
     VolumeRef,
 )
 from cosmicd.backends.kubernetes.storage.staging import Staging
+from cosmicd.backends.shell import ScriptFailed, Shell
 from cosmicd.guest.paths import WORKSPACE
 from cosmicd.guest.scripts import script_text
 from cosmicd.model.observation import Target
@@ -37,21 +36,6 @@ _READ = script_text("kubernetes/read_archive.sh")
 _UNPACK = 'umask 0; mkdir -p "$1" && tar -xpf - -C "$1"'
 _UPLOAD = f'[ -e {UPLOADED} ] || {{ {_UNPACK} && read -r _ <"$1/$2" && rm "$1/$2"; }}'
 _COMPLETE_MARK = ".cosmic-whole"
-FIND_VENVS = script_text("kubernetes/find_venvs.sh")
-
-
-async def listing_of(process: Process, most_bytes: int = 1 << 20) -> bytes:
-    """Read the process's stdout, until it ends or has reached `most_bytes`."""
-    listed = b""
-    while len(listed) < most_bytes and (more := await process.read(1)):
-        listed += more
-    return listed
-
-
-async def venvs_listed_by(process: Process) -> list[str]:
-    """Return the folders of the virtual environments that find_venvs.sh printed."""
-    listed = await listing_of(process)
-    return [os.fsdecode(path[2:].rpartition(b"/")[0]) for path in listed.split(b"\0")[:-1]]
 
 
 def _check_on_volume(path: str) -> None:
@@ -60,14 +44,6 @@ def _check_on_volume(path: str) -> None:
             f"{path} needs a running job that has tar. Only {WORKSPACE} and {VOLUME_DIR} are on "
             "its volume."
         )
-
-
-async def _check_success(process: Process, deed: str) -> None:
-    complaint = await process.read(2)
-    while await process.read(2):
-        pass
-    if await process.wait():
-        raise Conflict(f"Could not {deed}: {complaint.decode(errors='replace').strip()}")
 
 
 class Volumes:
@@ -83,14 +59,6 @@ class Volumes:
         self._users: Counter[str] = Counter()
         self._locks = aio.Locks()
         self._timers: dict[str, asyncio.TimerHandle] = {}
-
-    @asynccontextmanager
-    async def run(self, volume: VolumeRef, script: str, *arguments: str) -> AsyncIterator[Process]:
-        async with self.shell(volume) as shell:
-            with closing(
-                await shell.start(["/bin/sh", "-c", script, "cosmicac", *arguments])
-            ) as run:
-                yield run
 
     @asynccontextmanager
     async def shell(self, volume: VolumeRef) -> AsyncIterator[Shell]:
@@ -171,20 +139,22 @@ class Volumes:
 
     async def read(self, volume: VolumeRef, path: str) -> AsyncGenerator[bytes, None]:
         _check_on_volume(path)
-        async with (
-            self.run(volume, _READ, path) as process,
-            aio.running(_check_success(process, f"read {path}")) as (success,),
-        ):
-            while chunk := await process.read(1):
-                yield chunk
-            if await process.wait() == _EXIT_ABSENT:
-                raise NotFound(f"{volume.job_name} has no {path}.")
-            await success
+        try:
+            async with (
+                self.shell(volume) as shell,
+                aclosing(shell.stream(f"read {path}", _READ, path)) as chunks,
+            ):
+                async for chunk in chunks:
+                    yield chunk
+        except ScriptFailed as error:
+            if error.exit_code == _EXIT_ABSENT:
+                raise NotFound(f"{volume.job_name} has no {path}.") from error
+            raise
 
     async def write(self, volume: VolumeRef, folder: str, tar: AsyncIterator[bytes]) -> None:
         _check_on_volume(folder)
-        async with self.run(volume, _UNPACK, folder) as process:
-            await _feed(process, tar)
+        async with self.shell(volume) as shell:
+            await shell.run("unpack the files", _UNPACK, folder, stdin=tar, within_s=math.inf)
 
     async def deliver(self, pod: str, volume: VolumeRef) -> None:
         """Copy the staged files into the pod's init container, then mark the upload as done.
@@ -199,16 +169,8 @@ class Volumes:
                 _COMPLETE_MARK,
             ]
             tar = local_tar.packed(folder, names)
-            await shell.ask("unpack the files", _UPLOAD, top, _COMPLETE_MARK, stdin=tar)
+            await shell.run("unpack the files", _UPLOAD, top, _COMPLETE_MARK, stdin=tar)
         with suppress(
             Conflict, Unavailable
         ):  # The mark ends the container, and the script with it.
-            await shell.ask("start the job", f": >{UPLOADED}")
-
-
-async def _feed(process: Process, tar: AsyncIterator[bytes]) -> None:
-    async with aio.running(_check_success(process, "unpack the files")) as (success,):
-        async for chunk in tar:
-            await process.write(chunk)
-        process.close_stdin()
-        await success
+            await shell.run("start the job", f": >{UPLOADED}")
