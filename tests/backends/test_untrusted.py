@@ -17,7 +17,7 @@ from cosmicd.backends.control_files import environment_script
 from cosmicd.backends.host.layout import Layout
 from cosmicd.backends.interface.launch import Allocation
 from cosmicd.backends.kubernetes import states
-from cosmicd.backends.kubernetes.storage.volumes import venvs_listed_by
+from cosmicd.backends.kubernetes.storage.volumes import files_found_by
 from cosmicd.backends.record import Record
 from cosmicd.backends.slurm.attempts import Attempts
 from cosmicd.backends.slurm.observer import Observer
@@ -100,7 +100,9 @@ def test_a_shards_events(tmp_path_factory, text):
 def test_what_commands_in_a_job_print(text):
     activity = activity_from(b"probed " + text, Allocation())
     assert activity is None or 0 <= activity.cpu_seconds < 1e18
-    assert len(asyncio.run(venvs_listed_by(Printed(text)))) == text.count(b"\0")
+    found = asyncio.run(files_found_by(Printed(b"3 /workspace/a\n4 /workspace/b" + text)))
+    assert "/workspace/a" in found
+    assert all(path.startswith("/workspace/") and "\0" not in path for path in found)
     usage = usage_from(b"used 1.0 " + text) or usage_from(b"used 1.0 1 1 1 1;" + text)
     assert 0 <= usage.memory < 1 << 63 and all(each.name.isprintable() for each in usage.gpus)
     for curve in curves_in(b'{"loss": ' + text + b"}\n" + text, events={"tfevents": text}):

@@ -22,6 +22,7 @@ from cosmicd.transfer.uploads import Uploads
 METRICS_FILE = f"{OUTPUT_DIR}/metrics.jsonl"
 _WRITER = re.compile(r"tfevents\.(\d{1,12})\.([^/]*)$")
 _CLOCK_SKEW_S = 2
+_SEARCH_TIMEOUT_S = 5
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,10 @@ class MetricFiles:
         """Return the size of each TensorBoard file that the job wrote, by path, oldest first."""
         container, sizes = self.launches.ref(job), {}
         with suppress(NotFound):
-            sizes = await self.backend.storage.event_files(container) if job.attempt else {}
+            if job.attempt:
+                sizes = await self.backend.storage.find_files(
+                    container, (OUTPUT_DIR, WORKSPACE), "*tfevents*", _SEARCH_TIMEOUT_S
+                )
         uploaded = await self.uploads.fingerprints(job.workspace_id) if sizes else {}
         shared = [f"{mount.target}/" for mount in container.mounts]
         if job.spec.shares_workspace or self.store.workspace_users(job.workspace_id) > 1:

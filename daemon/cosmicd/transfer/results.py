@@ -35,10 +35,10 @@ async def results(
         container, mounted = files.without_mounts_under(container, folder)
         left_out |= {f"{folder}/{name}" for name in mounted}
     if WORKSPACE in folders:
-        venvs = await backend.storage.virtual_environments(container)
+        markers = await backend.storage.find_files(container, [WORKSPACE], "pyvenv.cfg")
+        left_out |= {marker.rpartition("/")[0] for marker in markers} - {WORKSPACE}
         if tree := uploads.frozen.tree_of(job.workspace_id):
-            venvs += tree.virtual_environments
-        left_out |= {f"{WORKSPACE}/{venv}" for venv in venvs}
+            left_out |= {f"{WORKSPACE}/{venv}" for venv in tree.virtual_environments}
     selection = _ResultSelector(await uploads.fingerprints(job.workspace_id), left_out)
     for folder in folders:
         needless = [path[len(folder) + 1 :] for path in left_out if path.startswith(f"{folder}/")]

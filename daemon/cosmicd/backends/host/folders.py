@@ -1,5 +1,6 @@
 """Reading folders that jobs write. Files that are unreadable or vanish meanwhile are skipped."""
 
+import fnmatch
 import os
 import re
 import stat
@@ -12,7 +13,6 @@ from pathlib import Path
 from cosmicd.backends.interface.storage import FolderEntry
 from cosmicd.guest.scripts import script_text
 
-_SEARCH_TIMEOUT_S = 5
 _NOT_SEARCHED = (".git", "node_modules", "site-packages", "__pycache__")
 _BLOCK = 1 << 19
 LIST_SCRIPT = script_text("files/list_folder.sh")
@@ -45,29 +45,19 @@ def bytes_under(top: Path, within_s: float) -> int | None:
     return total
 
 
-def virtual_environments(top: Path) -> Iterator[str]:
-    """Yield the relative paths of the Python virtual environments under `top`."""
-    pending = [str(top)]
-    while pending:
-        entries = _entries(folder := pending.pop())
-        if folder != str(top) and any(entry.name == "pyvenv.cfg" for entry in entries):
-            yield os.path.relpath(folder, top)
-        else:
-            pending += [entry.path for entry in entries if entry.is_dir(follow_symlinks=False)]
-
-
-def event_files(top: Path) -> Iterator[tuple[str, int]]:
-    """Yield the relative path and size of each TensorBoard event file under `top`.
+def find_files(top: Path, pattern: str, timeout_s: float) -> Iterator[tuple[str, int]]:
+    """Yield the relative path and size of each file under `top` whose name matches `pattern`.
 
     The shallowest come first, since the search has a time limit.
     """
-    deadline, pending = time.monotonic() + _SEARCH_TIMEOUT_S, deque([str(top)])
+    matches = re.compile(fnmatch.translate(pattern)).match
+    deadline, pending = time.monotonic() + timeout_s, deque([str(top)])
     while pending and time.monotonic() < deadline:
         for entry in _entries(pending.popleft()):
             with suppress(OSError):
                 if entry.is_dir(follow_symlinks=False) and entry.name not in _NOT_SEARCHED:
                     pending.append(entry.path)
-                elif "tfevents" in entry.name and entry.is_file(follow_symlinks=False):
+                elif matches(entry.name) and entry.is_file(follow_symlinks=False):
                     yield os.path.relpath(entry.path, top), entry.stat().st_size
 
 

@@ -1,6 +1,7 @@
 """Storage in folders that the daemon sees itself, as on Docker and Slurm."""
 
 import asyncio
+import math
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
 from pathlib import Path
 
@@ -18,7 +19,6 @@ from cosmicd.backends.interface.storage import (
     Reclaimable,
     Storage,
 )
-from cosmicd.guest.paths import OUTPUT_DIR, WORKSPACE
 from cosmicd.model.observation import Target
 
 
@@ -53,22 +53,24 @@ class LocalStorage(Storage):
         )
         await asyncio.to_thread(lambda: durability.flush(*data, *written))
 
-    async def virtual_environments(self, container: ContainerRef) -> list[str]:
-        venvs = folders.virtual_environments(self._layout.workspace(container.workspace_id))
-        return await asyncio.to_thread(list, venvs)
-
-    async def event_files(self, container: ContainerRef) -> dict[str, int]:
+    async def find_files(
+        self,
+        container: ContainerRef,
+        tops: Sequence[str],
+        pattern: str,
+        timeout_s: float = math.inf,
+    ) -> dict[str, int]:
+        prefixes = tuple(f"{top}/" for top in tops)
         searched = [
             mount
             for mount in self._layout.data_mounts(container)
-            if f"{mount.target}/".startswith((f"{WORKSPACE}/", f"{OUTPUT_DIR}/"))
-            and not mount.read_only
+            if f"{mount.target}/".startswith(prefixes) and not mount.read_only
         ]
         return await asyncio.to_thread(
             lambda: {
                 f"{mount.target}/{name}": size
                 for mount in searched
-                for name, size in folders.event_files(Path(mount.source))
+                for name, size in folders.find_files(Path(mount.source), pattern, timeout_s)
             }
         )
 

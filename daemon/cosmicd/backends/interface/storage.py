@@ -1,6 +1,7 @@
 """Jobs' workspaces, logs and other files, whether their containers run or not."""
 
 import asyncio
+import math
 import shutil
 import stat
 from abc import ABC, abstractmethod
@@ -110,12 +111,18 @@ class Storage(ABC):
     async def remove_workspace(self, workspace_id: str) -> None: ...
 
     @abstractmethod
-    async def virtual_environments(self, container: ContainerRef) -> list[str]:
-        """List the workspace's virtual environments, as paths relative to it."""
+    async def find_files(
+        self,
+        container: ContainerRef,
+        tops: Sequence[str],
+        pattern: str,
+        timeout_s: float = math.inf,
+    ) -> dict[str, int]:
+        """Return the size of each file whose name matches a shell pattern, by its path in the job.
 
-    @abstractmethod
-    async def event_files(self, container: ContainerRef) -> dict[str, int]:
-        """Return the size of each TensorBoard file in the workspace and output folder, by path."""
+        `tops` are the workspace, the output folder, or both. Git's and package managers' folders
+        are not searched. After `timeout_s`, the search may return what it has found so far.
+        """
 
     @abstractmethod
     def read_from(

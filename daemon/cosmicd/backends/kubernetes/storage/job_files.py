@@ -1,8 +1,8 @@
 """Jobs' files on Kubernetes: each workspace is a volume, and logs are copied to the daemon."""
 
 import asyncio
+import math
 import os
-import re
 import tarfile
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
 from contextlib import aclosing, asynccontextmanager, closing
@@ -34,18 +34,12 @@ from cosmicd.backends.kubernetes.manifests import CACHE_ANNOTATION, VOLUME_DIR, 
 from cosmicd.backends.kubernetes.observer import Observer
 from cosmicd.backends.kubernetes.outcomes import Outcomes
 from cosmicd.backends.kubernetes.storage.staging import Staging
-from cosmicd.backends.kubernetes.storage.volumes import (
-    FIND_VENVS,
-    Volumes,
-    listing_of,
-    venvs_listed_by,
-)
+from cosmicd.backends.kubernetes.storage.volumes import Volumes, files_found_by, listing_of
 from cosmicd.guest.scripts import script_text
 from cosmicd.model.job import data_id
 from cosmicd.model.observation import Target
 
-_FIND_EVENTS = script_text("kubernetes/find_events.sh")
-_EVENT_FILE = re.compile(rb"^(\d{1,15}) (/(?:workspace|cosmic/output)/[^\0\n]+)$", re.MULTILINE)
+_FIND_FILES = script_text("kubernetes/find_files.sh")
 _MAX_LISTED_BYTES = 16 << 20
 _READ_FROM = 'PATH=/usr/bin:/bin:$PATH; [ ! -f "$1" ] || exec tail -c "+$2" "$1" 2>/dev/null'
 
@@ -111,14 +105,15 @@ class KubernetesStorage(Storage):
             ) as run:
                 yield run
 
-    async def virtual_environments(self, container: ContainerRef) -> list[str]:
-        async with self._on_volume(container, FIND_VENVS) as process:
-            return await venvs_listed_by(process)
-
-    async def event_files(self, container: ContainerRef) -> dict[str, int]:
-        async with self._on_volume(container, _FIND_EVENTS) as process:
-            matches = _EVENT_FILE.findall(await listing_of(process))
-        return {os.fsdecode(path): int(size) for size, path in matches}
+    async def find_files(
+        self,
+        container: ContainerRef,
+        tops: Sequence[str],
+        pattern: str,
+        timeout_s: float = math.inf,
+    ) -> dict[str, int]:
+        async with self._on_volume(container, _FIND_FILES, pattern, *tops) as process:
+            return await files_found_by(process)
 
     async def read_from(
         self, container: ContainerRef, path: str, offset: int

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import secrets
 import time
 from collections import Counter
@@ -37,7 +38,7 @@ _READ = script_text("kubernetes/read_archive.sh")
 _UNPACK = 'umask 0; mkdir -p "$1" && tar -xpf - -C "$1"'
 _UPLOAD = f'[ -e {UPLOADED} ] || {{ {_UNPACK} && read -r _ <"$1/$2" && rm "$1/$2"; }}'
 _COMPLETE_MARK = ".cosmic-whole"
-FIND_VENVS = script_text("kubernetes/find_venvs.sh")
+_FOUND_FILE = re.compile(rb"^(\d{1,15}) (/(?:workspace|cosmic/output)/[^\0\n]+)$", re.MULTILINE)
 
 
 async def listing_of(process: Process, most_bytes: int = 1 << 20) -> bytes:
@@ -48,10 +49,10 @@ async def listing_of(process: Process, most_bytes: int = 1 << 20) -> bytes:
     return listed
 
 
-async def venvs_listed_by(process: Process) -> list[str]:
-    """Return the folders of the virtual environments that find_venvs.sh printed."""
-    listed = await listing_of(process)
-    return [os.fsdecode(path[2:].rpartition(b"/")[0]) for path in listed.split(b"\0")[:-1]]
+async def files_found_by(process: Process) -> dict[str, int]:
+    """Return the size of each file that find_files.sh printed, by path."""
+    matches = _FOUND_FILE.findall(await listing_of(process))
+    return {os.fsdecode(path): int(size) for size, path in matches}
 
 
 def _check_on_volume(path: str) -> None:
