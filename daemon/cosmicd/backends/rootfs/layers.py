@@ -16,7 +16,7 @@ from cosmicd import aio
 from cosmicd.backends.host import durability
 from cosmicd.backends.host.layout import make_folder, write_file
 from cosmicd.backends.interface.access import Process
-from cosmicd.backends.rootfs.listings import MAX_LISTING_BYTES, Changes, Listing
+from cosmicd.backends.rootfs.listings import MAX_LISTING_BYTES, Changes, Listing, changes_between
 from cosmicd.guest.scripts import script_text
 
 APPLY = script_text("rootfs/apply_layers.sh")
@@ -71,6 +71,15 @@ async def list_files(shell: RootShell, path: Path) -> Listing | None:
         return None
     listing = Listing(path)
     return listing if await asyncio.to_thread(any, listing.files()) else None
+
+
+async def is_settled(shell: RootShell, listing: Listing, path: Path) -> bool:
+    """List the disk again, into `path`, and return whether no installed file has changed."""
+    later = await list_files(shell, path)
+    if later is None:
+        return False
+    changes = await asyncio.to_thread(changes_between, [listing], later)
+    return not changes.has_installs
 
 
 def _nul_separated(paths: Iterable[bytes]) -> bytes:

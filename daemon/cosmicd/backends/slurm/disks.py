@@ -171,10 +171,9 @@ class SlurmDisks(Disks):
         if not self.stacks.layer(layer_id).exists():
             folder = await captures.packed(self.stacks, shell, changes)
             # Two listings of an unused disk can differ: Apptainer makes mount points for each.
-            if is_in_use and changes.has_installs:
-                later = await layers.list_files(shell, scratch / "later")
-                if not later or (await captures.changes_since(current, later)).has_installs:
-                    raise InstallInProgress(source.name)
+            may_be_installing = is_in_use and changes.has_installs
+            if may_be_installing and not await layers.is_settled(shell, current, scratch / "later"):
+                raise InstallInProgress(source.name)
             progress(f"Compressing the snapshot of {source.name}")
             await self.finish_layer(source, folder)
             await self.stacks.keep(folder, layer_id)

@@ -138,12 +138,7 @@ class Capture:
         return baseline
 
     async def _is_settled(self, current: Listing) -> bool:
-        """Return whether no installed file has changed since the listing `current`."""
-        later = await self._list("later")
-        if later is None:
-            return False
-        changes = await asyncio.to_thread(changes_between, [current], later)
-        return not changes.has_installs
+        return await layers.is_settled(self._shell, current, self._folder / "later")
 
     async def _wait_until_settled(self) -> None:
         for _ in range(30):
