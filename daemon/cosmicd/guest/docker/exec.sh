@@ -1,5 +1,6 @@
-# Runs a command of `exec` on named pipes: `NAME COMMAND...`. Its first line of output is its id.
-# hang_up.sh comes above this, and the fourth pipe is its lifeline.
+# Runs a command of `exec` on named pipes: `NAME COMMAND...`. It first prints its process id.
+# The daemon puts hang_up.sh before this script. That watches the fourth pipe, and sends the command
+# SIGHUP if the daemon closes the pipe without dismissing it.
 pipes=/.cosmic/$1
 shift
 exec <"$pipes.0" >"$pipes.1" 2>"$pipes.2" 3<"$pipes.3"

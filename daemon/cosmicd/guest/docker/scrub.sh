@@ -1,15 +1,16 @@
 # Removes what NVIDIA's container toolkit leaves in a root disk. It runs as root, with no GPU.
 #
-# The toolkit mounts the driver's files, so in a saved disk they are empty. With the links to them
-# and the search paths that it adds, they break the next driver, or a job that has none.
+# The toolkit mounts the driver's files, so a saved disk has empty files in their place. Those, the
+# links to them and the toolkit's search paths would break a job with another driver, or none.
 PATH=/usr/sbin:/usr/bin:/sbin:/bin
 newline='
 '
-litter=
+leftovers=
 
 is_empty_file() { [ -f "$1" ] && [ ! -s "$1" ]; }
 
-# A link that the user made leads to one of the toolkit's links, and works again with the next GPU.
+# The toolkit's links point straight at a driver file, except those named here. A link to another
+# link is the user's, and is kept, since it works again once the job has a GPU.
 is_toolkits_link() {
     case ${1##*/} in
     libcuda.so | libnvidia-opticalflow.so | libGLX_indirect.so.0 | nvidia-drm_gbm.so) return 0 ;;
@@ -29,7 +30,7 @@ collect() {
         fi
         case $path in *nvidia* | *tegra* | */lib*.so* | /usr/lib/wsl/*) ;; *) continue ;; esac
         if is_empty_file "$path" && { [ ! -L "$path" ] || is_toolkits_link "$path"; }; then
-            litter=$litter$path$newline
+            leftovers=$leftovers$path$newline
         fi
     done
 }
@@ -37,7 +38,7 @@ collect() {
 collect /lib /lib32 /lib64 /usr/lib /usr/lib32 /usr/lib64 /usr/bin /usr/sbin /usr/local/nvidia \
     /usr/share/egl /usr/share/glvnd /usr/share/nvidia /usr/share/vulkan /usr/share/X11 \
     /etc/OpenCL /etc/vulkan /etc/vulkansc /run/nvidia* /var/lib/snapd /nix/store/*nvidia*
-printf %s "$litter" | while IFS= read -r path; do
+printf %s "$leftovers" | while IFS= read -r path; do
     rm -f "$path"
     while path=${path%/*}; case $path in *nvidia*) rmdir "$path" ;; *) false ;; esac; do :; done
 done
@@ -45,7 +46,7 @@ rm -f /etc/ld.so.conf.d/00-compat-[0-9]*.conf /etc/ld.so.conf.d/*nvcr-*.conf \
     /etc/nvidia/nvidia-application-profiles-rc.d/10-container.conf
 rmdir /etc/nvidia/nvidia-application-profiles-rc.d /etc/nvidia
 
-# An NGC image's ENTRYPOINT makes these for the driver that it finds.
+# An NGC image's ENTRYPOINT makes these files, and they suit only the driver that it ran with.
 compat=/usr/local/cuda/compat
 [ ! -d $compat/lib.real ] || [ ! -L $compat/lib ] || rm -f $compat/lib
 rm -f $compat/.*.checked

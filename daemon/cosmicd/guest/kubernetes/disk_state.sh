@@ -1,4 +1,4 @@
-# `disk_state` prints how keep_disk.sh last fared, and how many seconds ago the disk was saved.
+# `disk_state` prints keep_disk.sh's last result, and how many seconds ago the disk was saved.
 disk_state() {
     read -r state 2>/dev/null </.cosmic/disk/state || return
     now=$(date +%s)

@@ -1,8 +1,8 @@
 # Runs beside a job for as long as the daemon is connected: `follow.sh OFFSET SAVE_EVERY`.
-# The log goes to stdout. Orders come on stdin, and answers go to stderr.
+# The log goes to stdout. The daemon's requests come on stdin, and replies and reports go to stderr.
 trap '' TERM VTALRM
 until [ -e /.cosmic/log ]; do sleep 0.02; done
-# An earlier one may never have noticed that its connection was cut.
+# Kill the previous follower, which may not have noticed that its connection was cut.
 if read -r earlier 2>/dev/null </.cosmic/follower && grep -qs /.cosmic/taken "/proc/$earlier/cmdline"
 then kill -s KILL -- "-$earlier"; fi
 echo $PPID >/.cosmic/follower
@@ -27,8 +27,8 @@ done &
     until [ -n "$(find /cosmic/checkpoints ! -type d 2>/dev/null | head -n 1)" ]; do sleep 2; done
     echo resumable >&2
 ) &
-while read -r order count; do
-    case $order in
+while read -r request count; do
+    case $request in
     go) : >/.cosmic/go ;;
     taken) echo "$count" >/.cosmic/taken ;;
     probe) probe $PPID >&2 ;;

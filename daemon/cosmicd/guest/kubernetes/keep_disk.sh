@@ -1,13 +1,15 @@
 # Keeps a pod's root disk on its volume, as layers over its image. It needs no privilege.
 #   keep_disk.sh restore ATTEMPT.SHARD   before anything else runs
 #   keep_disk.sh save                    at any time after that
-#   keep_disk.sh unsaved                 prints the records of what has changed since
+#   keep_disk.sh unsaved                 prints the listing's entries that differ from the last save
 #
-# A layer is a numbered folder, as apply_layers.sh reads it. One that has the file `whole` makes the
-# earlier ones needless. /.cosmic/disk has `state` (kept, failed or unable) and three listings:
+# A layer is a numbered folder, as apply_layers.sh reads it. A layer with the file `whole` holds all
+# changes since the image, so the layers before it are removed.
+#
+# /.cosmic/disk has `state` (kept, failed or unable) and three listings:
 #   base    the image's files
-#   below   the files before the newest layer, for as long as that one is small enough to replace
-#   saved   the files as the layers have them
+#   below   the files without the newest layer, kept while that is small enough to be replaced
+#   saved   the files at the last save
 export LC_ALL=C PATH=/usr/sbin:/usr/bin:/sbin:/bin:$PATH TMPDIR=/.cosmic/disk
 small_kib=16384 spare_kib=65536 most_layers=100
 mkdir -p $TMPDIR && cd $TMPDIR || exit
@@ -20,20 +22,23 @@ has_tools() {
 
 set_state() { echo "$1" >state.new && mv state.new state; }
 
-# No file is read: each change moves a ctime. Anyone but root can unpack only files of their own.
+# list FILE: writes a sorted listing of the disk. No content is read, since any change to a file
+# updates its ctime. For a user other than root it has only their own files, which they can restore.
 list() {
-    whose=-true
-    [ "$(id -u)" = 0 ] || whose="-uid $(id -u)"
+    owner_test=-true
+    [ "$(id -u)" = 0 ] || owner_test="-uid $(id -u)"
     rm -f cut-short
-    # find exits 1 when a file goes while it looks. A listing that lacks files would remove them.
+    # find exits 1 if a file vanishes meanwhile, which is harmless. After any other failure the
+    # listing is incomplete, and the files that it lacks would be recorded as removed.
     {
-        # shellcheck disable=SC2086 # These are two words.
-        find / -xdev -mindepth 1 $whose -printf '%C@ %s %y .%p\0' 2>/dev/null
+        # shellcheck disable=SC2086 # The test may be two words.
+        find / -xdev -mindepth 1 $owner_test -printf '%C@ %s %y .%p\0' 2>/dev/null
         [ $? -le 1 ] || : >cut-short
     } | sort -z -o "$1" && [ ! -e cut-short ]
 }
 
-# Prints the paths on stdin that lie in real folders. One under a new link would lead elsewhere.
+# Prints the paths on stdin whose parents are all still folders. If a link has replaced a parent,
+# removing the path would remove a file somewhere else.
 in_real_folders() {
     xargs -0r sh -c 'cd / && for path; do
         folder=${path%/*}
@@ -42,7 +47,8 @@ in_real_folders() {
     done' -
 }
 
-# add_layer LISTING [MARK]: with all that differs between that listing and `now`.
+# add_layer LISTING [MARK]: adds a layer with the differences between LISTING and the listing `now`.
+# MARK names an empty file to put in the layer.
 add_layer() (
     set -e
     new=$layers/new.$name
@@ -51,7 +57,9 @@ add_layer() (
     mkdir "$new"
     comm -z -13 "$1" now >newer
     comm -z -23 "$1" now >older
-    for each in newer older; do cut -z -d ' ' -f 3- $each | sed -z 's/^[^d]/f/' | sort -z -o $each.kinds; done
+    for side in newer older; do
+        cut -z -d ' ' -f 3- $side | sed -z 's/^[^d]/f/' | sort -z -o $side.kinds
+    done
     cut -z -c 3- newer.kinds | sort -z -o written
     comm -z -23 older.kinds newer.kinds | cut -z -c 3- | sort -z -o gone
     comm -z -12 gone written >"$new/retyped"
@@ -61,7 +69,7 @@ add_layer() (
     ! grep -qzxF ./etc/ld.so.cache written || : >"$new/relink"
     [ -z "$2" ] || : >"$new/$2"
     sync "$new"/* "$new"
-    # A pod on a node that was cut off can outlive its attempt.
+    # Only the latest attempt may write. An earlier pod can still be running on an unreachable node.
     [ "$(cat "$layers/writer")" = "$name" ]
     newest=$(newest_layer)
     number=${newest##*/}
@@ -74,7 +82,7 @@ newest_layer() {
     [ ! -d "$layer" ] || echo "$layer"
 }
 
-# The rename comes first, so that no half of a layer is ever unpacked.
+# The layer is renamed first, so that a half-removed one is never unpacked.
 drop() { mv -T "$1" "$layers/new.dropped" && rm -rf "$layers/new.dropped"; }
 
 drop_needless() {
@@ -107,9 +115,9 @@ save() {
     fi
     replaced=
     if [ -e below ]; then replaced=$(newest_layer); else cp saved below; fi
-    # If this is killed part way, the next one adds a layer and replaces none.
+    # `below` is moved away, so that if this save is killed, the next one replaces no layer.
     mv below from || return
-    # Not in a condition, where `set -e` would be ignored.
+    # add_layer gets a shell of its own, because `set -e` is ignored on the left of `||`.
     sh "$0" add_layer from || return
     cp now saved.new && mv saved.new saved || return
     [ -z "$replaced" ] || drop "$replaced"

@@ -1,4 +1,5 @@
-# Saves the disk if the job runs here, and lists the layers that count: NUMBER BYTES TIME relink|-.
+# Lists the layers of a job's disk, from the last `whole` one on: NUMBER BYTES TIME relink|-.
+# In the job's own pod it saves the disk first, and exits 3 if that fails.
 export LC_ALL=C PATH=/usr/sbin:/usr/bin:/sbin:/bin:$PATH
 if [ -e /.cosmic/keep_disk.sh ]; then
     sh /.cosmic/keep_disk.sh save >/dev/null 2>&1

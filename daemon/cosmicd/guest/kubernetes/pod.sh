@@ -1,31 +1,32 @@
 # A job container's first process: `pod.sh NAME gated|ungated LAUNCHER'S ARGUMENTS...`.
 #
-# It lays out /.cosmic as the launcher expects, and is its init. /.cosmic/record is the container's
-# termination message, to which it adds what the daemon needs to know of the volume. SIGTERM goes on
-# to the launcher, and SIGUSR1 kills the job's processes. After either, a disk that lasts is saved.
+# This script sets up /.cosmic, and then runs the launcher and acts as the container's init. SIGTERM
+# is passed on to the launcher, and SIGUSR1 kills the job's processes. When the launcher has ended,
+# an interactive job's disk is saved. The state of the disk, the log and the checkpoints is then
+# appended to /.cosmic/record, which is the container's termination message.
 name=$1 gate=$2
 shift 2
-for each in /.cosmic-given/*; do ln -s "$each" /.cosmic/; done
+for file in /.cosmic-given/*; do ln -s "$file" /.cosmic/; done
 (
     umask 0
     mkdir -p /cosmic/output /cosmic/checkpoints /cosmic/cache /cosmic/pip /cosmic/logs \
         /.cosmic/door &&
         : >>"/cosmic/logs/$name" && mkfifo /.cosmic/idle /.cosmic/output
 ) 2>>/.cosmic/record || { echo unwritable >>/.cosmic/record; exit 125; }
-# The daemon has the logs of earlier attempts.
-for each in /cosmic/logs/*; do [ "${each%.*}" = "/cosmic/logs/${name%.*}" ] || rm -f "$each"; done
+# Remove the logs of earlier attempts, which the daemon has already copied.
+for file in /cosmic/logs/*; do [ "${file%.*}" = "/cosmic/logs/${name%.*}" ] || rm -f "$file"; done
 ln -s "/cosmic/logs/$name" /.cosmic/log
 
 trap 'exit 143' TERM USR1
 # shellcheck disable=SC2154 # layers.sh sets wanted, over_root and is_cache.
 unpack_environment() {
     . /.cosmic/layers.sh
-    # The daemon brings those that are not there yet.
-    for each in $wanted; do until [ -d "/.cosmic-layers/$each" ]; do sleep 0.1; done; done
+    # Wait for the daemon to copy in any layers that are missing.
+    for layer in $wanted; do until [ -d "/.cosmic-layers/$layer" ]; do sleep 0.1; done; done
     : >/.cosmic/has-layers
-    for each in $over_root; do
-        sh /.cosmic/unpack.sh "/.cosmic-layers/$each" || return
-        [ "$is_cache" ] || rm -f "/.cosmic-layers/$each/files.tar"
+    for layer in $over_root; do
+        sh /.cosmic/unpack.sh "/.cosmic-layers/$layer" || return
+        [ "$is_cache" ] || rm -f "/.cosmic-layers/$layer/files.tar"
     done
 }
 if [ -e /.cosmic/layers.sh ]; then
@@ -40,7 +41,7 @@ if [ -e /.cosmic/keep_disk.sh ]; then
     fi
 fi
 
-# No shard begins until all have their machines.
+# The daemon creates `go` once every shard has a node.
 [ "$gate" = ungated ] || until [ -e /.cosmic/go ]; do sleep 0.1; done
 
 sh /.cosmic/launcher.sh "$@" &
@@ -54,18 +55,18 @@ if [ -e /.cosmic/keep_disk.sh ]; then
     disk_state >>/.cosmic/record
 fi
 
-# Waiting a moment for the daemon to take the last output saves a pod to fetch it.
+# Wait up to 3 s for the daemon to copy the end of the log. Later, that would take a helper pod.
 size=$(($(wc -c </.cosmic/log)))
-for turn in 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30; do
+for _ in 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30; do
     read -r taken 2>/dev/null </.cosmic/taken
     [ "${taken:-0}" -lt $size ] || break
     sleep 0.1
 done
-# And for up to 30 s, for a slow reader to take the last of a command's: see exec.sh.
-turn=0
-while set -- /.cosmic/draining.*; [ -e "$1" ] && [ $((turn += 1)) -le 600 ]; do sleep 0.05; done
-for each in /cosmic/checkpoints/*; do
-    [ ! -e "$each" ] || { echo checkpoint >>/.cosmic/record; break; }
+# Wait up to 30 s for slow readers to take the rest of their commands' output. See exec.sh.
+polls=0
+while set -- /.cosmic/draining.*; [ -e "$1" ] && [ $((polls += 1)) -le 600 ]; do sleep 0.05; done
+for file in /cosmic/checkpoints/*; do
+    [ ! -e "$file" ] || { echo checkpoint >>/.cosmic/record; break; }
 done
 [ -z "$(find /cosmic/checkpoints ! -type d | head -n 1)" ] || echo resumable >>/.cosmic/record
 echo "logged $size" >>/.cosmic/record

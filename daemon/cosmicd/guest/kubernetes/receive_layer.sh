@@ -1,4 +1,4 @@
-# Takes a layer's folder as a tar, and gives it its name only once it is whole: `ID`.
+# Unpacks a layer from a tar on stdin: `ID`. The folder is named ID only once it is complete.
 PATH=/usr/bin:/bin:$PATH
 cd /.cosmic-layers && [ ! -d "$1" ] || exit 0
 umask 0

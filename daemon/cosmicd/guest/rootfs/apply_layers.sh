@@ -1,4 +1,4 @@
-# Lays layers over the root disk, in order: `FOLDER...`. It needs root and GNU tar.
+# Applies layers to the root disk, in order: `FOLDER...`. It needs root and GNU tar.
 set -e
 export LC_ALL=C PATH=/usr/sbin:/usr/bin:/sbin:/bin:$PATH
 

@@ -1,5 +1,6 @@
-# Describes the root disk, as records that each end in a NUL. The first says whether layers can be
-# packed here, and has the mounts. Each other is a file: its ctime, size, type and path.
+# Lists the root disk, as records that each end in a NUL. The first record has "gnu" if the tools to
+# pack layers are here, and then the mount points. Each later one has a file's ctime, size, type and
+# path.
 export LC_ALL=C PATH=/usr/sbin:/usr/bin:/sbin:/bin:$PATH
 exec 2>/dev/null
 tools=other
@@ -10,10 +11,10 @@ printf '\0'
 if [ $tools = other ]; then
     find / -xdev -exec stat -c '%Z %s %A %n' {} + | tr '\n' '\0'
 elif [ "$APPTAINER_CONTAINER" ]; then
-    # An overlay image forgets the fractions of a second, once the kernel's cache has.
+    # An overlay image stores whole seconds, so a fraction lasts only while the kernel caches it.
     find / -xdev -printf '%Cs %s %y %p\0'
 else
     exec find / -xdev -printf '%C@ %s %y %p\0'
 fi
-# With whole seconds, a file that changes later must land in another one.
+# These ctimes are in whole seconds. The wait ensures that any later change gets a different one.
 sleep 1

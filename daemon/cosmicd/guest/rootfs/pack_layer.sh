@@ -5,5 +5,5 @@ tar --create --format=posix --numeric-owner --xattrs --xattrs-include='*' \
     ${APPTAINER_CONTAINER:+--hard-dereference} \
     --xattrs-exclude=security.selinux --ignore-failed-read --warning=none --directory=/ \
     --no-recursion --null --files-from=- 2>/dev/null
-# 1 means that a file changed meanwhile, which the next listing shows.
+# tar exits 1 if a file changed while it was read. The next listing will show that change.
 [ $? -le 1 ]

@@ -1,4 +1,5 @@
-# pip's own folder as a tar: `FOLDER`. With `describe`, its KiB and a digest of it, if it is in use.
+# Prints a tar of pip's user folder: `FOLDER [describe]`. With `describe`, it prints the size in
+# KiB and a digest instead. It prints nothing if no package is installed there.
 export LC_ALL=C PATH=/usr/sbin:/usr/bin:/sbin:/bin:$PATH
 [ -d "$1/lib" ] && cd "$1" || exit 0
 if [ "$2" = describe ]; then
@@ -9,5 +10,5 @@ fi
 set -- ./*
 for mark in ./.installed-*; do [ ! -e "$mark" ] || set -- "$@" "$mark"; done
 tar -cf - "$@"
-# GNU's tar gives 1 if a file changed meanwhile.
+# GNU tar exits 1 if a file changed while it was read.
 [ $? -le 1 ]

@@ -1,6 +1,6 @@
 #!/bin/bash
-# Apptainer would preload fakeroot into everything, and fail where the image's libc differs. The
-# shims of package managers use this copy instead: `copy_fakeroot.sh FOLDER`.
+# Copies the node's fakeroot, for package_manager.sh to use: `copy_fakeroot.sh FOLDER`.
+# Apptainer's own way preloads fakeroot into every program, and fails if the image's libc differs.
 exec 2>/dev/null
 fakeroot=$(command -v fakeroot-sysv || command -v fakeroot) || exit
 IFS=: read -ra folders < <("$fakeroot" printenv LD_LIBRARY_PATH)

@@ -5,15 +5,15 @@
 source "${0%/*}/host-env" || exit 125
 result=$1 streams=$2
 shift 2
-# Slurm's notice is for shard.sh to pass on. If this script ended, Slurm would kill the command.
+# shard.sh handles Slurm's SIGTERM. If this script died of it, Slurm would kill the command at once.
 trap : TERM
-# This shell's own "Hangup" and "Terminated" are no part of the command's output.
+# Keep this shell's own messages, such as "Terminated", out of the command's stderr.
 exec 3>&2 2>/dev/null
 inside=(apptainer --silent exec --cleanenv --pwd /workspace)
 if [[ $streams = terminal ]]; then
     (exec "${inside[@]}" "instance://$instance" "$@" 2>&3 3>&-)
 else
-    # srun passes bytes on at once only from a PTY, which the command must not see.
+    # With --unbuffered, srun makes stdout a PTY. `cat` hides that from the command.
     "${inside[@]}" "instance://$instance" "$@" 2>&3 3>&- | cat
 fi
 echo "${PIPESTATUS[0]}" >"$result"

@@ -1,4 +1,4 @@
-# Runs a command of `exec`: `COMMAND...`. It prints its id, and begins once it has read a line.
-# In a session of its own, the command and its children can be signalled from inside.
+# Runs a command of `exec`: `COMMAND...`. It prints its process id, and then waits for a line.
+# The command gets its own session, so that one signal can reach it and all its children.
 ! command -v setsid >/dev/null || own=setsid
 exec $own /bin/sh -c 'echo $$; read -r _ || exit; . /.cosmic/env; exec "$@"' cosmicac "$@"

@@ -1,11 +1,11 @@
 #!/bin/bash
-# One shard on its node: `shard.sh APPTAINER'S MOUNTS... -- LAUNCHER'S ARGUMENTS...`. The sbatch
-# script exports the COSMIC_ variables. It needs neither the daemon nor slurmctld to the end.
+# Runs one shard: `shard.sh APPTAINER'S MOUNTS... -- LAUNCHER'S ARGUMENTS...`. The sbatch
+# script exports the COSMIC_ variables. Once started, it needs neither the daemon nor slurmctld.
 #
 # It appends to `events`, which the daemon reads:
 #   node NAME, place NODES|PARTITION|ACCOUNT|QOS, disk overlay|pip, began TIME,
 #   why time_limit|STATE, succeeded, ended TIME
-# and it obeys `stop`, which holds the grace once the daemon, or any shard, wants the attempt ended.
+# To end the attempt, the daemon or any shard writes the grace period into the file `stop`.
 shard=${SLURM_PROCID:-0}
 control=$COSMIC_ATTEMPT_DIR.$shard
 stop=$COSMIC_ATTEMPT_DIR.0/stop
@@ -13,10 +13,10 @@ instance=cosmicac-$SLURM_JOB_ID-$shard
 exec >>"$control/setup.log" 2>&1 </dev/null
 note() { echo "$*" >>"$control/events"; }
 end_all() { [[ -s $stop ]] || echo "$1" >"$stop"; }
-trap 'told=1' TERM
+trap 'got_sigterm=1' TERM
 note node "${SLURMD_NODENAME:-$HOSTNAME}"
 note place "$SLURM_JOB_NODELIST|$SLURM_JOB_PARTITION|$SLURM_JOB_ACCOUNT|$SLURM_JOB_QOS"
-# These are the login node's. With them Apptainer fails on cgroup v2, or leaves Slurm's cgroup.
+# These come from the login node. They make Apptainer fail on cgroup v2, or leave Slurm's cgroup.
 unset XDG_RUNTIME_DIR DBUS_SESSION_BUS_ADDRESS
 
 mounts=()
@@ -35,7 +35,7 @@ finish() {
 }
 trap finish EXIT
 # Where Slurm tracks processes without cgroups, it can kill this script and miss the container.
-# It misses this orphan too.
+# This orphaned watcher survives such a kill too, and then stops the container.
 grep -q slurm /proc/self/cgroup || ( (
     while kill -0 $$; do sleep 2; done
     [[ ! -d $scratch ]] || clear_node
@@ -44,7 +44,7 @@ grep -q slurm /proc/self/cgroup || ( (
 [[ ! $COSMIC_PIP_ON_NODE ]] || mounts+=(--bind "$scratch/pip:/cosmic/pip")
 export APPTAINER_TMPDIR=$scratch
 
-# The network is the node's, so the shards' names are lines in a hosts file.
+# The container uses the node's network, so a hosts file maps the shards' names to their nodes.
 nodes=$(scontrol show hostnames "$SLURM_JOB_NODELIST")
 read -ra names <<<"$COSMIC_HOST_NAMES"
 number=0
@@ -66,9 +66,10 @@ start() {
 
 overlay=$COSMIC_OVERLAY.$shard.img disk=overlay
 if [[ $COSMIC_OVERLAY && -e $overlay ]]; then
-    # The daemon renews this mark while it reads the overlay, and looks for our events first.
+    # Wait while the daemon reads the overlay. It keeps this file fresh meanwhile, and starts no new
+    # read once it has seen the `node` event.
     while [[ $(find "$COSMIC_OVERLAY.being-read" -mmin -2 2>/dev/null) ]]; do sleep 1; done
-    # It holds the user's installs, so there is no going on without it. A kill leaves it unclean.
+    # A kill leaves the overlay unclean. It has the user's installs, so the job needs it to start.
     PATH=$PATH:/sbin:/usr/sbin e2fsck -p "$overlay"
     start --fakeroot --overlay "$overlay"
 else
@@ -113,10 +114,10 @@ exec 9< <(
 IFS=. read -r began _ </proc/uptime
 until read -rt 0.5 -u 9 _ || (($? == 1)); do
     IFS=. read -r now _ </proc/uptime
-    if [[ $told && ! $asked ]]; then
-        asked=1
+    if [[ $got_sigterm && ! $sigterm_handled ]]; then
+        sigterm_handled=1
         end_all "$COSMIC_GRACE"
-        # Slurm forgets an ended job within minutes, and may have no accounting.
+        # Record the cause now: Slurm forgets an ended job within minutes, and may keep no accounts.
         timeout 20 squeue --noheader --states=all --jobs "$SLURM_JOB_ID" \
             --Format 'State:0 ,PreemptTime:0' | sed 's/^/why /' >>"$control/events" &
     fi
@@ -128,16 +129,16 @@ until read -rt 0.5 -u 9 _ || (($? == 1)); do
     ((!COSMIC_TIME_LIMIT || now - began <= COSMIC_TIME_LIMIT)) || end_all "$COSMIC_GRACE"
     if [[ ! $kill_at ]] && read -r grace <"$stop" && read -r pid <"$scratch/tmp/.cosmic-launcher"
     then
-        # The daemon keeps the same limit, and may be the first to see it pass.
+        # The daemon enforces the time limit too, and may have written `stop` a moment earlier.
         ((!COSMIC_TIME_LIMIT || now - began + 1 < COSMIC_TIME_LIMIT)) || note why time_limit
         kill_at=$((now + grace + 1))
         "${inside[@]}" /bin/sh -c 'kill -s TERM "$1"' - "$pid" &
     fi
     [[ $kill_at ]] || continue
-    # A forced stop takes the grace back.
+    # End when the grace is over, or when a forced stop has replaced it with 0.
     ! { read -r latest <"$stop" && ((latest == 0 && grace > 0)); } && ((now < kill_at)) || break
 done
-# srun exits with the highest of its tasks' codes, so a shard that was told to end gives 0.
+# srun exits with the highest of its tasks' codes, so a shard that was got_sigterm to end gives 0.
 code=$(sed -n '2s/^exit \([0-9]\{1,3\}\)$/\1/p' "$control/record")
 [[ $code != 0 ]] || { succeeded=1 && note succeeded; }
 [[ $code || ! $kill_at ]] || code=0

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Makes a layer into a file system: `unpack FOLDER TAR`, and then `pack FOLDER FILE`.
+# Turns a layer into a squashfs file: `unpack FOLDER TAR`, and then `pack FOLDER FILE`.
 set -e
 if [[ $1 = unpack ]]; then
     tar -xpf "$3" -C "$2" --no-same-owner --warning=none --anchored --exclude './dev/*'
@@ -7,8 +7,8 @@ if [[ $1 = unpack ]]; then
     find "$2" ! -type l \( ! -readable -o -type d ! -perm -700 \) -exec chmod u+rwX {} \;
     exit
 fi
-# Apptainer brings its own from version 1.4.
+# Apptainer 1.4 and later include mksquashfs.
 PATH=$(apptainer buildcfg | sed -n 's/^LIBEXECDIR=//p')/apptainer/bin:$PATH:/usr/sbin:/sbin
-# A login node is shared, and any kernel or squashfuse can read gzip.
+# The limits spare the shared login node. gzip is what every kernel and squashfuse can read.
 exec nice mksquashfs "$2" "$3" -noappend -no-progress -no-xattrs -all-root -pf "$2/../whiteouts" \
     -comp gzip -Xcompression-level 1 -processors 4 -mem 512M
