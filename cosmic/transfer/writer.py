@@ -110,7 +110,7 @@ class Writer:
         return member.mode & 0o777
 
     def add(self, member: tarfile.TarInfo, data: archive.Readable | None) -> None:
-        """Write one member. After `tree.Denied` none of it has been read, so it can be added again."""
+        """Write one member. After `tree.Denied`, none of it is read and it can be added again."""
         parts = tuple(archive.parts_of(member.name))
         if not parts or member.isdev():
             return

@@ -2,7 +2,6 @@
 
 import asyncio
 import errno
-import io
 import subprocess
 from contextlib import suppress
 
@@ -17,7 +16,7 @@ from cosmicd.backends.control_files import environment_script
 from cosmicd.backends.host.layout import Layout
 from cosmicd.backends.interface.launch import Allocation
 from cosmicd.backends.kubernetes import states
-from cosmicd.backends.kubernetes.storage.job_files import venvs_in
+from cosmicd.backends.kubernetes.storage.job_files import found_files
 from cosmicd.backends.record import Record
 from cosmicd.backends.slurm.attempts import Attempts
 from cosmicd.backends.slurm.observer import Observer
@@ -35,22 +34,6 @@ PIECES += [b"9" * 20, b"9" * 5000, "٣²".encode(), b'{"step": ', b'"loss": ', b
 HOSTILE = st.lists(st.sampled_from(PIECES) | st.binary(max_size=8), max_size=30).map(b"".join)
 HOSTILE |= st.lists(st.sampled_from(PIECES), max_size=30).map(b" ".join)
 TARGET = Target("job", 1)
-
-
-class Printed:
-    """A process that prints these bytes."""
-
-    def __init__(self, data):
-        self._output = io.BytesIO(data)
-
-    async def read(self, stream):
-        return self._output.read(700)
-
-    async def wait(self):
-        return 0
-
-    def close(self):
-        pass
 
 
 @pytest.mark.parametrize(
@@ -100,7 +83,9 @@ def test_a_shards_events(tmp_path_factory, text):
 def test_what_commands_in_a_job_print(text):
     activity = activity_from(b"probed " + text, Allocation())
     assert activity is None or 0 <= activity.cpu_seconds < 1e18
-    assert len(venvs_in(text)) == text.count(b"\0")
+    found = found_files(b"3 /workspace/a\n4 /workspace/b" + text)
+    assert "/workspace/a" in found
+    assert all(path.startswith("/workspace/") and "\0" not in path for path in found)
     usage = usage_from(b"used 1.0 " + text) or usage_from(b"used 1.0 1 1 1 1;" + text)
     assert 0 <= usage.memory < 1 << 63 and all(each.name.isprintable() for each in usage.gpus)
     for curve in curves_in(b'{"loss": ' + text + b"}\n" + text, events={"tfevents": text}):

@@ -38,7 +38,7 @@ class Place(ABC):
 
     @property
     def name(self) -> str:
-        """The name that a copy of it gets in a folder. Empty if the path means a folder's contents."""
+        """The name that its copy gets in a folder. Empty if the path means a folder's contents."""
         name = posixpath.basename(self.path.rstrip("/"))
         return "" if name in (".", "..") else name
 

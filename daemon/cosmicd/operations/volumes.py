@@ -164,7 +164,7 @@ class Volumes:
         self._store.accounts.remove_volume(volume)
 
     async def with_access(self, volume: OwnVolume, caller: User, work: Callable[[], T]) -> T:
-        """Call `work` in a thread. If it meets a folder that a job has closed, open it and retry."""
+        """Call `work` in a thread. If it meets a folder that a job closed, open that and retry."""
         try:
             return await asyncio.to_thread(work)
         except tree.Denied:

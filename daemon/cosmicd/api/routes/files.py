@@ -53,7 +53,7 @@ def _to_read(daemon: Daemon, job: Job, path: str) -> tuple[ContainerRef, bool]:
     if closed and not browsing.is_in_own_folder(files.normalized(path)):
         raise Forbidden(
             f"{job.name} mounts the volume {closed[0]}, which you can no longer read. So only its "
-            "workspace, output and checkpoints can be copied. `cosmicac jobs export` saves the rest."
+            "workspace, output and checkpoints can be copied. `cosmicac jobs export` saves all."
         )
     return container, job.status is Status.RUNNING
 

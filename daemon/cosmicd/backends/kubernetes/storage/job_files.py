@@ -1,6 +1,7 @@
 """Jobs' files on Kubernetes: each workspace is a volume, and logs are copied to the daemon."""
 
 import asyncio
+import math
 import os
 import re
 import tarfile
@@ -37,15 +38,14 @@ from cosmicd.guest.scripts import script_text
 from cosmicd.model.job import data_id
 from cosmicd.model.observation import Target
 
-_FIND_VENVS = script_text("kubernetes/find_venvs.sh")
-_FIND_EVENTS = script_text("kubernetes/find_events.sh")
-_EVENT_FILE = re.compile(rb"^(\d{1,15}) (/(?:workspace|cosmic/output)/[^\0\n]+)$", re.MULTILINE)
+_FIND_FILES = script_text("kubernetes/find_files.sh")
+_FOUND_FILE = re.compile(rb"^(\d{1,15}) (/(?:workspace|cosmic/output)/[^\0\n]+)$", re.MULTILINE)
 _READ_FROM = 'PATH=/usr/bin:/bin:$PATH; [ ! -f "$1" ] || exec tail -c "+$2" "$1" 2>/dev/null'
 
 
-def venvs_in(printed: bytes) -> list[str]:
-    """Return the folders of the virtual environments that find_venvs.sh printed."""
-    return [os.fsdecode(path[2:].rpartition(b"/")[0]) for path in printed.split(b"\0")[:-1]]
+def found_files(printed: bytes) -> dict[str, int]:
+    """Return the size of each file that find_files.sh printed, by path."""
+    return {os.fsdecode(path): int(size) for size, path in _FOUND_FILE.findall(printed)}
 
 
 class KubernetesStorage(Storage):
@@ -99,17 +99,17 @@ class KubernetesStorage(Storage):
         async with self._volumes.shell(VolumeRef.of(container)) as shell:
             yield shell
 
-    async def _find(self, container: ContainerRef, script: str) -> bytes:
-        """Run a search on the job's volume. It is no error if some files vanish meanwhile."""
+    async def find_files(
+        self,
+        container: ContainerRef,
+        tops: Sequence[str],
+        pattern: str,
+        timeout_s: float = math.inf,
+    ) -> dict[str, int]:
         async with self.shell_on(container) as shell:
-            return await shell.run("search its files", script, check=False)
-
-    async def virtual_environments(self, container: ContainerRef) -> list[str]:
-        return venvs_in(await self._find(container, _FIND_VENVS))
-
-    async def event_files(self, container: ContainerRef) -> dict[str, int]:
-        matches = _EVENT_FILE.findall(await self._find(container, _FIND_EVENTS))
-        return {os.fsdecode(path): int(size) for size, path in matches}
+            # find exits with an error when a file vanishes under it.
+            printed = await shell.run("search its files", _FIND_FILES, pattern, *tops, check=False)
+        return found_files(printed)
 
     async def read_from(
         self, container: ContainerRef, path: str, offset: int
