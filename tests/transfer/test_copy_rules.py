@@ -1,6 +1,8 @@
 """The rules that `jobs cp`, `volumes cp`, results and inputs share."""
 
 import os
+import shutil
+import time
 
 import pytest
 
@@ -130,3 +132,18 @@ def test_an_upload_that_does_not_fit_is_refused_and_leaves_nothing(machine):
     machine.write("big", os.urandom(2 << 20))
     assert "more free space" in machine.run("batch", "true", code=1).stderr
     assert not [path for path in (machine.state / "contents").rglob("*") if path.is_file()]
+
+
+def test_a_watch_outlasts_temporary_files(machine):
+    job = machine.create(name="box")
+    watch = machine.spawn("jobs", "sync", "box", "--watch")
+    machine.write("first", "")
+    eventually(lambda: machine.sh(job, "ls first 2>/dev/null || true"))
+    for number in range(100):
+        temporary = machine.write(f"build/{number}/file.tmp", str(number))
+        time.sleep(0.02)
+        shutil.rmtree(temporary.parent)
+    machine.write("last", "")
+    eventually(lambda: watch.poll() is not None or machine.sh(job, "ls last 2>/dev/null || true"))
+    assert watch.poll() is None
+    watch.terminate()

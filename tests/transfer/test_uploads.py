@@ -83,7 +83,7 @@ class Daemon:
         await self.uploads.fill(self.workspace_id)
         self.there = self.layout.workspace(self.workspace_id)
 
-    async def exec(self, target, argv):
+    async def exec(self, target, argv, as_root):
         argv = [self.there if each == "/workspace" else each for each in argv]
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], asyncio.subprocess.PIPE)
         return Command(await asyncio.create_subprocess_exec(*argv, **pipes))
