@@ -23,14 +23,18 @@ class Multiplexer:
     """One end of a link that carries many connections, each with its own flow control."""
 
     def __init__(
-        self, reader: IO[bytes], writer: IO[bytes], dial: Dial | None = None, most: int = 4096
+        self,
+        reader: IO[bytes],
+        writer: IO[bytes],
+        dial: Dial | None = None,
+        max_connections: int = 4096,
     ) -> None:
         """Set up one end of the link.
 
         The end that has `dial` uses it to make the connections that the other end opens, up to
-        `most` at a time.
+        `max_connections` at a time.
         """
-        self._max_connections = most
+        self._max_connections = max_connections
         self._reader = reader
         self._writer = writer
         self._dial = dial
@@ -106,7 +110,7 @@ class _Connection:
         self._changed = threading.Condition()
 
     def start(self, dial: Callable[[], socket.socket]) -> None:
-        threading.Thread(target=self._deliver, args=[dial], daemon=True).start()
+        threading.Thread(target=self._serve, args=[dial], daemon=True).start()
 
     def add_credit(self, count: int) -> None:
         with self._changed:
@@ -120,24 +124,35 @@ class _Connection:
             self.add_credit(0)
             self.arrived.put(b"")
 
-    def _deliver(self, dial: Callable[[], socket.socket]) -> None:
+    def _serve(self, dial: Callable[[], socket.socket]) -> None:
+        try:
+            local = dial()
+        except BaseException:
+            # The far end would otherwise wait for an answer for ever.
+            self._link.send(_CLOSE, self._number)
+            raise
+        else:
+            with local:
+                self._deliver(local)
+        finally:
+            del self._link.connections[self._number]
+
+    def _deliver(self, local: socket.socket) -> None:
         """Write what arrives from the far end to the local socket, and send back credit for it."""
-        with dial() as local:
-            collector = threading.Thread(target=self._collect, args=[local], daemon=True)
-            collector.start()
-            uncredited = 0
-            while data := self.arrived.get():
-                # A peer that has stopped reading may have left an answer, which is still collected.
-                with suppress(OSError):
-                    local.sendall(data)
-                self.delivered += len(data)
-                if (uncredited := uncredited + len(data)) >= _WINDOW // 4:
-                    self._link.send(_CREDIT, self._number, count=uncredited)
-                    uncredited = 0
+        collector = threading.Thread(target=self._collect, args=[local], daemon=True)
+        collector.start()
+        uncredited = 0
+        while data := self.arrived.get():
+            # A peer that has stopped reading may have left an answer, which is still collected.
             with suppress(OSError):
-                local.shutdown(socket.SHUT_RDWR)
-            collector.join()
-        del self._link.connections[self._number]
+                local.sendall(data)
+            self.delivered += len(data)
+            if (uncredited := uncredited + len(data)) >= _WINDOW // 4:
+                self._link.send(_CREDIT, self._number, count=uncredited)
+                uncredited = 0
+        with suppress(OSError):
+            local.shutdown(socket.SHUT_RDWR)
+        collector.join()
 
     def _collect(self, local: socket.socket) -> None:
         """Send what the local socket gives to the far end, as credit allows."""

@@ -79,6 +79,20 @@ def test_an_early_refusal_reaches_a_client_that_is_still_sending():
     assert client.recv(100) == b"refused"
 
 
+def test_a_connection_that_cannot_be_dialled_is_closed_at_both_ends(monkeypatch):
+    def broken_dial(self, target):
+        raise ValueError("no such target")
+
+    failures = queue.Queue()
+    monkeypatch.setattr(Link, "_dial", broken_dial)
+    monkeypatch.setattr(threading, "excepthook", failures.put)
+    link, (client, ours) = Link(), socket.socketpair()
+    link.ends[0].open(ours, b"daemon")
+    assert failures.get().exc_type is ValueError
+    eventually(lambda: not any(end.connections for end in link.ends))
+    assert all_of(client) == b""
+
+
 def test_all_connections_end_with_the_link():
     link = Link()
     client, server = link.connect()
