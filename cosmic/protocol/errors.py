@@ -20,6 +20,21 @@ class Invalid(CosmicError):
     http_status = 422
 
 
+class MissingSecret(Invalid):
+    """The job asks for a secret that its owner has not stored."""
+
+    code = "missing_secret"
+    secret = ""
+
+    @classmethod
+    def named(cls, secret: str, login: str | None = None) -> MissingSecret:
+        """Return the error for this secret. Only a client knows the `login` of the machine."""
+        fix = f"cosmicac secrets set {secret}" + (f" --on {login}" if login else "")
+        error = cls(f"secrets: you have none named {secret!r}. Run `{fix}`.")
+        error.secret = secret
+        return error
+
+
 class Unauthorized(CosmicError):
     code = "unauthorized"
     http_status = 401
@@ -82,14 +97,20 @@ class TimedOut(CosmicError, TimeoutError):
     code = "timed_out"
 
 
+_KINDS = {kind.code: kind for kind in (*CosmicError.__subclasses__(), Unreachable)}
+
+
 def to_wire(error: CosmicError) -> dict[str, str]:
-    return {"code": error.code, "message": str(error)}
+    details = {"secret": error.secret} if isinstance(error, MissingSecret) else {}
+    return {"code": error.code, "message": str(error), **details}
 
 
 def from_wire(body: dict[str, str]) -> CosmicError:
-    known: list[type[CosmicError]] = [*CosmicError.__subclasses__(), Unreachable]
-    kinds = {kind.code: kind for kind in known if kind.__module__ == __name__}
-    return kinds.get(body["code"], CosmicError)(body["message"])
+    if body["code"] == MissingSecret.code:
+        error = MissingSecret(body["message"])
+        error.secret = body["secret"]
+        return error
+    return _KINDS.get(body["code"], CosmicError)(body["message"])
 
 
 def as_cosmic(error: Exception) -> CosmicError:

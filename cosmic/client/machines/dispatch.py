@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -12,7 +11,7 @@ from cosmic.client.job import Job, reference
 from cosmic.client.job_control import JobControl
 from cosmic.client.submission import Submission
 from cosmic.client.transport.logins import ANY
-from cosmic.protocol.errors import CosmicError, Disconnected, Invalid, Unavailable
+from cosmic.protocol.errors import CosmicError, Disconnected, Invalid, MissingSecret, Unavailable
 
 if TYPE_CHECKING:
     from cosmic.client.files.copying import OnProgress
@@ -35,12 +34,11 @@ def _listed(value: object) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value] if value else []
 
 
-def _with_fix_on(login: str, refusal: str) -> str:
-    """Add `--on LOGIN` to the command that a daemon's refusal suggests.
-
-    The daemon cannot add it, because it does not know what its login is called here.
-    """
-    return re.sub(r"`cosmicac secrets set \w+", lambda fix: f"{fix[0]} --on {login}", refusal)
+def _cause_on(login: str, error: CosmicError) -> str:
+    """Return why a login made no offer, with any fix addressed to that login."""
+    if isinstance(error, MissingSecret):
+        error = MissingSecret.named(error.secret, login)
+    return str(error)
 
 
 class Dispatch:
@@ -184,10 +182,9 @@ class Dispatch:
             return offer
 
         replies = self._client.on_all(offer_of)
-        causes = {login: str(error) for login, error in replies.failures.items()}
-        if not replies.answers and len(set(causes.values())) == 1:
+        if not replies.answers and len(set(map(str, replies.failures.values()))) == 1:
             raise next(iter(replies.failures.values()))
-        causes = {login: _with_fix_on(login, cause) for login, cause in causes.items()}
+        causes = {login: _cause_on(login, error) for login, error in replies.failures.items()}
         if not replies.answers:
             listed = "".join(f"\n{login}: {cause}" for login, cause in causes.items())
             raise Unavailable(f"No machine can take the job.{listed}")

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, replace
 
-from cosmic.protocol.errors import Forbidden, Invalid
+from cosmic.protocol.errors import Forbidden, Invalid, MissingSecret
 from cosmic.rules.units import format_duration, format_size
 from cosmicd.model.accounts import LOCAL, Quota
 from cosmicd.model.config.fields import MountConfig, suggestion
@@ -104,9 +104,7 @@ class Policy:
         if quota.time_s and (spec.time_limit_s or 0) > quota.time_s:
             raise _over("time_limit", format_duration(quota.time_s))
         for name in self.secrets_lacking(owner, spec.secrets):
-            raise Invalid(
-                f"secrets: you have none named {name!r}. Run `cosmicac secrets set {name}`."
-            )
+            raise MissingSecret.named(name)
 
     def secrets_lacking(self, owner: str, names: Iterable[str]) -> list[str]:
         stored = self._accounts.secrets_of(owner).items()
