@@ -1,4 +1,4 @@
-"""`--on LOGIN`, which every command takes, and the client that it leads to."""
+"""`--on LOGIN`, which every command takes, and the router that it leads to."""
 
 import functools
 import inspect
@@ -12,7 +12,7 @@ from cosmic.cli.ui import output
 from cosmic.protocol.errors import CosmicError, Unavailable
 
 if TYPE_CHECKING:
-    from cosmic.client.client import Client
+    from cosmic.client.router import Router
 
 T = TypeVar("T")
 
@@ -70,16 +70,16 @@ def any_or_all() -> str | None:
     return chosen if chosen in _COMMANDS_TAKING and chosen not in complete_login("") else None
 
 
-def connect(to_chosen: bool = True) -> "Client":
-    """Return a client for the login that `--on` names, or else for the default one.
+def connect(to_chosen: bool = True) -> "Router":
+    """Return a router for the login that `--on` names, or else for the default one.
 
     A command that creates a job passes `to_chosen=False`. It puts the chosen login in the job's
     config instead, because it may need other logins too.
     """
-    from cosmic.client.client import Client
+    from cosmic.client.router import Router
 
     on = chosen if to_chosen and not any_or_all() else None
-    return Client(on=on, on_note=lambda text: output.say(f"cosmicac: {text}"))
+    return Router(on=on, on_note=lambda text: output.say(f"cosmicac: {text}"))
 
 
 def destination() -> dict[str, str]:
@@ -87,19 +87,19 @@ def destination() -> dict[str, str]:
     return {} if chosen is None else {"on": chosen}
 
 
-def query_logins(client: "Client", question: Callable[["Client"], list[T]]) -> list[T]:
+def query_logins(router: "Router", question: Callable[["Router"], list[T]]) -> list[T]:
     """Call `question` on the chosen login, or on every login with `--on all`.
 
     In the second case the answers are joined, and each item gains a `login` key.
     """
-    if not (any_or_all() and client.logins):
-        return question(client)
-    if len(client.logins) == 1:
-        answers = {client.logins[0]: question(client)}
+    if not (any_or_all() and router.logins):
+        return question(router)
+    if len(router.logins) == 1:
+        answers = {router.logins[0]: question(router)}
     else:
-        replies = client.on_all(question)
+        replies = router.on_all(question)
         for login, error in replies.failures.items():
-            client.note(f"{login} is left out. {error}")
+            router.say_once(f"{login} is left out. {error}")
         if not (answers := replies.answers):
             raise Unavailable("No login has answered.")
     for login, items in answers.items():

@@ -17,18 +17,18 @@ class RemoteExit(Exception):
 
 
 def complete_job(incomplete: str) -> list[str]:
-    from cosmic.client.client import Client
+    from cosmic.client.router import Router
     from cosmic.protocol.errors import CosmicError
 
     login, slash, _ = incomplete.rpartition("/")
     try:
-        client = Client()
-        jobs = client.on(login or client.login, prompts=False).list_jobs()
+        router = Router()
+        jobs = router.on(login or router.login, prompts=False).list_jobs()
     except CosmicError:
         return []
     job_names = (login + slash + name for job in jobs for name in (job.sweep, job.name) if name)
     names = dict.fromkeys(
-        [*job_names, *(f"{other_login}/" for other_login in client.logins[1:] if not slash)]
+        [*job_names, *(f"{other_login}/" for other_login in router.logins[1:] if not slash)]
     )
     return [name for name in names if name.startswith(incomplete)]
 
@@ -69,7 +69,7 @@ Memory = Annotated[
 ]
 
 
-def given(**values: object) -> dict[str, object]:
+def without_none(**values: object) -> dict[str, object]:
     """Return the keyword arguments that are not None."""
     return {name: value for name, value in values.items() if value is not None}
 

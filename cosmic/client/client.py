@@ -1,4 +1,4 @@
-"""The client, with one method for each request to the daemon. The CLI is built on it."""
+"""The client of one daemon, with a method for each request."""
 
 from __future__ import annotations
 
@@ -7,22 +7,14 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from cosmic.client.job import Job, JobReference, reference
 from cosmic.client.job_control import JobControl
-from cosmic.client.machines.dispatch import Dispatch
-from cosmic.client.routing import changes_job, reads_job
 from cosmic.client.team import Team
 from cosmic.client.transport.daemon import lost, route
 from cosmic.client.volumes import Volumes
-from cosmic.protocol.errors import (
-    Conflict,
-    CosmicError,
-    Invalid,
-    NotFound,
-    from_wire,
-)
+from cosmic.protocol.errors import Conflict, CosmicError, NotFound, from_wire
 from cosmic.protocol.states import Status
 
 if TYPE_CHECKING:
@@ -30,26 +22,30 @@ if TYPE_CHECKING:
     from subprocess import CompletedProcess
 
     from cosmic.client.files.copying import OnProgress
-    from cosmic.client.files.uploads import Uploaded
     from cosmic.client.streams.forward import Forward
     from cosmic.client.transport.channel import Channel
-    from cosmic.protocol.records import Curve, Stats, Summary, Synced
-    from cosmic.rules.comparison import Comparison
-
-Goals = str | Sequence[str] | Mapping[str, str]
+    from cosmic.protocol.records import Curve, Gpu, Stats, Synced
 
 
 class Client(JobControl, Team, Volumes):
-    """A client of the daemon, which is safe to share between threads.
+    """A client of one daemon, which is safe to share between threads. It knows of no other.
 
-    It talks to `url`, or COSMIC_URL, or the saved login, or else the private daemon, which it
-    starts if need be.
-
-    A job is given as a `Job`, a name, an id or its first 6 characters or more, or as LOGIN/JOB.
-    Every failure is a `CosmicError`.
+    A job is given as a `Job`, a name, an id or its first 6 characters or more. Every failure is a
+    `CosmicError`.
     """
 
-    @changes_job
+    def daemon(self) -> dict[str, Any]:
+        return dict(self._transport.get("daemon"))
+
+    def gpus(self) -> list[Gpu]:
+        return list(self._transport.get("gpus"))
+
+    def pools(self) -> list[dict[str, Any]]:
+        return list(self._transport.get("pools"))
+
+    def images(self) -> list[dict[str, Any]]:
+        return list(self._transport.get("images"))
+
     def save_template(
         self,
         job: JobReference,
@@ -76,7 +72,6 @@ class Client(JobControl, Team, Volumes):
                     on_progress(event["progress"])
         raise lost("closed")
 
-    @reads_job
     def export_job(
         self, job: JobReference, file: str | os.PathLike[str], progress: OnProgress | None = None
     ) -> Path:
@@ -106,90 +101,19 @@ class Client(JobControl, Team, Volumes):
             exports.import_job(self._transport, Path(file).expanduser(), name, mounts, progress)
         )
 
-    def move(
-        self, job: JobReference, to: str, mounts: bool = True, progress: OnProgress | None = None
-    ) -> Job:
-        """Move a stopped or queued job to another login, and return the job on that login."""
-        from cosmic.client.machines import migration
-
-        return migration.move(self, job, to, mounts, progress)
-
-    def backup(
-        self,
-        folder: str | os.PathLike[str],
-        jobs: JobReference | Sequence[JobReference] = (),
-        progress: OnProgress | None = None,
-    ) -> list[dict[str, Any]]:
-        """Export these jobs, or all of yours, each to NAME-ID.tar in the folder.
-
-        Returns `id`, `name`, `file` and `error` for each. One that fails does not stop the rest.
-        """
-        outcomes, references = [], [jobs] if isinstance(jobs, str | Job) else jobs
-        with suppress(FileExistsError, FileNotFoundError):
-            os.mkdir(os.path.expanduser(folder))
-        for job in [*map(self.get_job, references)] or self.list_jobs(everything=True):
-            outcome = {"id": job.id, "name": job.name, "file": None, "error": None}
-            try:
-                file = os.path.join(folder, f"{job.name}-{job.id}.tar")
-                outcome["file"] = str(self.export_job(job, file, progress))
-            except CosmicError as error:
-                outcome["error"] = str(error)
-            outcomes.append(outcome)
-        return outcomes
-
     def delete_template(self, name: str) -> None:
         self._transport.call("DELETE", route("templates", name))
 
     def doctor(self) -> list[dict[str, Any]]:
         """Run the daemon's health checks, and return their results."""
-        return list(self._get("checks"))
+        return list(self._transport.get("checks"))
 
     def report(self) -> dict[str, Any]:
         """Return the daemon's details for a bug report, without secrets. Only admins may ask."""
-        return dict(self._get("report"))
+        return dict(self._transport.get("report"))
 
     def config_schema(self) -> dict[str, Any]:
-        return dict(self._get("schema"))
-
-    def plan(self, config: Mapping[str, Any]) -> dict[str, Any]:
-        """Check a config, and return what the back end would be asked. Nothing is created."""
-        return Dispatch(self, config, lambda submission: submission.uploader(None)).plan()
-
-    def create(
-        self,
-        config: Mapping[str, Any],
-        upload: str | os.PathLike[str] | None = None,
-        progress: OnProgress | None = None,
-        attached: bool = False,
-        on_upload: Callable[[Uploaded], None] | None = None,
-        wait: bool = True,
-    ) -> Job:
-        """Create a job from the fields of job.config.json. With `from`, wait for its snapshot.
-
-        The folder `upload` becomes its /workspace, less what git ignores and .cosmicignore names.
-        That is the current folder if the config asks for an upload. For a config with `sweep`, it
-        returns the first run, whose `sweep` is the name that stands for them all.
-        """
-        dispatch = Dispatch(self, config, lambda submission: submission.uploader(upload))
-        job = dispatch.create(progress, on_upload, attached=attached or None)
-        return self.wait_until_captured(job) if wait else job
-
-    def rerun(self, job: JobReference, failed: bool = False, **changes: Any) -> Job:
-        """Create a batch job with the config, the files and the exact image of an earlier job.
-
-        `changes` are fields of job.config.json. `env`, `mounts` and `secrets` add to those of the
-        earlier job, and `upload=True` sends the current folder in place of its files.
-
-        A sweep's name makes a new sweep, and its first run is returned. With `failed`, only the
-        runs that failed are repeated.
-        """
-        if isinstance(changes.get("gpu"), int):
-            changes["gpu"] = {"count": int(changes["gpu"])}
-        machine, job = (self.on(on) if (on := changes.pop("on", None)) else self).locate(job, True)
-        submission = machine.submission(changes, job, failed)
-        return machine.wait_until_captured(
-            machine.job_from(submission.prepare(submission.uploader(None))())
-        )
+        return dict(self._transport.get("schema"))
 
     def sync(
         self,
@@ -204,7 +128,6 @@ class Client(JobControl, Team, Volumes):
         """
         return next(self.sync_watch(job, folder, force, progress))
 
-    @changes_job
     def sync_watch(
         self,
         job: JobReference,
@@ -228,60 +151,14 @@ class Client(JobControl, Team, Volumes):
         job_id = self._id(job)
         return watch_and_sync(self._transport, job_id, folder, force, progress, wait_out)
 
-    def compare(
-        self,
-        jobs: JobReference | Sequence[JobReference],
-        sort: str | None = None,
-        descending: bool = False,
-        best: bool = False,
-        goal: Goals = (),
-    ) -> list[Summary]:
-        """Return each job's parameters, status, time and metrics.
+    def summary(self, job: Job) -> dict[str, Any]:
+        """Return the job's row in a comparison."""
+        row = dict(self._transport.get("jobs", job.id, "summary"))
+        return row | {"login": job.login} if job.login else row
 
-        `sort` orders the jobs by last values. With `best`, they are ordered by the best value of
-        `sort`, or else of the goal, with the winner first.
-        """
-        comparison = self._comparison(jobs, goal)
-        sort = sort or (comparison.required_goal() if best else None)
-        rows = comparison.in_order(sort, descending, best) if sort else comparison.rows
-        return cast("list[Summary]", rows)
-
-    def best_run(self, jobs: JobReference | Sequence[JobReference], goal: Goals = ()) -> Job:
-        """Return the run with the best value of the goal, among those that have succeeded."""
-        metric = (comparison := self._comparison(jobs, goal)).required_goal()
-        if (winner := comparison.winner()) is None:
-            raise Conflict(
-                f"There is no winner: no run that has succeeded has logged {metric}. "
-                "`cosmicac jobs compare` shows what they have, and --goal names another metric."
-            )
-        return self.on(winner.get("login")).get_job(winner["id"])
-
-    def _comparison(self, jobs: JobReference | Sequence[JobReference], goal: Goals) -> Comparison:
-        from concurrent.futures import ThreadPoolExecutor
-
-        from cosmic.rules.comparison import Comparison
-        from cosmic.rules.goals import parse_goals
-
-        try:
-            goals = parse_goals(goal)
-        except ValueError as error:
-            raise Invalid(f"goal: {error}") from error
-        references = [jobs] if isinstance(jobs, str | Job) else jobs
-        jobs_by_id = {
-            job.id: job for job_or_sweep in references for job in self.jobs_of(job_or_sweep)
-        }
-        with ThreadPoolExecutor(8) as pool:
-            return Comparison(list(pool.map(self._summary, jobs_by_id.values())), goals)
-
-    @reads_job
-    def _summary(self, job: Job) -> Any:
-        return self._get("jobs", job.id, "summary") | ({"login": job.login} if job.login else {})
-
-    @changes_job
     def kill_shell(self, job: JobReference, number: int) -> None:
         self._transport.call("DELETE", route("jobs", reference(job), "shells", number))
 
-    @reads_job
     def logs(
         self,
         job: JobReference,
@@ -301,7 +178,9 @@ class Client(JobControl, Team, Volumes):
         from cosmic.client.streams import log_stamps, logs
 
         def marks_from(offset: int) -> Any:
-            return self._get("jobs", job_id, "logs", "times", container=container, offset=offset)
+            return self._transport.get(
+                "jobs", job_id, "logs", "times", container=container, offset=offset
+            )
 
         def starts() -> dict[int, float]:
             with suppress(NotFound):
@@ -320,29 +199,24 @@ class Client(JobControl, Team, Volumes):
             return log_stamps.stamped(chunks, marks_from, starts)
         return (data for _, data in chunks)
 
-    @reads_job
     def metrics(self, job: JobReference) -> list[dict[str, Any]]:
         """Return every record that the job logged, oldest first, then its TensorBoard scalars."""
         return list(self.iter_metrics(job))
 
-    @reads_job
     def iter_metrics(self, job: JobReference) -> Iterator[dict[str, Any]]:
         from cosmic.client.files.results import read_metrics
 
         return read_metrics(self._transport, self._id(job))
 
-    @reads_job
     def curves(self, job: JobReference) -> list[Curve]:
         """Return each metric's last, lowest and highest value, and up to 1,000 points of it."""
-        return list(self._get("jobs", reference(job), "curves", all=True))
+        return list(self._transport.get("jobs", reference(job), "curves", all=True))
 
-    @reads_job
     def stats(self, job: JobReference) -> Stats:
         """Return the job's use of CPU, memory, disk and GPU over its life, and its peak memory."""
-        stats: Stats = self._get("jobs", reference(job), "stats")
+        stats: Stats = self._transport.get("jobs", reference(job), "stats")
         return stats
 
-    @reads_job
     def download_results(
         self,
         job: JobReference,
@@ -365,14 +239,12 @@ class Client(JobControl, Team, Volumes):
         destination = ResultsFolder(Path(folder), resolved_job, force)
         return download_results(self._transport, path, destination, progress)
 
-    @reads_job
     def download_events(self, job: JobReference, folder: str | Path) -> dict[str, Path]:
         """Download the job's TensorBoard files, and return each file's path by its name."""
         from cosmic.client.files.results import download
 
         return download(self._transport, route("jobs", reference(job), "tensorboard"), folder, None)
 
-    @changes_job
     def exec(
         self, job: JobReference, command: str | Sequence[str], stdin: bytes | str = b""
     ) -> CompletedProcess[bytes]:
@@ -392,7 +264,6 @@ class Client(JobControl, Team, Volumes):
             err.seek(0)
             return CompletedProcess(argv, outcome.code, out.read(), err.read())
 
-    @changes_job
     def upload(
         self,
         job: JobReference,
@@ -405,7 +276,6 @@ class Client(JobControl, Team, Volumes):
 
         copying.upload(self._transport, reference(job), os.fspath(source), destination, progress)
 
-    @reads_job
     def download(
         self,
         job: JobReference,
@@ -420,7 +290,6 @@ class Client(JobControl, Team, Volumes):
             self._transport, reference(job), source, os.fspath(destination), progress
         )
 
-    @reads_job
     def forward(
         self,
         job: JobReference,
@@ -444,7 +313,6 @@ class Client(JobControl, Team, Volumes):
             on_error,
         )
 
-    @changes_job
     def open_channel(self, job: JobReference, stream: str, request: Mapping[str, Any]) -> Channel:
         """Open one of a job's websocket streams. docs/reference/api.md describes them."""
         from cosmic.client.transport.channel import BeatingChannel, Channel

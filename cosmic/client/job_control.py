@@ -1,17 +1,17 @@
-"""The client's methods that find, start, stop, delete and wait for jobs."""
+"""The client's methods that create, find, start, stop, delete and wait for jobs."""
 
 from __future__ import annotations
 
 import math
+import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from cosmic.client.job import Job, JobReference, reference, stands_for_sweep
-from cosmic.client.routing import Machines, changes_job, reads_job
 from cosmic.client.submission import Submission
-from cosmic.client.transport.daemon import route
+from cosmic.client.transport.daemon import Transport, route
 from cosmic.client.transport.reconnect import Outage
 from cosmic.protocol.errors import (
     Conflict,
@@ -24,33 +24,39 @@ from cosmic.protocol.errors import (
 from cosmic.protocol.states import Reason, Status
 
 if TYPE_CHECKING:
-    from cosmic.protocol.records import Gpu, Sweep
+    from cosmic.client.files.copying import OnProgress
+    from cosmic.client.files.uploads import Uploaded
+    from cosmic.protocol.records import Sweep
 
 OnChange = Callable[[Job], None]
 _STALL_TIMEOUT_S = 5.0
 
 
-def _in_order(parts: list[list[Job]]) -> list[Job]:
-    """Join the parts of a sweep into one list of runs, ordered by run number."""
-    if len(parts) > 1:
-        parts = sorted(parts, key=lambda runs: int(runs[0].name.rpartition(".")[2].split("-")[0]))
-    return [job for runs in parts for job in runs]
+class JobControl:
+    """The base of the client, with its methods for the life of a job."""
 
+    def __init__(
+        self, transport: Transport, login: str | None = None, is_one_of_several: bool = False
+    ) -> None:
+        """Talk to the daemon of `transport`, which is saved under the name `login`, if any.
 
-class JobControl(Machines):
-    """The part of the client that is needed to choose a machine, or to move a job to one."""
+        If that login `is_one_of_several`, each job that is returned records it.
+        """
+        self._transport = transport
+        self.login = login
+        self.is_one_of_several = is_one_of_several
 
-    def daemon(self) -> dict[str, Any]:
-        return dict(self._get("daemon"))
+    @property
+    def transport(self) -> Transport:
+        return self._transport
 
-    def gpus(self) -> list[Gpu]:
-        return list(self._get("gpus"))
+    def job_from(self, fields: Mapping[str, Any]) -> Job:
+        """Make a `Job` from the daemon's JSON."""
+        return Job(fields, login=self.login) if self.is_one_of_several else Job(fields)
 
-    def pools(self) -> list[dict[str, Any]]:
-        return list(self._get("pools"))
-
-    def images(self) -> list[dict[str, Any]]:
-        return list(self._get("images"))
+    def with_login(self, job: JobReference) -> str:
+        """Return the job's name or id, as LOGIN/JOB if there are several logins."""
+        return f"{self.login}/{reference(job)}" if self.is_one_of_several else reference(job)
 
     def this_job(self) -> Job | None:
         """Return the job that this code runs in, if that job's daemon is the one in use."""
@@ -67,21 +73,15 @@ class JobControl(Machines):
         sweep: str | None = None,
         in_sweeps: bool = True,
     ) -> list[Job]:
-        """List jobs, oldest first.
-
-        Only the latest 50 finished batch jobs are included, unless `everything` is set. The filters
-        search all jobs. `name` is a part of the name, or a pattern with * and ?.
-        """
-        statuses = [
-            word.upper() for word in ([status] if isinstance(status, str) else status or ())
-        ]
+        """List jobs, oldest first. `Router.list_jobs` describes the arguments."""
+        words = [status] if isinstance(status, str) else status or ()
+        statuses = [word.upper() for word in words]
         if unknown := [word for word in statuses if word not in list(Status)]:
             known = ", ".join(Status).lower()
             raise Invalid(f"status: there is no {unknown[0][:40].lower()!r}. Give one of: {known}.")
-        filters = {"status": statuses or None, "name": name}
-        filters["sweep"] = sweep and self.current_name(sweep)
+        filters = {"status": statuses or None, "name": name, "sweep": sweep}
         flags = {"all": everything or None, "everyone": everyone or None, "in_sweeps": in_sweeps}
-        return [self.job_from(fields) for fields in self._get("jobs", **filters, **flags)]
+        return [self.job_from(fields) for fields in self._transport.get("jobs", **filters, **flags)]
 
     def matching_jobs(
         self,
@@ -97,18 +97,36 @@ class JobControl(Machines):
 
     def sweeps(self, everything: bool = False, everyone: bool = False) -> list[Sweep]:
         """List the sweeps, each with its runs counted by status."""
-        return list(self._get("sweeps", all=everything or None, everyone=everyone or None))
+        return list(
+            self._transport.get("sweeps", all=everything or None, everyone=everyone or None)
+        )
 
     def jobs_of(self, job: JobReference) -> list[Job]:
         """Return all the runs of the sweep of that name, or a list of just that job."""
-        return _in_order(
-            [machine.runs_here(job_there) for machine, job_there in self.locate_all(job)]
-        )
+        return self._call_job_or_sweep(job, "GET")
 
-    @reads_job
+    def find_jobs(self, job: JobReference) -> list[Job]:
+        """Return what `jobs_of` does, or an empty list if the daemon has no such job."""
+        with suppress(NotFound):
+            return self.jobs_of(job)
+        return []
+
+    def _call_job_or_sweep(
+        self, job: JobReference, method: str, *verb: str, **query: object
+    ) -> list[Job]:
+        """Send a request about a job, or else about the sweep of that name. Return the jobs."""
+        path = route("jobs", reference(job), *verb, **query)
+        with suppress(Invalid):
+            return [self.job_from(self._transport.call(method, path))]
+        with suppress(NotFound):
+            runs = self._transport.call(method, route("sweeps", reference(job), *verb, **query))
+            return [self.job_from(run) for run in runs]
+        # The first refusal may be out of date: a sweep that was being deleted is gone by latest.
+        return [self.job_from(self._transport.call(method, path))]
+
     def get_job(self, job: JobReference) -> Job:
         """Return the job in full, with its `history` and `shells`."""
-        return self.job_from(self._get("jobs", reference(job)))
+        return self.job_from(self._transport.get("jobs", reference(job)))
 
     def _id(self, job: JobReference) -> str:
         return (job if isinstance(job, Job) else self.get_job(job)).id
@@ -116,7 +134,7 @@ class JobControl(Machines):
     def submission(
         self, config: Mapping[str, Any], rerun_of: JobReference | None = None, failed: bool = False
     ) -> Submission:
-        """Return the `Submission` that `plan`, `create` and `rerun` use.
+        """Return a config as a `Submission` to this daemon.
 
         With `rerun_of`, `config` holds the changes to the config of that job or sweep.
         """
@@ -127,10 +145,20 @@ class JobControl(Machines):
         if failed and not (runs := [run for run in runs if run.status == Status.FAILED]):
             raise Conflict(f"Nothing of {reference(rerun_of)} has failed, so nothing is run again.")
         first = self.get_job(next((run for run in runs if run.started_at), runs[0]))
-        return Submission.again(self._transport, first, config, runs if is_sweep else ())
+        return Submission.for_rerun(self._transport, first, config, runs if is_sweep else ())
 
-    @changes_job
-    def start(self, job: JobReference, *, fresh: bool = False, **resources: object) -> Job:
+    def create_job(
+        self,
+        submission: Submission,
+        upload: str | os.PathLike[str] | None = None,
+        progress: OnProgress | None = None,
+        on_upload: Callable[[Uploaded], None] | None = None,
+    ) -> Job:
+        """Upload a submission's files, and create its job. For a sweep, return the first run."""
+        create = submission.prepare(submission.uploader(upload), progress, on_upload)
+        return self.job_from(create())
+
+    def start(self, /, job: JobReference, *, fresh: bool = False, **resources: object) -> Job:
         """Queue a job again, with a new `gpu`, `cpus` or `memory` if given.
 
         With `fresh`, a job whose disk is gone starts from its image.
@@ -138,54 +166,31 @@ class JobControl(Machines):
         path = route("jobs", reference(job), "start", fresh=fresh or None)
         return self.job_from(self._transport.call("POST", path, resources))
 
-    def start_sweep(self, name: str, *, fresh: bool = False, **resources: object) -> list[Job]:
+    def start_sweep(
+        self, name: JobReference, *, fresh: bool = False, **resources: object
+    ) -> list[Job]:
         """Queue again the runs that were stopped or have failed, and return those."""
-        started: list[Job] = []
-        for machine, name_there in self.locate_all(name, changing=True):
-            path = route("sweeps", name_there, "start", fresh=fresh or None)
-            started += map(machine.job_from, machine.transport.call("POST", path, resources))
-        return started
+        path = route("sweeps", reference(name), "start", fresh=fresh or None)
+        return [self.job_from(run) for run in self._transport.call("POST", path, resources)]
 
-    def stop(
-        self, job: JobReference, wait: bool = True, reason: str | None = None, force: bool = False
-    ) -> Job:
-        """Stop a job. Given a sweep's name, stop all its runs and return the first.
+    def request_stop(
+        self, job: JobReference, reason: str | None = None, force: bool = False
+    ) -> list[Job]:
+        """Begin to stop a job, or all the runs of a sweep, and return them."""
+        return self._call_job_or_sweep(job, "POST", "stop", reason=reason, force=force or None)
 
-        `reason` is for an admin who stops another user's job. With `force`, the job is killed at
-        once.
-        """
-        query = {"reason": reason, "force": force or None}
-        places = self.locate_all(job, changing=True)
-        runs = _in_order(
-            [
-                machine._ask_job_or_sweep(job_there, "POST", "stop", **query)
-                for machine, job_there in places
-            ]
-        )
-        if wait:
-            runs = [
-                self.follow(run, lambda latest: latest.status != Status.STOPPING) for run in runs
-            ]
-        return runs[0]
-
-    @changes_job
     def set_priority(self, job: JobReference, priority: int, reason: str | None = None) -> Job:
         path = route("jobs", reference(job), "priority", priority=priority, reason=reason)
         return self.job_from(self._transport.call("POST", path))
 
-    def delete(self, job: JobReference, wait: bool = True, force: bool = False) -> None:
-        """Stop a job, or all the runs of a sweep, and remove it with all its files."""
-        deleting = []
-        for machine, job_there in self.locate_for_delete(job):
-            runs = [job_there] if isinstance(job_there, Job) else machine.runs_here(job_there)
-            with suppress(NotFound):
-                target = job_there if stands_for_sweep(job_there, runs) else runs[0]
-                deleting += machine._ask_job_or_sweep(target, "DELETE", force=force or None)
-        for run in deleting if wait else ():
-            with suppress(NotFound):
-                self.follow(run, lambda latest: False)
+    def request_delete(self, job: JobReference, force: bool = False) -> list[Job]:
+        """Begin to delete a job, or all the runs of a sweep. Return those that were still there."""
+        runs = [job] if isinstance(job, Job) else self.jobs_of(job)
+        target = job if stands_for_sweep(job, runs) else runs[0]
+        with suppress(NotFound):
+            return self._call_job_or_sweep(target, "DELETE", force=force or None)
+        return []
 
-    @reads_job
     def changes(self, job: JobReference, timeout: float | None = None) -> Iterator[Job]:
         """Yield the job as given, and again after each change or after a while without one.
 
@@ -199,7 +204,9 @@ class JobControl(Machines):
             wait_s = min(left_s, 1 if latest.stalled else 20)
             try:
                 latest = self.job_from(
-                    self._get("jobs", latest.id, "next", revision=latest.revision, timeout=wait_s)
+                    self._transport.get(
+                        "jobs", latest.id, "next", revision=latest.revision, timeout=wait_s
+                    )
                 )
             except Disconnected as error:
                 outage.pause(error)
@@ -207,7 +214,6 @@ class JobControl(Machines):
                 outage.end()
                 yield latest
 
-    @reads_job
     def follow(
         self, job: JobReference, until: Callable[[Job], bool], on_change: OnChange | None = None
     ) -> Job:
@@ -222,36 +228,24 @@ class JobControl(Machines):
             if until(latest):
                 break
             if not latest.stalled:
-                stalled_since = float("inf")
-            elif (
-                stalled_since := min(stalled_since, time.monotonic())
-            ) < time.monotonic() - _STALL_TIMEOUT_S:
+                stalled_since = math.inf
+                continue
+            stalled_since = min(stalled_since, time.monotonic())
+            if time.monotonic() - stalled_since > _STALL_TIMEOUT_S:
                 raise Unavailable(
                     f"{latest.stalled}\nThe request for {latest.name} stands until then."
                 )
         return latest
 
-    def wait(self, job: JobReference, timeout: float | None = None) -> Job:
-        """Wait until the job has ended, through any preemption, and return it.
+    def wait_for_all(
+        self, job: JobReference, timeout: float | None = None, began: float | None = None
+    ) -> list[Job]:
+        """Wait until a job, or every run of a sweep, has ended, and return them all.
 
-        Given a sweep, wait for all its runs, and return the first that did not succeed, or else the
-        first. Raises `TimedOut` after `timeout` seconds.
+        `timeout` counts from `began`, a `time.monotonic()`, or else from this call.
         """
-        ended = self.wait_for_all(job, timeout)
-        return next((run for run in ended if run.status != Status.SUCCEEDED), ended[0])
-
-    def wait_for_all(self, job: JobReference, timeout: float | None = None) -> list[Job]:
-        """Wait until a job, or every run of a sweep, has ended, and return them all."""
-        began = time.monotonic()
-        return _in_order(
-            [
-                machine._wait_here(job_there, began, timeout)
-                for machine, job_there in self.locate_all(job)
-            ]
-        )
-
-    def _wait_here(self, job: JobReference, began: float, timeout: float | None) -> list[Job]:
-        jobs = self.runs_here(job)
+        began = began or time.monotonic()
+        jobs = self.jobs_of(job)
         is_sweep = stands_for_sweep(job, jobs)
         while waiting := [run for run in jobs if not run.ended]:
             left_s = None if timeout is None else timeout - (time.monotonic() - began)
@@ -270,29 +264,26 @@ class JobControl(Machines):
                 # A newer sweep may have taken the name meanwhile.
                 _, at_sign, owner = str(job).partition("@")
                 job = f"{latest.sweep}{at_sign}{owner}"
-            jobs = self.runs_here(job) if is_sweep else [latest]
+            jobs = self.jobs_of(job) if is_sweep else [latest]
         return jobs
 
     def wait_until_captured(self, job: Job, on_change: OnChange | None = None) -> Job:
         """Wait until a new job has its snapshot, so changes in its `from` job cannot reach it."""
 
-        def is_captured(now: Job) -> bool:
-            return now.reason != Reason.SNAPSHOT or now.ended
+        def is_captured(latest: Job) -> bool:
+            return latest.reason != Reason.SNAPSHOT or latest.ended
 
-        for login in job.get("logins", ())[1:] if job.source else ():
-            self.follow(self.on(login).runs_here(str(job.sweep))[0], is_captured, on_change)
         return Job(job | self.follow(job, is_captured, on_change)) if job.source else job
 
-    @reads_job
     def wait_until_placed(self, job: JobReference, on_change: OnChange | None = None) -> Job:
         """Wait until the job runs, has ended, or has its place in the queue."""
 
-        def placed(now: Job) -> bool:
-            if now.status == Status.QUEUED:
-                is_placed = now.submitted or now.position is not None
-                return now.reason == Reason.DEPENDENCY or (
-                    is_placed and now.reason != Reason.SAVING
+        def has_place(latest: Job) -> bool:
+            if latest.status == Status.QUEUED:
+                is_placed = latest.submitted or latest.position is not None
+                return latest.reason == Reason.DEPENDENCY or (
+                    is_placed and latest.reason != Reason.SAVING
                 )
-            return now.status not in (Status.STARTING, Status.STOPPING)
+            return latest.status not in (Status.STARTING, Status.STOPPING)
 
-        return self.follow(job, placed, on_change)
+        return self.follow(job, has_place, on_change)

@@ -1,4 +1,4 @@
-"""The SDK: the client, with a short way from a script to its results."""
+"""The SDK: the router, with a short way from a script to its results."""
 
 from __future__ import annotations
 
@@ -14,9 +14,9 @@ from cosmic.client.client import Client
 from cosmic.client.files.results import Results
 from cosmic.client.files.uploads import Uploader
 from cosmic.client.job import Job, JobReference
-from cosmic.client.job_control import JobControl
 from cosmic.client.machines.dispatch import Dispatch
 from cosmic.client.project.discovery import discover
+from cosmic.client.router import Router
 from cosmic.client.submission import Submission
 from cosmic.protocol.limits import USE_A_VOLUME
 from cosmic.protocol.states import JobType, Status
@@ -28,15 +28,15 @@ def _listed(value: str | Iterable[object] | None) -> list[str]:
     return [value] if isinstance(value, str) else [str(item) for item in value or ()]
 
 
-def _one_gpu(machine: JobControl) -> str | None:
+def _one_gpu(client: Client) -> str | None:
     """Return the `gpu` value that asks this machine for one GPU, or None if it has none."""
-    gpus = machine.gpus()
+    gpus = client.gpus()
     if not gpus:
         return None
     return str(gpus[0]["type"]) if all(gpu["slice"] for gpu in gpus) else "any"
 
 
-class CosmicClient(Client):
+class CosmicClient(Router):
     """The SDK's client, which can also submit a script and fetch its results."""
 
     def submit(
@@ -74,12 +74,12 @@ class CosmicClient(Client):
                 key=str(script),
             )
 
-        def defaults_on(machine: JobControl) -> dict[str, Any]:
+        def defaults_on(client: Client) -> dict[str, Any]:
             defaults = {}
             if not (image or fields.get("dockerfile") or fields.get("from")):
-                defaults["image"] = machine.daemon()["python_image"]
+                defaults["image"] = client.daemon()["python_image"]
             if gpu == "auto" and not (pool or fields.get("same_gpu") or fields.get("gpu_memory")):
-                defaults["gpu"] = _one_gpu(machine)
+                defaults["gpu"] = _one_gpu(client)
             return defaults
 
         config: dict[str, Any] = {

@@ -28,7 +28,7 @@ class Submission:
     query: Mapping[str, object] = field(default_factory=dict)
 
     @classmethod
-    def again(
+    def for_rerun(
         cls, transport: Transport, first: Job, changes: Mapping[str, Any], runs: Sequence[Job] = ()
     ) -> Submission:
         """Return a submission that reruns the job `first`, with changes to its config.
@@ -119,18 +119,18 @@ class Submission:
             if recipe.context or not sent:
                 sent.append(uploaded)
 
-        def make() -> Any:
-            made = self.transport.call("POST", route("jobs", **self.query, **query), config)
+        def create() -> Any:
+            created = self.transport.call("POST", route("jobs", **self.query, **query), config)
             if on_upload:
                 for report in sent:
                     on_upload(report)
-            return made
+            return created
 
-        return make
+        return create
 
 
 def _resolved(transport: Transport, config: Mapping[str, Any]) -> Mapping[str, Any]:
     """Resolve the config's client-side fields. Over ssh, the user "me" is the remote account."""
     if transport.ssh_url and config.get("user") == "me":
-        config = {**config, "user": transport.call("GET", route("daemon"))["user"]}
+        config = {**config, "user": transport.get("daemon")["user"]}
     return resolved(config)

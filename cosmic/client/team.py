@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
-from cosmic.client.routing import Machines
-from cosmic.client.transport.daemon import route
+from cosmic.client.transport.daemon import Transport, route
 from cosmic.client.transport.reconnect import retrying
 from cosmic.protocol.errors import Invalid
 from cosmic.rules.units import parse_duration
@@ -30,11 +29,13 @@ def parse_moment(moment: datetime | str) -> datetime:
         raise Invalid(f"Write {moment!r} like 2026-03-01, 2026-03-01T09:00 or 7d.") from error
 
 
-class Team(Machines):
+class Team:
     """The client's methods for users, keys, secrets, usage and disk space."""
 
+    _transport: Transport
+
     def me(self) -> User:
-        user: User = self._get("me")
+        user: User = self._transport.get("me")
         return user
 
     def web_link(self) -> Record:
@@ -50,9 +51,9 @@ class Team(Machines):
         return link | {"url": address_for(url) + link["url"]}
 
     def users(self) -> list[User]:
-        return list(self._get("users"))
+        return list(self._transport.get("users"))
 
-    def add_user(self, name: str, admin: bool = False, **quota: object) -> Record:
+    def add_user(self, /, name: str, admin: bool = False, **quota: object) -> Record:
         """Add a user, and return their `url`, `key` and `fingerprint`.
 
         `quota` has the same fields as in daemon.toml.
@@ -61,7 +62,7 @@ class Team(Machines):
         return dict(self._transport.call("POST", route("users", name), body))
 
     def change_user(
-        self, name: str, admin: bool | None = None, unset: Sequence[str] = (), **quota: object
+        self, /, name: str, admin: bool | None = None, unset: Sequence[str] = (), **quota: object
     ) -> User:
         body = {"admin": admin, "quota": quota, "unset": unset}
         user: User = self._transport.call("PATCH", route("users", name), body)
@@ -81,7 +82,7 @@ class Team(Machines):
         self._transport.call("PUT", route("gpus", card, "drained"), drained)
 
     def secrets(self) -> list[Record]:
-        return list(self._get("secrets"))
+        return list(self._transport.get("secrets"))
 
     def set_secret(self, name: str, value: str | bytes, username: str | None = None) -> None:
         """Store a secret. With a username, `name` is a registry and `value` its password."""
@@ -108,7 +109,7 @@ class Team(Machines):
         """
         start, end = (moment and parse_moment(moment).isoformat() for moment in (since, until))
         return list(
-            self._get(
+            self._transport.get(
                 "usage",
                 since=start,
                 until=end,
@@ -117,11 +118,11 @@ class Team(Machines):
         )
 
     def disk(self) -> Record:
-        return dict(self._get("disk"))
+        return dict(self._transport.get("disk"))
 
     def spare(self, models: bool = False) -> list[Record]:
         """List what `prune` could remove. With `models`, include the downloads in ~/.cache."""
-        return list(self._get("disk", "spare", models=models or None))
+        return list(self._transport.get("disk", "spare", models=models or None))
 
     def prune(self, spare: Sequence[Mapping[str, Any]]) -> list[Record]:
         """Remove these items, which `spare` listed."""

@@ -10,8 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cosmic.client.routing import Machines
-from cosmic.client.transport.daemon import route
+from cosmic.client.transport.daemon import Transport, route
 from cosmic.protocol.errors import Disconnected, Invalid, NotFound
 
 if TYPE_CHECKING:
@@ -37,7 +36,9 @@ def _with_retries(copy: Callable[[], int]) -> int:
     return copy()
 
 
-class Volumes(Machines):
+class Volumes:
+    _transport: Transport
+
     def volumes(self) -> list[Volume]:
         """List the volumes that you can mount: your own, those shared with you, and the admin's."""
         return list(self._transport.call("GET", route("volumes")))

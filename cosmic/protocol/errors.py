@@ -97,7 +97,7 @@ class TimedOut(CosmicError, TimeoutError):
     code = "timed_out"
 
 
-_KINDS = {kind.code: kind for kind in (*CosmicError.__subclasses__(), Unreachable)}
+_KINDS = {kind.code: kind for kind in CosmicError.__subclasses__() + Disconnected.__subclasses__()}
 
 
 def to_wire(error: CosmicError) -> dict[str, str]:

@@ -178,9 +178,9 @@ print(json.dumps([sys.prefix, os.getcwd(), dict(os.environ)]))' >s.py && chmod +
     key = machine.sh(dev, "cat /.cosmic/key")
     machine.run("jobs", "stop", "dev")
     eventually(lambda: machine.json("jobs", "start", "dev")["status"] == "RUNNING")
-    ask = "from cosmic.client.client import Client; "
+    ask = "from cosmic.client.transport.daemon import Transport; "
     ask += "from cosmic.client.transport.logins import Login; "
-    ask += f"Client(login=Login('http://job', '{key}')).gpus()"
+    ask += f"Transport(Login('http://job', '{key}')).get('gpus')"
     said = machine.sh(dev, f'! PYTHONPATH=/.cosmic/client python3 -c "{ask}" 2>&1')
     assert "no longer running" in said
 

@@ -55,12 +55,12 @@ def test_job_without_metrics_says_how_to_log_them(machine, job):
 def plot(monkeypatch, capsys):
     def draw(values, columns=80):
         records = [{"step": step, "y": value} for step, value in enumerate(values)]
-        monkeypatch.setattr(metrics.Client, "__init__", lambda self, **options: None)
+        monkeypatch.setattr(metrics.Router, "__init__", lambda self, **options: None)
         curves = [each.model_dump(mode="json") for each in curves_in(lines_of(records))]
         monkeypatch.setattr(
-            metrics.Client, "jobs_of", lambda self, job: [Job(name=job, sweep=None)]
+            metrics.Router, "jobs_of", lambda self, job: [Job(name=job, sweep=None)]
         )
-        monkeypatch.setattr(metrics.Client, "curves", lambda self, job: curves)
+        monkeypatch.setattr(metrics.Router, "curves", lambda self, job: curves)
         monkeypatch.setenv("COLUMNS", str(columns))
         monkeypatch.setenv("LINES", "24")
         metrics.metrics("any")

@@ -168,8 +168,8 @@ def prune(
     as_json: AsJson = False,
 ) -> None:
     """Preview, then remove, unused images and uploads, and idle users' package caches."""
-    client = connect()
-    spare = client.spare(models)
+    router = connect()
+    spare = router.spare(models)
     if spare and not as_json:
         rows = [
             [entry["kind"], entry["name"], format_size(entry["bytes"]), entry["description"]]
@@ -179,7 +179,7 @@ def prune(
     asking = bool(spare) and not yes and not as_json and output.can_ask()
     if asking and not typer.confirm("Remove these?", err=True):
         raise CosmicError("Nothing was removed.")
-    removed = client.prune(spare) if spare and (yes or asking) else []
+    removed = router.prune(spare) if spare and (yes or asking) else []
     if as_json:
         output.print_json({"spare": spare, "removed": removed})
     if spare and not (yes or asking):

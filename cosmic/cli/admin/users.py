@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from cosmic.cli.login_flag import connect
-from cosmic.cli.options import AsJson, JobArgument, Why, given
+from cosmic.cli.options import AsJson, JobArgument, Why, without_none
 from cosmic.cli.ui import output
 from cosmic.rules.units import format_duration, format_size
 
@@ -50,9 +50,9 @@ def _print_users(users: list["User"]) -> None:
 
 def list_users(as_json: AsJson = False) -> None:
     """List users with their quotas and keys. Those who are no admins see themselves."""
-    client = connect()
-    me = client.me()
-    users = client.users() if me["admin"] else [me]
+    router = connect()
+    me = router.me()
+    users = router.users() if me["admin"] else [me]
     (output.print_json if as_json else _print_users)(users)
 
 
@@ -81,7 +81,7 @@ def add_user(
     as_json: AsJson = False,
 ) -> None:
     """Add a user, and print the line that logs them in."""
-    quota = given(
+    quota = without_none(
         gpus=gpus,
         reserved_gpus=reserved_gpus,
         priority=priority,
@@ -107,7 +107,7 @@ def set_user(
     as_json: AsJson = False,
 ) -> None:
     """Change a user's role or quota. Jobs that are running go on."""
-    quota = given(
+    quota = without_none(
         gpus=gpus,
         reserved_gpus=reserved_gpus,
         priority=priority,

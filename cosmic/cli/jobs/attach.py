@@ -33,7 +33,7 @@ def attach_to_run(client: Client, job: Job, tty: bool, as_json: bool) -> NoRetur
         # A closed terminal or a detach leaves the job running. Ctrl-C, SIGTERM or a broken pipe
         # stops it.
         if not isinstance(ending, RemoteExit) or ending.code == 128 + signal.SIGTERM:
-            client.stop(job, wait=False)
+            client.request_stop(job)
         raise
     except (Disconnected, Unavailable) as error:
         follow = f"cosmicac jobs logs -f {job.with_login(job.name)}"
@@ -53,7 +53,7 @@ def attach_to_run(client: Client, job: Job, tty: bool, as_json: bool) -> NoRetur
 def _follow_shards(client: Client, job: Job) -> Job:
     _next_attempt_or_end(client, job, 0)
     write_out(client.logs(job, follow=True, build=False))
-    return client.wait(job)
+    return client.wait_for_all(job)[0]
 
 
 def _attach_to_attempts(client: Client, job: Job, tty: bool) -> Job:

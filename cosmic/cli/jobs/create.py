@@ -14,10 +14,10 @@ from cosmic.cli.options import (
     NoWait,
 )
 from cosmic.cli.ui import live, output, words
-from cosmic.client.client import Client
 from cosmic.client.job import Job
 from cosmic.client.project.config_file import DEFAULT_FILE, mounts_workspace, read_config
 from cosmic.client.project.local_fields import asks_for_upload
+from cosmic.client.router import Router
 from cosmic.protocol.errors import CosmicError, Forbidden, Invalid
 from cosmic.protocol.states import JobType, Reason
 
@@ -57,44 +57,44 @@ def create(
     has_flags = upload or any(value not in ({}, []) for value in config.values())
     if file or DEFAULT_FILE.exists() or not has_flags:
         config = overridden(read_config(file := file or DEFAULT_FILE), config)
-    client, config = connect(to_chosen=False), config | destination()
+    router, config = connect(to_chosen=False), config | destination()
     if upload:
         config["upload"] = True
     try:
         if dry_run:
-            print_plan(client.plan(config), as_json)
+            print_plan(router.plan(config), as_json)
             return
         batch = str(config.get("type")).strip().upper() == JobType.BATCH
-        job = create_from(client, config, by_default=batch, no_upload=no_upload, wait=not no_wait)
+        job = create_from(router, config, by_default=batch, no_upload=no_upload, wait=not no_wait)
     except (Invalid, Forbidden) as error:
         if has_flags and not file:
             raise
         place = f"{file}, with your flags" if has_flags and not upload else file
         raise type(error)(f"{place}: {error}") from error
     if job.sweep:
-        report_sweep(client, job, as_json)
+        report_sweep(router, job, as_json)
         if job.reason == Reason.SNAPSHOT:
             raise CosmicError(f"{job.name} failed. {job.message}")
     else:
-        report_start(client, job, no_wait, as_json)
+        report_start(router, job, no_wait, as_json)
 
 
-def report_sweep(client: Client, first: Job, as_json: bool) -> None:
+def report_sweep(router: Router, first: Job, as_json: bool) -> None:
     """Print a new sweep's name, or its jobs as JSON, and say how many runs it has."""
     name = str(first.sweep)
     parts = first.sweep_parts()
     if as_json:
-        output.print_json([job for part in parts for job in client.jobs_of(part)])
+        output.print_json([job for part in parts for job in router.jobs_of(part)])
     else:
         print(name)
     sweeps = (
         sweep
         for part in parts
-        for sweep in client.locate(part)[0].sweeps()
+        for sweep in router.locate(part)[0].sweeps()
         if sweep["name"] == name
     )
     count = sum(n for sweep in sweeps for n in sweep["counts"].values())
-    reference = parts[0] if len(parts) == 1 and first.login != client.login else name
+    reference = parts[0] if len(parts) == 1 and first.login != router.login else name
     output.say(f"{name} has {words.counted(count, 'run')}. See: cosmicac jobs compare {reference}")
 
 
@@ -107,7 +107,7 @@ def print_plan(plan: dict[str, Any], as_json: bool) -> None:
 
 
 def create_from(
-    client: Client,
+    router: Router,
     config: dict[str, Any],
     by_default: bool,
     no_upload: bool,
@@ -128,7 +128,7 @@ def create_from(
     uploads: list[Uploaded] = []
     with live.progress_bar() as progress:
         folder = Path() if implied else None
-        job = client.create(config, folder, progress, attached, uploads.append, wait=False)
+        job = router.create(config, folder, progress, attached, uploads.append, wait=False)
     for upload in uploads:
         tell_upload(upload)
     if job.shares_workspace and "workspace" not in config:
@@ -141,7 +141,7 @@ def create_from(
         output.say(f"You have a job named {wanted}, so this one is {name}.")
     tell_renaming(job)
     tell_notices(job)
-    return wait_for_snapshot(client, job) if wait else job
+    return wait_for_snapshot(router, job) if wait else job
 
 
 def tell_renaming(job: Job) -> None:
@@ -150,16 +150,16 @@ def tell_renaming(job: Job) -> None:
         output.say(f"The earlier {job.sweep or job.name} is now {', '.join(renamed[:5])}.")
 
 
-def wait_for_snapshot(client: Client, job: Job) -> Job:
+def wait_for_snapshot(router: Router, job: Job) -> Job:
     """Wait for a new job's snapshot, showing its progress. Ctrl-C stops the job."""
     try:
         with live.activity() as activity:
-            captured = client.wait_until_captured(
+            captured = router.wait_until_captured(
                 job, lambda current: show_progress(activity, current)
             )
     except KeyboardInterrupt:
         for part in job.sweep_parts() if job.sweep else [job.with_login(job.id)]:
-            client.stop(part, wait=False)
+            router.stop(part, wait=False)
         output.say(f"{job.sweep or job.name} is stopped.")
         raise
     tell_notices(captured, job)

@@ -10,8 +10,8 @@ from cosmic.cli.jobs.progress import if_interrupted
 from cosmic.cli.login_flag import connect
 from cosmic.cli.options import AsJson, Yes, complete_job
 from cosmic.cli.ui import output, words
-from cosmic.client.client import Client
 from cosmic.client.job import Job, stands_for_sweep
+from cosmic.client.router import Router
 from cosmic.client.selection import is_pattern
 from cosmic.protocol.errors import CosmicError, Invalid, NotFound
 from cosmic.protocol.states import Status
@@ -46,18 +46,18 @@ def delete(
 
     With a pattern or a filter, it first lists the jobs that fit.
     """
-    client, references = connect(), jobs or []
+    router, references = connect(), jobs or []
     if status or older_than is not None or any(map(is_pattern, references)):
         statuses = [part.strip() for text in status or () for part in text.split(",")]
-        matching = client.matching_jobs(references, statuses, older_than)
+        matching = router.matching_jobs(references, statuses, older_than)
         if matching and not as_json:
             print(_preview(matching), flush=True)
         targets = {job.with_login(job.id): [job] for job in reversed(matching)}
         description = words.counted(len(matching), "job")
     elif references:
         for reference in references if yes else ():
-            client.locate_for_delete(reference)
-        targets = find_all(client, qualified_names(client, references))
+            router.locate_for_delete(reference)
+        targets = find_all(router, qualified_names(router, references))
         description = ", ".join(title_of(*entry) for entry in targets.items())
     else:
         raise typer.BadParameter("name a job or a pattern, or give --status or --older-than.")
@@ -69,7 +69,7 @@ def delete(
         return
     if not yes:
         _confirm(description, chosen)
-    _delete_all(client, targets, force)
+    _delete_all(router, targets, force)
 
 
 def _preview(jobs: list[Job]) -> str:
@@ -90,12 +90,12 @@ def _confirm(description: str, jobs: list[Job]) -> None:
         raise CosmicError("Nothing was deleted.")
 
 
-def _delete_all(client: Client, targets: dict[str, list[Job]], force: bool) -> None:
+def _delete_all(router: Router, targets: dict[str, list[Job]], force: bool) -> None:
     # Every request is sent before any waiting, so that the jobs' grace periods overlap.
     for key in targets:
         with suppress(NotFound):
-            client.delete(key, wait=False, force=force)
+            router.delete(key, wait=False, force=force)
     for key, runs in targets.items():
         with if_interrupted("Deleting goes on."), suppress(NotFound):
-            client.delete(key)
+            router.delete(key)
         output.say(f"{key if stands_for_sweep(key, runs) else title_of(key, runs)} is deleted.")

@@ -16,8 +16,8 @@ from cosmic.cli.options import (
     GpuMemory,
     Memory,
     complete_job,
-    given,
     may_be_script,
+    without_none,
 )
 from cosmic.client.project.config_file import anchor_image, anchor_mount
 from cosmic.client.project.local_fields import read_env_file
@@ -168,7 +168,7 @@ def _config_from(
     reservation: Annotated[Text, _option(metavar="NAME", help="Slurm's, to run in.")] = None,
 ) -> dict[str, Any]:
     """Turn the job flags into config fields. This signature defines the flags."""
-    return given(
+    return without_none(
         account=account,
         qos=qos,
         reservation=reservation,

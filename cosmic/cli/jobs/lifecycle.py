@@ -16,11 +16,11 @@ from cosmic.cli.options import (
     Memory,
     NoWait,
     Why,
-    given,
+    without_none,
 )
 from cosmic.cli.ui import output, words
-from cosmic.client.client import Client
 from cosmic.client.job import Job, stands_for_sweep
+from cosmic.client.router import Router
 from cosmic.protocol.states import Reason, Status
 
 Force = Annotated[bool, typer.Option("--force", help="Kill it now, whatever its grace.")]
@@ -42,20 +42,23 @@ def start(
 
     Of a sweep, it starts the runs that were stopped or have failed.
     """
-    client, resources = connect(), given(gpu=gpu, gpu_memory=gpu_memory, cpus=cpus, memory=memory)
+    router, resources = (
+        connect(),
+        without_none(gpu=gpu, gpu_memory=gpu_memory, cpus=cpus, memory=memory),
+    )
     targets = [
-        (reference, client.jobs_of(reference)) for reference in qualified_names(client, jobs)
+        (reference, router.jobs_of(reference)) for reference in qualified_names(router, jobs)
     ]
     started: list[Job] = []
     for reference, runs in targets:
         if stands_for_sweep(reference, runs):
-            started += client.start_sweep(reference, fresh=fresh, **resources)
+            started += router.start_sweep(reference, fresh=fresh, **resources)
         else:
-            started.append(client.start(runs[0], fresh=fresh, **resources))
+            started.append(router.start(runs[0], fresh=fresh, **resources))
     for notice in dict.fromkeys(notice for job in started for notice in job.notices):
         output.say(f"warning: {notice}")
     if len(targets) == 1 and not stands_for_sweep(*targets[0]):
-        report_start(client, started[0], no_wait, as_json)
+        report_start(router, started[0], no_wait, as_json)
         return
     if as_json:
         output.print_json(started)
@@ -63,21 +66,21 @@ def start(
     output.say(f"Queued {words.counted(len(started), 'job')} again. {next(waiting, '')}".strip())
 
 
-def qualified_names(client: Client, references: list[str]) -> list[str]:
+def qualified_names(router: Router, references: list[str]) -> list[str]:
     """Expand references to LOGIN/JOB if there are several logins, once per part of a sweep."""
     return [
-        full
+        client.with_login(part)
         for reference in references
-        for full in client.qualified_names(reference, changing=True)
+        for client, part in router.locate_all(reference, changing=True)
     ]
 
 
-def find_all(client: Client, references: list[str]) -> dict[str, list[Job]]:
+def find_all(router: Router, references: list[str]) -> dict[str, list[Job]]:
     """Return the jobs that the references name, keyed by job id or sweep name.
 
     The newest come first, since they may depend on older ones.
     """
-    matches = [(reference, client.jobs_of(reference)) for reference in references]
+    matches = [(reference, router.jobs_of(reference)) for reference in references]
     matches.sort(key=lambda match: match[1][0].created_at, reverse=True)
     return {
         reference if stands_for_sweep(reference, jobs) else jobs[0].with_login(jobs[0].id): jobs
@@ -102,17 +105,17 @@ def stop(
     as_json: AsJson = False,
 ) -> None:
     """Stop jobs or sweeps. Their GPUs are freed, and their disks are kept."""
-    client = connect()
-    targets = find_all(client, jobs := qualified_names(client, jobs))
+    router = connect()
+    targets = find_all(router, jobs := qualified_names(router, jobs))
     # Every request is sent before any waiting, so that the jobs' grace periods overlap.
     for key in targets:
-        client.stop(key, wait=False, reason=reason, force=force)
+        router.stop(key, wait=False, reason=reason, force=force)
     ended: dict[str, Job] = {}
     for key, before in targets.items():
         with if_interrupted("Stopping goes on."):
             runs = [
-                client.follow(run, lambda current: current.status != Status.STOPPING)
-                for run in client.jobs_of(key)
+                router.follow(run, lambda current: current.status != Status.STOPPING)
+                for run in router.jobs_of(key)
             ]
         ended |= {run.id: run for run in runs}
         if stands_for_sweep(key, runs):
@@ -122,11 +125,11 @@ def stop(
             output.say(f"{title_of(key, runs)} {verb} {runs[0].status.lower()}.")
             tell_notices(runs[0], before[0])
     if as_json:
-        output.print_json([ended[job_id] for job_id in _ids_as_typed(client, jobs)])
+        output.print_json([ended[job_id] for job_id in _ids_as_typed(router, jobs)])
 
 
-def _ids_as_typed(client: Client, references: list[str]) -> list[str]:
+def _ids_as_typed(router: Router, references: list[str]) -> list[str]:
     """Return the ids of the jobs in the order that the user named them, without repeats."""
     return list(
-        dict.fromkeys(job.id for reference in references for job in client.jobs_of(reference))
+        dict.fromkeys(job.id for reference in references for job in router.jobs_of(reference))
     )

@@ -7,7 +7,7 @@ import typer
 from cosmic.cli.login_flag import any_or_all, connect, query_logins
 from cosmic.cli.options import AsJson, Watch, complete_job
 from cosmic.cli.ui import live, output, slurm_columns, words
-from cosmic.client.client import Client
+from cosmic.client.router import Router
 from cosmic.protocol.states import Status
 
 Listed = list[Any]
@@ -80,16 +80,16 @@ def list_jobs(
     if unknown := [word for word in statuses if word not in Status.__members__]:
         known = ", ".join(member.lower() for member in Status)
         raise typer.BadParameter(f"{unknown[0].lower()!r} is no status. They are: {known}.")
-    chosen_client, is_filtered = connect(), bool(statuses or name or sweep)
+    chosen_router, is_filtered = connect(), bool(statuses or name or sweep)
 
     def fetch() -> Listed:
-        return query_logins(chosen_client, of_one)
+        return query_logins(chosen_router, list_on)
 
-    def of_one(client: Client) -> Listed:
+    def list_on(router: Router) -> Listed:
         if as_json or is_filtered:
-            return client.list_jobs(everything, everyone, status=statuses, name=name, sweep=sweep)
-        listed: Listed = client.list_jobs(everything, everyone, in_sweeps=False)
-        listed += client.sweeps(everything, everyone)
+            return router.list_jobs(everything, everyone, status=statuses, name=name, sweep=sweep)
+        listed: Listed = router.list_jobs(everything, everyone, in_sweeps=False)
+        listed += router.sweeps(everything, everyone)
         return sorted(listed, key=lambda entry: entry["created_at"])
 
     if watch:

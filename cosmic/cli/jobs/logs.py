@@ -42,10 +42,10 @@ def logs(
         output.say(f"cosmicac: {format_size(count)} of older output is past the log's size limit.")
 
     def log_of(run: Job) -> Iterator[bytes]:
-        return client.logs(run, follow, tail, container, skipped, timestamps=timestamps)
+        return router.logs(run, follow, tail, container, skipped, timestamps=timestamps)
 
-    client = connect()
-    runs = client.jobs_of(job)
+    router = connect()
+    runs = router.jobs_of(job)
     if stands_for_sweep(job, runs):
         from cosmic.client.streams.sweep_logs import lines_of_runs
 

@@ -12,8 +12,8 @@ import typer
 from cosmic.cli.login_flag import connect
 from cosmic.cli.options import AsJson, JobArgument, complete_job
 from cosmic.cli.ui import output, plots
-from cosmic.client.client import Client
 from cosmic.client.job import Job, stands_for_sweep
+from cosmic.client.router import Router
 from cosmic.protocol.errors import Invalid, NotFound
 from cosmic.protocol.records import Curve
 
@@ -37,18 +37,18 @@ def metrics(
     as_json: AsJson = False,
 ) -> None:
     """Plot what jobs or sweeps have logged: TensorBoard scalars, or metrics.jsonl."""
-    client = connect()
-    jobs = client.jobs_of(job)
+    router = connect()
+    jobs = router.jobs_of(job)
     is_several, names = stands_for_sweep(job, jobs), []
     curves = (
-        {run.with_login(run.name): client.curves(run) for run in jobs}
+        {run.with_login(run.name): router.curves(run) for run in jobs}
         if more or not as_json
         else {}
     )
     for word in more or ():
-        if word not in _names_in(curves) and (others := _jobs_called(client, word)):
+        if word not in _names_in(curves) and (others := _jobs_called(router, word)):
             jobs, is_several = list({run.id: run for run in jobs + others}.values()), True
-            curves |= {run.with_login(run.name): client.curves(run) for run in others}
+            curves |= {run.with_login(run.name): router.curves(run) for run in others}
         else:
             names.append(word)
     logged_names = _names_in(curves)
@@ -61,7 +61,7 @@ def metrics(
         _print_as_array(
             {**record, "job": run.name} if is_several else record
             for run in jobs
-            for record in _only(client.iter_metrics(run), names)
+            for record in _only(router.iter_metrics(run), names)
         )
     elif logged_names:
         wanted = dict.fromkeys(
@@ -81,13 +81,13 @@ def _names_in(curves: Curves) -> list[str]:
     )
 
 
-def _jobs_called(client: Client, word: str) -> list[Job]:
+def _jobs_called(router: Router, word: str) -> list[Job]:
     """Return the jobs that `word` names, or none if it should be read as a metric.
 
     A word of under four characters is a metric even if some job's id begins with it.
     """
     with suppress(NotFound, Invalid):
-        jobs = client.jobs_of(word)
+        jobs = router.jobs_of(word)
         return jobs if word in (jobs[0].name, jobs[0].sweep) or len(word) >= 4 else []
     return []
 

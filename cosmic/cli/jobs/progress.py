@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from cosmic.cli.ui import live, output
-from cosmic.client.client import Client
 from cosmic.client.job import Job
+from cosmic.client.router import Router
 from cosmic.protocol.errors import CosmicError
 from cosmic.protocol.states import JobType, Reason, Status
 
@@ -20,14 +20,14 @@ def if_interrupted(notice: str) -> Iterator[None]:
         raise
 
 
-def tell_notices(job: Job, told: Job | None = None) -> None:
-    """Print a job's warnings, except any already shown for `told`, an earlier state of it."""
+def tell_notices(job: Job, earlier: Job | None = None) -> None:
+    """Print a job's warnings, except any already shown for an `earlier` state of it."""
     for notice in job.notices:
-        if not (told and notice in told.notices):
+        if not (earlier and notice in earlier.notices):
             output.say(f"warning: {notice}")
 
 
-def report_start(client: Client, job: Job, no_wait: bool, as_json: bool) -> None:
+def report_start(router: Router, job: Job, no_wait: bool, as_json: bool) -> None:
     """Wait until a job runs or has to queue, unless `no_wait`. Print its id and its status."""
     if not no_wait:
         name = job.with_login(job.name)
@@ -35,7 +35,7 @@ def report_start(client: Client, job: Job, no_wait: bool, as_json: bool) -> None
         with if_interrupted(interrupt_notice), live.activity() as activity:
             earlier, job = (
                 job,
-                client.wait_until_placed(job, lambda current: show_progress(activity, current)),
+                router.wait_until_placed(job, lambda current: show_progress(activity, current)),
             )
         tell_notices(job, earlier)
     if as_json:

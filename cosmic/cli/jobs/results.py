@@ -38,12 +38,12 @@ def results(
     """
     from cosmic.client.files.results_folder import ResultsFolder
 
-    client = connect()
-    runs = client.jobs_of(job)
+    router = connect()
+    runs = router.jobs_of(job)
     if goal and not best:
         raise typer.BadParameter("--goal picks a winner. Add --best.")
     if best:
-        unfinished, runs = sum(not run.ended for run in runs), [client.best_run(runs, goal or ())]
+        unfinished, runs = sum(not run.ended for run in runs), [router.best_run(runs, goal or ())]
         so_far = f" so far; {unfinished:,} have yet to end" if unfinished else ""
         output.say(f"The best run is {runs[0].name}{so_far}.")
     is_sweep, first_run = not best and stands_for_sweep(job, runs), runs[0]
@@ -56,7 +56,7 @@ def results(
             ResultsFolder(destination / run.name, run, force)
         for run in (run for run in runs if run.attempt or not is_sweep):
             prefix = f"{run.name}/" if is_sweep else ""
-            downloaded = client.download_results(
+            downloaded = router.download_results(
                 run, destination / prefix, progress, checkpoints, force
             )
             files |= {prefix + file: path for file, path in downloaded.items()}

@@ -19,8 +19,8 @@ from cosmic.cli.jobs.progress import tell_notices
 from cosmic.cli.login_flag import connect, destination
 from cosmic.cli.options import AsJson, JobArgument
 from cosmic.cli.ui import live, output
-from cosmic.client.client import Client
 from cosmic.client.job import Job
+from cosmic.client.router import Router
 from cosmic.protocol.errors import CosmicError
 from cosmic.protocol.states import JobType, Reason
 
@@ -56,20 +56,20 @@ def submit(
     if config.get("shard_prefix") and not is_sharded:
         raise typer.BadParameter("a prefix names shards. Add -N with 2 or more.")
     config |= {"type": JobType.BATCH, "command": as_command(command), **destination()}
-    client = connect(to_chosen=False)
-    if (here := client.this_job()) and config.get("from") in (None, here.name, here.id):
+    router = connect(to_chosen=False)
+    if (here := router.this_job()) and config.get("from") in (None, here.name, here.id):
         config = _inherit_from_shell(here, config)
     if dry_run:
-        print_plan(client.plan(config), as_json)
+        print_plan(router.plan(config), as_json)
         return
     job = create_from(
-        client, config, by_default=True, no_upload=no_upload, attached=attached, wait=not attached
+        router, config, by_default=True, no_upload=no_upload, attached=attached, wait=not attached
     )
     if attached:
         from cosmic.cli.jobs.attach import attach_to_run
 
-        attach_to_run(client.on(job.login), job, tty, as_json)
-    _report(client, job, as_json)
+        attach_to_run(router.client_for(job.login), job, tty, as_json)
+    _report(router, job, as_json)
 
 
 @with_job_flags
@@ -90,25 +90,25 @@ def rerun(
     """
     config |= {"command": as_command(command)} if command else {}
     config |= {} if upload is None else {"upload": upload}
-    client, original = connect().locate(job, changing=True)
+    router = connect()
+    client, original = router.locate(job, changing=True)
     submission = client.submission(config, original, failed)
     if dry_run:
         print_plan(submission.plan(), as_json)
         return
     with live.progress_bar() as progress:
-        new_job = client.job_from(
-            submission.prepare(submission.uploader(None), progress, tell_upload)()
-        )
+        new_job = client.create_job(submission, None, progress, tell_upload)
     if not new_job.sweep:
         output.say(f"{new_job.name} is {new_job.status.lower()}. {new_job.message or ''}".strip())
     tell_renaming(new_job)
     tell_notices(new_job)
-    _report(client, wait_for_snapshot(client, new_job), as_json)
+    pinned = router.on(client.login)
+    _report(pinned, wait_for_snapshot(pinned, new_job), as_json)
 
 
-def _report(client: Client, job: Job, as_json: bool) -> None:
+def _report(router: Router, job: Job, as_json: bool) -> None:
     if job.sweep:
-        report_sweep(client, job, as_json)
+        report_sweep(router, job, as_json)
     else:
         output.print_json(job) if as_json else print(job.id)
     if job.reason == Reason.SNAPSHOT:

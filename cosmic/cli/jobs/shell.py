@@ -12,6 +12,7 @@ from cosmic.cli.options import ContainerArgument, JobArgument, may_be_script
 from cosmic.cli.ui import output, terminal
 from cosmic.cli.ui.terminal import STDERR, STDIN, STDOUT
 from cosmic.client.client import Client
+from cosmic.client.job import JobReference
 from cosmic.client.streams.relay import Exit, Relay
 from cosmic.client.streams.shell import DETACH_HELP, Detached, ShellView, TerminalRelay
 from cosmic.client.transport.channel import Channel
@@ -36,22 +37,20 @@ def shell(
     """Open a shell in a job, or return to a detached one. Ctrl-^ then d detaches."""
     if new + (attach is not None) + (kill is not None) > 1:
         raise typer.BadParameter("give only one of --new, --attach and --kill.")
-    client = connect()
-    job = client.qualified_names(job, changing=True)[0]
-    client = client.locate(job)[0]
+    client, target = connect().locate(job, changing=True)
     if kill is not None:
-        client.kill_shell(job, kill)
+        client.kill_shell(target, kill)
         output.say(f"Shell {kill} has ended.")
         return
     if not os.isatty(STDIN):
         if attach is not None:
             raise typer.BadParameter("--attach needs a terminal.")
-        _relay(client, job, {"container": container}, tty=False)
+        _relay(client, target, {"container": container}, tty=False)
     request = {"container": container, "number": attach, "new": new}
     if ended := attend(
         client,
-        job,
-        lambda terminal_fields: client.open_channel(job, "shell", request | terminal_fields),
+        client.with_login(target),
+        lambda terminal_fields: client.open_channel(target, "shell", request | terminal_fields),
         container,
     ):
         terminal.exit_as(ended)
@@ -101,10 +100,11 @@ def exec_command(
         raise typer.BadParameter("put -- before the command: cosmicac jobs exec JOB -- nvidia-smi")
     if may_be_script(command):
         command = ["/bin/sh", "-c", _FILE_OR_SCRIPT, "sh", *command]
-    _relay(connect(), job, {"container": next(iter(before), None), "command": command}, tty)
+    client, target = connect().locate(job, changing=True)
+    _relay(client, target, {"container": next(iter(before), None), "command": command}, tty)
 
 
-def _relay(client: Client, job: str, request: dict[str, Any], tty: bool) -> NoReturn:
+def _relay(client: Client, job: JobReference, request: dict[str, Any], tty: bool) -> NoReturn:
     """Run a command in a job, connected to our streams, and exit with its status."""
     if tty:
         screen = terminal.screen()

@@ -38,14 +38,14 @@ def wait(
         timeout_s = parse_duration(timeout) if timeout else None
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--timeout") from error
-    client, began = connect(), time.monotonic()
+    router, began = connect(), time.monotonic()
     # All are found first, so that a typo shows at once, and no newer job can take a name meanwhile.
-    targets = [(reference, client.jobs_of(reference)) for reference in dict.fromkeys(jobs)]
+    targets = [(reference, router.jobs_of(reference)) for reference in dict.fromkeys(jobs)]
     ended: list[Job] = []
     for reference, runs in targets:
         is_sweep = stands_for_sweep(reference, runs)
         left_s = None if timeout_s is None else max(0.0, timeout_s - (time.monotonic() - began))
-        runs = client.wait_for_all(
+        runs = router.wait_for_all(
             reference if is_sweep else runs[0], left_s if ended else timeout_s
         )
         if is_sweep:

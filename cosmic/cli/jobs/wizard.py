@@ -13,8 +13,8 @@ import typer
 from cosmic.cli.login_flag import connect, destination
 from cosmic.cli.options import AsJson, Gpu, GpuMemory
 from cosmic.cli.ui import output
-from cosmic.client.client import Client
 from cosmic.client.project.config_file import DEFAULT_FILE, anchor_image
+from cosmic.client.router import Router
 from cosmic.protocol.errors import CosmicError, Invalid
 from cosmic.protocol.states import JobType
 from cosmic.rules.names import check_job_name, name_from
@@ -116,13 +116,13 @@ def _gpu_field(text: str) -> dict[str, object] | None:
 
 
 def _ask_gpu(
-    client: Client, answers: _Defaults, choices: Choices, gpu: str | None, share: str | None
+    router: Router, answers: _Defaults, choices: Choices, gpu: str | None, share: str | None
 ) -> dict[str, object] | None:
     picked = gpu or answers.pick("GPU type", choices)
     field = _gpu_field(picked.removeprefix(_SHARE))
     if picked.startswith(_SHARE) and not share:
         share = answers.type_in(
-            "GPU memory", "10GiB", lambda size: client.plan({"gpu": field, "gpu_memory": size})
+            "GPU memory", "10GiB", lambda size: router.plan({"gpu": field, "gpu_memory": size})
         )
     if share and field is None:
         raise Invalid("--gpu-memory is a share of a GPU, and the job has none. Leave it out.")
@@ -134,15 +134,15 @@ def _required(text: str) -> None:
         raise ValueError("Type one.")
 
 
-def _ask_image(client: Client, answers: _Defaults) -> str:
+def _ask_image(router: Router, answers: _Defaults) -> str:
     first: Choices = {}
     rest: Choices = {}
-    for image in client.images():
+    for image in router.images():
         title = f"{image['name']}  ({image['description']})"
         (rest if image["kind"] == "local" else first)[title] = image["name"]
     picked = answers.pick("Image", {**first, _OTHER_IMAGE: "", **rest})
     return picked or answers.type_in(
-        "Image name", "", lambda name: client.plan({"image": anchor_image(name, Path())})
+        "Image name", "", lambda name: router.plan({"image": anchor_image(name, Path())})
     )
 
 
@@ -193,22 +193,22 @@ def init(
     as_json: AsJson = False,
 ) -> None:
     """Write job.config.json from a few questions. A flag answers its question."""
-    client = connect()
+    router = connect()
     asking = output.can_ask() and not yes
     if file.exists() and not yes:
         if not asking:
             raise Invalid(f"{file} exists. Add --yes to overwrite it, or name another with -f.")
         if not typer.confirm(f"{file} exists. Overwrite it?", err=True):
             raise CosmicError(f"{file} is unchanged.")
-    gpus = _gpu_choices(client.gpus())
+    gpus = _gpu_choices(router.gpus())
     answers = _Prompts() if asking else _Defaults()
     job_type = (job_type or answers.pick("Job type", _TYPES)).upper().replace("-", "_")
     if job_type not in _TYPES.values():
         raise typer.BadParameter("should be GPU_CONTAINER or BATCH.", param_hint="--type")
     config: dict[str, Any] = {"name": name, "type": job_type}
-    gpu_field = _ask_gpu(client, answers, gpus, gpu, gpu_memory)
+    gpu_field = _ask_gpu(router, answers, gpus, gpu, gpu_memory)
     source = _ask_environment(answers, file) if asking and not image else {}
-    config |= source or {"image": image or _ask_image(client, answers)}
+    config |= source or {"image": image or _ask_image(router, answers)}
     config["gpu"] = gpu_field
     config["name"] = name or answers.type_in("Name", name_from(Path.cwd().name), check_job_name)
     if command or job_type == JobType.BATCH:
@@ -219,7 +219,7 @@ def init(
         config["upload"] = upload
     config |= destination()
     anchored = {name: str(file.parent / path) for name, path in source.items()}
-    client.plan(config | (anchored or {"image": anchor_image(config["image"], file.parent)}))
+    router.plan(config | (anchored or {"image": anchor_image(config["image"], file.parent)}))
     _write(file, json.dumps(config, indent=2, ensure_ascii=False) + "\n")
     if as_json:
         output.print_json(config)

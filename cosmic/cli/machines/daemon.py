@@ -14,7 +14,7 @@ from cosmic.cli import login_flag
 from cosmic.cli.options import AsJson
 from cosmic.cli.ui import output
 from cosmic.client.transport import private
-from cosmic.client.transport.daemon import Transport, route
+from cosmic.client.transport.daemon import Transport
 from cosmic.client.transport.logins import PRIVATE
 from cosmic.client.transport.ssh import connections
 from cosmic.protocol.errors import CosmicError, Disconnected, NotFound
@@ -41,7 +41,7 @@ def _flags(listen: str | None, certificate: Path | None, key: Path | None) -> li
 
 def _local_daemon() -> dict[str, Any]:
     """Return the details of this machine's daemon, whatever the login, without starting it."""
-    return dict(Transport(None, start_daemon=False).call("GET", route("daemon")))
+    return dict(Transport(None, start_daemon=False).get("daemon"))
 
 
 def _is_remote() -> bool:
@@ -119,7 +119,7 @@ def stop() -> None:
         return
     if not _is_remote():
         private.stop(daemon["pid"])
-    elif url := login_flag.connect().transport.ssh_url:
+    elif url := login_flag.connect().current.transport.ssh_url:
         connections.stop_daemon(url, daemon["pid"])
     else:
         raise CosmicError("A shared daemon is stopped on its own machine, or over an ssh:// login.")

@@ -42,11 +42,11 @@ def _gather_report() -> dict[str, Any]:
     """
     client_version = f"{__version__}, Python {platform.python_version()}, {platform.platform()}"
     try:
-        client = connect()
+        router = connect()
         try:
-            report = client.report()
+            report = router.report()
         except Forbidden:
-            report = {"versions": {"daemon": client.daemon()["version"]}, "checks": client.doctor()}
+            report = {"versions": {"daemon": router.daemon()["version"]}, "checks": router.doctor()}
     except CosmicError as error:
         failed = {"name": "daemon", "status": "failed", "detail": str(error), "fix": None}
         report = {"versions": {}, "checks": [failed]}

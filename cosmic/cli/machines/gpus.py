@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from cosmic.cli.login_flag import connect, query_logins
 from cosmic.cli.options import AsJson, Watch
 from cosmic.cli.ui import live, output, words
-from cosmic.client.client import Client
+from cosmic.client.router import Router
 from cosmic.rules.units import format_size
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def _gpu_table(cards: list["Gpu"]) -> str:
 
 def gpus(watch: Watch = False, as_json: AsJson = False) -> None:
     """Show each GPU and MIG slice, and who holds it."""
-    fetch = partial(query_logins, connect(), Client.gpus)
+    fetch = partial(query_logins, connect(), Router.gpus)
     if watch:
         live.watch(fetch, _gpu_table, as_json)
     cards = fetch()

@@ -12,7 +12,7 @@ from cosmic import __version__
 from cosmic.cli.options import AsJson
 from cosmic.cli.ui import output
 from cosmic.client.client import Client
-from cosmic.client.transport.daemon import route
+from cosmic.client.transport.daemon import Transport, route
 from cosmic.client.transport.logins import ALL, ANY, PRIVATE, Login, SavedLogins, SshAddress
 from cosmic.client.transport.ssh import connections
 from cosmic.protocol.errors import NotFound, Unauthorized, Unavailable
@@ -58,7 +58,7 @@ def login(
         _join_over_ssh(new, install, saved)
     elif where and key:
         new = _with_new_key(Login.of(where, key, fingerprint))
-        client = Client(login=new)
+        client = Client(Transport(new))
         user = client.me()["name"]
         saved.current = name or f"{user}@{urlsplit(new.url).netloc}"
         saved.logins[saved.current] = new
@@ -97,7 +97,7 @@ def _with_new_key(invited: Login) -> Login:
     key, (_, dot, fingerprint) = f"cosmic_{secrets.token_urlsafe(24)}", invited.key.partition(".")
     # If the first reply was lost, the retry is refused, but the new key already works.
     with suppress(Unauthorized):
-        Client(login=invited).transport.call("PUT", route("me", "key"), {"key": key})
+        Transport(invited).call("PUT", route("me", "key"), {"key": key})
     return replace(invited, key=key + dot + fingerprint)
 
 
@@ -137,7 +137,7 @@ def _join_over_ssh(new: Login, install: bool, saved: SavedLogins) -> None:
 
         output.say(f"Installing cosmicac {__version__} on {SshAddress.of(new.url).host}.")
         installing.install(new.url)
-    client = Client(login=new)
+    client = Client(Transport(new))
     daemon = client.daemon()
     saved.logins[saved.current] = new
     try:

@@ -18,7 +18,7 @@ def web(
     as_json: AsJson = False,
 ) -> None:
     """Open the dashboard in a browser, signed in."""
-    link = (client := connect()).web_link()
+    link = (router := connect()).web_link()
     output.print_json(link) if as_json else print(link["url"], flush=True)
     output.say("The link signs in one browser, within five minutes.")
     if link["fingerprint"]:
@@ -26,8 +26,8 @@ def web(
     place = urlsplit(link["url"])
     if browser.is_there() and not no_browser:
         browser.open_privately(link["url"]).wait(_BROWSER_START_S)
-    elif place.scheme == "http" and not client.transport.ssh_url:
+    elif place.scheme == "http" and not router.current.transport.ssh_url:
         output.say(f"From another computer, first: ssh -L {place.port}:{place.netloc} THIS_MACHINE")
-    if client.transport.ssh_url:
+    if router.current.transport.ssh_url:
         output.say("It goes over ssh, for as long as this runs. Ctrl-C ends it.")
         wait_for_interrupt()

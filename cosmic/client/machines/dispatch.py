@@ -7,8 +7,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from cosmic.client.client import Client
 from cosmic.client.job import Job, reference
-from cosmic.client.job_control import JobControl
+from cosmic.client.machines.locator import Locator
 from cosmic.client.submission import Submission
 from cosmic.client.transport.logins import ANY
 from cosmic.protocol.errors import CosmicError, Disconnected, Invalid, MissingSecret, Unavailable
@@ -25,13 +26,15 @@ Config = dict[str, Any]
 class _Target:
     """A machine that gets the job, with the config changes and query for its part of a sweep."""
 
-    client: JobControl
+    client: Client
     changes: Config = field(default_factory=dict)
     query: Config = field(default_factory=dict)
 
 
 def _listed(value: object) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value] if value else []
+    if isinstance(value, list | tuple):
+        return list(value)
+    return [value] if value else []
 
 
 def _cause_on(login: str, error: CosmicError) -> str:
@@ -46,31 +49,33 @@ class Dispatch:
 
     def __init__(
         self,
-        client: JobControl,
+        locator: Locator,
         config: Mapping[str, Any],
         uploader_for: Callable[[Submission], Uploader | None],
-        defaults_on: Callable[[JobControl], Config] = lambda client: {},
+        defaults_on: Callable[[Client], Config] = lambda client: {},
     ) -> None:
         """Read the config, and fix the destination if the config already decides it.
 
         `defaults_on` returns the fields of the config that depend on the machine.
         """
-        self._client, self._config = client, dict(config)
+        self._locator, self._config = locator, dict(config)
         self._uploader_for, self._defaults_on = uploader_for, defaults_on
         on = self._config.pop("on", None)
         if not isinstance(on, str | None):
             raise Invalid('on: should be the name of a login, or "any".')
-        is_any = on == ANY and ANY not in client.logins
-        self._destination = None if is_any or on is None else client.on(on)
+        is_any = on == ANY and ANY not in locator.logins
+        self._destination = None if is_any or on is None else locator.client_for(on)
         self._resolve_dependencies()
         self._source = self._find_source()
         shares = self._config.get("same_gpu") or self._config.get("workspace") == "live"
         if self._source and (shares or not is_any):
             self._destination = self._destination or self._source
-        if self._destination is None and (not is_any or len(client.logins) < 2):
-            self._destination = client.on(None)
+        if self._destination is None and (not is_any or len(locator.logins) < 2):
+            self._destination = locator.current
         elif is_any and self._destination:
-            client.note(f"It goes to {self._destination.login}, which has the job that it needs.")
+            locator.say_once(
+                f"It goes to {self._destination.login}, which has the job that it needs."
+            )
 
     def _resolve_dependencies(self) -> None:
         """Resolve the jobs in `after` and `inputs`, whose machine becomes the destination.
@@ -84,18 +89,17 @@ class Dispatch:
 
     def _dependency(self, job: str | Job) -> str:
         """Return a dependency's name or id on the destination, and refuse one that is elsewhere."""
-        machine, needed = (self._destination or self._client).locate_all(job, "/" not in str(job))[
-            0
-        ]
-        self._destination = self._destination or machine.on(None)
-        if machine.login != self._destination.login:
+        locator = self._locator.on(self._destination.login) if self._destination else self._locator
+        client, needed = locator.locate_all(job, changing="/" not in str(job))[0]
+        self._destination = self._destination or client
+        if client.login != self._destination.login:
             raise Invalid(
-                f"{reference(needed)} is on {machine.login}, and a job on "
+                f"{reference(needed)} is on {client.login}, and a job on "
                 f"{self._destination.login} can wait only for those on its own machine."
             )
         return reference(needed)
 
-    def _find_source(self) -> JobControl | None:
+    def _find_source(self) -> Client | None:
         """Return a client for the machine that has the `from` job, if the config names one.
 
         If the destination has a job of that name, that is the one meant.
@@ -103,26 +107,26 @@ class Dispatch:
         if not (source := self._config.get("from")) or not isinstance(source, str | Job):
             return None
         destination, is_bare = self._destination, isinstance(source, str) and "/" not in source
-        is_there = (
-            destination
-            and is_bare
-            and len(destination.logins) > 1
-            and destination.runs_if_here(source)
-        )
-        machine, job_there = (destination if destination and is_there else self._client).locate(
-            source, changing=is_bare
-        )
+        locator = self._locator
+        if (
+            is_bare
+            and destination
+            and destination.is_one_of_several
+            and destination.find_jobs(source)
+        ):
+            locator = locator.on(destination.login)
+        client, job_there = locator.locate(source, changing=is_bare)
         self._config["from"] = reference(job_there)
-        return machine.on(None)
+        return client
 
-    def _is_carried_to(self, client: JobControl) -> bool:
+    def _is_carried_to(self, client: Client) -> bool:
         """Return whether the `from` job's environment must be copied to this client's machine."""
         return self._source is not None and self._source.login != client.login
 
-    def _config_on(self, client: JobControl) -> Config:
+    def _config_on(self, client: Client) -> Config:
         return self._config | self._defaults_on(client)
 
-    def _submission_to_check(self, client: JobControl, config: Config) -> Submission:
+    def _submission_to_check(self, client: Client, config: Config) -> Submission:
         """Return a submission that this client's machine can check.
 
         An environment that is still to be copied from another machine is left out of it.
@@ -130,7 +134,7 @@ class Dispatch:
         if self._source and self._is_carried_to(client):
             from cosmic.client.machines import migration
 
-            config = migration.checked(self._source, client, config)
+            config = migration.check_carried_config(self._source, client, config)
         return client.submission(config)
 
     def _targets(self) -> list[_Target]:
@@ -144,44 +148,60 @@ class Dispatch:
         offers, name_holders = self._offers()
         if not self._config.get("sweep"):
             login, why = choice.best_for_one(offers)
-            self._client.note(f"It goes to {login}: {why}.")
-            return [_Target(self._client.on(login))]
-        max_parallel = self._config.get("max_parallel")
-        counts = choice.runs_for_each(offers, max_parallel and int(max_parallel))
+            self._locator.say_once(f"It goes to {login}: {why}.")
+            return [_Target(self._locator.client_for(login))]
+        return self._spread(offers, name_holders)
+
+    def _spread(self, offers: Mapping[str, Offer], name_holders: list[Job]) -> list[_Target]:
+        """Divide a sweep's runs among the machines that made an offer."""
+        from cosmic.client.machines import choice
+
+        max_parallel = int(self._config.get("max_parallel") or 0)
+        counts = choice.runs_for_each(offers, max_parallel or None)
         shares = (
-            f"{n} to {login} ({min(n, offers[login]['can_start'])} now)"
-            for login, n in counts.items()
+            f"{count} to {login} ({min(count, offers[login]['can_start'])} now)"
+            for login, count in counts.items()
         )
-        self._client.note(f"Its runs go where they start soonest: {', '.join(shares)}.")
-        name, token = str(self._config.get("name") or "").strip()[:55], os.urandom(6).hex()
+        self._locator.say_once(f"Its runs go where they start soonest: {', '.join(shares)}.")
+        name, token = self._sweep_name(), os.urandom(6).hex()
         # The earlier sweep gives up its name only on the machines that get a part of this one.
         is_taken = any(job.type != "BATCH" or job.login not in counts for job in name_holders)
         if is_taken or not name:
             name = f"{name[:48] or 'sweep'}-{token[:6]}"
-        limits, targets, done = max_parallel and choice.divided(int(max_parallel), counts), [], 0
+        limits = choice.divided(max_parallel, counts) if max_parallel else {}
+        targets, assigned = [], 0
         for login, count in counts.items():
-            part = {"spread": f"{token}-{len(counts)}", "first_run": done + 1}
-            part["last_run"] = done = done + count
-            changes = {"name": name, "max_parallel": limits[login] if limits else None}
-            targets.append(
-                _Target(self._client.on(login), changes, part if counts.keys() - {login} else {})
-            )
+            changes = {"name": name, "max_parallel": limits.get(login)}
+            target = _Target(self._locator.client_for(login), changes)
+            if len(counts) > 1:
+                target.query = {
+                    "spread": f"{token}-{len(counts)}",
+                    "first_run": assigned + 1,
+                    "last_run": assigned + count,
+                }
+            targets.append(target)
+            assigned += count
         return targets
+
+    def _sweep_name(self) -> str:
+        """Return the name that the config asks for, cut as a daemon cuts a sweep's."""
+        return str(self._config.get("name") or "").strip()[:55]
 
     def _offers(self) -> tuple[dict[str, Offer], list[Job]]:
         """Return each login's offer, and the jobs on any machine that have the sweep's name."""
-        uploader = self._uploader_for(self._client.submission(self._config))
-        name = str((self._config.get("sweep") and self._config.get("name")) or "").strip()[:55]
+        uploader = self._uploader_for(self._locator.current.submission(self._config))
+        name = self._sweep_name() if self._config.get("sweep") else ""
         name_holders: list[Job] = []
 
-        def offer_of(client: JobControl) -> Offer:
-            name_holders.extend(client.runs_if_here(name) if name else ())
+        def offer_of(pinned: Locator) -> Offer:
+            client = pinned.current
+            name_holders.extend(client.find_jobs(name) if name else ())
             checked = self._submission_to_check(client, self._config_on(client))
             offer = checked.offer(uploader.latest.list_id if uploader else None)
             offer["has_environment"] &= not self._is_carried_to(client)
             return offer
 
-        replies = self._client.on_all(offer_of)
+        replies = self._locator.on_all(offer_of)
         if not replies.answers and len(set(map(str, replies.failures.values()))) == 1:
             raise next(iter(replies.failures.values()))
         causes = {login: _cause_on(login, error) for login, error in replies.failures.items()}
@@ -189,7 +209,7 @@ class Dispatch:
             listed = "".join(f"\n{login}: {cause}" for login, cause in causes.items())
             raise Unavailable(f"No machine can take the job.{listed}")
         for login, cause in causes.items():
-            self._client.note(f"Not {login}: {cause}")
+            self._locator.say_once(f"Not {login}: {cause}")
         return replies.answers, name_holders
 
     def plan(self) -> dict[str, Any]:
@@ -208,23 +228,26 @@ class Dispatch:
         """
         prepared = []
         for target in self._targets():
-            config = self._config_on(client := target.client) | target.changes
+            client = target.client
+            config = self._config_on(client) | target.changes
             if self._source and self._is_carried_to(client):
                 from cosmic.client.machines import migration
 
                 self._submission_to_check(client, config).plan()
-                config = migration.carry_environment(self._source, client, config, progress)
+                config = migration.carry_environment(
+                    self._source, client, config, progress, self._locator.say_once
+                )
             submission = client.submission(config)
             uploader = self._uploader_for(submission)
-            make = submission.prepare(uploader, progress, on_upload, **target.query, **query)
-            prepared.append((client, make))
+            create = submission.prepare(uploader, progress, on_upload, **target.query, **query)
+            prepared.append((client, create))
         created: list[Job] = []
-        for client, make in prepared:
+        for client, create in prepared:
             try:
-                created.append(client.job_from(make()))
+                created.append(client.job_from(create()))
             except BaseException as error:
                 self._roll_back(created)
-                if isinstance(error, Disconnected) and len(client.logins) > 1:
+                if isinstance(error, Disconnected) and client.is_one_of_several:
                     raise _in_doubt(client, error) from error
                 raise
         if len(created) > 1:
@@ -234,14 +257,14 @@ class Dispatch:
     def _roll_back(self, parts: list[Job]) -> None:
         """Delete the parts of a sweep that were created before another part failed."""
         for run in parts:
-            part = run.with_login(str(run.sweep))
             try:
-                self._client.on(run.login).delete(part, wait=False, force=True)
+                self._locator.client_for(run.login).request_delete(str(run.sweep), force=True)
             except CosmicError:
-                self._client.note(f"{part} was made, and could not be deleted again.")
+                part = run.with_login(str(run.sweep))
+                self._locator.say_once(f"{part} was made, and could not be deleted again.")
 
 
-def _in_doubt(client: JobControl, error: Disconnected) -> Disconnected:
+def _in_doubt(client: Client, error: Disconnected) -> Disconnected:
     """Return the error for a lost connection, after which the job may or may not exist."""
     return Disconnected(
         f"{error}\nThe job may have been made on {client.login}, and so it was not sent anywhere "

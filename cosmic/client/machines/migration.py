@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from cosmic.client.client import Client
 from cosmic.client.files.copying import OnProgress
 from cosmic.client.job import Job, JobReference
-from cosmic.client.job_control import JobControl
+from cosmic.client.machines.locator import Locator
 from cosmic.client.transport.daemon import lost, route
 from cosmic.protocol.errors import Conflict, Disconnected, Incompatible, Invalid, NotFound
 from cosmic.rules.units import format_size
 from cosmic.transfer import archive
+
+Say = Callable[[str], None]
 
 _WORKSPACE = "/workspace"
 _RESOURCES = "gpu", "cpus", "memory", "priority", "preemptible", "time_limit", "shards"
@@ -35,9 +38,7 @@ def _mounts_of(job: Job, left_out: set[str]) -> list[dict[str, Any]]:
     ]
 
 
-def _check_nothing_is_lacking(
-    to: JobControl, secrets: object, mounts: object, mount_fix: str
-) -> None:
+def _check_nothing_is_lacking(to: Client, secrets: object, mounts: object, mount_fix: str) -> None:
     """Raise `Invalid` if the destination lacks any of these secrets or mounts."""
     lacking = to.transport.call(
         "POST", route("imports", "lacking"), {"secrets": secrets, "mounts": mounts}
@@ -62,7 +63,7 @@ def _unmounted(config: Mapping[str, Any]) -> set[str]:
     return {_WORKSPACE, *map(_target_of, config.get("mounts") or ())}
 
 
-def checked(source: JobControl, to: JobControl, config: Mapping[str, Any]) -> dict[str, Any]:
+def check_carried_config(source: Client, to: Client, config: Mapping[str, Any]) -> dict[str, Any]:
     """Check a config that runs `from` another machine's job, and return it without `from`.
 
     The destination, `to`, can check the result before the environment has been copied there.
@@ -86,7 +87,7 @@ def checked(source: JobControl, to: JobControl, config: Mapping[str, Any]) -> di
 
 
 def carry_environment(
-    source: JobControl, to: JobControl, config: Mapping[str, Any], progress: OnProgress | None
+    source: Client, to: Client, config: Mapping[str, Any], progress: OnProgress | None, say: Say
 ) -> dict[str, Any]:
     """Copy the environment of the config's `from` job to another machine, as a stopped job.
 
@@ -96,7 +97,12 @@ def carry_environment(
     name = f"{job.name[:36]}-from-" + re.sub(r"[^A-Za-z0-9]+", "-", str(source.login))[:20]
     try:
         copy, _, size = _copy(
-            *(source, to, job, {"name": name.rstrip("-")}, progress),
+            source,
+            to,
+            job,
+            {"name": name.rstrip("-")},
+            progress,
+            say,
             environment=True,
             workspace=workspace == "copy",
             unmounted=sorted(_unmounted(config)),
@@ -106,18 +112,17 @@ def carry_environment(
             f"{error}\nThe copy was cut off, and no job was made. Run it again."
         ) from error
     with_files = " and a copy of its /workspace" if workspace == "copy" else ""
-    source.note(
-        f"{to.login} has the environment of {job.name}{with_files}, for {format_size(size)} sent."
-    )
+    say(f"{to.login} has the environment of {job.name}{with_files}, for {format_size(size)} sent.")
     return {**config, "from": copy.id, "workspace": workspace}
 
 
 def _copy(
-    source: JobControl,
-    to: JobControl,
+    source: Client,
+    to: Client,
     job: Job,
     as_imported: Mapping[str, object],
     progress: OnProgress | None,
+    say: Say,
     **as_exported: object,
 ) -> tuple[Job, Any, int]:
     """Pipe a job's export into another machine's import, leaving out what that machine has.
@@ -125,14 +130,14 @@ def _copy(
     Returns the stopped copy, the source's description of the job (its departure), and the number of
     bytes sent.
     """
-    source.note(f"Comparing {job.name} on {source.login} with what {to.login} has.")
+    say(f"Comparing {job.name} on {source.login} with what {to.login} has.")
     path = route("jobs", job.id, "departure", environment=as_exported.get("environment"))
     departure, sent = source.transport.call("GET", path), 0
     body, headers = json.dumps(departure).encode(), {"Content-Type": "application/json"}
     with to.transport.open("POST", route("imports", "holdings"), body, headers) as reply:
         holdings = reply.read()
 
-    def send(less: bytes) -> Job:
+    def send(left_out: bytes) -> Job:
         def chunks() -> Iterator[bytes]:
             nonlocal sent
             try:
@@ -148,7 +153,7 @@ def _copy(
 
         with (
             source.transport.open(
-                "POST", route("jobs", job.id, "export", **as_exported), less
+                "POST", route("jobs", job.id, "export", **as_exported), left_out
             ) as export,
             to.transport.open("POST", route("imports", **as_imported), chunks()) as imported,
         ):
@@ -157,40 +162,40 @@ def _copy(
     try:
         copy = send(holdings)
     except Incompatible as error:
-        source.note(f"All of it is sent, since what {to.login} has is of no use: {error}")
+        say(f"All of it is sent, since what {to.login} has is of no use: {error}")
         copy = send(b"")
     return copy, departure, sent
 
 
 def move(
-    client: JobControl, typed: JobReference, login: str, mounts: bool, progress: OnProgress | None
+    locator: Locator, typed: JobReference, login: str, mounts: bool, progress: OnProgress | None
 ) -> Job:
     """Move a job to another login, and return the job there.
 
     The copy is made, the source deleted, and only then the copy queued, so the job never runs
     twice.
     """
-    to = client.on(login)
-    source, job = _find_job_to_move(client, typed, to)
+    to = locator.client_for(login)
+    source, job = _find_job_to_move(locator, typed, to)
     if source is not None:
-        job = _copy_and_delete(source, to, job, mounts, progress)
+        job = _copy_and_delete(source, to, job, mounts, progress, locator.say_once)
     return to.start(job) if job.moving else job
 
 
 def _find_job_to_move(
-    client: JobControl, typed: JobReference, to: JobControl
-) -> tuple[JobControl | None, Job]:
+    locator: Locator, typed: JobReference, to: Client
+) -> tuple[Client | None, Job]:
     """Find the job to move, and return a client for its machine with it.
 
     The client is None if the job has arrived already, by a move that may have been cut short.
     """
     name = typed.name if isinstance(typed, Job) else typed.rpartition("/")[2]
-    arrived = next((candidate for candidate in to.runs_if_here(name) if candidate.moved_from), None)
+    arrived = next((candidate for candidate in to.find_jobs(name) if candidate.moved_from), None)
     is_bare = isinstance(typed, str) and "/" not in typed
     try:
-        source, job_there = client.locate(typed, changing=True)
+        source, job_there = locator.locate(typed, changing=True)
         if source.login == to.login and arrived and is_bare:
-            source, job_there = client.locate(str(arrived.moved_from), changing=True)
+            source, job_there = locator.locate(str(arrived.moved_from), changing=True)
         job = source.get_job(job_there)
     except NotFound:
         by_id = (
@@ -209,7 +214,7 @@ def _find_job_to_move(
 
 
 def _copy_and_delete(
-    source: JobControl, to: JobControl, job: Job, mounts: bool, progress: OnProgress | None
+    source: Client, to: Client, job: Job, mounts: bool, progress: OnProgress | None, say: Say
 ) -> Job:
     if job.deleting:
         copies = (candidate for candidate in to.list_jobs(True) if candidate.moved_from == job.id)
@@ -221,7 +226,7 @@ def _copy_and_delete(
     if departure["was_queued"]:
         to.submission({name: job.config[name] for name in _RESOURCES if name in job.config}).plan()
     try:
-        copy, departure, size = _copy(source, to, job, {"mounts": mounts}, progress)
+        copy, departure, size = _copy(source, to, job, {"mounts": mounts}, progress, say)
         source.transport.call(
             "DELETE", route("jobs", job.id, "departure", attempt=departure["attempt"])
         )
@@ -230,7 +235,7 @@ def _copy_and_delete(
             f"{error}\nThe move was cut off, and nothing is lost. Run it again, or start "
             f"{job.with_login(job.name)} where it is."
         ) from error
-    source.note(f"Sent {format_size(size)}.")
+    say(f"Sent {format_size(size)}.")
     with suppress(NotFound, Disconnected):
         source.follow(job, lambda latest: False)
     return copy

@@ -72,7 +72,7 @@ class EditorServer:
         outage = Outage(UNTIL_INTERRUPTED)
         while True:
             try:
-                for latest in self._client.changes(self.job.with_login(self.job.id)):
+                for latest in self._client.changes(self.job.id):
                     before, self.job = self.job, latest
                     if self._is_over(latest):
                         return

@@ -15,7 +15,7 @@ from cosmic.protocol.states import JobType, Reason, Status
 from cosmic.rules.editors import EDITORS
 
 # If this program is killed, the viewer still ends, and is deleted like any batch job.
-_VIEWER = {
+_VIEWER: dict[str, object] = {
     "type": JobType.BATCH,
     "command": "while :; do sleep 600; done",
     "preemptible": False,
@@ -43,7 +43,7 @@ class TensorBoardServer(EditorServer):
         if viewer := self.viewer:
             self.viewer = None
             with suppress(CosmicError):
-                self._client.delete(viewer, wait=False, force=True)
+                self._client.request_delete(viewer, force=True)
 
     def _find_or_start(self) -> None:
         if self.viewer or self.job.status == Status.RUNNING:
@@ -80,10 +80,10 @@ class TensorBoardServer(EditorServer):
         )
 
     def _start_viewer(self, config: dict[str, object], folder: str) -> None:
-        def has_settled(now: Job) -> bool:
-            return now.ended or now.status == Status.RUNNING or now.reason == Reason.QUOTA
+        def has_settled(viewer: Job) -> bool:
+            return viewer.ended or viewer.status == Status.RUNNING or viewer.reason == Reason.QUOTA
 
-        self.viewer = self._client.create({**_VIEWER, **config}, folder)
+        self.viewer = self._client.create_job(self._client.submission(_VIEWER | config), folder)
         self.job = self._client.follow(self.viewer, has_settled)
         if self.job.status != Status.RUNNING:
             raise Conflict(str(self.job.message))

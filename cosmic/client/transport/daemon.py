@@ -158,6 +158,10 @@ class Transport:
         connection.close()
         raise refusal
 
+    def get(self, *parts: object, **query: object) -> Any:
+        """Return the decoded reply to a GET of the `route` with these parts and this query."""
+        return self.call("GET", route(*parts, **query))
+
     def call(self, method: str, path: str, body: object = None) -> Any:
         """Send a JSON request, and return the decoded reply.
 

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import copy
-import functools
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Generic, TypeVar
 
-from cosmic.client.job import Job, JobReference, SweepName, reference, stands_for_sweep
-from cosmic.client.transport.daemon import Transport, route
-from cosmic.client.transport.logins import Login, SavedLogins, current_login
+from cosmic.client.client import Client
+from cosmic.client.job import Job, JobReference, SweepName, stands_for_sweep
+from cosmic.client.transport.daemon import Transport
+from cosmic.client.transport.logins import SavedLogins, current_login
 from cosmic.protocol.errors import (
     Conflict,
     CosmicError,
@@ -28,7 +27,8 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 T = TypeVar("T")
-Method = TypeVar("Method", bound=Callable[..., Any])
+Place = tuple[Client, JobReference]
+"""The client of a machine, with a job as that machine knows it."""
 
 _LOGIN_TIMEOUT = "2.5s"
 
@@ -51,35 +51,14 @@ def _login_timeout_s() -> float:
         raise Invalid(f"COSMIC_LOGIN_PATIENCE: {error}") from error
 
 
-def _routing(changing: bool) -> Callable[[Method], Method]:
-    """Return a decorator that calls a method on the machine of the job that it is given."""
-
-    def decorate(method: Method) -> Method:
-        @functools.wraps(method)
-        def on_its_machine(self: Machines, job: JobReference, *rest: Any, **named: Any) -> Any:
-            return method(*self.locate(job, changing), *rest, **named)
-
-        return cast(Method, on_its_machine)
-
-    return decorate
-
-
-reads_job, changes_job = _routing(False), _routing(True)
-"""Decorators that call a method on the machine of the job that is its first argument.
-
-`changes_job` refuses to guess which machine is meant.
-"""
-
-
-class Machines:
-    """The base of the client: it holds the logins, and finds which of them has a job."""
+class Locator:
+    """The logins in use. It gives a `Client` for each, and finds which of them has a job."""
 
     def __init__(
         self,
         url: str | None = None,
         api_key: str | None = None,
         *,
-        login: Login | None = None,
         on: str | None = None,
         on_note: Callable[[str], None] | None = None,
     ) -> None:
@@ -88,31 +67,41 @@ class Machines:
         `on` pins the client to one saved login. `on_note` is called with messages that say which
         machine is used, and why.
         """
-        if on and (url or api_key or login):
+        if on and (url or api_key):
             raise Invalid("Give `on`, or an address and a key, and not both.")
-        is_addressed = not on and bool(login or url or os.environ.get("COSMIC_URL"))
+        is_addressed = not on and bool(url or os.environ.get("COSMIC_URL"))
         self._saved = SavedLogins({}) if is_addressed else SavedLogins.load()
         self._is_pinned = on is not None
         self._on_note = on_note
-        self._noted: set[str] = set()
-        self.logins = list(dict.fromkeys([*filter(None, [on]), *self._saved.in_use()]))
-        """The names of the logins that are in use."""
-        self.logins = [] if is_addressed else self.logins
-        self.login = None if is_addressed else on or self._saved.current
-        """The name of the login that this client talks to, or None if it was given an address."""
-        chosen = self._saved.login(on) if on else login or current_login(url, api_key)
-        self._transport = Transport(chosen)
+        self._notes_said: set[str] = set()
+        self.logins: list[str] = []
+        """The names of the logins that are in use, beginning with the current one."""
+        name = None if is_addressed else on or self._saved.current
+        if name:
+            self.logins = list(dict.fromkeys([name, *self._saved.in_use()]))
+        login = self._saved.login(on) if on else current_login(url, api_key)
+        self.current = Client(Transport(login), name, len(self.logins) > 1)
+        """The client of the daemon that is asked when nothing names another."""
+
+    @property
+    def login(self) -> str | None:
+        """The name of the current login, or None if an address was given instead."""
+        return self.current.login
 
     def on(self, login: str | None, prompts: bool = True) -> Self:
         """Return a client that is pinned to a saved login. None means this client's own login."""
-        other = copy.copy(self)
-        other._is_pinned = True
+        pinned = copy.copy(self)
+        pinned._is_pinned = True
         if login is not None and (login != self.login or not prompts):
-            other._saved = self._saved if self.login else SavedLogins.load()
-            other.login = login
-            other.logins = list(dict.fromkeys([*self.logins, *other._saved.in_use(), login]))
-            other._transport = Transport(other._saved.login(login), prompts=prompts)
-        return other
+            pinned._saved = self._saved if self.login else SavedLogins.load()
+            pinned.logins = list(dict.fromkeys([*self.logins, *pinned._saved.in_use(), login]))
+            transport = Transport(pinned._saved.login(login), prompts=prompts)
+            pinned.current = Client(transport, login, len(pinned.logins) > 1)
+        return pinned
+
+    def client_for(self, login: str | None) -> Client:
+        """Return the client of a saved login's daemon. None means the current login."""
+        return self.on(login).current
 
     def on_all(
         self, question: Callable[[Self], T], logins: Iterable[str] | None = None
@@ -121,14 +110,16 @@ class Machines:
         names, timeout_s = list(self.logins if logins is None else logins), _login_timeout_s()
         outcomes: dict[str, T | BaseException] = {}
 
-        def ask(name: str) -> None:
+        def store_outcome(name: str) -> None:
             try:
                 # Several prompts at once could not be told apart.
                 outcomes[name] = question(self.on(name, prompts=False))
             except BaseException as error:
                 outcomes[name] = error
 
-        threads = [threading.Thread(target=ask, args=[name], daemon=True) for name in names]
+        threads = [
+            threading.Thread(target=store_outcome, args=[name], daemon=True) for name in names
+        ]
         deadline = time.monotonic() + timeout_s
         for thread in threads:
             thread.start()
@@ -146,83 +137,37 @@ class Machines:
                 replies.answers[name] = outcome
         return replies
 
-    @property
-    def transport(self) -> Transport:
-        return self._transport
-
-    def _get(self, *parts: object, **query: object) -> Any:
-        return self._transport.call("GET", route(*parts, **query))
-
-    def note(self, text: str) -> None:
+    def say_once(self, text: str) -> None:
         """Pass a message to `on_note`, unless it has been passed already."""
-        if self._on_note and text not in self._noted:
-            self._noted.add(text)
+        if self._on_note and text not in self._notes_said:
+            self._notes_said.add(text)
             self._on_note(text)
 
-    def job_from(self, fields: Mapping[str, Any]) -> Job:
-        """Make a `Job` from the daemon's JSON. With several logins, it records its own login."""
-        return Job(fields, login=self.login) if len(self.logins) > 1 else Job(fields)
-
-    def runs_here(self, job: JobReference) -> list[Job]:
-        """Return this machine's runs of the sweep of that name, or a list of just that job."""
-        return self._ask_job_or_sweep(job, "GET")
-
-    def _ask_job_or_sweep(
-        self, job: JobReference, method: str, *verb: str, **query: object
-    ) -> list[Job]:
-        """Send a request about a job, or else about the sweep of that name. Return the jobs."""
-        path = route("jobs", reference(job), *verb, **query)
-        with suppress(Invalid):
-            return [self.job_from(self._transport.call(method, path))]
-        with suppress(NotFound):
-            runs = self._transport.call(method, route("sweeps", reference(job), *verb, **query))
-            return [self.job_from(run) for run in runs]
-        # The first refusal may be out of date: a sweep that was being deleted is gone by now.
-        return [self.job_from(self._transport.call(method, path))]
-
-    def runs_if_here(self, job: JobReference) -> list[Job]:
-        """Return what `runs_here` does, or an empty list if this machine has no such job."""
-        with suppress(NotFound):
-            return self.runs_here(job)
-        return []
-
-    def locate(self, job: JobReference, changing: bool = False) -> tuple[Self, JobReference]:
+    def locate(self, job: JobReference, changing: bool = False) -> Place:
         """Return a client for the job's machine, and the job as that machine knows it."""
-        first, *others = self.locate_all(job, changing)
-        if others:
-            parts = " or ".join(f"{machine.login}/{name}" for machine, name in (first, *others))
-            raise Invalid(f"{job} is a sweep on several machines. Name one run; or {parts}.")
-        return first
-
-    def qualified_names(self, job: str, changing: bool = False) -> list[str]:
-        """Return the job's name, as LOGIN/JOB if there are several logins.
-
-        A sweep that is spread over several machines has one such name for each.
-        """
         places = self.locate_all(job, changing)
-        return [
-            f"{machine.login}/{name}" if len(machine.logins) > 1 else str(name)
-            for machine, name in places
-        ]
+        if len(places) > 1:
+            parts = " or ".join(f"{client.login}/{name}" for client, name in places)
+            raise Invalid(f"{job} is a sweep on several machines. Name one run; or {parts}.")
+        return places[0]
 
-    def locate_all(
-        self, job: JobReference, changing: bool = False
-    ) -> list[tuple[Self, JobReference]]:
+    def locate_all(self, job: JobReference, changing: bool = False) -> list[Place]:
         """Return a client for each machine that has the job, with the job as it is known there.
 
         Only a sweep that was spread has more than one. `changing` says that the caller will change
         the job, so the machine must not be guessed.
         """
         if isinstance(job, Job):
-            return [(self.on(job.login), job)]
-        login, _, name = (job := self.current_name(job)).rpartition("/")
+            return [(self.client_for(job.login), job)]
+        job = self.current_name(job)
+        login, _, name = job.rpartition("/")
         if login and (self._saved.logins or not self.login or login == self.login):
             if changing and self._is_pinned and self.login not in (None, login):
                 raise Invalid(f"{job} is not on {self.login}. Name only one of the two logins.")
-            return [(self.on(login), name)]
+            return [(self.client_for(login), name)]
         if self._is_pinned or len(self.logins) < 2:
-            return [(self, job)]
-        return [(self.on(holder), job) for holder in self._search(job, changing)]
+            return [(self.current, job)]
+        return [(self.client_for(holder), job) for holder in self._search(job, changing)]
 
     def current_name(self, name: str) -> str:
         """Return the name that a run's `sweep` has now. Any other name is left as it is."""
@@ -233,28 +178,28 @@ class Machines:
         def created(job: Job) -> datetime:
             return datetime.fromisoformat(job.created_at.replace("Z", "+00:00"))
 
-        machine = self.on(name.run.login)
-        if runs := machine.runs_if_here(name.run):
+        client = self.client_for(name.run.login)
+        if runs := client.find_jobs(name.run):
             return str(runs[0].sweep)
         # That run has been deleted. The others were made within a moment of it.
-        holders = machine.runs_if_here(str(name))
+        holders = client.find_jobs(str(name))
         if holders and created(holders[0]) - created(name.run) > timedelta(seconds=0.1):
             raise NotFound(f"A newer sweep is named {name} now. `sweeps()` lists the others.")
         return str(name)
 
-    def locate_for_delete(self, job: JobReference) -> list[tuple[Self, JobReference]]:
+    def locate_for_delete(self, job: JobReference) -> list[Place]:
         """Return `locate_all` a job, but refuse a bare name that only another login has.
 
         Otherwise, deleting `dev` twice would delete the next machine's `dev` too.
         """
-        (machine, job_there), *others = places = self.locate_all(job, changing=True)
-        is_found = (
-            isinstance(job, str) and job_there == job and machine.login != self.login and not others
-        )
-        if is_found and machine.runs_here(job)[0].id != job:
+        places = self.locate_all(job, changing=True)
+        client, job_there = places[0]
+        is_bare = isinstance(job, str) and job_there == job
+        is_elsewhere = len(places) == 1 and client.login != self.login
+        if is_bare and is_elsewhere and client.jobs_of(job)[0].id != job:
             raise Conflict(
-                f"{self.login} has no {job}. To delete that of {machine.login}, "
-                f"write {machine.login}/{job}."
+                f"{self.login} has no {job}. To delete that of {client.login}, "
+                f"write {client.login}/{job}."
             )
         return places
 
@@ -265,9 +210,9 @@ class Machines:
             return runs[0].spread if stands_for_sweep(job, runs) else None
 
         current = str(self.login)
-        if (here := self.runs_if_here(job)) and not spread_of(here):
+        if (here := self.current.find_jobs(job)) and not spread_of(here):
             return [current]
-        replies = self.on_all(lambda machine: machine.runs_if_here(job), self.logins[1:])
+        replies = self.on_all(lambda pinned: pinned.current.find_jobs(job), self.logins[1:])
         runs_by_login = {
             name: runs for name, runs in {current: here, **replies.answers}.items() if runs
         }
@@ -289,7 +234,7 @@ class Machines:
                     f"For the runs that can be reached, write {choices}."
                 )
             if lacking > 0:
-                self.note(f"{job} was spread over more machines than now have runs of it.")
+                self.say_once(f"{job} was spread over more machines than now have runs of it.")
             return parts
         if len(runs_by_login) > 1:
             raise Invalid(f"{job} is on more than one login. Write {choices}.")
@@ -297,5 +242,5 @@ class Machines:
             raise Conflict(
                 f"If you mean {choices}, write that. Another may have that name: {silent}"
             )
-        self.note(f"{job} is on {first[0].login}.")
+        self.say_once(f"{job} is on {first[0].login}.")
         return list(runs_by_login)
