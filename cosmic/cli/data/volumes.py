@@ -1,37 +1,21 @@
 """`volumes`."""
 
-import re
 from typing import Annotated
 
 import typer
 
+from cosmic.cli.data.copying import complete_volume_place
 from cosmic.cli.login_flag import connect
-from cosmic.cli.options import AsJson, Yes
-from cosmic.cli.ui import live, output
-from cosmic.protocol.errors import CosmicError, Disconnected, Invalid
+from cosmic.cli.options import AsJson, Yes, complete_volume
+from cosmic.cli.ui import output
+from cosmic.protocol.errors import CosmicError, Invalid
 from cosmic.protocol.records import Volume
 from cosmic.rules.units import format_size
 
-
-def _complete(incomplete: str) -> list[str]:
-    try:
-        return [
-            volume["name"]
-            for volume in connect().volumes()
-            if volume["name"].startswith(incomplete)
-        ]
-    except CosmicError:
-        return []
-
-
-def _complete_place(incomplete: str) -> list[str]:
-    # Two completions are offered, because the shell would put a space after a single one.
-    return [f"{name}:{rest}" for name in _complete(incomplete) for rest in ("", "/") if incomplete]
-
-
-Name = Annotated[str, typer.Argument(metavar="NAME", autocompletion=_complete)]
-Place = Annotated[str, typer.Argument(metavar="VOLUME[:PATH]", autocompletion=_complete_place)]
-_PLACE = "A local path, or VOLUME:PATH."
+Name = Annotated[str, typer.Argument(metavar="NAME", autocompletion=complete_volume)]
+Place = Annotated[
+    str, typer.Argument(metavar="VOLUME[:PATH]", autocompletion=complete_volume_place)
+]
 
 
 def list_volumes(as_json: AsJson = False) -> None:
@@ -90,55 +74,24 @@ def share(
     _tell_sharing(changed, as_json)
 
 
-def copy(
-    source: Annotated[
-        str, typer.Argument(metavar="SRC", help=_PLACE, autocompletion=_complete_place)
-    ],
-    destination: Annotated[
-        str, typer.Argument(metavar="DST", help=_PLACE, autocompletion=_complete_place)
-    ],
-    recursive: Annotated[bool, typer.Option("-r", hidden=True)] = False,
-    as_json: AsJson = False,
-) -> None:
-    """Copy a file or folder to or from a volume. Run again, it sends only what is missing.
-
-    SRC becomes DST, or goes into it if DST ends in a slash or a colon.
-    """
-    out_of, into = (re.fullmatch(r"(?s)(\w[\w.@-]*):(.*)", path) for path in (source, destination))
-    if bool(out_of) == bool(into):
-        raise typer.BadParameter(
-            "exactly one side must be VOLUME:PATH. Write a local name that has a colon as ./a:b."
-        )
-    size = 0
-    try:
-        with live.progress_bar() as progress:
-            if out_of:
-                size = connect().download_from_volume(out_of[1], out_of[2], destination, progress)
-            elif into:
-                size = connect().upload_to_volume(source, into[1], into[2], progress)
-    except Disconnected as error:
-        raise Disconnected(
-            "The copy was cut off: the daemon ended, or a file could not be read. Run it again, "
-            "and it goes on from where it was."
-        ) from error
-    if as_json:
-        output.print_json({"source": source, "destination": destination, "bytes": size})
-    output.say(f"Copied. {format_size(size)} had to be sent.")
-
-
 def list_files(place: Place, as_json: AsJson = False) -> None:
     """List a folder of a volume, with what cut copies have left."""
     volume, _, path = place.partition(":")
-    entries = connect().volume_files(volume, path)
+    items = connect().volume_files(volume, path)
     if as_json:
-        output.print_json([{"name": name, **entry._asdict()} for name, entry in entries.items()])
+        output.print_json(
+            [
+                {"name": name, "kind": kind, "size": size, "mtime_ns": mtime_ns, "link": link}
+                for name, (kind, size, mtime_ns, link) in items.items()
+            ]
+        )
         return
     rows = [
         [
-            name + {"d": "/", "l": f" -> {entry.link}"}.get(entry.kind, ""),
-            format_size(entry.size) if entry.kind == "f" else "-",
+            name + {"d": "/", "l": f" -> {item.value}"}.get(item.kind, ""),
+            format_size(item.size) if item.is_file else "-",
         ]
-        for name, entry in entries.items()
+        for name, item in items.items()
     ]
     print(output.table(["NAME", "SIZE"], rows))
 
