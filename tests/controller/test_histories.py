@@ -89,9 +89,9 @@ class History:
     async def settled(self, job):
         """One that was started again waits until what it needs is started too, so it is stopped."""
         now = self.sim.now(job)
-        if now and self.wanted[job.id] == "run" and now.live and now.spec.awaits_others:
+        if now and self.wanted[job.id] == "run" and now.live and now.awaits_others:
             await asyncio.sleep(1)
-            if (now := self.sim.now(job)).live and now.spec.awaits_others:
+            if (now := self.sim.now(job)).live and now.awaits_others:
                 assert self.starts[job.id]
                 self.sim.stop(job)
                 self.wanted[job.id] = "stop"

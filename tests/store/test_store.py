@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from cosmic.protocol.errors import Unavailable
-from cosmicd.model.job import Needs, Run
+from cosmicd.model.job import Dependency, Needs, Origin, Run
 from cosmicd.store.database import MIGRATIONS, RESERVE_BYTES
 from cosmicd.store.store import Store
 
@@ -37,6 +37,41 @@ def test_a_store_of_the_first_format_opens_whole_and_gains_its_usage(tmp_path):
     run = Run("j", 1, "local", "fit", "H100", 2, 10, 70, 3, charged_from=10)
     assert store.runs(None, 0, 100) == [run]
     assert store.unclaimed_uploads() == []
+
+
+def test_the_state_that_the_fifth_format_kept_in_a_spec_is_on_the_job(tmp_path):
+    state = {
+        "notices": ["It has no é."],
+        "after": [{"job_id": "t", "name": "tok", "data_id": "d", "is_input": True, "is_met": True}],
+        "awaits_build": True,
+        "snapshot": "1234",
+        "image_id": "sha256:ab",
+        "fresh": True,
+        "commit": "0123",
+        "dirty": True,
+        "copy": {"job_id": "far", "is_environment": False, "was_started": True},
+        "moving": True,
+    }
+    with closing(sqlite3.connect(tmp_path / "store.db")) as old:
+        old.executescript(
+            f"""{MIGRATIONS[0].read_text()}
+            INSERT INTO workspaces VALUES ('w', 'local', 1);
+            INSERT INTO jobs VALUES ('j', 'local', 'fit', NULL, 'w', '{json.dumps(SPEC | state)}',
+                '["c"]', 'run', 'QUEUED', NULL, NULL, NULL, 1, 1, NULL, 0, 0, 0, 0, 1, 0);
+            {"".join(script.read_text() for script in MIGRATIONS[1:5])}
+            PRAGMA user_version = 5;
+            """
+        )
+    store = Store(tmp_path / "store.db")
+    job = store.get("j")
+    assert job.notices == ("It has no é.",)
+    assert job.dependencies == (Dependency("t", "tok", "d", is_input=True, is_met=True),)
+    assert (job.snapshot, job.pinned_image_id, job.git_commit) == ("1234", "sha256:ab", "0123")
+    assert job.awaits_build and job.may_start_afresh and job.git_dirty and job.queue_after_move
+    assert job.origin == Origin("far", is_environment=False, was_started=True)
+    assert store.needs_image("sha256:ab", besides="")
+    store.save(job)
+    assert store.copies_of("local", "far") == [job]
 
 
 def test_a_reopened_store_maps_no_shared_memory_which_nfs_lacks(tmp_path):

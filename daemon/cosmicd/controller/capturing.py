@@ -41,7 +41,7 @@ class Capturing:
     async def capture(self, job: Job, progress: Progress) -> str:
         """Give the job its files and its snapshot, and return the snapshot's name."""
         first = await self._once_captured(job.spec.snapshot_of)
-        if first and not first.spec.snapshot:
+        if first and not first.snapshot:
             first = None
         if job.spec.rerun_of and job.spec.snapshot_of and not first:
             raise Conflict("The first run's snapshot is gone. Rerun it with --from JOB.")
@@ -58,7 +58,7 @@ class Capturing:
             return await environments.capture_for_job(self.launches.of(source), job.id, progress)
         async with self._sharing_locks[job.owner]:
             await environments.share_snapshot(first.id, job.id)
-        return str(first.spec.snapshot)
+        return str(first.snapshot)
 
     async def _once_captured(self, job_id: str | None) -> Job | None:
         """Wait until a job no longer needs a snapshot, then return it, or None if it is gone."""
@@ -75,7 +75,7 @@ class Capturing:
     async def _share_files(self, first: Job, job: Job) -> None:
         """Give a run of a sweep the files of the sweep's first run."""
         async with self.uploads.locks[job.workspace_id]:
-            self._note_commit(job, first.spec.commit, first.spec.dirty)
+            self._note_commit(job, first.git_commit, first.git_dirty)
             if tree := self.uploads.frozen.tree_of(first.workspace_id):
                 self.store.file_lists.give_frozen(job.workspace_id, tree.folder.name)
 
@@ -99,9 +99,9 @@ class Capturing:
             )
             self.store.save(lifecycle.with_notices(self._current(job), notice))
         git_state = await self._commit_of(source, job)
-        if uploaded := job.spec.commit:
+        if uploaded := job.git_commit:
             # The upload is laid over a copy of the source, which may have other files.
-            self._note_commit(job, uploaded, job.spec.dirty or git_state != (uploaded, False))
+            self._note_commit(job, uploaded, job.git_dirty or git_state != (uploaded, False))
         elif git_state:
             self._note_commit(job, *git_state)
 
@@ -115,16 +115,15 @@ class Capturing:
         workdir = posixpath.relpath(posixpath.join(WORKSPACE, job.spec.workdir or ""), WORKSPACE)
         if git_state := await asyncio.to_thread(frozen_commit.commit_in, tree, workdir):
             return git_state
-        if not source.spec.commit:
+        if not source.git_commit:
             return None
         listed = self.store.file_lists.of(source.workspace_id)
-        if source.spec.dirty or not listed:
-            return source.spec.commit, True
+        if source.git_dirty or not listed:
+            return source.git_commit, True
         uploaded = await self.uploads.baseline_or_empty(source.workspace_id)
         differs = await asyncio.to_thread(frozen_commit.differs_from_upload, tree, uploaded)
-        return source.spec.commit, differs
+        return source.git_commit, differs
 
     def _note_commit(self, job: Job, commit: str | None, dirty: bool) -> None:
         if commit:
-            job = self._current(job)
-            self.store.save(replace(job, spec=replace(job.spec, commit=commit, dirty=dirty)))
+            self.store.save(replace(self._current(job), git_commit=commit, git_dirty=dirty))

@@ -16,7 +16,7 @@ def settle(store: Store) -> None:
     while waiting := [
         job
         for job in store.live.values()
-        if job.spec.after and job.desired_state is DesiredState.RUN and not job.open_attempt
+        if job.dependencies and job.desired_state is DesiredState.RUN and not job.open_attempt
     ]:
         outcomes = store.outcomes(
             {dependency.job_id for job in waiting for dependency in dependencies.watched(job)}
@@ -31,11 +31,11 @@ def settle(store: Store) -> None:
 
 def being_read(store: Store) -> dict[str, Job]:
     """Map the id of each job that is in use as an input to a running job that reads it."""
-    running = (job for job in store.live.values() if job.spec.after and job.open_attempt)
+    running = (job for job in store.live.values() if job.dependencies and job.open_attempt)
     return {
         dependency.job_id: job
         for job in running
-        for dependency in job.spec.after
+        for dependency in job.dependencies
         if dependency.is_input
     }
 
@@ -45,7 +45,7 @@ def check_is_not_being_read(store: Store, *jobs: Job) -> None:
     readers = [job for job in store.live.values() if job.open_attempt and not job.ending]
     names = {job.id: job.name for job in jobs}
     for reader in readers:
-        for needed in reader.spec.after:
+        for needed in reader.dependencies:
             if needed.is_input and needed.job_id in names:
                 raise Conflict(
                     f"{names[needed.job_id]} is an input of {reader.name}, which is running. Let "

@@ -19,7 +19,7 @@ from cosmicd.backends.interface.launch import (
 )
 from cosmicd.guest.commands import command_of
 from cosmicd.guest.paths import CHECKPOINT_DIR, INPUTS_DIR, OUTPUT_DIR
-from cosmicd.model.job import Job, Mount, Spec
+from cosmicd.model.job import Job, Mount
 from cosmicd.model.observation import Target
 from cosmicd.model.variables import layered
 from cosmicd.scheduler.policy import Policy
@@ -52,7 +52,7 @@ class Launches:
             mounts=self.mounts + job.spec.mounts,
             inputs=tuple(
                 Input(dependency.job_id, dependency.data_id, f"{INPUTS_DIR}/{dependency.name}")
-                for dependency in job.spec.after
+                for dependency in job.dependencies
                 if dependency.is_input
             ),
             pool=job.spec.pool,
@@ -101,11 +101,11 @@ class Launches:
         return Launch(
             **vars(self.ref(job, shard)),
             environment=replace(
-                image_of(spec),
+                image_of(job),
                 recipe_files=partial(self._recipe_files, job),
                 user=spec.user,
-                has_snapshot=bool(spec.source or spec.snapshot),
-                fresh=spec.fresh,
+                has_snapshot=bool(spec.source or job.snapshot),
+                fresh=job.may_start_afresh,
                 registries=self.accounts.registries_of(job.owner),
             ),
             command=Command(
@@ -151,11 +151,12 @@ class Launches:
         )
 
 
-def image_of(spec: Spec) -> Environment:
+def image_of(job: Job) -> Environment:
     """Return the part of a job's environment that says which image it is."""
+    spec = job.spec
     return Environment(
         spec.image,
-        spec.image_id,
+        job.pinned_image_id,
         spec.requirements,
         spec.recipe,
         saved_template=spec.saved_template,

@@ -52,7 +52,7 @@ class Queue:
 
         A job keeps its place while its last attempt's disk is being saved, unless that fails.
         """
-        is_ready = not (job.needs_snapshot or job.needs_build or job.spec.awaits_others)
+        is_ready = not (job.needs_snapshot or job.needs_build or job.awaits_others)
         if job.desired_state is not DesiredState.RUN or job.open_attempt or not is_ready:
             return False
         return job.released or self._conditions.stalled.get(job.id) is None

@@ -82,13 +82,13 @@ class Steps:
             self._store.save(*(lifecycle.never_started(run, reason, why, now) for run in alike()))
         else:
             image_id = await self._kept_image(job, self._launches.of(job))
-            built = (replace(run, spec=replace(run.spec, awaits_build=False)) for run in alike())
+            built = (replace(run, awaits_build=False) for run in alike())
             self._store.save(*(lifecycle.fixed_to_image(run, image_id) for run in built))
 
     async def _kept_image(self, job: Job, launch: Launch) -> str | None:
         """Return the id of the job's prepared image. Keep the image if the job is pinned to it."""
         image_id = await self._backend.environments.image_id(launch)
-        if fixed := lifecycle.fixed_to_image(job, image_id).spec.image_id:
+        if fixed := lifecycle.fixed_to_image(job, image_id).pinned_image_id:
             environment = replace(launch.environment, image_id=fixed)
             await self._backend.environments.keep_image(job.owner, environment)
         return image_id
@@ -113,8 +113,7 @@ class Steps:
                 self._current(job), Reason.SNAPSHOT, str(error), time.time()
             )
         else:
-            job = self._current(job)
-            job = replace(job, spec=replace(job.spec, snapshot=snapshot))
+            job = replace(self._current(job), snapshot=snapshot)
         self._store.save(job)
 
     def _progress_of(self, job: Job) -> Progress:
@@ -172,7 +171,7 @@ class Steps:
         ]
         if not self._uploads.is_filled(job.workspace_id):
             await self._fill_workspace(job)
-        for dependency in job.spec.after:
+        for dependency in job.dependencies:
             if dependency.is_input:
                 await self._gather_results(dependency.job_id, self._progress_of(job))
         await self._warn_of_hidden_files(job, launches[0])
@@ -291,7 +290,7 @@ class Steps:
         async with self._removal_locks[job.workspace_id]:
             if self._store.workspace_users(job.workspace_id) == 1:
                 await self._uploads.remove(job.owner, job.workspace_id)
-            async with self._removal_locks[image_id := job.spec.image_id]:
+            async with self._removal_locks[image_id := job.pinned_image_id]:
                 if image_id and not self._store.needs_image(image_id, besides=job.id):
                     await self._backend.environments.release_image(image_id)
                 self._store.forget(job)

@@ -20,7 +20,7 @@ class Outcome:
 
 
 def _with_dependencies(job: Job, after: tuple[Dependency, ...]) -> Job:
-    return job if after == job.spec.after else replace(job, spec=replace(job.spec, after=after))
+    return job if after == job.dependencies else replace(job, dependencies=after)
 
 
 def watched(job: Job) -> list[Dependency]:
@@ -28,7 +28,7 @@ def watched(job: Job) -> list[Dependency]:
 
     A success is final for `--after`. An input must still exist at each attempt.
     """
-    return [needed for needed in job.spec.after if needed.is_input or not needed.is_met]
+    return [needed for needed in job.dependencies if needed.is_input or not needed.is_met]
 
 
 def is_gone(needed: Dependency, outcome: Outcome | None) -> bool:
@@ -44,7 +44,7 @@ def settled(job: Job, outcomes: Mapping[str, Outcome], now: float) -> Job:
     Return the same object if nothing has changed.
     """
     after = []
-    for needed in job.spec.after:
+    for needed in job.dependencies:
         if needed.is_input or not needed.is_met:
             outcome = outcomes.get(needed.job_id)
             if why := _why_unmeetable(job, needed, outcome):
@@ -76,12 +76,12 @@ def ignoring_past_failures(job: Job, outcomes: Mapping[str, Outcome]) -> Job:
     ends = {job_id: outcome.ended_at for job_id, outcome in outcomes.items()}
     return _with_dependencies(
         job,
-        tuple(replace(needed, excused_end=ends.get(needed.job_id)) for needed in job.spec.after),
+        tuple(replace(needed, excused_end=ends.get(needed.job_id)) for needed in job.dependencies),
     )
 
 
 def waiting_message(job: Job) -> str:
-    unmet = [needed for needed in job.spec.after if not needed.is_met]
+    unmet = [needed for needed in job.dependencies if not needed.is_met]
     names = ", ".join(needed.name for needed in unmet[:_MAX_NAMES_SHOWN])
     more = f" and {len(unmet) - _MAX_NAMES_SHOWN:,} more" if len(unmet) > _MAX_NAMES_SHOWN else ""
     had_ended = next((needed.name for needed in unmet if needed.excused_end), None)

@@ -102,7 +102,7 @@ class Origin:
 
 @dataclass(frozen=True)
 class Spec:
-    """A job's config with every default filled in."""
+    """What was asked for, with every default filled in. Only a request changes it."""
 
     type: JobType
     image: str
@@ -118,8 +118,6 @@ class Spec:
     retries: int | None = None
     requirements: tuple[str, ...] = ()
     recipe: Recipe | None = None
-    awaits_build: bool = False
-    """Whether its environment is still to be built, before it joins the queue."""
     secrets: tuple[str, ...] = ()
     idle_timeout_s: float | None = None
     attached: bool = False
@@ -137,44 +135,25 @@ class Spec:
     """The id of the job whose environment and workspace it uses."""
     workspace: str = "live"
     """The job's workspace: the source's own ("live"), a "copy" of it, or an "upload" instead."""
-    snapshot: str | None = None
-    """The name of the snapshot of the source's environment, once it has been captured."""
     started_by: tuple[str, ...] = ()
     """The jobs from inside which it was started, the outermost first."""
-    notices: tuple[str, ...] = ()
-    """Warnings for the owner, such as what the job asks for that this machine will not do."""
     saved_template: bool = False
     """Whether `image` named a template of the owner's when the job was created."""
-    fresh: bool = False
-    """Whether its next start may begin afresh from its image, if its disk is gone."""
     rerun_of: str | None = None
     """The id of the job that `jobs rerun` made this one from."""
-    image_id: str | None = None
-    """The id of the exact image that it must run in, even if `image` now names another."""
     snapshot_of: str | None = None
     """The id of the job whose snapshot it reuses, instead of taking a new one of its source."""
-    commit: str | None = None
-    """The Git commit of the repository that its files came from."""
-    dirty: bool = False
     parameters: dict[str, str] = field(default_factory=dict)
     template: Template | None = None
     max_parallel: int | None = None
-    after: tuple[Dependency, ...] = ()
     gpu_fraction: float = 1
     """Its GPU memory share, as a fraction of the smallest card that it could be given."""
     same_gpu_as: str | None = None
     """The id of the job whose GPUs it runs on, with `--same-gpu`."""
     spread: str | None = None
     """An id that the parts of one sweep have in common, when it is split over several machines."""
-    copy: Origin | None = None
-    moving: bool = False
-    """Whether it was queued when a move stopped it, and so is to be queued where it goes."""
     slurm_options: dict[str, str] = field(default_factory=dict)
     """The job's own Slurm `account`, `qos` and `reservation`, under those keys."""
-
-    @cached_property
-    def awaits_others(self) -> bool:
-        return not all(needed.is_met for needed in self.after)
 
     @cached_property
     def total(self) -> Needs:
@@ -242,6 +221,8 @@ class Attempt:
 
 @dataclass(frozen=True)
 class Job:
+    """A job: its `spec`, and everything that has become of it since."""
+
     id: str
     owner: str
     name: str
@@ -277,8 +258,31 @@ class Job:
     """Whether a file has been seen in its checkpoint folder. The training API makes one at once."""
     former_name: str | None = None
     """The name that it began to run under, if a newer job has taken that since."""
+    notices: tuple[str, ...] = ()
+    """Warnings for the owner, such as what the job asks for that this machine will not do."""
+    dependencies: tuple[Dependency, ...] = ()
+    """The jobs of its `after` and `inputs`, and whether each has succeeded."""
+    awaits_build: bool = False
+    """Whether its environment is still to be built, before it joins the queue."""
+    snapshot: str | None = None
+    """The name of the snapshot of the source's environment, once it has been captured."""
+    pinned_image_id: str | None = None
+    """The id of the exact image that it must run in, even if `spec.image` now names another."""
+    may_start_afresh: bool = False
+    """Whether its next start may begin from its image, if its disk is gone."""
+    git_commit: str | None = None
+    """The commit of the repository that its files came from."""
+    git_dirty: bool = False
+    """Whether its files may differ from `git_commit`."""
+    origin: Origin | None = None
+    queue_after_move: bool = False
+    """Whether it was queued when a move stopped it, and so is to be queued where it goes."""
     attempt: Attempt | None = None
     """The latest attempt. Every earlier one is released."""
+
+    @cached_property
+    def awaits_others(self) -> bool:
+        return not all(dependency.is_met for dependency in self.dependencies)
 
     @property
     def attempt_number(self) -> int:
@@ -318,12 +322,11 @@ class Job:
     @property
     def needs_snapshot(self) -> bool:
         """Whether it runs `from` another job, whose environment has yet to be captured."""
-        spec = self.spec
-        return spec.source is not None and spec.snapshot is None and self.status not in ENDED
+        return self.spec.source is not None and self.snapshot is None and self.status not in ENDED
 
     @property
     def needs_build(self) -> bool:
-        return self.spec.awaits_build and self.status not in ENDED
+        return self.awaits_build and self.status not in ENDED
 
     @property
     def released(self) -> bool:

@@ -70,12 +70,11 @@ def exported_config_of(job: Job) -> dict[str, Any]:
 
 def environment_id_of(job: Job, image_id: str | None) -> str | None:
     """Return an id for what was installed as the job began. `image_id` is what it ran in."""
-    spec = job.spec
-    facts: object = spec.snapshot
-    if spec.snapshot in (None, IMPORTED_SNAPSHOT):
-        if not (image_id := image_id or spec.image_id):
+    facts: object = job.snapshot
+    if job.snapshot in (None, IMPORTED_SNAPSHOT):
+        if not (image_id := image_id or job.pinned_image_id):
             return None
-        facts = image_id, spec.requirements
+        facts = image_id, job.spec.requirements
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:12]
 
 

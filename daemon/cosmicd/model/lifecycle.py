@@ -99,9 +99,9 @@ def imported(job: Job, attempt_number: int, has_run: bool, now: float) -> Job:
         has_run=has_run,
     )
     message = "Imported."
-    if job.spec.copy and job.spec.copy.is_environment:
+    if job.origin and job.origin.is_environment:
         message = "Another machine's environment, kept so that the next run sends less."
-    elif job.spec.copy:
+    elif job.origin:
         message = "Moved here from another machine."
     return _stopped(job, now, Reason.USER, message)
 
@@ -148,10 +148,9 @@ def begin_attempt(job: Job, gpus: Sequence[Gpu], now: float) -> Job:
 
 def fixed_to_image(job: Job, image_id: str | None) -> Job:
     """Pin a batch job to this image id, even if its image's name later means another image."""
-    spec = job.spec
-    if spec.type is not JobType.BATCH or spec.image_id or spec.source or spec.snapshot:
+    if job.spec.type is not JobType.BATCH or job.pinned_image_id or job.spec.source or job.snapshot:
         return job
-    return replace(job, spec=replace(spec, image_id=image_id))
+    return replace(job, pinned_image_id=image_id)
 
 
 def synced(job: Job, commit: str | None, dirty: bool) -> Job:
@@ -159,12 +158,11 @@ def synced(job: Job, commit: str | None, dirty: bool) -> Job:
 
     A batch job has then run two versions of the code, so it keeps its commit and is marked dirty.
     """
-    spec = job.spec
-    if spec.type is JobType.BATCH or not commit:
-        commit, dirty = spec.commit, True
-    job = replace(job, spec=replace(spec, commit=commit, dirty=dirty))
-    is_run = spec.type is JobType.BATCH
-    return with_notices(job, "`jobs sync` changed its files as it ran.") if is_run else job
+    if job.spec.type is JobType.BATCH:
+        job = with_notices(job, "`jobs sync` changed its files as it ran.")
+    elif commit:
+        return replace(job, git_commit=commit, git_dirty=dirty)
+    return replace(job, git_dirty=True)
 
 
 def noted(job: Job, **facts: Any) -> Job:
@@ -174,8 +172,8 @@ def noted(job: Job, **facts: Any) -> Job:
 
 def with_notices(job: Job, *notices: str | None) -> Job:
     """Add the notices that a job does not have yet. Return the same object if none is new."""
-    new = [notice for notice in dict.fromkeys(notices) if notice and notice not in job.spec.notices]
-    return replace(job, spec=replace(job.spec, notices=(*job.spec.notices, *new))) if new else job
+    new = [notice for notice in dict.fromkeys(notices) if notice and notice not in job.notices]
+    return replace(job, notices=(*job.notices, *new)) if new else job
 
 
 def waiting(job: Job, pending: Sequence[Observation]) -> Job:
@@ -199,8 +197,7 @@ def started(
 ) -> Job:
     """Record that a job's attempt has begun to run."""
     attempt = replace(_attempt(job), started_at=now, gpu_type=gpu_type or _attempt(job).gpu_type)
-    spec = replace(job.spec, fresh=False)
-    job = replace(job, attempt=attempt, evicted=False, spec=spec)
+    job = replace(job, attempt=attempt, evicted=False, may_start_afresh=False)
     if job.spec.type is JobType.GPU_CONTAINER:
         job = replace(job, last_gpus=attempt.gpus, cannot_move=None)
     if job.status not in (Status.STARTING, Status.QUEUED):
@@ -342,7 +339,7 @@ def ended(job: Job, seen: Observation, now: float, shard: int = 0) -> Job:
     at_peak = f" Its peak was {format_size(peak)}." if peak else ""
     if code == 0:
         killed = f"It exited 0, but one of its processes was killed for lack of memory.{at_peak}"
-        note = STARTED_OVER if STARTED_OVER in job.spec.notices else None
+        note = STARTED_OVER if STARTED_OVER in job.notices else None
         return _finish(job, now, Status.SUCCEEDED, None, killed if seen.out_of_memory else note)
     if job.desired_state is not DesiredState.RUN:
         return _stopped_by_user(job, now)

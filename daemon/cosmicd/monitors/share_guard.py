@@ -105,8 +105,8 @@ class ShareGuard:
 
     def _warn(self, job: Job, text: str) -> None:
         # A job that goes over its share repeatedly keeps only its latest warning.
-        others = (notice for notice in job.spec.notices if "and its share is" not in notice)
-        self._store.save(replace(job, spec=replace(job.spec, notices=(*others, text))))
+        others = (notice for notice in job.notices if "and its share is" not in notice)
+        self._store.save(replace(job, notices=(*others, text)))
         self._webhook.send("gpu_memory_warning", job, text)
         aio.spawn(self._tell_terminals(job, text))
 

@@ -17,7 +17,7 @@ from cosmicd.controller.reconciler import Reconciler
 from cosmicd.model import lifecycle
 from cosmicd.model.config import grid
 from cosmicd.model.config.job_config import JobConfig
-from cosmicd.model.job import Dependency, DesiredState, Job, Spec, new_id
+from cosmicd.model.job import Dependency, DesiredState, Job, new_id
 from cosmicd.model.node import Feature
 from cosmicd.operations.finding import find_job, sweep_runs
 from cosmicd.operations.mounts import check_mounts_exist
@@ -129,49 +129,46 @@ class Creation:
             return earlier, []
         if attached and config.sweep:
             raise Invalid("sweep: `run` stays with one job. Use `cosmicac batch`.")
-        spec = await self._admit(owner, config, asker, origin, attached)
-        if spec.recipe and config.recipe:
-            list_id = await self._uploads.recipe_list(owner, origin.recipe_files or "", spec.recipe)
-            spec = replace(spec, recipe=replace(spec.recipe, list_id=list_id))
-        async with self._fixed_to_image(owner, spec) as spec:
-            return self._add(owner, config, spec, origin, request_key, asker)
+        draft = await self._admit(owner, config, asker, origin, attached)
+        if config.recipe and (recipe := draft.spec.recipe):
+            list_id = await self._uploads.recipe_list(owner, origin.recipe_files or "", recipe)
+            draft = replace(
+                draft, spec=replace(draft.spec, recipe=replace(recipe, list_id=list_id))
+            )
+        async with self._pinned_to_image(draft) as draft:
+            return self._add(replace(draft, request_key=request_key), config, origin, asker)
 
     @asynccontextmanager
-    async def _fixed_to_image(self, owner: str, spec: Spec) -> AsyncIterator[Spec]:
-        """Yield the spec with a batch job pinned to the image that its name refers to now.
+    async def _pinned_to_image(self, draft: Job) -> AsyncIterator[Job]:
+        """Yield the draft, pinned to the image that its name refers to now if it is a batch job.
 
         The job then runs that image, however long it waits.
         """
         environments, image_id = self._backend.environments, None
-        if spec.type is JobType.BATCH and not spec.source:
+        if draft.spec.type is JobType.BATCH and not draft.spec.source:
             # Starting the job looks the image up again, and reports any problem.
             with suppress(CosmicError):
-                image_id = await environments.keep_image(owner, image_of(spec))
+                image_id = await environments.keep_image(draft.owner, image_of(draft))
         try:
-            yield replace(spec, image_id=spec.image_id or image_id)
+            yield replace(draft, pinned_image_id=draft.pinned_image_id or image_id)
         except CosmicError:
             if image_id and not self._store.needs_image(image_id, besides=""):
                 await environments.release_image(image_id)
             raise
 
     def _add(
-        self,
-        owner: str,
-        config: JobConfig,
-        spec: Spec,
-        origin: CreationSources,
-        request_key: str | None,
-        asker: Job | None,
+        self, draft: Job, config: JobConfig, origin: CreationSources, asker: Job | None
     ) -> tuple[Job, list[str]]:
         """Name and store the job or runs.
 
         This does not await, so what it checks still holds when the jobs are stored.
         """
-        if request_key and (earlier := self._store.requested_as(owner, request_key)):
+        owner = draft.owner
+        if draft.request_key and (earlier := self._store.requested_as(owner, draft.request_key)):
             return earlier, []
         if config.recipe:
             self._uploads.unclaimed(owner, origin.recipe_files or "")
-        draft = replace(self._draft(owner, config, spec, asker), request_key=request_key)
+        draft = self._linked(draft, config, asker)
         name, renamed = naming.claim_name(self._store, draft, bool(config.sweep), asker)
         if origin.part and name != draft.name:
             raise Conflict(f"The name {draft.name} is in use. Give the sweep another.")
@@ -185,19 +182,20 @@ class Creation:
 
     async def drafts(self, owner: str, config: JobConfig) -> list[Job]:
         """Return the jobs that the config would create, without storing them."""
-        spec = await self._admit(owner, config, None, CreationSources())
-        return _runs_of(self._draft(owner, config, spec, None), config)
+        draft = await self._admit(owner, config, None, CreationSources())
+        return _runs_of(self._linked(draft, config, None), config)
 
     async def plan(
         self, owner: str, config: JobConfig, asker: Job | None, origin: CreationSources
     ) -> dict[str, Any]:
         """Return what the back end would be asked to run. For a sweep, plan its first run."""
-        spec, node = await self._admit(owner, config, asker, origin), await self._inventory.now()
-        job, cards = _runs_of(self._draft(owner, config, spec, asker), config)[0], Cards(node)
+        draft = await self._admit(owner, config, asker, origin)
+        cards = Cards(await self._inventory.now())
+        job = _runs_of(self._linked(draft, config, asker), config)[0]
         free = cards.free(other for other in self._store.live.values() if other.open_attempt)
         needs = needs_of(job)
         gpus = (free if free.fits(needs) else cards.all).portion_for(needs).matching(needs)
-        if (source := self._store.get(spec.same_gpu_as or "")) and source.open_attempt:
+        if (source := self._store.get(job.spec.same_gpu_as or "")) and source.open_attempt:
             gpus = cards.listed(cards.bits_of(source.open_attempt.gpus))
         job = lifecycle.begin_attempt(job, gpus, 0)
         return await self._backend.containers.plan(self._launches.all_of(job))
@@ -216,11 +214,11 @@ class Creation:
         asker: Job | None,
         origin: CreationSources,
         attached: bool = False,
-    ) -> Spec:
-        """Check a config against the policy and the machine, and return the job's full spec."""
+    ) -> Job:
+        """Check a config against the policy and the machine, and return a draft of its job."""
         if asker:
             sources.check_asked_from_inside(config, asker)
-        original = None
+        original, image_id = None, None
         if origin.rerun_of:
             original = find_job(self._store, owner, origin.rerun_of, asker=asker)
             reruns.check_files_are_known(original, origin.same_files)
@@ -228,11 +226,14 @@ class Creation:
         node = await self._inventory.for_job(
             bool(config.pool or config.gpu_memory or (config.gpu and config.gpu.count))
         )
-        spec = admission.admit(owner, config, self._settings, self._policy, self._strategy, node)
+        spec, notices = admission.admit(
+            owner, config, self._settings, self._policy, self._strategy, node
+        )
         spec = replace(spec, attached=attached and spec.type is JobType.BATCH and spec.shards == 1)
         if config.source:
             source = find_job(self._store, owner, config.source, asker=asker)
             inside = asker is not None and asker.id == source.id
+            notices += tuple(sources.not_carried_over(spec, config, source, inside))
             spec = sources.derived(spec, config, source, self._policy, inside)
         elif await self._is_saved_template(owner, spec.image):
             spec = replace(spec, saved_template=True)
@@ -240,19 +241,32 @@ class Creation:
             spec = replace(spec, started_by=(*asker.spec.started_by, asker.id))
         await check_mounts_exist(spec.mounts, self._policy)
         if original:
-            spec = reruns.in_environment_of(
-                original, self._store.image_id(original.id), spec, config
-            )
-            builds = bool(spec.recipe or spec.requirements) and not spec.source
-            spec = spec if config.sweep else reruns.with_parameters_of(original, spec)
-            spec = replace(spec, rerun_of=original.id, awaits_build=builds)
+            spec = reruns.in_environment_of(original, replace(spec, rerun_of=original.id), config)
+            if not config.sweep:
+                spec = reruns.with_parameters_of(original, spec)
+            if reruns.reuses_image_of(original, config):
+                image_id = original.pinned_image_id or self._store.image_id(original.id)
         if config.workspace and not spec.source and not (original and config.workspace == "upload"):
             raise Invalid("workspace: it says what a job with `from` works in. Add --from JOB.")
         if config.same_gpu:
             self._policy.require(Feature.SAME_GPU, "same_gpu")
             spec = sources.on_same_gpu(spec, self._store.get(spec.source or ""), node)
             self._policy.check(owner, spec)
-        return spec
+        job_id, now = new_id(), time.time()
+        name = config.name or f"{'sweep' if config.sweep else 'job'}-{job_id[:6]}"
+        return Job(
+            id=job_id,
+            owner=owner,
+            name=naming.shortened(name, for_sweep=bool(config.sweep)),
+            workspace_id=new_id(),
+            spec=spec,
+            container_ids=tuple(new_id() for _ in range(spec.shards)),
+            created_at=now,
+            queued_at=now,
+            notices=notices,
+            awaits_build=bool(spec.recipe or spec.requirements) and not spec.source,
+            pinned_image_id=image_id,
+        )
 
     async def _is_saved_template(self, owner: str, image: str) -> bool:
         offered = (
@@ -260,29 +274,21 @@ class Creation:
         )
         return any(candidate.kind == "saved" and candidate.name == image for candidate in offered)
 
-    def _draft(self, owner: str, config: JobConfig, spec: Spec, asker: Job | None) -> Job:
-        """Build a job from an admitted spec, without storing it."""
+    def _linked(self, draft: Job, config: JobConfig, asker: Job | None) -> Job:
+        """Check a draft against the jobs that exist now, and link it to those that it uses."""
+        owner, spec = draft.owner, draft.spec
         runs = grid.count_runs(config.sweep) if config.sweep else 1
         check_room(self._store, self._settings.max_jobs, owner, runs)
         # A volume may have been deleted while the job was being admitted.
         self._policy.renewed(owner, spec)
         if spec.source:
             sources.check_is_there(find_job(self._store, owner, spec.snapshot_of or spec.source))
-        job_id, now = new_id(), time.time()
-        name = config.name or f"{'sweep' if config.sweep else 'job'}-{job_id[:6]}"
         after = self._dependencies(owner, config, asker)
         if original := self._store.get(spec.rerun_of or ""):
             after = reruns.under_names_of(original, after)
-        job = Job(
-            id=job_id,
-            owner=owner,
-            name=naming.shortened(name, for_sweep=bool(config.sweep)),
-            workspace_id=new_id(),
-            spec=replace(spec, after=after),
-            container_ids=tuple(new_id() for _ in range(spec.shards)),
-            created_at=now,
-            queued_at=now,
-        )
+        # Admission awaits, and jobs are queued in the order in which they are stored.
+        now = time.time()
+        job = replace(draft, dependencies=after, created_at=now, queued_at=now)
         if spec.shares_workspace:
             sources.check_is_there(holder := workspace_holder(self._store, job))
             job = replace(job, workspace_id=holder.workspace_id)
@@ -326,7 +332,8 @@ class Creation:
 
     def _with_files(self, job: Job, origin: CreationSources) -> Job:
         """Return the job with its upload, or with the original's files if it is a rerun."""
-        spec, upload = replace(job.spec, commit=origin.commit, dirty=origin.dirty), origin.upload
+        spec, upload = job.spec, origin.upload
+        job = replace(job, git_commit=origin.commit, git_dirty=origin.dirty)
         if upload and spec.shares_workspace:
             raise Invalid(
                 "from: the job shares that job's /workspace, so it takes no upload. "
@@ -337,7 +344,7 @@ class Creation:
         if spec.rerun_of and origin.same_files and not (upload or spec.shares_workspace):
             original = find_job(self._store, job.owner, spec.rerun_of)
             upload = self._uploads.again(original)
-            spec = replace(spec, commit=original.spec.commit, dirty=original.spec.dirty)
+            job = replace(job, git_commit=original.git_commit, git_dirty=original.git_dirty)
             if spec.workspace == "copy" and not self._uploads.frozen.tree_of(original.workspace_id):
                 spec = replace(spec, workspace="upload")  # Nothing is to be copied again.
         return replace(job, workspace_id=upload or job.workspace_id, spec=spec)

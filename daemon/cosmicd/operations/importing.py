@@ -75,7 +75,7 @@ class Importing:
         exports, earlier = self.backend.exports, self._earlier_copies(owner, departure)
         contents = await asyncio.to_thread(self._held_contents(owner, departure).sizes)
         bases = await self._bases(owner, departure)
-        for copy in (job.spec.copy for job in earlier):
+        for copy in (job.origin for job in earlier):
             if copy and departure.base and copy.base == departure.base and copy.image in bases:
                 return RemoteInventory(basis=copy.image, copy_of_base=copy.base, contents=contents)
         for basis in bases:
@@ -125,8 +125,7 @@ class Importing:
             await reader.end()
             if departure and departure.is_environment:
                 image = await exports.image_of(self.launches.ref(job))
-                copy = Origin(departure.job_id, True, departure.base, image)
-                job = replace(job, spec=replace(job.spec, copy=copy))
+                job = replace(job, origin=Origin(departure.job_id, True, departure.base, image))
             await exports.flush()
             self.store.set_uploaded(job.id, manifest.uploaded)
             for earlier in self._earlier_copies(owner, departure) if departure else ():
@@ -151,20 +150,21 @@ class Importing:
         except CosmicError as error:
             fix = " Import it with --no-mounts." if str(error).startswith("mounts:") else ""
             raise type(error)(f"{error}{fix}") from error
-        if departure := manifest.departure:
-            copy = Origin(departure.job_id, departure.is_environment)
-            spec = replace(spec, copy=copy, moving=departure.was_queued)
         job_id, now = new_id(), time.time()
         job = Job(
             id=job_id,
             owner=owner,
             name=config.name or f"job-{job_id[:6]}",
             workspace_id=job_id,
-            spec=replace(spec, snapshot=IMPORTED_SNAPSHOT if manifest.has_snapshot else None),
+            spec=spec,
             container_ids=tuple(new_id() for _ in range(spec.shards)),
             created_at=now,
             queued_at=now,
+            snapshot=IMPORTED_SNAPSHOT if manifest.has_snapshot else None,
         )
+        if departure := manifest.departure:
+            origin = Origin(departure.job_id, departure.is_environment)
+            job = replace(job, origin=origin, queue_after_move=departure.was_queued)
         return lifecycle.imported(job, manifest.attempt, manifest.has_run, now)
 
     async def _put_all(self, job: Job, manifest: ExportedJob, reader: sealed_tar.Reader) -> None:

@@ -89,7 +89,7 @@ class Jobs:
                 f"{job.name} has succeeded, and another attempt could change its results. "
                 f"`cosmicac jobs rerun {job.name}` runs it again, as a new job."
             )
-        if job.has_run and job.spec.source and not job.spec.snapshot:
+        if job.has_run and job.spec.source and not job.snapshot:
             raise Conflict(
                 f"The environment that {job.name} ran in was not kept by an earlier version. "
                 f"`cosmicac jobs rerun {job.name} --from JOB` runs it in a new one."
@@ -110,15 +110,18 @@ class Jobs:
             spec = self._strategy.fitted(job.spec, node)
         # The client of a `run` has left by the time that its job is started again.
         attached = job.spec.attached and job.desired_state is DesiredState.RUN
-        copy = spec.copy and replace(spec.copy, was_started=True)
-        spec = replace(spec, attached=attached, fresh=fresh, copy=copy, moving=False)
-        if fresh and job.reason is Reason.IMAGE_PULL:
-            spec = replace(spec, image_id=None)
+        spec, notices = replace(spec, attached=attached), job.notices
         if job.desired_state is not DesiredState.RUN or needs != job.spec.needs:
-            self._policy.check(owner, spec := self._policy.renewed(owner, spec))
-            notices = *self._policy.notices(owner, needs, spec), *admission.notices(spec, node)
-            spec = self._policy.with_forced_preemption(owner, replace(spec, notices=notices))
-        return lifecycle.ask_to_run(replace(job, spec=spec), time.time())
+            spec = self._policy.renewed(owner, spec)
+            spec, notices = admission.within_quota(owner, spec, needs, self._policy, node)
+        if fresh and job.reason is Reason.IMAGE_PULL:
+            job = replace(job, pinned_image_id=None)
+        if job.origin:
+            job = replace(job, origin=replace(job.origin, was_started=True))
+        job = replace(
+            job, spec=spec, notices=notices, may_start_afresh=fresh, queue_after_move=False
+        )
+        return lifecycle.ask_to_run(job, time.time())
 
     async def _check_room_to_resize(self, job: Job) -> None:
         try:
@@ -135,10 +138,7 @@ class Jobs:
 
     def stop_all(self, jobs: Sequence[Job], by: str, why: str | None, force: bool) -> list[Job]:
         remark = None if by == jobs[0].owner else _remark("Stopped", by, why)
-        jobs = [
-            replace(job, spec=replace(job.spec, moving=False)) if job.spec.moving else job
-            for job in jobs
-        ]
+        jobs = [replace(job, queue_after_move=False) for job in jobs]
         return self._end(jobs, DesiredState.STOP, remark, force)
 
     def hold_for_move(self, job: Job) -> Job:
@@ -146,7 +146,7 @@ class Jobs:
         moves.check_can_leave(job, self._store.live.values())
         if job.desired_state is not DesiredState.RUN:
             return job
-        job = replace(job, spec=replace(job.spec, moving=True))
+        job = replace(job, queue_after_move=True)
         return self._end([job], DesiredState.STOP, None, False)[0]
 
     def delete_moved(self, job: Job, attempt: int) -> Job:

@@ -55,9 +55,7 @@ class Offers:
         node, live = await self.inventory.for_job(bool(needs.gpu_count)), self.store.live.values()
         running = [job for job in live if job.open_attempt]
         # A job that is still being built counts as waiting, since it will need resources too.
-        waiting = [
-            job for job in live if job.status is Status.QUEUED and not job.spec.awaits_others
-        ]
+        waiting = [job for job in live if job.status is Status.QUEUED and not job.awaits_others]
         queue = [*(job for job in waiting if not job.open_attempt), *drafts[:_RUNS_TRIED]]
         quotas = {job.owner: self.policy.quota_of(job.owner) for job in queue}
         decisions = self.strategy.decide(queue, node, running, quotas)

@@ -24,8 +24,8 @@ def admit(
     policy: Policy,
     strategy: Strategy,
     node: Node,
-) -> Spec:
-    """Return the spec for a new job, or raise an error if it is not allowed or could never run."""
+) -> tuple[Spec, tuple[str, ...]]:
+    """Return a new job's spec and notices. Raise if it is not allowed or could never run."""
     pool, needs = _pool(config.pool, settings, node) if config.pool else (None, Needs())
     spec = spec_of(owner, config, settings, policy, pool, needs)
     for field in ("sweep", "after", "inputs", "resume_args"):
@@ -41,20 +41,25 @@ def admit(
         policy.require(Feature.DOCKERFILES, config.recipe.file)
     if config.image and spec.recipe and spec.recipe.tool == "dockerfile":
         raise Invalid("image: the Dockerfile's FROM names the image. Leave one of them out.")
-    if spec.recipe or spec.requirements:
-        spec = replace(spec, awaits_build=True)
     if config.user:
         policy.require(Feature.ANY_UID, "user")
     for field in spec.slurm_options:
         policy.require(Feature.SLURM_OPTIONS, field)
     requested_needs = spec.needs
     spec = policy.with_defaults(owner, spec, "priority" in config.model_fields_set)
-    spec = strategy.fitted(spec, node)
+    return within_quota(owner, strategy.fitted(spec, node), requested_needs, policy, node)
+
+
+def within_quota(
+    owner: str, spec: Spec, requested_needs: Needs, policy: Policy, node: Node
+) -> tuple[Spec, tuple[str, ...]]:
+    """Return the spec as its owner's quota lets it run, and its notices. Raise if it cannot run."""
     policy.check(owner, spec)
-    spec = replace(
-        spec, notices=(*policy.notices(owner, requested_needs, spec), *notices(spec, node))
-    )
-    return policy.with_forced_preemption(owner, spec)
+    notices = (*policy.notices(owner, requested_needs, spec), *_machine_notices(spec, node))
+    if policy.forces_preemption(owner, spec):
+        notice = "Your quota makes it preemptible: if evicted with no checkpoint, it starts over."
+        return replace(spec, preemptible=True), (*notices, notice)
+    return spec, notices
 
 
 def spec_of(
@@ -112,7 +117,7 @@ def _pool(name: str, settings: Settings, node: Node) -> tuple[str, Needs]:
     raise Invalid(f"pool: none is named {name[:80]!r}. The pools are: {', '.join(known)}.")
 
 
-def notices(spec: Spec, node: Node) -> tuple[str, ...]:
+def _machine_notices(spec: Spec, node: Node) -> tuple[str, ...]:
     """Return warnings about what the job asks for that will not work here as its owner expects."""
     needs = spec.needs
     requested = {Limit.CPUS: needs.cpus, Limit.MEMORY: needs.memory, Limit.GPUS: needs.gpu_count}

@@ -11,7 +11,7 @@ from cosmicd.model.job import DesiredState, Job
 def check_has_environment(job: Job) -> None:
     if job.desired_state is DesiredState.DELETE:
         raise Conflict(f"{job.name} is being deleted.")
-    if job.spec.source and not job.spec.snapshot:
+    if job.spec.source and not job.snapshot:
         raise Conflict(f"{job.name} has no snapshot of the job that it runs --from, so far or now.")
 
 
@@ -36,7 +36,7 @@ def check_can_leave(job: Job, live: Iterable[Job]) -> None:
     if needed := next(
         (
             dependency
-            for dependency in job.spec.after
+            for dependency in job.dependencies
             if dependency.is_input or not dependency.is_met
         ),
         None,
@@ -44,7 +44,7 @@ def check_can_leave(job: Job, live: Iterable[Job]) -> None:
         raise Conflict(f"{job.name} needs {needed.name}, which is on this machine, so it stays.")
     for other in live:
         shares_files = other.spec.source == job.id and other.workspace_id == job.workspace_id
-        needs_it = any(dependency.job_id == job.id for dependency in other.spec.after)
+        needs_it = any(dependency.job_id == job.id for dependency in other.dependencies)
         is_uncaptured = other.spec.source == job.id and other.needs_snapshot
         if other.desired_state is DesiredState.RUN and (shares_files or needs_it or is_uncaptured):
             raise Conflict(f"{other.name} needs {job.name}. Let it end, or stop it, first.")
@@ -57,9 +57,9 @@ def replaced_by(departure: MoveManifest, copies: Iterable[Job]) -> list[Job]:
     """
     replaced = []
     for job in copies:
-        if not job.spec.copy or job.spec.copy.is_environment != departure.is_environment:
+        if not job.origin or job.origin.is_environment != departure.is_environment:
             continue
-        if not job.spec.copy.was_started:
+        if not job.origin.was_started:
             replaced.append(job)
         elif not departure.is_environment:
             raise Conflict(
@@ -73,4 +73,4 @@ def began_alike(job: Job, departure: MoveManifest) -> bool:
     """Return whether a local job began from the same image and requirements as the arriving one."""
     spec = job.spec
     is_alike = (spec.image, list(spec.requirements)) == (departure.image, departure.requirements)
-    return is_alike and not (spec.source or spec.snapshot or spec.copy)
+    return is_alike and not (spec.source or job.snapshot or job.origin)

@@ -80,12 +80,9 @@ class Policy:
         limit = self.quota_of(owner).reserved_gpus
         return limit is not None and spec.gpus > limit
 
-    def with_forced_preemption(self, owner: str, spec: Spec) -> Spec:
-        """Make a job preemptible from its start, if its owner's quota allows nothing else."""
-        if spec.preemptible is not None or not self._must_be_preemptible(owner, spec):
-            return spec
-        notice = "Your quota makes it preemptible: if evicted with no checkpoint, it starts over."
-        return replace(spec, preemptible=True, notices=(*spec.notices, notice))
+    def forces_preemption(self, owner: str, spec: Spec) -> bool:
+        """Return whether the quota makes a job preemptible that did not say either way."""
+        return spec.preemptible is None and self._must_be_preemptible(owner, spec)
 
     def check(self, owner: str, spec: Spec) -> None:
         """Raise an error if the job alone exceeds its owner's quota, or names a missing secret."""

@@ -9,7 +9,7 @@ from cosmicd.model.config.job_config import JobConfig
 from cosmicd.model.job import Dependency, Job, Spec
 
 
-def in_environment_of(first: Job, image_id: str | None, spec: Spec, config: JobConfig) -> Spec:
+def in_environment_of(first: Job, spec: Spec, config: JobConfig) -> Spec:
     """Return `spec` with the first job's environment, except for what the config replaces."""
     original = first.spec
     has_dockerfile = config.recipe and config.recipe.tool == "dockerfile"
@@ -32,17 +32,23 @@ def in_environment_of(first: Job, image_id: str | None, spec: Spec, config: JobC
     spec = replace(spec, image=original.image, saved_template=original.saved_template)
     if config.recipe or config.requirements:
         return spec
-    if not (original.source or original.snapshot):
-        return replace(spec, image_id=original.image_id or image_id)
+    if reuses_image_of(first, config):
+        return spec
     if not original.source:
         raise Conflict(f"{first.name} was imported with its disk. Add --from {first.name}.")
-    if not original.snapshot:
+    if not first.snapshot:
         raise Conflict(
             f"{first.name} has no snapshot. Give --from JOB or --image, to run in an environment "
             "as it is now."
         )
     workspace = config.workspace or original.workspace
     return replace(spec, source=original.source, workspace=workspace, snapshot_of=first.id)
+
+
+def reuses_image_of(first: Job, config: JobConfig) -> bool:
+    """Return whether a rerun with this config runs in the exact image of the first job."""
+    names_environment = config.source or config.image or config.recipe or config.requirements
+    return not (names_environment or first.spec.source or first.snapshot)
 
 
 def check_files_are_known(first: Job, same_files: bool) -> None:
@@ -59,7 +65,7 @@ def under_names_of(first: Job, after: Sequence[Dependency]) -> tuple[Dependency,
 
     An input is then mounted at the same path, even if its job has been renamed since.
     """
-    names = {dependency.job_id: dependency.name for dependency in first.spec.after}
+    names = {dependency.job_id: dependency.name for dependency in first.dependencies}
     return tuple(replace(new, name=names.get(new.job_id, new.name)) for new in after)
 
 

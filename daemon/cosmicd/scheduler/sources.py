@@ -53,13 +53,12 @@ def derived(spec: Spec, config: JobConfig, source: Job, policy: Policy, inside: 
         user=spec.user or source.spec.user,
         image=source.spec.image,
         requirements=source.spec.requirements,
-        notices=(*spec.notices, *_not_carried_over(spec, config, source, inside)),
         env=spec.env if inside else layered(source.spec.public_env, spec.env),
         mounts=mounts + spec.mounts,
     )
 
 
-def _not_carried_over(spec: Spec, config: JobConfig, source: Job, inside: bool) -> Iterator[str]:
+def not_carried_over(spec: Spec, config: JobConfig, source: Job, inside: bool) -> Iterator[str]:
     """Yield a notice for each thing that the source has and the new job does not inherit."""
     if source.spec.type is JobType.BATCH and source.status in ENDED:
         yield "An ended batch job keeps no disk, so this has only what that job began with."

@@ -17,17 +17,14 @@ def runs_of(draft: Job, name: str, parameters: list[dict[str, str]], first: int 
     The first run has the draft's workspace. The rest reuse its snapshot, if it needs one.
     """
     spec, runs = draft.spec, list[Job]()
-    template, size = Template(spec.command, spec.env), len(repr(spec))
+    template, size = Template(spec.command, spec.env), len(repr((spec, draft.dependencies)))
     used = placeholders.names_in([*spec.command, *spec.env.values(), spec.resume_args or ""])
     unused = dict.fromkeys(
         parameter for values in parameters for parameter in values if parameter not in used
     )
-    notices = (
-        *spec.notices,
-        *(
-            f"Neither the command nor `env` has {{{parameter}}}, so it changes nothing."
-            for parameter in unused
-        ),
+    notices = draft.notices + tuple(
+        f"Neither the command nor `env` has {{{parameter}}}, so it changes nothing."
+        for parameter in unused
     )
     total, needed = 0, used & {name for values in parameters for name in values}
     for number, values in enumerate(parameters, first):
@@ -40,10 +37,8 @@ def runs_of(draft: Job, name: str, parameters: list[dict[str, str]], first: int 
                 f"sweep: an argument or a variable can have up to {MAX_TEXT_BYTES:,} bytes, and "
                 f"all the runs' configs {_MAX_TOTAL_BYTES >> 20} MiB. Put large values in files."
             )
-        run_spec = replace(
-            spec, command=command, env=env, parameters=values, template=template, notices=notices
-        )
-        run = replace(draft, name=f"{name}.{number}", sweep=name, spec=run_spec)
+        run_spec = replace(spec, command=command, env=env, parameters=values, template=template)
+        run = replace(draft, name=f"{name}.{number}", sweep=name, spec=run_spec, notices=notices)
         if runs:
             # The times differ, so that the runs are listed and started in their order.
             at = draft.created_at + number * 1e-6

@@ -5,6 +5,7 @@ import sqlite3
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import fields
+from functools import cache
 from typing import Any
 
 from cosmic.protocol.states import JobType, Reason, Status
@@ -70,9 +71,10 @@ def copy_workspace(original_id: str, workspace_id: str) -> Statement:
 def changes_of(before: Job | None, job: Job) -> Iterator[Statement]:
     """Yield the statements that store a job, its latest attempt and any new history event."""
     yield upsert("jobs", "id", job_row(job))
-    for needed in job.spec.after if before is None else ():
-        if needed.is_input:
-            yield "INSERT INTO inputs VALUES (?, ?)", [job.id, needed.job_id]
+    if before is None:
+        for dependency in job.dependencies:
+            if dependency.is_input:
+                yield "INSERT INTO inputs VALUES (?, ?)", [job.id, dependency.job_id]
     # A job can be resized after its attempt, which must keep what it had.
     if job.attempt:
         yield upsert("attempts", "job_id, number", attempt_row(job, job.attempt), set_once="gpus")
@@ -92,12 +94,16 @@ def drop_if_unused(workspace_id: str) -> Statement:
 
 def upsert(table: str, key: str, row: Mapping[str, object], set_once: str = "") -> Statement:
     """Return a statement that inserts or updates a row. The `set_once` column is never updated."""
-    values = ", ".join(f":{column}" for column in row)
-    updates = ", ".join(f"{column} = :{column}" for column in row if column != set_once)
+    return _upsert_query(table, key, tuple(row), set_once), row
+
+
+@cache
+def _upsert_query(table: str, key: str, columns: tuple[str, ...], set_once: str) -> str:
+    values = ", ".join(f":{column}" for column in columns)
+    updates = ", ".join(f"{column} = :{column}" for column in columns if column != set_once)
     return (
-        f"INSERT INTO {table} ({', '.join(row)}) VALUES ({values}) "
-        f"ON CONFLICT ({key}) DO UPDATE SET {updates}",
-        row,
+        f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({values}) "
+        f"ON CONFLICT ({key}) DO UPDATE SET {updates}"
     )
 
 
@@ -110,13 +116,16 @@ def _shallow_dict(value: Any) -> dict[str, object]:
 
 
 def job_row(job: Job) -> dict[str, object]:
-    columns = dict(vars(job))
+    columns = _shallow_dict(job)
     columns["wish"] = columns.pop("desired_state")
     return {
         **columns,
         "spec": json.dumps(job.spec, default=_shallow_dict),
         "container_ids": json.dumps(job.container_ids),
         "last_gpus": None if job.last_gpus is None else json.dumps(job.last_gpus),
+        "notices": json.dumps(job.notices),
+        "dependencies": json.dumps([vars(dependency) for dependency in job.dependencies]),
+        "origin": json.dumps(vars(job.origin)) if job.origin else None,
         "attempt": job.attempt_number,
         "live": job.live,
         "finished_batch": job.spec.type is JobType.BATCH and job.ended_at is not None,
@@ -149,8 +158,6 @@ def _spec(stored: dict[str, Any]) -> Spec:
         recipe=stored.get("recipe") and Recipe(**stored["recipe"]),
         mounts=tuple(Mount(**mount) for mount in stored["mounts"]),
         template=stored.get("template") and Template(**stored["template"]),
-        copy=stored.get("copy") and Origin(**stored["copy"]),
-        after=tuple(Dependency(**needed) for needed in stored.get("after", ())),
     )
     for name, value in stored.items():
         if isinstance(value, list):
@@ -210,5 +217,15 @@ def job_from(row: sqlite3.Row) -> Job:
         has_run=bool(row["has_run"]),
         uses_checkpoints=bool(row["uses_checkpoints"]),
         former_name=row["former_name"],
+        notices=tuple(json.loads(row["notices"])),
+        dependencies=tuple(Dependency(**stored) for stored in json.loads(row["dependencies"])),
+        awaits_build=bool(row["awaits_build"]),
+        snapshot=row["snapshot"],
+        pinned_image_id=row["pinned_image_id"],
+        may_start_afresh=bool(row["may_start_afresh"]),
+        git_commit=row["git_commit"],
+        git_dirty=bool(row["git_dirty"]),
+        origin=Origin(**json.loads(row["origin"])) if row["origin"] else None,
+        queue_after_move=bool(row["queue_after_move"]),
         attempt=attempt_from(row) if row["attempt"] else None,
     )

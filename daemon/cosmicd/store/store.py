@@ -171,7 +171,7 @@ class Store:
 
     def copies_of(self, owner: str, job_id: str) -> list[Job]:
         """Return the jobs that were copied here from another machine's job, oldest first."""
-        clause = "WHERE owner = ? AND wish != 'delete' AND json_extract(spec, '$.copy.job_id') = ?"
+        clause = "WHERE owner = ? AND wish != 'delete' AND json_extract(origin, '$.job_id') = ?"
         return sorted(self._jobs(clause, [owner, job_id]), key=lambda job: job.created_at)
 
     def attempts(self, job_id: str) -> list[Attempt]:
@@ -323,14 +323,13 @@ class Store:
 
     def needs_image(self, image_id: str, besides: str) -> bool:
         """Return whether a job other than `besides` is pinned to that image."""
-        query = "SELECT 1 FROM jobs WHERE json_extract(spec, '$.image_id') = ? AND id != ? LIMIT 1"
+        query = "SELECT 1 FROM jobs WHERE pinned_image_id = ? AND id != ? LIMIT 1"
         return bool(self._database.read(query, [image_id, besides]))
 
     def jobs_by_image(self) -> dict[str, set[str]]:
         """Return the ids of the jobs that ran in each image, or are fixed to it."""
         query = """SELECT image_id, job_id FROM attempts WHERE image_id NOT NULL
-            UNION SELECT json_extract(spec, '$.image_id'), id FROM jobs
-            WHERE json_extract(spec, '$.image_id') IS NOT NULL"""
+            UNION SELECT pinned_image_id, id FROM jobs WHERE pinned_image_id NOT NULL"""
         job_ids: dict[str, set[str]] = {}
         for image_id, job_id in self._database.read(query):
             job_ids.setdefault(image_id, set()).add(job_id)

@@ -31,7 +31,7 @@ class PartialSummaries:
 
 def _version_of(job: Job) -> object:
     """Return a value that changes whenever a job's cached summary goes out of date."""
-    return job.attempt_number, bool(job.open_attempt), job.spec.snapshot, job.spec.image_id
+    return job.attempt_number, bool(job.open_attempt), job.snapshot, job.pinned_image_id
 
 
 class Summaries:

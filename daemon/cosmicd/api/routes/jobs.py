@@ -173,10 +173,10 @@ def _config_of(job: Job, store: Store) -> dict[str, Any]:
     source = store.get(spec.source) if spec.source else None
     config = written_config_of(job, source, store.has_upload(job.workspace_id))
     # A dependency that succeeded and was then deleted need not be waited for again.
-    existing = store.names_of([dependency.job_id for dependency in spec.after])
+    existing = store.names_of([dependency.job_id for dependency in job.dependencies])
     needed = [
         dependency
-        for dependency in spec.after
+        for dependency in job.dependencies
         if dependency.job_id in existing or dependency.is_input or not dependency.is_met
     ]
     for field, is_input in (("after", False), ("inputs", True)):
@@ -196,7 +196,7 @@ async def show_job(job: ManagedJob, daemon: TheDaemon, caller: Caller) -> JobDet
     spec, store = job.spec, daemon.store
     config, outcomes = (
         _config_of(job, store),
-        store.outcomes([dependency.job_id for dependency in spec.after]),
+        store.outcomes([dependency.job_id for dependency in job.dependencies]),
     )
     names = store.names_of(outcomes)
     if job.owner != caller.name:
@@ -207,7 +207,7 @@ async def show_job(job: ManagedJob, daemon: TheDaemon, caller: Caller) -> JobDet
         image_id=(image_id := store.image_id(job.id)),
         environment_id=environment_id_of(job, image_id),
         credentials=list(spec.credentials) if job.owner == caller.name else [],
-        git=GitView(commit=spec.commit, dirty=spec.dirty) if spec.commit else None,
+        git=GitView(commit=job.git_commit, dirty=job.git_dirty) if job.git_commit else None,
         rerun_of=spec.rerun_of,
         max_parallel=spec.max_parallel,
         dependencies=[
@@ -220,7 +220,7 @@ async def show_job(job: ManagedJob, daemon: TheDaemon, caller: Caller) -> JobDet
                 is_input=dependency.is_input,
                 is_met=dependency.is_met,
             )
-            for dependency in spec.after
+            for dependency in job.dependencies
         ],
         attempts=[attempt_view(attempt) for attempt in store.attempts(job.id)],
         history=[event_view(event) for event in daemon.store.history(job.id)],

@@ -74,7 +74,7 @@ async def sync(
     running_target(job, "0")
     syncing = daemon.syncs.sync(daemon.launches.ref(job), upload, force, check_folder)
     result = await aio.first(syncing, raise_when_job_ends(daemon, job))
-    if result.written or result.removed or commit not in (None, job.spec.commit):
+    if result.written or result.removed or commit not in (None, job.git_commit):
         ids = job.id, job.spec.source if job.spec.shares_workspace else None
         jobs = filter(None, (daemon.store.get(job_id or "") for job_id in ids))
         dirty = dirty or bool(result.conflicts)

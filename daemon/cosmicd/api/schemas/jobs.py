@@ -135,7 +135,7 @@ def _explanation(job: Job, conditions: Conditions) -> tuple[Reason | None, str |
         return Reason.IMAGE_BUILD, working.message if working else None, None
     if job.needs_snapshot:
         return Reason.SNAPSHOT, working.message if working else None, None
-    if job.spec.awaits_others:
+    if job.awaits_others:
         return Reason.DEPENDENCY, dependencies.waiting_message(job), None
     if not job.released and job.spec.type is JobType.GPU_CONTAINER:
         return Reason.SAVING, waiting.SAVING, None
@@ -169,7 +169,7 @@ def job_view(daemon: Daemon, job: Job) -> JobView:
         transfer,
         job.attempt_number,
         job.desired_state,
-        spec.notices,
+        job.notices,
     )
     started_at = job.attempt.started_at if job.attempt else None
     held = attempt.gpu_type if attempt else None
@@ -214,8 +214,8 @@ def job_view(daemon: Daemon, job: Job) -> JobView:
         workspace=spec.workspace if spec.source else None,
         sweep=job.sweep,
         spread=spec.spread,
-        moved_from=spec.copy.job_id if spec.copy and not spec.copy.is_environment else None,
-        moving=spec.moving,
+        moved_from=job.origin.job_id if job.origin and not job.origin.is_environment else None,
+        moving=job.queue_after_move,
         parameters=spec.parameters,
         gpu=gpu if gpu.count else None,
         cpus=needs.cpus or None,
@@ -233,7 +233,7 @@ def job_view(daemon: Daemon, job: Job) -> JobView:
         ended_at=timestamp(job.ended_at) if job.ended_at else None,
         expires_at=timestamp(expires_at) if expires_at else None,
         requirements=list(spec.requirements),
-        notices=list(spec.notices),
+        notices=list(job.notices),
         storage_path=daemon.backend.storage.storage_path(job.id),
     )
 
