@@ -97,7 +97,7 @@ class Client(JobControl, Team, Volumes):
         mounts: bool = True,
         progress: OnProgress | None = None,
     ) -> Job:
-        """Make a stopped job from what `export_job` wrote. A name that is in use gets a suffix."""
+        """Make a job from what `export_job` wrote. A name that is in use gets a suffix."""
         from pathlib import Path
 
         from cosmic.client.files import exports

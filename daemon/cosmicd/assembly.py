@@ -173,9 +173,7 @@ def assemble_around(
         logs=logs,
         templates=Templates(backend.environments, launches),
         exporting=Exporting(store, backend, policy, launches, logs, uploads, state),
-        importing=Importing(
-            store, backend, settings, policy, launches, creation, jobs, uploads, state
-        ),
+        importing=Importing(store, backend, settings, policy, launches, jobs, uploads, state),
         offers=Offers(store, backend, creation, inventory, policy, strategy),
         uploads=uploads,
         syncs=Syncs(store, backend.access, uploads),

@@ -205,7 +205,8 @@ class Chaos(DaemonChaos):
                 file := self.send("GET", f"jobs/{job.id}/export")
             ):
                 if self.send("POST", f"imports?name={name}", file):
-                    assert self.ask("GET", f"jobs/{name}")["status"] == "STOPPED"
+                    status = self.ask("GET", f"jobs/{name}")["status"]
+                    assert status in ("STOPPED", "SUCCEEDED", "FAILED")
                     self.done["imported"] += 1
                 self.ask("DELETE", f"jobs/{name}")
 

@@ -70,9 +70,10 @@ def test_a_job_comes_back_whole_on_another_machine_with_no_secret_in_the_file(ma
 def test_a_backup_has_batch_jobs_with_their_snapshots_and_names_what_it_missed(machines):
     here, there = machines(), machines()
     dev = here.create(name="dev")
-    here.run("run", "--from", "dev", "--name", "first", "true")
+    here.run("run", "--from", "dev", "--name", "first", "test $COSMIC_ATTEMPT != 1", code=1)
     here.sh(dev, "echo tool >/opt/tool")
-    here.run("run", "--from", "dev", "--name", "child", "-N", "2", "cat /opt/tool")
+    fails_once = "cat /opt/tool; test $COSMIC_ATTEMPT.$COSMIC_SHARD_ID != 1.1"
+    here.run("run", "--from", "dev", "--name", "child", "-N", "2", fails_once, code=1)
     here.write("given", "uploaded")
     here.run("run", "--name", "plain", "--image", BUSYBOX_IMAGE, "echo made >new")
     outcomes = {each["name"]: each for each in here.json("backup", "kept", code=1)}
@@ -88,6 +89,24 @@ def test_a_backup_has_batch_jobs_with_their_snapshots_and_names_what_it_missed(m
         there.until(again, "SUCCEEDED")["environment_id"]
         != there.show({"id": "child"})["environment_id"]
     )
+
+
+def test_a_restored_step_reads_the_results_of_its_restored_sweep(machines):
+    here, there = machines(), machines()
+    small = ("--image", BUSYBOX_IMAGE)
+    here.run("batch", *small, "--name", "grid", "--sweep", "n=1..2", "--", "echo {n} >made")
+    fails_once = "test $COSMIC_ATTEMPT != 1 && cat /cosmic/inputs/grid.*/made"
+    here.run("run", *small, "--name", "merge", "--input", "grid", fails_once, code=1)
+    files = {outcome["name"]: here.cwd / outcome["file"] for outcome in here.json("backup", "kept")}
+    there.run("jobs", "import", files["merge"])
+    assert "Import that too" in there.run("jobs", "start", "merge", code=1).stderr
+    there.run("jobs", "export", "merge", "without-its-inputs.tar")
+    for number in "12":
+        run = there.json("jobs", "import", files[f"grid.{number}"])
+        assert (run["status"], run["sweep"]) == ("SUCCEEDED", "grid")
+        assert run["parameters"] == {"n": number}
+    merge = there.until(there.json("jobs", "start", "merge"), "SUCCEEDED")
+    assert there.logs(merge) == b"1\n2\n"
 
 
 def test_a_backup_is_not_replaced_once_the_disk_is_gone(machine):

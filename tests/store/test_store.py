@@ -59,6 +59,7 @@ def test_the_state_that_the_fifth_format_kept_in_a_spec_is_on_the_job(tmp_path):
             INSERT INTO jobs VALUES ('j', 'local', 'fit', NULL, 'w', '{json.dumps(SPEC | state)}',
                 '["c"]', 'run', 'QUEUED', NULL, NULL, NULL, 1, 1, NULL, 0, 0, 0, 0, 1, 0);
             {"".join(script.read_text() for script in MIGRATIONS[1:5])}
+            UPDATE jobs SET sweep = 'grid';
             PRAGMA user_version = 5;
             """
         )
@@ -70,6 +71,7 @@ def test_the_state_that_the_fifth_format_kept_in_a_spec_is_on_the_job(tmp_path):
     assert job.awaits_build and job.may_start_afresh and job.git_dirty and job.queue_after_move
     assert job.origin == Origin("far", is_environment=False, was_started=True)
     assert store.needs_image("sha256:ab", besides="")
+    assert store.sweep_names_with_id("local", job.sweep_id) == ["grid"]
     store.save(job)
     assert store.copies_of("local", "far") == [job]
 

@@ -49,7 +49,7 @@ def import_job(
     no_mounts: Annotated[bool, typer.Option("--no-mounts", help="Leave its mounts out.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Make a stopped job from a file that `jobs export` or `backup` wrote."""
+    """Make a job from a file that `jobs export` or `backup` wrote. It does not start."""
     cut_off = "The import was cut off. Unless `cosmicac jobs list` has the job, run it again."
     with _transfer(cut_off) as progress:
         job = connect().import_job(file, name, not no_mounts, progress)
@@ -61,7 +61,10 @@ def import_job(
         output.say(f"It mounts {mount['volume'] or mount['source']} at {mount['target']}.")
     if job.secrets:
         output.say(f"It gets your secrets {', '.join(job.secrets)}.")
-    output.say(f"{job.name} is imported, and stopped. Next: cosmicac jobs start {job.name}")
+    verb = "results" if job.status == Status.SUCCEEDED else "start"
+    output.say(
+        f"{job.name} is imported, as {job.status.lower()}. Next: cosmicac jobs {verb} {job.name}"
+    )
 
 
 def move(

@@ -4,7 +4,7 @@ import time
 
 from cosmic.protocol.errors import Conflict
 from cosmicd.model import dependencies
-from cosmicd.model.job import DesiredState, Job
+from cosmicd.model.job import ABSENT, DesiredState, Job
 from cosmicd.store.store import Store
 
 
@@ -56,14 +56,16 @@ def check_is_not_being_read(store: Store, *jobs: Job) -> None:
 def prepare_restart(store: Store, job: Job) -> Job:
     """Prepare a job for a restart: ignore its dependencies' failures so far.
 
-    Raise Conflict if a job that it needs has been deleted.
+    Raise Conflict if a job that it needs has been deleted, or was not imported with it.
     """
     outcomes = store.outcomes({needed.job_id for needed in dependencies.watched(job)})
     for needed in dependencies.watched(job):
         if dependencies.is_gone(needed, outcomes.get(needed.job_id)):
             flag = "--input" if needed.is_input else "--after"
+            is_absent = needed.job_id.startswith(ABSENT)
+            fate = "is not here. Import that too" if is_absent else "has been deleted"
             raise Conflict(
-                f"{job.name} needs {needed.name}, which has been deleted. "
+                f"{job.name} needs {needed.name}, which {fate}. "
                 f"`cosmicac jobs rerun {job.name} {flag} JOB` runs it with another."
             )
     return dependencies.ignoring_past_failures(job, outcomes)

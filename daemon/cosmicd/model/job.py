@@ -14,6 +14,9 @@ Uploaded = dict[str, str]
 """A fingerprint of each file that a workspace began with, by name."""
 IMPORTED_SNAPSHOT = "imported"
 """The name of every snapshot that came in an export."""
+MAX_INPUTS = 1000
+ABSENT = "absent-"
+"""The start of a dependency's `job_id` until its job is imported. No job has such an id."""
 
 
 class DesiredState(Word):
@@ -234,6 +237,8 @@ class Job:
     request_key: str | None = None
     sweep: str | None = None
     """The name of the sweep that this job is a run of."""
+    sweep_id: str | None = None
+    """An id that the runs of its sweep share. It outlasts a renaming and an import."""
     desired_state: DesiredState = DesiredState.RUN
     status: Status = Status.QUEUED
     reason: Reason | None = None
@@ -274,6 +279,8 @@ class Job:
     """The commit of the repository that its files came from."""
     git_dirty: bool = False
     """Whether its files may differ from `git_commit`."""
+    exported_id: str | None = None
+    """The id that an imported job had when it was exported."""
     origin: Origin | None = None
     queue_after_move: bool = False
     """Whether it was queued when a move stopped it, and so is to be queued where it goes."""

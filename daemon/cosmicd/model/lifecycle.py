@@ -55,9 +55,12 @@ def _finish(
     )
 
 
+def _how_to_start(job: Job) -> str:
+    return f"`cosmicac jobs start {job.name}` starts it again, with its files."
+
+
 def _stopped(job: Job, now: float, reason: Reason, cause: str) -> Job:
-    message = f"{cause} `cosmicac jobs start {job.name}` starts it again, with its files."
-    return _finish(job, now, Status.STOPPED, reason, message)
+    return _finish(job, now, Status.STOPPED, reason, f"{cause} {_how_to_start(job)}")
 
 
 def _stopped_by_user(job: Job, now: float) -> Job:
@@ -88,22 +91,30 @@ def ask_to_run(job: Job, now: float) -> Job:
     return _requeue(job) if job.status in ENDED else job
 
 
-def imported(job: Job, attempt_number: int, has_run: bool, now: float) -> Job:
-    """Return a newly imported job as stopped. Its last attempt ran elsewhere, so is not charged."""
+def with_imported_attempt(job: Job, attempt_number: int, has_run: bool, now: float) -> Job:
+    """Give an arriving job its last attempt, which ran elsewhere and so is not charged."""
     attempt = Attempt(attempt_number, (), now, ended_at=now, released=True)
     has_disk = has_run and job.spec.type is JobType.GPU_CONTAINER
-    job = replace(
+    return replace(
         job,
         attempt=attempt if attempt_number else None,
         last_gpus=() if has_disk else None,
         has_run=has_run,
     )
-    message = "Imported."
+
+
+def imported(job: Job, now: float) -> Job:
+    """End an arriving job. A batch job from a file that had succeeded or failed stays so."""
     if job.origin and job.origin.is_environment:
         message = "Another machine's environment, kept so that the next run sends less."
-    elif job.origin:
-        message = "Moved here from another machine."
-    return _stopped(job, now, Reason.USER, message)
+        return _stopped(job, now, Reason.USER, message)
+    if job.origin:
+        return _stopped(job, now, Reason.USER, "Moved here from another machine.")
+    if job.status is Status.SUCCEEDED:
+        return _finish(job, now, job.status, None, "Imported.")
+    if job.status is Status.FAILED:
+        return _finish(job, now, job.status, job.reason, f"Imported. {_how_to_start(job)}")
+    return _stopped(job, now, Reason.USER, "Imported.")
 
 
 def ask_to_stop(
@@ -372,7 +383,7 @@ def ended(job: Job, seen: Observation, now: float, shard: int = 0) -> Job:
     may_go_on = job.is_preemptible or (job.spec.preemptible is None and not job.has_run)
     if ending in (Reason.PREEMPTED, Reason.DRAINED) and code is None and may_go_on:
         return _evicted(job, seen, ending, cause)
-    again = f"`cosmicac jobs start {job.name}` starts it again, with its files."
+    again = _how_to_start(job)
     if job.spec.preemptible is None and not may_go_on:
         again = f"It has no checkpoint that cosmicac knows of, so it is not queued again. {again}"
     if ending not in (None, Reason.LOST) and code is None:

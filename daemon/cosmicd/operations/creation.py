@@ -17,7 +17,7 @@ from cosmicd.controller.reconciler import Reconciler
 from cosmicd.model import lifecycle
 from cosmicd.model.config import grid
 from cosmicd.model.config.job_config import JobConfig
-from cosmicd.model.job import Dependency, DesiredState, Job, new_id
+from cosmicd.model.job import MAX_INPUTS, Dependency, DesiredState, Job, new_id
 from cosmicd.model.node import Feature
 from cosmicd.operations.finding import find_job, sweep_runs
 from cosmicd.operations.mounts import check_mounts_exist
@@ -28,8 +28,6 @@ from cosmicd.scheduler.strategy import Strategy
 from cosmicd.settings import Settings
 from cosmicd.store.store import Store
 from cosmicd.transfer.uploads import Uploads
-
-MAX_INPUTS = 1000
 
 
 @dataclass(frozen=True)
@@ -173,7 +171,7 @@ class Creation:
         if origin.part and name != draft.name:
             raise Conflict(f"The name {draft.name} is in use. Give the sweep another.")
         draft = self._with_files(replace(draft, name=name), origin)
-        self._store.add(*_runs_of(draft, config, origin.part), renamed=renamed)
+        self._store.add(*_runs_of(draft, config, origin.part), changed=renamed)
         dependencies.settle(self._store)
         self._reconciler.wake()
         if config.recipe:
@@ -199,13 +197,6 @@ class Creation:
             gpus = cards.listed(cards.bits_of(source.open_attempt.gpus))
         job = lifecycle.begin_attempt(job, gpus, 0)
         return await self._backend.containers.plan(self._launches.all_of(job))
-
-    def add_imported(self, job: Job) -> Job:
-        """Store an imported job, under another name if its own is taken."""
-        self._store.add(
-            job := replace(job, name=naming.free_name(self._store, job.owner, job.name))
-        )
-        return job
 
     async def _admit(
         self,

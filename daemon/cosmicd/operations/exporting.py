@@ -133,6 +133,7 @@ class Exporting:
             uploaded=await asyncio.to_thread(
                 dict, await self.uploads.fingerprints(job.workspace_id)
             ),
+            record=exported.record_of(job),
             departure=_departure(job, False) if held else None,
             refers_to_contents=bool(held and held.contents),
         )

@@ -26,7 +26,7 @@ from cosmicd.model.config.fields import describe
 from cosmicd.model.config.job_config import JobConfig
 from cosmicd.model.exported import DiskConfig, ExportedJob, MoveManifest, RemoteInventory
 from cosmicd.model.job import IMPORTED_SNAPSHOT, Job, Needs, Origin, new_id
-from cosmicd.operations.creation import Creation
+from cosmicd.operations import restoring
 from cosmicd.operations.exporting import FOLDERS, Chunks, rewritten, without_mounts
 from cosmicd.operations.jobs import Jobs
 from cosmicd.operations.mounts import check_mounts_exist
@@ -48,14 +48,13 @@ _MOST_LAYERS = 100
 
 @dataclass(frozen=True)
 class Importing:
-    """Creates stopped jobs from exports."""
+    """Creates jobs from exports."""
 
     store: Store
     backend: Backend
     settings: Settings
     policy: Policy
     launches: Launches
-    creation: Creation
     jobs: Jobs
     uploads: Uploads
     spool: Path
@@ -109,7 +108,7 @@ class Importing:
     async def import_(
         self, owner: str, file: AsyncIterator[bytes], name: str | None, mounts: bool
     ) -> Job:
-        """Create a stopped job from an export.
+        """Create a job from an export. It does not start.
 
         Until the job is stored, its files are recorded as an upload with the same id, so that
         housekeeping removes them after a crash.
@@ -135,7 +134,7 @@ class Importing:
             with suppress(CosmicError):
                 await aio.run_shielded(remove_upload(self.store, self.backend, job.id))
             raise
-        return self.creation.add_imported(job)
+        return restoring.add_imported(self.store, job, manifest.record, joins_sweep=not name)
 
     def _draft(self, owner: str, manifest: ExportedJob, name: str | None, mounts: bool) -> Job:
         overrides = {**({"name": name} if name else {}), **({} if mounts else {"mounts": []})}
@@ -165,7 +164,7 @@ class Importing:
         if departure := manifest.departure:
             origin = Origin(departure.job_id, departure.is_environment)
             job = replace(job, origin=origin, queue_after_move=departure.was_queued)
-        return lifecycle.imported(job, manifest.attempt, manifest.has_run, now)
+        return lifecycle.with_imported_attempt(job, manifest.attempt, manifest.has_run, now)
 
     async def _put_all(self, job: Job, manifest: ExportedJob, reader: sealed_tar.Reader) -> None:
         """Store the disks, logs and folders of an export, in the order in which they arrive."""

@@ -38,7 +38,14 @@ def runs_of(draft: Job, name: str, parameters: list[dict[str, str]], first: int 
                 f"all the runs' configs {_MAX_TOTAL_BYTES >> 20} MiB. Put large values in files."
             )
         run_spec = replace(spec, command=command, env=env, parameters=values, template=template)
-        run = replace(draft, name=f"{name}.{number}", sweep=name, spec=run_spec, notices=notices)
+        run = replace(
+            draft,
+            name=f"{name}.{number}",
+            sweep=name,
+            sweep_id=draft.id,
+            spec=run_spec,
+            notices=notices,
+        )
         if runs:
             # The times differ, so that the runs are listed and started in their order.
             at = draft.created_at + number * 1e-6

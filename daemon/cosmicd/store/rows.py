@@ -71,10 +71,10 @@ def copy_workspace(original_id: str, workspace_id: str) -> Statement:
 def changes_of(before: Job | None, job: Job) -> Iterator[Statement]:
     """Yield the statements that store a job, its latest attempt and any new history event."""
     yield upsert("jobs", "id", job_row(job))
-    if before is None:
-        for dependency in job.dependencies:
-            if dependency.is_input:
-                yield "INSERT INTO inputs VALUES (?, ?)", [job.id, dependency.job_id]
+    stored_ids = {dependency.job_id for dependency in before.dependencies} if before else set()
+    for dependency in job.dependencies:
+        if dependency.is_input and dependency.job_id not in stored_ids:
+            yield "INSERT INTO inputs VALUES (?, ?)", [job.id, dependency.job_id]
     # A job can be resized after its attempt, which must keep what it had.
     if job.attempt:
         yield upsert("attempts", "job_id, number", attempt_row(job, job.attempt), set_once="gpus")
@@ -201,6 +201,7 @@ def job_from(row: sqlite3.Row) -> Job:
         queued_at=row["queued_at"],
         request_key=row["request_key"],
         sweep=row["sweep"],
+        sweep_id=row["sweep_id"],
         desired_state=DesiredState(row["wish"]),
         status=Status(row["status"]),
         reason=reason_from(row["reason"]),
@@ -225,6 +226,7 @@ def job_from(row: sqlite3.Row) -> Job:
         may_start_afresh=bool(row["may_start_afresh"]),
         git_commit=row["git_commit"],
         git_dirty=bool(row["git_dirty"]),
+        exported_id=row["exported_id"],
         origin=Origin(**json.loads(row["origin"])) if row["origin"] else None,
         queue_after_move=bool(row["queue_after_move"]),
         attempt=attempt_from(row) if row["attempt"] else None,

@@ -117,6 +117,11 @@ class Store:
         query = "SELECT DISTINCT sweep FROM jobs WHERE owner = ? AND sweep >= ? AND sweep < ?"
         return {row["sweep"] for row in self._database.read(query, [owner, prefix, prefix + "~"])}
 
+    def sweep_names_with_id(self, owner: str, sweep_id: str) -> list[str]:
+        """Return the names of the owner's sweeps with this id. A second import makes another."""
+        query = "SELECT DISTINCT sweep FROM jobs WHERE owner = ? AND sweep_id = ? ORDER BY sweep"
+        return [row["sweep"] for row in self._database.read(query, [owner, sweep_id])]
+
     def sweeps(self, owner: str | None, started_by: str | None = None) -> list[SweepCounts]:
         inside = (
             "AND ? IN (SELECT value FROM json_each(spec, '$.started_by'))" if started_by else ""
@@ -174,6 +179,21 @@ class Store:
         clause = "WHERE owner = ? AND wish != 'delete' AND json_extract(origin, '$.job_id') = ?"
         return sorted(self._jobs(clause, [owner, job_id]), key=lambda job: job.created_at)
 
+    def by_exported_id(self, owner: str, job_ids: Collection[str]) -> dict[str, Job]:
+        """Map each id to the owner's job that has it, or else to the first import of that job."""
+        clause = """WHERE owner = :owner AND wish != 'delete' AND (
+            id IN (SELECT value FROM json_each(:ids))
+            OR exported_id IN (SELECT value FROM json_each(:ids))
+        ) ORDER BY jobs.created_at DESC"""
+        jobs = self._jobs(clause, {"owner": owner, "ids": json.dumps([*job_ids])})
+        imports = {job.exported_id: job for job in jobs if job.exported_id}
+        return imports | {job.id: job for job in jobs}
+
+    def dependents_of(self, owner: str, job_id: str) -> list[Job]:
+        """Return the owner's jobs that have a dependency with this `job_id`."""
+        needed = "SELECT json_extract(value, '$.job_id') FROM json_each(dependencies)"
+        return self._jobs(f"WHERE owner = ? AND ? IN ({needed})", [owner, job_id])
+
     def attempts(self, job_id: str) -> list[Attempt]:
         query = f"SELECT {_ATTEMPT} FROM attempts WHERE job_id = ? ORDER BY number"
         return [rows.attempt_from(row) for row in self._database.read(query, [job_id])]
@@ -193,8 +213,8 @@ class Store:
         query = "INSERT OR REPLACE INTO resource_histories VALUES (?, ?)"
         self._database.write((query, [job_id, history.encoded()]))
 
-    def add(self, first: Job, *others: Job, renamed: Sequence[Job] = ()) -> None:
-        """Store new jobs, and the earlier ones that give up their names, in one transaction.
+    def add(self, first: Job, *others: Job, changed: Sequence[Job] = ()) -> None:
+        """Store new jobs, and the earlier ones that they have `changed`, in one transaction.
 
         The others' workspaces begin as the first one's.
         """
@@ -205,7 +225,7 @@ class Store:
         statements += (
             rows.copy_workspace(first.workspace_id, workspace_id) for workspace_id in new_workspaces
         )
-        changes = [(self.get(job.id), job) for job in renamed]
+        changes = [(self.get(job.id), job) for job in changed]
         self._write(statements, changes + [(None, job) for job in (first, *others)])
 
     def save(self, *jobs: Job) -> None:

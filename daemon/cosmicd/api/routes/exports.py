@@ -56,7 +56,7 @@ async def import_job(
     name: Annotated[str | None, Query(max_length=200)] = None,
     mounts: bool = True,
 ) -> JobView:
-    """Create a stopped job from the output of `export`."""
+    """Create a job from the output of `export`. It does not start."""
     job = await daemon.importing.import_(caller.name, request.stream(), name, mounts)
     return job_view(daemon, job)
 

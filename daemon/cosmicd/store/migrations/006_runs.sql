@@ -43,6 +43,15 @@ CREATE INDEX jobs_by_image ON jobs (pinned_image_id) WHERE pinned_image_id IS NO
 UPDATE jobs SET git_dirty = 1 WHERE git_commit NOT NULL
 AND workspace_id IN (SELECT id FROM workspaces WHERE synced_list NOT NULL);
 
+-- The id that an imported job had when it was exported, by which the jobs that need it find it.
+ALTER TABLE jobs ADD COLUMN exported_id TEXT;
+-- An id that the runs of a sweep share, by which an imported run finds the others.
+ALTER TABLE jobs ADD COLUMN sweep_id TEXT;
+UPDATE jobs SET sweep_id = (
+    SELECT run.id FROM jobs AS run WHERE run.owner = jobs.owner AND run.sweep = jobs.sweep
+    ORDER BY run.status, run.created_at LIMIT 1
+) WHERE sweep NOT NULL;
+
 -- The name of the frozen tree, among its owner's, that a workspace begins as. The files of its
 -- `file_list`, if it has one too, lie over that.
 ALTER TABLE workspaces ADD COLUMN frozen TEXT;
