@@ -4,7 +4,7 @@ import time
 
 from cosmic.protocol.errors import Conflict
 from cosmicd.model import dependencies
-from cosmicd.model.job import DesiredState, Job
+from cosmicd.model.job import ABSENT, DesiredState, Job
 from cosmicd.store.store import Store
 
 
@@ -16,7 +16,7 @@ def settle(store: Store) -> None:
     while waiting := [
         job
         for job in store.live.values()
-        if job.spec.after and job.desired_state is DesiredState.RUN and not job.open_attempt
+        if job.dependencies and job.desired_state is DesiredState.RUN and not job.open_attempt
     ]:
         outcomes = store.outcomes(
             {dependency.job_id for job in waiting for dependency in dependencies.watched(job)}
@@ -31,11 +31,11 @@ def settle(store: Store) -> None:
 
 def being_read(store: Store) -> dict[str, Job]:
     """Map the id of each job that is in use as an input to a running job that reads it."""
-    running = (job for job in store.live.values() if job.spec.after and job.open_attempt)
+    running = (job for job in store.live.values() if job.dependencies and job.open_attempt)
     return {
         dependency.job_id: job
         for job in running
-        for dependency in job.spec.after
+        for dependency in job.dependencies
         if dependency.is_input
     }
 
@@ -45,7 +45,7 @@ def check_is_not_being_read(store: Store, *jobs: Job) -> None:
     readers = [job for job in store.live.values() if job.open_attempt and not job.ending]
     names = {job.id: job.name for job in jobs}
     for reader in readers:
-        for needed in reader.spec.after:
+        for needed in reader.dependencies:
             if needed.is_input and needed.job_id in names:
                 raise Conflict(
                     f"{names[needed.job_id]} is an input of {reader.name}, which is running. Let "
@@ -56,14 +56,16 @@ def check_is_not_being_read(store: Store, *jobs: Job) -> None:
 def prepare_restart(store: Store, job: Job) -> Job:
     """Prepare a job for a restart: ignore its dependencies' failures so far.
 
-    Raise Conflict if a job that it needs has been deleted.
+    Raise Conflict if a job that it needs has been deleted, or was not imported with it.
     """
     outcomes = store.outcomes({needed.job_id for needed in dependencies.watched(job)})
     for needed in dependencies.watched(job):
         if dependencies.is_gone(needed, outcomes.get(needed.job_id)):
             flag = "--input" if needed.is_input else "--after"
+            is_absent = needed.job_id.startswith(ABSENT)
+            fate = "is not here. Import that too" if is_absent else "has been deleted"
             raise Conflict(
-                f"{job.name} needs {needed.name}, which has been deleted. "
+                f"{job.name} needs {needed.name}, which {fate}. "
                 f"`cosmicac jobs rerun {job.name} {flag} JOB` runs it with another."
             )
     return dependencies.ignoring_past_failures(job, outcomes)

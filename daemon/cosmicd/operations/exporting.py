@@ -75,7 +75,7 @@ def _departure(job: Job, is_environment: bool, base: str | None = None) -> MoveM
         job_id=job.id,
         attempt=job.attempt_number,
         is_environment=is_environment,
-        was_queued=not is_environment and (job.spec.moving or job.status is Status.QUEUED),
+        was_queued=not is_environment and (job.queue_after_move or job.status is Status.QUEUED),
         image=job.spec.image,
         requirements=list(job.spec.requirements),
         base=base,
@@ -133,6 +133,7 @@ class Exporting:
             uploaded=await asyncio.to_thread(
                 dict, await self.uploads.fingerprints(job.workspace_id)
             ),
+            record=exported.record_of(job),
             departure=_departure(job, False) if held else None,
             refers_to_contents=bool(held and held.contents),
         )

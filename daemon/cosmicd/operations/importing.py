@@ -27,7 +27,7 @@ from cosmicd.model.config.fields import describe
 from cosmicd.model.config.job_config import JobConfig
 from cosmicd.model.exported import DiskConfig, ExportedJob, MoveManifest, RemoteInventory
 from cosmicd.model.job import IMPORTED_SNAPSHOT, Job, Needs, Origin, new_id
-from cosmicd.operations.creation import Creation
+from cosmicd.operations import restoring
 from cosmicd.operations.exporting import FOLDERS, Chunks, rewritten, without_mounts
 from cosmicd.operations.jobs import Jobs
 from cosmicd.operations.mounts import check_mounts_exist
@@ -49,14 +49,13 @@ _MOST_LAYERS = 100
 
 @dataclass(frozen=True)
 class Importing:
-    """Creates stopped jobs from exports."""
+    """Creates jobs from exports."""
 
     store: Store
     backend: Backend
     settings: Settings
     policy: Policy
     launches: Launches
-    creation: Creation
     jobs: Jobs
     uploads: Uploads
     spool: Path
@@ -76,7 +75,7 @@ class Importing:
         earlier = self._earlier_copies(owner, departure)
         contents = await asyncio.to_thread(self._held_contents(owner, departure).sizes)
         bases = await self._bases(owner, departure)
-        for copy in (job.spec.copy for job in earlier):
+        for copy in (job.origin for job in earlier):
             if copy and departure.base and copy.base == departure.base and copy.image in bases:
                 return RemoteInventory(basis=copy.image, copy_of_base=copy.base, contents=contents)
         for basis in bases:
@@ -110,7 +109,7 @@ class Importing:
     async def import_(
         self, owner: str, file: AsyncIterator[bytes], name: str | None, mounts: bool
     ) -> Job:
-        """Create a stopped job from an export.
+        """Create a job from an export. It does not start.
 
         Until the job is stored, its files are recorded as an upload with the same id, so that
         housekeeping removes them after a crash.
@@ -126,8 +125,7 @@ class Importing:
             await reader.end()
             if departure and departure.is_environment:
                 image = await exports.image_of(self.launches.ref(job))
-                copy = Origin(departure.job_id, True, departure.base, image)
-                job = replace(job, spec=replace(job.spec, copy=copy))
+                job = replace(job, origin=Origin(departure.job_id, True, departure.base, image))
             await self.backend.storage.flush(self.launches.refs(job))
             self.store.set_uploaded(job.id, manifest.uploaded)
             for earlier in self._earlier_copies(owner, departure) if departure else ():
@@ -137,7 +135,7 @@ class Importing:
             with suppress(CosmicError):
                 await aio.run_shielded(remove_upload(self.store, self.backend, job.id))
             raise
-        return self.creation.add_imported(job)
+        return restoring.add_imported(self.store, job, manifest.record, joins_sweep=not name)
 
     def _draft(self, owner: str, manifest: ExportedJob, name: str | None, mounts: bool) -> Job:
         overrides = {**({"name": name} if name else {}), **({} if mounts else {"mounts": []})}
@@ -152,21 +150,22 @@ class Importing:
         except CosmicError as error:
             fix = " Import it with --no-mounts." if str(error).startswith("mounts:") else ""
             raise type(error)(f"{error}{fix}") from error
-        if departure := manifest.departure:
-            copy = Origin(departure.job_id, departure.is_environment)
-            spec = replace(spec, copy=copy, moving=departure.was_queued)
         job_id, now = new_id(), time.time()
         job = Job(
             id=job_id,
             owner=owner,
             name=config.name or f"job-{job_id[:6]}",
             workspace_id=job_id,
-            spec=replace(spec, snapshot=IMPORTED_SNAPSHOT if manifest.has_snapshot else None),
+            spec=spec,
             container_ids=tuple(new_id() for _ in range(spec.shards)),
             created_at=now,
             queued_at=now,
+            snapshot=IMPORTED_SNAPSHOT if manifest.has_snapshot else None,
         )
-        return lifecycle.imported(job, manifest.attempt, manifest.has_run, now)
+        if departure := manifest.departure:
+            origin = Origin(departure.job_id, departure.is_environment)
+            job = replace(job, origin=origin, queue_after_move=departure.was_queued)
+        return lifecycle.with_imported_attempt(job, manifest.attempt, manifest.has_run, now)
 
     async def _put_all(self, job: Job, manifest: ExportedJob, reader: sealed_tar.Reader) -> None:
         """Store the disks, logs and folders of an export, in the order in which they arrive."""
