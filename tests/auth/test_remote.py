@@ -15,9 +15,10 @@ from nginx import nginx_before
 from team import ask, free_port
 
 ROUTES = [
-    (next(iter(getattr(route, "methods", ["WEBSOCKET"]))), f"/v1{route.path}")
-    for module in ROUTERS
-    for route in module.router.routes
+    (next(iter(getattr(route, "methods", ["WEBSOCKET"]))), prefix + route.path)
+    for router, prefix in ROUTERS
+    for route in router.routes
+    if getattr(route, "include_in_schema", True)
 ]
 
 

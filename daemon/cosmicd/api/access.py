@@ -1,6 +1,6 @@
 """FastAPI dependencies for who is calling, and which jobs they may reach.
 
-The gate has already authenticated the caller.
+The gate has already authenticated the caller, and checked that they may call the route.
 """
 
 from typing import Annotated
@@ -10,7 +10,7 @@ from starlette.requests import HTTPConnection
 
 from cosmic.protocol.errors import Forbidden
 from cosmicd.api.middleware.changes import SHORTEST_KEY
-from cosmicd.api.middleware.gate import ASKER, IDENTITY
+from cosmicd.api.middleware.gate import IDENTITY
 from cosmicd.assembly import Daemon
 from cosmicd.model.accounts import User
 from cosmicd.model.job import Job
@@ -26,8 +26,8 @@ async def _caller(connection: HTTPConnection) -> User:
     return user
 
 
-async def _asker(connection: HTTPConnection) -> Job | None:
-    job: Job | None = connection.scope[ASKER]
+async def _calling_job(connection: HTTPConnection) -> Job | None:
+    job: Job | None = connection.scope[IDENTITY].job
     return job
 
 
@@ -37,15 +37,10 @@ async def _request_key(idempotency_key: Annotated[str, Header(max_length=128)] =
 
 RequestKey = Annotated[str | None, Depends(_request_key)]
 """The request's Idempotency-Key header, or None if it is missing or too short."""
-CallingJob = Annotated[Job | None, Depends(_asker)]
+CallingJob = Annotated[Job | None, Depends(_calling_job)]
 """The job whose code sent the request, or None if the request came from outside any job."""
 TheDaemon = Annotated[Daemon, Depends(_daemon)]
 Caller = Annotated[User, Depends(_caller)]
-
-
-async def require_admin(caller: Caller) -> None:
-    if not caller.admin:
-        raise Forbidden(f"Only an admin can do that, and {caller.name} is not one.")
 
 
 def own_job(daemon: Daemon, caller: User, reference: str, asker: Job | None) -> Job:
@@ -64,7 +59,6 @@ async def _managed_job(job: str, daemon: TheDaemon, caller: Caller, asker: Calli
     return daemon.jobs.find(caller.name, job, caller.admin, asker)
 
 
-AdminsOnly = [Depends(require_admin)]
 CallersJob = Annotated[Job, Depends(_own_job)]
 """The job in the URL, which the caller must own. Even admins cannot look inside another's job."""
 ManagedJob = Annotated[Job, Depends(_managed_job)]

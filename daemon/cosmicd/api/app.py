@@ -10,6 +10,7 @@ from cosmic import __version__
 from cosmic.protocol import errors
 from cosmicd.api.middleware.editor_proxy import EditorProxy
 from cosmicd.api.middleware.gate import error_reply
+from cosmicd.api.middleware.route_rules import RouteTable
 from cosmicd.api.routes import (
     editors,
     exports,
@@ -31,10 +32,11 @@ from cosmicd.api.schemas.listing import Listing
 from cosmicd.assembly import Daemon
 from cosmicd.model.config.fields import describe
 
-ROUTERS = (
+_API_MODULES = (
     *(jobs, search, sweeps, uploads, logs, telemetry, exports, files, volumes),
     *(machine, team, templates, web, editors, sockets),
 )
+ROUTERS = [*((module.router, "/v1") for module in _API_MODULES), (web.pages, "")]
 
 
 async def _error_reply(request: Request, error: Exception) -> JSONResponse:
@@ -44,29 +46,19 @@ async def _error_reply(request: Request, error: Exception) -> JSONResponse:
         error = errors.Invalid("The request was cut off.")
     elif isinstance(error, HTTPException) and error.status_code == 413:
         error = errors.TooLarge(error.detail)
-    elif isinstance(error, HTTPException) and error.status_code == 400:
-        error = errors.Invalid("The request is not JSON in UTF-8, or is nested too deeply.")
     elif isinstance(error, HTTPException):
-        error = errors.NotFound(
-            f"This daemon ({__version__}) has no {request.method} {request.url.path}. "
-            "Upgrade it, or restart it after an upgrade."
-        )
+        error = errors.Invalid("The request is not JSON in UTF-8, or is nested too deeply.")
     return error_reply(errors.as_cosmic(error))
 
 
 def create_app(daemon: Daemon) -> FastAPI:
-    app = FastAPI(
-        title="cosmicac",
-        version=__version__,
-        openapi_url="/v1/openapi.json",
-        docs_url=None,
-        redoc_url=None,
-    )
+    app = FastAPI(title="cosmicac", version=__version__, openapi_url=None)
     app.state.daemon, app.state.listing = daemon, Listing(daemon)
     app.state.editors = EditorProxy(daemon)
-    for module in ROUTERS:
-        app.include_router(module.router, prefix="/v1")
-    app.include_router(web.pages)
+    app.state.route_table = RouteTable()
+    for router, prefix in ROUTERS:
+        app.include_router(router, prefix=prefix)
+        app.state.route_table.include(router, prefix)
     for kind in (
         errors.CosmicError,
         RequestValidationError,

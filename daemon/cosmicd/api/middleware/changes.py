@@ -1,7 +1,6 @@
 """Middleware that makes state-changing requests durable and safe to repeat."""
 
 import hashlib
-import re
 from contextlib import suppress
 
 from starlette.datastructures import Headers
@@ -10,17 +9,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from cosmic.protocol.errors import Unavailable
 from cosmicd import aio
+from cosmicd.api.middleware.credentials import Identity
 from cosmicd.store.store import Store
 
 # Shorter keys are ignored, since a script may send the same short key with every request.
 SHORTEST_KEY = 16
-# These replies must not be stored: they hold credentials or variables, or come as a stream. New
-# jobs and keys record their request's key instead, and the rest are harmless to repeat.
-_NEVER_STORED = re.compile(
-    r"POST /v1/(?:jobs|plans|offers|users/[^/]+(?:/keys)?|web/.*|imports/.*"
-    r"|jobs/[^/]+/(?:template|export|editors/.*)|volumes/[^/]+/downloads)"
-    r"|(?:POST|DELETE) /v1/sweeps/.*"
-)
 
 
 class IdempotentWrites:
@@ -34,20 +27,24 @@ class IdempotentWrites:
         self._store = store
         self._request_locks = aio.Locks()
 
-    async def serve(self, asker: str, scope: Scope, receive: Receive, send: Send) -> None:
-        """Pass the request to the app, or replay its stored reply. `asker` names the caller."""
+    async def serve(
+        self, who: Identity | None, stores_reply: bool, scope: Scope, receive: Receive, send: Send
+    ) -> None:
+        """Pass the request to the app, or replay its stored reply."""
 
         async def once_on_disk(message: Message) -> None:
             if message["type"] == "http.response.start" and message["status"] < 300:
                 await self._store.synced()
             await send(message)
 
-        key, line = Headers(scope=scope).get("idempotency-key", ""), request_line(scope)
-        if len(key) < SHORTEST_KEY or _NEVER_STORED.fullmatch(line):
+        key = Headers(scope=scope).get("idempotency-key", "")
+        if not (who and stores_reply and len(key) >= SHORTEST_KEY):
             await self._app(scope, receive, once_on_disk)
             return
+        caller = f"{who.user.name} {who.job.id if who.job else None}"
+        line = f"{scope['method']} {scope['path']}"
         request = hashlib.sha256(
-            repr((asker, key, line, scope["query_string"])).encode()
+            repr((caller, key, line, scope["query_string"])).encode()
         ).hexdigest()
         async with self._request_locks[request]:
             if earlier := self._store.replies.find(request):
@@ -56,7 +53,6 @@ class IdempotentWrites:
                 await reply(scope, receive, once_on_disk)
                 return
             await self._app(scope, receive, self._storing(request, once_on_disk))
-            return
 
     def _storing(self, request: str, send: Send) -> Send:
         """Wrap `send` so that a successful reply is stored before any of it is sent.
@@ -75,7 +71,3 @@ class IdempotentWrites:
                     await send(held_message)
 
         return store_and_send
-
-
-def request_line(scope: Scope) -> str:
-    return f"{scope.get('method', 'GET')} {scope['path']}"

@@ -8,6 +8,7 @@ from starlette.requests import HTTPConnection
 from cosmic.protocol.errors import Forbidden, Unauthorized
 from cosmicd.assembly import Daemon
 from cosmicd.model.accounts import LOCAL, User
+from cosmicd.model.job import Job
 
 OWNER = User(LOCAL, admin=True)
 
@@ -19,6 +20,8 @@ class Identity:
     user: User
     key_id: str | None = None
     session: str | None = None
+    job: Job | None = None
+    """The job whose code is calling, if the request came from inside one."""
 
 
 def address(connection: HTTPConnection) -> str:

@@ -111,14 +111,14 @@ class EditorProxy:
         """Return the editor's job, or None if its attempt is over or its user has signed out."""
         job, who = self._daemon.store.live.get(editor.target.job_id), editor.opened_by
         if job and (job.status, job.attempt_number) == (Status.RUNNING, editor.target.attempt):
-            is_let_in = self._daemon.store.accounts.stands(who.key_id, who.session)
-            return job if is_let_in else None
+            is_signed_in = self._daemon.store.accounts.stands(who.key_id, who.session)
+            return job if is_signed_in else None
         return None
 
     async def serve(self, host: str, scope: Scope, receive: Receive, send: Send) -> None:
         has_answered = False
 
-        async def answer(message: Message) -> None:
+        async def tracked_send(message: Message) -> None:
             nonlocal has_answered
             has_answered = True
             await send(message)
@@ -131,7 +131,7 @@ class EditorProxy:
                 self._daemon.users.watching(who.key_id, who.session) as revoked,
                 suppress(CosmicError, OSError, h11.ProtocolError, WebSocketException),
             ):
-                await aio.first(relay(editor, scope, receive, answer), revoked.wait())
+                await aio.first(relay(editor, scope, receive, tracked_send), revoked.wait())
         if not has_answered:
             await PlainTextResponse(_GONE, 502)(scope, receive, send)
 
@@ -154,7 +154,7 @@ class EditorProxy:
             writer.writelines(http.send_with_data_passthrough(event) or [])
             await writer.drain()
 
-        async def ask_until_browser_goes() -> None:
+        async def send_request_and_await_disconnect() -> None:
             headers = [(b"host", editor.host), *_request_headers(scope, editor)]
             await write(
                 h11.Request(method=scope["method"], target=_path_of(scope), headers=headers)
@@ -165,7 +165,7 @@ class EditorProxy:
                 if not message.get("more_body"):
                     await write(h11.EndOfMessage())
 
-        async def reply() -> None:
+        async def send_reply() -> None:
             while not isinstance(event := http.next_event(), h11.EndOfMessage):
                 if event is h11.NEED_DATA:
                     http.receive_data(await reader.read(CHUNK))
@@ -180,7 +180,7 @@ class EditorProxy:
             await send({"type": "http.response.body"})
 
         try:
-            await aio.first(reply(), ask_until_browser_goes())
+            await aio.first(send_reply(), send_request_and_await_disconnect())
         finally:
             is_reusable = http.our_state is http.their_state is h11.DONE
             if is_reusable and len(editor.spare) < _SPARE_CONNECTIONS:
@@ -209,17 +209,17 @@ class EditorProxy:
         ) as server:
             await send({"type": "websocket.accept", "subprotocol": server.subprotocol})
 
-            async def inward() -> None:
+            async def to_editor() -> None:
                 while (message := await receive())["type"] == "websocket.receive":
                     if job := self._daemon.store.live.get(editor.target.job_id):
                         self._daemon.idle.touch(job)
                     text = message.get("text")
                     await server.send(message["bytes"] if text is None else text)
 
-            async def outward() -> None:
+            async def to_browser() -> None:
                 async for data in server:
                     kind = "text" if isinstance(data, str) else "bytes"
                     await send({"type": "websocket.send", kind: data})
                 await send({"type": "websocket.close"})
 
-            await aio.first(inward(), outward())
+            await aio.first(to_editor(), to_browser())

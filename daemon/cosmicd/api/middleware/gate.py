@@ -1,7 +1,6 @@
-"""Authentication and limits, applied before routing so that no route can forget them."""
+"""Authentication, access rules and limits, applied before routing so no route can miss them."""
 
 import asyncio
-import re
 from contextlib import suppress
 from typing import Literal
 
@@ -17,26 +16,17 @@ from cosmic.protocol import errors, frames
 from cosmic.protocol.frames import Kind
 from cosmicd import aio
 from cosmicd.api.middleware import credentials
-from cosmicd.api.middleware.changes import IdempotentWrites, request_line
+from cosmicd.api.middleware.changes import IdempotentWrites
 from cosmicd.api.middleware.credentials import Identity
 from cosmicd.api.middleware.editor_proxy import EditorProxy
-from cosmicd.api.streaming import CLIENT_TIMEOUT_S, COPY_TIMEOUT_S
+from cosmicd.api.middleware.route_rules import Callers, RouteRules, RouteTable
 from cosmicd.assembly import Daemon
 from cosmicd.model.accounts import User
 
-IDENTITY = "cosmic.pass"
-ASKER = "cosmic.asker"
+IDENTITY = "cosmic.identity"
 SERVER_CHANNELS = "cosmic.server_channels"
 """The scope key of the server's own `receive` and `send`, which bypass the middleware."""
 MAX_BODY_BYTES = 2 << 20
-_STREAMED = re.compile(
-    "POST /v1/(?:file-lists|imports|jobs/[^/]+/export)"
-    "|PUT /v1/(?:(?:jobs|volumes)/[^/]+/files|workspaces/[^/]+/contents)"
-)
-_OPEN_TO_JOBS = re.compile(
-    r"\w+ /v1/(?:jobs|sweeps|plans)(?:/.*)?|GET /v1/(?:gpus|pools|images|schema)"
-)
-_OPEN_TO_ALL = re.compile("GET /|GET /web/[^/]+/[^/]+|POST /v1/web/session")
 
 Entrance = Literal["owner", "network", "loopback", "jobs"]
 
@@ -47,7 +37,7 @@ def error_reply(error: errors.CosmicError) -> JSONResponse:
 
 
 class Gate:
-    """The ASGI app in front of one listening socket. It authenticates each request."""
+    """The ASGI app in front of one listening socket. It admits or refuses each request."""
 
     def __init__(self, app: Starlette, daemon: Daemon, entrance: Entrance) -> None:
         """Guard the socket of the kind that `entrance` names.
@@ -59,62 +49,74 @@ class Gate:
         self._daemon = daemon
         self._entrance = entrance
         self._editors: EditorProxy = app.state.editors
+        self._routes: RouteTable = app.state.route_table
         self._changes = IdempotentWrites(app, daemon.store)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if self._entrance in ("network", "loopback") and (host := self._editors.host_of(scope)):
             await self._editors.serve(host, scope, receive, send)
             return
-        connection, daemon = HTTPConnection(scope), self._daemon
-        scope[SERVER_CHANNELS], scope[ASKER] = (receive, send), None
+        scope[SERVER_CHANNELS] = receive, send
         try:
-            _check_protocol(connection.headers)
-            # Routes match the decoded path, where the user "ada/keys" would be ada's keys.
-            if b"%2f" in scope["raw_path"].lower():
-                raise errors.Invalid("A name cannot have a / in it.")
-            if self._entrance == "owner":
-                await self._enter(Identity(credentials.OWNER), scope, receive, send)
-                return
-            if self._entrance == "jobs":
-                key = credentials.bearer(connection)
-                await self._enter_from_job(key, scope, receive, send)
-                return
-            if _OPEN_TO_ALL.fullmatch(request_line(scope)):
-                credentials.check_origin(connection, daemon)
-                await self._enter(None, scope, receive, send)
-                return
-            who = credentials.identify(connection, daemon, self._entrance == "loopback")
-            with daemon.users.watching(who.key_id, who.session) as revoked:
-                await self._until_revoked(revoked, who, scope, receive, send)
+            await self._admit(scope, receive, send)
         except (
             errors.Unauthorized,
             errors.Forbidden,
             errors.Incompatible,
             errors.Invalid,
+            errors.NotFound,
             errors.TooMany,
         ) as error:
             await error_reply(error)(scope, receive, send)
 
-    async def _enter_from_job(self, key: str, scope: Scope, receive: Receive, send: Send) -> None:
-        scope[ASKER] = job = self._daemon.job_keys.holder(key)
-        if not _OPEN_TO_JOBS.fullmatch(request_line(scope)):
-            raise errors.Forbidden(
-                "Inside a job, cosmicac acts only on that job and those it starts. Run it outside."
+    async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Authenticate the caller, and serve the request if its route is open to them."""
+        connection = HTTPConnection(scope)
+        _check_protocol(connection.headers)
+        # Routes match the decoded path, where the user "ada/keys" would be ada's keys.
+        if b"%2f" in scope["raw_path"].lower():
+            raise errors.Invalid("A name cannot have a / in it.")
+        rules = self._routes.find(scope)
+        who = scope[IDENTITY] = self._identify(connection, rules)
+        if rules is None:
+            raise errors.NotFound(
+                f"This daemon ({__version__}) has no {scope.get('method', 'websocket')} "
+                f"{scope['path']}. Upgrade it, or restart it after an upgrade."
             )
-        await self._enter(Identity(User(job.owner)), scope, receive, send)
+        if who:
+            rules.check(who)
+        if who and (who.key_id or who.session):
+            await self._serve_until_revoked(who, rules, scope, receive, send)
+        else:
+            await self._serve(who, rules, scope, receive, send)
 
-    async def _until_revoked(
-        self, revoked: asyncio.Event, who: Identity, scope: Scope, receive: Receive, send: Send
+    def _identify(self, connection: HTTPConnection, rules: RouteRules | None) -> Identity | None:
+        """Return who is calling, or None if the route is public and the socket does not say."""
+        if self._entrance == "owner":
+            return Identity(credentials.OWNER)
+        if self._entrance == "jobs":
+            job = self._daemon.job_keys.holder(credentials.bearer(connection))
+            return Identity(User(job.owner), job=job)
+        if rules and rules.callers is Callers.PUBLIC:
+            credentials.check_origin(connection, self._daemon)
+            return None
+        return credentials.identify(connection, self._daemon, self._entrance == "loopback")
+
+    async def _serve_until_revoked(
+        self, who: Identity, rules: RouteRules, scope: Scope, receive: Receive, send: Send
     ) -> None:
         """Serve the request, and cut it off if its key or session is revoked meanwhile."""
         last_sent = None
 
-        async def noting(message: Message) -> None:
+        async def tracked_send(message: Message) -> None:
             nonlocal last_sent
             last_sent = message["type"]
             await send(message)
 
-        if await aio.first(self._enter(who, scope, receive, noting), revoked.wait()):
+        with self._daemon.users.watching(who.key_id, who.session) as revoked:
+            serving = self._serve(who, rules, scope, receive, tracked_send)
+            was_revoked = await aio.first(serving, revoked.wait())
+        if was_revoked:
             refusal = errors.Unauthorized("The key has been revoked, or you have signed out.")
             if last_sent is None:
                 raise refusal
@@ -123,19 +125,17 @@ class Gate:
                 with suppress(OSError, RuntimeError, asyncio.TimeoutError):
                     await asyncio.wait_for(send({"type": "websocket.send", "bytes": last}), 1)
 
-    async def _enter(
-        self, who: Identity | None, scope: Scope, receive: Receive, send: Send
+    async def _serve(
+        self, who: Identity | None, rules: RouteRules, scope: Scope, receive: Receive, send: Send
     ) -> None:
         """Pass an admitted request to the app, with limits on its body's size and on stalls."""
-        scope[IDENTITY] = who
-        if scope["type"] == "http" and not _STREAMED.fullmatch(request_line(scope)):
+        if scope["type"] == "http" and not rules.streams_body:
             receive = _with_size_limit(receive)
         if scope.get("method", "GET") == "GET":
             await self._app(scope, receive, send)
-            return
-        asker = f"{who and who.user.name} {scope[ASKER] and scope[ASKER].id}"
-        timeout_s = COPY_TIMEOUT_S if scope["path"] == "/v1/imports" else CLIENT_TIMEOUT_S
-        await self._changes.serve(asker, scope, _with_timeout(receive, timeout_s), send)
+        else:
+            receive = _with_timeout(receive, rules.client_timeout_s)
+            await self._changes.serve(who, rules.stores_reply, scope, receive, send)
 
 
 def _check_protocol(headers: Headers) -> None:

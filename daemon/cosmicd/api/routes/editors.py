@@ -14,9 +14,10 @@ from pydantic import BaseModel, Field
 
 from cosmic.protocol.errors import Conflict
 from cosmic.rules import editors
-from cosmicd.api.access import CallersJob, CallingJob, TheDaemon
+from cosmicd.api.access import CallersJob, TheDaemon
 from cosmicd.api.middleware.editor_proxy import LABEL_LENGTH, OpenEditor
 from cosmicd.api.middleware.gate import IDENTITY
+from cosmicd.api.middleware.route_rules import Callers, open_to
 from cosmicd.model.shards import running_target
 from cosmicd.streams import processes
 
@@ -43,16 +44,16 @@ def _origin_pattern(request: Request, configured: str | None) -> str | None:
 
 
 @router.post("/jobs/{job}/editors/{name}", status_code=201)
+@open_to(Callers.USERS, stores_reply=False)
 async def open_editor(
     job: CallersJob,
     name: Literal["jupyter", "code", "tensorboard"],
     request: Request,
     daemon: TheDaemon,
-    asker: CallingJob,
 ) -> EditorLink:
     """Start the editor in the job, unless it is already running, and return a link to it."""
     editor, target = editors.EDITORS[name], running_target(job, "0")
-    if asker or not (pattern := _origin_pattern(request, daemon.settings.editors_url)):
+    if not (pattern := _origin_pattern(request, daemon.settings.editors_url)):
         raise Conflict(
             f"{editor.title} needs a host name apart from the dashboard's, and daemon.toml has no "
             f"editors_url. Ask an admin to set it, or run `cosmicac jobs open {job.name} {name}`."

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from cosmic.protocol.errors import Conflict, Invalid, TooLarge
 from cosmicd.api.access import Caller, CallersJob, TheDaemon
+from cosmicd.api.middleware.route_rules import Callers, open_to
 from cosmicd.api.schemas.jobs import JobView, job_view
 from cosmicd.api.streaming import COPY_TIMEOUT_S, TAR, Streamed
 from cosmicd.assembly import Daemon
@@ -43,12 +44,14 @@ async def _export_while_stopped(daemon: Daemon, job: Job, held: RemoteInventory 
 
 
 @router.get("/jobs/{job}/export", response_class=Streamed)
+@open_to(Callers.USERS_AND_JOBS)
 async def export_job(job: CallersJob, daemon: TheDaemon) -> Streamed:
     """Stream the job as one tar. The reply is cut off if the job is started or deleted."""
     return await _export_while_stopped(daemon, job, None)
 
 
 @router.post("/imports", status_code=201)
+@open_to(Callers.USERS, streams_body=True, client_timeout_s=COPY_TIMEOUT_S)
 async def import_job(
     request: Request,
     daemon: TheDaemon,
@@ -62,12 +65,14 @@ async def import_job(
 
 
 @router.post("/imports/lacking")
+@open_to(Callers.USERS, stores_reply=False)
 async def find_lacking(config: JobConfig, daemon: TheDaemon, caller: Caller) -> Lacking:
     """Return the config's secrets and mounts that the caller does not have on this machine."""
     return Lacking(**await daemon.importing.lacking(caller.name, config))
 
 
 @router.get("/jobs/{job}/departure")
+@open_to(Callers.USERS_AND_JOBS)
 async def describe_departure(
     job: CallersJob, daemon: TheDaemon, environment: bool = False
 ) -> MoveManifest:
@@ -79,6 +84,7 @@ async def describe_departure(
 
 
 @router.post("/imports/holdings", response_class=Response)
+@open_to(Callers.USERS, stores_reply=False)
 async def list_holdings(departure: MoveManifest, daemon: TheDaemon, caller: Caller) -> Response:
     """Return what this machine already has of another machine's job.
 
@@ -106,6 +112,7 @@ async def _read_holdings(request: Request) -> RemoteInventory:
 
 
 @router.post("/jobs/{job}/export", response_class=Streamed)
+@open_to(Callers.USERS_AND_JOBS, streams_body=True, stores_reply=False)
 async def export_for_another(
     job: CallersJob,
     request: Request,
@@ -132,6 +139,7 @@ async def export_for_another(
 
 
 @router.delete("/jobs/{job}/departure", status_code=202)
+@open_to(Callers.USERS_AND_JOBS)
 async def delete_moved(job: CallersJob, attempt: int, daemon: TheDaemon) -> JobView:
     """Delete a job that was copied to another machine, unless it was started since `attempt`."""
     return job_view(daemon, daemon.jobs.delete_moved(job, attempt))

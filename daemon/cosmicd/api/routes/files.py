@@ -12,6 +12,7 @@ from cosmic.protocol.errors import Conflict
 from cosmic.protocol.states import Status
 from cosmicd import aio
 from cosmicd.api.access import CallersJob, TheDaemon
+from cosmicd.api.middleware.route_rules import Callers, open_to
 from cosmicd.api.schemas.paging import Page, TheWindow
 from cosmicd.api.streaming import TAR, Streamed
 from cosmicd.assembly import Daemon
@@ -42,6 +43,7 @@ async def raise_when_job_ends(daemon: Daemon, job: Job) -> None:
 
 
 @router.get("/jobs/{job}/files", response_class=Streamed)
+@open_to(Callers.USERS_AND_JOBS)
 async def download(job: CallersJob, path: PathInJob, daemon: TheDaemon) -> Streamed:
     """Stream a tar whose one top entry is `path`.
 
@@ -55,6 +57,7 @@ async def download(job: CallersJob, path: PathInJob, daemon: TheDaemon) -> Strea
 
 
 @router.get("/jobs/{job}/folder")
+@open_to(Callers.USERS_AND_JOBS)
 async def list_folder(
     job: CallersJob, path: PathInJob, daemon: TheDaemon, window: TheWindow
 ) -> Page[FolderEntry]:
@@ -71,6 +74,7 @@ async def list_folder(
 
 
 @router.get("/jobs/{job}/file", response_class=Streamed)
+@open_to(Callers.USERS_AND_JOBS)
 async def download_file(job: CallersJob, path: PathInJob, daemon: TheDaemon) -> Streamed:
     """Stream one file as an attachment, so that a browser saves it and never displays it."""
     await daemon.uploads.fill(job.workspace_id)
@@ -85,6 +89,7 @@ async def download_file(job: CallersJob, path: PathInJob, daemon: TheDaemon) -> 
 
 
 @router.put("/jobs/{job}/files", status_code=204)
+@open_to(Callers.USERS_AND_JOBS, streams_body=True)
 async def upload(
     job: CallersJob, path: PathInJob, name: PathInJob, request: Request, daemon: TheDaemon
 ) -> None:

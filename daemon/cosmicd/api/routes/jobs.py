@@ -11,15 +11,14 @@ from cosmic.protocol.errors import NotFound
 from cosmic.protocol.states import JobType, Status
 from cosmic.rules.reruns import rerun_config
 from cosmicd.api.access import (
-    AdminsOnly,
     Caller,
     CallersJob,
     CallingJob,
     ManagedJob,
     RequestKey,
     TheDaemon,
-    require_admin,
 )
+from cosmicd.api.middleware.route_rules import Callers, open_to, require_admin
 from cosmicd.api.schemas.jobs import (
     AttemptView,
     DependencyView,
@@ -89,6 +88,7 @@ TheOrigin = Annotated[CreationSources, Depends(_origin)]
 
 
 @router.post("/jobs", status_code=201)
+@open_to(Callers.USERS_AND_JOBS, stores_reply=False)
 async def create_job(
     config: JobConfig,
     origin: TheOrigin,
@@ -115,6 +115,7 @@ async def create_job(
 
 
 @router.post("/plans")
+@open_to(Callers.USERS_AND_JOBS, stores_reply=False)
 async def plan_job(
     config: JobConfig, origin: TheOrigin, daemon: TheDaemon, caller: Caller, asker: CallingJob
 ) -> dict[str, Any]:
@@ -123,6 +124,7 @@ async def plan_job(
 
 
 @router.post("/offers")
+@open_to(Callers.USERS, stores_reply=False)
 async def offer_for(
     config: JobConfig,
     daemon: TheDaemon,
@@ -137,6 +139,7 @@ async def offer_for(
 
 
 @router.get("/jobs", response_model=list[JobView])
+@open_to(Callers.USERS_AND_JOBS)
 async def list_jobs(
     request: Request,
     daemon: TheDaemon,
@@ -155,7 +158,7 @@ async def list_jobs(
     a part of the name, or a pattern with * and ? that matches the whole name.
     """
     if everyone:
-        await require_admin(caller)
+        require_admin(caller)
     owner = None if everyone else caller.name
     if status or name or sweep:
         pattern = name if not name or set(name) & set("*?[") else f"*{name}*"
@@ -190,6 +193,7 @@ def _config_of(job: Job, store: Store) -> dict[str, Any]:
 
 
 @router.get("/jobs/{job}")
+@open_to(Callers.USERS_AND_JOBS)
 async def show_job(job: ManagedJob, daemon: TheDaemon, caller: Caller) -> JobDetail:
     # The command of an interactive job can fail without failing the job.
     shows_log = job.status is Status.FAILED or job.spec.type is JobType.GPU_CONTAINER
@@ -232,6 +236,7 @@ async def show_job(job: ManagedJob, daemon: TheDaemon, caller: Caller) -> JobDet
 
 
 @router.get("/jobs/{job}/next")
+@open_to(Callers.USERS_AND_JOBS)
 async def next_state(
     job: ManagedJob,
     revision: str,
@@ -252,6 +257,7 @@ async def next_state(
 
 
 @router.post("/jobs/{job}/stop")
+@open_to(Callers.USERS_AND_JOBS)
 async def stop_job(
     job: ManagedJob, daemon: TheDaemon, caller: Caller, reason: Why = None, force: bool = False
 ) -> JobView:
@@ -262,7 +268,8 @@ async def stop_job(
     return job_view(daemon, daemon.jobs.stop(job, caller.name, reason, force))
 
 
-@router.post("/jobs/{job}/priority", dependencies=AdminsOnly)
+@router.post("/jobs/{job}/priority")
+@open_to(Callers.ADMINS)
 async def set_priority(
     job: ManagedJob,
     priority: Annotated[int, Query(ge=1, le=10)],
@@ -274,6 +281,7 @@ async def set_priority(
 
 
 @router.post("/jobs/{job}/start")
+@open_to(Callers.USERS_AND_JOBS)
 async def start_job(
     job: CallersJob, resources: Resources, daemon: TheDaemon, caller: Caller, fresh: bool = False
 ) -> JobView:
@@ -282,6 +290,7 @@ async def start_job(
 
 
 @router.post("/jobs/{job}/rerun", status_code=201)
+@open_to(Callers.USERS_AND_JOBS)
 async def rerun_job(
     job: CallersJob,
     daemon: TheDaemon,
@@ -302,11 +311,13 @@ async def rerun_job(
 
 
 @router.delete("/jobs/{job}", status_code=202)
+@open_to(Callers.USERS_AND_JOBS)
 async def delete_job(job: ManagedJob, daemon: TheDaemon, force: bool = False) -> JobView:
     """Begin to delete a job. The deletion is complete once a GET of the job gives 404."""
     return job_view(daemon, daemon.jobs.delete(job, force))
 
 
 @router.delete("/jobs/{job}/shells/{number}", status_code=204)
+@open_to(Callers.USERS_AND_JOBS)
 async def kill_shell(job: CallersJob, number: int, daemon: TheDaemon) -> None:
     await daemon.shells.kill(job, number)

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 
 from cosmic.protocol.states import ENDED
 from cosmicd.api.access import CallersJob, TheDaemon
+from cosmicd.api.middleware.route_rules import Callers, open_to
 from cosmicd.api.routes.files import raise_when_job_ends
 from cosmicd.api.streaming import TAR, Streamed
 from cosmicd.guest.paths import CHECKPOINT_DIR, OUTPUT_DIR, WORKSPACE
@@ -28,6 +29,7 @@ class LogMark(BaseModel):
 
 
 @router.get("/jobs/{job}/logs", response_class=Streamed)
+@open_to(Callers.USERS_AND_JOBS)
 async def read_logs(
     job: CallersJob,
     daemon: TheDaemon,
@@ -62,6 +64,7 @@ async def read_logs(
 
 
 @router.get("/jobs/{job}/logs/times")
+@open_to(Callers.USERS_AND_JOBS)
 async def read_log_times(
     job: CallersJob, daemon: TheDaemon, container: str | None = None, offset: Count = None
 ) -> list[LogMark]:
@@ -75,6 +78,7 @@ async def read_log_times(
 
 
 @router.get("/jobs/{job}/results", response_class=Streamed)
+@open_to(Callers.USERS_AND_JOBS)
 async def read_results(job: CallersJob, daemon: TheDaemon, checkpoints: bool = False) -> Streamed:
     """Stream a tar of the output folder, and of what the job made or changed under /workspace.
 

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Body
+from fastapi import APIRouter, Body, Request
+from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
 from cosmic import __version__, paths
 from cosmic.protocol.errors import Invalid, Unavailable
-from cosmicd.api.access import AdminsOnly, Caller, TheDaemon
+from cosmicd.api.access import Caller, TheDaemon
+from cosmicd.api.middleware.route_rules import Callers, open_to
 from cosmicd.api.schemas.machine import GpuView, PoolView, gpu_views, pool_views
 from cosmicd.assembly import Daemon
 from cosmicd.backends.interface.containers import Check
@@ -42,6 +44,7 @@ class DriverView(BaseModel):
 
 
 @router.get("/daemon")
+@open_to(Callers.USERS)
 async def show_daemon(daemon: TheDaemon) -> DaemonView:
     return DaemonView(
         pid=os.getpid(),
@@ -56,16 +59,19 @@ async def show_daemon(daemon: TheDaemon) -> DaemonView:
 
 
 @router.get("/gpus")
+@open_to(Callers.USERS_AND_JOBS)
 async def list_gpus(daemon: TheDaemon, caller: Caller) -> list[GpuView]:
     return gpu_views(await daemon.inventory.now(), daemon.store.live.values(), caller)
 
 
 @router.get("/gpus/driver")
+@open_to(Callers.USERS)
 async def show_driver(daemon: TheDaemon) -> DriverView:
     return DriverView(problem=(await daemon.inventory.now()).driver_problem)
 
 
 @router.get("/gpus/history")
+@open_to(Callers.USERS)
 async def gpu_history(daemon: TheDaemon) -> dict[str, list[Sample]]:
     """Return the last hour's samples for each GPU, by UUID.
 
@@ -74,7 +80,8 @@ async def gpu_history(daemon: TheDaemon) -> dict[str, list[Sample]]:
     return await daemon.gpu_history.recent()
 
 
-@router.put("/gpus/{card}/drained", status_code=204, dependencies=AdminsOnly)
+@router.put("/gpus/{card}/drained", status_code=204)
+@open_to(Callers.ADMINS)
 async def drain_gpu(card: str, drained: Annotated[bool, Body()], daemon: TheDaemon) -> None:
     """Drain a GPU, or undo that. No new job gets a drained GPU, but a job that has it keeps it."""
     await daemon.inventory.set_drained(card, drained)
@@ -82,6 +89,7 @@ async def drain_gpu(card: str, drained: Annotated[bool, Body()], daemon: TheDaem
 
 
 @router.get("/pools")
+@open_to(Callers.USERS_AND_JOBS)
 async def list_pools(daemon: TheDaemon, caller: Caller) -> list[PoolView]:
     node = await daemon.inventory.now()
     return pool_views(
@@ -90,6 +98,7 @@ async def list_pools(daemon: TheDaemon, caller: Caller) -> list[PoolView]:
 
 
 @router.get("/images")
+@open_to(Callers.USERS_AND_JOBS)
 async def list_images(daemon: TheDaemon, caller: Caller) -> list[Image]:
     default = Image(daemon.settings.default_image, "default", "the default")
     return [
@@ -116,6 +125,7 @@ def _checks_of_the_daemon(daemon: Daemon) -> Iterator[Check]:
 
 
 @router.get("/checks")
+@open_to(Callers.USERS)
 async def run_checks(daemon: TheDaemon) -> list[Check]:
     """Run the health checks of the back end, the daemon and the disk."""
     checks = await daemon.backend.containers.checks()
@@ -137,7 +147,8 @@ async def run_checks(daemon: TheDaemon) -> list[Check]:
     return checks
 
 
-@router.get("/report", dependencies=AdminsOnly)
+@router.get("/report")
+@open_to(Callers.ADMINS)
 async def show_report(daemon: TheDaemon) -> Report:
     """Return what a bug report needs to know about the daemon, without any secrets."""
     return await bug_report(
@@ -146,6 +157,13 @@ async def show_report(daemon: TheDaemon) -> Report:
 
 
 @router.get("/schema")
+@open_to(Callers.USERS_AND_JOBS)
 async def config_schema() -> dict[str, Any]:
     """The JSON Schema of job.config.json."""
     return json_schema()
+
+
+@router.get("/openapi.json", include_in_schema=False)
+@open_to(Callers.USERS)
+async def openapi_schema(request: Request) -> JSONResponse:
+    return JSONResponse(request.app.openapi())

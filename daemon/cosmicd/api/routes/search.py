@@ -7,7 +7,8 @@ from fastapi import APIRouter, Query
 from pydantic import BaseModel
 
 from cosmic.protocol.states import Status
-from cosmicd.api.access import Caller, TheDaemon, require_admin
+from cosmicd.api.access import Caller, TheDaemon
+from cosmicd.api.middleware.route_rules import Callers, open_to, require_admin
 from cosmicd.api.routes.sweeps import SweepView, sweep_view
 from cosmicd.api.schemas.jobs import JobView, job_view, position_of
 from cosmicd.api.schemas.paging import Page, TheWindow
@@ -23,6 +24,7 @@ class Found(BaseModel):
 
 
 @router.get("/search")
+@open_to(Callers.USERS)
 async def search_jobs(
     daemon: TheDaemon,
     caller: Caller,
@@ -36,7 +38,7 @@ async def search_jobs(
     Without `text`, a sweep that has a matching run is one item.
     """
     if everyone:
-        await require_admin(caller)
+        require_admin(caller)
     total, offset, entries = daemon.store.search.page(
         None if everyone else caller.name, text.strip(), status or (), window.offset, window.limit
     )
@@ -50,6 +52,7 @@ async def search_jobs(
 
 
 @router.get("/queue")
+@open_to(Callers.USERS)
 async def show_queue(daemon: TheDaemon, caller: Caller, window: TheWindow) -> Page[JobView]:
     """List the caller's queued jobs, or everyone's for an admin. Jobs with no position are last."""
     queued = [

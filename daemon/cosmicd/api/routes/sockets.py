@@ -17,7 +17,8 @@ from cosmic.protocol.states import Status
 from cosmic.rules.units import format_size
 from cosmicd import aio
 from cosmicd.api.access import Caller, TheDaemon, own_job
-from cosmicd.api.middleware.gate import ASKER, SERVER_CHANNELS
+from cosmicd.api.middleware.gate import IDENTITY, SERVER_CHANNELS
+from cosmicd.api.middleware.route_rules import Callers, open_to
 from cosmicd.assembly import Daemon
 from cosmicd.model.accounts import User
 from cosmicd.model.job import Job
@@ -69,7 +70,7 @@ async def _serve(
     async def last_frame() -> bytes:
         try:
             opening = await aio.within(_OPEN_FRAME_TIMEOUT_S, "The client", socket.receive())
-            job = own_job(daemon, caller, reference, websocket.scope[ASKER])
+            job = own_job(daemon, caller, reference, websocket.scope[IDENTITY].job)
             code = await handler(socket, job, opening)
             return frames.message(
                 Kind.EXIT, {"code": code, "note": _kill_reason(daemon, job, code)}
@@ -114,6 +115,7 @@ def _kill_reason(daemon: Daemon, before: Job, code: int) -> str | None:
 
 
 @router.websocket("/jobs/{job}/exec")
+@open_to(Callers.USERS_AND_JOBS)
 async def exec_in_job(websocket: WebSocket, job: str, daemon: TheDaemon, caller: Caller) -> None:
     async def handler(socket: Socket, job: Job, opening: bytes) -> int:
         request = parse(opening, ExecRequest)
@@ -124,6 +126,7 @@ async def exec_in_job(websocket: WebSocket, job: str, daemon: TheDaemon, caller:
 
 
 @router.websocket("/jobs/{job}/shell")
+@open_to(Callers.USERS_AND_JOBS)
 async def shell_in_job(websocket: WebSocket, job: str, daemon: TheDaemon, caller: Caller) -> None:
     async def handler(socket: Socket, job: Job, opening: bytes) -> int:
         return await daemon.shells.serve(socket, job, parse(opening, ShellRequest))
@@ -132,6 +135,7 @@ async def shell_in_job(websocket: WebSocket, job: str, daemon: TheDaemon, caller
 
 
 @router.websocket("/jobs/{job}/port")
+@open_to(Callers.USERS_AND_JOBS)
 async def port_in_job(websocket: WebSocket, job: str, daemon: TheDaemon, caller: Caller) -> None:
     async def handler(socket: Socket, job: Job, opening: bytes) -> int:
         request = parse(opening, PortRequest)
@@ -142,6 +146,7 @@ async def port_in_job(websocket: WebSocket, job: str, daemon: TheDaemon, caller:
 
 
 @router.websocket("/jobs/{job}/ssh")
+@open_to(Callers.USERS_AND_JOBS)
 async def ssh_to_job(websocket: WebSocket, job: str, daemon: TheDaemon, caller: Caller) -> None:
     async def handler(socket: Socket, job: Job, opening: bytes) -> int:
         target = running_target(job, "0")
@@ -163,6 +168,7 @@ async def ssh_to_job(websocket: WebSocket, job: str, daemon: TheDaemon, caller: 
 
 
 @router.websocket("/jobs/{job}/attach")
+@open_to(Callers.USERS_AND_JOBS)
 async def attach_to_job(websocket: WebSocket, job: str, daemon: TheDaemon, caller: Caller) -> None:
     async def handler(socket: Socket, job: Job, opening: bytes) -> int:
         target = running_target(job)

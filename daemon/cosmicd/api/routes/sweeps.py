@@ -9,7 +9,8 @@ from pydantic import BaseModel, Field
 from cosmic.protocol.errors import Forbidden, NotFound
 from cosmic.protocol.states import Status
 from cosmic.rules import comparison
-from cosmicd.api.access import Caller, CallingJob, TheDaemon, require_admin
+from cosmicd.api.access import Caller, CallingJob, TheDaemon
+from cosmicd.api.middleware.route_rules import Callers, open_to, require_admin
 from cosmicd.api.routes.jobs import LISTED_FINISHED_BATCH_JOBS, Why
 from cosmicd.api.schemas.jobs import JobView
 from cosmicd.api.schemas.paging import Page, TheWindow
@@ -57,6 +58,7 @@ def _jobs_reply(request: Request, jobs: list[Job]) -> Response:
 
 
 @router.get("/sweeps")
+@open_to(Callers.USERS_AND_JOBS)
 async def list_sweeps(
     daemon: TheDaemon, caller: Caller, asker: CallingJob, everyone: bool = False, all: bool = False
 ) -> list[SweepView]:
@@ -65,7 +67,7 @@ async def list_sweeps(
     Without `all`, only the latest 50 of the finished sweeps are included.
     """
     if everyone:
-        await require_admin(caller)
+        require_admin(caller)
     sweeps = daemon.store.sweeps(None if everyone else caller.name, asker.id if asker else None)
     finished = [sweep for sweep in sweeps if not sweep.is_live]
     left_out = {id(sweep) for sweep in finished[:-LISTED_FINISHED_BATCH_JOBS] if not all}
@@ -73,11 +75,13 @@ async def list_sweeps(
 
 
 @router.get("/sweeps/{sweep}", response_model=list[JobView])
+@open_to(Callers.USERS_AND_JOBS)
 async def list_runs(runs: Runs, request: Request) -> Response:
     return _jobs_reply(request, runs)
 
 
 @router.get("/sweeps/{sweep}/comparison")
+@open_to(Callers.USERS_AND_JOBS)
 async def compare_runs(
     runs: Runs,
     daemon: TheDaemon,
@@ -117,6 +121,7 @@ async def compare_runs(
 
 
 @router.post("/sweeps/{sweep}/stop", response_model=list[JobView])
+@open_to(Callers.USERS_AND_JOBS, stores_reply=False)
 async def stop_sweep(
     runs: Runs,
     request: Request,
@@ -130,6 +135,7 @@ async def stop_sweep(
 
 
 @router.post("/sweeps/{sweep}/start", response_model=list[JobView])
+@open_to(Callers.USERS_AND_JOBS, stores_reply=False)
 async def start_sweep(
     runs: Runs,
     resources: Resources,
@@ -148,6 +154,7 @@ async def start_sweep(
 
 
 @router.delete("/sweeps/{sweep}", response_model=list[JobView])
+@open_to(Callers.USERS_AND_JOBS, stores_reply=False)
 async def delete_sweep(
     runs: Runs, request: Request, daemon: TheDaemon, force: bool = False
 ) -> Response:

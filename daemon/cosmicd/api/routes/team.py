@@ -9,8 +9,9 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field
 
 from cosmic.protocol.errors import Conflict
-from cosmicd.api.access import AdminsOnly, Caller, RequestKey, TheDaemon
+from cosmicd.api.access import Caller, RequestKey, TheDaemon
 from cosmicd.api.middleware import credentials
+from cosmicd.api.middleware.route_rules import Callers, open_to
 from cosmicd.auth import secrets
 from cosmicd.auth.users import Invitation, UserChange, UserView
 from cosmicd.backends.interface.storage import Reclaimable
@@ -29,6 +30,7 @@ class Removal(BaseModel):
 
 
 @router.get("/me")
+@open_to(Callers.USERS)
 async def show_caller(daemon: TheDaemon, caller: Caller) -> UserView:
     return daemon.users.view(caller)
 
@@ -38,30 +40,35 @@ class NewKey(BaseModel):
 
 
 @router.put("/me/key", status_code=204)
+@open_to(Callers.USERS)
 async def exchange_key(new: NewKey, request: Request, daemon: TheDaemon) -> None:
     """Replace the key that this request is authenticated by with one that the caller generated."""
     daemon.users.exchange(credentials.bearer(request), new.key)
 
 
-@router.get("/users", dependencies=AdminsOnly)
+@router.get("/users")
+@open_to(Callers.ADMINS)
 async def list_users(daemon: TheDaemon) -> list[UserView]:
     return daemon.users.all()
 
 
-@router.post("/users/{name}", status_code=201, dependencies=AdminsOnly)
+@router.post("/users/{name}", status_code=201)
+@open_to(Callers.ADMINS, stores_reply=False)
 async def add_user(
     name: str, change: UserChange, daemon: TheDaemon, request_key: RequestKey
 ) -> Invitation:
     return daemon.users.add(name, change, request_key)
 
 
-@router.patch("/users/{name}", dependencies=AdminsOnly)
+@router.patch("/users/{name}")
+@open_to(Callers.ADMINS)
 async def change_user(name: str, change: UserChange, daemon: TheDaemon) -> UserView:
     daemon.reconciler.wake()
     return daemon.users.change(name, change)
 
 
-@router.get("/users/{name}/removal", dependencies=AdminsOnly)
+@router.get("/users/{name}/removal")
+@open_to(Callers.ADMINS)
 async def preview_removal(name: str, daemon: TheDaemon) -> Removal:
     """Return what would be deleted with the user, besides their cache.
 
@@ -76,7 +83,8 @@ async def preview_removal(name: str, daemon: TheDaemon) -> Removal:
     )
 
 
-@router.delete("/users/{name}", status_code=204, dependencies=AdminsOnly)
+@router.delete("/users/{name}", status_code=204)
+@open_to(Callers.ADMINS)
 async def remove_user(name: str, daemon: TheDaemon, caller: Caller) -> None:
     if name == caller.name:
         raise Conflict(
@@ -91,23 +99,27 @@ async def remove_user(name: str, daemon: TheDaemon, caller: Caller) -> None:
     daemon.store.accounts.remove_user(name)
 
 
-@router.post("/users/{name}/keys", status_code=201, dependencies=AdminsOnly)
+@router.post("/users/{name}/keys", status_code=201)
+@open_to(Callers.ADMINS, stores_reply=False)
 async def add_key(name: str, daemon: TheDaemon, request_key: RequestKey) -> Invitation:
     return daemon.users.invite(name, request_key)
 
 
-@router.delete("/users/{name}/keys", status_code=204, dependencies=AdminsOnly)
+@router.delete("/users/{name}/keys", status_code=204)
+@open_to(Callers.ADMINS)
 async def revoke_keys(name: str, daemon: TheDaemon, key_id: str | None = None) -> None:
     """Revoke the user's key `key_id`, or all their keys if none is named."""
     daemon.users.revoke(name, key_id)
 
 
 @router.get("/secrets")
+@open_to(Callers.USERS)
 async def list_secrets(daemon: TheDaemon, caller: Caller) -> list[secrets.SecretView]:
     return secrets.list_secrets(daemon.store.accounts, caller.name)
 
 
 @router.put("/secrets/{name}", status_code=204)
+@open_to(Callers.USERS)
 async def set_secret(
     name: str,
     request: Request,
@@ -120,11 +132,13 @@ async def set_secret(
 
 
 @router.delete("/secrets/{name}", status_code=204)
+@open_to(Callers.USERS)
 async def delete_secret(name: str, daemon: TheDaemon, caller: Caller) -> None:
     secrets.delete_secret(daemon.store.accounts, caller.name, name)
 
 
 @router.get("/usage")
+@open_to(Callers.USERS)
 async def show_usage(
     daemon: TheDaemon,
     caller: Caller,
@@ -139,6 +153,7 @@ async def show_usage(
 
 
 @router.get("/usage/period")
+@open_to(Callers.USERS)
 async def show_period(
     daemon: TheDaemon,
     caller: Caller,
@@ -153,6 +168,7 @@ async def show_period(
 
 
 @router.get("/disk")
+@open_to(Callers.USERS)
 async def show_disk(daemon: TheDaemon, caller: Caller) -> disk.DiskView:
     return await disk.disk_view(
         daemon.store,
@@ -165,12 +181,14 @@ async def show_disk(daemon: TheDaemon, caller: Caller) -> disk.DiskView:
 
 
 @router.get("/disk/spare")
+@open_to(Callers.USERS)
 async def list_spare(daemon: TheDaemon, caller: Caller, models: bool = False) -> list[Reclaimable]:
     """List what can be pruned. With `models`, include the downloads in idle users' ~/.cache."""
     return await disk.reclaimable(daemon.store, daemon.backend, daemon.uploads, caller, models)
 
 
 @router.post("/disk/prune")
+@open_to(Callers.USERS)
 async def prune_disk(
     previewed: list[Reclaimable], daemon: TheDaemon, caller: Caller
 ) -> list[Reclaimable]:
@@ -178,7 +196,8 @@ async def prune_disk(
     return await disk.prune(daemon.store, daemon.backend, daemon.uploads, caller, previewed)
 
 
-@router.get("/metrics", dependencies=AdminsOnly, response_class=Response)
+@router.get("/metrics", response_class=Response)
+@open_to(Callers.ADMINS)
 async def prometheus_metrics(daemon: TheDaemon) -> Response:
     from cosmicd.telemetry.prometheus import exposition
 

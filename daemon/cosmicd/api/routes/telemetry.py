@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 
 from cosmic.protocol.errors import NotFound
 from cosmicd.api.access import Caller, CallersJob, ManagedJob, TheDaemon, own_job
+from cosmicd.api.middleware.route_rules import Callers, open_to
 from cosmicd.api.routes.files import raise_when_job_ends
 from cosmicd.api.streaming import TAR, Streamed
 from cosmicd.model.timestamps import timestamp
@@ -33,6 +34,7 @@ class Stats(BaseModel):
 
 
 @router.get("/jobs/{job}/curves")
+@open_to(Callers.USERS_AND_JOBS)
 async def read_curves(
     job: CallersJob, daemon: TheDaemon, everything: Annotated[bool, Query(alias="all")] = False
 ) -> list[Curve]:
@@ -46,12 +48,14 @@ async def read_curves(
 
 
 @router.get("/jobs/{job}/summary")
+@open_to(Callers.USERS_AND_JOBS)
 async def read_summary(job: CallersJob, daemon: TheDaemon) -> Summary:
     """Return the job's row in `jobs compare`."""
     return await daemon.summaries.of(job)
 
 
 @router.get("/charts")
+@open_to(Callers.USERS)
 async def overlay_curves(
     job: Annotated[list[str], Query(max_length=MOST_OVERLAID)],
     daemon: TheDaemon,
@@ -69,6 +73,7 @@ async def overlay_curves(
 
 
 @router.get("/jobs/{job}/metrics", response_class=Streamed)
+@open_to(Callers.USERS_AND_JOBS)
 async def read_metrics(job: CallersJob, daemon: TheDaemon) -> Streamed:
     """Stream every metrics record, one on each line.
 
@@ -79,6 +84,7 @@ async def read_metrics(job: CallersJob, daemon: TheDaemon) -> Streamed:
 
 
 @router.get("/jobs/{job}/tensorboard", response_class=Streamed)
+@open_to(Callers.USERS_AND_JOBS)
 async def read_events(job: CallersJob, daemon: TheDaemon) -> Streamed:
     """Stream a tar of the TensorBoard files that the job has written."""
     reply = await Streamed.begun(daemon.metrics.files.events_as_tar(job), TAR)
@@ -86,6 +92,7 @@ async def read_events(job: CallersJob, daemon: TheDaemon) -> Streamed:
 
 
 @router.get("/jobs/{job}/stats")
+@open_to(Callers.USERS_AND_JOBS)
 async def read_stats(job: ManagedJob, daemon: TheDaemon) -> Stats:
     """Return the resources that the job has used over all its attempts, summed over its shards."""
     history = daemon.sampler.history_of(job)

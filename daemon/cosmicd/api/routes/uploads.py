@@ -10,6 +10,7 @@ from cosmic.rules.units import format_size
 from cosmic.transfer import file_list
 from cosmicd import aio
 from cosmicd.api.access import Caller, CallersJob, TheDaemon
+from cosmicd.api.middleware.route_rules import Callers, open_to
 from cosmicd.api.routes.files import raise_when_job_ends
 from cosmicd.model import lifecycle
 from cosmicd.model.shards import running_target
@@ -32,6 +33,7 @@ class SyncView(BaseModel):
 
 
 @router.post("/file-lists")
+@open_to(Callers.USERS, streams_body=True)
 async def offer_files(
     request: Request,
     daemon: TheDaemon,
@@ -52,12 +54,14 @@ async def offer_files(
 
 
 @router.put("/workspaces/{upload}/contents", status_code=204)
+@open_to(Callers.USERS, streams_body=True)
 async def send_contents(upload: str, request: Request, daemon: TheDaemon, caller: Caller) -> None:
     """Receive a tar of an upload's missing contents, each named by its digest."""
     await daemon.uploads.receive(caller.name, upload, request.stream())
 
 
 @router.post("/jobs/{job}/sync")
+@open_to(Callers.USERS_AND_JOBS)
 async def sync(
     job: CallersJob,
     upload: str,

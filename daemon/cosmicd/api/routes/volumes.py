@@ -13,6 +13,7 @@ from cosmic.protocol.errors import Invalid
 from cosmic.transfer import archive, mirror
 from cosmicd import aio
 from cosmicd.api.access import Caller, TheDaemon
+from cosmicd.api.middleware.route_rules import Callers, open_to
 from cosmicd.api.streaming import TAR, Streamed
 from cosmicd.model.config.fields import Text
 from cosmicd.operations.volumes import VolumeView
@@ -29,12 +30,14 @@ class Sharing(BaseModel):
 
 
 @router.get("/volumes")
+@open_to(Callers.USERS)
 async def list_volumes(daemon: TheDaemon, caller: Caller) -> list[VolumeView]:
     """List the volumes that the caller can mount."""
     return await daemon.volumes.listed(caller)
 
 
 @router.post("/volumes/{name}", status_code=201)
+@open_to(Callers.USERS)
 async def create_volume(
     name: str, sharing: Sharing, daemon: TheDaemon, caller: Caller
 ) -> VolumeView:
@@ -42,6 +45,7 @@ async def create_volume(
 
 
 @router.patch("/volumes/{name}")
+@open_to(Callers.USERS)
 async def share_volume(
     name: str, sharing: Sharing, daemon: TheDaemon, caller: Caller
 ) -> VolumeView:
@@ -49,12 +53,14 @@ async def share_volume(
 
 
 @router.delete("/volumes/{name}", status_code=204)
+@open_to(Callers.USERS)
 async def delete_volume(name: str, daemon: TheDaemon, caller: Caller) -> None:
     """Delete a volume. An admin names another user's as NAME@USER."""
     await aio.run_shielded(daemon.volumes.delete(caller, name))
 
 
 @router.get("/volumes/{name}/listing", response_class=Streamed)
+@open_to(Callers.USERS)
 async def list_files(
     name: str,
     daemon: TheDaemon,
@@ -72,6 +78,7 @@ async def list_files(
 
 
 @router.get("/volumes/{name}/files", response_class=Streamed)
+@open_to(Callers.USERS)
 async def list_folder(name: str, daemon: TheDaemon, caller: Caller, path: Place = "") -> Streamed:
     """Stream the entries directly in a folder, in the format of /listing but by name."""
     root = Path(daemon.volumes.find(caller, name, to_change=False).path)
@@ -80,12 +87,14 @@ async def list_folder(name: str, daemon: TheDaemon, caller: Caller, path: Place 
 
 
 @router.delete("/volumes/{name}/files", status_code=204)
+@open_to(Callers.USERS)
 async def remove_files(name: str, path: Place, daemon: TheDaemon, caller: Caller) -> None:
     root = Path(daemon.volumes.find(caller, name, to_change=True).path)
     await asyncio.to_thread(mirror.remove, root, path)
 
 
 @router.put("/volumes/{name}/files", status_code=204)
+@open_to(Callers.USERS, streams_body=True)
 async def put_files(name: str, request: Request, daemon: TheDaemon, caller: Caller) -> None:
     """Unpack a tar into the volume, and reply once it is on the disk.
 
@@ -95,6 +104,7 @@ async def put_files(name: str, request: Request, daemon: TheDaemon, caller: Call
 
 
 @router.post("/volumes/{name}/downloads", response_class=Streamed)
+@open_to(Callers.USERS, stores_reply=False)
 async def get_files(name: str, request: Request, daemon: TheDaemon, caller: Caller) -> Streamed:
     """Stream a tar of the files in the body, a JSON list of [PATH, NAME IN THE TAR, OFFSET]."""
     root = Path(daemon.volumes.find(caller, name, to_change=False).path)

@@ -11,6 +11,7 @@ from cosmic.protocol.errors import NotFound
 from cosmicd.api.access import Caller, TheDaemon
 from cosmicd.api.middleware import credentials
 from cosmicd.api.middleware.gate import IDENTITY
+from cosmicd.api.middleware.route_rules import Callers, open_to
 from cosmicd.auth.sessions import SESSION_S
 from cosmicd.model.accounts import LOCAL
 
@@ -43,11 +44,13 @@ class SignedIn(BaseModel):
 
 
 @pages.get("/")
+@open_to(Callers.PUBLIC)
 async def index() -> FileResponse:
     return await asset("frame", "index.html")
 
 
 @pages.get("/web/{folder}/{name}")
+@open_to(Callers.PUBLIC)
 async def asset(folder: str, name: str) -> FileResponse:
     if (file := _FOLDER / folder / name) not in _FOLDER.glob("*/*"):
         raise NotFound("The dashboard has no such file.")
@@ -55,6 +58,7 @@ async def asset(folder: str, name: str) -> FileResponse:
 
 
 @router.post("/web/links", status_code=201)
+@open_to(Callers.USERS, stores_reply=False)
 async def make_link(request: Request, daemon: TheDaemon, caller: Caller, ssh: bool = False) -> Link:
     """Make a one-time link that signs a browser in.
 
@@ -67,10 +71,11 @@ async def make_link(request: Request, daemon: TheDaemon, caller: Caller, ssh: bo
 
 
 @router.post("/web/session", status_code=201)
-async def sign_in(given: SignIn, request: Request, reply: Response, daemon: TheDaemon) -> SignedIn:
+@open_to(Callers.PUBLIC, stores_reply=False)
+async def sign_in(body: SignIn, request: Request, reply: Response, daemon: TheDaemon) -> SignedIn:
     """Begin a session from a link or a key. This is the only API route that is open to all."""
-    with daemon.failed_logins.trying(credentials.address(request), f"{given.link} {given.key}"):
-        cookie, proof = daemon.sessions.begin(given.link, given.key)
+    with daemon.failed_logins.trying(credentials.address(request), f"{body.link} {body.key}"):
+        cookie, proof = daemon.sessions.begin(body.link, body.key)
     reply.set_cookie(
         credentials.cookie_name(daemon),
         cookie,
@@ -83,6 +88,7 @@ async def sign_in(given: SignIn, request: Request, reply: Response, daemon: TheD
 
 
 @router.delete("/web/session", status_code=204)
+@open_to(Callers.USERS)
 async def sign_out(request: Request, daemon: TheDaemon) -> None:
     """End the browser's session.
 
