@@ -25,9 +25,9 @@ class Backlog:
     `deliver` must run beside whatever writes.
     """
 
-    def __init__(self, link: Link, where_else: str) -> None:
+    def __init__(self, link: Link, missed_output_hint: str) -> None:
         self._link = link
-        self._missed_output_hint = where_else
+        self._missed_output_hint = missed_output_hint
         self._pieces: deque[tuple[Kind, bytes]] = deque()
         self._size = self._dropped = 0
         self._added = asyncio.Event()

@@ -21,6 +21,8 @@ import termios
 import time
 from contextlib import suppress
 
+from cosmicd.guest.replay_buffer import ReplayBuffer
+
 HELLO, DATA, SIZE, END = b"h", b"d", b"s", b"e"
 HEADER, OFFSETS, ROWS_AND_COLUMNS = struct.Struct("!cI"), struct.Struct("!QQ"), struct.Struct("!HH")
 DROPPED = 75
@@ -75,23 +77,24 @@ class _Keeper:
         self._pid, self._terminal = _start(argv)
         self._is_open = True
         self._code: int | None = None
-        self._output, self._produced = bytearray(), 0
+        self._output = ReplayBuffer()
         self._keys, self._typed = bytearray(), 0
         self._link: socket.socket | None = None
         self._incoming, self._outgoing = bytearray(), bytearray()
         self._has_hello = False
-        self._moved_at = time.monotonic()
+        self._progress_at = time.monotonic()
 
     def _set_link(self, link: socket.socket | None) -> None:
         if self._link:
             self._link.close()
         self._link, self._has_hello = link, False
         self._incoming, self._outgoing = bytearray(), bytearray()
-        self._moved_at = time.monotonic()
+        self._progress_at = time.monotonic()
 
     def _send(self, kind: bytes, payload: bytes) -> None:
         if self._has_hello:
-            self._moved_at = self._moved_at if self._outgoing else time.monotonic()
+            if not self._outgoing:
+                self._progress_at = time.monotonic()
             self._outgoing += frame(kind, payload)
 
     def _read_terminal(self) -> int:
@@ -100,9 +103,8 @@ class _Keeper:
         except OSError as error:
             self._is_open = isinstance(error, BlockingIOError)
             return 0
-        self._output += data
-        self._produced += len(data)
-        del self._output[:-KEPT_BYTES]
+        self._output.add(data)
+        self._output.drop_before(self._output.end - KEPT_BYTES)
         self._send(DATA, data)
         return len(data)
 
@@ -113,27 +115,28 @@ class _Keeper:
         if not pid:
             return
         # Processes that the command left in the background may never stop writing.
-        limit = self._produced + 4 * _BLOCK
-        while self._read_terminal() and self._produced < limit:
+        limit = self._output.end + 4 * _BLOCK
+        while self._read_terminal() and self._output.end < limit:
             pass
         os.close(self._terminal)
         was_killed = os.WIFSIGNALED(status)
         self._code = 128 + os.WTERMSIG(status) if was_killed else os.WEXITSTATUS(status)
-        self._is_open, self._moved_at = False, time.monotonic()
+        self._is_open, self._progress_at = False, time.monotonic()
         self._send(END, bytes([self._code]))
 
     def _handle_frame(self, kind: bytes, payload: bytes) -> None:
         if kind == HELLO:
-            first = self._produced - len(self._output)
-            start, self._has_hello = max(first, OFFSETS.unpack(payload)[1]), True
+            self._has_hello = True
+            start = max(self._output.start, OFFSETS.unpack(payload)[1])
             self._send(HELLO, OFFSETS.pack(self._typed, start))
-            for at in range(start - first, len(self._output), _BLOCK):
-                self._send(DATA, bytes(self._output[at : at + _BLOCK]))
+            for offset in range(start, self._output.end, _BLOCK):
+                self._send(DATA, bytes(self._output.read(offset, _BLOCK)))
             if self._code is not None:
                 self._send(END, bytes([self._code]))
         elif kind == DATA:
             self._typed += len(payload)
-            self._keys += payload if self._is_open else b""
+            if self._is_open:
+                self._keys += payload
         elif kind == SIZE and self._is_open:
             size = struct.pack("4H", *ROWS_AND_COLUMNS.unpack(payload), 0, 0)
             fcntl.ioctl(self._terminal, termios.TIOCSWINSZ, size)
@@ -149,34 +152,43 @@ class _Keeper:
                 self._handle_frame(*received)
             if can_write:
                 del self._outgoing[: link.send(self._outgoing[:_BLOCK])]
-                self._moved_at = time.monotonic()
+                self._progress_at = time.monotonic()
             # A link that has fallen silent must not hold up what runs on the terminal.
-            is_stalled = self._outgoing and time.monotonic() > self._moved_at + _STALLED_S
+            is_stalled = self._outgoing and time.monotonic() > self._progress_at + _STALLED_S
             if (data or not can_read) and not is_stalled:
                 return
         self._set_link(None)
 
+    def _descriptors_to_watch(self) -> tuple[list[int], list[int]]:
+        """Return those to read and to write. Each side is read only if the other keeps up."""
+        reading, writing = [self._listener.fileno(), self._wakeup.fileno()], []
+        has_keys_to_type = self._is_open and self._keys
+        if self._is_open and len(self._outgoing) < _BLOCK:
+            reading.append(self._terminal)
+        if has_keys_to_type:
+            writing.append(self._terminal)
+        if self._link and not has_keys_to_type:
+            reading.append(self._link.fileno())
+        if self._link and self._outgoing:
+            writing.append(self._link.fileno())
+        return reading, writing
+
     def run(self) -> None:
-        while self._code is None or time.monotonic() < self._moved_at + _UNCLAIMED_S:
-            link, terminal = self._link, [self._terminal] * self._is_open
-            reading = [self._listener.fileno(), self._wakeup.fileno()]
-            reading += terminal if len(self._outgoing) < _BLOCK else []
-            reading += [link.fileno()] if link and not (self._keys and terminal) else []
-            writing = [link.fileno()] if link and self._outgoing else []
-            writing += terminal if self._keys else []
+        while self._code is None or time.monotonic() < self._progress_at + _UNCLAIMED_S:
             pause_s = _STALLED_S if self._outgoing else _UNCLAIMED_S
-            readable, writable, _ = select.select(reading, writing, [], pause_s)
-            if self._terminal in writable and terminal:
+            readable, writable, _ = select.select(*self._descriptors_to_watch(), [], pause_s)
+            if self._terminal in writable and self._is_open:
                 with suppress(OSError):
                     del self._keys[: os.write(self._terminal, self._keys)]
-            if self._terminal in readable and terminal:
+            if self._terminal in readable and self._is_open:
                 self._read_terminal()
             if self._wakeup.fileno() in readable:
                 self._reap()
-            if link:
+            if link := self._link:
                 self._exchange(link, link.fileno() in readable, link.fileno() in writable)
             if self._listener.fileno() in readable:
-                (link := self._listener.accept()[0]).setblocking(False)
+                link, _ = self._listener.accept()
+                link.setblocking(False)
                 self._set_link(link)
 
 

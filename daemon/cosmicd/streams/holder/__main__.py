@@ -141,7 +141,8 @@ class Holder:
             pass
         except OSError:
             peer.outgoing.clear()  # reading notices the disconnect, after the last keys
-        self._watch(peer.connection, peer, select.EPOLLIN | (select.EPOLLOUT * bool(peer.outgoing)))
+        writing = select.EPOLLOUT if peer.outgoing else 0
+        self._watch(peer.connection, peer, select.EPOLLIN | writing)
 
     def _drop(self, peer: Peer) -> None:
         self._watch(peer.connection, peer, 0)

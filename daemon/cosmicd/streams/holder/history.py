@@ -3,6 +3,7 @@
 import re
 
 from cosmic.protocol.terminal_modes import Modes
+from cosmicd.guest.replay_buffer import ReplayBuffer
 
 KEPT_BYTES = 2 << 20
 REPLAYED_BYTES = 64 << 10
@@ -16,30 +17,24 @@ _TERMINAL_QUERIES = re.compile(
 )
 
 
-class History:
+class History(ReplayBuffer):
     """The output between the offsets `start` and `end`, and the terminal modes that it set."""
 
     def __init__(self) -> None:
-        self.start = self.end = 0
-        self._bytes = bytearray()
+        super().__init__()
         self._modes = Modes()
         self._modes_end = 0
 
-    def add(self, output: bytes) -> None:
-        self._bytes += output
-        self.end += len(output)
-        if len(self._bytes) > KEPT_BYTES:
+    def add(self, data: bytes) -> None:
+        super().add(data)
+        if self.end - self.start > KEPT_BYTES:
             self._follow_modes_to(self.start + _TRIM_BYTES)
-            del self._bytes[:_TRIM_BYTES]
-            self.start += _TRIM_BYTES
+            self.drop_before(self.start + _TRIM_BYTES)
 
     def _follow_modes_to(self, offset: int) -> None:
         if offset > self._modes_end:
             self._modes.feed(self.read(self._modes_end, offset - self._modes_end))
             self._modes_end = offset
-
-    def read(self, offset: int, length: int) -> bytearray:
-        return self._bytes[offset - self.start : offset - self.start + length]
 
     def replay(self) -> bytes:
         """Return the bytes that bring a new terminal up to date: its modes, then recent output."""

@@ -15,7 +15,7 @@ from cosmicd.streams.holder.wire import pack
 
 # Less than a stream's full window, so that little is still on its way when Ctrl-C is pressed.
 OUTPUT_WINDOW = frames.WINDOW // 2
-PATIENCE_S = 1.0
+_STALL_TIMEOUT_S = 1.0
 """How long a viewer that accepts no output may delay the shell."""
 _STDOUT = frames.data(Kind.STDOUT)
 BUFFER = frames.ReadBuffer()
@@ -50,14 +50,14 @@ class Viewer:
         self.client = client
         self.offset = offset
         self.sent = self.acknowledged = 0
-        self.keys_taken = self.keys_told = 0
-        self.moved_at = time.monotonic()
+        self.keys_taken = self.keys_acknowledged = 0
+        self.progress_at = time.monotonic()
         self.told_end = False
 
     def send_data(self, kind: Kind, data: bytes | bytearray) -> None:
         self.peer.send(frames.data(kind, data))
         self.sent += len(data)
-        self.moved_at = time.monotonic()
+        self.progress_at = time.monotonic()
 
     def pass_on(self, output: bytes) -> bool:
         """Send a few bytes straight to an up-to-date viewer. Returns whether it could."""
@@ -86,9 +86,9 @@ class Viewer:
         if self.shell.ended_at and self.offset == history.end and not self.told_end:
             self.peer.send(frames.message(Kind.EXIT, None))
             self.told_end = True
-        if not self.shell.keys and self.keys_taken - self.keys_told >= frames.ACK_EVERY:
+        if not self.shell.keys and self.keys_taken - self.keys_acknowledged >= frames.ACK_EVERY:
             self.peer.send(frames.message(Kind.ACK, self.keys_taken))
-            self.keys_told = self.keys_taken
+            self.keys_acknowledged = self.keys_taken
 
     def _skip_ahead(self) -> None:
         """Jump to the newest output, because what the viewer needs next is no longer kept."""
@@ -168,7 +168,7 @@ class Shell:
         self.take_keys(viewer, keys)
         if self.keys:
             self.type_keys()
-        return not self.keys and viewer.keys_taken - viewer.keys_told < frames.ACK_EVERY
+        return not self.keys and viewer.keys_taken - viewer.keys_acknowledged < frames.ACK_EVERY
 
     def read_output(self) -> bytes | None:
         """Return the output that is ready, which may be empty, or None if the shell has ended."""
@@ -214,12 +214,12 @@ class Shell:
     def paused_until(self) -> float:
         """Return the monotonic time until which the shell's output should not be read.
 
-        A slow viewer sets the pace, as over ssh. A stalled one is left behind after `PATIENCE_S`.
+        A slow viewer sets the pace, as over ssh. A stalled one is soon left behind.
         """
         until = self._gathering_until
         for viewer in self.viewers:
             if viewer.offset < self.history.end:
-                until = max(until, viewer.moved_at + PATIENCE_S)
+                until = max(until, viewer.progress_at + _STALL_TIMEOUT_S)
         return until
 
     def end(self) -> None:

@@ -20,6 +20,7 @@ from cosmicd.backends.kubernetes.access.process import STATUS, STDIN, exit_code,
 from cosmicd.backends.kubernetes.api.connection import Api
 from cosmicd.guest.kubernetes import terminal_keeper as wire
 from cosmicd.guest.paths import CONTROL_DIR
+from cosmicd.guest.replay_buffer import ReplayBuffer
 from cosmicd.guest.scripts import script_text
 
 _REACH = script_text("kubernetes/reach_keeper.sh")
@@ -44,8 +45,7 @@ class KeptTerminal:
         self._stream = stream
         self._exec_target = api, pod, "job"
         self._socket = f"{CONTROL_DIR}/terminal-{secrets.token_hex(8)}"
-        self._keys, self._typed = bytearray(), 0
-        """The most recently typed bytes, and the count of all bytes typed so far."""
+        self._keys = ReplayBuffer()
         self._output_offset = 0
         self._input_changed = asyncio.Event()
         self._reached_at: float | None = None
@@ -64,8 +64,7 @@ class KeptTerminal:
 
     async def _gather_keys(self) -> int:
         while keys := await terminals.read(self._stream, CHUNK):
-            self._keys += keys
-            self._typed += len(keys)
+            self._keys.add(keys)
             self._input_changed.set()
         return _FAILED
 
@@ -82,10 +81,10 @@ class KeptTerminal:
             argv = ()
             if not self._has_warned and time.monotonic() > (self._reached_at or 0) + _WARN_AFTER_S:
                 self._has_warned = True
-                await self._say("the cluster does not answer. This goes on once it does.")
+                await self._show_notice("the cluster does not answer. This goes on once it does.")
             await asyncio.sleep(0.5)
 
-    async def _say(self, text: str) -> None:
+    async def _show_notice(self, text: str) -> None:
         await terminals.write(self._stream, f"\r\n[cosmicac: {text}]\r\n".encode())
 
     async def _frames(self, link: ClientConnection) -> AsyncIterator[tuple[bytes, bytes]]:
@@ -109,12 +108,12 @@ class KeptTerminal:
         if (hello := await anext(frames, None)) is None:
             raise Unavailable("The terminal's keeper let go at once.")
         self._reached_at, self._has_warned = time.monotonic(), False
-        taken, start = wire.OFFSETS.unpack(hello[1])
+        keys_received, start = wire.OFFSETS.unpack(hello[1])
         if start > self._output_offset:
-            await self._say("some output was dropped meanwhile")
+            await self._show_notice("some output was dropped meanwhile")
         self._output_offset = start
         try:
-            async with aio.running(self._send_keys(link, taken)):
+            async with aio.running(self._send_keys(link, keys_received)):
                 async for kind, payload in frames:
                     if kind == wire.END:
                         with suppress(ConnectionClosed):
@@ -133,10 +132,9 @@ class KeptTerminal:
             if size != (size := os.get_terminal_size(self._stream.fileno())):
                 payload = wire.ROWS_AND_COLUMNS.pack(size.lines, size.columns)
                 await link.send(STDIN + wire.frame(wire.SIZE, payload))
-            while unsent := self._typed - sent:
-                start = max(0, len(self._keys) - unsent)
-                keys = bytes(self._keys[start : start + CHUNK])
+            while sent < self._keys.end:
+                keys = bytes(self._keys.read(sent, CHUNK))
                 await link.send(STDIN + wire.frame(wire.DATA, keys))
                 sent += len(keys)
-            del self._keys[: -(self._typed - sent + wire.KEPT_BYTES)]
+            self._keys.drop_before(sent - wire.KEPT_BYTES)
             await self._input_changed.wait()
