@@ -50,6 +50,8 @@ class ShareGuard:
         self._settings = settings
         self._over: dict[tuple[str, int], _Excess] = {}
         """The jobs that are over their shares now, by job id and attempt number."""
+        self._last_warnings: dict[str, str] = {}
+        """The latest warning that each live job was given, by job id."""
 
     async def poll(self) -> None:
         """Compare each share with the GPU memory that its jobs used at their last sample."""
@@ -57,7 +59,9 @@ class ShareGuard:
         for job in self._store.live.values():
             if job.spec.needs.gpu_memory and job.status is Status.RUNNING and job.attempt:
                 grants[job.grant, job.attempt.gpus].append(job)
-        over, self._over = self._over, {}
+        was_over, self._over = self._over, {}
+        for job_id in self._last_warnings.keys() - self._store.live.keys():
+            del self._last_warnings[job_id]
         for jobs in grants.values():
             used = {job.id: self._sampler.own_gpu_memory(job) for job in jobs}
             cards = {uuid for by_gpu in used.values() for uuid in by_gpu}
@@ -67,16 +71,10 @@ class ShareGuard:
             if most > jobs[0].spec.needs.gpu_memory + self._settings.margin:
                 # When several jobs run on one share, the newest is taken as the one that does not
                 # fit.
-                job = max(
-                    (member for member in jobs if any(used[member.id].values())),
-                    key=lambda member: member.created_at,
-                )
-                others = [
-                    member.name
-                    for member in jobs
-                    if member is not job and any(used[member.id].values())
-                ]
-                self._warn_or_end(job, others, most, over.get((job.id, job.attempt_number)))
+                users = [member for member in jobs if any(used[member.id].values())]
+                job = max(users, key=lambda member: member.created_at)
+                others = [member.name for member in users if member is not job]
+                self._warn_or_end(job, others, most, was_over.get((job.id, job.attempt_number)))
 
     def _warn_or_end(self, job: Job, others: list[str], used: int, before: _Excess | None) -> None:
         """Warn a job that has just gone over its share, or end one that has stayed over.
@@ -105,7 +103,8 @@ class ShareGuard:
 
     def _warn(self, job: Job, text: str) -> None:
         # A job that goes over its share repeatedly keeps only its latest warning.
-        others = (notice for notice in job.spec.notices if "and its share is" not in notice)
+        previous, self._last_warnings[job.id] = self._last_warnings.get(job.id), text
+        others = (notice for notice in job.spec.notices if notice not in (previous, text))
         self._store.save(replace(job, spec=replace(job.spec, notices=(*others, text))))
         self._webhook.send("gpu_memory_warning", job, text)
         aio.spawn(self._tell_terminals(job, text))

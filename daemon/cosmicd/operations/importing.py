@@ -145,12 +145,12 @@ class Importing:
         except ValidationError as error:
             raise Invalid(describe(error.errors())) from error
         try:
-            # Quotas, secrets and GPUs are checked when it is started, and can be put right by then.
-            spec = admission.spec_of(owner, config, self.settings, self.policy, None, Needs())
-            spec = self.policy.renewed(owner, spec)
+            self.policy.mounts(owner, config.mounts)
         except CosmicError as error:
-            fix = " Import it with --no-mounts." if str(error).startswith("mounts:") else ""
-            raise type(error)(f"{error}{fix}") from error
+            raise type(error)(f"{error} Import it with --no-mounts.") from error
+        # Quotas, secrets and GPUs are checked when it is started, and can be put right by then.
+        spec = admission.spec_of(owner, config, self.settings, self.policy, None, Needs())
+        spec = self.policy.renewed(owner, spec)
         if departure := manifest.departure:
             copy = Origin(departure.job_id, departure.is_environment)
             spec = replace(spec, copy=copy, moving=departure.was_queued)
