@@ -1,34 +1,35 @@
-// The address holds the page and every choice on it, so a reload or a link gives the same view.
+// The URL holds the page and all its settings, so that a reload or a link gives the same view.
 
-const halves = () => location.hash.split(/\?(.*)/s);
-export const parts = () => halves()[0].split("/").slice(1).map(decodeURIComponent);
-export const chosen = (name) => new URLSearchParams(halves()[1]).getAll(name);
+const pathAndQuery = () => location.hash.split(/\?(.*)/s);
+export const parts = () => pathAndQuery()[0].split("/").slice(1).map(decodeURIComponent);
+export const chosen = (name) => new URLSearchParams(pathAndQuery()[1]).getAll(name);
 
 export function link(names, choices = {}) {
   const query = new URLSearchParams(choices).toString();
   return `#/${names.map(encodeURIComponent).join("/")}${query && `?${query}`}`;
 }
 
-// With `isStep`, the browser's Back undoes it.
-export function choose(choices, isStep = false) {
-  const query = new URLSearchParams(halves()[1]);
+// Stores settings in the URL. With `addsHistory`, the browser's Back button undoes the change.
+export function choose(choices, addsHistory = false) {
+  const query = new URLSearchParams(pathAndQuery()[1]);
   for (const [name, value] of Object.entries(choices)) {
     query.delete(name);
-    for (const each of [value].flat()) if (each || each === "") query.append(name, each);
+    for (const item of [value].flat()) if (item || item === "") query.append(name, item);
   }
-  history[isStep ? "pushState" : "replaceState"](null, "", link(parts(), query));
+  history[addsHistory ? "pushState" : "replaceState"](null, "", link(parts(), query));
 }
 
-// A control that starts from the address, and keeps it up to date.
-export function bound(name, control, changed) {
-  const [given] = chosen(name);
-  const isBox = control.type === "checkbox";
-  const isOffered = !control.options || [...control.options].some((each) => each.value === given);
-  if (isBox) control.checked = given === "true";
-  else if (given !== undefined && isOffered) control.value = given;
+// Sets a form control from the URL's parameter `name`, and updates the URL as the control changes.
+export function bound(name, control, onChange) {
+  const [initial] = chosen(name);
+  const isCheckbox = control.type === "checkbox";
+  const isOffered =
+    !control.options || [...control.options].some((option) => option.value === initial);
+  if (isCheckbox) control.checked = initial === "true";
+  else if (initial !== undefined && isOffered) control.value = initial;
   control.addEventListener("input", () => {
-    choose({ [name]: (isBox ? control.checked : control.value) || null, offset: null });
-    changed();
+    choose({ [name]: (isCheckbox ? control.checked : control.value) || null, offset: null });
+    onChange();
   });
   return control;
 }

@@ -1,4 +1,5 @@
-// Building the page. Text only ever becomes text nodes, so nobody's name or log can be markup.
+// Helpers that build DOM elements. Strings always become text nodes, so a name or a log cannot
+// inject markup.
 
 export function h(description, attributes = {}, ...children) {
   const [tag, ...classes] = description.split(".");
@@ -13,15 +14,17 @@ export function h(description, attributes = {}, ...children) {
   return element;
 }
 
-const nodes = (children) => children.flat(4).filter((each) => each || each === 0);
+const nodes = (children) => children.flat(4).filter((child) => child || child === 0);
 
-// Replace a live part, unless it would look the same, and keep the keyboard's place in it.
+// Replaces an element's children if they have changed, and moves the focus to the new child that
+// has the same data-key.
 export function fill(element, ...children) {
   const fresh = h("div", {}, children);
   if (fresh.innerHTML === element.innerHTML) return;
   const key = element.contains(document.activeElement) && document.activeElement.dataset.key;
   element.replaceChildren(...fresh.childNodes);
-  if (key) [...element.querySelectorAll("[data-key]")].find((e) => e.dataset.key === key)?.focus();
+  if (key)
+    [...element.querySelectorAll("[data-key]")].find((node) => node.dataset.key === key)?.focus();
 }
 
 export const card = (title, ...body) => h("section.card", {}, title && h("h2", {}, title), body);
@@ -32,7 +35,7 @@ export const field = (label, input, hint) =>
   h("label.field", {}, h("span", {}, label), input, hint && h("small", {}, hint));
 export const options = (pairs) => pairs.map(([value, text]) => h("option", { value }, text));
 
-// On a phone each row becomes a card, whose cells are led by their headings.
+// On a phone each row becomes a card, and data-label puts the heading before each cell.
 export function table(headings, rows) {
   const cell = (content, n) =>
     h("td", { "data-label": headings[n].textContent ?? headings[n] }, content);
@@ -45,7 +48,7 @@ export function table(headings, rows) {
       h(
         "tr",
         {},
-        headings.map((each) => h("th", { scope: "col" }, each)),
+        headings.map((label) => h("th", { scope: "col" }, label)),
       ),
     ),
     h(
@@ -56,7 +59,7 @@ export function table(headings, rows) {
   );
 }
 
-// Pairs of a name and a value. Those with no value are left out.
+// Returns a list of [name, value] pairs, without those that have no value.
 export const facts = (pairs) =>
   h(
     "dl.facts",
@@ -65,12 +68,12 @@ export const facts = (pairs) =>
   );
 
 export function toast(text, kind = "good") {
-  const note = h(`.toast.${kind}`, { onclick: () => note.remove() }, text);
-  document.getElementById("toasts").append(note);
-  setTimeout(() => note.remove(), kind === "bad" ? 12000 : 4000);
+  const element = h(`.toast.${kind}`, { onclick: () => element.remove() }, text);
+  document.getElementById("toasts").append(element);
+  setTimeout(() => element.remove(), kind === "bad" ? 12000 : 4000);
 }
 
-// A button that is off while its work is under way, and shows a failure.
+// Returns a button that is disabled while `work` runs, and shows any error as a toast.
 export function action(label, work, attributes = {}) {
   const onclick = async (event) => {
     // By the second click of a double one, another row's button may be under the pointer.
@@ -96,30 +99,30 @@ function showDialog(title, contentsFor) {
   });
 }
 
-// Resolves to whether the button `yes` was pressed.
-export const ask = (title, body, yes, look = "danger") =>
+// Shows a dialog, and resolves to whether the user pressed its confirm button.
+export const ask = (title, body, confirmLabel, buttonClass = "danger") =>
   showDialog(title, (close) => [
     body,
     h(
       ".buttons",
       {},
-      h("button", { autofocus: true, onclick: () => close() }, yes ? "Cancel" : "Close"),
-      yes && action(yes, async () => close("yes"), { class: look }),
+      h("button", { autofocus: true, onclick: () => close() }, confirmLabel ? "Cancel" : "Close"),
+      confirmLabel && action(confirmLabel, async () => close("yes"), { class: buttonClass }),
     ),
   ]);
 
-// A form that stays open, with what was typed, until `save` has worked.
+// Shows a form in a dialog, which stays open and keeps its input until `save` succeeds.
 export const askFor = (title, fields, verb, save) =>
   showDialog(title, (close) => {
-    const said = h("p.problem", { role: "alert" });
+    const problem = h("p.problem", { role: "alert" });
     const onsubmit = (event) => {
       event.preventDefault();
       save().then(
         () => close("yes"),
-        (error) => fill(said, error.message),
+        (error) => fill(problem, error.message),
       );
     };
     const cancel = h("button", { type: "button", onclick: () => close() }, "Cancel");
     const buttons = h(".buttons", {}, cancel, h("button.main", {}, verb));
-    return h("form.stack", { onsubmit }, fields, said, buttons);
+    return h("form.stack", { onsubmit }, fields, problem, buttons);
   });

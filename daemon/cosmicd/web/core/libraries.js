@@ -5,7 +5,7 @@ import { toast } from "./dom.js";
 const isJustReloaded = () =>
   performance.getEntriesByType("navigation")[0].type === "reload" && performance.now() < 10000;
 
-// A browser remembers an import that failed, so only a reload mends one that an outage cut short.
+// Browsers cache a failed import, so after an outage the page must be reloaded to try again.
 export const library = (file) =>
   import(`../vendor/${file}`).catch(() => {
     if (isJustReloaded()) toast("A part of the page did not arrive. Reload it.", "bad");

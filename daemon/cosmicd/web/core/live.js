@@ -1,4 +1,4 @@
-// A part of the page that follows the daemon. Only the reply to its latest question is ever drawn.
+// A part of the page that polls the daemon. Only the reply to its latest request is drawn.
 import { call, open } from "./api.js";
 import { fill, h } from "./dom.js";
 import { sentence } from "./words.js";
@@ -15,53 +15,54 @@ addEventListener("pointerdown", ({ target }) => {
   });
 });
 
-// `load` asks, with the `get` and `open` that it is given, and changes nothing. `draw` shows the
-// answer in `content`. With no `seconds`, it asks until it has one answer.
+// `load` fetches data with the `get` and `open` that it is passed, and must have no side effects.
+// `draw` shows that data in `content`. Polls every `seconds`, or without that, until the first
+// success.
 export function live(content, signal, { seconds, load, draw, failed }) {
   const status = h("div", {}, h("p.muted", {}, "Loading…"));
   const element = h(".live", {}, status, content);
-  let [round, timer] = [null, null];
+  let [request, timer] = [null, null];
   content.hidden = true;
 
   function stop() {
     clearTimeout(timer);
-    round?.abort();
+    request?.abort();
   }
 
   async function refresh() {
     stop();
     if (signal.aborted) return;
-    round = new AbortController();
-    const asking = round.signal;
-    let pause = seconds;
+    request = new AbortController();
+    const requestSignal = request.signal;
+    let delayS = seconds;
     try {
-      const answer = await load({
-        get: (route, query) => call("GET", route, { query, signal: asking }),
-        open: (route, query) => open("GET", route, { query, signal: asking }),
+      const data = await load({
+        get: (route, query) => call("GET", route, { query, signal: requestSignal }),
+        open: (route, query) => open("GET", route, { query, signal: requestSignal }),
       });
       await clickDone;
-      if (asking.aborted) return;
+      if (requestSignal.aborted) return;
       [content.hidden, content.ariaBusy] = [false, null];
       fill(status);
-      draw(answer);
+      draw(data);
     } catch (error) {
-      if (asking.aborted || error.name === "AbortError") return;
-      pause = Math.min(seconds ?? RETRY_S, 2 * RETRY_S);
-      // An outage has its banner, and what was drawn stays. Any other failure replaces that.
+      if (requestSignal.aborted || error.name === "AbortError") return;
+      delayS = Math.min(seconds ?? RETRY_S, 2 * RETRY_S);
+      // An outage has its own banner, so the content stays. Any other error replaces the content.
       if (error.code !== "away") {
         content.hidden = true;
         fill(status, failed?.(error) ?? h("p.notice", {}, sentence(error.message)));
       }
     }
-    if (pause && !asking.aborted) timer = setTimeout(whenSeen, pause * 1000);
+    if (delayS && !requestSignal.aborted) timer = setTimeout(refreshWhenVisible, delayS * 1000);
   }
 
-  function whenSeen() {
-    if (document.hidden) timer = setTimeout(whenSeen, 500);
+  function refreshWhenVisible() {
+    if (document.hidden) timer = setTimeout(refreshWhenVisible, 500);
     else refresh();
   }
 
-  // What is shown is of an older choice, so it is dimmed until the new answer comes.
+  // Reloads after the user has changed a setting, and dims the outdated content meanwhile.
   function choose() {
     content.ariaBusy = "true";
     refresh();

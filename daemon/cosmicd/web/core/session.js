@@ -1,40 +1,41 @@
-// Who is signed in. Every tab of a browser shares that, and follows a change made in any other.
+// The sign-in state, which all of a browser's tabs share through localStorage.
 import { call, events, useProof } from "./api.js";
 
 const PROOF = "cosmicac.proof";
-// Only signing in or out writes the shared proof. A tab that is refused may just be behind.
-let refused = null;
-let current = null;
-let changed = () => {};
+// A tab that is refused does not clear the stored proof, since another tab may just have stored a
+// new one.
+let refusedProof = null;
+let currentProof = null;
+let onChange = () => {};
 
-function follow(problem) {
+function useStoredProof(problem) {
   const stored = localStorage.getItem(PROOF);
-  current = stored === refused ? null : stored;
-  useProof(current);
-  changed(current !== null, problem);
+  currentProof = stored === refusedProof ? null : stored;
+  useProof(currentProof);
+  onChange(currentProof !== null, problem);
 }
 
-// `listener` is told whether someone is signed in, and if not, perhaps why.
+// Calls `listener` at each change, with whether someone is signed in, and any reason why not.
 export function watchSession(listener) {
-  changed = listener;
-  addEventListener("storage", ({ key }) => (key === PROOF || key === null) && follow());
+  onChange = listener;
+  addEventListener("storage", ({ key }) => (key === PROOF || key === null) && useStoredProof());
   events.addEventListener("refused", () => {
-    if (current === null) return;
-    refused = current;
-    follow("You have been signed out.");
+    if (currentProof === null) return;
+    refusedProof = currentProof;
+    useStoredProof("You have been signed out.");
   });
 }
 
-export const resume = follow;
+export const resume = useStoredProof;
 
 export async function signIn(body) {
   localStorage.setItem(PROOF, (await call("POST", "web/session", { body })).proof);
-  follow();
+  useStoredProof();
 }
 
-// Without its proof the session is of no use, so this holds even if the daemon does not hear.
+// The session is useless without its proof, so signing out works even if the daemon is unreachable.
 export function signOut() {
   call("DELETE", "web/session").catch(() => {});
   localStorage.removeItem(PROOF);
-  follow();
+  useStoredProof();
 }

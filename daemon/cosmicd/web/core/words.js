@@ -1,4 +1,4 @@
-// Amounts, times and states, as people read them.
+// Formatting of amounts, times and states for display.
 import { code, h } from "./dom.js";
 
 export function size(bytes) {
@@ -8,7 +8,7 @@ export function size(bytes) {
 
 const UNITS = Object.entries({ d: 86400, h: 3600, m: 60, s: 1 });
 
-// Exact, as "1h40m" or "1m30s".
+// Formats a duration exactly, such as "1h40m" or "1m30s".
 export function duration(seconds) {
   let left = seconds;
   const parts = UNITS.map(([unit, length]) => {
@@ -22,14 +22,14 @@ export function duration(seconds) {
 export function ago(moment) {
   const seconds = (Date.now() - new Date(moment)) / 1000;
   if (seconds < 60) return "just now";
-  const [unit, length] = UNITS.find(([, each]) => seconds >= each);
+  const [unit, length] = UNITS.find(([, unitLength]) => seconds >= unitLength);
   return `${Math.floor(seconds / length)}${unit} ago`;
 }
 
 export const count = (number) => number.toLocaleString();
 export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 
-// A metric's value. The daemon gives what is no finite number as text.
+// Formats a metric's value. The daemon sends NaN and infinities as strings.
 export const figure = (value) =>
   typeof value === "number" ? `${+value.toPrecision(5)}` : (value ?? "–");
 

@@ -1,4 +1,4 @@
-// The frame, the sign-in form, and which page the address names.
+// The app's entry point: the navigation bar, the sign-in form, and routing from the URL to a page.
 import { parts } from "../core/address.js";
 import { call, events } from "../core/api.js";
 import { render as create } from "../pages/create.js";
@@ -16,19 +16,19 @@ import { sentence } from "../core/words.js";
 
 const PAGES = { jobs, job, sweep, create, gpus, storage, usage, users };
 const SECTIONS = { jobs: "Jobs", gpus: "GPUs", storage: "Storage", usage: "Usage", users: "Users" };
-const PATIENCE_MS = 15000;
-const [main, nav, account, outage] = ["main", "nav", "#account", "#outage"].map((each) =>
-  document.querySelector(each),
+const TIMEOUT_MS = 15000;
+const [main, nav, account, outage] = ["main", "nav", "#account", "#outage"].map((selector) =>
+  document.querySelector(selector),
 );
 const lastAddress = new Map();
 let me = null;
-let [onPage, signedIn] = [new AbortController(), new AbortController()];
+let [pageLifetime, sessionLifetime] = [new AbortController(), new AbortController()];
 
 function leavePage() {
-  onPage.abort();
-  onPage = new AbortController();
+  pageLifetime.abort();
+  pageLifetime = new AbortController();
   main.replaceChildren();
-  for (const each of document.querySelectorAll("dialog")) each.close();
+  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
 }
 
 function show() {
@@ -36,14 +36,14 @@ function show() {
   const [name, ...rest] = parts();
   const page = Object.hasOwn(PAGES, name) ? name : "jobs";
   const section = page in SECTIONS ? page : "jobs";
-  const item = ([each, title]) => {
-    const href = (each !== page && lastAddress.get(each)) || `#/${each}`;
-    return h("a", { href, "aria-current": each === section && "page", "data-key": each }, title);
+  const item = ([id, title]) => {
+    const href = (id !== page && lastAddress.get(id)) || `#/${id}`;
+    return h("a", { href, "aria-current": id === section && "page", "data-key": id }, title);
   };
-  const offered = Object.entries(SECTIONS).filter(([each]) => me.admin || each !== "users");
-  fill(nav, offered.map(item));
+  const sections = Object.entries(SECTIONS).filter(([id]) => me.admin || id !== "users");
+  fill(nav, sections.map(item));
   document.title = `${SECTIONS[section]} · cosmicac`;
-  PAGES[page](main, { me, signal: onPage.signal, rest });
+  PAGES[page](main, { me, signal: pageLifetime.signal, rest });
 }
 
 function switchTheme() {
@@ -56,7 +56,7 @@ function switchTheme() {
   dispatchEvent(new Event("theme"));
 }
 
-function frame(isSignedIn) {
+function drawAccount(isSignedIn) {
   fill(
     account,
     h("button.plain", { onclick: switchTheme, "aria-label": "Switch light and dark" }, "◐"),
@@ -67,27 +67,27 @@ function frame(isSignedIn) {
 
 function askForKey(problem) {
   const key = h("input", { type: "password", required: true, autocomplete: "current-password" });
-  const said = h("p.problem", { role: "alert" }, sentence(problem));
+  const problemText = h("p.problem", { role: "alert" }, sentence(problem));
   const onsubmit = (event) => {
     event.preventDefault();
-    signIn({ key: key.value }).catch((error) => fill(said, sentence(error.message)));
+    signIn({ key: key.value }).catch((error) => fill(problemText, sentence(error.message)));
   };
   const button = h("button.main", {}, "Sign in");
-  const form = h("form", { onsubmit }, field("API key", key), said, button);
-  const how = ["Run ", code("cosmicac web"), " for a link, or paste your key or login line."];
-  main.append(h(".narrow", {}, card("", h("h1", {}, "Sign in"), h("p.muted", {}, how), form)));
+  const form = h("form", { onsubmit }, field("API key", key), problemText, button);
+  const hint = ["Run ", code("cosmicac web"), " for a link, or paste your key or login line."];
+  main.append(h(".narrow", {}, card("", h("h1", {}, "Sign in"), h("p.muted", {}, hint), form)));
   key.focus();
 }
 
-// This goes on under every page, and so notices an outage, its end, a new role and a revoked key.
+// Polls the current user on every page, which detects outages, a changed role and a revoked key.
 function followUser() {
-  const { element } = live(h("div"), signedIn.signal, {
+  const { element } = live(h("div"), sessionLifetime.signal, {
     seconds: 3,
-    load: () => call("GET", "me", { signal: AbortSignal.timeout(PATIENCE_MS) }),
-    draw(now) {
-      if (me?.name === now.name && me.admin === now.admin) return;
-      me = now;
-      frame(true);
+    load: () => call("GET", "me", { signal: AbortSignal.timeout(TIMEOUT_MS) }),
+    draw(user) {
+      if (me?.name === user.name && me.admin === user.admin) return;
+      me = user;
+      drawAccount(true);
       show();
     },
   });
@@ -95,14 +95,14 @@ function followUser() {
 }
 
 watchSession((isSignedIn, problem) => {
-  signedIn.abort();
-  signedIn = new AbortController();
+  sessionLifetime.abort();
+  sessionLifetime = new AbortController();
   me = null;
   leavePage();
   lastAddress.clear();
-  for (const each of [nav, document.querySelector("#toasts")]) each.replaceChildren();
+  for (const element of [nav, document.querySelector("#toasts")]) element.replaceChildren();
   document.title = "cosmicac";
-  frame(isSignedIn);
+  drawAccount(isSignedIn);
   if (isSignedIn) followUser();
   else askForKey(problem);
 });

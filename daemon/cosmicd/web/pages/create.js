@@ -1,4 +1,4 @@
-// The form for a new job. The daemon checks it, as it does a file.
+// The form for a new job. The daemon validates it as it does a job.config.json.
 import { link } from "../core/address.js";
 import { call } from "../core/api.js";
 import { action, card, field, fill, h, heading, options, toast } from "../core/dom.js";
@@ -7,30 +7,31 @@ import { sentence, size } from "../core/words.js";
 
 function gpuChoices(gpus) {
   // Where two models share a short name, the full one is used.
-  const isClear = (gpu) => gpus.every((each) => each.type !== gpu.type || each.name === gpu.name);
-  const kinds = Map.groupBy(gpus, (gpu) => (isClear(gpu) ? gpu.type : gpu.name));
+  const hasUniqueType = (gpu) =>
+    gpus.every((other) => other.type !== gpu.type || other.name === gpu.name);
+  const kinds = Map.groupBy(gpus, (gpu) => (hasUniqueType(gpu) ? gpu.type : gpu.name));
   const title = (kind, [first, ...rest]) => {
     const free = [first, ...rest].filter((gpu) => gpu.free).length;
     const memory = first.memory ? `${size(first.memory)}, ` : "";
     return `${kind}${first.slice ? " MIG slice" : ""} (${memory}${free} of ${rest.length + 1} free)`;
   };
   const ordered = [...kinds].sort(([, a], [, b]) => a[0].slice - b[0].slice);
-  return [...ordered.map(([kind, alike]) => [kind, title(kind, alike)]), ["", "No GPU"]];
+  return [...ordered.map(([kind, sameKind]) => [kind, title(kind, sameKind)]), ["", "No GPU"]];
 }
 
 export function render(main, { signal }) {
   const sides = h(".sides");
   const load = ({ get }) => Promise.all([get("gpus"), get("images"), get("pools")]);
-  const draw = (offered) => sides.append(...formAndPreview(offered, signal));
+  const draw = (choices) => sides.append(...formAndPreview(choices, signal));
   main.append(heading("New job"), live(sides, signal, { load, draw }).element);
 }
 
 function formAndPreview([gpus, images, pools], signal) {
-  const input = (name, more) =>
-    h("input", { name, autocomplete: "off", spellcheck: "false", ...more });
+  const input = (name, attributes) =>
+    h("input", { name, autocomplete: "off", spellcheck: "false", ...attributes });
   const select = (name, pairs) => h("select", { name }, options(pairs));
   const OTHER = " ";
-  const said = h("p.problem", { role: "alert" });
+  const problem = h("p.problem", { role: "alert" });
   const form = h(
     "form.columns",
     {
@@ -54,7 +55,7 @@ function formAndPreview([gpus, images, pools], signal) {
     field(
       "Image",
       select("image", [
-        ...images.map((each) => [each.name, `${each.name} (${each.description})`]),
+        ...images.map((image) => [image.name, `${image.name} (${image.description})`]),
         [OTHER, "Another image…"],
       ]),
     ),
@@ -94,10 +95,10 @@ function formAndPreview([gpus, images, pools], signal) {
   );
 
   function config() {
-    const given = Object.fromEntries(
+    const entered = Object.fromEntries(
       [...new FormData(form)].map(([name, text]) => [name, text.trim()]),
     );
-    const { gpu, count, gpu_memory, other, priority, cpus, ...texts } = given;
+    const { gpu, count, gpu_memory, other, priority, cpus, ...texts } = entered;
     const share = gpu_memory ? { memory: gpu_memory } : {};
     const all = {
       ...texts,
@@ -105,48 +106,51 @@ function formAndPreview([gpus, images, pools], signal) {
       gpu: texts.pool ? "" : gpu ? { type: gpu, count: Number(count || 1), ...share } : null,
       priority: priority && Number(priority),
       cpus: cpus && Number(cpus),
-      // Without this, `jobs create` would send a batch job whichever folder it is run in.
+      // Otherwise `jobs create` would upload the current folder for a batch job.
       upload: texts.type === "BATCH" ? false : "",
     };
     return Object.fromEntries(Object.entries(all).filter(([, value]) => value !== ""));
   }
   const text = () => `${JSON.stringify(config(), null, 2)}\n`;
   const preview = h("pre", { tabindex: 0, "aria-label": "job.config.json" });
-  // A second click after a lost answer must not make a second job.
+  // The idempotency key, so that a second click after a lost reply does not create a second job.
   let requestKey;
   function draw() {
     const { image, other, gpu, count, gpu_memory, pool } = form.elements;
     // A field that does not apply is neither shown, checked nor sent.
-    const offer = (each, applies) => (each.disabled = each.parentElement.hidden = !applies);
-    offer(other, image.value === OTHER);
-    for (const each of [count, gpu_memory]) offer(each, gpu.value && !pool.value);
+    const setApplies = (control, applies) =>
+      (control.disabled = control.parentElement.hidden = !applies);
+    setApplies(other, image.value === OTHER);
+    for (const control of [count, gpu_memory]) setApplies(control, gpu.value && !pool.value);
     gpu.disabled = Boolean(pool.value);
     preview.textContent = text();
     requestKey = crypto.randomUUID();
   }
-  // Each line of the daemon's refusal begins with the field that it is about.
-  function complain(error) {
+  // Each line of the daemon's error begins with the name of the invalid field.
+  function showRefusal(error) {
     const nameIn = (line) => line.replace("gpu.memory", "gpu_memory").split(/[.:]/)[0];
     const fields = error.message.split("\n").map((line) => form.elements.namedItem(nameIn(line)));
-    pointOut(fields.filter(Boolean), error.message);
+    markInvalid(fields.filter(Boolean), error.message);
   }
-  function pointOut(wrong, message) {
-    for (const each of wrong) each.ariaInvalid = "true";
-    if (wrong.some((each) => each.closest("details"))) form.querySelector("details").open = true;
-    wrong[0]?.focus();
-    fill(said, sentence(message));
+  function markInvalid(invalid, message) {
+    for (const control of invalid) control.ariaInvalid = "true";
+    if (invalid.some((control) => control.closest("details")))
+      form.querySelector("details").open = true;
+    invalid[0]?.focus();
+    fill(problem, sentence(message));
   }
-  const orSay = (work) => async () => {
-    fill(said);
-    for (const each of form.elements) each.ariaInvalid = null;
-    const wrong = [...form.querySelectorAll(":invalid")];
-    const line = (each) => `${each.previousSibling.textContent}: ${each.validationMessage}`;
-    if (wrong.length) pointOut(wrong, wrong.map(line).join("\n"));
-    else await work().catch(complain);
+  const validated = (work) => async () => {
+    fill(problem);
+    for (const control of form.elements) control.ariaInvalid = null;
+    const invalid = [...form.querySelectorAll(":invalid")];
+    const line = (control) =>
+      `${control.previousSibling.textContent}: ${control.validationMessage}`;
+    if (invalid.length) markInvalid(invalid, invalid.map(line).join("\n"));
+    else await work().catch(showRefusal);
   };
   const create = action(
     "Create job",
-    orSay(async () => {
+    validated(async () => {
       const [body, headers] = [config(), { "Idempotency-Key": requestKey }];
       const job = await call("POST", "jobs", { body, headers });
       if (body.name && body.name !== job.name)
@@ -157,13 +161,13 @@ function formAndPreview([gpus, images, pools], signal) {
   );
   const save = action(
     "Download job.config.json",
-    orSay(async () => {
+    validated(async () => {
       await call("POST", "plans", { body: config() });
       const href = URL.createObjectURL(new Blob([text()], { type: "application/json" }));
       h("a", { href, download: "job.config.json" }).click();
     }),
   );
-  form.append(said, h(".buttons", {}, create, save), h("button", { hidden: true }));
+  form.append(problem, h(".buttons", {}, create, save), h("button", { hidden: true }));
   draw();
   return [card("", form), card("job.config.json", preview)];
 }

@@ -1,13 +1,14 @@
-// Each card and slice, and the queue.
+// The page of GPUs and MIG slices, with the queue.
 import { offset } from "../core/address.js";
 import { chart, line, PALETTE } from "../parts/charts.js";
 import { jobLink } from "../parts/controls.js";
 import { card, code, empty, facts, fill, h, heading, table } from "../core/dom.js";
 import { live } from "../core/live.js";
 import { PAGE_SIZE, pager } from "../parts/pager.js";
-import { gpus as asked, sentence, size } from "../core/words.js";
+import { gpus as requestedGpus, sentence, size } from "../core/words.js";
 
-// The daemon takes no samples while nothing runs and nobody looks.
+// A longer gap breaks the chart's line. The daemon stops sampling while no job runs and nobody has
+// this page open.
 const GAP_S = 35;
 
 const holder = ({ job_id, held_by }) => (job_id ? jobLink({ id: job_id, name: held_by }) : held_by);
@@ -17,13 +18,13 @@ function shares(gpu) {
   const part = ({ memory, same_gpu }, n) =>
     !same_gpu &&
     h("span", { style: `width: ${100 * (memory ? memory / gpu.memory : 1)}%; ${color(n)}` });
-  const item = (each, n) => {
-    const amount = each.same_gpu
+  const item = (share, n) => {
+    const amount = share.same_gpu
       ? "beside its source"
-      : each.memory
-        ? size(each.memory)
+      : share.memory
+        ? size(share.memory)
         : "all of it";
-    return h("li", {}, h("span.dot", { style: color(n) }), holder(each), " ", amount);
+    return h("li", {}, h("span.dot", { style: color(n) }), holder(share), " ", amount);
   };
   return [
     gpu.memory && h(".shares", {}, gpu.holders.map(part)),
@@ -37,13 +38,13 @@ function stateOf(gpu, isShared) {
   return ["good", "Free"];
 }
 
-function about(gpu) {
-  const isShared = gpu.holders.length > 1 || gpu.holders.some((each) => each.memory);
+function describe(gpu) {
+  const isShared = gpu.holders.length > 1 || gpu.holders.some((share) => share.memory);
   const [meaning, state] = stateOf(gpu, isShared);
-  const memory = [gpu.memory_used, gpu.memory].filter((each) => each != null).map(size);
+  const memory = [gpu.memory_used, gpu.memory].filter((bytes) => bytes != null).map(size);
   const local = gpu.slice ? `slice ${gpu.uuid.slice(4, 12)} of card` : "card";
-  const place = gpu.host ? `${gpu.host} #${gpu.index}` : `${local} ${gpu.index}`;
-  const title = h("h2", {}, gpu.type, h("small", {}, place));
+  const position = gpu.host ? `${gpu.host} #${gpu.index}` : `${local} ${gpu.index}`;
+  const title = h("h2", {}, gpu.type, h("small", {}, position));
   return [
     h(".heading", {}, title, h(`span.badge.${meaning}`, {}, state)),
     facts([
@@ -63,12 +64,12 @@ function overTime(gpu, samples) {
       [sample[0] * 1000, value(sample)],
     ]);
   const area = { areaStyle: { opacity: 0.08 } };
-  const now = samples.at(-1)[0] * 1000;
+  const latest = samples.at(-1)[0] * 1000;
   return {
     xAxis: {
       type: "time",
-      min: Math.min(samples[0][0] * 1000, now - 300000),
-      max: now,
+      min: Math.min(samples[0][0] * 1000, latest - 300000),
+      max: latest,
       splitNumber: 3,
     },
     yAxis: { min: 0, max: 100, interval: 50, axisLabel: { formatter: "{value}%" } },
@@ -90,38 +91,38 @@ function overTime(gpu, samples) {
 }
 
 function cards(signal) {
-  const [note, grid, shown] = [h("div"), h(".grid"), new Map()];
+  const [notice, grid, cardsByUuid] = [h("div"), h(".grid"), new Map()];
 
   function drawCard(gpu, samples) {
-    if (!shown.has(gpu.uuid)) {
+    if (!cardsByUuid.has(gpu.uuid)) {
       const [top, closing] = [h("div"), new AbortController()];
-      shown.set(gpu.uuid, { top, closing, element: grid.appendChild(card("", top)) });
+      cardsByUuid.set(gpu.uuid, { top, closing, element: grid.appendChild(card("", top)) });
     }
-    const its = shown.get(gpu.uuid);
-    fill(its.top, about(gpu));
+    const entry = cardsByUuid.get(gpu.uuid);
+    fill(entry.top, describe(gpu));
     if (!samples?.length) return;
-    if (!its.draw) {
-      const place = h(".chart.low", { role: "img", "aria-label": "Memory and load over time" });
-      its.top.after(place);
-      its.draw = chart(place, AbortSignal.any([signal, its.closing.signal]));
+    if (!entry.draw) {
+      const canvas = h(".chart.low", { role: "img", "aria-label": "Memory and load over time" });
+      entry.top.after(canvas);
+      entry.draw = chart(canvas, AbortSignal.any([signal, entry.closing.signal]));
     }
-    its.draw(overTime(gpu, samples));
+    entry.draw(overTime(gpu, samples));
   }
 
   function draw([gpus, history, { problem }]) {
     const why = [sentence(problem), " ", code("cosmicac doctor"), " says more."];
-    fill(note, !gpus.length && card("", empty("No GPU can be seen", why)));
-    for (const [uuid, { element, closing }] of shown) {
+    fill(notice, !gpus.length && card("", empty("No GPU can be seen", why)));
+    for (const [uuid, { element, closing }] of cardsByUuid) {
       if (gpus.some((gpu) => gpu.uuid === uuid)) continue;
       closing.abort();
       element.remove();
-      shown.delete(uuid);
+      cardsByUuid.delete(uuid);
     }
     for (const gpu of gpus) drawCard(gpu, history[gpu.uuid]);
   }
 
   const load = ({ get }) => Promise.all([get("gpus"), get("gpus/history"), get("gpus/driver")]);
-  return live(h("div", {}, note, grid), signal, { seconds: 3, load, draw }).element;
+  return live(h("div", {}, notice, grid), signal, { seconds: 3, load, draw }).element;
 }
 
 function queue(me, signal) {
@@ -129,7 +130,7 @@ function queue(me, signal) {
   const row = (job) => [
     job.position ?? "–",
     [jobLink(job), job.owner !== me.name && h("small", {}, job.owner)],
-    asked(job),
+    requestedGpus(job),
     job.priority,
     sentence(job.message),
   ];

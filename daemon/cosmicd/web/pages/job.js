@@ -1,4 +1,4 @@
-// One job: its state, and a tab for each thing in it.
+// The page of one job: its state, and tabs for its log, metrics, files and so on.
 import { link } from "../core/address.js";
 import { call, path, signed } from "../core/api.js";
 import { controls, jobLink } from "../parts/controls.js";
@@ -13,14 +13,15 @@ import { show as resources } from "../parts/resources.js";
 import { show as terminal } from "../parts/terminal.js";
 import { badge, commandLine, duration, gpus, sentence, size } from "../core/words.js";
 
-// Each is given its place, the job and a signal, and may return a function that hears of changes.
+// A tab's function takes a container, the job and an abort signal. It may return a function, which
+// is called with each update of the job.
 const OWNERS_TABS = {
   log: ["Logs", log],
   curves: ["Metrics", curves],
   files: ["Files", files],
   terminal: ["Terminal", terminal],
 };
-const OPEN_TABS = {
+const COMMON_TABS = {
   resources: ["Resources", resources],
   record: ["Record", record],
   history: ["History", history],
@@ -43,9 +44,15 @@ const summary = (job, isMine) =>
   ]);
 
 function waitsFor(job) {
-  const unmet = job.dependencies.filter((each) => !each.is_met);
-  const item = (each) =>
-    h("li", {}, each.status ? [jobLink(each), " ", badge(each)] : `${each.name} (deleted)`);
+  const unmet = job.dependencies.filter((dependency) => !dependency.is_met);
+  const item = (dependency) =>
+    h(
+      "li",
+      {},
+      dependency.status
+        ? [jobLink(dependency), " ", badge(dependency)]
+        : `${dependency.name} (deleted)`,
+    );
   if (job.status !== "QUEUED" || !(unmet.length || job.position)) return null;
   const place = h("a", { href: "#/gpus" }, `Place ${job.position} in the queue`);
   return card("Waits for", h("ul.waits", {}, unmet.map(item), job.position && h("li", {}, place)));
@@ -56,40 +63,40 @@ function missing(error) {
   return card("", empty("This job cannot be shown", sentence(error.message), back));
 }
 
-export function render(main, { me, signal, rest: [reference = "", asked] }) {
+export function render(main, { me, signal, rest: [reference = "", requestedTab] }) {
   const [top, notices, about, body] = [h(".heading"), h(".stack"), h("div"), h("div")];
   const bar = h("nav.tabs", { "aria-label": "Parts of the job" });
   const tabCard = card("", bar, body);
   const content = h(".stack.job", {}, top, notices, h("section.card.about", {}, about), tabCard);
-  // A second click after a lost answer must not make a second job.
+  // The idempotency key, so that a second click after a lost reply does not create a second job.
   const requestKey = crypto.randomUUID();
-  let [job, onNews, closing] = [null, null, new AbortController()];
-  signal.addEventListener("abort", () => closing.abort());
+  let [job, onJobChange, tabLifetime] = [null, null, new AbortController()];
+  signal.addEventListener("abort", () => tabLifetime.abort());
   const isMine = () => job.owner === me.name;
-  const tabs = () => ({ ...(isMine() ? OWNERS_TABS : {}), ...OPEN_TABS });
+  const tabs = () => ({ ...(isMine() ? OWNERS_TABS : {}), ...COMMON_TABS });
 
   function openTab(name) {
-    closing.abort();
-    closing = new AbortController();
-    const item = ([each, [title]]) => {
-      const href = link(["job", job.id, each]);
+    tabLifetime.abort();
+    tabLifetime = new AbortController();
+    const item = ([tabName, [title]]) => {
+      const href = link(["job", job.id, tabName]);
       const onclick = (event) => {
         event.preventDefault();
         window.history.replaceState(null, "", href);
-        openTab(each);
+        openTab(tabName);
       };
-      const current = each === name && "page";
-      return h("a", { href, onclick, "aria-current": current, "data-key": each }, title);
+      const current = tabName === name && "page";
+      return h("a", { href, onclick, "aria-current": current, "data-key": tabName }, title);
     };
     fill(bar, Object.entries(tabs()).map(item));
     bar.querySelector("[aria-current]").scrollIntoView({ block: "nearest", inline: "center" });
     content.dataset.tab = name;
     body.replaceChildren();
-    measure();
-    onNews = tabs()[name][1](body, job, closing.signal);
+    updateTabOffset();
+    onJobChange = tabs()[name][1](body, job, tabLifetime.signal);
   }
 
-  const measure = () =>
+  const updateTabOffset = () =>
     body.style.setProperty(
       "--above",
       `${Math.round(body.getBoundingClientRect().top + scrollY)}px`,
@@ -100,11 +107,11 @@ export function render(main, { me, signal, rest: [reference = "", asked] }) {
     const files = workspace
       ? "This one shared a live /workspace. The new one gets a copy of that as it is now."
       : "It gets the files that this one began with, and none of your edits since.";
-    const what = `A new batch job runs the same command, in the same image. ${files}`;
-    if (!(await ask(`Run ${job.name} again?`, h("p", {}, what), "Run", "main"))) return;
+    const explanation = `A new batch job runs the same command, in the same image. ${files}`;
+    if (!(await ask(`Run ${job.name} again?`, h("p", {}, explanation), "Run", "main"))) return;
     const headers = { "Idempotency-Key": requestKey };
-    const made = await call("POST", path`jobs/${job.id}/rerun`, { headers, query: { workspace } });
-    if (!signal.aborted) location.hash = link(["job", made.id]);
+    const rerun = await call("POST", path`jobs/${job.id}/rerun`, { headers, query: { workspace } });
+    if (!signal.aborted) location.hash = link(["job", rerun.id]);
   }
 
   function ownersButtons() {
@@ -117,9 +124,9 @@ export function render(main, { me, signal, rest: [reference = "", asked] }) {
     ].filter(Boolean);
   }
 
-  function draw(now) {
+  function draw(latest) {
     const isFirst = !job;
-    job = now;
+    job = latest;
     const buttons = controls(job, me, view.refresh);
     if (isMine() && !job.deleting) buttons.prepend(...ownersButtons());
     fill(top, h("h1", {}, job.name, badge(job)), buttons);
@@ -128,15 +135,15 @@ export function render(main, { me, signal, rest: [reference = "", asked] }) {
     fill(
       notices,
       notice(job.message, job.status === "FAILED"),
-      [job.stalled, ...job.notices].map((each) => notice(each)),
+      [job.stalled, ...job.notices].map((text) => notice(text)),
       waitsFor(job),
     );
     fill(about, summary(job, isMine()));
-    measure();
-    if (!isFirst) return onNews?.(job);
+    updateTabOffset();
+    if (!isFirst) return onJobChange?.(job);
     document.title = `${job.name} · cosmicac`;
-    const usual = !isMine() ? "history" : job.command.length ? "log" : "terminal";
-    openTab(Object.hasOwn(tabs(), asked) ? asked : usual);
+    const defaultTab = !isMine() ? "history" : job.command.length ? "log" : "terminal";
+    openTab(Object.hasOwn(tabs(), requestedTab) ? requestedTab : defaultTab);
   }
 
   function failed(error) {

@@ -16,15 +16,15 @@ const STATUSES = [
   ["FAILED", "Failed"],
 ];
 
-const why = (job) =>
+const reasonText = (job) =>
   job.reason === "exit_code" && hasEnded(job)
     ? `exit ${job.exit_code}`
     : job.reason.replaceAll("_", " ");
 
 export function render(main, { me, signal }) {
   const changed = () => view.choose();
-  const box = { type: "search", placeholder: "Filter", "aria-label": "Filter", maxlength: 200 };
-  const text = bound("text", h("input", box), changed);
+  const attrs = { type: "search", placeholder: "Filter", "aria-label": "Filter", maxlength: 200 };
+  const text = bound("text", h("input", attrs), changed);
   const status = bound(
     "status",
     h("select", { "aria-label": "Status" }, options(STATUSES)),
@@ -33,13 +33,13 @@ export function render(main, { me, signal }) {
   const everyone = bound("everyone", h("input", { type: "checkbox" }), changed);
   everyone.checked &&= me.admin;
   const list = h("div");
-  const whose = ({ owner }) => everyone.checked && h("small", {}, owner);
+  const ownerLabel = ({ owner }) => everyone.checked && h("small", {}, owner);
 
   const jobRow = (job) => [
-    [jobLink(job), whose(job)],
+    [jobLink(job), ownerLabel(job)],
     [
       badge(job),
-      job.reason && job.reason !== "user" && h("small", { title: job.message }, why(job)),
+      job.reason && job.reason !== "user" && h("small", { title: job.message }, reasonText(job)),
     ],
     job.type === "BATCH" ? "Batch" : "Container",
     gpus(job),
@@ -47,12 +47,13 @@ export function render(main, { me, signal }) {
     controls(job, me, view.refresh),
   ];
 
-  // Metrics are their owner's alone, so another's sweep leads to the list of its runs.
+  // Only a sweep's owner can see its metrics, so another user's sweep links to the list of its
+  // runs.
   function sweepRow(sweep) {
     const runs = link(["jobs"], { text: `${sweep.name}.`, everyone: true });
     const href = sweep.owner === me.name ? link(["sweep", sweep.name]) : runs;
     return [
-      [h("a.name", { href, "data-key": href }, sweep.name), whose(sweep)],
+      [h("a.name", { href, "data-key": href }, sweep.name), ownerLabel(sweep)],
       badges(sweep.counts),
       "Sweep",
       "",
@@ -64,14 +65,14 @@ export function render(main, { me, signal }) {
   function draw(page) {
     const stalled = page.items.find(({ job }) => job?.stalled)?.job.stalled;
     const rows = page.items.map(({ job, sweep }) => (job ? jobRow(job) : sweepRow(sweep)));
-    const nothing =
+    const emptyMessage =
       text.value.trim() || status.value
         ? empty("No job matches", "Try another filter.")
         : empty("No jobs yet", "Start one with New job, or run ", code("cosmicac jobs init"), ".");
     fill(
       list,
       stalled && h("p.notice", {}, "These states may be out of date. ", sentence(stalled)),
-      rows.length ? table(["Name", "Status", "Type", "GPUs", "Created", ""], rows) : nothing,
+      rows.length ? table(["Name", "Status", "Type", "GPUs", "Created", ""], rows) : emptyMessage,
       pager(page, changed),
     );
   }

@@ -7,16 +7,16 @@ import { ago, size } from "../core/words.js";
 
 function section(signal, { title, route, seconds, headings, row, hint, button }) {
   const list = h("div");
-  const remover = (name, target, loss) => {
+  const deleteButton = (name, target, warning) => {
     const work = async () => {
-      if (await confirmed(`Delete ${name}?`, loss, "Delete")) await call("DELETE", target);
+      if (await confirmed(`Delete ${name}?`, warning, "Delete")) await call("DELETE", target);
       view.refresh();
     };
-    const about = { "aria-label": `Delete ${name}`, "data-key": target };
-    return h(".buttons", {}, action("Delete", work, about));
+    const attributes = { "aria-label": `Delete ${name}`, "data-key": target };
+    return h(".buttons", {}, action("Delete", work, attributes));
   };
   function draw(items) {
-    const rows = items.map((each) => row(each, remover)).filter(Boolean);
+    const rows = items.map((item) => row(item, deleteButton)).filter(Boolean);
     fill(list, rows.length > 0 && table([...headings, ""], rows), h("p.muted", {}, hint));
   }
   const view = live(list, signal, { seconds, load: ({ get }) => get(route), draw });
@@ -28,15 +28,15 @@ const VOLUME_LOSS = "All its files go with it, for good.";
 const volumes = (me) => ({
   title: "Volumes",
   route: "volumes",
-  // The daemon measures each of them.
+  // Polled rarely, since the daemon measures each volume's size for the reply.
   seconds: 120,
   headings: ["Name", "Size", "Access", "Shared with"],
-  row: ({ name, owner, bytes, writable, shared_with }, remover) => [
+  row: ({ name, owner, bytes, writable, shared_with }, deleteButton) => [
     [h("strong", {}, name), owner === null && h("small", {}, "the admin's")],
     bytes == null ? "–" : size(bytes),
     writable ? "Read and write" : "Read",
     shared_with.join(", "),
-    owner === me.name && remover(name, path`volumes/${name}`, VOLUME_LOSS),
+    owner === me.name && deleteButton(name, path`volumes/${name}`, VOLUME_LOSS),
   ],
   hint: ["Make one with ", code("cosmicac volumes create NAME"), "."],
 });
@@ -47,11 +47,11 @@ const TEMPLATES = {
   route: "images",
   seconds: 30,
   headings: ["Name", "What it is"],
-  row: ({ name, kind, description }, remover) =>
+  row: ({ name, kind, description }, deleteButton) =>
     ["saved", "template"].includes(kind) && [
       h("strong", {}, name),
       description,
-      kind === "saved" && remover(name, path`templates/${name}`, TEMPLATE_LOSS),
+      kind === "saved" && deleteButton(name, path`templates/${name}`, TEMPLATE_LOSS),
     ],
   hint: ["Keep what a job has installed with ", code("cosmicac jobs save JOB NAME"), "."],
 };
@@ -70,16 +70,16 @@ const SECRETS = {
   route: "secrets",
   seconds: 10,
   headings: ["Name", "Changed"],
-  row: ({ name, username, updated_at }, remover) => [
+  row: ({ name, username, updated_at }, deleteButton) => [
     [h("strong", {}, name), username && h("small", {}, `registry login of ${username}`)],
     ago(updated_at),
-    remover(name, path`secrets/${name}`, "A job that asks for it can no longer start."),
+    deleteButton(name, path`secrets/${name}`, "A job that asks for it can no longer start."),
   ],
   hint: ["A value is never shown. A job gets one with ", code("--secret NAME"), "."],
   button: ["Set a secret", setSecret],
 };
 
 export function render(main, { me, signal }) {
-  const sections = [volumes(me), TEMPLATES, SECRETS].map((each) => section(signal, each));
+  const sections = [volumes(me), TEMPLATES, SECRETS].map((config) => section(signal, config));
   main.append(heading("Storage"), ...sections);
 }

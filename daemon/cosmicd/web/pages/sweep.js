@@ -16,17 +16,17 @@ const VALUES = [
 ];
 
 function winner({ best, best_by, metrics }) {
-  const unjudged = "No metric says which run is best. Submit a sweep with --goal METRIC=min or max.";
-  if (!best) return !best_by && Object.keys(metrics).length > 0 && h("p.muted", {}, unjudged);
+  const noGoal = "No metric says which run is best. Submit a sweep with --goal METRIC=min or max.";
+  if (!best) return !best_by && Object.keys(metrics).length > 0 && h("p.muted", {}, noGoal);
   const href = signed(path`jobs/${best.id}/results`);
   const results = { href, download: `${best.name}-results.tar`, "data-key": "results" };
-  const way = metrics[best_by] === "max" ? "Highest" : "Lowest";
-  const about = facts([
+  const direction = metrics[best_by] === "max" ? "Highest" : "Lowest";
+  const details = facts([
     ["Best run", [jobLink(best), " ", badge(best)]],
-    [`${way} ${best_by}`, figure(best.metrics[best_by].best)],
+    [`${direction} ${best_by}`, figure(best.metrics[best_by].best)],
     ...Object.entries(best.parameters),
   ]);
-  return card("", h(".heading", {}, about, h("a.button.main", results, "Download its results")));
+  return card("", h(".heading", {}, details, h("a.button.main", results, "Download its results")));
 }
 
 function marks({ resumed, differs }) {
@@ -39,19 +39,20 @@ export function render(main, { me, signal, rest: [name = ""] }) {
   const picker = h("select", { "aria-label": "Values" }, options(VALUES));
   const values = bound("values", picker, () => view.choose());
   let page = null;
-  // Until some are ticked by hand, they are the table's first. An empty name stands for none.
+  // The table's first runs are plotted until the user ticks some. An empty `run` in the URL means
+  // that none is ticked.
   const ticked = () =>
     chosen("run").length
       ? chosen("run").filter(Boolean)
-      : (page?.items ?? []).slice(0, TICKED_AT_FIRST).map((each) => each.name);
+      : (page?.items ?? []).slice(0, TICKED_AT_FIRST).map((run) => run.name);
   const plots = curves(signal, ticked);
   const [sort, isDescending] = [() => chosen("sort")[0], () => chosen("descending").length > 0];
 
-  function tick(run, box) {
+  function tick(run, checkbox) {
     const runs = new Set(ticked());
     runs.delete(run) || runs.add(run);
     if (runs.size > MOST_OVERLAID) {
-      box.checked = false;
+      checkbox.checked = false;
       return toast(`Up to ${MOST_OVERLAID} fit at once.`, "bad");
     }
     choose({ run: runs.size ? [...runs] : "" });
@@ -59,7 +60,8 @@ export function render(main, { me, signal, rest: [name = ""] }) {
     plots.choose();
   }
 
-  // A metric's first click puts the winner on top. By best values it always is.
+  // The first click on a metric sorts the best run to the top. With "Best values", that order is
+  // fixed.
   function sorter(label, key) {
     const isCurrent = sort() === key;
     const isHighestBest = page.metrics[key] === "max";
@@ -70,51 +72,51 @@ export function render(main, { me, signal, rest: [name = ""] }) {
       view.choose();
     };
     const arrow = isCurrent && ((isFixed ? isHighestBest : isDescending()) ? " ↓" : " ↑");
-    const about = { "aria-label": `Sort by ${label}`, "data-key": `sort ${key}` };
-    return h("button.text", { onclick, ...about }, label, arrow);
+    const attributes = { "aria-label": `Sort by ${label}`, "data-key": `sort ${key}` };
+    return h("button.text", { onclick, ...attributes }, label, arrow);
   }
 
   function row(run, metrics, shown) {
-    const box = h("input", {
+    const checkbox = h("input", {
       type: "checkbox",
       checked: shown.includes(run.name),
       "aria-label": `Plot ${run.name}`,
       "data-key": `plot ${run.id}`,
-      onchange: () => tick(run.name, box),
+      onchange: () => tick(run.name, checkbox),
     });
     const cell = (metric) => {
       const known = Object.hasOwn(run.metrics, metric) ? run.metrics[metric] : {};
       return figure(known[values.value || "last"]);
     };
     return [
-      h("span.ticked", {}, box, jobLink(run)),
+      h("span.ticked", {}, checkbox, jobLink(run)),
       [badge(run), " ", divergence(Object.values(run.metrics)), marks(run)],
-      ...page.parameters.map((each) => run.parameters[each] ?? "–"),
+      ...page.parameters.map((parameter) => run.parameters[parameter] ?? "–"),
       ...metrics.map(cell),
       duration(Math.round(run.seconds)),
     ];
   }
 
-  function draw(now) {
+  function draw(latest) {
     const before = `${ticked()}`;
-    page = now;
+    page = latest;
     const all = Object.keys(page.metrics);
     const [metrics, shown] = [all.slice(0, MOST_METRICS), ticked()];
-    const columns = [...page.parameters, ...metrics].map((each) => sorter(each, each));
+    const columns = [...page.parameters, ...metrics].map((column) => sorter(column, column));
     const headings = [sorter("Run"), "Status", ...columns, sorter("Time", "time")];
     const rows = page.items.map((run) => row(run, metrics, shown));
     const unread = `The metrics of ${counted(page.unread, "run")} are not read yet, so the order may change. `;
-    const cut = `The first ${metrics.length} of ${count(all.length)} metrics.`;
+    const truncated = `The first ${metrics.length} of ${count(all.length)} metrics.`;
     const buttons = sweepControls({ name, owner: me.name, counts: page.counts }, me, view.refresh);
     fill(top, h("h1", {}, name, badges(page.counts)), buttons);
     fill(best, winner(page));
-    // The frame stays, so that it keeps how far it is scrolled.
+    // Only the table is replaced, so that the scroller keeps its position.
     fill(scroller, table(headings, rows));
     fill(
       list,
       pager(page, view.choose),
       page.unread > 0 && h("p.notice", {}, unread, sentence(page.problem)),
-      all.length > metrics.length && h("p.muted", {}, cut),
+      all.length > metrics.length && h("p.muted", {}, truncated),
     );
     if (`${shown}` !== before) plots.choose();
   }

@@ -10,20 +10,20 @@ const zone = () => new Intl.DateTimeFormat().resolvedOptions().timeZone;
 const dayLabel = (day) =>
   new Date(day).toLocaleDateString([], { month: "short", day: "numeric", timeZone: "UTC" });
 
-const row = (each) => [
-  each.user,
-  each.jobs,
-  each.gpu_hours.toFixed(2),
-  duration(Math.round(each.elapsed_seconds)),
-  each.cost?.toFixed(2) ?? "–",
+const row = (total) => [
+  total.user,
+  total.jobs,
+  total.gpu_hours.toFixed(2),
+  duration(Math.round(total.elapsed_seconds)),
+  total.cost?.toFixed(2) ?? "–",
 ];
 
 export function render(main, { signal }) {
   const picker = h("select", { "aria-label": "Period" }, options(PERIODS));
   const period = bound("days", picker, () => view.choose());
-  const place = h(".chart", { role: "img", "aria-label": "GPU hours each day, by user" });
-  const [dates, daily, sums] = [h("div.muted"), card("GPU hours each day", place), h("div")];
-  const drawChart = chart(place, signal);
+  const canvas = h(".chart", { role: "img", "aria-label": "GPU hours each day, by user" });
+  const [dates, daily, summary] = [h("div.muted"), card("GPU hours each day", canvas), h("div")];
+  const drawChart = chart(canvas, signal);
 
   function draw({ since, until, days, gpu_hours, totals }) {
     const command = code(`cosmicac usage --since ${period.value}d`);
@@ -36,7 +36,7 @@ export function render(main, { signal }) {
       series: Object.entries(gpu_hours).map(([name, data]) => ({ ...bars, name, data })),
     });
     fill(
-      sums,
+      summary,
       totals.length
         ? table(["User", "Jobs", "GPU hours", "Time running", "Cost"], totals.map(row))
         : empty("Nothing ran in this period", "Time counts while a job is running."),
@@ -44,7 +44,7 @@ export function render(main, { signal }) {
   }
 
   const load = ({ get }) => get("usage/period", { days: period.value, zone: zone() });
-  const content = h(".stack", {}, dates, daily, card("", sums));
+  const content = h(".stack", {}, dates, daily, card("", summary));
   const view = live(content, signal, { seconds: 30, load, draw });
   main.append(heading("Usage", period), view.element);
 }

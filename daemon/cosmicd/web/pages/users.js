@@ -10,8 +10,8 @@ function showInvitation({ name, url, key, fingerprint }) {
   const pin = fingerprint ? ` --fingerprint ${fingerprint}` : "";
   const line = `cosmicac login ${url} --key ${key}${pin}`;
   const copy = action("Copy", () => navigator.clipboard.writeText(line));
-  const note = h("p", {}, "Send it as you would a password. It is shown only this once.");
-  return ask(`The login line for ${name}`, [note, h("pre.wrapped", {}, line), copy]);
+  const hint = h("p", {}, "Send it as you would a password. It is shown only this once.");
+  return ask(`The login line for ${name}`, [hint, h("pre.wrapped", {}, line), copy]);
 }
 
 async function remove(name) {
@@ -19,13 +19,14 @@ async function remove(name) {
   const named = templates.length ? ` (${templates.join(", ")})` : "";
   const owned = [counted(keys, "key"), counted(secrets, "secret")];
   owned.push(counted(templates.length, "template") + named);
-  const loss = `Their ${owned.join(", ")} and cache go too, for good. Their usage stays.`;
-  if (await confirmed(`Remove ${name}?`, loss, "Remove")) await call("DELETE", path`users/${name}`);
+  const warning = `Their ${owned.join(", ")} and cache go too, for good. Their usage stays.`;
+  if (await confirmed(`Remove ${name}?`, warning, "Remove"))
+    await call("DELETE", path`users/${name}`);
 }
 
 async function revoke(name, key_id) {
-  const loss = "What it has open ends. Their jobs go on.";
-  if (await confirmed(`Revoke this key of ${name}?`, loss, "Revoke")) {
+  const warning = "What it has open ends. Their jobs go on.";
+  if (await confirmed(`Revoke this key of ${name}?`, warning, "Revoke")) {
     await call("DELETE", path`users/${name}/keys`, { query: { key_id } });
   }
 }
@@ -33,10 +34,10 @@ async function revoke(name, key_id) {
 export function render(main, { me, signal }) {
   if (!me.admin)
     return fill(main, card("", empty("For admins", "Ask one to change users or keys.")));
-  const button = (label, of, work) =>
+  const button = (label, subject, work) =>
     action(label, () => work().then(view.refresh), {
-      "aria-label": `${label} ${of}`,
-      "data-key": `${label} ${of}`,
+      "aria-label": `${label} ${subject}`,
+      "data-key": `${label} ${subject}`,
     });
   const key = (name, { id, created_at }) =>
     h(
@@ -49,7 +50,7 @@ export function render(main, { me, signal }) {
   const row = (user) => [
     [h("strong", {}, user.name), user.admin && h("small", {}, "admin")],
     limits(user.quota),
-    user.keys.length ? user.keys.map((each) => key(user.name, each)) : "None",
+    user.keys.length ? user.keys.map((userKey) => key(user.name, userKey)) : "None",
     h(
       ".buttons",
       {},
@@ -62,17 +63,17 @@ export function render(main, { me, signal }) {
   const name = h("input", { required: true, autocomplete: "off", autocapitalize: "none" });
   const gpus = h("input", { type: "number", min: 0, placeholder: "the default" });
   const admin = h("input", { type: "checkbox" });
-  const [list, said] = [h("div"), h("p.problem", { role: "alert" })];
+  const [list, problem] = [h("div"), h("p.problem", { role: "alert" })];
   async function add(event) {
     event.preventDefault();
-    fill(said);
+    fill(problem);
     const body = { admin: admin.checked, quota: gpus.value ? { gpus: Number(gpus.value) } : {} };
     try {
       showInvitation(await call("POST", path`users/${name.value.trim()}`, { body }));
       form.reset();
       view.refresh();
     } catch (error) {
-      fill(said, sentence(error.message));
+      fill(problem, sentence(error.message));
     }
   }
   const fields = [field("Name", name), field("GPUs at once", gpus), h("label", {}, admin, "Admin")];
@@ -85,5 +86,5 @@ export function render(main, { me, signal }) {
         : empty("Only you so far", "Add a colleague below, and send them their login line."),
     );
   const view = live(list, signal, { seconds: 5, load: ({ get }) => get("users"), draw });
-  main.append(heading("Users"), card("", view.element), card("Add a user", form, said));
+  main.append(heading("Users"), card("", view.element), card("Add a user", form, problem));
 }

@@ -1,4 +1,5 @@
-// ECharts, in the page's colours. It draws on a canvas, tooltips included, so names stay text.
+// ECharts in the page's colours. Even tooltips are drawn on a canvas, so names cannot inject
+// markup.
 import { library } from "../core/libraries.js";
 
 export const PALETTE = [
@@ -6,26 +7,26 @@ export const PALETTE = [
   ...["#e5484d", "#a1785c", "#c45fe0", "#8b93a7", "#1f9d55", "#2f62d9"],
 ];
 
-// Returns the function that gives the chart its axes and series. `pointed` hears which x the
-// pointer is at, or null.
-export function chart(element, signal, pointed = () => {}) {
-  let [drawn, last] = [null, null];
-  function draw(option = last) {
-    last = option;
-    if (signal.aborted || !option || !drawn) return;
+// Creates a chart, and returns a function that sets its axes and series. `onPoint` is called with
+// the x value under the pointer, or null.
+export function chart(element, signal, onPoint = () => {}) {
+  let [instance, lastOption] = [null, null];
+  function draw(option = lastOption) {
+    lastOption = option;
+    if (signal.aborted || !option || !instance) return;
     const style = getComputedStyle(element);
     const [color, grid] = [style.color, style.borderTopColor];
     const { backgroundColor } = getComputedStyle(element.closest(".card"));
     const tip = { backgroundColor, borderColor: grid, textStyle: { color } };
-    const axis = (given) => ({
+    const axis = (overrides) => ({
       axisLine: { lineStyle: { color: grid } },
       axisTick: { show: false },
       splitLine: { lineStyle: { color: grid } },
       nameTextStyle: { color },
-      ...given,
-      axisLabel: { color, hideOverlap: true, ...given.axisLabel },
+      ...overrides,
+      axisLabel: { color, hideOverlap: true, ...overrides.axisLabel },
     });
-    const whole = {
+    const fullOption = {
       animation: false,
       color: PALETTE,
       textStyle: { fontFamily: style.fontFamily },
@@ -51,17 +52,17 @@ export function chart(element, signal, pointed = () => {}) {
       yAxis: axis(option.yAxis),
       series: option.series,
     };
-    drawn.setOption(whole, { replaceMerge: ["series", "yAxis"] });
+    instance.setOption(fullOption, { replaceMerge: ["series", "yAxis"] });
   }
   library("echarts.esm.min.js").then((echarts) => {
     if (signal.aborted) return;
-    drawn = echarts.init(element);
-    drawn.on("updateAxisPointer", ({ axesInfo }) => pointed(axesInfo[0]?.value ?? null));
-    const sizes = new ResizeObserver(() => drawn.resize());
-    sizes.observe(element);
+    instance = echarts.init(element);
+    instance.on("updateAxisPointer", ({ axesInfo }) => onPoint(axesInfo[0]?.value ?? null));
+    const observer = new ResizeObserver(() => instance.resize());
+    observer.observe(element);
     signal.addEventListener("abort", () => {
-      sizes.disconnect();
-      drawn.dispose();
+      observer.disconnect();
+      instance.dispose();
     });
     draw();
   });
@@ -71,11 +72,11 @@ export function chart(element, signal, pointed = () => {}) {
 }
 
 export const round = (value) => (value == null ? "–" : `${+Number(value).toPrecision(4)}`);
-export const line = (name, data, more) => ({
+export const line = (name, data, overrides) => ({
   type: "line",
   name,
   data,
   showSymbol: data.length < 3,
   lineStyle: { width: 2 },
-  ...more,
+  ...overrides,
 });

@@ -1,4 +1,4 @@
-// Stop, start and delete, wherever a job or a sweep is shown.
+// The Stop, Start and Delete buttons of jobs and sweeps.
 import { link } from "../core/address.js";
 import { call, path } from "../core/api.js";
 import { action, ask, field, h } from "../core/dom.js";
@@ -9,22 +9,22 @@ export const jobLink = (job) =>
 
 export const confirmed = (title, text, verb) => ask(title, h("p", {}, text), verb);
 
-const buttonsFor = (key, name, done) => (verb, work) =>
-  action(verb, () => work().then(done), {
+const buttonsFor = (key, name, onDone) => (verb, work) =>
+  action(verb, () => work().then(onDone), {
     "aria-label": `${verb} ${name}`,
-    // Stop turns into Start, and the keyboard stays on it.
+    // Stop and Start share a key, so that the focus stays when one replaces the other.
     "data-key": `${key} ${verb === "Delete"}`,
   });
 
 async function stop(route, title, isMine, mustAsk) {
   const reason = h("input", { maxlength: 500 });
-  const why = !isMine && field("Reason", reason, "Its owner sees this.");
-  if (mustAsk && !(await ask(`Stop ${title}?`, why, "Stop"))) return;
+  const reasonField = !isMine && field("Reason", reason, "Its owner sees this.");
+  if (mustAsk && !(await ask(`Stop ${title}?`, reasonField, "Stop"))) return;
   await call("POST", `${route}/stop`, { query: { reason: reason.value || null } });
 }
 
-export function controls(job, me, done) {
-  const [button, route] = [buttonsFor(job.id, job.name, done), path`jobs/${job.id}`];
+export function controls(job, me, onDone) {
+  const [button, route] = [buttonsFor(job.id, job.name, onDone), path`jobs/${job.id}`];
   const isMine = job.owner === me.name;
   const title = isMine ? job.name : `${job.owner}'s job ${job.name}`;
   const start = () => call("POST", `${route}/start`, { body: {} });
@@ -46,28 +46,28 @@ export function controls(job, me, done) {
   );
 }
 
-export function sweepControls({ name, owner, counts }, me, done) {
+export function sweepControls({ name, owner, counts }, me, onDone) {
   const isMine = owner === me.name;
   const reference = isMine ? name : `${name}@${owner}`;
-  const [button, route] = [buttonsFor(reference, name, done), path`sweeps/${reference}`];
-  const runs = Object.values(counts).reduce((sum, each) => sum + each, 0);
+  const [button, route] = [buttonsFor(reference, name, onDone), path`sweeps/${reference}`];
+  const runs = Object.values(counts).reduce((sum, count) => sum + count, 0);
   const title = `${isMine ? "the" : `${owner}'s`} sweep ${name}`;
   const remove = async () => {
-    const loss = `Its ${counted(runs, "run")} and their files go with it, for good.`;
-    if (await confirmed(`Delete ${title}?`, loss, "Delete")) await call("DELETE", route);
+    const warning = `Its ${counted(runs, "run")} and their files go with it, for good.`;
+    if (await confirmed(`Delete ${title}?`, warning, "Delete")) await call("DELETE", route);
   };
   const unfinished = (counts.STOPPED ?? 0) + (counts.FAILED ?? 0);
   const start = async () => {
-    const what = `This queues ${counted(unfinished, "run")} again: those that were stopped or have failed.`;
-    if (await ask(`Start ${title}?`, h("p", {}, what), "Start", "main")) {
+    const explanation = `This queues ${counted(unfinished, "run")} again: those that were stopped or have failed.`;
+    if (await ask(`Start ${title}?`, h("p", {}, explanation), "Start", "main")) {
       await call("POST", `${route}/start`, { body: {} });
     }
   };
-  const isGoing = Object.keys(counts).some((status) => !hasEnded({ status }));
+  const isActive = Object.keys(counts).some((status) => !hasEnded({ status }));
   return h(
     ".buttons",
     {},
-    isGoing
+    isActive
       ? button("Stop", () => stop(route, title, isMine, true))
       : isMine && unfinished > 0 && button("Start", start),
     button("Delete", remove),

@@ -1,4 +1,4 @@
-// The daemon's charts of some jobs' metrics. Under each, a line names every job with its value.
+// Charts of jobs' metrics. A legend under each chart gives every job's value.
 import { bound } from "../core/address.js";
 import { chart, line, PALETTE, round } from "./charts.js";
 import { code, empty, fill, h } from "../core/dom.js";
@@ -10,7 +10,7 @@ const LOG_AXIS = { type: "log", min: "dataMin", max: "dataMax" };
 
 // A value that cannot be drawn breaks the line.
 function seriesOf({ label, curve, smoothed }, color, isLog) {
-  const broken = (points) =>
+  const withGaps = (points) =>
     [
       ...points.map(([x, y]) => [x, isLog && y <= 0 ? null : y]),
       ...curve.gaps.map((x) => [x, null]),
@@ -23,12 +23,12 @@ function seriesOf({ label, curve, smoothed }, color, isLog) {
   const markLine = { silent: true, symbol: "none", label: { color }, data: data.flat() };
   const lineStyle = smoothed.length ? { width: 1, opacity: 0.25 } : { width: 2 };
   return [
-    line(label, broken(curve.points), { color, markLine, lineStyle }),
-    ...(smoothed.length ? [line(`${label}, smoothed`, broken(smoothed), { color })] : []),
+    line(label, withGaps(curve.points), { color, markLine, lineStyle }),
+    ...(smoothed.length ? [line(`${label}, smoothed`, withGaps(smoothed), { color })] : []),
   ];
 }
 
-// Runs differ in length and in where they were thinned, so each gives the point nearest to x.
+// Returns a run's point nearest to x, since runs differ in length and in which points were kept.
 function valueAt({ curve }, x) {
   if (x < curve.span[0] || x > curve.span[1]) return "–";
   const all = [...curve.points, ...curve.gaps.map((at) => [at, null])];
@@ -43,10 +43,10 @@ function plot(signal, colorOf) {
   let [lines, pointedAt] = [[], null];
 
   function drawReadout() {
-    const item = (each) => {
-      const dot = h("span.dot", { style: `background: ${colorOf(each.label)}` });
-      const value = pointedAt === null ? lastOf(each) : valueAt(each, pointedAt);
-      return h("li", {}, dot, h("strong", {}, each.label), " ", value);
+    const item = (series) => {
+      const dot = h("span.dot", { style: `background: ${colorOf(series.label)}` });
+      const value = pointedAt === null ? lastOf(series) : valueAt(series, pointedAt);
+      return h("li", {}, dot, h("strong", {}, series.label), " ", value);
     };
     fill(readout, lines.map(item));
   }
@@ -56,12 +56,12 @@ function plot(signal, colorOf) {
     drawReadout();
   });
 
-  function draw(given, isLog) {
-    const { name, over, span } = given;
-    lines = given.lines;
-    const isCut = isLog && lines.some(({ curve }) => curve.min !== null && curve.min <= 0);
-    fill(title, name, isCut && h("small", {}, "without its values of 0 or less"));
-    canvas.ariaLabel = `${name} by ${over}, for ${lines.map((each) => each.label).join(" and ")}`;
+  function draw(data, isLog) {
+    const { name, over, span } = data;
+    lines = data.lines;
+    const omitsValues = isLog && lines.some(({ curve }) => curve.min !== null && curve.min <= 0);
+    fill(title, name, omitsValues && h("small", {}, "without its values of 0 or less"));
+    canvas.ariaLabel = `${name} by ${over}, for ${lines.map((run) => run.label).join(" and ")}`;
     const axisName = { name: over, nameLocation: "middle", nameGap: 26 };
     const axisPointer = { show: true, triggerTooltip: false, label: { show: false } };
     drawChart({
@@ -70,38 +70,38 @@ function plot(signal, colorOf) {
       grid: { top: 24, bottom: 26 },
       xAxis: { ...axisName, min: span[0], max: span[1], minInterval: 1, axisPointer },
       yAxis: { ...(isLog ? LOG_AXIS : { scale: true }), axisLabel: { formatter: round } },
-      series: lines.flatMap((each) => seriesOf(each, colorOf(each.label), isLog)),
+      series: lines.flatMap((series) => seriesOf(series, colorOf(series.label), isLog)),
     });
     drawReadout();
   }
   return { element: h("figure", {}, title, canvas, readout), draw };
 }
 
-// `jobs` gives the names of those to show. Call `choose` when it would give others.
+// `jobs` returns the names of the jobs to plot. Call the result's `choose` when that list changes.
 export function curves(signal, jobs) {
-  const [note, grid, plots, colors] = [h("div"), h(".grid.wide"), new Map(), new Map()];
+  const [notice, grid, plots, colors] = [h("div"), h(".grid.wide"), new Map(), new Map()];
   const changed = () => view.choose();
   const slider = h("input", { type: "range", min: 0, max: 0.99, step: 0.01, value: 0 });
-  const box = { type: "search", placeholder: "Find a metric", "aria-label": "Find a metric" };
+  const attrs = { type: "search", placeholder: "Find a metric", "aria-label": "Find a metric" };
   const smoothing = bound("smoothing", slider, changed);
   const logScale = bound("log", h("input", { type: "checkbox" }), changed);
-  const search = bound("metric", h("input", { ...box, maxlength: 300 }), changed);
-  let drawn = null;
+  const search = bound("metric", h("input", { ...attrs, maxlength: 300 }), changed);
+  let drawnState = null;
 
   // A job has one colour in every chart, and keeps it as others come and go. A sweep's run prefers
   // the colour of its number, so that it has the same one after a reload too.
   function assignColors(charts) {
-    const labels = new Set(charts.flatMap(({ lines }) => lines.map((each) => each.label)));
+    const labels = new Set(charts.flatMap(({ lines }) => lines.map((series) => series.label)));
     for (const label of colors.keys()) if (!labels.has(label)) colors.delete(label);
     for (const label of labels) {
       const preferred = PALETTE[(label.match(/\.(\d+)$/)?.[1] - 1) % PALETTE.length];
       const choices = preferred ? [preferred, ...PALETTE] : PALETTE;
-      const free = choices.find((each) => ![...colors.values()].includes(each));
+      const free = choices.find((color) => ![...colors.values()].includes(color));
       if (!colors.has(label)) colors.set(label, free ?? PALETTE[colors.size % PALETTE.length]);
     }
   }
 
-  function nothing() {
+  function emptyMessage() {
     if (!jobs().length) return empty("No run is chosen", "Tick some in the table.");
     if (search.value) return empty("No metric matches");
     const call = code("CosmicJob().log(step=n, loss=x)");
@@ -109,27 +109,27 @@ export function curves(signal, jobs) {
   }
 
   function draw({ charts, total }) {
-    const part = `The first ${charts.length} of ${count(total)}. Find a metric to see others.`;
-    fill(note, total ? total > charts.length && h("p.muted", {}, part) : nothing());
+    const truncated = `The first ${charts.length} of ${count(total)}. Find a metric to see others.`;
+    fill(notice, total ? total > charts.length && h("p.muted", {}, truncated) : emptyMessage());
     const state = JSON.stringify([charts, logScale.checked]);
-    if (state === drawn) return;
-    drawn = state;
+    if (state === drawnState) return;
+    drawnState = state;
     assignColors(charts);
-    const wanted = new Map(charts.map((each) => [`${each.over} ${each.name}`, each]));
+    const wanted = new Map(charts.map((data) => [`${data.over} ${data.name}`, data]));
     for (const [key, { element, closing }] of plots) {
       if (wanted.has(key)) continue;
       closing.abort();
       element.remove();
       plots.delete(key);
     }
-    for (const [key, each] of wanted) {
+    for (const [key, data] of wanted) {
       if (!plots.has(key)) {
         const closing = new AbortController();
-        const made = plot(AbortSignal.any([signal, closing.signal]), (label) => colors.get(label));
-        plots.set(key, { ...made, closing });
-        grid.append(made.element);
+        const added = plot(AbortSignal.any([signal, closing.signal]), (label) => colors.get(label));
+        plots.set(key, { ...added, closing });
+        grid.append(added.element);
       }
-      plots.get(key).draw(each, logScale.checked);
+      plots.get(key).draw(data, logScale.checked);
     }
   }
 
@@ -139,7 +139,7 @@ export function curves(signal, jobs) {
     return job.length ? get("charts", query) : { charts: [], total: 0 };
   }
 
-  const view = live(h("div", {}, note, grid), signal, { seconds: 4, load, draw });
+  const view = live(h("div", {}, notice, grid), signal, { seconds: 4, load, draw });
   const bar = [
     search,
     h("label", {}, "Smoothing", smoothing),

@@ -12,23 +12,23 @@ export function offerEditors(job) {
   async function start(name, title) {
     latest = name;
     fill(outcome, h("p.muted", {}, `Waiting for ${title}…`));
-    const shown = await call("POST", path`jobs/${job.id}/editors/${name}`).then(
+    const result = await call("POST", path`jobs/${job.id}/editors/${name}`).then(
       ({ url, password }) => [
         password && [h("p", {}, "It asks for this password:"), h("pre.wrapped", {}, password)],
         h("a.button.main", { href: url, target: "_blank", rel: "noreferrer" }, `Open ${title}`),
       ],
       (error) => h("p.problem", {}, sentence(error.message)),
     );
-    if (latest === name) fill(outcome, shown);
+    if (latest === name) fill(outcome, result);
   }
 
   const buttons = Object.entries(EDITORS).map(([name, title]) =>
     action(title, () => start(name, title)),
   );
-  const afterwards = code(`cosmicac jobs open ${job.name} tensorboard`);
+  const openCommand = code(`cosmicac jobs open ${job.name} tensorboard`);
   const body =
     job.status === "RUNNING"
       ? [h(".filters", {}, buttons), outcome]
-      : h("p", {}, "Editors need a running job. For its events, run ", afterwards, ".");
+      : h("p", {}, "Editors need a running job. For its events, run ", openCommand, ".");
   return ask(`Open ${job.name} in an editor`, h(".stack", {}, body));
 }

@@ -1,4 +1,4 @@
-// A job's lasting files, a folder at a time.
+// A browser for a job's workspace, outputs and checkpoints.
 import { choose, chosen, offset } from "../core/address.js";
 import { path, signed } from "../core/api.js";
 import { action, empty, fill, h, table } from "../core/dom.js";
@@ -12,37 +12,40 @@ const ROOTS = {
   "/cosmic/checkpoints": "Checkpoints",
 };
 
-export function show(place, job, signal) {
+export function show(container, job, signal) {
   const [bar, list] = [h(".filters"), h("div")];
   const folder = () => chosen("path")[0] ?? "/workspace";
 
-  function go(to) {
-    choose({ path: to, offset: null }, true);
+  function openFolder(target) {
+    choose({ path: target, offset: null }, true);
     drawBar();
     view.choose();
   }
-  const opener = (label, to, attributes) =>
-    action(label, async () => go(to), { class: "text", "data-key": to, ...attributes });
+  const folderLink = (label, target, attrs) =>
+    action(label, async () => openFolder(target), { class: "text", "data-key": target, ...attrs });
 
   function drawBar() {
-    const root = Object.keys(ROOTS).find((each) => `${folder()}/`.startsWith(`${each}/`));
+    const root = Object.keys(ROOTS).find((rootPath) => `${folder()}/`.startsWith(`${rootPath}/`));
     const below = root ? folder().slice(root.length).split("/").filter(Boolean) : [];
-    const step = (name, n) => ["/", opener(name, [root, ...below.slice(0, n + 1)].join("/"))];
+    const breadcrumb = (name, n) => [
+      "/",
+      folderLink(name, [root, ...below.slice(0, n + 1)].join("/")),
+    ];
     fill(
       bar,
-      Object.entries(ROOTS).map(([each, label]) =>
-        opener(label, each, { class: "chip", "aria-pressed": `${each === root}` }),
+      Object.entries(ROOTS).map(([rootPath, label]) =>
+        folderLink(label, rootPath, { class: "chip", "aria-pressed": `${rootPath === root}` }),
       ),
-      below.map(step),
+      below.map(breadcrumb),
     );
   }
 
   function row({ name, kind, size: bytes, modified }) {
-    const whole = `${folder()}/${name}`;
-    const href = signed(path`jobs/${job.id}/file`, { path: whole });
-    const download = (text) => h("a.name", { href, download: name, "data-key": whole }, text);
+    const fullPath = `${folder()}/${name}`;
+    const href = signed(path`jobs/${job.id}/file`, { path: fullPath });
+    const download = (text) => h("a.name", { href, download: name, "data-key": fullPath }, text);
     const shown = {
-      folder: opener(`${name}/`, whole),
+      folder: folderLink(`${name}/`, fullPath),
       file: download(name),
       link: [
         name,
@@ -50,7 +53,7 @@ export function show(place, job, signal) {
         " ",
         download("Download"),
         " or ",
-        opener("open as a folder", whole),
+        folderLink("open as a folder", fullPath),
       ],
     };
     return [shown[kind] ?? name, kind === "file" ? size(bytes) : "", clock(modified * 1000)];
@@ -64,15 +67,15 @@ export function show(place, job, signal) {
     );
   const query = () => ({ path: folder(), offset: offset(), limit: PAGE_SIZE });
   const load = ({ get }) => get(path`jobs/${job.id}/folder`, query());
-  // It is not asked for again and again, since on a cluster each look can take a pod.
+  // The folder is not polled, since on a cluster each listing may start a pod.
   const view = live(list, signal, { load, draw });
   drawBar();
-  place.append(
+  container.append(
     h(".heading", {}, bar, h("button", { onclick: view.choose }, "Refresh")),
     view.element,
   );
-  return (now) => {
-    if (now.status !== job.status) view.refresh();
-    job = now;
+  return (latest) => {
+    if (latest.status !== job.status) view.refresh();
+    job = latest;
   };
 }

@@ -1,15 +1,15 @@
-// A job's metrics, with other jobs' laid over them.
+// A job's metrics, with a picker for other jobs to plot on the same charts.
 import { choose, chosen } from "../core/address.js";
 import { curves, MOST_OVERLAID } from "./curves.js";
 import { fill, h, toast } from "../core/dom.js";
 import { live } from "../core/live.js";
 
-const OFFERED = 20;
+const MOST_SUGGESTIONS = 20;
 
-export function show(place, job, signal) {
+export function show(container, job, signal) {
   const chips = h(".filters");
-  const box = { type: "search", placeholder: "Find a job", "aria-label": "Find a job" };
-  const text = h("input", { ...box, maxlength: 200, oninput: () => finder.choose() });
+  const attrs = { type: "search", placeholder: "Find a job", "aria-label": "Find a job" };
+  const text = h("input", { ...attrs, maxlength: 200, oninput: () => finder.choose() });
   const plots = curves(signal, () => [job.name, ...chosen("with")]);
   let found = { items: [], total: 0 };
 
@@ -25,12 +25,12 @@ export function show(place, job, signal) {
   function draw(page) {
     found = page;
     const others = chosen("with");
-    const names = page.items.filter((each) => each.job?.attempt).map((each) => each.job.name);
+    const names = page.items.filter((item) => item.job?.attempt).map((item) => item.job.name);
     const chip = (name) => {
       const state = { "aria-pressed": `${others.includes(name)}`, "data-key": name };
       return name !== job.name && h("button.chip", { onclick: () => toggle(name), ...state }, name);
     };
-    const hasMore = page.total > page.items.length || page.items.some((each) => each.sweep);
+    const hasMore = page.total > page.items.length || page.items.some((item) => item.sweep);
     fill(
       chips,
       [...new Set([...names, ...others])].map(chip),
@@ -39,11 +39,11 @@ export function show(place, job, signal) {
     );
   }
 
-  const load = ({ get }) => get("search", { text: text.value, limit: OFFERED });
+  const load = ({ get }) => get("search", { text: text.value, limit: MOST_SUGGESTIONS });
   const finder = live(chips, signal, { seconds: 10, load, draw });
   const summary = h("summary", {}, "Compare with other jobs");
   const isOpen = chosen("with").length > 0;
-  place.append(
+  container.append(
     h("details.compare", { open: isOpen }, summary, text, finder.element),
     plots.element,
   );

@@ -1,15 +1,15 @@
-// Which part of a long list is shown, and the way to the rest.
+// The Previous and Next buttons of a long list, with the range that is shown.
 import { choose } from "../core/address.js";
 import { h } from "../core/dom.js";
 import { count } from "../core/words.js";
 
 export const PAGE_SIZE = 50;
 
-export function pager({ total, offset, items }, moved) {
+export function pager({ total, offset, items }, onMove) {
   const step = (label, to, isPossible) => {
     const onclick = () => {
       choose({ offset: to });
-      moved();
+      onMove();
     };
     return h("button", { onclick, disabled: !isPossible, "data-key": label }, label);
   };

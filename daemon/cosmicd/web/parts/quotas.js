@@ -1,41 +1,50 @@
-// A user's limits, in words and as a form.
+// A user's quota, as a summary and as a form.
 import { call, path } from "../core/api.js";
 import { askFor, field, h } from "../core/dom.js";
 import { counted, duration, size } from "../core/words.js";
 
-const whole = (min, max) => ({ type: "number", min, max });
+const integer = (min, max) => ({ type: "number", min, max });
 const LIMITS = [
-  { name: "gpus", label: "GPUs at once", input: whole(0), words: (n) => counted(n, "GPU") },
-  { name: "reserved_gpus", label: "Reserved GPUs", input: whole(0), words: (n) => `${n} reserved` },
+  { name: "gpus", label: "GPUs at once", input: integer(0), words: (n) => counted(n, "GPU") },
+  {
+    name: "reserved_gpus",
+    label: "Reserved GPUs",
+    input: integer(0),
+    words: (n) => `${n} reserved`,
+  },
   {
     name: "priority",
     label: "Highest priority",
-    input: whole(1, 10),
+    input: integer(1, 10),
     words: (n) => `priority ${n}`,
   },
   { name: "time", key: "time_s", label: "Longest job", text: duration, words: (t) => `${t} a job` },
   {
     name: "cpus",
     label: "CPUs",
-    input: { ...whole(0), step: "any" },
+    input: { ...integer(0), step: "any" },
     words: (n) => counted(n, "CPU"),
   },
   { name: "memory", label: "Memory", text: size, words: (bytes) => bytes },
 ];
 
-function given(quota, { name, key = name, text }) {
+function limitValue(quota, { name, key = name, text }) {
   return quota[key] == null ? null : (text?.(quota[key]) ?? quota[key]);
 }
 
 export function limits(quota) {
-  const set = LIMITS.filter((each) => given(quota, each) !== null);
-  return set.map((each) => each.words(given(quota, each))).join(", ") || "None";
+  const set = LIMITS.filter((limit) => limitValue(quota, limit) !== null);
+  return set.map((limit) => limit.words(limitValue(quota, limit))).join(", ") || "None";
 }
 
-// Only what was edited is sent, so that the rest goes on following daemon.toml.
+// Only edited fields are sent, so that the others keep daemon.toml's defaults.
 export function editUser(user) {
-  const inputs = LIMITS.map((each) =>
-    h("input", { ...each.input, value: given(user.quota, each), placeholder: "the default" }),
+  const inputs = LIMITS.map((limit) =>
+    h("input", {
+      ...limit.input,
+      value: limitValue(user.quota, limit),
+      placeholder: "the default",
+    }),
   );
   const admin = h("input", { type: "checkbox", checked: user.admin });
   function save() {

@@ -1,10 +1,10 @@
-// What a job was made from, and what has happened to it.
+// The tabs for a job's record (its config, image and attempts) and its history.
 import { link } from "../core/address.js";
 import { facts, fill, h, table } from "../core/dom.js";
 import { badge, clock, sentence, size } from "../core/words.js";
 
-const tabOf = (contents) => (place, job) => {
-  const update = (now) => fill(place, contents(now));
+const tabOf = (contents) => (container, job) => {
+  const update = (latest) => fill(container, contents(latest));
   update(job);
   return update;
 };
@@ -20,16 +20,16 @@ export const history = tabOf((job) =>
   table(["Time", "Attempt", "Status", "Why"], job.history.map(eventRow).reverse()),
 );
 
-const attemptRow = (each) => [
-  each.number,
-  each.started_at ? clock(each.started_at) : "–",
-  each.ended_at ? clock(each.ended_at) : "–",
-  each.exit_code ?? "–",
-  [each.gpus.join(", ") || "None", each.driver && h("small", {}, `driver ${each.driver}`)],
-  each.peak_memory == null ? "–" : size(each.peak_memory),
+const attemptRow = (attempt) => [
+  attempt.number,
+  attempt.started_at ? clock(attempt.started_at) : "–",
+  attempt.ended_at ? clock(attempt.ended_at) : "–",
+  attempt.exit_code ?? "–",
+  [attempt.gpus.join(", ") || "None", attempt.driver && h("small", {}, `driver ${attempt.driver}`)],
+  attempt.peak_memory == null ? "–" : size(attempt.peak_memory),
 ];
 
-const other = (id) => id && h("a", { href: link(["job", id]) }, id);
+const linkToJob = (id) => id && h("a", { href: link(["job", id]) }, id);
 const ATTEMPT_HEADINGS = ["Attempt", "Started", "Ended", "Exit code", "GPUs", "Peak memory"];
 
 export const record = tabOf((job) =>
@@ -42,8 +42,8 @@ export const record = tabOf((job) =>
       ["Commit", job.git && `${job.git.commit}${job.git.dirty ? ", with changes" : ""}`],
       ["Image id", job.image_id],
       ["Environment", job.environment_id],
-      ["Rerun of", other(job.rerun_of)],
-      ["Environment of", other(job.source)],
+      ["Rerun of", linkToJob(job.rerun_of)],
+      ["Environment of", linkToJob(job.source)],
       ["Slurm id", job.slurm?.id],
       ...Object.entries(job.parameters),
     ]),

@@ -1,4 +1,4 @@
-// What a job has used, over all its attempts.
+// Charts of a job's CPU, memory, GPU and disk use, over all its attempts.
 import { path } from "../core/api.js";
 import { chart, line, round } from "./charts.js";
 import { empty, fill, h } from "../core/dom.js";
@@ -22,11 +22,11 @@ const pointsOf = ({ times, attempts }, values) =>
     [Date.parse(time), values[n]],
   ]);
 
-export function show(place, job, signal) {
-  const [note, grid, plots] = [h("div"), h(".grid.wide"), new Map()];
+export function show(container, job, signal) {
+  const [notice, grid, plots] = [h("div"), h(".grid.wide"), new Map()];
 
   function plot(name, stats) {
-    const [label, words] = MEASURES[name];
+    const [label, format] = MEASURES[name];
     if (!plots.has(name)) {
       const [title, canvas] = [h("h3"), h(".chart.low", { role: "img" })];
       canvas.ariaLabel = `${label} over time`;
@@ -34,24 +34,24 @@ export function show(place, job, signal) {
       plots.set(name, { title, draw: chart(canvas, signal) });
     }
     const { title, draw } = plots.get(name);
-    fill(title, label, name in stats.peaks && h("small", {}, ` peak ${words(stats.peaks[name])}`));
+    fill(title, label, name in stats.peaks && h("small", {}, ` peak ${format(stats.peaks[name])}`));
     draw({
       legend: { show: false },
       grid: { top: 12 },
-      tooltip: { valueFormatter: (value) => (value == null ? "–" : words(value)) },
+      tooltip: { valueFormatter: (value) => (value == null ? "–" : format(value)) },
       xAxis: { type: "time", splitNumber: 3 },
-      yAxis: { min: 0, splitNumber: 2, axisLabel: { formatter: words } },
+      yAxis: { min: 0, splitNumber: 2, axisLabel: { formatter: format } },
       series: [line(label, pointsOf(stats, stats.series[name]), { areaStyle: { opacity: 0.08 } })],
     });
   }
 
   function draw(stats) {
-    const isSeen = (name) => stats.series[name]?.some((each) => each != null);
-    const seen = Object.keys(MEASURES).filter(isSeen);
-    fill(note, !seen.length && empty("No samples", "They are taken while a job runs."));
-    for (const name of seen) plot(name, stats);
+    const hasSamples = (name) => stats.series[name]?.some((value) => value != null);
+    const measured = Object.keys(MEASURES).filter(hasSamples);
+    fill(notice, !measured.length && empty("No samples", "They are taken while a job runs."));
+    for (const name of measured) plot(name, stats);
   }
 
   const load = ({ get }) => get(path`jobs/${job.id}/stats`);
-  place.append(live(h("div", {}, note, grid), signal, { seconds: 5, load, draw }).element);
+  container.append(live(h("div", {}, notice, grid), signal, { seconds: 5, load, draw }).element);
 }

@@ -1,4 +1,5 @@
-// One of a job's held shells, over the frames of docs/reference/api.md. It resumes after a lost connection.
+// A websocket client for a job's shell, which resumes after a lost connection. Its frames are
+// described in docs/reference/api.md.
 import { signed } from "../core/api.js";
 
 const [STDIN, STDOUT, STDERR, EOF, ACK, OPEN, RESIZE, , EXIT, ERROR, PING, GAP] = Array(12).keys();
@@ -11,8 +12,8 @@ export class Shell {
   #offset = null;
   #isOpen = false;
   #closed = false;
-  #silence = 0;
-  // Keys that the daemon is not known to have, and how many bytes came before them.
+  #silenceTimer = 0;
+  // Input that the daemon has not acknowledged, and the offset of its first byte.
   #keys = new Uint8Array();
   #keysBefore = 0;
   #keysSent = 0;
@@ -34,13 +35,13 @@ export class Shell {
     const resume = this.#offset === null ? this.request : { offset: this.#offset };
     socket.binaryType = "arraybuffer";
     socket.onopen = () =>
-      this.#tell(OPEN, { ...resume, client: this.#client, screen: this.view.screen() });
+      this.#sendJson(OPEN, { ...resume, client: this.#client, screen: this.view.screen() });
     socket.onmessage = ({ data }) => this.#receive(new Uint8Array(data), socket, counts);
     socket.onclose = () => this.#retry();
   }
 
   #drop() {
-    clearTimeout(this.#silence);
+    clearTimeout(this.#silenceTimer);
     this.#isOpen = false;
     this.#socket.onclose = this.#socket.onmessage = null;
     this.#socket.close();
@@ -53,17 +54,18 @@ export class Shell {
   }
 
   #receive(frame, socket, counts) {
-    clearTimeout(this.#silence);
-    this.#silence = setTimeout(() => this.#retry(), SILENCE_MS);
+    clearTimeout(this.#silenceTimer);
+    this.#silenceTimer = setTimeout(() => this.#retry(), SILENCE_MS);
     const [kind, payload] = [frame[0], frame.subarray(1)];
     if (kind === STDOUT || kind === STDERR) {
       if (kind === STDOUT) this.#offset += payload.length;
-      // Acknowledged once drawn, so that a flood waits in the job and not in this page.
+      // Output is acknowledged only once it is drawn, so that a flood slows the job instead of
+      // filling this page's memory.
       return this.view.write(payload, () => {
         counts.consumed += payload.length;
         if (socket === this.#socket && counts.consumed - counts.told >= WINDOW / 8) {
           counts.told = counts.consumed;
-          this.#tell(ACK, counts.told);
+          this.#sendJson(ACK, counts.told);
         }
       });
     }
@@ -72,10 +74,10 @@ export class Shell {
     if (kind === OPEN) {
       [this.#offset, this.#keysAtOpen, this.#keysSent] = [value.offset, value.input, value.input];
       this.#isOpen = true;
-      this.#confirm(value.input);
+      this.#confirmKeys(value.input);
       this.view.opened(value);
     } else if (kind === ACK) {
-      this.#confirm(this.#keysAtOpen + value);
+      this.#confirmKeys(this.#keysAtOpen + value);
     } else if (kind === GAP) {
       this.#offset = value.offset;
     } else if (kind === EXIT || kind === ERROR) {
@@ -94,17 +96,17 @@ export class Shell {
     if (this.#socket.readyState === WebSocket.OPEN) this.#socket.send(frame);
   }
 
-  #tell(kind, value) {
+  #sendJson(kind, value) {
     this.#send(kind, encoder.encode(JSON.stringify(value)));
   }
 
-  #confirm(total) {
+  #confirmKeys(total) {
     this.#keys = this.#keys.subarray(total - this.#keysBefore);
     this.#keysBefore = total;
-    this.#flush();
+    this.#sendKeys();
   }
 
-  #flush() {
+  #sendKeys() {
     const end = Math.min(this.#keys.length, WINDOW);
     while (this.#isOpen && this.#keysSent - this.#keysBefore < end) {
       const from = this.#keysSent - this.#keysBefore;
@@ -120,11 +122,11 @@ export class Shell {
     keys.set(this.#keys);
     keys.set(bytes, this.#keys.length);
     this.#keys = keys;
-    this.#flush();
+    this.#sendKeys();
   }
 
   resize() {
-    if (this.#isOpen) this.#tell(RESIZE, this.view.screen());
+    if (this.#isOpen) this.#sendJson(RESIZE, this.view.screen());
   }
 
   detach() {

@@ -14,17 +14,17 @@ const TOUCH_KEYS = {
   "↓": "\x1b[B",
 };
 
-export function show(place, job, signal) {
-  let update = (now) => (job = now);
-  // These builds are no modules: each leaves its class as a global.
+export function show(container, job, signal) {
+  let update = (latest) => (job = latest);
+  // These files are not ES modules: each defines its class as a global.
   Promise.all(["xterm.js", "addon-fit.js"].map(library)).then(() => {
-    if (!signal.aborted) update = build(place, job, signal);
+    if (!signal.aborted) update = build(container, job, signal);
   });
-  return (now) => update(now);
+  return (latest) => update(latest);
 }
 
-function build(place, job, signal) {
-  const [bar, note, screen] = [h(".filters.shells"), h("div"), h(".screen")];
+function build(container, job, signal) {
+  const [bar, notice, screen] = [h(".filters.shells"), h("div"), h(".screen")];
   const press = (text) => {
     shell?.type(text);
     terminal.focus();
@@ -37,8 +37,8 @@ function build(place, job, signal) {
     {},
     "An open shell goes on when you leave. F6 moves the keyboard out of it.",
   );
-  const whole = h("div", {}, bar, h(".buttons.touch", {}, keys), screen, hint);
-  place.append(note, whole);
+  const panel = h("div", {}, bar, h(".buttons.touch", {}, keys), screen, hint);
+  container.append(notice, panel);
   const fit = new globalThis.FitAddon.FitAddon();
   const terminal = new globalThis.Terminal({
     fontFamily: getComputedStyle(screen).fontFamily,
@@ -72,13 +72,13 @@ function build(place, job, signal) {
         opened: (answer) => {
           number = answer.number;
           choose({ shell: number });
-          fill(note);
+          fill(notice);
           draw();
         },
-        lost: () => fill(note, h("p.notice", {}, "Reconnecting. What you type is kept.")),
+        lost: () => fill(notice, h("p.notice", {}, "Reconnecting. What you type is kept.")),
         ended: (text) => {
           number = null;
-          fill(note, h("p.notice", {}, sentence(text)));
+          fill(notice, h("p.notice", {}, sentence(text)));
           draw();
         },
       },
@@ -94,14 +94,14 @@ function build(place, job, signal) {
         { onclick: () => attach(request), "aria-pressed": `${isCurrent}`, "data-key": label },
         label,
       );
-    const open = job.shells.filter((each) => !each.ended);
+    const open = job.shells.filter((held) => !held.ended);
     fill(
       bar,
-      open.map((each) =>
+      open.map((held) =>
         button(
-          `Shell ${each.number}${sharded ? ` (shard ${each.shard})` : ""}`,
-          { number: each.number },
-          each.number === number,
+          `Shell ${held.number}${sharded ? ` (shard ${held.shard})` : ""}`,
+          { number: held.number },
+          held.number === number,
         ),
       ),
       job.containers
@@ -116,32 +116,32 @@ function build(place, job, signal) {
     );
   }
 
-  function update(now) {
-    job = now;
+  function update(latest) {
+    job = latest;
     const isRunning = job.status === "RUNNING";
-    whole.hidden = !isRunning;
+    panel.hidden = !isRunning;
     if (!isRunning) {
-      const soon = ["QUEUED", "STARTING"].includes(job.status);
+      const isStarting = ["QUEUED", "STARTING"].includes(job.status);
       fill(
-        note,
+        notice,
         empty(
           "The job is not running",
-          soon ? "A shell opens as soon as it is." : "Start it to open a shell.",
+          isStarting ? "A shell opens as soon as it is." : "Start it to open a shell.",
         ),
       );
     } else if (attempt !== job.attempt) {
       attempt = job.attempt;
-      const last = job.shells.find(
-        (each) => !each.ended && `${each.number}` === chosen("shell")[0],
+      const previous = job.shells.find(
+        (held) => !held.ended && `${held.number}` === chosen("shell")[0],
       );
-      attach(last ? { number: last.number } : {});
+      attach(previous ? { number: previous.number } : {});
     }
     draw();
   }
-  const sizes = new ResizeObserver(() => whole.hidden || fit.fit());
-  sizes.observe(screen);
+  const observer = new ResizeObserver(() => panel.hidden || fit.fit());
+  observer.observe(screen);
   signal.addEventListener("abort", () => {
-    sizes.disconnect();
+    observer.disconnect();
     shell?.detach();
     terminal.dispose();
   });
