@@ -1,5 +1,5 @@
-# Installs a job's environment with the tool that its file is for, on the way to an image.
-# Any change to this, but for comments, rebuilds every such image.
+# Installs a job's environment with pip, uv or micromamba, in the container that becomes its image.
+# Any change to this script, other than to comments, rebuilds every such image.
 recipe=/tmp/template own=/opt/cosmicac
 tool=$(cat $recipe/tool)
 [ "$tool" = list ] || file=./$(cat $recipe/file)
@@ -9,12 +9,13 @@ pip() {
         fail 'This image has no python3 with pip. Use one that has, or name none.'
     python3 -m pip "$@" || exit
 }
-# Each job's variables begin with this file. PATH gets a folder, once, and keeps the rest.
+# Appends to activate.sh, which every job reads first: a line that adds the folder $1 to PATH unless
+# it is there, and then stdin.
 activate() {
     printf 'case ":$PATH:" in *:%s:*) ;; *) export PATH="%s:$PATH" ;; esac\n' "$1" "$1"
     cat
 } >>$own/activate.sh
-# The job may run as any user, and add to its environment.
+# The job may run as any user, and must be able to install more packages.
 open_to_all() { chmod -R a+rwX "$1"; }
 
 mkdir -p $own/bin /cosmic/cache/0 || exit
@@ -65,10 +66,10 @@ END
     fi
     (
         export MAMBA_ROOT_PREFIX=$XDG_CACHE_HOME/mamba
-        # Over `name` and `prefix`, which are of the machine that the file was written on.
+        # --prefix overrides the file's `name` and `prefix`, which describe its author's machine.
         micromamba create --yes --always-copy --prefix $own/conda --file "$file" \
             ${CONDA_CHANNEL_ALIAS:+--channel-alias "$CONDA_CHANNEL_ALIAS"} || exit
-        # What activating it sets, its packages' own scripts included.
+        # Record the variables that activation sets, including those from packages' own scripts.
         sh -c 'export -p' >/tmp/cosmicac-variables
         micromamba run --prefix $own/conda sh -c 'export -p' | grep -vxFf /tmp/cosmicac-variables |
             grep -vE '^export (PATH|_|SHLVL|PWD|OLDPWD|PS1|MAMBA_ROOT_PREFIX)=' | activate $own/conda/bin
@@ -78,11 +79,12 @@ END
     ;;
 esac
 
-# git keeps the URL that it cloned, with any password in it.
+# git records the URL that it cloned, so remove any password from it.
 find $own/src -type f \( -path '*/.git/config' -o -path '*/.git/*HEAD' -o -path '*/.git/logs/*' \) \
     -exec sed -i 's#://[^/@ ]*@#://#' {} + 2>/dev/null
 [ "$tool" != list ] || exit 0
-# An editable package's compiled files were put among its sources. The launcher puts them back.
+# Save the files that an editable package compiled among its sources. The launcher copies them back
+# into /workspace.
 made=/__pycache__/\\\|/build/\\\|/target/
 [ -n "$(find / -xdev -maxdepth 7 -name '*.egg-link' 2>/dev/null)" ] || made=$made\\\|.egg-info/
 find . -xdev -type f | sort | comm -13 /tmp/cosmicac-before - | grep -v "$made" | while read -r name; do

@@ -1,4 +1,5 @@
-# Installs a build's requirements into pip's own folder, where its root disk cannot be written.
+# Installs requirements into /cosmic/pip, for a build whose root disk is read-only.
+# Exits with 75 if python3 is in a virtual environment, where `pip install --user` does not work.
 export PYTHONUSERBASE=/cosmic/pip PIP_PROGRESS_BAR=off PIP_DISABLE_PIP_VERSION_CHECK=1
 export XDG_CACHE_HOME=/cosmic/cache/0 PIP_NO_WARN_SCRIPT_LOCATION=0
 python3 -m pip --version >/dev/null 2>&1 ||

@@ -1,5 +1,6 @@
 # shellcheck disable=SC2154 # is_shared, layer and digest are set above this.
-# Fills pip's own folder on a cluster: from a layer, and with requirements that were not built.
+# Fills /cosmic/pip on a cluster: unpacks a layer, then installs any requirements that were not
+# built in advance.
 once() {
     marker=/cosmic/pip/.$1
     shift

@@ -1,4 +1,4 @@
-# Runs a batch job's command in the launcher's place: `attach.sh pipes|terminal COMMAND...`.
+# Runs a batch job's command instead of the launcher: `attach.sh pipes|terminal COMMAND...`.
 # shellcheck disable=SC2154 # processes.py sets job_path.
 streams=$1
 shift
@@ -6,31 +6,32 @@ if ! mkdir "${COSMIC_SCRATCH:-/dev/shm}/.cosmic-claimed" 2>/dev/null; then
     echo "cosmicac: the command has started unattached. See: cosmicac jobs logs $COSMIC_JOB_NAME" >&2
     exit 125
 fi
-# The launcher ends the container once this is closed, so also if this script is killed.
+# The launcher ends the container once this pipe is closed, even if this script was killed.
 exec 4>/.cosmic/idle
 
-# Signals are for the command. Every part of the pipeline is born ignoring them.
+# These signals are meant for the command, so the rest of the pipeline inherits ignoring them.
 trap '' INT QUIT TERM VTALRM
 
 run() {
-    # Unlike ignoring them, catching them is not passed on to the command.
+    # The command would inherit ignored signals, but caught ones are reset to their defaults.
     trap : INT QUIT TERM VTALRM
-    # This shell's own "Terminated" is no part of the command's output.
+    # Keep this shell's own "Terminated" message out of the command's output.
     exec 5>&2 2>/dev/null
     (PATH=$job_path exec /bin/sh -c 'exec "$@"' cosmicac "$@" 2>&5 3>&- 4>&- 5>&-)
     echo "exit $?" >>/.cosmic/record
     { read -r _ && read -r first; } </.cosmic/record
     if [ "$first" != signalled ]; then
-        # What it left running would hold the pipes open. No program guards against this signal.
+        # Kill leftover processes, which would hold the pipes open. Programs do not catch SIGVTALRM.
         kill -s VTALRM -- -1
     elif [ "$streams" = terminal ]; then
-        # Its children may still be saving, and our end would hang up on them.
+        # The command's children may still be saving, and they would get SIGHUP if this script
+        # ended.
         read -r _ </.cosmic/idle
     fi
 }
 
-# When the client has gone, tee goes on with the log alone. It keeps its own stderr open as 5, so
-# the tee of stderr, which this script waits for, ends last.
+# If the client disconnects, tee keeps writing to the log. Each tee holds its stderr open as
+# descriptor 5, so that the tee for stderr, which this script waits for, ends last.
 logged() {
     trap '' PIPE
     exec tee -a /.cosmic/output 4>&- 5>&2 2>/dev/null

@@ -5,7 +5,7 @@ find_python || fail "In a job, cosmicac needs Python 3.10 or later. Install it, 
 with --from $COSMIC_JOB_NAME."
 client=/.cosmic/client
 if [ ! -d $client ]; then
-    # On a cluster the daemon brings it, once it has seen this line.
+    # On a cluster, the daemon sends the client once it sees "calls" in the record.
     client=/.cosmic/door/client turns=0
     grep -qx calls /.cosmic/record || echo calls >>/.cosmic/record
     until [ -S /.cosmic/door/daemon.sock ]; do
@@ -14,6 +14,6 @@ if [ ! -d $client ]; then
         sleep 0.1
     done
 fi
-# -I and -S keep the job's own packages out. Compiled files go where no snapshot sees them.
+# -I and -S keep the job's own packages out. Bytecode goes to a folder that snapshots leave out.
 compiled=${COSMIC_SCRATCH:-/dev/shm}/.cosmic-compiled-$(command -p id -u)
 exec "$python" -ISX "pycache_prefix=$compiled" $client "$@"

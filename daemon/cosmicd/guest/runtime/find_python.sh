@@ -1,4 +1,4 @@
-# `find_python` sets $python to one that can run the client, or fails.
+# `find_python` sets $python to a Python that can run the client (3.10 or later), or fails.
 find_python() {
     for python in python3 /usr/bin/python3 /usr/local/bin/python3 /opt/conda/bin/python3 python \
         python3.14 python3.13 python3.12 python3.11 python3.10; do

@@ -1,8 +1,8 @@
-# The one way in which a command is hung up on, as when its client has gone.
+# Sends SIGHUP to a command whose client has disconnected.
 #
-# `hang_up_unless_dismissed PID` waits on its stdin, which is a lifeline from the daemon. A line
-# dismisses it. If stdin ends instead, so also if the daemon is killed, the command's process group
-# gets SIGHUP.
+# `hang_up_unless_dismissed PID` waits on its stdin, which the daemon holds open. If a line arrives,
+# it does nothing. If stdin closes first, as it also does when the daemon is killed, it sends SIGHUP
+# to the command's process group.
 hang_up_unless_dismissed() {
     read -r _ || kill -s HUP -- "-$1" || kill -HUP "-$1" "$1"
 }

@@ -6,10 +6,10 @@
 #   started          the attempt has begun, and must never begin again
 #   unready          its requirements or layers could not be installed
 #   gpuless          the engine did not give it its GPUs
-#   signalled        the container was told to end
-#   calls            cosmicac.sh wants a way to the daemon
+#   signalled        the container got SIGTERM
+#   calls            cosmicac.sh needs a relay to the daemon
 #   exit CODE        the command has ended
-#   peak BYTES CACHE the most memory that its cgroup has had, and its page cache at the end
+#   peak BYTES CACHE its cgroup's peak memory, and its page cache at the end
 #   command CODE N   the command of a job that stays up has ended, after N retries
 # shellcheck disable=SC2154 # /.cosmic/limits sets log_limit and retries.
 mode=$1
@@ -19,17 +19,17 @@ shift
 image_path=$PATH
 tools_path=/usr/sbin:/usr/bin:/sbin:/bin:$PATH
 
-# All output goes through a pipe. A program that opens /dev/stdout would empty a file.
+# All output goes through a pipe, since a program that opens /dev/stdout would truncate a file.
 trap '' HUP INT QUIT TERM VTALRM
 PATH=$tools_path /bin/sh /.cosmic/logger.sh "$log_limit" </.cosmic/output >/dev/null 2>&1 &
 logger=$!
 trap - HUP INT QUIT TERM VTALRM
 exec >/.cosmic/output 2>&1 </dev/null
-# A container that is kept after its job ends goes on running. This open pipe tells the two apart.
+# A container keeps running after its job is stopped. This pipe is open only while the job runs.
 [ ! -p /.cosmic/alive ] || exec 9<>/.cosmic/alive
 
-# The daemon's last sample is seconds old, and a short job has none. Under Slurm, which sets
-# COSMIC_SCRATCH, these files are the whole node's.
+# Records the peak memory, since the daemon's last sample is seconds old and a short job has none.
+# Skipped under Slurm (which sets COSMIC_SCRATCH), where these files describe the whole node.
 note_peak() {
     [ -s /.cosmic/record ] && [ -z "$COSMIC_SCRATCH" ] || return
     cgroup=/sys/fs/cgroup cache=0
@@ -37,7 +37,7 @@ note_peak() {
         cgroup=$cgroup/memory
         read -r peak <$cgroup/memory.max_usage_in_bytes || return
     fi
-    # An engine that makes no cgroup shows some other's.
+    # If the engine made no cgroup for the container, these files belong to another cgroup.
     is_ours=
     while read -r member; do [ "$member" != $$ ] || is_ours=1; done <$cgroup/cgroup.procs
     [ "$is_ours" ] || return
@@ -47,7 +47,8 @@ note_peak() {
     echo "peak $peak $cache" >>/.cosmic/record
 }
 
-# The logger ends once all that was written is in the log, unless some process keeps the pipe open.
+# Waits for the logger to write the rest of the output. It is killed after 5 s, in case another
+# process keeps the pipe open.
 finish_log() {
     exec >/dev/null 2>&1
     note_peak
@@ -67,8 +68,9 @@ job_path=$PATH
 PATH=$tools_path
 [ ! -e /.cosmic/gpu.sh ] || . /.cosmic/gpu.sh
 
-# ~/.cache leads to the owner's lasting cache. pip uses only a cache that its own uid owns. What an
-# image has there stays, and then only the usual large caches are linked in beside it.
+# Links ~/.cache to the owner's persistent cache, in a folder for each uid, since pip ignores a
+# cache that another uid owns. If the image has files in ~/.cache, they stay, and only the usual
+# large caches are linked beside them.
 link_cache() {
     cache=/cosmic/cache/$(id -u)
     mkdir -p "$cache" || return
@@ -81,17 +83,17 @@ link_cache() {
     done
 }
 link_cache 2>/dev/null
-# What installing an editable package compiled among its sources.
+# Restore the files that the build of an editable package compiled among its sources.
 [ ! -d /opt/cosmicac/workspace ] || cp -Ru /opt/cosmicac/workspace/. /workspace
 if [ -e /.cosmic/install.sh ] && ! PATH=$job_path:$tools_path /bin/sh /.cosmic/install.sh; then
     echo unready >>/.cosmic/record
     exit 125
 fi
 
-# Whether any process may still be acting on SIGTERM. A shell on a terminal ignores that signal,
-# so waiting for one would always use up the grace.
+# Succeeds if any process may still be handling SIGTERM. Shells on terminals do not count: they
+# ignore that signal, so waiting for one would always use up the grace period.
 others_remain() {
-    # The session that carries the log out of a pod stays to the end.
+    # Skip the session that copies the log out of a pod, since it stays until the end.
     read -r follower 2>/dev/null </.cosmic/follower || follower=
     for stat in /proc/[0-9]*/stat; do
         read -r line 2>/dev/null <"$stat" || continue
@@ -100,7 +102,7 @@ others_remain() {
         set -- ${line##*) }
         [ "$1" != Z ] && [ "$2" != "$logger" ] && [ "$4" != "$follower" ] || continue
         case $line in
-        # It holds a terminal in a pod, and must outlast what runs there.
+        # The keeper holds a terminal in a pod, and must outlast the programs on that terminal.
         *' (cosmicac-keeper) '*) continue ;;
         *' ('[bd]ash') '* | *' ('sh') '* | *' ('[azk]sh') '* | *' ('fish') '* | *' ('tcsh') '*)
             [ "$5" = 0 ] || continue
@@ -111,8 +113,8 @@ others_remain() {
     return 1
 }
 
-# A wrapper such as `sh -c 'cd x && python t.py; echo after'` passes no signal on, so every
-# process gets its own.
+# Sends SIGTERM to every process, since a wrapper such as `sh -c 'cd x && python t.py; echo after'`
+# does not forward signals.
 end_all() {
     trap '' TERM
     echo signalled >>/.cosmic/record
@@ -122,12 +124,13 @@ end_all() {
     exit 143
 }
 trap end_all TERM
-# On a full disk this waits for room. Without the word, the daemon would take the container for
-# one that has never run, and its disk for one that may be thrown away.
+# On a full disk this waits for room. Without "started" in the record, the daemon would assume that
+# the container had never run, and might discard its disk.
 until echo started 2>/dev/null >>/.cosmic/record; do sleep 1; done
 
-# A client is expected to start the command, through attach.sh, which holds the pipe open until the
-# command has ended. If none comes, it is run here after all. The folder makes sure that one does.
+# A client should start the command through attach.sh, which holds the pipe open until the command
+# ends. If none does within 15 s, the command runs here. Whichever creates the folder $claim runs
+# it, so it runs only once.
 if [ "$mode" = attached ]; then
     claim=${COSMIC_SCRATCH:-/dev/shm}/.cosmic-claimed
     trap '' VTALRM
@@ -155,9 +158,10 @@ if [ "$mode" = batch ]; then
     run_command "$@"
     code=$?
     trap '' TERM
-    # From the start, over whatever the job has put there. Emptying it could fail on a full disk.
+    # Overwrite the record in place, whatever the job has written to it. Truncating it first could
+    # make the write fail on a full disk.
     printf 'started\nexit %s\n' "$code" 1<>/.cosmic/record
-    # What it left running would hold the pipe open. No program guards against this signal.
+    # Kill leftover processes, which would hold the pipe open. Programs do not catch SIGVTALRM.
     kill -s VTALRM -- -1 2>/dev/null
     exit $code
 fi
@@ -168,7 +172,7 @@ while [ $# -gt 0 ]; do
     code=$?
     echo "command $code $retried" >>/.cosmic/record
     echo "cosmicac: the job's command exited with $code"
-    # 130 is Ctrl-C, which is no crash.
+    # 130 means Ctrl-C, which is not a crash to retry.
     case $code in 0 | 130) break ;; esac
     [ $((retried += 1)) -le "$retries" ] || break
     sleep $pause &
@@ -176,7 +180,7 @@ while [ $# -gt 0 ]; do
     pause=$((pause < 150 ? 2 * pause : 300))
 done
 
-# Nobody writes to this pipe. Unlike `sleep`, a read from it needs no program in the image.
+# Wait for ever on a pipe that nobody writes to. Unlike `sleep`, this needs no program in the image.
 while :; do
     read -r _ <>/.cosmic/idle &
     wait $! 2>/dev/null

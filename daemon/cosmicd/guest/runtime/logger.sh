@@ -1,5 +1,5 @@
-# Copies stdin to the log, and keeps the log's space near a limit with no help from the daemon:
-# `logger.sh BYTES`. Whatever goes wrong, it goes on reading, or the job would stall.
+# Copies stdin to the log, and keeps the log's disk use near a limit even while the daemon is down:
+# `logger.sh BYTES`. It keeps reading after any error, since the job would otherwise block.
 limit=$1 log=/.cosmic/log
 export LC_ALL=C
 
@@ -8,11 +8,12 @@ copy_the_rest() {
     while IFS= read -r line; do printf '%s\n' "$line"; done >>$log
     printf %s "$line" >>$log
 }
-# A shell that cannot fork ends, as under a job that has used up its processes.
+# A shell exits if it cannot fork, as when the job has reached its limit on processes.
 trap copy_the_rest EXIT
 command -v dd && command -v wc || exit
 
-# dd passes each read on at once, and stops after 32 MiB at most. It fails at the end of the input.
+# dd writes each read at once, and stops after at most 32 MiB. The function fails at the end of the
+# input.
 copy_some() {
     case $(exec dd bs=65536 count=512 2>&1 >>"$1") in 0+0*) return 1 ;; esac
 }
@@ -23,7 +24,7 @@ is_overfull() {
     [ "${1:-0}" -gt $((limit / 1024 + 65536)) ]
 }
 
-# Where the image cannot make holes in a file, only the daemon can free the oldest output.
+# If the image cannot punch holes in a file, only the daemon can free the oldest output.
 wait_for_room() {
     for _ in 1 2 3 4 5 6 7 8 9 10; do
         is_overfull || return 0

@@ -1,5 +1,5 @@
 # `probe` prints the CPU ticks of all the job's processes, then each GPU's load if that can be read.
-# `probe SESSION` leaves out a session of the daemon's own.
+# `probe SESSION` leaves out the processes of that session, which the daemon started.
 probe() {
     ticks=0 own=$1 PATH=/usr/bin:/bin:$PATH
     for stat in /proc/[0-9]*/stat; do

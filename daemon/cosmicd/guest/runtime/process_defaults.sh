@@ -1,10 +1,10 @@
-# The start of /.cosmic/env.
+# The first part of /.cosmic/env, which sets the defaults for a job's processes.
 # Docker 29 can start a process with umask 0, and allows 1,024 open files unless it asks for more,
 # which a DataLoader soon uses up.
 [ "$(umask)" != 0000 ] || umask 022
 # shellcheck disable=SC3045 # dash, bash and busybox all have these options.
 { [ "$(ulimit -Sn)" -ge 65536 ] || ulimit -Sn 524288 || ulimit -Sn "$(ulimit -Hn)"; } 2>/dev/null
-# What an environment that was built from uv.lock or environment.yml needs set.
+# The variables of an environment that was built from uv.lock or environment.yml.
 # shellcheck disable=SC1091
 [ ! -r /opt/cosmicac/activate.sh ] || . /opt/cosmicac/activate.sh
 [ -w "${HOME:-/}" ] || { HOME=/cosmic/home/user$(id -u); export HOME; }

@@ -1,4 +1,4 @@
-# `usage` prints one line about all the job's processes, for where its cgroup is out of reach:
+# `usage` prints the resource use of all the job's processes, for when its cgroup cannot be read:
 #   used UPTIME TICKS KIB READ WRITTEN;LOAD, MIB, DRIVER, NAME;...
 usage() {
     PATH=/usr/bin:/bin:$PATH
@@ -7,7 +7,7 @@ usage() {
         read -r line <"$process/stat" || continue
         set -- ${line##*) }
         ticks=$((ticks + ${12} + ${13} + ${14} + ${15}))
-        # Pss shares out the pages that DataLoader workers have in common.
+        # Pss splits shared pages among processes, so DataLoader workers' common memory counts once.
         while read -r name amount _; do
             case $name in Pss_Anon: | Pss_Shmem:) kib=$((kib + amount)) ;; esac
         done <"$process/smaps_rollup"

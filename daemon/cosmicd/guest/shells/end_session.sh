@@ -3,7 +3,7 @@
 read -r line <"/proc/$1/stat" || exit
 set -- ${line##*) }
 terminal=$5
-# Once the shell has gone, what it started has no terminal any more.
+# List the processes first, since they lose their terminal once the shell has ended.
 members=
 for stat in /proc/[0-9]*/stat; do
     read -r line 2>/dev/null <"$stat" || continue

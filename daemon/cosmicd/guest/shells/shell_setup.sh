@@ -1,4 +1,4 @@
-# What `jobs shell` and ssh both do to start a shell. This comes above shell.sh and ssh/login.sh.
+# Functions that `jobs shell` and ssh share. This file is prepended to shell.sh and ssh/login.sh.
 default_shell() {
     SHELL=$(PATH=$PATH:/usr/bin:/bin; command -v bash) || SHELL=/bin/sh
 }
@@ -7,7 +7,8 @@ greet() {
     [ ! -t 1 ] || [ ! -e /.cosmic/motd ] || command -p cat /.cosmic/motd
 }
 
-# Most images' bashrc shows the host name, which is the job's. PROMPT_COMMAND covers the rest.
+# Most images' prompts show the host name, which is the job's name. PROMPT_COMMAND adds it to the
+# others.
 name_job_in_prompt() {
     case ${SHELL##*/} in
     bash)

@@ -1,8 +1,8 @@
 # File operations for sftp, one at a time: `sh -c "$(cat file_operations.sh)" cosmicac MARK`.
 # It must run in any image, so it keeps to POSIX sh and what GNU coreutils and busybox share.
 #
-# A request is a line "MARK VERB COUNT", then COUNT arguments, one a line, in printf's %b escapes.
-# The reply is the operation's output, then "MARK STATUS COMPLAINT MARK" and a line break.
+# A request is a line "MARK VERB COUNT", then COUNT arguments, one per line, in printf's %b escapes.
+# The reply is the operation's output, then "MARK STATUS STDERR MARK" and a line break.
 mark=$1
 export LC_ALL=C
 for tool in cat dd head stat; do
@@ -40,14 +40,15 @@ do_names() {
     [ -r "$1" ] || refuse 'Permission denied'
     cd -P "$1" && printf '%s/' * .[!.]* ..?*
 }
-# A name that has gone since it was listed is left out.
+# A file that was removed since it was listed is left out.
 do_entries() { cd -P "$1" && shift && { stat -c "$FIELDS %n/" "$@" || true; }; }
 do_realpath() { readlink -f "$1" || refuse 'No such file or directory'; }
 do_readlink() { must_exist "$1"; readlink "$1" || refuse 'Not a link'; }
 
 do_readable() { must_be_file "$1"; true <"$1"; }
 do_writable() { must_be_file "$1"; true 4<>"$1"; }
-# Prints the mode that a new file is due. Its owner can write it until then, whatever that is.
+# Creates a file, and prints the mode that it should get in the end. Until then its owner can read
+# and write it, whatever that mode is.
 do_create() {
     [ "$2" = any ] || must_be_new "$1"
     [ ! -e "$1" ] || { do_writable "$1"; exit; }
@@ -62,7 +63,8 @@ write_at() {
     must_be_file "$1"
     if [ "$2" = end ]; then cat >>"$1"; else { seek seek "$2" 4>&1 && cat; } 1<>"$1"; fi
 }
-# The data follows the request, and all of it is read even if none can be written.
+# The data follows the request. All of it is read even if the write fails, so that the next request
+# can be parsed.
 do_write() { take "$3" | { (write_at "$@") || { cat >/dev/null; exit 1; }; }; }
 do_truncate() {
     must_be_file "$1"

@@ -1,9 +1,10 @@
 # Starts an ssh session as sshd would: `MODES [NAME=VALUE...] -c COMMAND`, or `-l PROFILE` last.
-# MODES are words for stty, and PROFILE is the text of profile.sh. shell_setup.sh comes above this.
+# MODES are arguments for stty, and PROFILE is the text of profile.sh. shell_setup.sh is prepended
+# to this script.
 [ ! "$1" ] || (set -f; command -p stty $1) 2>/dev/null
 shift
 
-# A locale that the image lacks would bring warnings from every shell, and ASCII in place of UTF-8.
+# Fails for a locale that the image lacks, which would make every shell warn and fall back to ASCII.
 is_usable() {
     case ${1%%=*} in
     LANG | LC_ALL | LC_ADDRESS | LC_COLLATE | LC_CTYPE | LC_IDENTIFICATION | LC_MEASUREMENT | \
@@ -18,11 +19,13 @@ while [ $# -gt 2 ]; do
 done
 [ ! -t 0 ] || { SSH_TTY=$(command -p tty) && export SSH_TTY; } 2>/dev/null
 
-# In a subshell, since a variable that was set here could replace one of the job's.
+# Prints the user's NAME:SHELL. It runs in a subshell, so that its variables cannot overwrite the
+# job's.
 account() (
     own=$(command -p id -u)
     while IFS=: read -r name _ uid _ comment _ shell || [ "$name" ]; do
-        # Podman makes up this entry for a uid that has none, so nobody chose its shell.
+        # Podman generates this entry for a uid that has none, so its shell is not the user's
+        # choice.
         [ "$comment" != "container user" ] || shell=
         [ "$uid" != "$own" ] || { echo "$name:$shell"; exit; }
     done </etc/passwd
@@ -30,7 +33,7 @@ account() (
 )
 set -- "$@" "$(account 2>/dev/null || command -p id -u)"
 export USER="${USER:-${3%%:*}}" LOGNAME="${LOGNAME:-${3%%:*}}" SHELL="${3#*:}"
-# sshd would turn such an account away, but the job's owner can run anything as it anyway.
+# sshd would refuse an account with no shell, but the job's owner can run anything as it anyway.
 case $SHELL in
 */nologin | */false) default_shell ;;
 *) [ -f "$SHELL" ] && [ -x "$SHELL" ] || default_shell ;;
@@ -41,16 +44,16 @@ name_job_in_prompt
 greet
 case ${SHELL##*/} in bash | sh | ash | dash) ;; *) exec "$SHELL" -l ;; esac
 
-# These shells would read /etc/profile and ~/.profile with no chance to mend PATH between the two.
-# So they read profile.sh instead, through the variable that names a file to read at the start.
+# As login shells, these would read /etc/profile and ~/.profile with no chance to restore PATH in
+# between. So they read profile.sh instead, through ENV or BASH_ENV.
 export cosmic_env="${ENV-}" cosmic_bash_env="${BASH_ENV-}"
 exec 9<<PROFILE
 $2
 PROFILE
 export ENV=/proc/self/fd/9 BASH_ENV=/proc/self/fd/9
 if [ "${SHELL##*/}" = bash ]; then
-    # An interactive bash reads ENV only in POSIX mode. The first bash, which reads nothing, is
-    # there because sh cannot put the dash of a login shell before a name.
+    # An interactive bash reads ENV only in POSIX mode. The outer bash is there only for `exec -a`,
+    # which sh lacks: a login shell's name must start with a dash.
     [ -t 0 ] && set -- --posix || set -- --noprofile
     exec "$SHELL" --norc --posix -c 'exec -a -bash "$SHELL" "$1"' bash "$1"
 fi
