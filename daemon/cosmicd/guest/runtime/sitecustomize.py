@@ -1,7 +1,7 @@
 """Tells torch and JAX, as they are imported, what share of a GPU the job has.
 
-A variable alone would not do, since a torch that lacks the option refuses to start on it. This runs
-on whatever Python the image has.
+A variable alone would not do, since a torch that lacks the option refuses to start on it. Every
+Python in the job imports this at its start, so it keeps to syntax that Python 2.7 can parse.
 """
 
 import os
@@ -14,30 +14,35 @@ _SETTINGS = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 _HEADERS = ("cuda/CUDAAllocatorConfig.h", "core/AllocatorConfig.h")
 
 
-def _has_option(folder: str) -> bool:
+def _has_option(folder):
+    # type: (str) -> bool
     """Return whether the torch in `folder` knows the option, judging by its C++ headers."""
     for name in _HEADERS:
-        if os.path.exists(path := os.path.join(folder, "include/c10", name)):
+        path = os.path.join(folder, "include/c10", name)
+        if os.path.exists(path):
             with open(path, "rb") as header:
                 if _OPTION.encode() in header.read():
                     return True
     return False
 
 
-def _limit_torch_memory(fraction: str) -> None:
+def _limit_torch_memory(fraction):
+    # type: (str) -> None
     spec = PathFinder.find_spec("torch")
     if not (spec and spec.origin and _has_option(os.path.dirname(spec.origin))):
         return
     name = next((setting for setting in _SETTINGS if os.environ.get(setting)), _SETTINGS[0])
-    if _OPTION not in (current := os.environ.get(name, "")):
-        os.environ[name] = ",".join(filter(None, [current, f"{_OPTION}:{fraction}"]))
+    current = os.environ.get(name, "")
+    if _OPTION not in current:
+        os.environ[name] = ",".join(filter(None, [current, _OPTION + ":" + fraction]))
 
 
 class _ImportWatcher:
     """An import hook that finds no modules, and only sets variables before torch or JAX loads."""
 
     @staticmethod
-    def find_spec(name: str, *rest: object) -> None:
+    def find_spec(name, *rest):
+        # type: (str, *object) -> None
         fraction = os.environ.get("COSMIC_GPU_FRACTION")
         if fraction and name == "torch":
             _limit_torch_memory(fraction)
@@ -47,7 +52,8 @@ class _ImportWatcher:
             del os.environ["XLA_PYTHON_CLIENT_MEM_FRACTION"]
 
 
-def _run_shadowed_sitecustomize() -> None:
+def _run_shadowed_sitecustomize():
+    # type: () -> None
     """Run the image's own sitecustomize module, which this one hides."""
     here = os.path.dirname(__file__)
     spec = PathFinder.find_spec("sitecustomize", [folder for folder in sys.path if folder != here])
