@@ -22,6 +22,7 @@ from cosmicd.model.observation import Target
 
 PYTHON = os.path.realpath(sys.executable)
 _HOST_PATHS = ("/usr", "/bin", "/lib", "/lib64", "/etc/ld.so.cache", "/nix", "/opt")
+_TAR = ("/bin/tar", "--numeric-owner", "--no-unquote")
 
 
 def _with_programs(mounts: Sequence[dict[str, Any]]) -> dict[str, Any]:
@@ -81,17 +82,7 @@ class Helper:
     async def tar_of(self, mount: dict[str, Any], job_id: str) -> AsyncGenerator[bytes, None]:
         """Stream a tar of what a mount holds, under the name of the mount's target."""
         name = mount["Target"].lstrip("/")
-        argv = [
-            "/bin/tar",
-            "--numeric-owner",
-            "--no-unquote",
-            "-C",
-            "/from",
-            "-cf",
-            "-",
-            "--",
-            name,
-        ]
+        argv = [*_TAR, "-C", "/from", "-cf", "-", "--", name]
         image = await self.empty_image()
         options = _with_programs([{**mount, "Target": f"/from/{name}", "ReadOnly": True}])
 

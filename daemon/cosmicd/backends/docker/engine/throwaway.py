@@ -1,6 +1,6 @@
-"""Throw-away containers, which is all that we create on the engine besides jobs' own.
+"""Throw-away containers: every container that we create on the engine, other than a job's own.
 
-One runs as root with no GPU. It has no network and no log, unless its caller asks for them. If a
+Each runs as root with no GPU. It has no network and no log, unless its caller asks for them. If a
 killed daemon leaves one behind, `Engine.remove_stray_helpers` removes it.
 """
 
