@@ -31,7 +31,7 @@ class History:
         config = chance.choice(
             [{}, {"gpu": "h100"}, {"gpu": "h100:2"}, {"gpu": "h100", "shards": 2}]
         )
-        earlier = [job for job, script in self.jobs.values() if script and self.sim.now(job)]
+        earlier = [job for job, script in self.jobs.values() if script and self.sim.current(job)]
         needed = []
         if script and earlier and chance.random() < 0.5:
             one = chance.choice(earlier)
@@ -88,10 +88,10 @@ class History:
 
     async def settled(self, job):
         """One that was started again waits until what it needs is started too, so it is stopped."""
-        now = self.sim.now(job)
-        if now and self.wanted[job.id] == "run" and now.live and now.awaits_others:
+        current = self.sim.current(job)
+        if current and self.wanted[job.id] == "run" and current.live and current.awaits_others:
             await asyncio.sleep(1)
-            if (now := self.sim.now(job)).live and now.awaits_others:
+            if (current := self.sim.current(job)).live and current.awaits_others:
                 assert self.starts[job.id]
                 self.sim.stop(job)
                 self.wanted[job.id] = "stop"
@@ -137,7 +137,7 @@ class History:
             engine.broken_promises == [] and engine.double_bookings == [] and engine.running() == []
         )
         assert all(each.removed for each in engine.containers.values())
-        kept = [job for job, _ in self.jobs.values() if sim.now(job)]
+        kept = [job for job, _ in self.jobs.values() if sim.current(job)]
         for job in kept:
             sim.delete(job)
         for job in kept:

@@ -77,7 +77,7 @@ def test_the_cause_of_an_ending_outlasts_the_daemon(play, reason):
         job = await sim.until_status(await sim.create(STUBBORN, idle_timeout="1h"), "RUNNING")
         sim.store.save(lifecycle.begin_ending(job, reason, "It took 9 GiB.", time.time()))
         await sim.crash()
-        assert sim.now(job).ending.cause == "It took 9 GiB."
+        assert sim.current(job).ending.cause == "It took 9 GiB."
         assert outcome(await sim.until_settled(job)) == ("STOPPED", reason, None, 1)
 
     play(story)
@@ -105,7 +105,7 @@ def test_an_evicted_job_says_for_whom_and_resumes_after_it(play):
         await sim.until_status(low, "RUNNING")
         await sim.until_status(await sim.create(LONG, gpu="h100", name="urgent"), "RUNNING")
         await asyncio.sleep(5)
-        shown = job_view(sim.daemon, sim.now(low))
+        shown = job_view(sim.daemon, sim.current(low))
         assert (shown.reason, shown.position) == ("preempted", 1)
         assert shown.message.startswith("Evicted for urgent")
         assert outcome(await sim.until_settled(low)) == ("SUCCEEDED", None, 0, 2)
@@ -133,7 +133,7 @@ def test_an_outage_changes_no_job_and_shows_on_it(play):
         job = await sim.until_status(await sim.create(LONG), "RUNNING")
         sim.engine.is_down = True
         await asyncio.sleep(60)
-        assert sim.now(job) == job
+        assert sim.current(job) == job
         assert job_view(sim.daemon, job).stalled == "The engine is down."
         sim.engine.is_down = False
         await asyncio.sleep(5)
@@ -147,10 +147,10 @@ def test_a_launch_that_worked_but_lost_its_reply_stalls_the_job_no_longer_than_t
         sim.engine.on_start = lambda target: setattr(sim.engine, "is_down", True)
         job = await sim.create(LONG)
         await asyncio.sleep(60)
-        assert job_view(sim.daemon, sim.now(job)).stalled == "The engine is down."
+        assert job_view(sim.daemon, sim.current(job)).stalled == "The engine is down."
         sim.engine.is_down = False
         await asyncio.sleep(5)
-        shown = job_view(sim.daemon, sim.now(job))
+        shown = job_view(sim.daemon, sim.current(job))
         assert (shown.status, shown.attempt, shown.stalled) == ("RUNNING", 1, None)
 
     play(story)

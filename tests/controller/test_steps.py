@@ -60,7 +60,7 @@ def test_a_name_is_one_jobs_or_one_sweeps(play):
         jobs = [await sim.create("echo x", name="a.2")]
         jobs += [await sim.create("echo {n}", name=n, sweep={"n": 1}) for n in "abb"]
         jobs.append(await sim.create("echo x", name="b"))
-        assert [sim.now(job).name for job in jobs] == ["a.2-2", "a.1", "b-2.1", "b-3.1", "b"]
+        assert [sim.current(job).name for job in jobs] == ["a.2-2", "a.1", "b-2.1", "b-3.1", "b"]
         with pytest.raises(Invalid, match=r"is a sweep.*b-2\.1"):
             sim.daemon.jobs.find(LOCAL, "b-2")
 
@@ -78,10 +78,12 @@ def test_a_step_waits_through_an_eviction_and_a_retry_and_holds_nothing(play):
                 first, lambda now, n=attempt: (now.attempt_number, now.status) == (n, "RUNNING")
             )
             sim.engine.end(Target(first.id, attempt), **how)
-        view = job_view(sim.daemon, sim.now(step))
+        view = job_view(sim.daemon, sim.current(step))
         assert (view.reason, view.message) == ("dependency", "Waiting for first to succeed.")
         ended = await sim.until_settled(step)
-        assert ended.status == "SUCCEEDED" and ended.attempt.created_at >= sim.now(first).ended_at
+        assert (
+            ended.status == "SUCCEEDED" and ended.attempt.created_at >= sim.current(first).ended_at
+        )
 
     play(story)
 
@@ -122,7 +124,7 @@ def test_an_input_is_kept_while_it_is_needed_and_a_mere_success_is_not(play):
         with pytest.raises(Conflict, match="is an input"):
             await sim.start(data)
         sim.delete(reader)
-        assert "has been deleted" in sim.now(orphan).message
+        assert "has been deleted" in sim.current(orphan).message
         with pytest.raises(Conflict, match="has been deleted"):
             await sim.start(orphan)
         await sim.until_settled(reader)

@@ -73,10 +73,10 @@ def test_a_job_waits_for_its_imported_input_and_not_for_a_namesake(play, order):
         jobs.append(await ended(here, "exit 0", name="fit", inputs="tok"))
         tok, fit = [import_into(there, job) for job in jobs[::order]][::order]
         await there.start(fit)
-        assert there.store.get(fit.id).awaits_others
+        assert there.current(fit).awaits_others
         await there.start(tok)
         await there.until_status(fit, "SUCCEEDED")
-        (mounted,) = there.daemon.launches.ref(there.store.get(fit.id)).inputs
+        (mounted,) = there.daemon.launches.ref(there.current(fit)).inputs
         assert (mounted.job_id, mounted.data_id) == (tok.id, tok.workspace_id)
         assert mounted.target == "/cosmic/inputs/tok"
 

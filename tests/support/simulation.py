@@ -83,26 +83,26 @@ class Simulation:
         parsed = JobConfig.model_validate({**batch, **config})
         return (await self.daemon.creation.create(LOCAL, parsed, CreationSources()))[0]
 
-    def now(self, job):
+    def current(self, job):
         return self.store.get(job.id)
 
     def stop(self, job, force=False):
-        self.daemon.jobs.stop(self.now(job), LOCAL, None, force)
+        self.daemon.jobs.stop(self.current(job), LOCAL, None, force)
 
     async def start(self, job):
         await self.daemon.jobs.start(LOCAL, job.id, Resources(), False)
 
     def delete(self, job):
-        self.daemon.jobs.delete(self.now(job))
+        self.daemon.jobs.delete(self.current(job))
 
     async def until(self, job, condition, within_s=3600):
         """Returns the job once the condition holds of it."""
-        changed = self.store.changes.until(job.id, lambda: condition(self.now(job)))
+        changed = self.store.changes.until(job.id, lambda: condition(self.current(job)))
         await aio.within(within_s, f"The job {job.id}", changed)
-        return self.now(job)
+        return self.current(job)
 
     async def until_status(self, job, status):
-        return await self.until(job, lambda now: now.status == status)
+        return await self.until(job, lambda job: job.status == status)
 
     async def until_settled(self, job):
-        return await self.until(job, lambda now: now is None or not now.live)
+        return await self.until(job, lambda job: job is None or not job.live)

@@ -91,10 +91,10 @@ def test_summaries_are_read_once_and_slow_or_failing_ones_are_counted_as_unread(
         uploads.code_id.return_value = None
         summaries = Summaries(store, SimpleNamespace(curves=curves), uploads)
         jobs = [*map(job_named, ("quick", "slow", "broken")), job_named("queued", attempt=None)]
-        known = await summaries.soon(jobs)
+        known = await summaries.within_timeout(jobs)
         assert (known.unread, known.problem) == (2, "broken: No pod.")
         await asyncio.sleep(5)
-        known = await summaries.soon(jobs)
+        known = await summaries.within_timeout(jobs)
         assert [bool(each.metrics) for each in known.summaries] == [True, True, False, False]
         await summaries.of(job_named("quick", attempt_number=2))
 

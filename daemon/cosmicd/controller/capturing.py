@@ -75,9 +75,9 @@ class Capturing:
     async def _share_files(self, first: Job, job: Job) -> None:
         """Give a run of a sweep the files of the sweep's first run."""
         async with self.uploads.locks[job.workspace_id]:
-            self._note_commit(job, first.git_commit, first.git_dirty)
+            self._record_commit(job, first.git_commit, first.git_dirty)
             if tree := self.uploads.frozen.tree_of(first.workspace_id):
-                self.store.file_lists.give_frozen(job.workspace_id, tree.folder.name)
+                self.store.file_lists.set_frozen(job.workspace_id, tree.folder.name)
 
     async def _freeze_files(self, source: Job, job: Job, progress: Progress) -> None:
         """Freeze the source's /workspace as the job's files, and record their git commit."""
@@ -101,9 +101,9 @@ class Capturing:
         git_state = await self._commit_of(source, job)
         if uploaded := job.git_commit:
             # The upload is laid over a copy of the source, which may have other files.
-            self._note_commit(job, uploaded, job.git_dirty or git_state != (uploaded, False))
+            self._record_commit(job, uploaded, job.git_dirty or git_state != (uploaded, False))
         elif git_state:
-            self._note_commit(job, *git_state)
+            self._record_commit(job, *git_state)
 
     async def _commit_of(self, source: Job, job: Job) -> tuple[str, bool] | None:
         """Return the git commit of the job's frozen files, and whether they differ from it.
@@ -124,6 +124,6 @@ class Capturing:
         differs = await asyncio.to_thread(frozen_commit.differs_from_upload, tree, uploaded)
         return source.git_commit, differs
 
-    def _note_commit(self, job: Job, commit: str | None, dirty: bool) -> None:
+    def _record_commit(self, job: Job, commit: str | None, dirty: bool) -> None:
         if commit:
             self.store.save(replace(self._current(job), git_commit=commit, git_dirty=dirty))

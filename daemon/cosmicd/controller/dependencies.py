@@ -29,7 +29,7 @@ def settle(store: Store) -> None:
             return
 
 
-def being_read(store: Store) -> dict[str, Job]:
+def readers_by_input(store: Store) -> dict[str, Job]:
     """Map the id of each job that is in use as an input to a running job that reads it."""
     running = (job for job in store.live.values() if job.dependencies and job.open_attempt)
     return {

@@ -19,7 +19,7 @@ class Inventory:
         self._sharing = Sharing(settings.gpu_sharing.between, settings.gpu_sharing.margin)
         self._drained: set[str] = set(json.loads(store.setting("drained") or "[]"))
 
-    async def now(self, driver_wait_s: float | None = DRIVER_WAIT_S) -> Node:
+    async def node(self, driver_wait_s: float | None = DRIVER_WAIT_S) -> Node:
         """Return the machine's current resources.
 
         Wait up to `driver_wait_s` for the GPU driver. With None, the GPUs may be left out.
@@ -32,7 +32,7 @@ class Inventory:
 
     async def for_job(self, needs_gpus: bool) -> Node:
         """Return the machine's resources. The GPUs may be left out if the job needs none."""
-        return await self.now(DRIVER_WAIT_S if needs_gpus else None)
+        return await self.node(DRIVER_WAIT_S if needs_gpus else None)
 
     async def set_drained(self, card: str, drained: bool) -> None:
         """Drain a GPU, or undo that. `card` is a UUID, or an index, which covers all its slices."""

@@ -9,7 +9,7 @@ from cosmicd.controller.inventory import Inventory
 from cosmicd.model.conditions import Waiting
 from cosmicd.model.job import DesiredState, Job
 from cosmicd.model.node import Node
-from cosmicd.scheduler.cluster_evictions import held_up
+from cosmicd.scheduler.cluster_evictions import waiting_behind_lower_priority
 from cosmicd.scheduler.placement import Evict, Start, Wait
 from cosmicd.scheduler.policy import Policy
 from cosmicd.scheduler.strategy import Strategy
@@ -64,11 +64,11 @@ class Queue:
         """
         self.rest_s = 0
         running = [job for job in self._store.live.values() if job.open_attempt]
-        if not (queue := self.jobs()) and not held_up(running):
+        if not (queue := self.jobs()) and not waiting_behind_lower_priority(running):
             self._conditions.waiting.replace_all({})
             return []
         needs_gpus = not queue or any(job.spec.needs.gpu_count for job in queue)
-        query = self._inventory.now(_DRIVER_WAIT_S if needs_gpus else None)
+        query = self._inventory.node(_DRIVER_WAIT_S if needs_gpus else None)
         node, now = await aio.within(_BACKEND_TIMEOUT_S, "The back end", query), self._clock.now()
         # A job may have arrived during the await. If it needs GPUs and they were not queried, it is
         # left for the next pass.
@@ -80,10 +80,8 @@ class Queue:
         inputs = self._store.changes.revision, len(queue), quotas, _placement_facts(node)
         if inputs == self._fruitless_inputs:
             return []
-        began, running = (
-            time.monotonic(),
-            [job for job in self._store.live.values() if job.open_attempt],
-        )
+        began = time.monotonic()
+        running = [job for job in self._store.live.values() if job.open_attempt]
         decisions = self._strategy.decide(queue, node, running, quotas)
         self.rest_s = min(1, _REST_FACTOR * (time.monotonic() - began))
         waits = [decision for decision in decisions if isinstance(decision, Wait)]

@@ -23,7 +23,7 @@ from cosmicd.model.conditions import Stalled
 from cosmicd.model.job import DesiredState, Job
 from cosmicd.model.observation import Observation, Phase, Target
 from cosmicd.scheduler.placement import Evict, Start
-from cosmicd.scheduler.waiting import seen_by
+from cosmicd.scheduler.waiting import name_shown_to
 from cosmicd.store.store import Store
 
 SWEEP_S = 10.0
@@ -31,6 +31,7 @@ SWEEP_S = 10.0
 QUEUE_SWEEP_S = 2.0
 MAX_BACKOFF_S = 300.0
 _FIRST_BACKOFF_S = 0.5
+_SHORTEST_PAUSE_S = 0.05
 _BACKEND_TIMEOUT_S = 120
 _OBSERVING = "Looking at containers"
 
@@ -81,7 +82,7 @@ class Reconciler:
             self._conditions.set_backend_problem(describe_error(error))
             raise
         self._conditions.set_backend_problem(None)
-        self._supervisor.note_success("Reconciling jobs")
+        self._supervisor.record_success("Reconciling jobs")
         await asyncio.sleep(self._queue.rest_s)
         await aio.wait_at_most(self._pause_s(), self._woken)
 
@@ -92,9 +93,8 @@ class Reconciler:
         retries = [job.not_before - now for job in live if job.not_before]
         pauses += [stalled.retry_at - time.monotonic() for stalled in self._idle_stalls().values()]
         sweep_s = QUEUE_SWEEP_S if self._queue.jobs() else SWEEP_S
-        return max(
-            0.05, min([sweep_s, *pauses, *(delay_s for delay_s in retries if delay_s > -0.05)])
-        )
+        pauses += [delay_s for delay_s in retries if delay_s > -_SHORTEST_PAUSE_S]
+        return max(_SHORTEST_PAUSE_S, min([sweep_s, *pauses]))
 
     async def _pass(self) -> None:
         """Reconcile once: enforce time limits, observe attempts, start steps, place the queue."""
@@ -108,7 +108,7 @@ class Reconciler:
             [job for job in live.values() if job.open_attempt and job.id not in self._busy]
         )
         dependencies.settle(self._store)
-        in_use = dependencies.being_read(self._store).keys() | {
+        in_use = dependencies.readers_by_input(self._store).keys() | {
             needed
             for job in live.values()
             if job.needs_snapshot
@@ -143,18 +143,18 @@ class Reconciler:
         All are queried at once. If that fails, each is queried alone, to find the one at fault.
         """
         try:
-            seen = await self._ask_about(jobs) if jobs else {}
+            seen = await self._query_containers(jobs) if jobs else {}
         except Unavailable:
             raise
         except Exception as error:
-            self._supervisor.note_failure(_OBSERVING, error)
+            self._supervisor.record_failure(_OBSERVING, error)
             await asyncio.gather(*map(self._observe_alone, jobs))
         else:
-            self._supervisor.note_success(_OBSERVING)
+            self._supervisor.record_success(_OBSERVING)
             for job in jobs:
                 self._apply_observations(job, seen)
 
-    async def _ask_about(self, jobs: Sequence[Job]) -> dict[Target, Observation]:
+    async def _query_containers(self, jobs: Sequence[Job]) -> dict[Target, Observation]:
         targets = [target for job in jobs for target in shards.targets_of(job)]
         return await aio.within(
             _BACKEND_TIMEOUT_S, "The back end", self._containers.observe(targets)
@@ -162,7 +162,7 @@ class Reconciler:
 
     async def _observe_alone(self, job: Job) -> None:
         try:
-            seen = await self._ask_about([job])
+            seen = await self._query_containers([job])
         except Exception as error:
             self._handle_unobservable(job, error)
         else:
@@ -201,7 +201,7 @@ class Reconciler:
         now = time.time()
         if isinstance(decision, Evict):
             winner = decision.in_favour_of
-            name = seen_by(decision.job.owner, winner)
+            name = name_shown_to(decision.job.owner, winner)
             message = f"Evicted for {name}, of priority {winner.spec.priority}."
             self._store.save(lifecycle.begin_ending(decision.job, Reason.PREEMPTED, message, now))
             self.wake()

@@ -66,7 +66,7 @@ class Steps:
         def called_off() -> bool:
             return not self._current(job).needs_build
 
-        def alike() -> list[Job]:
+        def sharing_jobs() -> list[Job]:
             """Return the jobs that share this build's outcome: this one, or its sweep's runs."""
             if not (sweep := self._current(job).sweep):
                 return [self._current(job)]
@@ -79,17 +79,19 @@ class Steps:
         except (Conflict, Invalid, LaunchFailed) as error:
             reason = error.reason if isinstance(error, LaunchFailed) else Reason.IMAGE_BUILD
             why, now = str(error), time.time()
-            self._store.save(*(lifecycle.never_started(run, reason, why, now) for run in alike()))
+            self._store.save(
+                *(lifecycle.never_started(run, reason, why, now) for run in sharing_jobs())
+            )
         else:
             image_id = await self._kept_image(job, self._launches.of(job))
-            built = (replace(run, awaits_build=False) for run in alike())
-            self._store.save(*(lifecycle.fixed_to_image(run, image_id) for run in built))
+            built = (replace(run, awaits_build=False) for run in sharing_jobs())
+            self._store.save(*(lifecycle.pinned_to_image(run, image_id) for run in built))
 
     async def _kept_image(self, job: Job, launch: Launch) -> str | None:
         """Return the id of the job's prepared image. Keep the image if the job is pinned to it."""
         image_id = await self._backend.environments.image_id(launch)
-        if fixed := lifecycle.fixed_to_image(job, image_id).pinned_image_id:
-            environment = replace(launch.environment, image_id=fixed)
+        if pinned := lifecycle.pinned_to_image(job, image_id).pinned_image_id:
+            environment = replace(launch.environment, image_id=pinned)
             await self._backend.environments.keep_image(job.owner, environment)
         return image_id
 
@@ -181,8 +183,8 @@ class Steps:
         if not image_id and job.last_gpus is None:
             image_id = await self._kept_image(job, launches[0])
         if image_id:
-            job = lifecycle.fixed_to_image(self._current(job), image_id)
-            self._store.save(lifecycle.noted(job, image_id=image_id))
+            job = lifecycle.pinned_to_image(self._current(job), image_id)
+            self._store.save(lifecycle.with_attempt_fields(job, image_id=image_id))
         return next(filter(None, notices), None)
 
     async def _fill_workspace(self, job: Job) -> None:
@@ -230,10 +232,8 @@ class Steps:
         assert job.ending is not None
         grace_s = self._grace_s(job)
         left_s = min(grace_s, max(0, job.ending.at + grace_s - time.time()))
-        stop, keep_disk = (
-            self._backend.containers.stop,
-            job.desired_state is not DesiredState.DELETE,
-        )
+        stop = self._backend.containers.stop
+        keep_disk = job.desired_state is not DesiredState.DELETE
 
         def is_hurried() -> bool:
             is_deleted = (current := self._current(job)).desired_state is DesiredState.DELETE
@@ -258,17 +258,15 @@ class Steps:
             await aio.first(flushing, self._store.changes.until(job.id, is_unwanted))
             await self._logs.note_times()
         job = self._with_peak_memory(self._current(job), seen)
-        whole = shards.as_one(seen, job.ending)
+        whole = shards.combined(seen, job.ending)
         self._store.save(lifecycle.ended(job, whole, time.time(), shards.first_to_fail(seen) or 0))
 
     async def abandon(self, job: Job) -> None:
         """Stop an attempt that cannot be observed, and take it as ended."""
         await self.stop(job)
         current = self._current(job)
-        if (self._grace_s(current), current.desired_state) == (
-            self._grace_s(job),
-            job.desired_state,
-        ):
+        has_same_grace = self._grace_s(current) == self._grace_s(job)
+        if has_same_grace and current.desired_state is job.desired_state:
             await self.finish(job, [Observation(Phase.ENDED, signalled=True)])
 
     async def release(self, job: Job) -> None:

@@ -30,11 +30,11 @@ class Supervisor:
     async def repeat(
         self,
         name: str,
-        turn: Callable[[], Awaitable[object]],
+        action: Callable[[], Awaitable[object]],
         every_s: float,
         longest_pause_s: float = 30,
     ) -> None:
-        """Call `turn` for ever, with `every_s` between calls and a longer pause after a failure.
+        """Call `action` for ever, with `every_s` between calls and a longer pause after a failure.
 
         A single call may itself run for as long as all is well.
         """
@@ -42,16 +42,16 @@ class Supervisor:
             if failure := self._failures.get(name):
                 failure.retried_at = time.monotonic()
             try:
-                await turn()
+                await action()
             except Exception as error:
-                count = self.note_failure(name, error)
+                count = self.record_failure(name, error)
                 pause_s = min(_FIRST_PAUSE_S * 2 ** min(count, 20), longest_pause_s)
                 await asyncio.sleep(max(every_s, pause_s))
             else:
-                self.note_success(name)
+                self.record_success(name)
                 await asyncio.sleep(every_s)
 
-    def note_failure(self, name: str, error: Exception) -> int:
+    def record_failure(self, name: str, error: Exception) -> int:
         """Record a failure, and return how many times in a row `name` has now failed.
 
         A repeat of the same message is not logged again.
@@ -66,7 +66,7 @@ class Supervisor:
         self._failures[name] = _Failure(describe_error(error), before.count + 1 if before else 1)
         return self._failures[name].count
 
-    def note_success(self, name: str) -> None:
+    def record_success(self, name: str) -> None:
         self._failures.pop(name, None)
 
     def _current(self, name: str) -> _Failure | None:

@@ -322,9 +322,14 @@ class Job:
         """The request for the open attempt to end, from when it is made until the attempt ends."""
         return self.open_attempt.ending if self.open_attempt else None
 
+    @property
+    def gpu_uuids(self) -> tuple[str, ...]:
+        """The GPUs of the latest attempt, for all its shards."""
+        return self.attempt.gpus if self.attempt else ()
+
     def gpus_of(self, shard: int) -> tuple[str, ...]:
         count = self.spec.needs.gpu_count
-        return self.attempt.gpus[shard * count : (shard + 1) * count] if self.attempt else ()
+        return self.gpu_uuids[shard * count : (shard + 1) * count]
 
     @property
     def needs_snapshot(self) -> bool:
@@ -404,7 +409,8 @@ def charged_once(runs: Iterable[Run]) -> list[Run]:
     """Return the runs with `charged_from` set, so that runs on the same cards are charged once."""
     charged, covered_until = [], dict[str, float]()
     for run in sorted(runs, key=lambda run: run.started_at):
-        until = covered_until.get(grant := run.same_gpu_as or run.job_id, 0)
+        grant = run.same_gpu_as or run.job_id
+        until = covered_until.get(grant, 0)
         charged.append(replace(run, charged_from=max(until, run.started_at)))
         covered_until[grant] = max(until, run.ended_at or math.inf)
     return charged

@@ -73,7 +73,7 @@ def _requeue(job: Job, reason: Reason | None = None, message: str | None = None)
     return replace(_with_status(job, Status.QUEUED, reason, message), exit_code=None, ended_at=None)
 
 
-def ask_to_run(job: Job, now: float) -> Job:
+def request_run(job: Job, now: float) -> Job:
     """Record that a job should run, and queue it again if it has ended."""
     job = replace(job, cannot_move=None)
     if job.desired_state is DesiredState.RUN:
@@ -117,19 +117,17 @@ def imported(job: Job, now: float) -> Job:
     return _stopped(job, now, Reason.USER, "Imported.")
 
 
-def ask_to_stop(
+def request_stop(
     job: Job, desired_state: DesiredState, now: float, remark: str | None = None
 ) -> Job:
     """Record that a job should be stopped or deleted, and begin to end any open attempt.
 
     `remark` is given when an admin does this to another user's job.
     """
-    job = replace(job, remark=remark) if job.desired_state is DesiredState.RUN else job
-    job = (
-        job
-        if job.desired_state is DesiredState.DELETE
-        else replace(job, desired_state=desired_state)
-    )
+    if job.desired_state is DesiredState.RUN:
+        job = replace(job, remark=remark)
+    if job.desired_state is not DesiredState.DELETE:
+        job = replace(job, desired_state=desired_state)
     if job.open_attempt:
         return begin_ending(job, Reason.ADMIN if remark else Reason.USER, remark, now)
     return job if job.status in ENDED else _stopped_by_user(job, now)
@@ -157,7 +155,7 @@ def begin_attempt(job: Job, gpus: Sequence[Gpu], now: float) -> Job:
     )
 
 
-def fixed_to_image(job: Job, image_id: str | None) -> Job:
+def pinned_to_image(job: Job, image_id: str | None) -> Job:
     """Pin a batch job to this image id, even if its image's name later means another image."""
     if job.spec.type is not JobType.BATCH or job.pinned_image_id or job.spec.source or job.snapshot:
         return job
@@ -176,9 +174,9 @@ def synced(job: Job, commit: str | None, dirty: bool) -> Job:
     return replace(job, git_dirty=True)
 
 
-def noted(job: Job, **facts: Any) -> Job:
+def with_attempt_fields(job: Job, **fields: Any) -> Job:
     """Return the job with these fields set on its latest attempt."""
-    return replace(job, attempt=replace(_attempt(job), **facts))
+    return replace(job, attempt=replace(_attempt(job), **fields))
 
 
 def with_notices(job: Job, *notices: str | None) -> Job:
@@ -230,16 +228,14 @@ def command_ended(job: Job, seen: Sequence[Observation]) -> Job:
     will_retry = last.retries_used < allowed and last.code != INTERRUPTED
     outlook = f"Retry {last.retries_used + 1} of {allowed}." if will_retry else "The job stays up."
     message = (
-        f"Its command exited with {last.code}{_exit_code_note(last.code)}. {outlook} "
+        f"Its command exited with {last.code}{_exit_code_meaning(last.code)}. {outlook} "
         f"See `cosmicac jobs logs {job.name}`."
     )
     if advice := bashisms.advice(job.spec.command, last.code):
         message += f" {advice}"
-    return (
-        job
-        if message == job.message
-        else _with_status(job, Status.RUNNING, Reason.EXIT_CODE, message)
-    )
+    if message == job.message:
+        return job
+    return _with_status(job, Status.RUNNING, Reason.EXIT_CODE, message)
 
 
 def begin_ending(job: Job, why: Reason, cause: str | None, now: float) -> Job:
@@ -306,11 +302,9 @@ def handle_no_disk_space(job: Job, lacking: str, now: float) -> Job:
 
 def never_started(job: Job, reason: Reason, message: str, now: float) -> Job:
     """Fail a queued job before it gets an attempt, unless it has been told to stop."""
-    return (
-        _finish(job, now, Status.FAILED, reason, message)
-        if job.desired_state is DesiredState.RUN
-        else job
-    )
+    if job.desired_state is not DesiredState.RUN:
+        return job
+    return _finish(job, now, Status.FAILED, reason, message)
 
 
 def shard_failed(job: Job, shard: int, now: float) -> Job:
@@ -339,32 +333,30 @@ def ended(job: Job, seen: Observation, now: float, shard: int = 0) -> Job:
 
     `shard` is the shard whose end caused the attempt to end.
     """
-    who = _shard_label(job, shard) if job.spec.shards > 1 else None
+    shard_label = _shard_label(job, shard) if job.spec.shards > 1 else None
     code = None if seen.signalled else seen.exit_code
     ending, cause = seen.reason, seen.message
     if job.ending and job.ending.reason is not Reason.SHARD:
         ending, cause = job.ending.reason, job.ending.cause
-    job = noted(_with_checkpoint_use(job, [seen]), image_id=_attempt(job).image_id or seen.image_id)
+    job = _with_checkpoint_use(job, [seen])
+    job = with_attempt_fields(job, image_id=_attempt(job).image_id or seen.image_id)
     job = _close_attempt(job, min(now, seen.ended_at or now), code)
     peak = _attempt(job).peak_memory
     at_peak = f" Its peak was {format_size(peak)}." if peak else ""
     if code == 0:
         killed = f"It exited 0, but one of its processes was killed for lack of memory.{at_peak}"
-        note = STARTED_OVER if STARTED_OVER in job.notices else None
-        return _finish(job, now, Status.SUCCEEDED, None, killed if seen.out_of_memory else note)
+        warning = STARTED_OVER if STARTED_OVER in job.notices else None
+        return _finish(job, now, Status.SUCCEEDED, None, killed if seen.out_of_memory else warning)
     if job.desired_state is not DesiredState.RUN:
         return _stopped_by_user(job, now)
     if ending is Reason.TIME_LIMIT:
-        time_limit_s = job.spec.time_limit_s
-        limit = (
-            f"its time limit of {format_duration(time_limit_s)}"
-            if time_limit_s
-            else "the cluster's time limit"
-        )
-        again = (
+        limit = "the cluster's time limit"
+        if job.spec.time_limit_s:
+            limit = f"its time limit of {format_duration(job.spec.time_limit_s)}"
+        message = (
+            f"It reached {limit}. "
             f"`cosmicac jobs start {job.name}` runs it again, from its checkpoint if it has one."
         )
-        message = f"It reached {limit}. {again}"
         return _finish(job, now, Status.FAILED, ending, message)
     if ending is Reason.IDLE:
         unused = format_duration(job.spec.idle_timeout_s or 0)
@@ -380,36 +372,41 @@ def ended(job: Job, seen: Observation, now: float, shard: int = 0) -> Job:
     if ending is Reason.RESOURCES:
         return _requeue(job, ending, cause)
     # A batch job that has yet to begin its command has nothing to lose.
-    may_go_on = job.is_preemptible or (job.spec.preemptible is None and not job.has_run)
-    if ending in (Reason.PREEMPTED, Reason.DRAINED) and code is None and may_go_on:
+    may_requeue = job.is_preemptible or (job.spec.preemptible is None and not job.has_run)
+    if ending in (Reason.PREEMPTED, Reason.DRAINED) and code is None and may_requeue:
         return _evicted(job, seen, ending, cause)
-    again = _how_to_start(job)
-    if job.spec.preemptible is None and not may_go_on:
-        again = f"It has no checkpoint that cosmicac knows of, so it is not queued again. {again}"
+    next_step = _how_to_start(job)
+    if job.spec.preemptible is None and not may_requeue:
+        next_step = (
+            f"It has no checkpoint that cosmicac knows of, so it is not queued again. {next_step}"
+        )
     if ending not in (None, Reason.LOST) and code is None:
-        return _crashed(job, seen, now, ending, f"{cause} {again}")
+        return _crashed(job, seen, now, ending, f"{cause} {next_step}")
     if seen.out_of_memory and not seen.signalled:
         limit = format_size(job.spec.needs.memory)
         fault = f"used more than its {limit}" if job.spec.needs.memory else "ran the machine out"
         message = (
-            f"{who or 'It'} {fault} of memory and was killed.{at_peak} "
+            f"{shard_label or 'It'} {fault} of memory and was killed.{at_peak} "
             "Give it more `memory`, or use less."
         )
         return _crashed(job, seen, now, Reason.OUT_OF_MEMORY, message)
     if code is not None:
-        log = f"See `cosmicac jobs logs {job.name}{f' {shard}' if who else ''}`."
-        message = f"{who or 'Its command'} exited with {code}{_exit_code_note(code)}. {log}"
+        log = f"{job.name} {shard}" if shard_label else job.name
+        message = (
+            f"{shard_label or 'Its command'} exited with {code}{_exit_code_meaning(code)}. "
+            f"See `cosmicac jobs logs {log}`."
+        )
         if advice := bashisms.advice(job.spec.command, code):
             message += f" {advice}"
         return _crashed(job, seen, now, Reason.EXIT_CODE, message)
     causes = "a reboot, a restart of the engine, or a kill"
-    message = (ending and cause) or f"{who or 'Its container'} ended unasked: {causes}."
-    if job.spec.type is JobType.BATCH and may_go_on:
+    message = (ending and cause) or f"{shard_label or 'Its container'} ended unasked: {causes}."
+    if job.spec.type is JobType.BATCH and may_requeue:
         # This costs no retry, so a job that keeps losing its container must not spin.
         brief = now - (_attempt(job).started_at or now) < _BRIEF_RUN_S
         pause_s = min(_retry_pause_s(job.attempt_number - 1), _BRIEF_RUN_S) if brief else 0
         return replace(_evicted(job, seen, Reason.LOST, message), not_before=now + pause_s)
-    return _crashed(job, seen, now, Reason.LOST, f"{message} {again}")
+    return _crashed(job, seen, now, Reason.LOST, f"{message} {next_step}")
 
 
 def _evicted(job: Job, seen: Observation, reason: Reason, message: str | None) -> Job:
@@ -423,7 +420,7 @@ def _retry_pause_s(retry: int) -> float:
     return min(2.0 ** min(retry - 1, 20), LONGEST_RETRY_PAUSE_S)
 
 
-def _exit_code_note(code: int) -> str:
+def _exit_code_meaning(code: int) -> str:
     """Return an exit code's meaning in brackets, such as " (SIGKILL)", or an empty string."""
     names = {128 + sig.value: f" ({sig.name})" for sig in signal.Signals}
     return {**names, 126: " (not executable)", 127: " (not found)"}.get(code, "")
@@ -460,7 +457,7 @@ def observed(job: Job, seen: Sequence[Observation], now: float) -> Iterator[Job]
         # A daemon that has just started knows only the id, until it has asked Slurm.
         slurm = replace(known or slurm, **{k: v for k, v in vars(slurm).items() if v})
         if slurm != known:
-            yield (job := noted(job, slurm=slurm))
+            yield (job := with_attempt_fields(job, slurm=slurm))
     if (resumable := _with_checkpoint_use(job, seen)) is not job:
         yield (job := resumable)
     if (warned := with_notices(job, *(shard.notice for shard in seen))) is not job:
@@ -469,7 +466,7 @@ def observed(job: Job, seen: Sequence[Observation], now: float) -> Iterator[Job]
         yield (job := started(job, min(now, seen[0].started_at or now), gpu_type=seen[0].gpu_type))
     if running and running[0].image_id and not _attempt(job).image_id:
         image_id = running[0].image_id
-        yield (job := noted(fixed_to_image(job, image_id), image_id=image_id))
+        yield (job := with_attempt_fields(pinned_to_image(job, image_id), image_id=image_id))
     if job.ending or not (running or pending):
         return
     failed = shards.first_to_fail(seen)

@@ -39,9 +39,10 @@ class ResourceHistory:
     def add(self, at: float, attempt: int, values: Mapping[str, float]) -> None:
         for name, value in values.items():
             self.peaks[name] = max(value, self.peaks.get(name, value))
-        new, last = Stretch(at, attempt, 1, dict(values)), self.stretches[-1:]
-        if last and last[0].attempt == attempt and last[0].samples < self.samples_each:
-            last[0].absorb(new)
+        new = Stretch(at, attempt, 1, dict(values))
+        last = self.stretches[-1] if self.stretches else None
+        if last and last.attempt == attempt and last.samples < self.samples_each:
+            last.absorb(new)
         else:
             self.stretches.append(new)
         if len(self.stretches) > MOST_STRETCHES:

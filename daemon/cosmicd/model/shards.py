@@ -50,7 +50,7 @@ def first_to_fail(seen: Sequence[Observation]) -> int | None:
     )
 
 
-def as_one(seen: Sequence[Observation], ending: Ending | None) -> Observation:
+def combined(seen: Sequence[Observation], ending: Ending | None) -> Observation:
     """Combine the shards' observations into one for the whole attempt, once none of them runs."""
     cause = first_to_fail(seen)
     if cause is None:

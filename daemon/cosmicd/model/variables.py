@@ -17,8 +17,8 @@ def layered(*layers: Mapping[str, str]) -> dict[str, str]:
     env: dict[str, str] = {}
     for layer in layers:
         for name, value in layer.items():
-            extends = name.endswith("PATH") and name in env
-            env[name] = (
-                env[name].join(re.split(own_name_pattern(name), value)) if extends else value
-            )
+            if name.endswith("PATH") and name in env:
+                env[name] = env[name].join(re.split(own_name_pattern(name), value))
+            else:
+                env[name] = value
     return env

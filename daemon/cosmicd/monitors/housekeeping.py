@@ -75,9 +75,9 @@ class Housekeeping:
         async def run() -> None:
             try:
                 await chore()
-                self._supervisor.note_success(name)
+                self._supervisor.record_success(name)
             except Exception as error:
-                count = self._supervisor.note_failure(name, error)
+                count = self._supervisor.record_failure(name, error)
                 await asyncio.sleep(2 ** min(count, 6))
             finally:
                 self._under_way.discard(name)

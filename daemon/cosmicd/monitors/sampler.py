@@ -134,7 +134,7 @@ class Sampler:
         if (gpus := [gpu for usage in shards for gpu in usage.gpus]) and job.attempt:
             named = {"gpu_names": tuple(gpu.name for gpu in gpus), "driver": gpus[0].driver}
             if not job.attempt.gpu_names:
-                self._store.save(lifecycle.noted(job, **named))
+                self._store.save(lifecycle.with_attempt_fields(job, **named))
 
     def _add(self, job: Job, watch: _Watch, values: dict[str, float]) -> None:
         watch.history.add(round(time.time(), 1), job.attempt_number, values)

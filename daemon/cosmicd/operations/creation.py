@@ -55,7 +55,7 @@ class CreationSources:
     part: Part | None = None
 
 
-def check_room(store: Store, most: int, owner: str, more: int = 1) -> None:
+def check_job_limit(store: Store, most: int, owner: str, more: int = 1) -> None:
     """Raise TooMany if `more` new jobs would give `owner` more than `most` unfinished jobs."""
     if len(store.live) + more <= most:
         return
@@ -113,10 +113,10 @@ class Creation:
         self,
         owner: str,
         config: JobConfig,
-        origin: CreationSources,
+        made_from: CreationSources,
         request_key: str | None = None,
         attached: bool = False,
-        asker: Job | None = None,
+        calling_job: Job | None = None,
     ) -> tuple[Job, list[str]]:
         """Create a job, or all the runs of a sweep.
 
@@ -127,14 +127,16 @@ class Creation:
             return earlier, []
         if attached and config.sweep:
             raise Invalid("sweep: `run` stays with one job. Use `cosmicac batch`.")
-        draft = await self._admit(owner, config, asker, origin, attached)
+        draft = await self._admit(owner, config, calling_job, made_from, attached)
         if config.recipe and (recipe := draft.spec.recipe):
-            list_id = await self._uploads.recipe_list(owner, origin.recipe_files or "", recipe)
+            list_id = await self._uploads.recipe_list(owner, made_from.recipe_files or "", recipe)
             draft = replace(
                 draft, spec=replace(draft.spec, recipe=replace(recipe, list_id=list_id))
             )
         async with self._pinned_to_image(draft) as draft:
-            return self._add(replace(draft, request_key=request_key), config, origin, asker)
+            return self._add(
+                replace(draft, request_key=request_key), config, made_from, calling_job
+            )
 
     @asynccontextmanager
     async def _pinned_to_image(self, draft: Job) -> AsyncIterator[Job]:
@@ -155,7 +157,7 @@ class Creation:
             raise
 
     def _add(
-        self, draft: Job, config: JobConfig, origin: CreationSources, asker: Job | None
+        self, draft: Job, config: JobConfig, made_from: CreationSources, calling_job: Job | None
     ) -> tuple[Job, list[str]]:
         """Name and store the job or runs.
 
@@ -165,17 +167,17 @@ class Creation:
         if draft.request_key and (earlier := self._store.requested_as(owner, draft.request_key)):
             return earlier, []
         if config.recipe:
-            self._uploads.unclaimed(owner, origin.recipe_files or "")
-        draft = self._linked(draft, config, asker)
-        name, renamed = naming.claim_name(self._store, draft, bool(config.sweep), asker)
-        if origin.part and name != draft.name:
+            self._uploads.unclaimed(owner, made_from.recipe_files or "")
+        draft = self._linked(draft, config, calling_job)
+        name, renamed = naming.claim_name(self._store, draft, bool(config.sweep), calling_job)
+        if made_from.part and name != draft.name:
             raise Conflict(f"The name {draft.name} is in use. Give the sweep another.")
-        draft = self._with_files(replace(draft, name=name), origin)
-        self._store.add(*_runs_of(draft, config, origin.part), changed=renamed)
+        draft = self._with_files(replace(draft, name=name), made_from)
+        self._store.add(*_runs_of(draft, config, made_from.part), changed=renamed)
         dependencies.settle(self._store)
         self._reconciler.wake()
         if config.recipe:
-            self._store.forget_workspace(origin.recipe_files or "")
+            self._store.forget_workspace(made_from.recipe_files or "")
         return find_job(self._store, owner, draft.id), naming.names_of(renamed)
 
     async def drafts(self, owner: str, config: JobConfig) -> list[Job]:
@@ -184,12 +186,12 @@ class Creation:
         return _runs_of(self._linked(draft, config, None), config)
 
     async def plan(
-        self, owner: str, config: JobConfig, asker: Job | None, origin: CreationSources
+        self, owner: str, config: JobConfig, calling_job: Job | None, made_from: CreationSources
     ) -> dict[str, Any]:
         """Return what the back end would be asked to run. For a sweep, plan its first run."""
-        draft = await self._admit(owner, config, asker, origin)
-        cards = Cards(await self._inventory.now())
-        job = _runs_of(self._linked(draft, config, asker), config)[0]
+        draft = await self._admit(owner, config, calling_job, made_from)
+        cards = Cards(await self._inventory.node())
+        job = _runs_of(self._linked(draft, config, calling_job), config)[0]
         free = cards.free(other for other in self._store.live.values() if other.open_attempt)
         needs = needs_of(job)
         gpus = (free if free.fits(needs) else cards.all).portion_for(needs).matching(needs)
@@ -202,17 +204,17 @@ class Creation:
         self,
         owner: str,
         config: JobConfig,
-        asker: Job | None,
-        origin: CreationSources,
+        calling_job: Job | None,
+        made_from: CreationSources,
         attached: bool = False,
     ) -> Job:
         """Check a config against the policy and the machine, and return a draft of its job."""
-        if asker:
-            sources.check_asked_from_inside(config, asker)
+        if calling_job:
+            sources.check_request_from_job(config, calling_job)
         original, image_id = None, None
-        if origin.rerun_of:
-            original = find_job(self._store, owner, origin.rerun_of, asker=asker)
-            reruns.check_files_are_known(original, origin.same_files)
+        if made_from.rerun_of:
+            original = find_job(self._store, owner, made_from.rerun_of, calling_job=calling_job)
+            reruns.check_files_are_known(original, made_from.same_files)
             config = reruns.with_template_of(original, config)
         node = await self._inventory.for_job(
             bool(config.pool or config.gpu_memory or (config.gpu and config.gpu.count))
@@ -222,14 +224,14 @@ class Creation:
         )
         spec = replace(spec, attached=attached and spec.type is JobType.BATCH and spec.shards == 1)
         if config.source:
-            source = find_job(self._store, owner, config.source, asker=asker)
-            inside = asker is not None and asker.id == source.id
+            source = find_job(self._store, owner, config.source, calling_job=calling_job)
+            inside = calling_job is not None and calling_job.id == source.id
             notices += tuple(sources.not_carried_over(spec, config, source, inside))
             spec = sources.derived(spec, config, source, self._policy, inside)
         elif await self._is_saved_template(owner, spec.image):
             spec = replace(spec, saved_template=True)
-        if asker:
-            spec = replace(spec, started_by=(*asker.spec.started_by, asker.id))
+        if calling_job:
+            spec = replace(spec, started_by=(*calling_job.spec.started_by, calling_job.id))
         await check_mounts_exist(spec.mounts, self._policy)
         if original:
             spec = reruns.in_environment_of(original, replace(spec, rerun_of=original.id), config)
@@ -260,46 +262,49 @@ class Creation:
         )
 
     async def _is_saved_template(self, owner: str, image: str) -> bool:
-        offered = (
-            () if ":" in image or "/" in image else await self._backend.environments.images(owner)
-        )
+        if ":" in image or "/" in image:
+            return False
+        offered = await self._backend.environments.images(owner)
         return any(candidate.kind == "saved" and candidate.name == image for candidate in offered)
 
-    def _linked(self, draft: Job, config: JobConfig, asker: Job | None) -> Job:
+    def _linked(self, draft: Job, config: JobConfig, calling_job: Job | None) -> Job:
         """Check a draft against the jobs that exist now, and link it to those that it uses."""
         owner, spec = draft.owner, draft.spec
         runs = grid.count_runs(config.sweep) if config.sweep else 1
-        check_room(self._store, self._settings.max_jobs, owner, runs)
+        check_job_limit(self._store, self._settings.max_jobs, owner, runs)
         # A volume may have been deleted while the job was being admitted.
         self._policy.renewed(owner, spec)
         if spec.source:
-            sources.check_is_there(find_job(self._store, owner, spec.snapshot_of or spec.source))
-        after = self._dependencies(owner, config, asker)
+            source = find_job(self._store, owner, spec.snapshot_of or spec.source)
+            sources.check_is_not_being_deleted(source)
+        after = self._dependencies(owner, config, calling_job)
         if original := self._store.get(spec.rerun_of or ""):
             after = reruns.under_names_of(original, after)
         # Admission awaits, and jobs are queued in the order in which they are stored.
         now = time.time()
         job = replace(draft, dependencies=after, created_at=now, queued_at=now)
         if spec.shares_workspace:
-            sources.check_is_there(holder := workspace_holder(self._store, job))
+            sources.check_is_not_being_deleted(holder := workspace_holder(self._store, job))
             job = replace(job, workspace_id=holder.workspace_id)
         return job
 
     def _dependencies(
-        self, owner: str, config: JobConfig, asker: Job | None
+        self, owner: str, config: JobConfig, calling_job: Job | None
     ) -> tuple[Dependency, ...]:
         """Resolve the config's `after` and `inputs`. A sweep's name stands for all its runs."""
         by_job_id = {}
         for is_input, references in ((False, config.after), (True, config.inputs)):
             for reference in dict.fromkeys(references):
-                runs = sweep_runs(self._store, owner, reference, asker=asker)
+                runs = sweep_runs(self._store, owner, reference, calling_job=calling_job)
                 if runs and runs[0].spec.spread:
                     raise Invalid(
                         f"{reference} is spread over several machines, and a job can wait only for "
                         "those on its own. Name the runs here, or wait with `cosmicac jobs wait`."
                     )
                 try:
-                    jobs = runs or [find_job(self._store, owner, reference, asker=asker)]
+                    jobs = runs or [
+                        find_job(self._store, owner, reference, calling_job=calling_job)
+                    ]
                 except NotFound as error:
                     flag = "--input" if is_input else "--after"
                     hint = f"If it has been deleted, name another with {flag}."
@@ -321,10 +326,10 @@ class Creation:
             raise Invalid(f"inputs: these are {count:,} jobs, and the most is {MAX_INPUTS:,}.")
         return tuple(by_job_id.values())
 
-    def _with_files(self, job: Job, origin: CreationSources) -> Job:
+    def _with_files(self, job: Job, made_from: CreationSources) -> Job:
         """Return the job with its upload, or with the original's files if it is a rerun."""
-        spec, upload = job.spec, origin.upload
-        job = replace(job, git_commit=origin.commit, git_dirty=origin.dirty)
+        spec, upload = job.spec, made_from.upload
+        job = replace(job, git_commit=made_from.commit, git_dirty=made_from.dirty)
         if upload and spec.shares_workspace:
             raise Invalid(
                 "from: the job shares that job's /workspace, so it takes no upload. "
@@ -332,7 +337,7 @@ class Creation:
             )
         if upload and not self._store.is_unclaimed_upload(job.owner, upload):
             raise NotFound("That upload has expired, or another job has it. Upload again.")
-        if spec.rerun_of and origin.same_files and not (upload or spec.shares_workspace):
+        if spec.rerun_of and made_from.same_files and not (upload or spec.shares_workspace):
             original = find_job(self._store, job.owner, spec.rerun_of)
             upload = self._uploads.again(original)
             job = replace(job, git_commit=original.git_commit, git_dirty=original.git_dirty)

@@ -86,10 +86,10 @@ async def disk_view(
     shared, users_of_images = _shared_disks(store, used, visible), store.jobs_by_image()
     totals = Counter({user: size for user, size in used.caches.items() if _may_see(caller, user)})
     templates = [template for template in used.templates if _may_see(caller, template.user)]
-    for user, size in [(job.user, job.bytes) for job in jobs] + [
-        (template.user, template.bytes) for template in templates
-    ]:
-        totals[user] += size
+    for job_disk in jobs:
+        totals[job_disk.user] += job_disk.bytes
+    for template in templates:
+        totals[template.user] += template.bytes
     for shared_item in shared:
         totals[shared_item.user] += shared_item.bytes
     unclaimed: Counter[str] = Counter()

@@ -17,37 +17,45 @@ def _owner_and_name(owner: str, reference: str, any_owner: bool) -> tuple[str, s
 
 
 def sweep_runs(
-    store: Store, owner: str, reference: str, any_owner: bool = False, asker: Job | None = None
+    store: Store,
+    owner: str,
+    reference: str,
+    any_owner: bool = False,
+    calling_job: Job | None = None,
 ) -> list[Job]:
     """Return the runs of the sweep that `reference` names, or [] if there is no such sweep."""
     runs = store.in_sweep(*_owner_and_name(owner, reference, any_owner))
-    return [job for job in runs if may_act_on(job, asker)]
+    return [job for job in runs if may_act_on(job, calling_job)]
 
 
 def find_job(
-    store: Store, owner: str, reference: str, any_owner: bool = False, asker: Job | None = None
+    store: Store,
+    owner: str,
+    reference: str,
+    any_owner: bool = False,
+    calling_job: Job | None = None,
 ) -> Job:
     """Find a job by its name, its id, the start of its id, or Slurm's id for it.
 
     With `any_owner`, another user's is found too, by its whole id or as NAME@USER.
-    Code in the job `asker` finds only that job, and those that it has started.
+    Code in the job `calling_job` finds only that job, and those that it has started.
     """
     job = store.named(*_owner_and_name(owner, reference, any_owner))
-    if job and may_act_on(job, asker):
+    if job and may_act_on(job, calling_job):
         return job
-    if runs := sweep_runs(store, owner, reference, any_owner, asker):
+    if runs := sweep_runs(store, owner, reference, any_owner, calling_job):
         raise Invalid(
             f"{reference} is a sweep, and this takes one job, such as {runs[0].name}. "
             f"`cosmicac jobs list --sweep {reference}` shows them."
         )
     job = store.get(reference)
-    if job and (any_owner or job.owner == owner) and may_act_on(job, asker):
+    if job and (any_owner or job.owner == owner) and may_act_on(job, calling_job):
         return job
     in_slurm = store.with_slurm_id(owner, reference) if reference.isdecimal() else []
     matches = list(in_slurm)
     if len(reference) >= SHORTEST_ID_PREFIX:
         matches += store.with_id_prefix(owner, reference)
-    matches = list({job.id: job for job in matches if may_act_on(job, asker)}.values())
+    matches = list({job.id: job for job in matches if may_act_on(job, calling_job)}.values())
     if len(matches) > 1:
         choices = ", ".join(f"{job.id} ({job.name})" for job in matches)
         if in_slurm:

@@ -98,9 +98,8 @@ class Importing:
         copies = self.store.copies_of(owner, departure.job_id)[::-1]
         image_ids = [await self.backend.exports.image_of(self.launches.ref(job)) for job in copies]
         recent = self.store.owned_by(owner, _RECENT_JOBS)[::-1]
-        for job in [candidate for candidate in recent if moves.began_alike(candidate, departure)][
-            :3
-        ]:
+        alike = [job for job in recent if moves.has_same_image(job, departure)]
+        for job in alike[:3]:
             image_ids += [attempt.image_id for attempt in self.store.attempts(job.id)[:1]]
         image_ids.append(await self.backend.exports.image_named(owner, departure.image))
         return list(dict.fromkeys(filter(None, image_ids)))
@@ -187,11 +186,8 @@ class Importing:
     async def _put_disk(
         self, container: ContainerRef, manifest: ExportedJob, reader: sealed_tar.Reader
     ) -> None:
-        exports, shard, departure = (
-            self.backend.exports,
-            container.target.shard,
-            manifest.departure,
-        )
+        exports, shard = self.backend.exports, container.target.shard
+        departure = manifest.departure
         config = _parsed(DiskConfig, await reader.whole(f"disk-{shard}.json", _MAX_JSON_BYTES))
         if config.basis is None:
             root = reader.stream(f"disk-{shard}.tar")

@@ -17,7 +17,7 @@ from cosmicd.model.accounts import LOCAL
 from cosmicd.model.config.job_config import Resources
 from cosmicd.model.job import DesiredState, Job
 from cosmicd.model.node import Node
-from cosmicd.operations.creation import check_room
+from cosmicd.operations.creation import check_job_limit
 from cosmicd.operations.finding import find_job
 from cosmicd.operations.mounts import check_mounts_exist
 from cosmicd.scheduler import admission, moves
@@ -51,15 +51,19 @@ class Jobs:
         self._strategy = strategy
 
     def find(
-        self, owner: str, reference: str, any_owner: bool = False, asker: Job | None = None
+        self, owner: str, reference: str, any_owner: bool = False, calling_job: Job | None = None
     ) -> Job:
-        return find_job(self._store, owner, reference, any_owner, asker)
+        return find_job(self._store, owner, reference, any_owner, calling_job)
 
-    async def start(self, owner: str, reference: str, resources: Resources, fresh: bool) -> Job:
+    async def start(
+        self, owner: str, reference: str, resources: Resources, may_start_afresh: bool
+    ) -> Job:
         job = self.find(owner, reference)
-        return (await self.start_all([job], resources, fresh))[0]
+        return (await self.start_all([job], resources, may_start_afresh))[0]
 
-    async def start_all(self, jobs: Sequence[Job], resources: Resources, fresh: bool) -> list[Job]:
+    async def start_all(
+        self, jobs: Sequence[Job], resources: Resources, may_start_afresh: bool
+    ) -> list[Job]:
         """Queue all of the jobs, or none if any is refused. They must have the same owner."""
         owner = jobs[0].owner
         resized = [job for job in jobs if resources.applied_to(job.spec.needs) != job.spec.needs]
@@ -74,12 +78,12 @@ class Jobs:
                 await self._check_room_to_resize(job)
         jobs = [self.find(owner, job.id) for job in jobs]
         if restarting := [job for job in jobs if job.desired_state is DesiredState.STOP]:
-            check_room(self._store, self._settings.max_jobs, owner, len(restarting))
+            check_job_limit(self._store, self._settings.max_jobs, owner, len(restarting))
             dependencies.check_is_not_being_read(self._store, *restarting)
-        self._request(*(self._started(job, resources, fresh, node) for job in jobs))
+        self._request(*(self._started(job, resources, may_start_afresh, node) for job in jobs))
         return [self._store.get(job.id) or job for job in jobs]
 
-    def _started(self, job: Job, resources: Resources, fresh: bool, node: Node) -> Job:
+    def _started(self, job: Job, resources: Resources, may_start_afresh: bool, node: Node) -> Job:
         """Return the job as it will be once queued with `resources`, or raise if it cannot be."""
         owner = job.owner
         if job.desired_state is DesiredState.DELETE:
@@ -114,14 +118,18 @@ class Jobs:
         if job.desired_state is not DesiredState.RUN or needs != job.spec.needs:
             spec = self._policy.renewed(owner, spec)
             spec, notices = admission.within_quota(owner, spec, needs, self._policy, node)
-        if fresh and job.reason is Reason.IMAGE_PULL:
+        if may_start_afresh and job.reason is Reason.IMAGE_PULL:
             job = replace(job, pinned_image_id=None)
         if job.origin:
             job = replace(job, origin=replace(job.origin, was_started=True))
         job = replace(
-            job, spec=spec, notices=notices, may_start_afresh=fresh, queue_after_move=False
+            job,
+            spec=spec,
+            notices=notices,
+            may_start_afresh=may_start_afresh,
+            queue_after_move=False,
         )
-        return lifecycle.ask_to_run(job, time.time())
+        return lifecycle.request_run(job, time.time())
 
     async def _check_room_to_resize(self, job: Job) -> None:
         try:
@@ -164,9 +172,8 @@ class Jobs:
         to take a snapshot of it.
         """
         copy = replace(copy, name=f"{copy.name[:40]}-old-{copy.id}")
-        if any(
-            job.spec.source == copy.id and job.needs_snapshot for job in self._store.live.values()
-        ):
+        live = self._store.live.values()
+        if any(job.spec.source == copy.id and job.needs_snapshot for job in live):
             self._store.save(copy)
         else:
             self.delete(copy)
@@ -189,8 +196,9 @@ class Jobs:
     def _end(
         self, jobs: Sequence[Job], state: DesiredState, remark: str | None, force: bool
     ) -> list[Job]:
-        updated = [lifecycle.ask_to_stop(job, state, time.time(), remark) for job in jobs]
-        updated = [lifecycle.forced(job) if force else job for job in updated]
+        updated = [lifecycle.request_stop(job, state, time.time(), remark) for job in jobs]
+        if force:
+            updated = [lifecycle.forced(job) for job in updated]
         self._request(*updated)
         return updated
 

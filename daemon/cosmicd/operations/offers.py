@@ -63,7 +63,10 @@ class Offers:
         cards, can_start = Cards(node), sum(job.id in starting for job in drafts)
         if self.backend.places_jobs:
             free = self.strategy.count_fitting(needs, cards.free(running))
-            can_start = 0 if waiting else can_start if free is None else min(can_start, free)
+            if waiting:
+                can_start = 0
+            elif free is not None:
+                can_start = min(can_start, free)
         return Offer(
             runs=len(drafts),
             can_start=can_start,

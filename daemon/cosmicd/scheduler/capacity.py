@@ -23,7 +23,7 @@ def holders(node: Node, jobs: Iterable[Job]) -> dict[str, list[Job]]:
         if gpu.job_id in running:
             by_uuid[gpu.uuid].append(running[gpu.job_id])
     for job in sorted(running.values(), key=lambda job: job.created_at):
-        for uuid in job.attempt.gpus if job.attempt else ():
+        for uuid in job.gpu_uuids:
             by_uuid[uuid].append(job)
     return dict(by_uuid)
 
@@ -53,7 +53,7 @@ class Cards:
         self._drained = self._bits_of(gpu for gpu in node.gpus if gpu.drained)
         self.sharing = node.sharing
         self.usable = {self._bits[g.uuid]: (g.memory or 0) - g.memory_kept for g in self._gpus}
-        self.lasting = 0
+        self.held_indefinitely = 0
         """The bits of the cards that have a share whose job may never end."""
         self.all = Capacity(self, self._bits_of(node.gpus), round(node.cpus * 1000), node.memory)
         self.nothing = Capacity(self, 0, 0, 0)
@@ -89,8 +89,7 @@ class Cards:
         return self.piece(needs, bits) if 0 < needs.gpu_count == alike == bits.bit_count() else None
 
     def held_by(self, job: Job) -> "Capacity":
-        uuids = job.attempt.gpus if job.attempt else ()
-        return self.piece(needs_of(job), self.bits_of(uuids) & ~self._drained)
+        return self.piece(needs_of(job), self.bits_of(job.gpu_uuids) & ~self._drained)
 
     def held_by_all(self, jobs: Iterable[Job]) -> "Capacity":
         """Return what these jobs hold together. Jobs with the same grant hold its cards once."""
@@ -129,7 +128,7 @@ class Capacity:
     gpus: int
     millicores: int
     memory: int
-    lacking: Shares = field(default_factory=lambda: _NO_SHARES)
+    shares_taken: Shares = field(default_factory=lambda: _NO_SHARES)
     """The GPU memory that shares have taken out of the cards in `gpus`.
 
     A capacity that stands for a share has no bits in `gpus`, and a negative size here.
@@ -138,17 +137,17 @@ class Capacity:
     _shared: int | None = None
 
     def __bool__(self) -> bool:
-        return bool(self.gpus or self.millicores or self.memory or self.lacking)
+        return bool(self.gpus or self.millicores or self.memory or self.shares_taken)
 
     def __add__(self, other: "Capacity") -> "Capacity":
         cores, memory = self.millicores + other.millicores, self.memory + other.memory
-        lacking = _combined(self.lacking, other.lacking, 1)
-        return Capacity(self.cards, self.gpus | other.gpus, cores, memory, lacking)
+        shares_taken = _combined(self.shares_taken, other.shares_taken, 1)
+        return Capacity(self.cards, self.gpus | other.gpus, cores, memory, shares_taken)
 
     def __sub__(self, other: "Capacity") -> "Capacity":
         cores, memory = self.millicores - other.millicores, self.memory - other.memory
-        lacking = _combined(self.lacking, other.lacking, -1)
-        return Capacity(self.cards, self.gpus & ~other.gpus, cores, memory, lacking)
+        shares_taken = _combined(self.shares_taken, other.shares_taken, -1)
+        return Capacity(self.cards, self.gpus & ~other.gpus, cores, memory, shares_taken)
 
     def without_gpus(self) -> "Capacity":
         return Capacity(self.cards, 0, self.millicores, self.memory)
@@ -157,7 +156,7 @@ class Capacity:
     def shared(self) -> int:
         """The bits of the cards that have shares on them."""
         if self._shared is None:
-            self._shared = sum({bit for bit, _ in self.lacking}) if self.lacking else 0
+            self._shared = sum({bit for bit, _ in self.shares_taken}) if self.shares_taken else 0
         return self._shared
 
     def touches(self, needs: Needs) -> int:
@@ -172,7 +171,7 @@ class Capacity:
             return self._rooms[key]
         room = {bit: self.cards.usable[bit] - sharing.margin for bit in _each_bit(alike)}
         self._rooms[key] = room
-        for (bit, holder), size in self.lacking.items():
+        for (bit, holder), size in self.shares_taken.items():
             if bit not in room:
                 continue
             if sharing.allows(user, holder):
@@ -220,7 +219,7 @@ class Capacity:
         piece = self.cards.piece(needs, chosen)
         piece.millicores = max(0, min(self.millicores, piece.millicores))
         piece.memory = max(0, min(self.memory, piece.memory))
-        if self.lacking and (short := needs.gpu_count - chosen.bit_count()):
+        if self.shares_taken and (short := needs.gpu_count - chosen.bit_count()):
             piece.gpus |= self._nearest_to_empty(needs, short, among & ~chosen)
         return piece
 
@@ -228,15 +227,17 @@ class Capacity:
         """Return the bits of up to `count` shared cards that are likely to be empty soonest."""
         cards, taken = self.cards, defaultdict[int, int](int)
         among &= self.gpus & cards.of_type(needs.gpu_type)
-        for (bit, _), size in self.lacking.items():
+        for (bit, _), size in self.shares_taken.items():
             if bit & among and cards.usable[bit] >= needs.gpu_memory + cards.sharing.margin:
                 taken[bit] += size
-        order = sorted(taken, key=lambda bit: (bool(bit & cards.lasting), taken[bit], bit))
+        order = sorted(
+            taken, key=lambda bit: (bool(bit & cards.held_indefinitely), taken[bit], bit)
+        )
         return sum(order[:count])
 
     def has_gpus_of(self, piece: "Capacity") -> bool:
         """Return whether the exact cards or shares of `piece` are available here."""
-        for (bit, user), size in piece.lacking.items():
+        for (bit, user), size in piece.shares_taken.items():
             room = self.room_for_shares(self.cards.listed(bit)[0].name, user)
             if bit not in room or room[bit] + self.cards.sharing.margin < -size:
                 return False

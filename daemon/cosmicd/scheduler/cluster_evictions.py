@@ -15,7 +15,7 @@ from cosmicd.scheduler import waiting
 from cosmicd.scheduler.placement import Evict, Wait, rank
 
 
-def held_up(running: Sequence[Job]) -> list[Job]:
+def waiting_behind_lower_priority(running: Sequence[Job]) -> list[Job]:
     """Return the jobs for which the cluster has no GPUs, while one of lower priority has some."""
     holders = (job for job in running if job.status is Status.RUNNING and job.spec.needs.gpu_count)
     lowest = min((job.spec.priority for job in holders), default=10)
@@ -38,7 +38,7 @@ class ClusterEvictions:
     def decide(self, node: Node, running: Sequence[Job]) -> Iterator[Evict | Wait]:
         self._has_evicted &= {(job.id, job.attempt_number) for job in running}
         staying = {job.id: job for job in running if job.status is Status.RUNNING}
-        for job in sorted(held_up(running), key=rank):
+        for job in sorted(waiting_behind_lower_priority(running), key=rank):
             if (job.id, job.attempt_number) in self._has_evicted:
                 continue
             hosts = _holders_by_host(job, node)
@@ -47,8 +47,8 @@ class ClusterEvictions:
                 yield from (Evict(staying.pop(victim), job) for victim in victims)
                 continue
             in_the_way = (staying.get(holder or "") for held in hosts for holder in held)
-            if note := waiting.cannot_evict(job, filter(None, in_the_way)):
-                yield Wait(job, 0, Reason.RESOURCES, note)
+            if message := waiting.cannot_evict(job, filter(None, in_the_way)):
+                yield Wait(job, 0, Reason.RESOURCES, message)
 
 
 def _holders_by_host(job: Job, node: Node) -> list[Counter[str | None]]:

@@ -27,7 +27,7 @@ def check_cpus_and_memory(needs: Needs, node: Node, asks: str, place: str) -> No
         )
 
 
-def who_asks(spec: Spec) -> str:
+def request_phrase(spec: Spec) -> str:
     return f"its {spec.shards} shards together ask" if spec.shards > 1 else "the job asks"
 
 
@@ -36,7 +36,9 @@ def check_gpus(spec: Spec, node: Node, place: str) -> None:
     if not needs.gpu_count or node.driver_silent:
         return
     by_host = Counter(gpu.host for gpu in node.gpus if gpu_types.matches(needs.gpu_type, gpu))
-    request = f"gpu: {who_asks(spec)} for {needs.gpu_count} x {needs.gpu_type or 'any whole GPU'}"
+    request = (
+        f"gpu: {request_phrase(spec)} for {needs.gpu_count} x {needs.gpu_type or 'any whole GPU'}"
+    )
     if not by_host and any(gpu_types.matches(needs.gpu_type, gpu) for gpu in node.time_sliced):
         raise Invalid(f"{request}, and {place} has those only time-sliced. Add --gpu-memory SIZE.")
     if not node.gpus:
@@ -103,15 +105,11 @@ def cluster_fraction(needs: Needs, node: Node) -> float:
         raise Invalid(f"gpu_memory: the cluster shares no such card. That takes {ways}. {whole}")
     if needs.gpu_count > 1:
         raise Invalid(f"gpu_memory: on a cluster a share is of one card in each shard. {whole}")
-    if fitting := [
-        (offer, parts) for offer in offers if (parts := offer.parts_for(needs.gpu_memory))
-    ]:
-        return min(parts / offer.parts for offer, parts in fitting)
-    if not (
-        largest := max(
-            (offer.gpu.memory or 0) * offer.most_parts // offer.parts for offer in offers
-        )
-    ):
+    fractions = [(offer.parts_for(needs.gpu_memory) or 0) / offer.parts for offer in offers]
+    if any(fractions):
+        return min(filter(None, fractions))
+    largest = max((offer.gpu.memory or 0) * offer.most_parts // offer.parts for offer in offers)
+    if not largest:
         raise Invalid(
             f"gpu_memory: the cluster does not say how much memory {offers[0].gpu.name} has. On "
             'Slurm, put that in daemon.toml: [slurm] gpu_memory = {TYPE = "80GiB"}. On Kubernetes '

@@ -33,15 +33,11 @@ def check_can_leave(job: Job, live: Iterable[Job]) -> None:
             "the runs that are left with --on any."
         )
     check_has_environment(job)
-    if needed := next(
-        (
-            dependency
-            for dependency in job.dependencies
-            if dependency.is_input or not dependency.is_met
-        ),
-        None,
-    ):
-        raise Conflict(f"{job.name} needs {needed.name}, which is on this machine, so it stays.")
+    for needed in job.dependencies:
+        if needed.is_input or not needed.is_met:
+            raise Conflict(
+                f"{job.name} needs {needed.name}, which is on this machine, so it stays."
+            )
     for other in live:
         shares_files = other.spec.source == job.id and other.workspace_id == job.workspace_id
         needs_it = any(dependency.job_id == job.id for dependency in other.dependencies)
@@ -69,7 +65,7 @@ def replaced_by(departure: MoveManifest, copies: Iterable[Job]) -> list[Job]:
     return replaced
 
 
-def began_alike(job: Job, departure: MoveManifest) -> bool:
+def has_same_image(job: Job, departure: MoveManifest) -> bool:
     """Return whether a local job began from the same image and requirements as the arriving one."""
     spec = job.spec
     is_alike = (spec.image, list(spec.requirements)) == (departure.image, departure.requirements)

@@ -47,13 +47,13 @@ def free_name(
 
 
 def claim_name(
-    store: Store, draft: Job, for_sweep: bool, asker: Job | None
+    store: Store, draft: Job, for_sweep: bool, calling_job: Job | None
 ) -> tuple[str, list[Job]]:
     """Return the name of a new job or sweep, and the earlier jobs as they are to be renamed."""
     owner, name = draft.owner, shortened(draft.name, for_sweep)
     holders = holders_of(store, owner, name, for_sweep)
     is_all_batch = all(job.spec.type is JobType.BATCH for job in (draft, *holders))
-    if not (is_all_batch and all(may_act_on(job, asker) for job in holders)):
+    if not (is_all_batch and all(may_act_on(job, calling_job) for job in holders)):
         return free_name(store, owner, name, for_sweep), []
     renamed: list[Job] = []
     for job in (job for job in holders if job.sweep != name):

@@ -2,7 +2,7 @@
 
 A waiting job keeps for itself the free part of what it needs, so nothing behind it can starve it.
 A job behind it may still use that part when the waiting one could evict it, or, for a limited
-number of turns, when it has the same priority and is sure to end.
+number of times, when it has the same priority and is sure to end.
 """
 
 import heapq
@@ -74,18 +74,17 @@ def _in_fair_order(queue: Sequence[Job], running: Sequence[Job]) -> Iterator[Job
         for job in peers:
             lines[job.owner].append(job)
         held: defaultdict[str, float] = defaultdict(float)
-        for holder in {
-            other.grant: other for other in running if not _can_evict(job, other)
-        }.values():
+        by_grant = {other.grant: other for other in running if not _can_evict(job, other)}
+        for holder in by_grant.values():
             held[holder.owner] += holder.spec.gpus
-        turns = [(held[owner], rank(line[0]), owner) for owner, line in lines.items()]
-        heapq.heapify(turns)
-        while turns:
-            ahead, _, owner = heapq.heappop(turns)
+        next_up = [(held[owner], rank(line[0]), owner) for owner, line in lines.items()]
+        heapq.heapify(next_up)
+        while next_up:
+            ahead, _, owner = heapq.heappop(next_up)
             yield (job := lines[owner].popleft())
             if lines[owner]:
-                turn = ahead + job.spec.gpus, rank(lines[owner][0]), owner
-                heapq.heappush(turns, turn)
+                entry = ahead + job.spec.gpus, rank(lines[owner][0]), owner
+                heapq.heappush(next_up, entry)
 
 
 def _can_evict(job: Job, other: Job) -> bool:
@@ -113,8 +112,8 @@ class _Claim:
         if self.room_is_coming:
             return False
         peer = other.spec.priority == self.job.spec.priority
-        patient = peer and _will_end(other) and self.overtaken < MAX_OVERTAKES
-        return patient or _can_evict(self.job, other)
+        may_overtake = peer and _will_end(other) and self.overtaken < MAX_OVERTAKES
+        return may_overtake or _can_evict(self.job, other)
 
 
 class _Plan:
@@ -128,12 +127,13 @@ class _Plan:
         self._free = cards.free(running)
         self._holds = {job.id: cards.held_by(job) for job in running}
         self._holders = holders(node, running)
-        self._holdings = QuotaLedger(quotas, running, node.cpus)
+        self._ledger = QuotaLedger(quotas, running, node.cpus)
         self._staying = [job for job in running if job.attempt and not job.attempt.ending]
         self._grants: defaultdict[object, list[Job]] = defaultdict(list)
         for job in running:
             self._grants[_grant_key(job)].append(job)
-            cards.lasting |= 0 if _will_end(job) else self._holds[job.id].shared
+            if not _will_end(job):
+                cards.held_indefinitely |= self._holds[job.id].shared
         self._ending_ids = {job.id for job in running if job.attempt and job.attempt.ending}
         """The ids of the jobs that are ending, and of those that this pass evicts."""
         self._leaving = self._freed_by([job for job in running if job.id in self._ending_ids])
@@ -151,7 +151,7 @@ class _Plan:
         """
         self._position = 0
         self._blocked: dict[object, Job | None] = {}
-        self._lacking: dict[object, tuple[Reason, str]] = {}
+        self._wait_reasons: dict[object, tuple[Reason, str]] = {}
 
     def _freed_by(self, jobs: Sequence[Job]) -> Capacity:
         """Return the capacity that ending `jobs` frees. A grant's cards wait for its last job."""
@@ -172,8 +172,8 @@ class _Plan:
         If `by_right` is true, even the claims that would give way to the job are subtracted.
         """
         # Claims are only ever added, so a cached result needs only the newer claims subtracted.
-        asker = by_right, job.spec.priority, job.is_preemptible, _will_end(job)
-        key = asker, pool.gpus, pool.millicores, pool.memory, frozenset(pool.lacking.items())
+        kind = by_right, job.spec.priority, job.is_preemptible, _will_end(job)
+        key = kind, pool.gpus, pool.millicores, pool.memory, frozenset(pool.shares_taken.items())
         counted, pool = self._left_cache.get(key, (0, pool))
         for claim in self._claims[counted:]:
             if not (pool.gpus or claim.needs.cpus or claim.needs.memory):
@@ -196,7 +196,7 @@ class _Plan:
         spec, owner, needs = job.spec, job.owner, needs_of(job)
         # A job that already has a disk may start on a full machine, so that it can be cleaned up.
         no_disk = self._no_disk if job.last_gpus is None else None
-        if why := no_disk or self._holdings.refusal(job):
+        if why := no_disk or self._ledger.refusal(job):
             self._wait(job, *why)
             return
         if granted := needs.gpu_count and self._granted(job):
@@ -216,7 +216,7 @@ class _Plan:
                 return
             if (victims := self._victims(job, needs)) is not None:
                 self._evict(victims, job)
-                self._holdings.add(job)
+                self._ledger.add(job)
                 awaited = self._awaited(job, needs)
                 self._claims.append(_Claim(job, needs, job.overtaken, True, awaited))
                 self._wait(job, Reason.RESOURCES, waiting.ROOM_IS_COMING)
@@ -226,11 +226,12 @@ class _Plan:
         if ahead := self._blocked[shape]:
             self._wait(job, Reason.PRIORITY, waiting.behind(ahead, job))
             return
-        if (
-            why := self._lacking.get(key := (owner, needs, spec.source, spec.type, spec.priority))
-        ) is None:
-            why = waiting.lacking(job, needs, self._node, self._free, self._holders, self._staying)
-            self._lacking[key] = why
+        key = owner, needs, spec.source, spec.type, spec.priority
+        if (why := self._wait_reasons.get(key)) is None:
+            why = waiting.for_resources(
+                job, needs, self._node, self._free, self._holders, self._staying
+            )
+            self._wait_reasons[key] = why
         self._wait(job, *why)
 
     def _start(self, job: Job, needs: Needs) -> None:
@@ -248,13 +249,13 @@ class _Plan:
             claim.overtaken += 1
         share = last if last and pool.has_gpus_of(last) else pool.portion_for(needs)
         self._free -= share
-        self._holdings.add(job)
+        self._ledger.add(job)
         granted = self._cards.listed(self._cards.bits_of(self._granted(job)))
         gpus = tuple(share.matching(needs) if needs.gpu_count else granted)
         self._open_grants[job.grant] = tuple(gpu.uuid for gpu in gpus)
         for gpu in gpus:
             self._holders.setdefault(gpu.uuid, []).append(job)
-        self._lacking.clear()
+        self._wait_reasons.clear()
         self._left_cache.clear()
         self._evictable.clear()
         self.decisions.append(Start(job, gpus, tuple(claim.job.id for claim in overtaken)))
@@ -275,11 +276,9 @@ class _Plan:
             return None
         # Counting the GPUs that jobs ahead are sure to take rules out most sets of victims quickly.
         alike = (claim.needs for claim in self._claims if claim.needs.gpu_type == needs.gpu_type)
-        taken = (
-            0
-            if needs.gpu_memory
-            else sum(ahead.gpu_count for ahead in alike if not ahead.gpu_memory)
-        )
+        taken = 0
+        if not needs.gpu_memory:
+            taken = sum(ahead.gpu_count for ahead in alike if not ahead.gpu_memory)
         shortfall = needs.gpu_count + taken - coming.count(needs) if needs.gpu_count else 0
         cards_held = {other.id: self._holds[other.id].touches(needs) for other in candidates}
 

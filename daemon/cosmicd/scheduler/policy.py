@@ -46,10 +46,12 @@ class Policy:
         overrides = {name: value for name, value in asdict(user.quota).items() if value is not None}
         return replace(self._settings.quota.applied_to(Quota()), **overrides)
 
-    def with_defaults(self, owner: str, spec: Spec, priority_given: bool) -> Spec:
+    def with_defaults(self, owner: str, spec: Spec, has_explicit_priority: bool) -> Spec:
         """Fill in the limits and the priority that a job leaves unset, within its owner's quota."""
         quota = self.quota_of(owner)
-        priority = spec.priority if priority_given else min(spec.priority, quota.priority or 10)
+        priority = (
+            spec.priority if has_explicit_priority else min(spec.priority, quota.priority or 10)
+        )
         needs, parts = spec.needs, _DEFAULT_SHARES * spec.shards
         # A job with no limit could use the whole machine, and count for nothing.
         if quota.cpus and not needs.cpus:
@@ -62,7 +64,7 @@ class Policy:
     def grace_s(self, owner: str, spec: Spec) -> float:
         return spec.grace_s if owner == LOCAL else min(spec.grace_s, self._settings.max_grace)
 
-    def notices(self, owner: str, asked: Needs, spec: Spec) -> Iterator[str]:
+    def notices(self, owner: str, requested: Needs, spec: Spec) -> Iterator[str]:
         """Yield a notice for each change that the admin's limits made to the job's request."""
         grace_s = self.grace_s(owner, spec)
         if grace_s < spec.grace_s and spec.grace_s != Spec.grace_s:
@@ -70,9 +72,9 @@ class Policy:
                 f"The admin allows a grace of {format_duration(grace_s)}, so it gets that and not "
                 f"{format_duration(spec.grace_s)}."
             )
-        if asked.cpus != spec.needs.cpus:
+        if requested.cpus != spec.needs.cpus:
             yield f"It sets no `cpus`, so it is limited to {spec.needs.cpus:g}, from your quota."
-        if asked.memory != spec.needs.memory:
+        if requested.memory != spec.needs.memory:
             memory = format_size(spec.needs.memory)
             yield f"It sets no `memory`, so it is limited to {memory}, from your quota."
 
@@ -129,7 +131,7 @@ class Policy:
         spec = replace(
             spec, mounts=self.mounts(owner, mounts), time_limit_s=min(limits, default=None)
         )
-        return self.with_defaults(owner, spec, priority_given=False)
+        return self.with_defaults(owner, spec, has_explicit_priority=False)
 
     def _volumes_for(self, user: str) -> dict[str, Volume]:
         user_volumes = {
@@ -149,19 +151,21 @@ class Policy:
             if owner == LOCAL or volume.users is None or owner in volume.users + volume.writers
         }
 
-    def mount(self, owner: str, asked: MountConfig) -> Mount:
+    def mount(self, owner: str, requested: MountConfig) -> Mount:
         """Resolve a requested mount to a volume or a host path, or raise if it is not allowed."""
         volumes = self._volumes_for(owner)
-        if volume := volumes.get(asked.source.removesuffix(f"@{owner}")):
+        if volume := volumes.get(requested.source.removesuffix(f"@{owner}")):
             writable = not volume.read_only or owner in volume.writers
-            if asked.read_only is False and not writable:
-                raise Forbidden(f"mounts: you may only read the volume {asked.source}. Use :ro.")
-            target = asked.target or volume.target or f"/volumes/{asked.source}"
+            if requested.read_only is False and not writable:
+                raise Forbidden(
+                    f"mounts: you may only read the volume {requested.source}. Use :ro."
+                )
+            target = requested.target or volume.target or f"/volumes/{requested.source}"
             source = os.path.expanduser(volume.path)
-            mount = Mount(source, target, asked.read_only or not writable, asked.source)
-        elif not asked.source.startswith(("/", "~")):
-            advice = suggestion(asked.source, volumes, "volumes for you")
-            raise Invalid(f"mounts: no volume is named {asked.source!r}. {advice}")
+            mount = Mount(source, target, requested.read_only or not writable, requested.source)
+        elif not requested.source.startswith(("/", "~")):
+            advice = suggestion(requested.source, volumes, "volumes for you")
+            raise Invalid(f"mounts: no volume is named {requested.source!r}. {advice}")
         elif owner != LOCAL:
             raise Forbidden(
                 "mounts: on a shared machine only the admin's volumes and your own can be mounted, "
@@ -169,8 +173,8 @@ class Policy:
                 + suggestion("", volumes, "volumes for you")
             )
         else:
-            source = os.path.abspath(os.path.expanduser(asked.source))
-            mount = Mount(source, asked.target or source, bool(asked.read_only))
+            source = os.path.abspath(os.path.expanduser(requested.source))
+            mount = Mount(source, requested.target or source, bool(requested.read_only))
         return mount
 
 

@@ -53,7 +53,8 @@ class QuotaLedger:
         return count * (job.open_attempt or job.spec).gpu_fraction
 
     def _too_many_runs(self, job: Job) -> tuple[Reason, str] | None:
-        (_, sweep), running = (group := _group_of(job)), self._runs[group]
+        owner, sweep = _group_of(job)
+        running = self._runs[owner, sweep]
         if job.spec.max_parallel and running >= job.spec.max_parallel:
             facts = f"{sweep} runs {job.spec.max_parallel} at a time."
         elif sweep is None and running >= self._cores:

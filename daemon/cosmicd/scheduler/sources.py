@@ -105,31 +105,35 @@ def on_same_gpu(spec: Spec, source: Job | None, node: Node) -> Spec:
     )
 
 
-def check_is_there(source: Job) -> None:
+def check_is_not_being_deleted(source: Job) -> None:
     if source.desired_state is DesiredState.DELETE:
         raise Conflict(f"{source.name} is being deleted.")
 
 
-def check_asked_from_inside(config: JobConfig, asker: Job) -> None:
+def check_request_from_job(config: JobConfig, calling_job: Job) -> None:
     """Raise `Forbidden` if a job asks to start another with more access than it has itself."""
     if config.source is None:
         raise Forbidden(
             "Inside a job, new jobs run in its environment: use `cosmicac run` or `batch`, or set "
             "`from`. For another image, ask from outside."
         )
-    if len(asker.spec.started_by) >= MAX_NESTING:
+    if len(calling_job.spec.started_by) >= MAX_NESTING:
         raise Forbidden(f"Jobs can start each other up to {MAX_NESTING} deep. Ask from outside.")
-    if config.user not in (None, asker.spec.user):
-        raise Forbidden(f"user: a job started inside {asker.name} runs as its user, and no other.")
+    if config.user not in (None, calling_job.spec.user):
+        raise Forbidden(
+            f"user: a job started inside {calling_job.name} runs as its user, and no other."
+        )
     if config.mounts:
-        raise Forbidden(f"mounts: a job started inside {asker.name} has its mounts, and no others.")
-    for name in sorted(set(config.secrets) - set(asker.spec.secrets)):
-        raise Forbidden(f"secrets: {asker.name} has no {name}, so it cannot pass that on.")
+        raise Forbidden(
+            f"mounts: a job started inside {calling_job.name} has its mounts, and no others."
+        )
+    for name in sorted(set(config.secrets) - set(calling_job.spec.secrets)):
+        raise Forbidden(f"secrets: {calling_job.name} has no {name}, so it cannot pass that on.")
 
 
-def may_act_on(job: Job, asker: Job | None) -> bool:
-    """Return whether a request may act on a job. `asker` is the job that it came from, if any.
+def may_act_on(job: Job, calling_job: Job | None) -> bool:
+    """Return whether a request, which may come from inside `calling_job`, may act on a job.
 
     A job may act only on itself and on the jobs that it started, directly or not.
     """
-    return asker is None or asker.id in (job.id, *job.spec.started_by)
+    return calling_job is None or calling_job.id in (job.id, *job.spec.started_by)

@@ -36,7 +36,7 @@ class Strategy(ABC):
 class LocalPlacement(Strategy):
     def fitted(self, spec: Spec, node: Node) -> Spec:
         fit.check_gpus(spec, node, "this machine")
-        fit.check_cpus_and_memory(spec.total, node, fit.who_asks(spec), "this machine")
+        fit.check_cpus_and_memory(spec.total, node, fit.request_phrase(spec), "this machine")
         return replace(spec, gpu_fraction=fit.local_fraction(spec, node))
 
     def decide(
@@ -47,10 +47,8 @@ class LocalPlacement(Strategy):
     def count_fitting(self, needs: Needs, room: Capacity) -> int | None:
         cards = room.count(needs)
         if needs.gpu_memory:
-            margin, sizes = (
-                room.cards.sharing.margin,
-                room.room_for_shares(needs.gpu_type, needs.sharer),
-            )
+            margin = room.cards.sharing.margin
+            sizes = room.room_for_shares(needs.gpu_type, needs.sharer)
             cards = sum(
                 max(0, size + margin) // (needs.gpu_memory + margin) for size in sizes.values()
             )
@@ -78,15 +76,15 @@ class ClusterPlacement(Strategy):
         self, queue: Sequence[Job], node: Node, running: Sequence[Job], quotas: Mapping[str, Quota]
     ) -> list[Decision]:
         # A job that the cluster keeps waiting counts too, since it can start at any moment.
-        holdings = QuotaLedger(quotas, running, node.cpus)
+        ledger = QuotaLedger(quotas, running, node.cpus)
         decisions: list[Decision] = []
         position = 0
         for job in sorted(queue, key=rank):
-            if why := holdings.refusal(job):
+            if why := ledger.refusal(job):
                 position += 1
                 decisions.append(Wait(job, position, *why))
             else:
-                holdings.add(job)
+                ledger.add(job)
                 decisions.append(Start(job, ()))
         if node.queues_by_priority:
             decisions += self._evictions.decide(node, running)

@@ -32,7 +32,8 @@ def runs_of(draft: Job, name: str, parameters: list[dict[str, str]], first: int 
             raise Invalid(f"sweep: run {number} has no value for {{{min(lacking)}}}. Give it one.")
         command, env = placeholders.filled_in(spec.command, spec.env, values)
         sizes = [len(text.encode()) for text in (*command, *env.values())]
-        if max(sizes) > MAX_TEXT_BYTES or (total := total + size + sum(sizes)) > _MAX_TOTAL_BYTES:
+        total += size + sum(sizes)
+        if max(sizes) > MAX_TEXT_BYTES or total > _MAX_TOTAL_BYTES:
             raise TooLarge(
                 f"sweep: an argument or a variable can have up to {MAX_TEXT_BYTES:,} bytes, and "
                 f"all the runs' configs {_MAX_TOTAL_BYTES >> 20} MiB. Put large values in files."

@@ -42,13 +42,13 @@ def _cheapest_cards(
     """Return the jobs to evict to clear the `count` cards that take the fewest evictions."""
     on_card = defaultdict(list)
     for job in sorted(ordered, key=lambda job: -job.spec.needs.gpu_memory):
-        for uuid in job.attempt.gpus if job.attempt else ():
+        for uuid in job.gpu_uuids:
             on_card[uuid].append(job)
-    clearings = [
-        fewest
-        for jobs in on_card.values()
-        if (fewest := next(filter(frees_card, (jobs[:n] for n in range(1, len(jobs) + 1))), None))
-    ]
+    clearings = []
+    for jobs in on_card.values():
+        largest_first = (jobs[:n] for n in range(1, len(jobs) + 1))
+        if fewest := next(filter(frees_card, largest_first), None):
+            clearings.append(fewest)
     chosen = {job.id for jobs in sorted(clearings, key=len)[:count] for job in jobs}
     return [job for job in ordered if job.id in chosen]
 

@@ -14,14 +14,14 @@ ROOM_IS_COMING = "Waiting for the jobs that are stopping to end. It starts by it
 SAVING = "Waiting until the disk of its last run has been set aside."
 
 
-def seen_by(viewer: str, job: Job) -> str:
+def name_shown_to(viewer: str, job: Job) -> str:
     """Return a job's name as `viewer` may see it. Another user's job shows only its owner."""
     return job.name if job.owner == viewer else f"a job of {job.owner}"
 
 
 def behind(ahead: Job, job: Job) -> str:
     """Return the message for a job that waits because resources are reserved for `ahead`."""
-    name = seen_by(job.owner, ahead)
+    name = name_shown_to(job.owner, ahead)
     return f"What is free is kept for {name}, which is ahead in the queue. It starts by itself."
 
 
@@ -53,7 +53,7 @@ def _users_of(gpus: Sequence[Gpu], holders: Holders, viewer: str) -> str:
         for job in holders.get(gpu.uuid, ()):
             firsts.setdefault(job.grant, job)
         for job in firsts.values():
-            name = seen_by(viewer, job)
+            name = name_shown_to(viewer, job)
             sizes[name] = sizes.get(name, 0) + job.spec.needs.gpu_memory
         if gpu.outsider and (gpu.uuid not in holders or any(sizes.values())):
             sizes[gpu.outsider] = 0
@@ -71,14 +71,16 @@ def _gpus_lacking(job: Job, needs: Needs, free: Capacity, holders: Holders) -> s
         wanted = f"{format_size(needs.gpu_memory)} of {cards}"
         facts = [f"the largest share left is {format_size(room)}"]
         slices = () if needs.gpu_type else free.cards.listed(free.gpus & ~free.shared)
-        if spare := next(
-            (gpu for gpu in slices if gpu.profile and (gpu.memory or 0) > needs.gpu_memory), None
-        ):
-            facts.append(f"a MIG slice is free, with --gpu {spare.profile}")
+        for gpu in slices:
+            if gpu.profile and (gpu.memory or 0) > needs.gpu_memory:
+                facts.append(f"a MIG slice is free, with --gpu {gpu.profile}")
+                break
     elif room > 0 and not free.count(needs):
         facts.append(f"a share of up to {format_size(room)} could start now")
-    facts += [f"in use by {users}"] if (users := _users_of(alike, holders, job.owner)) else []
-    facts += [f"{count} drained"] if (count := sum(gpu.drained for gpu in alike)) else []
+    if users := _users_of(alike, holders, job.owner):
+        facts.append(f"in use by {users}")
+    if drained := sum(gpu.drained for gpu in alike):
+        facts.append(f"{drained} drained")
     return f"{wanted} ({'; '.join(facts)})"
 
 
@@ -111,7 +113,7 @@ def cannot_evict(job: Job, holders: Iterable[Job]) -> str:
         if other.spec.priority < job.spec.priority and not other.is_preemptible
     }
     return "".join(
-        f" It cannot evict {seen_by(job.owner, other)}, which {why}."
+        f" It cannot evict {name_shown_to(job.owner, other)}, which {why}."
         for why, other in sorted(by_reason.items())
     )
 
@@ -123,7 +125,7 @@ def _holds_what_is_lacking(other: Job, needs: Needs, free: Capacity) -> bool:
     return bool((needs.cpus and held.cpus) or (needs.memory and held.memory))
 
 
-def lacking(
+def for_resources(
     job: Job, needs: Needs, node: Node, free: Capacity, holders: Holders, running: Sequence[Job]
 ) -> tuple[Reason, str]:
     """Return the reason and message for a job that waits because too little is free."""

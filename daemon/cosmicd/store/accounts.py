@@ -58,11 +58,8 @@ class Accounts:
 
     def remove_user(self, name: str) -> None:
         for volume in [volume for volume in self.volumes.values() if name in volume.readers]:
-            self.save_volume(
-                replace(
-                    volume, readers=tuple(reader for reader in volume.readers if reader != name)
-                )
-            )
+            readers = tuple(reader for reader in volume.readers if reader != name)
+            self.save_volume(replace(volume, readers=readers))
         self._database.write(
             ("DELETE FROM users WHERE name = ?", [name]),
             ("DELETE FROM secrets WHERE owner = ?", [name]),

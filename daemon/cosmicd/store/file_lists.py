@@ -42,7 +42,7 @@ class FileLists:
             ((owner, name) for owner, name in self._database.read(query, [workspace_id])), None
         )
 
-    def give_frozen(self, workspace_id: str, name: str) -> None:
+    def set_frozen(self, workspace_id: str, name: str) -> None:
         """Set the frozen tree that a workspace begins as. No job may have run in it yet."""
         self._database.write(_update_workspace(workspace_id, frozen=name, filled=False))
 

@@ -65,8 +65,7 @@ class Store:
 
     def grants(self) -> set[tuple[str, str]]:
         """Return a (job id, GPU UUID) pair for each GPU of each live job's latest attempt."""
-        live = self.live.values()
-        return {(job.id, uuid) for job in live if job.attempt for uuid in job.attempt.gpus}
+        return {(job.id, uuid) for job in self.live.values() for uuid in job.gpu_uuids}
 
     def has_jobs(self) -> bool:
         return bool(self._database.read("SELECT 1 FROM jobs LIMIT 1"))
@@ -100,7 +99,8 @@ class Store:
         """Return the owner's jobs, oldest first, with only the latest finished batch jobs."""
         jobs = [job for job in self.live.values() if owner in (None, job.owner)]
         jobs += self._jobs(f"WHERE finished_batch = 0 AND NOT live AND {_OWNED}", [owner])
-        jobs = jobs if in_sweeps else [job for job in jobs if not job.sweep]
+        if not in_sweeps:
+            jobs = [job for job in jobs if not job.sweep]
         wanted = _OWNED if in_sweeps else f"{_OWNED} AND sweep IS NULL"
         finished = self._jobs(
             f"WHERE finished_batch = 1 AND {wanted} ORDER BY jobs.ended_at DESC LIMIT ?",
@@ -347,7 +347,7 @@ class Store:
         return bool(self._database.read(query, [image_id, besides]))
 
     def jobs_by_image(self) -> dict[str, set[str]]:
-        """Return the ids of the jobs that ran in each image, or are fixed to it."""
+        """Return the ids of the jobs that ran in each image, or are pinned to it."""
         query = """SELECT image_id, job_id FROM attempts WHERE image_id NOT NULL
             UNION SELECT pinned_image_id, id FROM jobs WHERE pinned_image_id NOT NULL"""
         job_ids: dict[str, set[str]] = {}

@@ -54,7 +54,7 @@ async def bug_report(
     ]
     gpus: Iterable[Gpu] = ()
     with suppress(CosmicError):
-        gpus = (await inventory.now()).gpus
+        gpus = (await inventory.node()).gpus
     log = await asyncio.to_thread(lambda: without_secrets(_log_tail(), secrets))
     return Report(
         versions=_versions(),

@@ -111,7 +111,8 @@ class Series:
             self.restarts.append(point)
         elif not point.step > last.step and len(self.repeats) < _MAX_RESTARTS:
             is_level = point.step == last.step or point.epoch == last.epoch
-            self.repeats += [point] if is_level and not point.epoch > last.epoch else []
+            if is_level and not point.epoch > last.epoch:
+                self.repeats.append(point)
 
     def extend(self, later: "Series") -> None:
         def moved(point: Point) -> Point:
@@ -135,11 +136,12 @@ class Series:
         A counter that goes back more often than the job was restarted does so for its own reasons.
         """
         rewinds = sorted([*self.restarts, *self.repeats], key=lambda point: point.record)
-        rewinds = rewinds if len(rewinds) <= most_restarts else self.restarts
+        if len(rewinds) > most_restarts:
+            rewinds = self.restarts
         if not 0 < len(rewinds) <= min(most_restarts, _MAX_RESTARTS - 1):
             return
 
-        def stands(point: Point) -> bool:
+        def is_kept(point: Point) -> bool:
             return all(
                 _counters(point) < _counters(rewind)
                 for rewind in rewinds
@@ -147,11 +149,13 @@ class Series:
             )
 
         self.points, self.means, self.gaps = (
-            list(filter(stands, points)) for points in (self.points, self.means, self.gaps)
+            list(filter(is_kept, points)) for points in (self.points, self.means, self.gaps)
         )
         kept = {point.record: point for point in (*self.points, *self.gaps, *rewinds, self.last)}
-        ordered = [kept[record] for record in sorted(kept) if stands(kept[record])]
-        self.first, self.restarts = self.first if stands(self.first) else ordered[0], []
+        ordered = [kept[record] for record in sorted(kept) if is_kept(kept[record])]
+        if not is_kept(self.first):
+            self.first = ordered[0]
+        self.restarts = []
         self.by_step = all(a.step <= b.step for a, b in itertools.pairwise([*ordered, self.last]))
         self.by_epoch = all(a.epoch < b.epoch for a, b in itertools.pairwise(ordered))
 

@@ -33,7 +33,7 @@ class GpuHistory:
     async def _sample(self) -> None:
         if abs((now := time.time()) - self._sampled_at) > EVERY_S - 1:
             self._sampled_at = now
-            for gpu in (await self._inventory.now()).gpus:
+            for gpu in (await self._inventory.node()).gpus:
                 if gpu.load_percent is not None or gpu.memory_used is not None:
                     self._samples[gpu.uuid].append((now, gpu.load_percent, gpu.memory_used))
 

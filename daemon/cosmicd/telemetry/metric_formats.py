@@ -101,7 +101,7 @@ class TensorBoardEvents:
                         self.began_at = self.began_at or self.ended_at
                         yield {"step": event.step, value.tag.decode(errors="replace"): scalar}
 
-    def give_back(self) -> int:
+    def drop_incomplete(self) -> int:
         """Drop a large, incomplete event from the buffer. Return how many bytes to read again."""
         size = len(self._buffer) if len(self._buffer) > 4096 else 0
         self._buffer = self._buffer[size:]

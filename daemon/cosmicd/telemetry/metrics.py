@@ -36,7 +36,7 @@ class _File:
         self.tail = b""
         """The last bytes read. They differ once a resumed run has rewritten the file's end."""
 
-    def take(self, data: bytes, series_elsewhere: int) -> None:
+    def feed(self, data: bytes, series_elsewhere: int) -> None:
         """Decode the next bytes of the file, and add their values to its series.
 
         `series_elsewhere` counts the series in the job's other files, which share the same limits.
@@ -63,14 +63,14 @@ class _JobMetrics:
         self.files: dict[str, _File] = {}
         self.curves: list[Curve] = []
         self.points = _COST_OF_A_JOB
-        self.drawn_from: list[tuple[_File, int]] = []
+        self.built_from: list[tuple[_File, int]] = []
         self.final_for: object = None
         """The number of the ended attempt after which the files were last read."""
         self.searched_until = -math.inf
         """The monotonic time before which the search for TensorBoard files is not repeated."""
         self.attempts = 1
 
-    def draw(self) -> None:
+    def rebuild_curves(self) -> None:
         """Rebuild the curves from the files' series, and recount the points held in memory."""
         logged, *events = self.files.values()
         self.curves = [
@@ -79,7 +79,9 @@ class _JobMetrics:
         ]
         by_tag: defaultdict[str, dict[str, _File]] = defaultdict(dict)
         for path, file in sorted(self.files.items(), key=lambda item: item[1].decoder.began_at):
-            for tag in file.series if file in events else ():
+            if file not in events:
+                continue
+            for tag in file.series:
                 # A trainer under `resumable` logs the same metrics to both kinds of file.
                 if tag not in logged.series and tag != "step":
                     by_tag[tag][path] = file
@@ -151,10 +153,10 @@ class Metrics:
             if sizes.get(path) != file.offset and not await self._read_new(job, cached, path):
                 cached.files[path] = _File(path)
                 await self._read_new(job, cached, path)
-        if (state := [(file, file.offset) for file in cached.files.values()]) != cached.drawn_from:
+        if (state := [(file, file.offset) for file in cached.files.values()]) != cached.built_from:
             cached.attempts = job.attempt_number
-            await asyncio.to_thread(cached.draw)
-            cached.drawn_from = state
+            await asyncio.to_thread(cached.rebuild_curves)
+            cached.built_from = state
 
     async def _read_new(self, job: Job, cached: _JobMetrics, path: str) -> bool:
         """Read what is new in a file. Return False if the part that was read before has changed."""
@@ -168,8 +170,10 @@ class Metrics:
                     return False
                 expected = expected[len(reread) :]
                 if new:
-                    await asyncio.to_thread(file.take, new, elsewhere)
-        if isinstance(file.decoder, TensorBoardEvents) and (unread := file.decoder.give_back()):
+                    await asyncio.to_thread(file.feed, new, elsewhere)
+        if isinstance(file.decoder, TensorBoardEvents) and (
+            unread := file.decoder.drop_incomplete()
+        ):
             file.offset, file.tail = file.offset - unread, b""
         return not expected
 

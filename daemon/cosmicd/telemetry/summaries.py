@@ -13,8 +13,8 @@ from cosmicd.telemetry.comparison import Summary, summary_of
 from cosmicd.telemetry.metrics import Metrics
 from cosmicd.transfer.uploads import Uploads
 
-_PATIENCE_S = 2
-"""The longest time that `Summaries.soon` waits for summaries to be read."""
+_TIMEOUT_S = 2
+"""The longest time that `Summaries.within_timeout` waits for summaries to be read."""
 _READERS = 2
 _MAX_CACHED_FIGURES = 100_000
 
@@ -52,7 +52,7 @@ class Summaries:
             self._cache(job, summary)
         return summary
 
-    async def soon(self, jobs: Sequence[Job]) -> PartialSummaries:
+    async def within_timeout(self, jobs: Sequence[Job]) -> PartialSummaries:
         """Return the summaries that can be read within a short timeout.
 
         Reading continues in the background, since on a cluster each job can need a pod.
@@ -64,7 +64,7 @@ class Summaries:
             if job.id not in self._reading:
                 self._reading[job.id] = aio.spawn(self._read(job, semaphore))
         reading = [self._reading[job.id] for job in due]
-        done, _ = await asyncio.wait(reading, timeout=_PATIENCE_S) if reading else ((), ())
+        done, _ = await asyncio.wait(reading, timeout=_TIMEOUT_S) if reading else ((), ())
         cached = [(job, self._cached(job)) for job in jobs]
         return PartialSummaries(
             [
@@ -87,17 +87,21 @@ class Summaries:
         return None
 
     def _cached(self, job: Job) -> Summary | None:
-        stage, summary = self._latest.get(job.id, (None, None))
-        if summary is None or stage != _version_of(job):
+        version, summary = self._latest.get(job.id, (None, None))
+        if summary is None or version != _version_of(job):
             return None
         self._latest.move_to_end(job.id)
         summary.status, summary.name = job.status, job.name
         return summary
 
     def _cache(self, job: Job, summary: Summary) -> None:
-        forgotten = self._latest.pop(job.id, None)
+        self._uncache(job.id)
         self._figures += 1 + len(summary.metrics)
-        self._figures -= 1 + len(forgotten[1].metrics) if forgotten else 0
         self._latest[job.id] = _version_of(job), summary
         while self._figures > _MAX_CACHED_FIGURES:
-            self._figures -= 1 + len(self._latest.popitem(last=False)[1][1].metrics)
+            self._uncache(next(iter(self._latest)))
+
+    def _uncache(self, job_id: str) -> None:
+        if job_id in self._latest:
+            _, summary = self._latest.pop(job_id)
+            self._figures -= 1 + len(summary.metrics)

@@ -63,7 +63,7 @@ class FrozenWorkspaces:
                     await asyncio.to_thread(durability.flush, trees / answer["partial"])
                     (trees / answer["partial"]).rename(tree)
                     await asyncio.to_thread(durability.flush_names, trees)
-                self._store.file_lists.give_frozen(workspace_id, tree.name)
+                self._store.file_lists.set_frozen(workspace_id, tree.name)
             finally:
                 await self._remove_unused(source.owner)
         return list(answer["changing"])

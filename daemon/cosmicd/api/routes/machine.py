@@ -57,12 +57,12 @@ async def show_daemon(daemon: TheDaemon) -> DaemonView:
 
 @router.get("/gpus")
 async def list_gpus(daemon: TheDaemon, caller: Caller) -> list[GpuView]:
-    return gpu_views(await daemon.inventory.now(), daemon.store.live.values(), caller)
+    return gpu_views(await daemon.inventory.node(), daemon.store.live.values(), caller)
 
 
 @router.get("/gpus/driver")
 async def show_driver(daemon: TheDaemon) -> DriverView:
-    return DriverView(problem=(await daemon.inventory.now()).driver_problem)
+    return DriverView(problem=(await daemon.inventory.node()).driver_problem)
 
 
 @router.get("/gpus/history")
@@ -83,7 +83,7 @@ async def drain_gpu(card: str, drained: Annotated[bool, Body()], daemon: TheDaem
 
 @router.get("/pools")
 async def list_pools(daemon: TheDaemon, caller: Caller) -> list[PoolView]:
-    node = await daemon.inventory.now()
+    node = await daemon.inventory.node()
     return pool_views(
         node, daemon.settings.pools, daemon.store.live.values(), daemon.strategy, caller
     )

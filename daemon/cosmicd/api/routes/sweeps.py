@@ -93,7 +93,7 @@ async def compare_runs(
     """
     if runs[0].owner != caller.name:
         raise Forbidden(f"Only {runs[0].owner} can see the metrics of that sweep.")
-    known = await daemon.summaries.soon(runs)
+    known = await daemon.summaries.within_timeout(runs)
     table = comparison.Comparison([summary.model_dump() for summary in known.summaries])
     # Sorting by a metric that no run has logged yet leaves the runs in their original order.
     if sort and sort in (*table.metrics, *table.parameters, "time"):

@@ -182,5 +182,5 @@ async def prune_disk(
 async def prometheus_metrics(daemon: TheDaemon) -> Response:
     from cosmicd.telemetry.prometheus import exposition
 
-    text = exposition(daemon.store, await daemon.inventory.now())
+    text = exposition(daemon.store, await daemon.inventory.node())
     return Response(text, media_type="text/plain; version=0.0.4")

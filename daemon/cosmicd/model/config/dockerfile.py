@@ -86,8 +86,8 @@ class _Reader:
         self._stages: list[str] = []
 
     def _expanded(self, text: str) -> str:
-        def value(found: re.Match[str]) -> str:
-            return self._arguments.get(found[1] or found[2]) or found[3] or ""
+        def value(match: re.Match[str]) -> str:
+            return self._arguments.get(match[1] or match[2]) or match[3] or ""
 
         return _VARIABLE.sub(value, re.sub("[\"']", "", text))
 

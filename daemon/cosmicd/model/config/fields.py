@@ -41,10 +41,10 @@ class Section(BaseModel):
         return {key: item for key, item in value.items() if item is not None or key == "gpu"}
 
 
-def suggestion(given: str, known: Iterable[str], plural: str) -> str:
+def suggestion(typed: str, known: Iterable[str], plural: str) -> str:
     """Return a sentence that suggests the closest known name, or else lists them all."""
     known = list(known)
-    if close := difflib.get_close_matches(given[:80].lower(), known, n=1):
+    if close := difflib.get_close_matches(typed[:80].lower(), known, n=1):
         return f"Did you mean {close[0]!r}?"
     return f"The {plural} are: {', '.join(known)}." if known else f"There are no {plural}."
 

@@ -27,7 +27,9 @@ def script_index(command: Sequence[str]) -> int | None:
     Examples are `sh -c SCRIPT` and `env A=1 bash -lc SCRIPT`.
     """
     shell = next((n for n, word in enumerate(command) if posixpath.basename(word) in _SHELLS), None)
-    for index in range(shell + 1, len(command)) if shell is not None else ():
+    if shell is None:
+        return None
+    for index in range(shell + 1, len(command)):
         if re.fullmatch("-[a-z]*c[a-z]*", command[index]):
             rest = range(index + 1, len(command))
             return next((n for n in rest if not re.fullmatch(r"[-+][-\w]*", command[n])), None)
