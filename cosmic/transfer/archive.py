@@ -65,6 +65,14 @@ def blocks(file: Readable, size: int, name: str) -> Iterator[bytes]:
         yield block
 
 
+def all_blocks(file: Readable) -> Iterator[bytes]:
+    """Yield the rest of a file or of a member's content."""
+    try:
+        yield from iter(lambda: file.read(BLOCK), b"")
+    except tarfile.TarError as error:
+        raise Invalid("The archive is cut short.") from error
+
+
 def content(file: Readable, size: int, name: str) -> Iterator[bytes]:
     """Yield `size` bytes of a file, padded to a whole number of tar blocks."""
     yield from blocks(file, size, name)

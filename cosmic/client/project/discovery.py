@@ -15,7 +15,6 @@ from cosmic.client.project import secret_files
 from cosmic.client.project.ignore_rules import Rules
 from cosmic.client.project.references import Import, imports_in, names_in
 from cosmic.protocol.errors import Invalid, NotFound
-from cosmic.transfer.archive import Entry
 
 _CONFIGS = {".json", ".yaml", ".yml", ".toml", ".ini", ".cfg"}
 _MAX_CONFIG_BYTES = 1 << 20
@@ -25,7 +24,8 @@ _MAX_CONFIG_BYTES = 1 << 20
 class Discovery:
     """The files that a script needs, and the arguments that make Python run it."""
 
-    entries: list[Entry]
+    entries: list[tuple[Path, str]]
+    """Each file's path here, and its name in the job."""
     python_arguments: list[str]
     import_folders: list[str]
     """The folders to add to the job's PYTHONPATH, relative to the root."""

@@ -13,7 +13,7 @@ from typing import IO
 
 from cosmic.protocol.errors import Incompatible
 from cosmic.protocol.limits import MAX_UPLOAD_FILES
-from cosmicd.transfer.contents import Contents, blocks_of
+from cosmicd.transfer.contents import Contents
 
 
 def _files_under(top: Path) -> Iterator[tuple[int, str]]:
@@ -32,7 +32,7 @@ def _by_digest(frozen_files: Path) -> dict[str, tuple[int, str]]:
     for size, path in heapq.nlargest(MAX_UPLOAD_FILES, _files_under(frozen_files)):
         with suppress(OSError), open(path, "rb") as file:
             digest = hashlib.sha256()
-            for block in blocks_of(file):
+            for block in archive.all_blocks(file):
                 digest.update(block)
             files[digest.hexdigest()] = size, path
     return files

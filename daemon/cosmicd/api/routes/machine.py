@@ -61,13 +61,13 @@ async def show_daemon(daemon: TheDaemon) -> DaemonView:
 @router.get("/gpus")
 @open_to(Callers.USERS_AND_JOBS)
 async def list_gpus(daemon: TheDaemon, caller: Caller) -> list[GpuView]:
-    return gpu_views(await daemon.inventory.now(), daemon.store.live.values(), caller)
+    return gpu_views(await daemon.inventory.node(), daemon.store.live.values(), caller)
 
 
 @router.get("/gpus/driver")
 @open_to(Callers.USERS)
 async def show_driver(daemon: TheDaemon) -> DriverView:
-    return DriverView(problem=(await daemon.inventory.now()).driver_problem)
+    return DriverView(problem=(await daemon.inventory.node()).driver_problem)
 
 
 @router.get("/gpus/history")
@@ -91,7 +91,7 @@ async def drain_gpu(card: str, drained: Annotated[bool, Body()], daemon: TheDaem
 @router.get("/pools")
 @open_to(Callers.USERS_AND_JOBS)
 async def list_pools(daemon: TheDaemon, caller: Caller) -> list[PoolView]:
-    node = await daemon.inventory.now()
+    node = await daemon.inventory.node()
     return pool_views(
         node, daemon.settings.pools, daemon.store.live.values(), daemon.strategy, caller
     )
