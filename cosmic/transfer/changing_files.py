@@ -23,6 +23,14 @@ def is_log(name: str, start: bytes) -> bool:
     return b"\0" not in start and (b"\n" in start or b"\r" in start)
 
 
+def is_being_emptied(size: int, blocks: int) -> bool:
+    """Return whether a file's `stat` shows that a program is opening it to write it anew.
+
+    That can take long on a busy disk. The file is then empty, but it still has its old blocks.
+    """
+    return size == 0 and blocks * 512 >= 4096
+
+
 def withdrawal(name: str) -> tarfile.TarInfo:
     """Return the tar member which says that no whole version of a file could be read.
 

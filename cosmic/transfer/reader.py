@@ -78,7 +78,8 @@ def _file_member(descriptor: int, leaf: str, name: str, offset: int) -> archive.
         file = _FileVersion(descriptor, leaf, offset)
         if 0 <= (age := time.time() - file.status.st_mtime) < _SETTLE_S:
             time.sleep(_SETTLE_S - age)
-            if not file.is_intact():
+            status = file.status
+            if not file.is_intact() or changing_files.is_being_emptied(status.st_size, status.st_blocks):
                 continue
         member = _header(name, file.status)
         member.size = file.status.st_size - file.position

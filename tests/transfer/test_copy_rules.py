@@ -124,7 +124,7 @@ def test_an_absolute_link_in_the_output_works_in_results_and_in_an_input(machine
     assert (machine.cwd / "out/run/last.ckpt").read_text() == "9\n"
     reader = machine.batch("cat /cosmic/inputs/fit/run/last.ckpt", "--input", "fit")
     machine.until(reader, "SUCCEEDED")
-    assert machine.logs(reader) == "9\n"
+    assert machine.logs(reader) == b"9\n"
 
 
 def test_an_upload_that_does_not_fit_is_refused_and_leaves_nothing(machine):

@@ -100,7 +100,8 @@ def _is_repeat(source: Place, destination: ListedPlace) -> bool:
     if not isinstance(source, ListedPlace):
         return False
     names, present = source.names_inside(), destination.names_inside()
-    return bool(set(names) & set(present) or partials.copies_of(names, present))
+    copied = len(set(names) & set(present)) + len(partials.copies_of(names, present))
+    return copied > len(present) / 2
 
 
 def _listing_of(source: ListedPlace, checksum: bool = False) -> FileList:

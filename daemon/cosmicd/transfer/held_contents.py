@@ -13,6 +13,7 @@ from typing import IO
 
 from cosmic.protocol.errors import Incompatible
 from cosmic.protocol.limits import MAX_UPLOAD_FILES
+from cosmic.transfer import archive
 from cosmicd.transfer.contents import Contents
 
 

@@ -17,9 +17,11 @@ from cosmicd.model.observation import Target
 
 _STAT, _HASH = script_text("files/stat_files.sh"), script_text("files/hash_files.sh")
 _STAT_LINE = re.compile(rb"^(\d{1,19}) (-?\d{1,19}) (\S+) \./(.*?)//\n", re.MULTILINE | re.DOTALL)
+_OPEN_LINE = re.compile(rb"^open (\S+)$", re.MULTILINE)
+_HASH_LINE = re.compile(rb"^file (\S+) (\d{1,19}) (\d{1,19}) ([0-9a-f]{64})", re.MULTILINE)
 _EXIT_NO_TOOLS = 44
 _MAX_OUTPUT_BYTES = 1 << 30
-_MAX_HASHED = 200
+_MAX_HASHED = 100
 FRESH_S = 3
 """A file this new may be half written, and its mtime in whole seconds may hide a further change."""
 
@@ -121,12 +123,12 @@ class SentFiles:
         words = [word for name, sent in files.items() for word in (str(sent.size), f"./{name}")]
         # Root in a container may not look at another user's processes, but that user may.
         output = await self._run(_HASH, words, as_root=False)
-        lines = [line.split() for line in output.decode(errors="replace").splitlines()]
-        being_written = {line[1] for line in lines if line[:1] == ["open"] and line[1:]}
-        answers = [line[1:4] for line in lines if line[:1] == ["file"] and line[3:]]
+        being_written = set(_OPEN_LINE.findall(output))
         whole = set()
-        for (name, sent), (inode, size, digest) in zip(files.items(), answers, strict=False):
-            is_finished = size == str(sent.size) and inode not in being_written
+        for (name, sent), answer in zip(files.items(), _HASH_LINE.findall(output), strict=False):
+            inode, size, blocks, digest = answer[0], int(answer[1]), int(answer[2]), answer[3].decode()
+            is_open = inode in being_written or changing_files.is_being_emptied(size, blocks)
+            is_finished = size == sent.size and not is_open
             if digest == sent.digest and (is_finished or sent.is_log):
                 whole.add(name)
         return files.keys() - whole

@@ -6,6 +6,7 @@ import tarfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
+from typing import IO
 from urllib.parse import quote, unquote_to_bytes
 
 from cosmic.protocol.errors import Invalid
@@ -38,7 +39,7 @@ def _encode_member(member: tarfile.TarInfo, data: archive.Readable | None) -> It
         yield from archive.content(data, member.size, member.name)
 
 
-def _digest_of(data: archive.Readable, copy: archive.Readable | None = None) -> str:
+def _digest_of(data: archive.Readable, copy: IO[bytes] | None = None) -> str:
     """Return the SHA-256 of `data`. If `copy` is given, write the data there too and rewind it."""
     digest = hashlib.sha256()
     for block in archive.all_blocks(data):

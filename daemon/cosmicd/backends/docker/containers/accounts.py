@@ -60,7 +60,7 @@ def _read(api: Any, container: str, path: str) -> bytes | None:
     try:
         tar = archive.ChunkReader(get_archive(api, container, path))
         for member, data in archive.members(tar):
-            return data.read() if data and member.size <= _MAX_TABLE_BYTES else None
+            return data.read(member.size) if data and member.size <= _MAX_TABLE_BYTES else None
     except NotFound:
         pass
     return b""
