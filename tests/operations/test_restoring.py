@@ -4,11 +4,13 @@ import json
 from dataclasses import replace
 
 import pytest
+from pydantic import ValidationError
 
 from cosmic.protocol.errors import Conflict
+from cosmic.protocol.states import JobType
 from cosmicd.model.accounts import LOCAL
 from cosmicd.model.exported import JobRecord, record_of
-from cosmicd.model.job import Job, Origin, new_id
+from cosmicd.model.job import MAX_INPUTS, Job, Origin, Spec, new_id
 from cosmicd.operations.restoring import add_imported
 from memory_backend import MemoryEngine
 from simulation import Simulation, simulate
@@ -143,3 +145,23 @@ def test_a_sweeps_record_has_no_credential(play):
         assert import_into(there, run).spec.template.env == {"SEED": "{n}"}
 
     play(story)
+
+
+INPUT = {"name": "tok", "is_input": True, "is_met": True}
+
+
+@pytest.mark.parametrize(
+    "dependencies",
+    [
+        {"0" * 12: INPUT | {"name": "../tok"}},
+        {"../tok": INPUT},
+        {f"{n:012x}": INPUT for n in range(MAX_INPUTS + 1)},
+    ],
+    ids=["a path as a name", "a path as an id", "too many inputs"],
+)
+def test_a_record_with_inputs_that_no_config_could_have_is_refused(dependencies):
+    job = Job(new_id(), LOCAL, "fit", "w", Spec(JobType.BATCH, "x"), (), 1, 1)
+    record = record_of(job).model_dump()
+    JobRecord.model_validate(record | {"dependencies": {"0" * 12: INPUT}})
+    with pytest.raises(ValidationError):
+        JobRecord.model_validate(record | {"dependencies": dependencies})
