@@ -79,7 +79,9 @@ def _file_member(descriptor: int, leaf: str, name: str, offset: int) -> archive.
         if 0 <= (age := time.time() - file.status.st_mtime) < _SETTLE_S:
             time.sleep(_SETTLE_S - age)
             status = file.status
-            if not file.is_intact() or changing_files.is_being_emptied(status.st_size, status.st_blocks):
+            if not file.is_intact() or changing_files.is_being_emptied(
+                status.st_size, status.st_blocks
+            ):
                 continue
         member = _header(name, file.status)
         member.size = file.status.st_size - file.position

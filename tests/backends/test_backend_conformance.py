@@ -15,9 +15,10 @@ from cosmicd import aio
 from cosmicd.assembly import assemble
 from cosmicd.backends.interface.access import Size
 from cosmicd.backends.interface.launch import Command, Environment, Launch
+from cosmicd.backends.shell import Shell
 from cosmicd.model.observation import Observation, Phase, Target
 from cosmicd.settings import load_settings
-from cosmicd.streams.processes import TerminalProcess, read_all, run
+from cosmicd.streams.processes import TerminalProcess
 from harness import BUSYBOX_IMAGE, USER
 from memory_backend import MemoryEngine
 
@@ -31,6 +32,17 @@ IDLE = Launch(
 REAL = [pytest.param("docker", marks=pytest.mark.containerd), *ON_EACH]
 
 pytestmark = pytest.mark.anyio
+
+
+async def read_all(process, stream):
+    data = b""
+    while more := await process.read(stream):
+        data += more
+    return data
+
+
+async def run(access, target, argv):
+    return await Shell.in_job(access, target).run("run it", '"$@"', *argv)
 
 
 @pytest.fixture
@@ -175,7 +187,7 @@ async def test_the_next_attempt_has_the_kept_disk_or_else_what_pip_installed(bac
     for _ in range(2):
         await backend.containers.release([target], keep_disk=True)
     later = await start(backend, replace(IDLE, target=Target("job", 2)))
-    assert b"installed" in (await run(backend.access, later, ["sh", "-c", f"ls {kept}"])).output
+    assert b"installed" in await run(backend.access, later, ["sh", "-c", f"ls {kept}"])
 
 
 async def test_files_are_read_without_a_container_and_go_with_the_workspace(backend):

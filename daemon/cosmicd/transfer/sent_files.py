@@ -126,7 +126,12 @@ class SentFiles:
         being_written = set(_OPEN_LINE.findall(output))
         whole = set()
         for (name, sent), answer in zip(files.items(), _HASH_LINE.findall(output), strict=False):
-            inode, size, blocks, digest = answer[0], int(answer[1]), int(answer[2]), answer[3].decode()
+            inode, size, blocks, digest = (
+                answer[0],
+                int(answer[1]),
+                int(answer[2]),
+                answer[3].decode(),
+            )
             is_open = inode in being_written or changing_files.is_being_emptied(size, blocks)
             is_finished = size == sent.size and not is_open
             if digest == sent.digest and (is_finished or sent.is_log):
