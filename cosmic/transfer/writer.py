@@ -7,7 +7,6 @@ resumable file was checked by its sender, so it gets its name at once.
 
 from __future__ import annotations
 
-import fcntl
 import os
 import stat
 import tarfile
@@ -222,6 +221,8 @@ def _mtime_ns(member: tarfile.TarInfo) -> int:
 @contextmanager
 def _locked(folder: int, name: str, wait: bool = True) -> Iterator[int]:
     """Open or create a partial copy, once no other copy is writing it."""
+    import fcntl  # not at the top, since the client must import on a system without it
+
     while True:
         with open(os.open(name, _WRITE, 0o600, dir_fd=folder), "wb", 0) as file:
             try:

@@ -6,14 +6,14 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from cosmic.client.files.places import members_of
 from cosmic.client.files.progress import OnProgress, Progress
 from cosmic.client.files.results_folder import ResultsFolder
 from cosmic.client.transport.daemon import Transport, route
-from cosmic.transfer import writer
-from cosmic.transfer.writer import Written
+
+if TYPE_CHECKING:
+    from cosmic.transfer.writer import Written
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,9 @@ class Results:
 
 def _unpack(transport: Transport, path: str, folder: Path, progress: OnProgress | None) -> Written:
     """Unpack the archive at the API route `path` into a folder."""
+    from cosmic.client.files.places import members_of
+    from cosmic.transfer import writer
+
     with transport.open("GET", path) as reply:
         folder.mkdir(parents=True, exist_ok=True)
         return writer.unpack(Progress(progress).members(members_of(reply)), folder)

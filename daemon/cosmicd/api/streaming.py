@@ -19,6 +19,8 @@ COPY_TIMEOUT_S = 3600
 Each side is silent while the other reads or stores a large disk.
 """
 
+CutOff = Callable[[], Awaitable[None]]
+
 log = logging.getLogger(__name__)
 
 
@@ -31,24 +33,31 @@ class Streamed(Response):
     timeout_s: float = CLIENT_TIMEOUT_S
     _first: bytes
     _rest: AsyncGenerator[bytes, None]
-    _cut_off: Callable[[], Awaitable[None]] = staticmethod(asyncio.Future)
-
-    def until(self, cut_off: Callable[[], Awaitable[None]]) -> "Streamed":
-        """Make the reply end early as soon as `cut_off()` returns or raises."""
-        self._cut_off = cut_off
-        return self
+    _cut_off: CutOff
 
     @classmethod
     async def begun(
-        cls, chunks: AsyncGenerator[bytes, None], media_type: str, headers: Mapping[str, str] = {}
+        cls,
+        chunks: AsyncGenerator[bytes, None],
+        media_type: str,
+        headers: Mapping[str, str] = {},
+        cut_off: CutOff = asyncio.Future,
     ) -> "Streamed":
-        """Create a reply, and fetch its first chunk while a failure can still be an error reply."""
+        """Create a reply, and fetch its first chunk while a failure can still be an error reply.
+
+        The reply ends early as soon as `cut_off()` raises.
+        """
         reply = cls(
             media_type=media_type,
             headers={**headers, "X-Accel-Buffering": "no", "X-Content-Type-Options": "nosniff"},
         )
         del reply.headers["content-length"]
-        reply._first, reply._rest = await anext(chunks, b""), chunks
+        reply._rest, reply._cut_off = chunks, cut_off
+        try:
+            reply._first = await aio.first(cut_off(), anext(chunks, b""))
+        except BaseException:
+            await chunks.aclose()
+            raise
         return reply
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

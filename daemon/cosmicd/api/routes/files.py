@@ -70,8 +70,9 @@ async def download(job: CallersJob, path: PathInJob, daemon: TheDaemon) -> Strea
     await daemon.uploads.fill(job.workspace_id)
     container, running = _to_read(daemon, job, path)
     size, tar = await downloads.download(daemon.backend, container, running, path)
-    reply = await Streamed.begun(tar, TAR, {"Cosmic-Size": str(size)})
-    return reply.until(lambda: raise_when_job_ends(daemon, job))
+    return await Streamed.begun(
+        tar, TAR, {"Cosmic-Size": str(size)}, cut_off=lambda: raise_when_job_ends(daemon, job)
+    )
 
 
 @router.get("/jobs/{job}/folder")
@@ -98,12 +99,12 @@ async def download_file(job: CallersJob, path: PathInJob, daemon: TheDaemon) -> 
     await daemon.uploads.fill(job.workspace_id)
     container, running = _to_read(daemon, job, path)
     name = quote(posixpath.basename(path), safe="")
-    reply = await Streamed.begun(
+    return await Streamed.begun(
         browsing.file(daemon.backend, container, running, path),
         "application/octet-stream",
         {"Content-Disposition": f"attachment; filename*=UTF-8''{name}"},
+        cut_off=lambda: raise_when_job_ends(daemon, job),
     )
-    return reply.until(lambda: raise_when_job_ends(daemon, job))
 
 
 @router.put("/jobs/{job}/files", status_code=204)

@@ -87,4 +87,4 @@ async def read_results(job: CallersJob, daemon: TheDaemon, checkpoints: bool = F
     container = daemon.launches.ref(job)
     folders = [OUTPUT_DIR, CHECKPOINT_DIR, WORKSPACE] if checkpoints else [OUTPUT_DIR, WORKSPACE]
     tar = results.results(daemon.uploads, daemon.backend, job, container, folders)
-    return (await Streamed.begun(tar, TAR)).until(lambda: raise_when_job_ends(daemon, job))
+    return await Streamed.begun(tar, TAR, cut_off=lambda: raise_when_job_ends(daemon, job))

@@ -79,16 +79,22 @@ async def read_metrics(job: CallersJob, daemon: TheDaemon) -> Streamed:
 
     The job wrote the lines, so they are not necessarily JSON objects.
     """
-    reply = await Streamed.begun(daemon.metrics.records(job), "application/x-ndjson")
-    return reply.until(lambda: raise_when_job_ends(daemon, job))
+    return await Streamed.begun(
+        daemon.metrics.records(job),
+        "application/x-ndjson",
+        cut_off=lambda: raise_when_job_ends(daemon, job),
+    )
 
 
 @router.get("/jobs/{job}/tensorboard", response_class=Streamed)
 @open_to(Callers.USERS_AND_JOBS)
 async def read_events(job: CallersJob, daemon: TheDaemon) -> Streamed:
     """Stream a tar of the TensorBoard files that the job has written."""
-    reply = await Streamed.begun(daemon.metrics.files.events_as_tar(job), TAR)
-    return reply.until(lambda: raise_when_job_ends(daemon, job))
+    return await Streamed.begun(
+        daemon.metrics.files.events_as_tar(job),
+        TAR,
+        cut_off=lambda: raise_when_job_ends(daemon, job),
+    )
 
 
 @router.get("/jobs/{job}/stats")
