@@ -40,7 +40,7 @@ async def _export_while_stopped(daemon: Daemon, job: Job, held: RemoteInventory 
         await daemon.store.changes.until(job.id, has_moved_on)
         raise Conflict(f"{job.name} was started or deleted during the export.")
 
-    return (await Streamed.begun(daemon.exporting.whole(job, held), TAR)).until(cut_off)
+    return await Streamed.begun(daemon.exporting.whole(job, held), TAR, cut_off=cut_off)
 
 
 @router.get("/jobs/{job}/export", response_class=Streamed)
