@@ -61,7 +61,7 @@ def test_a_colleague_joins_with_one_line_and_uses_everything(team):
     assert not any(secret in file.read_bytes() for file in team.admin.state.glob("store.db*"))
 
     shell = ada.shell({"id": "box", "name": "box"}, "--new")
-    team.daemon.kill()
+    team.kill_daemon()
     team.serve()
     shell.ask("echo $((7*7))back", "49back")
 
@@ -77,7 +77,7 @@ def test_behind_nginx_with_the_documented_settings(team):
         laptop.env["SSL_CERT_FILE"] = str(cert)
         use_everything(laptop)
         assert "cosmic_" not in (folder / "access.log").read_text()
-        team.daemon.kill()
+        team.kill_daemon()
         assert "502" in laptop.run("jobs", "list", code=1).stderr
 
 

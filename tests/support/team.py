@@ -10,7 +10,8 @@ from http.client import HTTPSConnection
 from harness import WORK, eventually, is_alive
 
 # Below those that the kernel hands out, which any other program could get before the test binds it.
-_PORTS = range(10_000, 20_000)
+# Browsers refuse to connect to some ports, of which 10080 is the highest.
+_PORTS = range(10_081, 20_000)
 
 
 def free_port():
@@ -40,6 +41,11 @@ class Team:
 
         eventually(is_serving)
         return self
+
+    def kill_daemon(self):
+        """Return only once it has ended, since it holds its lock and its port until then."""
+        self.daemon.kill()
+        eventually(lambda: not is_alive(self.daemon.pid))
 
     def laptop(self):
         laptop = self._machines()

@@ -94,7 +94,7 @@ def test_behind_nginx_a_terminal_and_real_jupyter_work_on_separate_origins(team,
 
         click(page, "Sign out")
         lab.wait_for_function("() => fetch('/api/status').then((reply) => reply.status === 502)")
-        team.daemon.kill()
+        team.kill_daemon()
         page.get_by_label("API key").fill(line)
         click(page, "Sign in")
         see(page, "The daemon does not answer, so")

@@ -99,7 +99,7 @@ def test_every_tab_follows_a_sign_in_or_out_even_in_an_outage(team, pages):
     sign_in(first, ada.key)
     see(second, "hers")
 
-    team.daemon.kill()
+    team.kill_daemon()
     see(first, "The daemon does not answer")
     click(first, "Sign out")
     expect(second.get_by_label("API key")).to_be_visible()
