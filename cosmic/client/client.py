@@ -299,7 +299,8 @@ class Client(JobControl, Team, Volumes):
         from cosmic.client.files import copying, places
 
         local = places.LocalPlace(os.fspath(destination))
-        return Path(copying.copy([self.in_job(job, source)], local, progress).path).expanduser()
+        copied = copying.copy([self.in_job(job, source)], local, progress)
+        return Path(os.path.expanduser(copied.path))
 
     def forward(
         self,

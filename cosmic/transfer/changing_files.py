@@ -13,6 +13,7 @@ from cosmic.protocol.errors import Conflict
 
 SAMPLE_BYTES = 1 << 16
 _WITHDRAWN = "cosmicac: this file kept changing while it was copied"
+_REMOVED = "cosmicac: this file was removed while it was copied"
 
 
 def is_log(name: str, start: bytes) -> bool:
@@ -31,18 +32,23 @@ def is_being_emptied(size: int, blocks: int) -> bool:
     return size == 0 and blocks * 512 >= 4096
 
 
-def withdrawal(name: str) -> tarfile.TarInfo:
+def withdrawal(name: str, is_removed: bool = False) -> tarfile.TarInfo:
     """Return the tar member which says that no whole version of a file could be read.
 
     It is a link whose target explains that, so that plain tar leaves no torn file either.
     """
     member = tarfile.TarInfo(name)
-    member.type, member.linkname = tarfile.SYMTYPE, _WITHDRAWN
+    member.type, member.linkname = tarfile.SYMTYPE, _REMOVED if is_removed else _WITHDRAWN
     return member
 
 
 def is_withdrawal(member: tarfile.TarInfo) -> bool:
-    return member.issym() and member.linkname == _WITHDRAWN
+    return member.issym() and member.linkname in (_WITHDRAWN, _REMOVED)
+
+
+def is_removed(member: tarfile.TarInfo) -> bool:
+    """Return whether a withdrawn file has gone from the source, which is no failure of the copy."""
+    return member.linkname == _REMOVED
 
 
 def kept_changing(names: Sequence[str], outcome: str) -> Conflict:

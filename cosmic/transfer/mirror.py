@@ -23,8 +23,10 @@ def lacking(source: FileList, source_top: str, present: FileList, top: str) -> d
     """
     wanted = {}
     for path, item in source.items():
-        name = posixpath.join(top, path[len(source_top) :].lstrip("/")).rstrip("/")
-        is_partial = posixpath.basename(path).startswith(partials.PREFIX)
+        from_top = path[len(source_top) :].lstrip("/")
+        name = posixpath.join(top, from_top).rstrip("/")
+        is_under_top = not source_top or f"{path}/".startswith(f"{source_top}/")
+        is_partial = not is_under_top or f"/{partials.PREFIX}" in f"/{from_top}"
         if is_partial or _is_same(item, present.get(name)):
             continue
         offset = 0

@@ -56,7 +56,9 @@ class Writer:
         """The hidden name of each file that waits for `finish`, by its path."""
         self._resumed: dict[Parts, list[str]] = {}
         """The names of the resumable files that are in place, by their folder."""
-        self._folders: dict[Parts, tarfile.TarInfo] = {}
+        self._created: set[Parts] = set()
+        self._folders: dict[Parts, tuple[int, int]] = {}
+        """The mode and the time in ns that each folder gets at `finish`."""
         self._last_folder: tuple[Parts, int] | None = None
 
     @contextmanager
@@ -87,6 +89,7 @@ class Writer:
         is_new = False
         with suppress(FileExistsError):
             os.mkdir(parts[-1], dir_fd=parent)
+            self._created.add(parts)
             is_new = True
         if not stat.S_ISDIR(os.lstat(parts[-1], dir_fd=parent).st_mode):
             raise Invalid(
@@ -116,19 +119,26 @@ class Writer:
         with self._explaining(parts):
             self._discard(parts)
             if changing_files.is_withdrawal(member):
-                self._written.withdrawn.append("/".join(parts))
+                if not changing_files.is_removed(member):
+                    self._written.withdrawn.append("/".join(parts))
             elif member.isdir():
-                folder = self._folder(parts)
-                # A folder that was there may belong to a job's user, and keeps its mode.
-                with suppress(PermissionError):
-                    os.fchmod(folder, self._mode(member) | stat.S_IRWXU)
-                    self._folders[parts] = member
+                self._add_folder(parts, member)
             elif (old := tree.item_at(self._folder(parts[:-1]), parts[-1])) and old.kind == FOLDER:
                 raise Invalid(f"{member.name} is a folder, and what is copied is not. Move it.")
             elif data and partials.RESUME in member.pax_headers:
                 self._resume(parts, member, data)
             else:
                 self._stage(parts, member, data)
+
+    def _add_folder(self, parts: Parts, member: tarfile.TarInfo) -> None:
+        """Make a folder, or make an existing one writable until `finish`. That keeps its mode."""
+        status = os.fstat(folder := self._folder(parts))
+        if parts in self._created:
+            self._folders[parts] = self._mode(member), _mtime_ns(member)
+        elif status.st_mode & stat.S_IRWXU != stat.S_IRWXU:
+            self._folders[parts] = stat.S_IMODE(status.st_mode), status.st_mtime_ns
+        if parts in self._folders:
+            os.fchmod(folder, self._folders[parts][0] | stat.S_IRWXU)
 
     def _stage(self, parts: Parts, member: tarfile.TarInfo, data: archive.Readable | None) -> None:
         """Write a file or a link under a hidden name."""
@@ -154,12 +164,7 @@ class Writer:
         for block in archive.blocks(data, member.size, member.name):
             while block:
                 block = block[os.write(file, block) :]
-        self._set_mode_and_time(file, member, mtime_ns)
-
-    def _set_mode_and_time(self, descriptor: int, member: tarfile.TarInfo, mtime_ns: int) -> None:
-        os.fchmod(descriptor, self._mode(member))
-        with suppress(OverflowError):
-            os.utime(descriptor, ns=(mtime_ns, mtime_ns))
+        _set_mode_and_time(file, self._mode(member), mtime_ns)
 
     def _resume(self, parts: Parts, member: tarfile.TarInfo, data: archive.Readable) -> None:
         """Add the rest of a file to its partial copy, and put it in place."""
@@ -195,9 +200,9 @@ class Writer:
             with suppress(OSError):
                 _remove_abandoned_copies(self._folder(parts), names)
         # This comes last, since writing in a folder needs permission and changes its time.
-        for parts, member in reversed(self._folders.items()):
+        for parts, (mode, mtime_ns) in reversed(self._folders.items()):
             with self._explaining(parts):
-                self._set_mode_and_time(self._folder(parts), member, _mtime_ns(member))
+                _set_mode_and_time(self._folder(parts), mode, mtime_ns)
         return self._written
 
     def _discard(self, parts: Parts) -> None:
@@ -210,6 +215,12 @@ class Writer:
         for parts in list(self._staged):
             self._discard(parts)
         self._close_folder()
+
+
+def _set_mode_and_time(descriptor: int, mode: int, mtime_ns: int) -> None:
+    os.fchmod(descriptor, mode)
+    with suppress(OverflowError):
+        os.utime(descriptor, ns=(mtime_ns, mtime_ns))
 
 
 def _mtime_ns(member: tarfile.TarInfo) -> int:

@@ -48,6 +48,38 @@ def test_both_commands_name_their_copies_as_cp_does_and_take_patterns(machine, c
     assert "There is no absent" in cp("absent", "far:", code=1).stderr
 
 
+def test_a_copy_replaces_no_file_but_its_own(machine, cp):
+    make_files(machine.cwd, {"out/e3.pt": "3", "out/~/x": "", "out/a/best": "a", "out/b/best": "b"})
+    (machine.cwd / "out/last.pt").symlink_to("e3.pt")
+    cp("out", "far:")
+    (back := machine.cwd / "back").mkdir(0o700)
+    for _ in range(2):
+        cp("far:out/*", "back")
+    cp("far:out/.", "back")
+    assert files_in(back) == files_in(machine.cwd / "out")
+    assert back.stat().st_mode & 0o777 == 0o700
+    cp("far:out/~", ".")
+    assert (machine.cwd / "~/x").exists()
+    assert "have the same name" in cp("far:out/*/best", "models", code=1).stderr
+
+    make_files(machine.cwd, {"new/last.pt": "new", "outside/best": "kept"})
+    cp("new/last.pt", "far:")
+    cp("far:last.pt", "back/")
+    assert [(back / name).read_text() for name in ("last.pt", "e3.pt")] == ["new", "3"]
+    (machine.cwd / "new/a").symlink_to(machine.cwd / "outside")
+    assert "a file or a link" in cp("far:out/a", "new/", code=1).stderr
+
+
+def test_a_folder_that_has_one_of_its_own_name_goes_to_the_same_place_twice(machine, cp):
+    make_files(machine.cwd, {"pkg/setup.py": "", "pkg/pkg/model.py": ""})
+    (machine.cwd / "empty").mkdir()
+    cp("empty", "far:backup")
+    for _ in range(2):
+        cp("pkg", "far:backup")
+    cp("far:backup", "back")
+    assert set(files_in(machine.cwd / "back")) == {"pkg/setup.py", "pkg/pkg/model.py"}
+
+
 def test_files_go_between_jobs_and_volumes_with_either_command(machine):
     first, second = machine.create(name="first"), machine.create(name="second")
     for name in ("data", "archive"):

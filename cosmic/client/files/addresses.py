@@ -35,7 +35,7 @@ def parse(text: str, logins: Sequence[str]) -> Address | None:
 def problem_with(
     sources: Sequence[str], destination: str, logins: Sequence[str], kind: Kind
 ) -> str | None:
-    """Return the message for a copy that has nothing to do with a daemon."""
+    """Return an error message, unless the destination or every source is remote."""
     if parse(destination, logins) or all(parse(source, logins) for source in sources):
         return None
     return (

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import fnmatch
+import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
-from cosmic.client.files.places import JobPlace, ListedPlace, Place, inside
+from cosmic.client.files.places import JobPlace, ListedPlace, Place
 from cosmic.client.files.progress import OnProgress, Progress
 from cosmic.client.transport.reconnect import retrying
-from cosmic.protocol.errors import NotFound
+from cosmic.protocol.errors import Invalid, NotFound
 from cosmic.transfer import archive, mirror, partials
 from cosmic.transfer.file_list import FileList
 
@@ -24,7 +25,7 @@ class Copied:
     bytes: int
     """The size of what had to be sent."""
     path: str
-    """Where the copy is, or the folder that has the copies of several sources."""
+    """Where the copy is. For several sources or a copy into a job, it is the destination."""
 
 
 def copy(
@@ -40,20 +41,31 @@ def copy(
     """
     matches = [match for source in sources for match in _expand(source)]
     if len(matches) > 1:
-        destination = inside(destination, "")
+        _refuse_same_names(matches)
+        destination = replace(destination, path=posixpath.join(destination.path, ""))
     progress = Progress(on_progress)
     paths = [_copy_one(source, destination, progress, checksum) for source in matches]
     return Copied(progress.done, destination.path if paths[1:] else paths[0])
 
 
+def _refuse_same_names(sources: Sequence[Place]) -> None:
+    by_name: dict[str, Place] = {}
+    for source in sources:
+        if source.name and (first := by_name.setdefault(source.name, source)) != source:
+            raise Invalid(
+                f"{first} and {source} have the same name, so one would replace the other. "
+                "Copy them one at a time, or copy the folder that has both."
+            )
+
+
 def _expand(source: Place) -> list[Place]:
-    """Return the places that a pattern matches, as a shell would. A real name is no pattern."""
+    """Return the places that a pattern matches, as a shell would. An exact name wins."""
     if not (wildcard := _WILDCARD.search(source.path)):
         return [source]
     start = source.path.rfind("/", 0, wildcard.start()) + 1
     places = [replace(source, path=source.path[:start])]
     for part in source.path[start:].split("/"):
-        places = [inside(place, name) for place in places for name in _matches(place, part)]
+        places = [place.inside(name) for place in places for name in _matches(place, part)]
     if not places:
         raise NotFound(f"Nothing matches {source}.")
     return places
@@ -88,7 +100,7 @@ def _target(source: Place, destination: ListedPlace) -> ListedPlace:
         return destination
     is_named_as_folder = not destination.name or destination.path.endswith("/")
     if is_named_as_folder or (destination.is_folder() and not _is_repeat(source, destination)):
-        return inside(destination, source.name)
+        return destination.inside(source.name)
     return destination
 
 
@@ -99,9 +111,14 @@ def _is_repeat(source: Place, destination: ListedPlace) -> bool:
     """
     if not isinstance(source, ListedPlace):
         return False
-    names, present = source.names_inside(), destination.names_inside()
-    copied = len(set(names) & set(present)) + len(partials.copies_of(names, present))
-    return copied > len(present) / 2
+    names = source.names_inside()
+
+    def resembles_source(folder: ListedPlace) -> bool:
+        present = folder.names_inside()
+        copied = len(set(names) & set(present)) + len(partials.copies_of(names, present))
+        return copied > len(present) / 2
+
+    return resembles_source(destination) and not resembles_source(destination.inside(source.name))
 
 
 def _listing_of(source: ListedPlace, checksum: bool = False) -> FileList:
@@ -118,7 +135,7 @@ def _reading(source: Place, progress: Progress) -> Iterator[Iterator[archive.Mem
             yield members
     else:
         assert isinstance(source, ListedPlace)
-        wanted = mirror.lacking(_listing_of(source), source.top, {}, "item")
+        wanted = mirror.lacking(_listing_of(source), source.top, {}, source.top or "top")
         progress.total = progress.done + sum(wanted.values())
         yield source.read(list(wanted))
 

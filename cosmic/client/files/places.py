@@ -16,7 +16,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from http.client import HTTPResponse
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING
 
 from cosmic.client.files.progress import Progress
 from cosmic.client.transport.daemon import Transport, lost, route
@@ -26,7 +26,12 @@ from cosmic.transfer.archive import Member
 from cosmic.transfer.file_list import FOLDER, LINK, FileList, Item
 from cosmic.transfer.reader import Wanted
 
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
 _REQUEST_BYTES = 1 << 20
+# The names that guest/files/receive_files.sh expects: what is copied, then an empty last member.
+_ITEM, _COMPLETE = "item", "complete"
 _PAGE = 500
 
 
@@ -42,12 +47,13 @@ class Place(ABC):
         name = posixpath.basename(self.path.rstrip("/"))
         return "" if name in (".", "..") else name
 
+    def inside(self, name: str) -> Self:
+        """Return the place called `name` in this folder."""
+        return replace(self, path=posixpath.join(self.path, name))
+
     @abstractmethod
     def names_inside(self) -> list[str]:
         """List the names in this folder. Anything but a folder has none."""
-
-
-AnyPlace = TypeVar("AnyPlace", bound=Place)
 
 
 class ListedPlace(Place):
@@ -74,14 +80,27 @@ class ListedPlace(Place):
 
 @dataclass(frozen=True)
 class LocalPlace(ListedPlace):
-    """A path on this machine. It is followed if it is a link."""
+    """A path on this machine."""
+
+    folder: Path | None = None
+    """The real folder that has it, if its name came from a pattern or from a copy's source.
+
+    Only a path that the user wrote is followed if it is a link, or has its ~ expanded.
+    """
+
+    def inside(self, name: str) -> Self:
+        return replace(self, path=posixpath.join(self.path, name), folder=self._real)
 
     def __str__(self) -> str:
         return self.path
 
     @cached_property
     def _real(self) -> Path:
-        path = Path(self.path).expanduser()
+        if self.folder and self.name and not self.path.endswith("/"):
+            return self.folder / self.name
+        if self.folder:
+            return (self.folder / posixpath.basename(self.path)).resolve()
+        path = Path(os.path.expanduser(self.path))
         is_special = path.exists() and not (path.is_file() or path.is_dir())
         if is_special or self.path == "-" or re.match("/dev/(std|fd/)", self.path):
             raise Invalid(
@@ -194,16 +213,11 @@ class JobPlace(Place):
 
     def receive(self, name: str, members: Iterable[Member]) -> None:
         """Put a file or folder here, or in here as `name` if this is a folder."""
-        ending = archive.header(tarfile.TarInfo("complete")) + archive.END
-        tar = itertools.chain(archive.pack(_for_a_job(archive.moved(members, "item"))), [ending])
+        ending = archive.header(tarfile.TarInfo(_COMPLETE)) + archive.END
+        tar = itertools.chain(archive.pack(_for_a_job(archive.moved(members, _ITEM))), [ending])
         address = route("jobs", self.job, "files", path=self.path or ".", name=name or ".")
         with self.transport.open("PUT", address, tar):
             pass
-
-
-def inside(folder: AnyPlace, name: str) -> AnyPlace:
-    """Return the place called `name` in a folder."""
-    return replace(folder, path=posixpath.join(folder.path, name))
 
 
 def members_of(reply: HTTPResponse) -> Iterator[Member]:
@@ -212,7 +226,7 @@ def members_of(reply: HTTPResponse) -> Iterator[Member]:
 
 
 class _ReplyReader:
-    """Reads a reply. A reset must not pass for one of the connection that it is copied to."""
+    """Reads a reply, and reports a failure as the source's, and not as the destination's."""
 
     def __init__(self, reply: HTTPResponse) -> None:
         self._reply = reply
@@ -230,7 +244,7 @@ def _for_a_job(members: Iterable[Member]) -> Iterator[Member]:
     read_only = []
     for member, data in members:
         if changing_files.is_withdrawal(member):
-            name = member.name.removeprefix("item").lstrip("/") or "The file"
+            name = member.name.removeprefix(_ITEM).lstrip("/") or "The file"
             raise changing_files.kept_changing([name], "Nothing was copied.")
         if member.isdir() and not member.mode & stat.S_IWUSR:
             read_only.append((member, member.mode))

@@ -137,7 +137,8 @@ class Dispatch:
             config = migration.check_carried_config(self._source, client, config)
         return client.submission(config)
 
-    def _targets(self) -> list[_Target]:
+    def _choose_machines(self) -> list[_Target]:
+        """Return where the job goes. With `--on any`, ask for offers, choose, and say why."""
         if self._destination:
             return [_Target(self._destination)]
         from cosmic.client.machines import choice
@@ -213,7 +214,7 @@ class Dispatch:
         return replies.answers, name_holders
 
     def plan(self) -> dict[str, Any]:
-        client = self._targets()[0].client
+        client = self._choose_machines()[0].client
         return self._submission_to_check(client, self._config_on(client)).plan()
 
     def create(
@@ -227,7 +228,7 @@ class Dispatch:
         The files are uploaded to every machine before a job is created on any.
         """
         prepared = []
-        for target in self._targets():
+        for target in self._choose_machines():
             client = target.client
             config = self._config_on(client) | target.changes
             if self._source and self._is_carried_to(client):

@@ -46,6 +46,8 @@ class VolumeView(BaseModel):
 
 
 class Volumes:
+    """Creates, shares, fills and deletes users' volumes, and checks who may reach them."""
+
     def __init__(self, store: Store, storage: Storage, policy: Policy, settings: Settings) -> None:
         self._store = store
         self._table = store.accounts.volumes

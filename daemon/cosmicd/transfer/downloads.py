@@ -6,6 +6,7 @@ never keeps still is withdrawn.
 
 import asyncio
 import posixpath
+import stat
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import aclosing
 
@@ -26,18 +27,18 @@ async def download(
     container: ContainerRef,
     running: bool,
     path: str,
-    needless: Sequence[str] = (),
+    may_skip: Sequence[str] = (),
     changes: ContainerRef | None = None,
 ) -> tuple[int, files.Chunks]:
     """Return the rough size of `path` in a job (0 if unknown), and a tar of it under its name.
 
-    `needless` is as for `files.send`. With `changes`, which is what `Freezer.changes_of` returned,
+    `may_skip` is as for `files.send`. With `changes`, which is what `Freezer.changes_of` returned,
     the tar has only what the job wrote.
     """
     if changes:
         size, tar = 0, backend.storage.read_archive(changes, path)
     else:
-        size, tar = await files.send(backend, container, running, path, needless)
+        size, tar = await files.send(backend, container, running, path, may_skip)
     return size, _Download(backend, container, running, files.normalized(path)).chunks(tar)
 
 
@@ -49,7 +50,7 @@ class _Download:
         self._sent = SentFiles(backend.access, container.target, path)
 
     async def chunks(self, tar: files.Chunks) -> files.Chunks:
-        async with aclosing(self._rewritten(tar, self._name)) as chunks:
+        async with aclosing(self._portable_and_recorded(tar, self._name)) as chunks:
             async for chunk in chunks:
                 yield chunk
         changed = await self._sent.changed() if self._running else []
@@ -69,15 +70,16 @@ class _Download:
             try:
                 path = posixpath.join(self._parent, name)
                 _, tar = await files.send(self._backend, self._container, True, path)
-                async with aclosing(self._rewritten(tar, name)) as chunks:
+                async with aclosing(self._portable_and_recorded(tar, name)) as chunks:
                     async for chunk in chunks:
                         yield chunk
             except NotFound:
                 # A folder's temporary files come and go, but the file that was asked for must not.
                 if name == self._name:
                     raise
+                yield archive.header(changing_files.withdrawal(name, is_removed=True))
 
-    def _rewritten(self, tar: files.Chunks, name: str) -> files.Chunks:
+    def _portable_and_recorded(self, tar: files.Chunks, name: str) -> files.Chunks:
         def rewrite(found: Iterator[archive.Member]) -> Iterator[archive.Member]:
             found = self._portable(archive.moved(found, name))
             return self._sent.record(found) if self._running else found
@@ -91,6 +93,8 @@ class _Download:
             if member.isdev():
                 continue
             copy = files.plain_copy(member)
+            # Every user in a job may write its workspace, but not so on the user's machine.
+            copy.mode &= ~stat.S_IWOTH
             if member.issym():
                 link = posixpath.join(self._parent, member.name)
                 copy.linkname = links.portable_target(member.linkname, link, self._path)

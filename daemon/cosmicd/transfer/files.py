@@ -130,16 +130,16 @@ async def send(
     container: ContainerRef,
     running: bool,
     path: str,
-    needless: Sequence[str] = (),
+    may_skip: Sequence[str] = (),
 ) -> tuple[int, AsyncGenerator[bytes, None]]:
     """Read `path` from a job. Return its rough size (0 if unknown) and a tar of it.
 
-    `path` is the tar's only top-level entry. `needless` lists paths under it that the caller does
+    `path` is the tar's only top-level entry. `may_skip` lists paths under it that the caller does
     not need, although the tar may still include them.
     """
     path = normalized(path)
     if running and not backend.storage.reads_directly(container, path):
-        patterns = (re.sub(r"[*?[\\]", r"\\\g<0>", name) for name in needless[:_MAX_EXCLUDES])
+        patterns = (re.sub(r"[*?[\\]", r"\\\g<0>", name) for name in may_skip[:_MAX_EXCLUDES])
         excludes = (f"--exclude=./{pattern}" for pattern in patterns)
         shell = Shell.in_job(backend.access, container.target, as_root=True)
         output = shell.stream(f"read {path}", _SEND, path, *excludes)

@@ -41,12 +41,12 @@ async def results(
             left_out |= {f"{WORKSPACE}/{venv}" for venv in tree.virtual_environments}
     selection = _ResultSelector(await uploads.fingerprints(job.workspace_id), left_out)
     for folder in folders:
-        needless = [path[len(folder) + 1 :] for path in left_out if path.startswith(f"{folder}/")]
+        may_skip = [path[len(folder) + 1 :] for path in left_out if path.startswith(f"{folder}/")]
         changes = backend.freezer.changes_of(container) if folder == WORKSPACE else None
         for choose in (selection.choose, selection.choose_hard_links):
             running = job.status is Status.RUNNING
             _, tar = await downloads.download(
-                backend, container, running, folder, needless, changes
+                backend, container, running, folder, may_skip, changes
             )
             async with aclosing(files.rewritten(tar, partial(choose, folder))) as chunks:
                 async for chunk in chunks:
@@ -74,7 +74,7 @@ class _ResultSelector:
         self._is_folder: dict[str, bool] = {}
         """Whether each name taken by the output and checkpoint folders is a folder."""
         self.hard_links: dict[str, list[str]] = {}
-        """The results that are hard links to a file that is not one, by that file's name."""
+        """The results that are hard links to a file that is not a result, by that file's name."""
 
     def choose(self, folder: str, found: Iterable[archive.Member]) -> Iterator[archive.Member]:
         """Yield the results among the members of `folder`, under their new names."""

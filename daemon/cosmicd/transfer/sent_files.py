@@ -87,13 +87,13 @@ class SentFiles:
         fresh = (name for name, sent in files.items() if sent.digest)
         hashed = heapq.nlargest(_MAX_HASHED, fresh, key=lambda name: files[name].mtime)
         try:
-            restated = await self._changed_by_stat(files)
+            stat_changed = await self._changed_by_stat(files)
         except ScriptFailed as error:
             if error.exit_code == _EXIT_NO_TOOLS:
                 return []
             raise
-        rehashed = await self._changed_by_content({name: files[name] for name in hashed})
-        return sorted((restated - set(hashed)) | rehashed)
+        content_changed = await self._changed_by_content({name: files[name] for name in hashed})
+        return sorted((stat_changed - set(hashed)) | content_changed)
 
     async def _run(self, script: str, words: list[str], as_root: bool) -> bytes:
         if not words:

@@ -97,6 +97,7 @@ def _directive(name: str, value: object) -> str:
 
 
 def _directives(launch: Launch, shards: int, mark: str, choice: Choice) -> list[str]:
+    """Return the options for sbatch. A short time limit is extended by the notice period."""
     limit_s, notice_s = (
         launch.scheduling.time_limit_s,
         min(math.ceil(launch.scheduling.grace_s), _LONGEST_NOTICE_S),

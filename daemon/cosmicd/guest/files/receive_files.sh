@@ -19,7 +19,7 @@ else
 fi
 [ -e "$stage/complete" ] || { echo 'the archive was cut short' >&2; exit 1; }
 merge() {
-    if [ -d "$1" ] && [ ! -L "$1" ] && [ -d "$2" ]; then
+    if [ -d "$1" ] && [ ! -L "$1" ] && [ -d "$2" ] && [ ! -L "$2" ]; then
         chmod u+rwx "$1"
         for entry in "$1"/* "$1"/.[!.]* "$1"/..?*; do
             [ -e "$entry" ] || [ -L "$entry" ] || continue
@@ -28,8 +28,8 @@ merge() {
     elif [ -d "$2" ] && [ ! -L "$2" ]; then
         echo "$2 is a folder, and what is copied is not" >&2
         return 1
-    elif [ -d "$1" ] && [ ! -L "$1" ] && [ -e "$2" ]; then
-        echo "$2 is a file, and what is copied is a folder" >&2
+    elif [ -d "$1" ] && [ ! -L "$1" ] && { [ -e "$2" ] || [ -L "$2" ]; }; then
+        echo "$2 is a file or a link, and what is copied is a folder" >&2
         return 1
     elif [ -c "$2" ] || [ -b "$2" ] || [ -p "$2" ]; then
         echo "$2 is a device or a pipe" >&2
