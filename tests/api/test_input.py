@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import subprocess
 import sys
 import tarfile
@@ -18,7 +19,7 @@ from cosmic.client.transport.logins import Login
 from cosmic.protocol import frames
 from cosmic.protocol.errors import CosmicError, Invalid
 from cosmic.rules.units import format_size, parse_duration, parse_size
-from cosmic.transfer import archive, file_list
+from cosmic.transfer import archive, file_list, reader, writer
 from cosmicd.streams.holder import wire
 from harness import BUSYBOX_IMAGE, PATIENCE_S
 
@@ -171,12 +172,15 @@ def test_an_archive_makes_the_round_trip_and_a_damaged_one_fails_cleanly(
     source, whole, damaged = (tmp_path_factory.mktemp("archive") for _ in range(3))
     for name, content in files.items():
         (source / name).write_bytes(content)
-    tar = b"".join([*archive.pack(archive.walk(source, ".")), archive.END])
-    archive.unpack(archive.members(io.BytesIO(tar)), whole)
+    for file in source.iterdir():
+        os.utime(file, (1, 1))
+    members = reader.read(source, [reader.Wanted(name, name) for name in files])
+    tar = b"".join([*archive.pack(members), archive.END])
+    writer.unpack(archive.members(io.BytesIO(tar)), whole)
     assert {each.name: each.read_bytes() for each in whole.iterdir()} == files
     cut = tar[: draw.draw(st.integers(0, len(tar)))]
     try:
-        archive.unpack(archive.members(io.BytesIO(cut)), damaged)
+        writer.unpack(archive.members(io.BytesIO(cut)), damaged)
     except Invalid as error:
         assert "cut short" in str(error)
     assert all(each.read_bytes() == files[each.name] for each in damaged.iterdir())

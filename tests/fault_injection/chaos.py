@@ -1,5 +1,6 @@
 """Random requests against random faults, with every promise checked after each round."""
 
+import io
 import itertools
 import json
 import os
@@ -7,6 +8,7 @@ import random
 import signal
 import socket
 import subprocess
+import tarfile
 import threading
 import time
 from collections import Counter, deque
@@ -205,7 +207,8 @@ class Chaos(DaemonChaos):
                 file := self.send("GET", f"jobs/{job.id}/export")
             ):
                 if self.send("POST", f"imports?name={name}", file):
-                    assert self.ask("GET", f"jobs/{name}")["status"] == "STOPPED"
+                    status = self.ask("GET", f"jobs/{name}")["status"]
+                    assert status in ("STOPPED", "SUCCEEDED", "FAILED")
                     self.done["imported"] += 1
                 self.ask("DELETE", f"jobs/{name}")
 
@@ -236,8 +239,9 @@ class Chaos(DaemonChaos):
 
     def copy(self, job):
         name, data = f"copy{self.done['copy']}", self.chance.randbytes(300_000)
-        item, mark = self.machine.write("item", data), self.machine.write("complete", "")
-        tar = b"".join([*archive.pack([(item, "item"), (mark, "complete")]), archive.END])
+        item, mark = tarfile.TarInfo("item"), tarfile.TarInfo("complete")
+        item.size = len(data)
+        tar = b"".join([*archive.pack([(item, io.BytesIO(data)), (mark, None)]), archive.END])
 
         def request():
             if self.send("PUT", f"jobs/{job.id}/files?path=.&name={name}", tar) is not None:

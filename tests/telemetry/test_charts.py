@@ -22,6 +22,7 @@ from simulation import simulate
 
 def job_named(name, **more):
     ended = {"status": Status.SUCCEEDED, "attempt": True, "attempt_number": 1, "open_attempt": None}
+    ended |= {"snapshot": None, "pinned_image_id": None}
     return SimpleNamespace(
         id=name, name=name, workspace_id=name, spec=Spec(JobType.BATCH, "x"), **ended | more
     )
@@ -91,10 +92,10 @@ def test_summaries_are_read_once_and_slow_or_failing_ones_are_counted_as_unread(
         uploads.code_id.return_value = None
         summaries = Summaries(store, SimpleNamespace(curves=curves), uploads)
         jobs = [*map(job_named, ("quick", "slow", "broken")), job_named("queued", attempt=None)]
-        known = await summaries.soon(jobs)
+        known = await summaries.within_timeout(jobs)
         assert (known.unread, known.problem) == (2, "broken: No pod.")
         await asyncio.sleep(5)
-        known = await summaries.soon(jobs)
+        known = await summaries.within_timeout(jobs)
         assert [bool(each.metrics) for each in known.summaries] == [True, True, False, False]
         await summaries.of(job_named("quick", attempt_number=2))
 

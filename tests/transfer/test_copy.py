@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cosmic.protocol.errors import CosmicError
-from cosmic.transfer import archive
+from cosmic.transfer import archive, writer
 from harness import BUSYBOX_IMAGE, PYTHON_IMAGE, eventually
 
 ODD_NAME = "-rf $(id) 'é' *\n" + "n" * 150
@@ -74,16 +74,34 @@ def test_files_are_named_as_cp_names_them(machine, job):
     machine.run("jobs", "cp", machine.write(r"back\nslash", "", 0o4755), "box:")
     machine.sh(job, "test ! -u back*")
     machine.run("jobs", "cp", r"box:back\nslash", "dir")
+    machine.run("jobs", "cp", "box:/opt/*.pt", "matched")
+    assert sorted(os.listdir(machine.cwd / "matched")) == ["epoch9.pt", "latest.pt"]
     for refused in (["box:c", "/dev/null"], ["a.txt", "box:/dev/null"], ["a.txt", "box:~/"]):
         machine.run("jobs", "cp", *refused, code=1)
     assert "has no /workspace/x" in machine.run("jobs", "cp", "box:x", ".", code=1).stderr
     machine.run("jobs", "stop", "box")
-    machine.run("jobs", "cp", "box:/opt/latest.pt", ".")
+    machine.run("jobs", "cp", "box:/opt/late*", ".")
     copied = ("dir/a.txt", "running.pt", "latest.pt", "all/hard", "all/c")
     assert [(machine.cwd / name).read_text() for name in copied] == ["a", *["root\n"] * 2, "a", "a"]
     assert "has no /workspace/x" in machine.run("jobs", "cp", "box:x", ".", code=1).stderr
     assert "jobs start box" in machine.run("jobs", "cp", "a.txt", "box:", code=1).stderr
-    assert "exactly one side" in machine.run("jobs", "cp", "a.txt", "b.txt", code=2).stderr
+    assert "one side must be" in machine.run("jobs", "cp", "a.txt", "b.txt", code=2).stderr
+
+
+@pytest.mark.parametrize("image", [PYTHON_IMAGE, BUSYBOX_IMAGE])
+def test_a_half_written_checkpoint_replaces_nothing_and_a_growing_log_is_copied(machine, image):
+    job = machine.create(name="box", image=image)
+    machine.sh(job, "mkdir out; echo 0 >out/log; echo done >out/notes; : >out/ck.bin")
+    writing = "exec 3>ck.bin; while :; do head -c 9 /dev/zero >&3; echo x >>log; sleep 0.05; done"
+    writer = machine.spawn("jobs", "exec", "box", "--", "sh", "-c", f"cd out; {writing}")
+    eventually(lambda: machine.sh(job, "grep x out/log || true"))
+    machine.write("out/ck.bin", "good")
+    refusal = machine.run("jobs", "cp", "box:out", ".", code=1).stderr
+    writer.terminate()
+    assert "out/ck.bin kept changing" in refusal
+    copied = {file.name: file.read_text() for file in (machine.cwd / "out").iterdir()}
+    assert copied.pop("log").startswith("0\nx\n")
+    assert copied == {"ck.bin": "good", "notes": "done\n"}
 
 
 def test_a_refused_upload_says_why(machine):
@@ -121,6 +139,10 @@ def tar_of(*members):
     return io.BytesIO(data.getvalue())
 
 
+def unpack_as(stream, path):
+    writer.unpack(archive.moved(archive.members(stream), path.name), path.parent)
+
+
 NAMES = st.lists(
     st.sampled_from(["top", "a", "b", "..", ".", "", "secret"]), min_size=1, max_size=4
 ).map("/".join)
@@ -135,7 +157,7 @@ def test_no_archive_writes_outside_its_destination(tmp_path_factory, members):
     links = [("top/a", tarfile.SYMTYPE, ".."), ("top/b", tarfile.SYMTYPE, f"{outside}/secret")]
     stream = tar_of(("top", tarfile.DIRTYPE, ""), *links, *members)
     with suppress(CosmicError):
-        archive.unpack_item(stream, outside / "copy")
+        unpack_as(stream, outside / "copy")
     assert {
         name: each for name, each in tree(outside).items() if not name.startswith("copy")
     } == before
@@ -156,5 +178,5 @@ def test_an_escape_is_refused_aloud(tmp_path, member):
     (tmp_path / "secret").touch()
     stream = tar_of(("top", tarfile.DIRTYPE, ""), ("top/up", tarfile.SYMTYPE, ".."), member)
     with pytest.raises(CosmicError):
-        archive.unpack_item(stream, tmp_path / "copy")
+        unpack_as(stream, tmp_path / "copy")
     assert sorted(os.listdir(tmp_path)) == ["copy", "secret"]

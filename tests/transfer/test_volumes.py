@@ -1,56 +1,9 @@
-"""Users' own volumes, and copies that go on from where they were cut."""
-
-import io
-import os
-import random
+"""Users' own volumes."""
 
 import pytest
 
-from cosmic.protocol.errors import Conflict, Invalid
-from cosmic.transfer import mirror
+from cosmic.transfer import partials
 from harness import make_files
-
-
-def tar_for(source, destination):
-    ours, theirs = (dict(mirror.listing(each, "set")) for each in (source, destination))
-    lacking = dict(mirror.wanted(ours, "set", theirs, "set"))
-    return b"".join(mirror.packed(source, lacking)), sum(lacking.values())
-
-
-def tree(root):
-    return {str(e.relative_to(root)): e.is_file() and e.read_bytes() for e in root.rglob("*")}
-
-
-@pytest.mark.parametrize("is_edited", [False, True])
-def test_a_cut_copy_goes_on_unless_its_file_has_changed(tmp_path, is_edited):
-    source, destination = tmp_path / "a", tmp_path / "b"
-    make_files(source, {"set/a": "one", os.fsdecode(b"set/z\xff/\n"): "two"})
-    (source / "set/big").write_bytes(random.randbytes(5 << 20))
-    (source / "set/link").symlink_to("a")
-    destination.mkdir()
-    with pytest.raises(Invalid, match="cut short"):
-        mirror.unpack(io.BytesIO(tar_for(source, destination)[0][: 7 << 19]), destination)
-    assert not (destination / "set/big").exists()
-    if is_edited:
-        (source / "set/big").write_bytes(random.randbytes(5 << 20))
-    tar, size = tar_for(source, destination)
-    assert size == ((5 if is_edited else 2) << 20) + 3
-    mirror.unpack(io.BytesIO(tar), destination)
-    assert tree(destination) == tree(source) and (destination / "set/link").is_symlink()
-    assert tar_for(source, destination)[1] == 0
-
-
-def test_no_link_leads_a_copy_out_of_its_tree(tmp_path):
-    make_files(tmp_path, {"outside/secret": "x", "source/set/secret": "y"})
-    (root := tmp_path / "volume").mkdir()
-    (root / "set").symlink_to(tmp_path / "outside")
-    with pytest.raises(Conflict, match="No link is followed"):
-        list(mirror.packed(root, [("set/secret", "x", 0)]))
-    with pytest.raises(Conflict, match="No link is followed"):
-        list(mirror.listing(root, "set/secret"))
-    with pytest.raises(Invalid, match="a file or a link"):
-        mirror.unpack(io.BytesIO(tar_for(tmp_path / "source", root)[0]), root)
-    assert (tmp_path / "outside/secret").read_text() == "x"
 
 
 def test_a_remote_user_fills_mounts_shares_and_deletes_a_volume(team):
@@ -62,6 +15,14 @@ def test_a_remote_user_fills_mounts_shares_and_deletes_a_volume(team):
     ada.run("run", "--mount", "data", "cd /volumes/data && mkdir made && cp set/a made/b")
     ada.run("volumes", "cp", "data:made", "back")
     assert (ada.cwd / "back/b").read_text() == "sample"
+    ada.run("volumes", "cp", "set/a", "data:made/")
+    ada.run(
+        "run",
+        "--mount",
+        "data",
+        "mkdir -m 700 /volumes/data/made/closed /volumes/data/made/closed/x",
+    )
+    ada.run("volumes", "rm", "-y", "data:made")
     (counted,) = ada.json("disk")["volumes"]
     assert counted["bytes"] > 0 and bob.json("disk")["volumes"] == bob.json("volumes") == []
 
@@ -75,12 +36,16 @@ def test_a_remote_user_fills_mounts_shares_and_deletes_a_volume(team):
     job = bob.create(mounts=["data@ada"])
     assert bob.sh(job, "cat /volumes/data/set/a; ! touch /volumes/data/x") == "sample"
 
+    bob.sh(job, "touch own; ln -s /volumes/data/set/a link")
     bob.run("jobs", "stop", job["id"])
     assert "a job of bob" in ada.run("volumes", "delete", "-y", "data", code=1).stderr
     ada.run("volumes", "share", "data", "bob", "--remove")
     assert "no volume" in bob.run("jobs", "start", job["id"], code=1).stderr
-    bob.run("jobs", "delete", "-y", job["id"])
+    for path in ("/volumes/data/set/a", "/volumes", "/workspace/../volumes/data"):
+        assert "no longer" in bob.run("jobs", "cp", f"{job['id']}:{path}", "taken", code=1).stderr
+    bob.run("jobs", "cp", f"{job['id']}:link", "taken", code=1)
     ada.run("volumes", "delete", "-y", "data")
+    bob.run("jobs", "cp", f"{job['id']}:own", ".")
     assert ada.json("volumes") == [] and not list(team.admin.state.glob("volumes/*"))
 
 
@@ -91,7 +56,7 @@ def test_files_are_listed_and_removed_with_their_partial_copies_but_never_throug
     machine.run("volumes", "create", "data")
     machine.run("volumes", "cp", "set", "data:")
     (folder,) = (machine.disk / "volumes").glob("*/set")
-    (folder / mirror._partial_name("big", 9, 9)).write_text("cut")
+    (folder / partials.resumable_name("big", 9, 9)).write_text("cut")
     assert "inner/" in machine.run("volumes", "ls", "data:set").stdout
     assert "link" in machine.run("volumes", "rm", "-y", "data:set/link/kept", code=1).stderr
     assert "--yes" in machine.run("volumes", "rm", "data:set/a", code=1).stderr

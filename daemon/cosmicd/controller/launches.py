@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
-from cosmic.protocol.states import JobType
+from cosmic.protocol.states import ENDED, JobType
 from cosmic.transfer.archive import Member
 from cosmicd.auth.job_keys import JobKeys
 from cosmicd.backends.interface.launch import (
@@ -19,7 +19,7 @@ from cosmicd.backends.interface.launch import (
 )
 from cosmicd.guest.commands import command_of
 from cosmicd.guest.paths import CHECKPOINT_DIR, INPUTS_DIR, OUTPUT_DIR
-from cosmicd.model.job import Job, Mount, Spec
+from cosmicd.model.job import Job, Mount
 from cosmicd.model.observation import Target
 from cosmicd.model.variables import layered
 from cosmicd.scheduler.policy import Policy
@@ -43,16 +43,19 @@ class Launches:
 
     def ref(self, job: Job, shard: int = 0) -> ContainerRef:
         """Return the reference by which a back end finds one shard's container and files."""
+        mounts = job.spec.mounts
+        if job.status in ENDED:
+            mounts = self.policy.still_open(job.owner, mounts)
         return ContainerRef(
             target=Target(job.id, job.attempt_number, shard),
             name=job.name,
             workspace_id=job.workspace_id,
             stays_up=job.spec.type is JobType.GPU_CONTAINER,
             owner=job.owner,
-            mounts=self.mounts + job.spec.mounts,
+            mounts=self.mounts + mounts,
             inputs=tuple(
                 Input(dependency.job_id, dependency.data_id, f"{INPUTS_DIR}/{dependency.name}")
-                for dependency in job.spec.after
+                for dependency in job.dependencies
                 if dependency.is_input
             ),
             pool=job.spec.pool,
@@ -101,11 +104,11 @@ class Launches:
         return Launch(
             **vars(self.ref(job, shard)),
             environment=replace(
-                image_of(spec),
+                image_of(job),
                 recipe_files=partial(self._recipe_files, job),
                 user=spec.user,
-                has_snapshot=bool(spec.source or spec.snapshot),
-                fresh=spec.fresh,
+                has_snapshot=bool(spec.source or job.snapshot),
+                fresh=job.may_start_afresh,
                 registries=self.accounts.registries_of(job.owner),
             ),
             command=Command(
@@ -151,11 +154,12 @@ class Launches:
         )
 
 
-def image_of(spec: Spec) -> Environment:
+def image_of(job: Job) -> Environment:
     """Return the part of a job's environment that says which image it is."""
+    spec = job.spec
     return Environment(
         spec.image,
-        spec.image_id,
+        job.pinned_image_id,
         spec.requirements,
         spec.recipe,
         saved_template=spec.saved_template,

@@ -16,6 +16,7 @@ from cosmic.protocol.errors import Conflict, CosmicError, Incompatible, Invalid
 from cosmic.rules.units import format_size
 from cosmic.transfer import archive
 from cosmicd import aio
+from cosmicd.backends.host.layout import make_folder
 from cosmicd.backends.interface import Backend
 from cosmicd.backends.interface.launch import ContainerRef
 from cosmicd.backends.rootfs import layers
@@ -26,7 +27,7 @@ from cosmicd.model.config.fields import describe
 from cosmicd.model.config.job_config import JobConfig
 from cosmicd.model.exported import DiskConfig, ExportedJob, MoveManifest, RemoteInventory
 from cosmicd.model.job import IMPORTED_SNAPSHOT, Job, Needs, Origin, new_id
-from cosmicd.operations.creation import Creation
+from cosmicd.operations import restoring
 from cosmicd.operations.exporting import FOLDERS, Chunks, rewritten, without_mounts
 from cosmicd.operations.jobs import Jobs
 from cosmicd.operations.mounts import check_mounts_exist
@@ -48,14 +49,13 @@ _MOST_LAYERS = 100
 
 @dataclass(frozen=True)
 class Importing:
-    """Creates stopped jobs from exports."""
+    """Creates jobs from exports."""
 
     store: Store
     backend: Backend
     settings: Settings
     policy: Policy
     launches: Launches
-    creation: Creation
     jobs: Jobs
     uploads: Uploads
     spool: Path
@@ -72,14 +72,14 @@ class Importing:
 
     async def holdings(self, owner: str, departure: MoveManifest) -> RemoteInventory:
         """Return the image and file contents that are here already, and so need not be sent."""
-        exports, earlier = self.backend.exports, self._earlier_copies(owner, departure)
+        earlier = self._earlier_copies(owner, departure)
         contents = await asyncio.to_thread(self._held_contents(owner, departure).sizes)
         bases = await self._bases(owner, departure)
-        for copy in (job.spec.copy for job in earlier):
+        for copy in (job.origin for job in earlier):
             if copy and departure.base and copy.base == departure.base and copy.image in bases:
                 return RemoteInventory(basis=copy.image, copy_of_base=copy.base, contents=contents)
         for basis in bases:
-            if await exports.supports_deltas(basis):
+            with suppress(Incompatible):
                 index = await self._index_of(basis)
                 return RemoteInventory.model_construct(basis=basis, files=index, contents=contents)
         return RemoteInventory(contents=contents)
@@ -99,9 +99,8 @@ class Importing:
         copies = self.store.copies_of(owner, departure.job_id)[::-1]
         image_ids = [await self.backend.exports.image_of(self.launches.ref(job)) for job in copies]
         recent = self.store.owned_by(owner, _RECENT_JOBS)[::-1]
-        for job in [candidate for candidate in recent if moves.began_alike(candidate, departure)][
-            :3
-        ]:
+        alike = [job for job in recent if moves.has_same_image(job, departure)]
+        for job in alike[:3]:
             image_ids += [attempt.image_id for attempt in self.store.attempts(job.id)[:1]]
         image_ids.append(await self.backend.exports.image_named(owner, departure.image))
         return list(dict.fromkeys(filter(None, image_ids)))
@@ -109,7 +108,7 @@ class Importing:
     async def import_(
         self, owner: str, file: AsyncIterator[bytes], name: str | None, mounts: bool
     ) -> Job:
-        """Create a stopped job from an export.
+        """Create a job from an export. It does not start.
 
         Until the job is stored, its files are recorded as an upload with the same id, so that
         housekeeping removes them after a crash.
@@ -125,9 +124,8 @@ class Importing:
             await reader.end()
             if departure and departure.is_environment:
                 image = await exports.image_of(self.launches.ref(job))
-                copy = Origin(departure.job_id, True, departure.base, image)
-                job = replace(job, spec=replace(job.spec, copy=copy))
-            await exports.flush()
+                job = replace(job, origin=Origin(departure.job_id, True, departure.base, image))
+            await self.backend.storage.flush(self.launches.refs(job))
             self.store.set_uploaded(job.id, manifest.uploaded)
             for earlier in self._earlier_copies(owner, departure) if departure else ():
                 self.jobs.supersede(earlier)
@@ -136,7 +134,7 @@ class Importing:
             with suppress(CosmicError):
                 await aio.run_shielded(remove_upload(self.store, self.backend, job.id))
             raise
-        return self.creation.add_imported(job)
+        return restoring.add_imported(self.store, job, manifest.record, joins_sweep=not name)
 
     def _draft(self, owner: str, manifest: ExportedJob, name: str | None, mounts: bool) -> Job:
         overrides = {**({"name": name} if name else {}), **({} if mounts else {"mounts": []})}
@@ -145,27 +143,28 @@ class Importing:
         except ValidationError as error:
             raise Invalid(describe(error.errors())) from error
         try:
-            # Quotas, secrets and GPUs are checked when it is started, and can be put right by then.
-            spec = admission.spec_of(owner, config, self.settings, self.policy, None, Needs())
-            spec = self.policy.renewed(owner, spec)
+            self.policy.mounts(owner, config.mounts)
         except CosmicError as error:
-            fix = " Import it with --no-mounts." if str(error).startswith("mounts:") else ""
-            raise type(error)(f"{error}{fix}") from error
-        if departure := manifest.departure:
-            copy = Origin(departure.job_id, departure.is_environment)
-            spec = replace(spec, copy=copy, moving=departure.was_queued)
+            raise type(error)(f"{error} Import it with --no-mounts.") from error
+        # Quotas, secrets and GPUs are checked when it is started, and can be put right by then.
+        spec = admission.spec_of(owner, config, self.settings, self.policy, None, Needs())
+        spec = self.policy.renewed(owner, spec)
         job_id, now = new_id(), time.time()
         job = Job(
             id=job_id,
             owner=owner,
             name=config.name or f"job-{job_id[:6]}",
             workspace_id=job_id,
-            spec=replace(spec, snapshot=IMPORTED_SNAPSHOT if manifest.has_snapshot else None),
+            spec=spec,
             container_ids=tuple(new_id() for _ in range(spec.shards)),
             created_at=now,
             queued_at=now,
+            snapshot=IMPORTED_SNAPSHOT if manifest.has_snapshot else None,
         )
-        return lifecycle.imported(job, manifest.attempt, manifest.has_run, now)
+        if departure := manifest.departure:
+            origin = Origin(departure.job_id, departure.is_environment)
+            job = replace(job, origin=origin, queue_after_move=departure.was_queued)
+        return lifecycle.with_imported_attempt(job, manifest.attempt, manifest.has_run, now)
 
     async def _put_all(self, job: Job, manifest: ExportedJob, reader: sealed_tar.Reader) -> None:
         """Store the disks, logs and folders of an export, in the order in which they arrive."""
@@ -179,20 +178,16 @@ class Importing:
             shard = container.target.shard
             if await reader.next_name() == f"disk-{shard}.json":
                 await self._put_disk(without_mounts(container), manifest, reader)
-            await self.backend.exports.put_log(
-                container, manifest.has_run, reader.stream(f"log-{shard}")
-            )
+            log = self.backend.storage.log(container.target)
+            await _receive_file(reader.stream(f"log-{shard}"), log.path)
         for stream, path in FOLDERS.items():
             await self._put_folder(first_shard, path, manifest, reader, stream)
 
     async def _put_disk(
         self, container: ContainerRef, manifest: ExportedJob, reader: sealed_tar.Reader
     ) -> None:
-        exports, shard, departure = (
-            self.backend.exports,
-            container.target.shard,
-            manifest.departure,
-        )
+        exports, shard = self.backend.exports, container.target.shard
+        departure = manifest.departure
         config = _parsed(DiskConfig, await reader.whole(f"disk-{shard}.json", _MAX_JSON_BYTES))
         if config.basis is None:
             root = reader.stream(f"disk-{shard}.tar")
@@ -226,7 +221,7 @@ class Importing:
         return await exports.put_disk(container, config, root)
 
     async def _index_of(self, image: str) -> tar_deltas.Index:
-        async with files.reading(self.backend.exports.files_of(image)) as reader:
+        async with files.reading(self.backend.exports.read_basis(image)) as reader:
             return await asyncio.to_thread(tar_deltas.index_of, reader)
 
     async def _put_folder(
@@ -272,10 +267,18 @@ async def _write_changes(changes: tar_deltas.DiskChanges, root: Chunks, folder: 
 async def _receive_layer(reader: sealed_tar.Reader, prefix: str, folder: Path) -> None:
     for name in layers.FILES:
         if await reader.next_name() == f"{prefix}-{name}":
-            with (folder / name).open("wb") as file:
-                async for chunk in reader.stream(f"{prefix}-{name}"):
-                    await asyncio.to_thread(file.write, chunk)
-            (folder / name).chmod(0o644)
+            await _receive_file(reader.stream(f"{prefix}-{name}"), folder / name)
+
+
+async def _receive_file(chunks: AsyncIterator[bytes], path: Path) -> None:
+    try:
+        make_folder(path.parent, 0o755)
+        with path.open("wb") as file:
+            async for chunk in chunks:
+                await asyncio.to_thread(file.write, chunk)
+        path.chmod(0o644)
+    except OSError as error:
+        raise Conflict(f"It could not be written: {error.strerror}.") from error
 
 
 def _parsed(model: type[Model], text: bytes) -> Model:

@@ -55,9 +55,7 @@ class Offers:
         node, live = await self.inventory.for_job(bool(needs.gpu_count)), self.store.live.values()
         running = [job for job in live if job.open_attempt]
         # A job that is still being built counts as waiting, since it will need resources too.
-        waiting = [
-            job for job in live if job.status is Status.QUEUED and not job.spec.awaits_others
-        ]
+        waiting = [job for job in live if job.status is Status.QUEUED and not job.awaits_others]
         queue = [*(job for job in waiting if not job.open_attempt), *drafts[:_RUNS_TRIED]]
         quotas = {job.owner: self.policy.quota_of(job.owner) for job in queue}
         decisions = self.strategy.decide(queue, node, running, quotas)
@@ -65,7 +63,10 @@ class Offers:
         cards, can_start = Cards(node), sum(job.id in starting for job in drafts)
         if self.backend.places_jobs:
             free = self.strategy.count_fitting(needs, cards.free(running))
-            can_start = 0 if waiting else can_start if free is None else min(can_start, free)
+            if waiting:
+                can_start = 0
+            elif free is not None:
+                can_start = min(can_start, free)
         return Offer(
             runs=len(drafts),
             can_start=can_start,

@@ -65,8 +65,7 @@ class Store:
 
     def grants(self) -> set[tuple[str, str]]:
         """Return a (job id, GPU UUID) pair for each GPU of each live job's latest attempt."""
-        live = self.live.values()
-        return {(job.id, uuid) for job in live if job.attempt for uuid in job.attempt.gpus}
+        return {(job.id, uuid) for job in self.live.values() for uuid in job.gpu_uuids}
 
     def has_jobs(self) -> bool:
         return bool(self._database.read("SELECT 1 FROM jobs LIMIT 1"))
@@ -100,7 +99,8 @@ class Store:
         """Return the owner's jobs, oldest first, with only the latest finished batch jobs."""
         jobs = [job for job in self.live.values() if owner in (None, job.owner)]
         jobs += self._jobs(f"WHERE finished_batch = 0 AND NOT live AND {_OWNED}", [owner])
-        jobs = jobs if in_sweeps else [job for job in jobs if not job.sweep]
+        if not in_sweeps:
+            jobs = [job for job in jobs if not job.sweep]
         wanted = _OWNED if in_sweeps else f"{_OWNED} AND sweep IS NULL"
         finished = self._jobs(
             f"WHERE finished_batch = 1 AND {wanted} ORDER BY jobs.ended_at DESC LIMIT ?",
@@ -116,6 +116,11 @@ class Store:
         """Return the owner's sweep names that start with `prefix`."""
         query = "SELECT DISTINCT sweep FROM jobs WHERE owner = ? AND sweep >= ? AND sweep < ?"
         return {row["sweep"] for row in self._database.read(query, [owner, prefix, prefix + "~"])}
+
+    def sweep_names_with_id(self, owner: str, sweep_id: str) -> list[str]:
+        """Return the names of the owner's sweeps with this id. A second import makes another."""
+        query = "SELECT DISTINCT sweep FROM jobs WHERE owner = ? AND sweep_id = ? ORDER BY sweep"
+        return [row["sweep"] for row in self._database.read(query, [owner, sweep_id])]
 
     def sweeps(self, owner: str | None, started_by: str | None = None) -> list[SweepCounts]:
         inside = (
@@ -171,8 +176,23 @@ class Store:
 
     def copies_of(self, owner: str, job_id: str) -> list[Job]:
         """Return the jobs that were copied here from another machine's job, oldest first."""
-        clause = "WHERE owner = ? AND wish != 'delete' AND json_extract(spec, '$.copy.job_id') = ?"
+        clause = "WHERE owner = ? AND wish != 'delete' AND json_extract(origin, '$.job_id') = ?"
         return sorted(self._jobs(clause, [owner, job_id]), key=lambda job: job.created_at)
+
+    def by_exported_id(self, owner: str, job_ids: Collection[str]) -> dict[str, Job]:
+        """Map each id to the owner's job that has it, or else to the first import of that job."""
+        clause = """WHERE owner = :owner AND wish != 'delete' AND (
+            id IN (SELECT value FROM json_each(:ids))
+            OR exported_id IN (SELECT value FROM json_each(:ids))
+        ) ORDER BY jobs.created_at DESC"""
+        jobs = self._jobs(clause, {"owner": owner, "ids": json.dumps([*job_ids])})
+        imports = {job.exported_id: job for job in jobs if job.exported_id}
+        return imports | {job.id: job for job in jobs}
+
+    def dependents_of(self, owner: str, job_id: str) -> list[Job]:
+        """Return the owner's jobs that have a dependency with this `job_id`."""
+        needed = "SELECT json_extract(value, '$.job_id') FROM json_each(dependencies)"
+        return self._jobs(f"WHERE owner = ? AND ? IN ({needed})", [owner, job_id])
 
     def attempts(self, job_id: str) -> list[Attempt]:
         query = f"SELECT {_ATTEMPT} FROM attempts WHERE job_id = ? ORDER BY number"
@@ -193,8 +213,8 @@ class Store:
         query = "INSERT OR REPLACE INTO resource_histories VALUES (?, ?)"
         self._database.write((query, [job_id, history.encoded()]))
 
-    def add(self, first: Job, *others: Job, renamed: Sequence[Job] = ()) -> None:
-        """Store new jobs, and the earlier ones that give up their names, in one transaction.
+    def add(self, first: Job, *others: Job, changed: Sequence[Job] = ()) -> None:
+        """Store new jobs, and the earlier ones that they have `changed`, in one transaction.
 
         The others' workspaces begin as the first one's.
         """
@@ -205,7 +225,7 @@ class Store:
         statements += (
             rows.copy_workspace(first.workspace_id, workspace_id) for workspace_id in new_workspaces
         )
-        changes = [(self.get(job.id), job) for job in renamed]
+        changes = [(self.get(job.id), job) for job in changed]
         self._write(statements, changes + [(None, job) for job in (first, *others)])
 
     def save(self, *jobs: Job) -> None:
@@ -323,14 +343,13 @@ class Store:
 
     def needs_image(self, image_id: str, besides: str) -> bool:
         """Return whether a job other than `besides` is pinned to that image."""
-        query = "SELECT 1 FROM jobs WHERE json_extract(spec, '$.image_id') = ? AND id != ? LIMIT 1"
+        query = "SELECT 1 FROM jobs WHERE pinned_image_id = ? AND id != ? LIMIT 1"
         return bool(self._database.read(query, [image_id, besides]))
 
     def jobs_by_image(self) -> dict[str, set[str]]:
-        """Return the ids of the jobs that ran in each image, or are fixed to it."""
+        """Return the ids of the jobs that ran in each image, or are pinned to it."""
         query = """SELECT image_id, job_id FROM attempts WHERE image_id NOT NULL
-            UNION SELECT json_extract(spec, '$.image_id'), id FROM jobs
-            WHERE json_extract(spec, '$.image_id') IS NOT NULL"""
+            UNION SELECT pinned_image_id, id FROM jobs WHERE pinned_image_id NOT NULL"""
         job_ids: dict[str, set[str]] = {}
         for image_id, job_id in self._database.read(query):
             job_ids.setdefault(image_id, set()).add(job_id)

@@ -11,7 +11,6 @@ from urllib.parse import quote, unquote_to_bytes
 
 from cosmic.protocol.errors import Invalid
 from cosmic.transfer import archive
-from cosmicd.transfer.contents import blocks_of
 from cosmicd.transfer.held_contents import HeldContents
 
 Index = dict[str, tuple[bool, int, str]]
@@ -30,7 +29,7 @@ _ENGINE_PATHS = re.compile(
 )
 
 
-def _encode_member(member: tarfile.TarInfo, data: IO[bytes] | None) -> Iterator[bytes]:
+def _encode_member(member: tarfile.TarInfo, data: archive.Readable | None) -> Iterator[bytes]:
     """Yield a member in PAX format, since a GNU header would lose its extended attributes."""
     member.type = tarfile.REGTYPE if data else member.type
     kept = member.pax_headers.items()
@@ -40,10 +39,10 @@ def _encode_member(member: tarfile.TarInfo, data: IO[bytes] | None) -> Iterator[
         yield from archive.content(data, member.size, member.name)
 
 
-def _digest_of(data: IO[bytes], copy: IO[bytes] | None = None) -> str:
+def _digest_of(data: archive.Readable, copy: IO[bytes] | None = None) -> str:
     """Return the SHA-256 of `data`. If `copy` is given, write the data there too and rewind it."""
     digest = hashlib.sha256()
-    for block in blocks_of(data):
+    for block in archive.all_blocks(data):
         digest.update(block)
         if copy:
             copy.write(block)
@@ -67,7 +66,7 @@ def _key_of(member: tarfile.TarInfo, content: str) -> str:
 
 def _disk_members(
     reader: archive.ChunkReader,
-) -> Iterator[tuple[str, tarfile.TarInfo, IO[bytes] | None]]:
+) -> Iterator[tuple[str, tarfile.TarInfo, archive.Readable | None]]:
     """Yield a root disk's members and their index names, except what the engine provides."""
     for member, data in archive.members(reader):
         if not _ENGINE_PATHS.fullmatch(name := _name_in_index(member.name)):

@@ -1,16 +1,17 @@
 """Storage in folders that the daemon sees itself, as on Docker and Slurm."""
 
 import asyncio
+import math
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
 from pathlib import Path
 
 from cosmic.protocol.errors import Conflict
-from cosmic.transfer import archive
+from cosmic.transfer import archive, writer
 from cosmicd import aio
 from cosmicd.backends.host import durability, folders
 from cosmicd.backends.host.layout import WRITABLE_FILES, Layout, make_folder
 from cosmicd.backends.host.logfile import LogFile
-from cosmicd.backends.interface.launch import ContainerRef
+from cosmicd.backends.interface.launch import ContainerRef, Progress
 from cosmicd.backends.interface.storage import (
     GATHER_RESULTS,
     PACKAGE_CACHES,
@@ -18,7 +19,6 @@ from cosmicd.backends.interface.storage import (
     Reclaimable,
     Storage,
 )
-from cosmicd.guest.paths import OUTPUT_DIR, WORKSPACE
 from cosmicd.model.observation import Target
 
 
@@ -36,7 +36,7 @@ class LocalStorage(Storage):
 
     async def fill_workspace(self, workspace_id: str, members: Iterator[archive.Member]) -> None:
         make_folder(folder := self._layout.workspace(workspace_id), 0o777)
-        await asyncio.to_thread(archive.unpack, members, folder, open_to_all=True)
+        await asyncio.to_thread(writer.unpack, members, folder, open_to_all=True)
         await asyncio.to_thread(durability.flush, folder)
 
     async def flush(self, containers: Sequence[ContainerRef]) -> None:
@@ -53,22 +53,24 @@ class LocalStorage(Storage):
         )
         await asyncio.to_thread(lambda: durability.flush(*data, *written))
 
-    async def virtual_environments(self, container: ContainerRef) -> list[str]:
-        venvs = folders.virtual_environments(self._layout.workspace(container.workspace_id))
-        return await asyncio.to_thread(list, venvs)
-
-    async def event_files(self, container: ContainerRef) -> dict[str, int]:
+    async def find_files(
+        self,
+        container: ContainerRef,
+        tops: Sequence[str],
+        pattern: str,
+        timeout_s: float = math.inf,
+    ) -> dict[str, int]:
+        prefixes = tuple(f"{top}/" for top in tops)
         searched = [
             mount
             for mount in self._layout.data_mounts(container)
-            if f"{mount.target}/".startswith((f"{WORKSPACE}/", f"{OUTPUT_DIR}/"))
-            and not mount.read_only
+            if f"{mount.target}/".startswith(prefixes) and not mount.read_only
         ]
         return await asyncio.to_thread(
             lambda: {
                 f"{mount.target}/{name}": size
                 for mount in searched
-                for name, size in folders.event_files(Path(mount.source))
+                for name, size in folders.find_files(Path(mount.source), pattern, timeout_s)
             }
         )
 
@@ -92,16 +94,18 @@ class LocalStorage(Storage):
         )
         return await asyncio.to_thread(list, entries)
 
-    def has_gathered_results(self, job_id: str) -> bool:
-        return self._layout.results(job_id).exists()
-
-    async def gather_results(self, container: ContainerRef, changes: AsyncIterator[bytes]) -> None:
+    async def gather_results(
+        self, container: ContainerRef, changes: AsyncIterator[bytes], progress: Progress
+    ) -> None:
+        if self._layout.results(container.target.job_id).exists():
+            return
+        progress(f"Gathering the results of {container.name}")
         self._layout.make_data_folders(container)
         folder = self._layout.job(container.target.job_id)
         await self.remove_folder(folder / "results.new")
         make_folder(unpacked := folder / "results.new/changes", 0o777)
         reader = archive.ChunkReader(aio.iterate_from_thread(changes))
-        await asyncio.to_thread(archive.unpack, archive.members(reader), unpacked, open_to_all=True)
+        await asyncio.to_thread(writer.unpack, archive.members(reader), unpacked, open_to_all=True)
         if not await self._run_in(folder, GATHER_RESULTS):
             raise Conflict(f"The results of {container.name} could not be gathered in {folder}.")
         await asyncio.to_thread(durability.flush, folder / "results")
@@ -125,6 +129,9 @@ class LocalStorage(Storage):
             elif not uid_folder.is_symlink():
                 for name in PACKAGE_CACHES:
                     await self.remove_folder(uid_folder / name)
+
+    async def open_folders(self, volume: Path) -> None:
+        await self._run_in(volume, 'find "$1" -type d ! -perm -777 -exec chmod a+rwx {} +')
 
     def volume_folder(self, volume_id: str) -> Path:
         return self._layout.root / "volumes" / volume_id

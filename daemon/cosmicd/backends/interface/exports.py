@@ -27,20 +27,21 @@ class ExportedDisk:
 
 
 class Exports(ABC):
-    """The part of a back end that exports and imports jobs."""
+    """The part of a back end that exports and imports jobs' disks and folders.
+
+    An imported disk or volume is flushed by the time that its call returns. For the data folders,
+    call `Storage.flush`.
+    """
 
     takes_whole_disks = True
     """Whether `put_disk` works. If not, a disk has to arrive as changes to an image here."""
-
-    @abstractmethod
-    async def check_is_whole(self, container: ContainerRef) -> None:
-        """Raise an error if any part of the disk that the job last ran with is gone."""
 
     @abstractmethod
     def disk_of(self, launch: Launch) -> AbstractAsyncContextManager[ExportedDisk | None]:
         """Open a job's root disk for export.
 
         The context gives None if the job starts from a named image, or its snapshot is gone.
+        Raises `Conflict` if the export would lack any part of the disk that the job last ran with.
         """
 
     @abstractmethod
@@ -61,12 +62,11 @@ class Exports(ABC):
         """Return the id of the named image, if it is here and the owner may use it."""
 
     @abstractmethod
-    async def supports_deltas(self, image: str) -> bool:
-        """Return whether `import_disk_delta` can apply a layer to this image."""
+    def read_basis(self, image: str) -> AsyncGenerator[bytes, None]:
+        """Stream a tar of all the files of an image that a disk is to be compared with.
 
-    @abstractmethod
-    def files_of(self, image: str) -> AsyncGenerator[bytes, None]:
-        """Stream a tar of all the image's files."""
+        Raises `Incompatible` if `import_disk_delta` could not apply a layer to that image.
+        """
 
     @abstractmethod
     async def import_disk_delta(
@@ -96,11 +96,3 @@ class Exports(ABC):
         self, container: ContainerRef, path: str, tar: AsyncIterator[bytes]
     ) -> None:
         """Import a data folder or a volume from a tar that `folder_of` made."""
-
-    @abstractmethod
-    async def put_log(self, container: ContainerRef, ran: bool, log: AsyncIterator[bytes]) -> None:
-        """Import an attempt's log. With `ran`, the attempt counts as having left a disk."""
-
-    @abstractmethod
-    async def flush(self) -> None:
-        """Wait until everything that was imported is on the disk."""

@@ -1,5 +1,8 @@
 """Jobs' workspaces, logs and other files, whether their containers run or not."""
 
+import asyncio
+import math
+import shutil
 import stat
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Sequence
@@ -9,7 +12,7 @@ from typing import Literal
 
 from cosmic.transfer.archive import Member
 from cosmicd.backends.host.logfile import LogFile
-from cosmicd.backends.interface.launch import ContainerRef
+from cosmicd.backends.interface.launch import ContainerRef, Progress
 from cosmicd.guest.scripts import script_text
 from cosmicd.model.observation import Target
 
@@ -108,12 +111,18 @@ class Storage(ABC):
     async def remove_workspace(self, workspace_id: str) -> None: ...
 
     @abstractmethod
-    async def virtual_environments(self, container: ContainerRef) -> list[str]:
-        """List the workspace's virtual environments, as paths relative to it."""
+    async def find_files(
+        self,
+        container: ContainerRef,
+        tops: Sequence[str],
+        pattern: str,
+        timeout_s: float = math.inf,
+    ) -> dict[str, int]:
+        """Return the size of each file whose name matches a shell pattern, by its path in the job.
 
-    @abstractmethod
-    async def event_files(self, container: ContainerRef) -> dict[str, int]:
-        """Return the size of each TensorBoard file in the workspace and output folder, by path."""
+        `tops` are the workspace, the output folder, or both. Git's and package managers' folders
+        are not searched. After `timeout_s`, the search may return what it has found so far.
+        """
 
     @abstractmethod
     def read_from(
@@ -133,13 +142,12 @@ class Storage(ABC):
         """
 
     @abstractmethod
-    def has_gathered_results(self, job_id: str) -> bool: ...
+    async def gather_results(
+        self, container: ContainerRef, changes: AsyncIterator[bytes], progress: Progress
+    ) -> None:
+        """Make the folder that other jobs mount as an input, unless it exists already.
 
-    @abstractmethod
-    async def gather_results(self, container: ContainerRef, changes: AsyncIterator[bytes]) -> None:
-        """Make the folder that other jobs mount as an input, by running `GATHER_RESULTS`.
-
-        `changes` is a tar of what the job made in its workspace.
+        `GATHER_RESULTS` makes it. `changes` is a tar of what the job made in its workspace.
         """
 
     @abstractmethod
@@ -171,9 +179,13 @@ class Storage(ABC):
         """Return the folder for a user's volume. Only back ends with `Feature.VOLUMES` need it."""
         raise NotImplementedError
 
-    async def remove_folder(self, folder: Path) -> None:
-        """Remove a folder here that jobs have written in, such as a volume."""
+    async def open_folders(self, volume: Path) -> None:
+        """Let every user write in all of a volume's folders, whichever job made them."""
         raise NotImplementedError
+
+    async def remove_folder(self, folder: Path) -> None:
+        """Remove a folder here, such as a volume or a frozen tree, whoever owns its files."""
+        await asyncio.to_thread(shutil.rmtree, folder)
 
     async def free_disk(self) -> int | None:
         """Return the bytes free on the fullest disk that jobs share, or None if there is none."""

@@ -14,11 +14,9 @@ from typing import Any
 from docker.errors import APIError
 
 from cosmic.protocol.errors import Conflict
-from cosmicd import aio
 from cosmicd.backends.docker.access.process import PipedProcess
-from cosmicd.backends.docker.engine import scratch
 from cosmicd.backends.docker.engine.connection import Engine, explain, moment
-from cosmicd.backends.docker.rootfs import commits
+from cosmicd.backends.docker.rootfs import commits, image_layers
 from cosmicd.backends.docker.rootfs.compaction import is_worth_rewriting
 from cosmicd.backends.docker.rootfs.disks import Disks
 from cosmicd.backends.docker.storage.space import Space
@@ -26,11 +24,11 @@ from cosmicd.backends.host import durability
 from cosmicd.backends.host.layout import Layout, make_folder
 from cosmicd.backends.interface.launch import Launch, Progress
 from cosmicd.backends.rootfs import layers
-from cosmicd.backends.rootfs.layers import Layer, Stack
 from cosmicd.backends.rootfs.listings import Changes, Listing, changes_between
+from cosmicd.backends.rootfs.stack import Stack
+from cosmicd.backends.shell import Shell
 
 _TRIES = 5
-_SCRIPT_S = 3600
 _LARGEST_LOOSE_LAYER = 16 << 20
 """The largest layer that is not made part of the image.
 
@@ -107,17 +105,18 @@ class Capture:
             return await self._commit(current, tries_left)
         if not (layer := await self._layer(changes, current)):
             return None
-        if layer.size <= _LARGEST_LOOSE_LAYER:
-            return Stack(baseline.image, (layer,)), f"{baseline.image}+{layer.folder.name}"
+        if layers.packed_size(layer) <= _LARGEST_LOOSE_LAYER:
+            return Stack(baseline.image, layers=(layer,)), f"{baseline.image}+{layer.name}"
         return await self._bake(
             replace(baseline, size=size, wasted=wasted), layer, current, tries_left
         )
 
-    async def _shell(self, script: str, stdin: bytes, stdout: Path, most_bytes: int) -> int:
-        argv, container = ["/bin/sh", "-c", script], self._container["Id"]
-        process = await PipedProcess.start(self._engine, container, self._control, argv, True)
-        running = layers.run_into_file(process, stdin, stdout, most_bytes)
-        return await aio.within(_SCRIPT_S, f"Reading the files of {self._source.name}", running)
+    @property
+    def _shell(self) -> Shell:
+        container = self._container["Id"]
+        return Shell(
+            lambda argv: PipedProcess.start(self._engine, container, self._control, argv, True)
+        )
 
     async def _list(self, name: str) -> Listing | None:
         return await layers.list_files(self._shell, self._folder / name)
@@ -139,12 +138,7 @@ class Capture:
         return baseline
 
     async def _is_settled(self, current: Listing) -> bool:
-        """Return whether no installed file has changed since the listing `current`."""
-        later = await self._list("later")
-        if later is None:
-            return False
-        changes = await asyncio.to_thread(changes_between, [current], later)
-        return not changes.has_installs
+        return await layers.is_settled(self._shell, current, self._folder / "later")
 
     async def _wait_until_settled(self) -> None:
         for _ in range(30):
@@ -153,11 +147,11 @@ class Capture:
             if current and await self._is_settled(current):
                 return
 
-    async def _layer(self, changes: Changes, current: Listing) -> Layer | None:
+    async def _layer(self, changes: Changes, current: Listing) -> Path | None:
         """Pack the changes as a layer, or reuse an equal one. Return None during an install."""
         folder = self._folder / "layers" / changes.digest
         if folder.exists():
-            return Layer(folder)
+            return folder
         self._progress(self._title)
         await self._space.check_room(changes.space, passing_copies=2)
         await asyncio.to_thread(shutil.rmtree, folder.parent, ignore_errors=True)
@@ -167,19 +161,19 @@ class Capture:
         layer = await self._space.copying(packing, self._title, changes.space, self._progress)
         if changes.has_installs and not await self._is_settled(current):
             return None
-        layer.folder.rename(folder)
-        return Layer(folder)
+        layer.rename(folder)
+        return folder
 
     async def _bake(
-        self, baseline: Baseline, layer: Layer, current: Listing, tries_left: int
+        self, baseline: Baseline, layer: Path, current: Listing, tries_left: int
     ) -> tuple[Stack, str] | None:
         """Make a large layer part of the baseline's image."""
         image, job_id = await self._engine.image(baseline.image), self._source.target.job_id
         if len(image["RootFS"]["Layers"]) >= commits.MAX_LAYERS:
             return await self._commit(current, tries_left)
         config = commits.config_of(image)
-        baking = scratch.bake(self._engine, baseline.image, [layer], job_id, self._tag, config)
-        await self._space.copying(baking, self._title, layer.size, self._progress)
+        baking = image_layers.bake(self._engine, baseline.image, [layer], job_id, self._tag, config)
+        await self._space.copying(baking, self._title, layers.packed_size(layer), self._progress)
         return await self._adopt(baseline, [current])
 
     async def _commit(self, current: Listing | None, tries_left: int) -> tuple[Stack, str] | None:

@@ -2,14 +2,13 @@
 
 import asyncio
 import os
-import shutil
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from cosmic.protocol.errors import Conflict, Invalid, NotFound, TooLarge
-from cosmic.transfer import archive
+from cosmic.transfer import archive, writer
 from cosmicd import aio
 from cosmicd.backends.host import durability
 from cosmicd.backends.host.freezer import run_script
@@ -60,9 +59,6 @@ class KubernetesFreezer(Freezer):
         await run_script("copy", files=tree / "files", workspace=waiting, link=True)
         await asyncio.to_thread(durability.flush, waiting)
 
-    async def remove(self, tree: Path) -> None:
-        await asyncio.to_thread(shutil.rmtree, tree)
-
 
 async def _fetch(tar: AsyncGenerator[bytes, None], request: FreezeRequest) -> Path:
     """Unpack a tar into a new folder beside the trees, and return that folder."""
@@ -81,5 +77,5 @@ async def _fetch(tar: AsyncGenerator[bytes, None], request: FreezeRequest) -> Pa
 
 
 def _unpack(reader: archive.ChunkReader, folder: Path) -> None:
-    archive.unpack(archive.without_top(archive.members(reader)), folder, open_to_all=True)
+    writer.unpack(archive.moved(archive.members(reader), ""), folder, open_to_all=True)
     reader.read_to_end()
