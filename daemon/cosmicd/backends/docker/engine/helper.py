@@ -43,7 +43,7 @@ class Helper:
     async def empty_image(self) -> str:
         """Return the name of an empty image, and create it first if need be."""
         async with self._import_lock:
-            if not await self._engine.image("cosmicac-helper:1"):
+            if not await self._engine.image(throwaway.EMPTY_IMAGE):
                 archive = io.BytesIO()
                 with tarfile.open(fileobj=archive, mode="w") as tar:
                     tar.addfile(tarfile.TarInfo("empty"))
@@ -52,7 +52,7 @@ class Helper:
                         archive.getvalue(), "cosmicac-helper", "1"
                     )
                 )
-        return "cosmicac-helper:1"
+        return throwaway.EMPTY_IMAGE
 
     async def start_beside(
         self, target: Target, argv: Sequence[str], mounts: Sequence[dict[str, Any]]

@@ -13,6 +13,8 @@ from cosmicd import aio
 from cosmicd.backends.docker.engine.connection import READER_LABEL, Engine
 from cosmicd.backends.docker.gpu.grants import Grant
 
+EMPTY_IMAGE = "cosmicac-helper:1"
+
 
 async def create(
     engine: Engine,
@@ -33,6 +35,9 @@ async def create(
             "Image": image,
             "User": "0",
             "Entrypoint": list(argv),
+            # This saves a third of the engine's work, but leaves /etc/hosts unmounted. On a job's
+            # image, that would show as a change to the disk.
+            "NetworkDisabled": image == EMPTY_IMAGE and "NetworkMode" not in host_config,
             "Env": Grant().env(await engine.host()),
             "Labels": {**engine.labels(job_id), READER_LABEL: "1" if outlasts_attempt else ""},
             "HostConfig": {
