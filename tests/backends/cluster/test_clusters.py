@@ -11,6 +11,7 @@ import pytest
 
 from cluster_chaos import ClusterChaos
 from clusters import ON_EACH, Slurm
+from cosmicd.guest.scripts import script_text
 from harness import PATIENCE_S, ROOT
 from metric_files import event_file
 from ssh import Ssh
@@ -158,6 +159,19 @@ def test_time_limits_and_idle_reclaim_hold(machine):
     machine.until(limited, "FAILED", reason="time_limit")
     assert machine.logs(limited) == b"saved\n"
     machine.until(idle, "STOPPED", reason="idle")
+
+
+def test_a_warning_reaches_only_the_shells_of_its_own_job(machine):
+    warned, other = (machine.create("--no-wait", image=machine.engine.small_image) for _ in "ab")
+    shells = [machine.shell(machine.until(job, "RUNNING")) for job in (warned, other)]
+    script = script_text("shells/warn_terminals.sh")
+    assert (
+        machine.run("jobs", "exec", warned["id"], "--", "sh", "-c", script, "-", "idle").stdout
+        == ""
+    )
+    shells[0].expect("cosmicac: idle")
+    shells[1].ask("echo $((6 * 7))", "42")
+    assert "cosmicac: idle" not in shells[1].screen()
 
 
 @pytest.mark.long
