@@ -1,5 +1,6 @@
 """Listings and layers, with the real find and tar on seeded random trees."""
 
+import asyncio
 import os
 import random
 import shutil
@@ -9,7 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cosmicd.backends.rootfs.listings import Listing, changes_between
+from cosmicd.backends.rootfs.layers import DiskChanged, check_settled
+from cosmicd.backends.rootfs.listings import Listing, changes_between, is_installed
 
 NAMES = ["a", "b", "c d", "-e", "new\nline"]
 
@@ -90,6 +92,53 @@ def test_mounts_and_the_toolkits_links_are_no_part_of_a_layer(tmp_path):
     (tmp_path / "now").write_bytes(mounts + b"".join(b"1.5 9 %s\0" % path for path in paths))
     changes = changes_between([Listing(tmp_path / "before")], Listing(tmp_path / "now"))
     assert [file.path for file in changes.written] == [b"/usr/lib/libnvinfer.so"] and changes.relink
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "/usr/lib/python3/dist-packages/torch/_C.so",
+        "/root/.venv/lib/python3.11/site-packages/numpy/version.py",
+        "/opt/conda/conda-meta/numpy-2.1.json",
+        "/opt/conda/envs/ml/bin/python",
+        "/usr/local/cuda/lib64/libcublas.so.12",
+        "/usr/share/doc/gcc/copyright.dpkg-new",
+        "/usr/include/stdio.h",
+        "/var/lib/dpkg/updates/0001",
+        "/lib/apk/db/installed",
+        "/app/node_modules/left-pad/index.js",
+    ],
+)
+def test_what_a_package_manager_writes_is_waited_for(path):
+    assert is_installed(path.encode())
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "/opt/ml/output/train.out",
+        "/opt/ml/checkpoints/step-100.pt",
+        "/opt/data/librispeech/shard-7",
+        "/usr/src/app/runs/events.out.tfevents.1",
+        "/var/lib/postgresql/data/pg_wal/0001",
+        "/etc/app/state.json",
+        "/root/lib/nohup.out",
+        "/usr/lib/python3/__pycache__/os.pyc",
+    ],
+)
+def test_a_jobs_own_data_is_not_taken_for_an_install(path):
+    assert not is_installed(path.encode())
+
+
+def test_a_capture_that_gives_up_names_the_file_that_keeps_changing(tmp_path):
+    async def shell(script, stdin, stdout, most_bytes):
+        stdout.write_bytes(b"gnu\n\0" + b"2 9 f /opt/train.out\0" + b"2 9 f /usr/bin/tool\0")
+        return 0
+
+    (tmp_path / "before").write_bytes(b"gnu\n\0")
+    with pytest.raises(DiskChanged) as caught:
+        asyncio.run(check_settled(shell, Listing(tmp_path / "before"), tmp_path / "later"))
+    assert str(caught.value.as_refusal("dev")).startswith("'/usr/bin/tool' keeps changing in dev")
 
 
 @given(st.lists(st.binary() | st.from_regex(rb"\d{1,30} \d{1,30} . /.*", fullmatch=True)))

@@ -30,10 +30,6 @@ class NoBuilder(Conflict):
     """The site does not allow a builder container, though it may still run jobs."""
 
 
-class InstallInProgress(Conflict):
-    """A capture may have caught an install half done."""
-
-
 class Disks(ABC):
     """The cluster-specific handling of images, builders and captures.
 
@@ -68,7 +64,10 @@ class Disks(ABC):
 
     @abstractmethod
     async def capture(self, source: Launch, began: Stack, progress: Progress) -> Stack:
-        """Return the stack `began`, plus as much of the job's changes as can be kept."""
+        """Return the stack `began`, plus as much of the job's changes as can be kept.
+
+        Raises `DiskChanged` if it may have caught an install half done.
+        """
 
     @abstractmethod
     def has_run(self, job_id: str) -> bool: ...

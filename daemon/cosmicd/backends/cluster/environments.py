@@ -9,7 +9,7 @@ from cosmic.protocol.states import Reason
 from cosmic.rules.units import format_size
 from cosmicd import aio
 from cosmicd.backends.cluster.builds import Builds
-from cosmicd.backends.cluster.disks import Disks, InstallInProgress, NoBuilder
+from cosmicd.backends.cluster.disks import Disks, NoBuilder
 from cosmicd.backends.cluster.stacks import CAPTURED, GIVEN, KEPT, TEMPLATES, Stacks
 from cosmicd.backends.interface.environments import Environments, Image
 from cosmicd.backends.interface.launch import (
@@ -22,6 +22,7 @@ from cosmicd.backends.interface.launch import (
 from cosmicd.backends.interface.storage import Storage
 from cosmicd.backends.rootfs import setups
 from cosmicd.backends.rootfs.build_log import BuildLog
+from cosmicd.backends.rootfs.layers import DiskChanged
 from cosmicd.backends.rootfs.stack import Stack
 from cosmicd.backends.rootfs.templates import Template
 from cosmicd.model.job import Mount
@@ -162,13 +163,14 @@ class ClusterEnvironments(Environments):
                     stack = await self.disks.capture(applied, began, progress)
                     await self.stacks.put(stack, CAPTURED, job_id)
                     return stack
-                except InstallInProgress:
+                except DiskChanged as change:
+                    refusal = change.as_refusal(source.name)
                     progress(f"Waiting for the install in {source.name} to end")
                     await asyncio.sleep(5)
                 except OSError as error:
                     message = f"The snapshot of {source.name} could not be kept: {error}."
                     raise LaunchFailed(Reason.SNAPSHOT, message) from error
-        raise Conflict(f"Installed files in {source.name} keep changing. Let that end, and retry.")
+        raise refusal
 
     async def capture_for_job(self, source: Launch, job_id: str, progress: Progress) -> str:
         async with self.stacks.working():

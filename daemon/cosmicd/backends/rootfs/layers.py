@@ -51,13 +51,29 @@ async def list_files(shell: RootShell, path: Path) -> Listing | None:
     return listing if await asyncio.to_thread(any, listing.files()) else None
 
 
-async def is_settled(shell: RootShell, listing: Listing, path: Path) -> bool:
-    """List the disk again, into `path`, and return whether no installed file has changed."""
-    later = await list_files(shell, path)
-    if later is None:
-        return False
+class DiskChanged(Exception):
+    """A root disk changed under a capture, which may have caught an install half done."""
+
+    def __init__(self, path: bytes | None = None) -> None:
+        super().__init__(path)
+        self._path = path
+
+    def as_refusal(self, job_name: str) -> Conflict:
+        """Return the error for the user, once no more tries are left."""
+        what = repr(os.fsdecode(self._path)) if self._path else "The disk"
+        return Conflict(
+            f"{what} keeps changing in {job_name}, as during an install. Retry when that has "
+            "ended. Data that never stops changing belongs in /workspace or $COSMIC_OUTPUT_DIR."
+        )
+
+
+async def check_settled(shell: RootShell, listing: Listing, path: Path) -> None:
+    """List the disk again, into `path`. Raises `DiskChanged` if an installed file has changed."""
+    if not (later := await list_files(shell, path)):
+        raise DiskChanged
     changes = await asyncio.to_thread(changes_between, [listing], later)
-    return not changes.has_installs
+    if changed := changes.installed_file:
+        raise DiskChanged(changed)
 
 
 def _nul_separated(paths: Iterable[bytes]) -> bytes:

@@ -17,10 +17,11 @@ MAX_LISTING_BYTES = 512 << 20
 _LONGEST_RECORD = 1 << 20
 _BLOCK_BYTES = 4096
 _RECORD = re.compile(rb"(\d{1,18})\S* (\d{1,18}) (\S)\S* (/.+)", re.DOTALL)
-_INSTALLED = re.compile(
-    rb"^/(?:usr|opt|etc|s?bin|lib\w*|var/lib/(?:dpkg|rpm))/|/(?:\w+-packages|conda-meta|bin|lib)/"
+_PACKAGE_FOLDER = re.compile(
+    rb"/(?:s?bin|lib(?:32|64|exec)?|include|conda-meta|node_modules|\w+-packages)/"
+    rb"|^/usr/(?:local/)?share/"
 )
-_INCIDENTAL = re.compile(rb"/__pycache__|\.log$")
+_DATA_IN_PACKAGE_FOLDER = re.compile(rb"^/var/lib/(?!dpkg/|rpm/)|/__pycache__|\.(?:log|out|err)$")
 LINKER_CACHE = b"/etc/ld.so.cache"
 # The container toolkit makes these anew at each start. scrub.sh removes the same from images.
 _TOOLKITS_FILE = re.compile(
@@ -31,11 +32,11 @@ _TOOLKITS_FILE = re.compile(
 
 
 def is_installed(path: bytes) -> bool:
-    """Return whether a path is part of an installed package.
+    """Return whether a path is in one of the folders that package managers write.
 
-    Logs and scratch files do not count, since they may never stop changing.
+    A capture waits for these to stop changing. It never waits for a job's own data and logs.
     """
-    return bool(_INSTALLED.search(path) and not _INCIDENTAL.search(path))
+    return bool(_PACKAGE_FOLDER.search(path) and not _DATA_IN_PACKAGE_FOLDER.search(path))
 
 
 class File(NamedTuple):
@@ -51,10 +52,6 @@ class File(NamedTuple):
     def space(self) -> int:
         """The file's size, rounded up to whole disk blocks."""
         return -(-self.size // _BLOCK_BYTES) * _BLOCK_BYTES
-
-    @property
-    def is_installed(self) -> bool:
-        return is_installed(self.path)
 
 
 @dataclass(frozen=True)
@@ -139,9 +136,10 @@ class Changes:
         return sum(file.space for file in self.written)
 
     @property
-    def has_installs(self) -> bool:
-        """Whether any file of an installed package has changed."""
-        return any(file.is_installed for file in (*self.written, *self.outdated))
+    def installed_file(self) -> bytes | None:
+        """The path of one changed file that belongs to an installed package, if there is any."""
+        paths = (file.path for file in (*self.written, *self.outdated))
+        return next(filter(is_installed, paths), None)
 
     @property
     def digest(self) -> str:

@@ -11,7 +11,7 @@ from cosmic.protocol.errors import Conflict
 from cosmic.protocol.states import Reason
 from cosmicd import aio
 from cosmicd.backends.cluster import captures
-from cosmicd.backends.cluster.disks import Builder, Disks, InstallInProgress
+from cosmicd.backends.cluster.disks import Builder, Disks
 from cosmicd.backends.cluster.stacks import BASELINE, Stacks
 from cosmicd.backends.host import durability
 from cosmicd.backends.host.layout import Layout, make_folder
@@ -171,9 +171,8 @@ class SlurmDisks(Disks):
         if not self.stacks.layer(layer_id).exists():
             folder = await captures.packed(self.stacks, shell, changes)
             # Two listings of an unused disk can differ: Apptainer makes mount points for each.
-            may_be_installing = is_in_use and changes.has_installs
-            if may_be_installing and not await layers.is_settled(shell, current, scratch / "later"):
-                raise InstallInProgress(source.name)
+            if is_in_use and changes.installed_file:
+                await layers.check_settled(shell, current, scratch / "later")
             progress(f"Compressing the snapshot of {source.name}")
             await self.finish_layer(source, folder)
             await self.stacks.keep(folder, layer_id)

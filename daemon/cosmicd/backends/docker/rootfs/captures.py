@@ -7,13 +7,13 @@ one layer with all that differs from the listing. A large layer is made part of 
 import asyncio
 import json
 import shutil
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from docker.errors import APIError
 
-from cosmic.protocol.errors import Conflict
 from cosmicd.backends.docker.access.process import PipedProcess
 from cosmicd.backends.docker.engine.connection import Engine, explain, moment
 from cosmicd.backends.docker.rootfs import commits, image_layers
@@ -24,6 +24,7 @@ from cosmicd.backends.host import durability
 from cosmicd.backends.host.layout import Layout, make_folder
 from cosmicd.backends.interface.launch import Launch, Progress
 from cosmicd.backends.rootfs import layers
+from cosmicd.backends.rootfs.layers import DiskChanged
 from cosmicd.backends.rootfs.listings import Changes, Listing, changes_between
 from cosmicd.backends.rootfs.stack import Stack
 from cosmicd.backends.shell import Shell
@@ -76,19 +77,20 @@ class Capture:
         """Capture the root disk. Return it with a name that is stable until the disk changes."""
         make_folder(self._folder, 0o700)
         try:
-            for tries_left in reversed(range(_TRIES)):
-                if taken := await self._try_capture(tries_left):
-                    return taken
+            for tries_left in range(_TRIES - 1, 0, -1):
+                with suppress(DiskChanged):
+                    return await self._try_capture(tries_left)
                 self._progress(f"Waiting for the install in {self._source.name} to end")
                 await self._wait_until_settled()
+            return await self._try_capture(tries_left=0)
+        except DiskChanged as change:
+            raise change.as_refusal(self._source.name) from change
         finally:
             for name in ("now", "later"):
                 (self._folder / name).unlink(missing_ok=True)
-        name = self._source.name
-        raise Conflict(f"Installed files in {name} keep changing. Let that end, and retry.")
 
-    async def _try_capture(self, tries_left: int) -> tuple[Stack, str] | None:
-        """Try one capture. Return None if it may have caught an install half done."""
+    async def _try_capture(self, tries_left: int) -> tuple[Stack, str]:
+        """Try one capture. Raises `DiskChanged` if it may have caught an install half done."""
         baseline, current = await asyncio.gather(self._baseline(), self._list("now"))
         if not (baseline and current):
             return await self._commit(current, tries_left)
@@ -103,8 +105,7 @@ class Capture:
         size = baseline.size + changes.space
         if not current.takes_layers or is_worth_rewriting(wasted, size - wasted):
             return await self._commit(current, tries_left)
-        if not (layer := await self._layer(changes, current)):
-            return None
+        layer = await self._layer(changes, current)
         if layers.packed_size(layer) <= _LARGEST_LOOSE_LAYER:
             return Stack(baseline.image, layers=(layer,)), f"{baseline.image}+{layer.name}"
         return await self._bake(
@@ -137,18 +138,19 @@ class Capture:
         await commits.tag(self._engine, baseline.image, self._tag)
         return baseline
 
-    async def _is_settled(self, current: Listing) -> bool:
-        return await layers.is_settled(self._shell, current, self._folder / "later")
+    async def _check_settled(self, current: Listing) -> None:
+        await layers.check_settled(self._shell, current, self._folder / "later")
 
     async def _wait_until_settled(self) -> None:
         for _ in range(30):
             current = await self._list("now")
             await asyncio.sleep(1)
-            if current and await self._is_settled(current):
-                return
+            if current:
+                with suppress(DiskChanged):
+                    return await self._check_settled(current)
 
-    async def _layer(self, changes: Changes, current: Listing) -> Path | None:
-        """Pack the changes as a layer, or reuse an equal one. Return None during an install."""
+    async def _layer(self, changes: Changes, current: Listing) -> Path:
+        """Pack the changes as a layer, or reuse an equal one."""
         folder = self._folder / "layers" / changes.digest
         if folder.exists():
             return folder
@@ -159,14 +161,14 @@ class Capture:
         mounts = [mount.target for mount in self._source.mounts]
         packing = layers.pack(self._shell, changes, folder.with_name("new"), mounts)
         layer = await self._space.copying(packing, self._title, changes.space, self._progress)
-        if changes.has_installs and not await self._is_settled(current):
-            return None
+        if changes.installed_file:
+            await self._check_settled(current)
         layer.rename(folder)
         return folder
 
     async def _bake(
         self, baseline: Baseline, layer: Path, current: Listing, tries_left: int
-    ) -> tuple[Stack, str] | None:
+    ) -> tuple[Stack, str]:
         """Make a large layer part of the baseline's image."""
         image, job_id = await self._engine.image(baseline.image), self._source.target.job_id
         if len(image["RootFS"]["Layers"]) >= commits.MAX_LAYERS:
@@ -176,7 +178,7 @@ class Capture:
         await self._space.copying(baking, self._title, layers.packed_size(layer), self._progress)
         return await self._adopt(baseline, [current])
 
-    async def _commit(self, current: Listing | None, tries_left: int) -> tuple[Stack, str] | None:
+    async def _commit(self, current: Listing | None, tries_left: int) -> tuple[Stack, str]:
         self._progress(self._title)
         size = await self._space.size_of(self._container["Id"])
         await self._space.check_room(size)
@@ -187,10 +189,13 @@ class Capture:
             # A file that shrinks while it is read breaks the archive.
             if not tries_left or "no space" in explain(error):
                 raise
-            return None
-        if current and not await self._is_settled(current):
+            raise DiskChanged from error
+        try:
+            if current:
+                await self._check_settled(current)
+        except DiskChanged:
             await commits.untag(self._engine, self._tag)
-            return None
+            raise
         # `current` is from before the commit, so whatever changed during it shows the next time.
         listings = [current, Listing(self._folder / "later")] if current else []
         return await self._adopt(Baseline(self._container["Id"], "", size), listings)

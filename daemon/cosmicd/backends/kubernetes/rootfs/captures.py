@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cosmic.protocol.errors import Conflict
 from cosmicd.backends.cluster import captures
-from cosmicd.backends.cluster.disks import Builder, Disks, InstallInProgress
+from cosmicd.backends.cluster.disks import Builder, Disks
 from cosmicd.backends.cluster.stacks import Stacks
 from cosmicd.backends.interface.launch import ContainerRef, Launch, Progress
 from cosmicd.backends.kubernetes import states
@@ -22,6 +22,7 @@ from cosmicd.backends.kubernetes.rootfs.builders import Builders
 from cosmicd.backends.kubernetes.rootfs.registry import Registry
 from cosmicd.backends.kubernetes.storage.job_files import KubernetesStorage
 from cosmicd.backends.kubernetes.storage.staging import Staging
+from cosmicd.backends.rootfs.layers import DiskChanged
 from cosmicd.backends.rootfs.listings import is_installed
 from cosmicd.backends.rootfs.stack import Stack, digest_of
 from cosmicd.backends.shell import ScriptFailed, Shell
@@ -93,7 +94,7 @@ class KubernetesDisks(Disks):
                 ) from error
             # The job may have ended meanwhile, or have replaced a layer with a newer one.
             if is_running:
-                raise InstallInProgress(source.name) from error
+                raise DiskChanged from error
             raise
         return replace(stack, pip=pip or began.pip)
 
@@ -115,8 +116,9 @@ class KubernetesDisks(Disks):
         new = {key: fields for key, fields in saved.items() if not self.stacks.layer(key).exists()}
         if new and is_running:
             changed = (await shell.run("list the job's files", _UNSAVED)).split(b"\0")
-            if any(is_installed(entry.split(b" ", 3)[-1][1:]) for entry in changed):
-                raise InstallInProgress(source.name)
+            paths = (entry.split(b" ", 3)[-1][1:] for entry in changed)
+            if path := next(filter(is_installed, paths), None):
+                raise DiskChanged(path)
         for layer_id, (number, size, _, relink) in new.items():
             progress(f"Fetching the snapshot of {source.name}")
             folder, remote = (
@@ -129,7 +131,7 @@ class KubernetesDisks(Disks):
                     "fetch a layer", folder / name, max_bytes, 'cat "$1"', f"{remote}/{name}"
                 )
             if (folder / "files.tar").stat().st_size != int(size):
-                raise InstallInProgress(source.name)
+                raise DiskChanged
             if relink == b"relink":
                 (folder / "relink").touch()
             await self.stacks.keep(folder, layer_id)
