@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import tarfile
 from collections.abc import Callable, Iterable, Iterator
-from typing import Protocol
+from typing import IO, Protocol, cast
 
 from cosmic.protocol.errors import Conflict, Invalid
+from cosmic.transfer import sparse
 
 BLOCK = 1 << 20
 MAX_PATH_BYTES = 4096
@@ -80,6 +81,32 @@ def content(file: Readable, size: int, name: str) -> Iterator[bytes]:
         yield bytes(padding)
 
 
+def placed_blocks(member: tarfile.TarInfo, data: Readable) -> Iterator[tuple[int, bytes]]:
+    """Yield each block of a member's content with its offset. Holes are skipped."""
+    extents = sparse.extents_of(member)
+    for offset, size in [(0, member.size)] if extents is None else extents:
+        if extents:
+            cast(IO[bytes], data).seek(offset)
+        position = offset
+        for block in blocks(data, size, member.name):
+            yield position, block
+            position += len(block)
+
+
+def exact_copy(member: tarfile.TarInfo, data: Readable | None) -> Iterator[bytes]:
+    """Yield a member that was read from a tar, with its extended attributes and its holes."""
+    member.type = tarfile.REGTYPE if data else member.type
+    kept = member.pax_headers.items()
+    member.pax_headers = {k: v for k, v in kept if k != "size" and not k.startswith("GNU.sparse")}
+    extents = sparse.extents_of(member)
+    stored, table = (member, b"") if extents is None else sparse.as_stored(member, extents)
+    yield pax_header(stored) + table
+    if data:
+        yield from (block for _, block in placed_blocks(member, data))
+        if padding := -stored.size % tarfile.BLOCKSIZE:
+            yield bytes(padding)
+
+
 def pack(
     found: Iterable[Member], encode: Callable[[tarfile.TarInfo], bytes] = header
 ) -> Iterator[bytes]:
@@ -115,6 +142,7 @@ def members(stream: Readable) -> Iterator[Member]:
             # In an empty archive, a second `next()` would seek back to its start.
             first = tar.firstmember
             while first and (member := tar.next()):
+                sparse.correct(member, tar)
                 yield member, tar.extractfile(member) if member.isreg() else None
                 tar.members.clear()
     except tarfile.TarError as error:
@@ -147,7 +175,7 @@ class _ForwardOnlyFile:
         return self._position
 
     def seekable(self) -> bool:
-        return False
+        return True
 
     def read(self, size: int) -> bytes:
         if size > 16 * BLOCK:

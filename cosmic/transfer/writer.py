@@ -9,11 +9,13 @@ from __future__ import annotations
 
 import os
 import stat
+import sys
 import tarfile
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import unquote
 
 from cosmic.protocol.errors import Conflict, Invalid
 from cosmic.transfer import archive, changing_files, partials, tree
@@ -21,6 +23,7 @@ from cosmic.transfer.file_list import FILE, FOLDER, Item
 
 Parts = tuple[str, ...]
 _WRITE = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
+_XATTR = "SCHILY.xattr."
 
 
 @dataclass
@@ -134,6 +137,7 @@ class Writer:
         """Make a folder, or make an existing one writable until `finish`. That keeps its mode."""
         status = os.fstat(folder := self._folder(parts))
         if parts in self._created:
+            _set_extended_attributes(folder, member)
             self._folders[parts] = self._mode(member), _mtime_ns(member)
         elif status.st_mode & stat.S_IRWXU != stat.S_IRWXU:
             self._folders[parts] = stat.S_IMODE(status.st_mode), status.st_mtime_ns
@@ -161,9 +165,15 @@ class Writer:
     def _fill(
         self, file: int, member: tarfile.TarInfo, data: archive.Readable, mtime_ns: int
     ) -> None:
-        for block in archive.blocks(data, member.size, member.name):
-            while block:
-                block = block[os.write(file, block) :]
+        """Write a member's content from the file's current position, and set its attributes."""
+        start = os.lseek(file, 0, os.SEEK_CUR)
+        for offset, block in archive.placed_blocks(member, data):
+            done = 0
+            while done < len(block):
+                done += os.pwrite(file, block[done:], start + offset + done)
+        if member.issparse():
+            os.ftruncate(file, start + member.size)
+        _set_extended_attributes(file, member)
         _set_mode_and_time(file, self._mode(member), mtime_ns)
 
     def _resume(self, parts: Parts, member: tarfile.TarInfo, data: archive.Readable) -> None:
@@ -215,6 +225,15 @@ class Writer:
         for parts in list(self._staged):
             self._discard(parts)
         self._close_folder()
+
+
+def _set_extended_attributes(descriptor: int, member: tarfile.TarInfo) -> None:
+    """Set the `user.*` attributes that a member has, where the file system can hold them."""
+    for key, value in member.pax_headers.items():
+        if key.startswith(f"{_XATTR}user.") and sys.platform == "linux":
+            with suppress(OSError, ValueError):
+                name = unquote(key.removeprefix(_XATTR))
+                os.setxattr(descriptor, name, value.encode(errors="surrogateescape"))
 
 
 def _set_mode_and_time(descriptor: int, mode: int, mtime_ns: int) -> None:

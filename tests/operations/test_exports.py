@@ -13,11 +13,13 @@ FILL = r"""
     echo db >/var/db/rows; echo 'é' >'a b'; ln -s 'a b' link; chmod 600 'a b'
     ln 'a b' twin; chown 56:78 /var/db/rows twin; chmod 750 /var/db
     echo out >$COSMIC_OUTPUT_DIR/o; echo step >$COSMIC_CHECKPOINT_DIR/c
+    truncate -s 1T holes; echo end >>holes; setfattr -n user.note -v kept holes /var/db/rows
 """
 LOOK = r"""
     stat -c '%a %u:%g %s %Y' /opt/tool 'a b'; ls /usr/bin/diff 2>&1; readlink link
     stat -c '%a %u:%g %h' /var/db /var/db/rows twin
     cat /opt/tool /var/db/rows link $COSMIC_OUTPUT_DIR/o $COSMIC_CHECKPOINT_DIR/c
+    stat -c %s holes; tail -c 4 holes; getfattr -d holes /var/db/rows 2>&1
     echo $MINE $OF_IMAGE $TOKEN
 """
 
@@ -45,6 +47,7 @@ def test_a_job_comes_back_whole_on_another_machine_with_no_secret_in_the_file(ma
     if here.engine.kind != "podman":  # It chooses the owner of a new volume's top folder itself.
         here.sh(job, "chown 56:78 /var/db")
     seen = here.sh(job, LOOK)
+    assert seen.count('user.note="kept"') == 2
     assert "jobs stop dev" in here.run("jobs", "export", "dev", "dev.tar", code=1).stderr
     here.run("jobs", "stop", "dev")
     here.run("jobs", "export", "dev", "dev.tar")

@@ -67,12 +67,12 @@ def test_runs_share_one_copy_and_a_later_one_stores_only_what_changed(machine, e
         job,
         """mkdir -m 700 private; echo key >private/key; mkdir -p data .venv/lib; : >.venv/pyvenv.cfg
         head -c 8M /dev/urandom >data/big; truncate -s 1G sparse; echo one >code; ln -s code link
-        setfattr -n user.note -v kept code""",
+        setfattr -n user.note -v kept code data""",
     )
-    script = """cat private/key link; getfattr --only-values -n user.note code
+    script = """cat private/key link; getfattr --only-values -n user.note code data
         mv private moved; rm code; echo new >.venv/lib/new; echo mine >moved/mine"""
     first = machine.until(machine.batch(script, "--from", "box"), "SUCCEEDED")
-    assert machine.logs(first) == b"key\none\nkept"
+    assert machine.logs(first) == b"key\none\nkeptkept"
     assert machine.json("jobs", "results", first["id"])["files"] == ["moved/mine"]
     listed = machine._peek(f"jobs/{first['id']}/folder?path=/workspace/moved")
     assert [entry["name"] for entry in listed["items"]] == ["key", "mine"]

@@ -1,15 +1,18 @@
 """Differences between trees, made from GNU tar's archives and applied by it."""
 
 import hashlib
+import io
 import os
 import random
 import shutil
 import subprocess
+import tarfile
 
 import pytest
 
-from cosmic.protocol.errors import Incompatible
-from cosmic.transfer import archive
+from cosmic.protocol.errors import Incompatible, Invalid
+from cosmic.transfer import archive, sparse, writer
+from cosmicd.backends.host import local_tar
 from cosmicd.backends.rootfs.layers import APPLY
 from cosmicd.transfer import tar_deltas
 from cosmicd.transfer.contents import Contents
@@ -62,6 +65,69 @@ def test_the_changes_make_the_basis_into_the_disk(seed, tmp_path):
 
     again = tar_deltas.DiskChanges(tar_deltas.index_of(tar_of(basis)), tmp_path)
     assert b"".join(again.tar(tar_of(disk))) + again.removed() == archive.END
+
+
+def with_holes(folder):
+    """A folder with an attribute, and two files of 1 TiB that are nearly all holes."""
+    folder.mkdir()
+    os.setxattr(folder, "user.kind", b"data")
+    for name in ("ends in a hole", "é" * 100):
+        with (folder / name).open("wb") as file:
+            for offset in (5, 1 << 30):
+                os.pwrite(file.fileno(), b"data", offset)
+            file.truncate(1 << 40)
+        os.setxattr(folder / name, "user.a=b", b"\0\xff")
+    with (folder / ("é" * 100)).open("ab") as file:
+        file.write(b"end")
+    (folder / "plain").write_bytes(b"after them")
+    return folder
+
+
+def outline(folder):
+    def facts(path):
+        with path.open("rb") as file:
+            samples = [os.pread(file.fileno(), 16, at) for at in (0, 1 << 30, (1 << 40) - 8)]
+        assert path.stat().st_blocks < 1000
+        return path.stat().st_size, samples, [os.getxattr(path, key) for key in os.listxattr(path)]
+
+    return os.listxattr(folder), {path.name: facts(path) for path in folder.iterdir()}
+
+
+@pytest.mark.parametrize("unpacker", ["GNU tar", "writer"])
+def test_holes_and_attributes_outlast_a_move(tmp_path, unpacker):
+    folder, there = with_holes(tmp_path / "workspace"), tmp_path / "there"
+    tar = subprocess.check_output(["tar", *local_tar.EXACT, "-cC", tmp_path, folder.name])
+    sent = tar_deltas.with_references(archive.ChunkReader(iter([tar])), {"": 1 << 40}, tmp_path)
+    held = HeldContents(Contents(tmp_path / "contents"), None)
+    tar = b"".join(tar_deltas.resolve_references(archive.ChunkReader(sent), held))
+    there.mkdir()
+    if unpacker == "writer":
+        writer.unpack(archive.members(io.BytesIO(tar)), there)
+    else:
+        subprocess.run(["tar", *local_tar.XATTRS, "-xC", there], input=tar, check=True)
+    assert outline(there / folder.name) == outline(folder)
+
+
+def test_a_sparse_file_whose_size_is_in_an_extended_header_is_read_whole():
+    """GNU tar writes that header for more than 8 GiB of data."""
+    member = tarfile.TarInfo("weights")
+    member.size = 2052
+    stored, table = sparse.as_stored(member, [(2048, 4)])
+    stored.pax_headers["size"] = str(stored.size)
+    tar = archive.pax_header(stored) + table + b"data".ljust(512, b"\0")
+    tar += archive.header(tarfile.TarInfo("next")) + archive.END
+    found = [(entry.name, data.read()) for entry, data in archive.members(io.BytesIO(tar))]
+    assert found == [("weights", bytes(2048) + b"data"), ("next", b"")]
+
+
+@pytest.mark.parametrize("extents", [[(0, -1)], [(9, 1), (0, 1)], [(0, 11)], [(-5, 1)]])
+def test_a_sparse_file_with_an_impossible_map_is_refused(extents):
+    member = tarfile.TarInfo("weights")
+    member.size = 10
+    stored, table = sparse.as_stored(member, extents)
+    tar = archive.pax_header(stored) + table + bytes(512) + archive.END
+    with pytest.raises(Invalid, match="out of order"):
+        list(archive.members(io.BytesIO(tar)))
 
 
 def test_contents_that_the_other_side_has_are_not_sent_and_come_back(tmp_path):

@@ -29,16 +29,6 @@ _ENGINE_PATHS = re.compile(
 )
 
 
-def _encode_member(member: tarfile.TarInfo, data: archive.Readable | None) -> Iterator[bytes]:
-    """Yield a member in PAX format, since a GNU header would lose its extended attributes."""
-    member.type = tarfile.REGTYPE if data else member.type
-    kept = member.pax_headers.items()
-    member.pax_headers = {k: v for k, v in kept if k != "size" and not k.startswith("GNU.sparse")}
-    yield member.tobuf(tarfile.PAX_FORMAT, "utf-8", "surrogateescape")
-    if data:
-        yield from archive.content(data, member.size, member.name)
-
-
 def _digest_of(data: archive.Readable, copy: IO[bytes] | None = None) -> str:
     """Return the SHA-256 of `data`. If `copy` is given, write the data there too and rewind it."""
     digest = hashlib.sha256()
@@ -109,7 +99,7 @@ class DiskChanges:
                     member.pax_headers = {
                         k: v for k, v in member.pax_headers.items() if k != "path"
                     }
-                    yield from _encode_member(member, data)
+                    yield from archive.exact_copy(member, data)
         yield archive.END
 
     def retyped(self) -> bytes:
@@ -139,11 +129,11 @@ def with_references(
     sizes = set(contents.values()) - {0}
     for member, data in archive.members(tar):
         with SpooledTemporaryFile(_MAX_IN_MEMORY_BYTES, dir=str(spool)) as copy:
-            if data and member.size in sizes:
+            if data and member.size in sizes and not member.issparse():
                 digest, data = _digest_of(data, copy), copy
                 if contents.get(digest) == member.size:
                     member.type, member.linkname, member.size, data = _REFERENCE, digest, 0, None
-            yield from _encode_member(member, data)
+            yield from archive.exact_copy(member, data)
     tar.read_to_end()
     yield archive.END
 
@@ -152,13 +142,13 @@ def resolve_references(tar: archive.ChunkReader, contents: HeldContents) -> Iter
     """Undo `with_references`: yield the tar with each reference replaced by the file's content."""
     for member, data in archive.members(tar):
         if member.type != _REFERENCE:
-            yield from _encode_member(member, data)
+            yield from archive.exact_copy(member, data)
             continue
         if not re.fullmatch("[0-9a-f]{64}", member.linkname):
             raise Invalid(f"{member.name[:200]!r} refers to no content.")
         with contents.open(member.linkname) as file:
             member.size, member.linkname = file.seek(0, 2), ""
             file.seek(0)
-            yield from _encode_member(member, file)
+            yield from archive.exact_copy(member, file)
     tar.read_to_end()
     yield archive.END

@@ -23,6 +23,7 @@ from cosmicd.backends.docker.rootfs.environments import DockerEnvironments
 from cosmicd.backends.docker.rootfs.exports import DockerExports
 from cosmicd.backends.docker.rootfs.snapshots import Snapshots
 from cosmicd.backends.docker.storage.archives import Archives
+from cosmicd.backends.docker.storage.folder_tars import FolderTars
 from cosmicd.backends.docker.storage.freezer import DockerFreezer
 from cosmicd.backends.docker.storage.job_files import DockerStorage
 from cosmicd.backends.docker.storage.space import Space
@@ -84,6 +85,7 @@ def docker_backend(
         allocation=Allocation(max_processes=settings.max_processes),
     )
     archives = Archives(engine, layout, disks, helper)
+    folders = FolderTars(engine, layout, helper)
     freezer = DockerFreezer(engine, layout, helper)
     return Backend(
         name="docker",
@@ -107,5 +109,5 @@ def docker_backend(
         environments=environments,
         lacks=LACKS,
         places_jobs=False,
-        exports=DockerExports(engine, layout, disks, snapshots, images, archives, space),
+        exports=DockerExports(engine, layout, disks, snapshots, images, folders, space),
     )

@@ -11,14 +11,17 @@ from cosmic.protocol.errors import Conflict
 from cosmic.protocol.frames import CHUNK
 
 _PIPE = asyncio.subprocess.PIPE
-_CHANGED_WHILE_READ = 1
+CHANGED_WHILE_READ = 1
+XATTRS = ("--xattrs", "--xattrs-include=user.*", "--xattrs-include=security.capability")
+EXACT = (*XATTRS, "--sparse", "--pax-option=delete=atime,delete=ctime,delete=mtime")
+"""GNU tar's options to keep holes and extended attributes, with no extra header for other files."""
 
 
 async def packed(
-    folder: Path, names: Sequence[str], renamed: str | None = None
+    folder: Path, names: Sequence[str], renamed: str | None = None, options: Sequence[str] = ()
 ) -> AsyncGenerator[bytes, None]:
     """Yield a tar of `names` in `folder`. With `renamed`, the only name gets that name in it."""
-    argv = ["tar", "-C", str(folder), "-cf", "-", "--null", "--verbatim-files-from"]
+    argv = ["tar", "-C", str(folder), "-cf", "-", "--null", "--verbatim-files-from", *options]
     if renamed:
         argv.append("--transform=s,^[^/]*,{},S".format(re.sub(r"[\\&,]", r"\\\g<0>", renamed)))
     argv += ["-T", "-"]
@@ -29,7 +32,7 @@ async def packed(
     try:
         while chunk := await tar.stdout.read(CHUNK):
             yield chunk
-        if await tar.wait() not in (0, _CHANGED_WHILE_READ):
+        if await tar.wait() not in (0, CHANGED_WHILE_READ):
             raise Conflict(f"Some files in {folder} cannot be read. The daemon's log names them.")
     finally:
         with suppress(ProcessLookupError):

@@ -32,7 +32,8 @@ async def read(name: str, mounts: Sequence[Mount], path: str) -> AsyncGenerator[
     if not os.path.exists(place):
         raise NotFound(f"{name} has no {path}, or it is a link to nothing.")
     place = place.resolve()
-    async for chunk in local_tar.packed(place.parent, [place.name], os.path.basename(path)):
+    top = os.path.basename(path)
+    async for chunk in local_tar.packed(place.parent, [place.name], top, local_tar.EXACT):
         yield chunk
 
 

@@ -99,6 +99,12 @@ def _copy_data(source: int, copy: int, size: int) -> None:
             position += sent
 
 
+def _copy_extended_attributes(source: int, copy: int | str) -> None:
+    with suppress(OSError):
+        for name in os.listxattr(source):
+            os.setxattr(copy, name, os.getxattr(source, name))
+
+
 def _copy_file(entry: Entry, path: str) -> bool:
     """Copy a file. Returns False if it changed during every try, so the copy may be torn."""
     source = os.open(entry.leaf, _OPEN_FLAGS, dir_fd=entry.folder)
@@ -107,9 +113,7 @@ def _copy_file(entry: Entry, path: str) -> bool:
             before = os.fstat(source)
             with open(path, "wb", buffering=0) as copy:
                 _copy_data(source, copy.fileno(), before.st_size)
-                with suppress(OSError):
-                    for name in os.listxattr(source):
-                        os.setxattr(copy.fileno(), name, os.getxattr(source, name))
+                _copy_extended_attributes(source, copy.fileno())
             if is_whole := _change_stamp(os.fstat(source)) == _change_stamp(before):
                 break
     finally:
@@ -135,6 +139,10 @@ class Writer:
         path, mode = f"{self._top}/{entry.name}", entry.status.st_mode
         if stat.S_ISDIR(mode):
             os.makedirs(path, exist_ok=True)
+            with suppress(OSError):
+                source = os.open(entry.leaf, _OPEN_FLAGS, dir_fd=entry.folder)
+                _copy_extended_attributes(source, path)
+                os.close(source)
             self._folders.append((path, entry.status))
         elif stat.S_ISLNK(mode):
             os.symlink(os.readlink(entry.leaf, dir_fd=entry.folder), path)

@@ -10,8 +10,8 @@ import os
 import shutil
 import sys
 import tarfile
-from collections.abc import AsyncGenerator, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,6 @@ from cosmicd.model.observation import Target
 
 PYTHON = os.path.realpath(sys.executable)
 _HOST_PATHS = ("/usr", "/bin", "/lib", "/lib64", "/etc/ld.so.cache", "/nix", "/opt")
-_TAR = ("/bin/tar", "--numeric-owner", "--no-unquote")
 
 
 def _with_programs(mounts: Sequence[dict[str, Any]]) -> dict[str, Any]:
@@ -79,23 +78,14 @@ class Helper:
             await self._engine.exit_code(container, SLOW_CALL_TIMEOUT_S)
             return await self._engine.call(lambda api: bytes(api.logs(container, stderr=False)))
 
-    async def tar_of(self, mount: dict[str, Any], job_id: str) -> AsyncGenerator[bytes, None]:
-        """Stream a tar of what a mount holds, under the name of the mount's target."""
-        name = mount["Target"].lstrip("/")
-        argv = [*_TAR, "-C", "/from", "-cf", "-", "--", name]
-        image = await self.empty_image()
-        options = _with_programs([{**mount, "Target": f"/from/{name}", "ReadOnly": True}])
-
-        def started(api: Any) -> Iterator[bytes]:
-            output: Iterator[bytes] = api.attach(container, stderr=False, stream=True)
-            api.start(container)
-            return output
-
+    @asynccontextmanager
+    async def waiting(self, mounts: Sequence[dict[str, Any]], job_id: str) -> AsyncIterator[str]:
+        """Start a container that does nothing, and yield its id, to run commands in it."""
+        image, options = await self.empty_image(), _with_programs(mounts)
+        argv = ["/bin/sleep", "infinity"]
         async with throwaway.container(self._engine, image, job_id, argv, **options) as container:
-            async for chunk in self._engine.stream(started):
-                yield chunk
-            if (code := await self._engine.exit_code(container, SLOW_CALL_TIMEOUT_S)) != 0:
-                raise CosmicError(f"This machine's tar could not read {name}: exit code {code}.")
+            await self._engine.call(lambda api: api.start(container))
+            yield container
 
     async def remove_folder(self, folder: Path) -> None:
         """Remove a folder that a container has written in, as any user."""

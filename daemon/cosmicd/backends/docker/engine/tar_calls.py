@@ -41,10 +41,10 @@ def get_archive(api: Any, name: str, path: str) -> Iterator[bytes]:
     if first[:1] != b"/":
         return whole
     # Podman gives the members of a mount's own folder names that begin at /.
-    return renamed(whole, lambda name: f"{posixpath.basename(path)}/{name.lstrip('/')}")
+    return _renamed(whole, lambda name: f"{posixpath.basename(path)}/{name.lstrip('/')}")
 
 
-def renamed(tar: Iterator[bytes], new_name: Callable[[str], str]) -> Iterator[bytes]:
+def _renamed(tar: Iterator[bytes], new_name: Callable[[str], str]) -> Iterator[bytes]:
     """Stream a tar with `new_name` applied to its members' names and hard link targets."""
 
     def members() -> Iterator[archive.Member]:

@@ -19,7 +19,7 @@ from cosmicd.backends.docker.images.catalog import Images
 from cosmicd.backends.docker.rootfs import commits, image_layers
 from cosmicd.backends.docker.rootfs.disks import Disks
 from cosmicd.backends.docker.rootfs.snapshots import Snapshots
-from cosmicd.backends.docker.storage.archives import Archives
+from cosmicd.backends.docker.storage.folder_tars import FolderTars
 from cosmicd.backends.docker.storage.space import Space
 from cosmicd.backends.host import durability
 from cosmicd.backends.host.layout import Layout, make_folder, write_file
@@ -49,7 +49,7 @@ class DockerExports(Exports):
     disks: Disks
     snapshots: Snapshots
     images: Images
-    archives: Archives
+    folders: FolderTars
     space: Space
 
     @asynccontextmanager
@@ -148,7 +148,7 @@ class DockerExports(Exports):
         )
 
     def folder_of(self, container: ContainerRef, path: str) -> AsyncGenerator[bytes, None]:
-        return self.archives.read_with_owners(container, path)
+        return self.folders.pack(container, path)
 
     def _image_for(self, container: ContainerRef, config: DiskConfig) -> tuple[str, dict[str, Any]]:
         """Return the tag and the config for the image of an imported disk."""
@@ -227,6 +227,6 @@ class DockerExports(Exports):
         self, container: ContainerRef, path: str, tar: AsyncIterator[bytes]
     ) -> None:
         with _errors_as_conflicts():
-            await self.archives.restore(container, path, tar)
+            await self.folders.unpack(container, path, tar)
             if path not in (WORKSPACE, OUTPUT_DIR, CHECKPOINT_DIR):
                 await self.space.flush_layers()
