@@ -85,6 +85,8 @@ def test_files_are_named_as_cp_names_them(machine, job):
     assert [(machine.cwd / name).read_text() for name in copied] == ["a", *["root\n"] * 2, "a", "a"]
     assert "has no /workspace/x" in machine.run("jobs", "cp", "box:x", ".", code=1).stderr
     assert "jobs start box" in machine.run("jobs", "cp", "a.txt", "box:", code=1).stderr
+    mistyped = machine.run("jobs", "cp", "box:a.txt", "bxo2/dev:a.txt", code=2).stderr
+    assert "'bxo2'" in mistyped and not (machine.cwd / "bxo2").exists()
     assert "one side must be" in machine.run("jobs", "cp", "a.txt", "b.txt", code=2).stderr
 
 

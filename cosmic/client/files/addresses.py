@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -36,6 +37,10 @@ def problem_with(
     sources: Sequence[str], destination: str, logins: Sequence[str], kind: Kind
 ) -> str | None:
     """Return an error message, unless the destination or every source is remote."""
+    for text in (*sources, destination):
+        start = match[1] if (match := _ADDRESS.fullmatch(text)) else None
+        if start and start not in logins and not os.path.isdir(os.path.expanduser(start)):
+            return f"{start!r} in {text!r} is neither one of your logins nor a folder here."
     if parse(destination, logins) or all(parse(source, logins) for source in sources):
         return None
     return (
