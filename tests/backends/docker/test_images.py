@@ -4,9 +4,11 @@ import base64
 import json
 import sys
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import pytest
 
+from cosmicd.backends.docker.engine.connection import Engine
 from harness import BUSYBOX_IMAGE, PYTHON_IMAGE, ROOT, WORK, eventually
 from registries import serving
 
@@ -160,3 +162,14 @@ def test_a_template_that_fails_to_build_shows_its_output(machine):
     job = machine.create(image="cuda", code=1)
     assert job["reason"] == "image_build"
     assert "apt-get: not found" in job["message"]
+
+
+@pytest.mark.anyio
+async def test_an_image_that_goes_while_it_is_listed_is_left_out(monkeypatch):
+    """The containerd store lists such an image with no labels, although they were asked for."""
+    listed = [{"Id": "going", "Labels": None}, {"Id": "ours", "Labels": {"ours": "1"}}]
+    api = SimpleNamespace(images=lambda **_: [{**image, "RepoTags": None} for image in listed])
+    monkeypatch.setattr(Engine, "_client", lambda self, timeout_s: api)
+    engine = Engine("installation", "")
+    assert [image["Id"] for image in await engine.images(filters={"label": "ours"})] == ["ours"]
+    assert [image["Labels"] for image in await engine.images()] == [{}, {"ours": "1"}]

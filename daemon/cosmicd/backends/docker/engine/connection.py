@@ -236,14 +236,17 @@ class Engine:
         return image if image and image["RootFS"].get("Layers") else None
 
     async def images(self, **options: Any) -> list[dict[str, Any]]:
-        """List images, with `RepoTags` always a list of names in Docker's form, even on Podman."""
+        """List images, with `Labels` always a dict, and `RepoTags` a list in Docker's form."""
         listed: list[dict[str, Any]] = await self._call_with_retries(
             lambda api: api.images(**options), 60
         )
         for image in listed:
             tags = (tag for tag in image["RepoTags"] or () if tag != "<none>:<none>")
             image["RepoTags"] = [_PODMAN_PREFIX.sub("", tag) for tag in tags]
-        return listed
+            image["Labels"] = image["Labels"] or {}
+        # On the containerd store, an image that is removed meanwhile is listed without its labels.
+        is_by_label = "label" in options.get("filters", ())
+        return [image for image in listed if image["Labels"] or not is_by_label]
 
     async def commit(self, container: str, name: str, config: dict[str, Any]) -> None:
         await self.call(

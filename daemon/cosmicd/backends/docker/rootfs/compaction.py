@@ -75,7 +75,7 @@ class Compaction:
         for listed in await self.engine.images():
             # A template or another job may hold on to what this one made.
             is_held = any(not tag.startswith(repository) for tag in listed["RepoTags"])
-            if (listed["Labels"] or {}).get(JOB_LABEL) == job_id and not is_held:
+            if listed["Labels"].get(JOB_LABEL) == job_id and not is_held:
                 continue
             other = await self.engine.image(listed["Id"])
             other_layers = (other and other["RootFS"].get("Layers")) or []

@@ -191,8 +191,7 @@ class Space:
         """Return the name of an image that we pulled or built and may remove, or else None."""
         kept_prefix = f"{KEPT}{self._engine.installation}:"
         tags = [tag for tag in image["RepoTags"] if not tag.startswith(kept_prefix)]
-        labels = image["Labels"] or {}
-        built = labels.get(INSTALLATION_LABEL) == self._engine.installation and all(
+        built = image["Labels"].get(INSTALLATION_LABEL) == self._engine.installation and all(
             tag.startswith("cosmicac-built:") for tag in tags
         )
         # A second tag means that somebody wants to keep the image.
