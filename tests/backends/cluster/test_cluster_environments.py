@@ -83,6 +83,7 @@ def test_a_disk_goes_to_runs_templates_and_a_file_and_its_space_comes_back(machi
 
     second = machine.sh(job, f"rm /opt/d/*; echo 'echo tool two' >/usr/bin/tool; {DESCRIBE}")
     machine.sh(job, "echo kept >$COSMIC_CHECKPOINT_DIR/c")
+    machine.sh(job, "truncate -s 9M holes; echo end >>holes; setfattr -n user.note -v kept holes")
     machine.run("jobs", "stop", "dev")
     machine.run("jobs", "save", "dev", "mine")
     disk = machine.json("disk")
@@ -100,6 +101,11 @@ def test_a_disk_goes_to_runs_templates_and_a_file_and_its_space_comes_back(machi
     assert (
         machine.sh(job, f"{DESCRIBE} cat file /cosmic/checkpoints/c") == f"{second}theirs\nkept\n"
     )
+    machine.run("jobs", "cp", "dev:holes", "holes")
+    assert (machine.cwd / "holes").read_bytes() == bytes(9 << 20) + b"end\n"
+    if isinstance(machine.engine, Slurm):
+        kib, _, note = machine.sh(job, "du -k holes; getfattr --only-values -d holes").split()
+        assert int(kib) < 100 and note == "kept"
     machine.run("jobs", "delete", "--yes", "dev", "two")
     machine.run("templates", "delete", "mine")
     eventually(lambda: not list(machine.state.glob("layers/*")))

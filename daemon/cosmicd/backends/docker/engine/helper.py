@@ -82,7 +82,8 @@ class Helper:
     async def waiting(self, mounts: Sequence[dict[str, Any]], job_id: str) -> AsyncIterator[str]:
         """Start a container that does nothing, and yield its id, to run commands in it."""
         image, options = await self.empty_image(), _with_programs(mounts)
-        argv = ["/bin/sleep", "infinity"]
+        # Podman's removal waits 10 s for a first process that does not handle SIGTERM.
+        argv = ["/bin/sh", "-c", "trap exit TERM; sleep infinity & wait"]
         async with throwaway.container(self._engine, image, job_id, argv, **options) as container:
             await self._engine.call(lambda api: api.start(container))
             yield container

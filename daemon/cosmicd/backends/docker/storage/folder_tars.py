@@ -40,8 +40,8 @@ class FolderTars:
 
     async def pack(self, container: ContainerRef, path: str) -> AsyncGenerator[bytes, None]:
         """Stream a tar of a folder, under its base name."""
-        mount = self._mount_of(container, path) | {"ReadOnly": True}
-        name = posixpath.basename(mount["Target"])
+        mount = self._mount_of(container, path)
+        name, mount["ReadOnly"] = posixpath.basename(mount["Target"]), True
         options = ("--create", "--blocking-factor=256", *local_tar.EXACT, "--", name)
         try:
             async with (
