@@ -135,6 +135,15 @@ def test_a_file_that_a_job_keeps_rewriting_is_fetched_whole_or_not_at_all(machin
         assert local.read_bytes() in whole
 
 
+def test_a_file_that_has_just_been_emptied_is_waited_for(machine):
+    """It looks so, with no writer, while a program's `open` is held up by a busy disk."""
+    job = machine.until(machine.batch("sleep 600"), "RUNNING")
+    machine.sh(job, "echo old >ck.bin; sleep 0.1; : >ck.bin")
+    copying = machine.spawn("jobs", "cp", f"{job['id']}:ck.bin", "ck.bin")
+    machine.sh(job, "sleep 1; echo new >next; mv next ck.bin")
+    assert copying.wait() == 0 and (machine.cwd / "ck.bin").read_text() == "new\n"
+
+
 def test_results_have_a_hard_link_to_an_uploaded_file_under_either_order_of_names(machine):
     machine.write("m.bin", "uploaded")
     job = machine.batch("ln m.bin a.bin; ln m.bin y.bin; ln m.bin z.bin")

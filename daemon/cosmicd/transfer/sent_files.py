@@ -18,7 +18,9 @@ from cosmicd.model.observation import Target
 _STAT, _HASH = script_text("files/stat_files.sh"), script_text("files/hash_files.sh")
 _STAT_LINE = re.compile(rb"^(\d{1,19}) (-?\d{1,19}) (\S+) \./(.*?)//\n", re.MULTILINE | re.DOTALL)
 _OPEN_LINE = re.compile(rb"^open (\S+)$", re.MULTILINE)
-_HASH_LINE = re.compile(rb"^file (\S+) (\d{1,19}) (\d{1,19}) ([0-9a-f]{64})", re.MULTILINE)
+_HASH_LINE = re.compile(rb"(?m)^file (\S+) (\d{1,19}) (\S*) (\S*) ([0-9a-f]{64})")
+_TIME = re.compile(rb"[1-9]\d{0,18}\.\d{3}")
+_MADE_EMPTY_WITHIN_S = 0.02
 _EXIT_NO_TOOLS = 44
 _MAX_OUTPUT_BYTES = 1 << 30
 _MAX_HASHED = 100
@@ -126,14 +128,19 @@ class SentFiles:
         being_written = set(_OPEN_LINE.findall(output))
         whole = set()
         for (name, sent), answer in zip(files.items(), _HASH_LINE.findall(output), strict=False):
-            inode, size, blocks, digest = (
-                answer[0],
-                int(answer[1]),
-                int(answer[2]),
-                answer[3].decode(),
-            )
-            is_open = inode in being_written or changing_files.is_being_emptied(size, blocks)
-            is_finished = size == sent.size and not is_open
-            if digest == sent.digest and (is_finished or sent.is_log):
+            inode, size, birth, mtime, digest = answer
+            is_open = inode in being_written or (size == b"0" and not _was_made_empty(birth, mtime))
+            is_finished = int(size) == sent.size and not is_open
+            if digest.decode() == sent.digest and (is_finished or sent.is_log):
                 whole.add(name)
         return files.keys() - whole
+
+
+def _was_made_empty(birth: bytes, mtime: bytes) -> bool:
+    """Return whether an empty file is known never to have had content.
+
+    Any other may be about to be rewritten: `open` empties a file before the program has a
+    descriptor for it, and can stall in between. It is taken only once it is no longer fresh.
+    """
+    is_known = _TIME.fullmatch(birth) and _TIME.fullmatch(mtime)
+    return bool(is_known) and float(mtime) - float(birth) <= _MADE_EMPTY_WITHIN_S

@@ -1,7 +1,7 @@
 # Hashes the start of some files: `PATH`. Stdin has a length and then a name for each, as for
 # stat_files.sh.
-# It prints "file INODE SIZE BLOCKS SHA256" for each, and "open INODE" for each file that a process
-# has open for writing. The second list is made before and after, since writers come and go.
+# It prints "file INODE SIZE BIRTH MTIME SHA256" for each, and "open INODE" for each file that
+# a process has open for writing. That list is made before and after, since writers come and go.
 list_open_files() {
     # The link for a descriptor has the write bit if the descriptor can be written.
     find /proc/[0-9]*/fd -type l -perm -200 -exec stat -L -c 'open %d:%i' {} + 2>/dev/null
@@ -10,7 +10,8 @@ cd "${1%/*}/" || exit 0
 list_open_files
 # shellcheck disable=SC2016
 xargs -0 -r -n 2 sh -c '
-    echo "file $(stat -L -c "%d:%i %s %b" "$2" || echo - 0 0) $(head -c "$1" "$2" | sha256sum)"
+    status=$(stat -L -c "%d:%i %s %.3W %.3Y" "$2" || echo - 0 0 0)
+    echo "file $status $(head -c "$1" "$2" | sha256sum)"
 ' cosmicac 2>/dev/null
 list_open_files
 exit 0
