@@ -33,6 +33,11 @@ class Connection:
             output += payload
         return output
 
+    def end_keeper(self):
+        """Hanging up before the keeper does could cut the relay off before it has passed END on."""
+        self.send(wire.END)
+        self._process.stdout.read()
+
     def exit_code(self):
         kind, payload = self._receive()
         assert kind == wire.END
@@ -54,7 +59,7 @@ def connect(tmp_path):
 
     yield connection
     with connection(0) as last:
-        last.send(wire.END)
+        last.end_keeper()
     eventually(lambda: not (tmp_path / "socket").exists())
 
 
