@@ -5,10 +5,11 @@ import io
 import json
 import re
 import sys
+import tracemalloc
 
 import pytest
 
-from cosmic.protocol.errors import Invalid
+from cosmic.protocol.errors import Invalid, TooLarge
 from cosmic.protocol.states import JobType
 from cosmicd.model.job import Job, Spec
 from cosmicd.scheduler.sweeps import runs_of
@@ -113,3 +114,24 @@ def test_a_combination_that_lacks_a_value_is_refused():
     draft = Job("id", "me", "s", "w", Spec(JobType.BATCH, "x", command=("{a}", "{b}")), (), 0, 0)
     with pytest.raises(Invalid, match=r"run 2 has no value for \{b\}"):
         runs_of(draft, "s", [{"a": "1", "b": "2"}, {"a": "3"}])
+
+
+def test_a_sweep_that_would_be_huge_is_refused_before_it_is_expanded():
+    spec = Spec(type=JobType.BATCH, image="any", command=("echo", "{v}" * 30_000))
+    draft = Job(
+        id="id",
+        owner="ada",
+        name="fit",
+        workspace_id="w",
+        spec=spec,
+        container_ids=(),
+        created_at=0,
+        queued_at=0,
+    )
+    tracemalloc.start()
+    try:
+        with pytest.raises(TooLarge):
+            runs_of(draft, "fit", [{"v": "x" * 90_000}])
+        assert tracemalloc.get_traced_memory()[1] < 10 << 20
+    finally:
+        tracemalloc.stop()

@@ -1,9 +1,11 @@
 """A sweep's grid, and its values in commands, against real shells."""
 
+import os
+import shlex
 import subprocess
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
@@ -26,6 +28,11 @@ def runs(sweep):
         ("08..10", ["08", "09", "10"]),
         ("1..-1", ["1", "0", "-1"]),
         ("../a,a..b", ["../a", "a..b"]),
+        ("[8,8],[16, 4]", ["[8,8]", "[16, 4]"]),
+        ("{a:1,b:[2,3]},null", ["{a:1,b:[2,3]}", "null"]),
+        ("'a,b',\"c,]\",d\\,e", ["'a,b'", '"c,]"', "d\\,e"]),
+        ("it's,Ada's,:-),(", ["it's", "Ada's", ":-)", "("]),
+        ("--ema,", ["--ema", ""]),
         (["a,b", "1..2", "", 3, True], ["a,b", "1..2", "", "3", "true"]),
     ],
 )
@@ -46,6 +53,7 @@ def test_the_last_name_varies_fastest_and_a_list_gives_the_runs_themselves():
     [
         ({"lr": "0.1..0.5"}, "sweep.lr: 0.1..0.5 is no range of whole numbers"),
         ({"lr": "1,,2"}, "sweep.lr: has an empty value"),
+        ({"dims": "[8,8,[16,4]"}, "sweep.dims: [8,8,[16,4] has a bracket that is not closed"),
         ({"lr": []}, "sweep.lr: has no values"),
         ({"a b": "1"}, "sweep.a b: a parameter's name"),
         ("lr=1,2", "sweep: should be an object"),
@@ -65,17 +73,84 @@ SCRIPTS = [
     ": \\' \"'\" '\"'; printf '[%s]' {x}",
     'a="$(printf \'[%s]\' {x})"; printf %s "$a"',
     "a=`printf '[%s]' {x}`; printf %s \"$a\"",
+    ": 'a$' \\$'b' \"$'\"; printf '[%s]' {x}",
     "( printf '[%s]' ''{x}\"\" )",
 ]
-PIECES = [*"'\"`$\\;&|<>()*?#~ \n{}=!", "$(echo no)", "{x}", "{y}", "a", "é"]
+PIECES = [*"'\"`$\\;&|<>()*?#~ \n{}=!", "$(echo no)", "{x}", "{y}", "a", "é", "1"]
+VALUES = st.lists(st.sampled_from(PIECES), min_size=1, max_size=6).map("".join)
+POSIX_OPTIONS = ["-c", "-ec", "-e -c", "-c -e", "-c --", "-o errexit -c", "-c -o errexit", "+x -c"]
+BASH_OPTIONS = [
+    *("-Eec", "-c -o pipefail", "-euo pipefail -c", "-co pipefail", "-O extglob -c"),
+    *("-oO pipefail extglob -c", "--norc --noprofile -c", "--rcfile /dev/null -c"),
+]
+SHELLS = [
+    *(f"{shell} {options}" for shell in ("sh", "dash", "/bin/bash") for options in POSIX_OPTIONS),
+    *(f"env A=1 bash {options}" for options in BASH_OPTIONS),
+]
 
 
-@settings(max_examples=40)
-@given(st.lists(st.sampled_from(PIECES), max_size=6).map("".join), st.sampled_from(["sh", "bash"]))
-def test_a_value_is_one_word_of_text_however_it_is_quoted(value, shell):
-    command, env = filled_in([shell, "-ec", "\n".join(SCRIPTS)], {}, {"y": "no", "x": value})
-    ran = subprocess.run(command, env=env, capture_output=True, text=True)
-    assert ran.stdout == f"[{value}]" * len(SCRIPTS), command
+def output_of(command, value, **options):
+    command, env = filled_in(command, {}, {"y": "no", "x": value})
+    env["PATH"] = os.defpath
+    return subprocess.run(command, env=env, capture_output=True, text=True, **options).stdout
+
+
+@pytest.mark.parametrize("shell", SHELLS)
+@settings(max_examples=4)
+@given(VALUES)
+@example("a; echo RAN")
+def test_a_value_is_one_word_of_text_however_it_is_quoted(shell, value):
+    assert output_of([*shell.split(), "\n".join(SCRIPTS)], value) == f"[{value}]" * len(SCRIPTS)
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "bash train.sh",
+        "dash -e train",
+        "bash -o pipefail train",
+        "bash --norc train.sh",
+        "bash -c '. ./train' name",
+    ],
+)
+def test_a_value_is_an_argument_of_a_script_as_it_is(tmp_path, start):
+    for name in ("train", "train.sh"):
+        (tmp_path / name).write_text("printf '[%s]' \"$@\"")
+    command = [*shlex.split(start), "-c", "{x}", "is {x}"]
+    assert output_of(command, "a.lr=$1", cwd=tmp_path) == "[-c][a.lr=$1][is a.lr=$1]"
+
+
+@pytest.mark.parametrize(
+    ("script", "printed"),
+    [
+        ("printf %s {x}>/dev/stdout", "2"),
+        ("a=first; printf %s $a{x}", "first2"),
+        ("printf %s $(({x} + 1))", "3"),
+        ("cat <<E\n{x}\nE", "2\n"),
+    ],
+)
+def test_a_plain_value_merges_with_nothing_beside_it(script, printed):
+    assert output_of(["sh", "-c", script], "2") == printed
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["bash", "-c", "echo $(({x}))"],
+        ["bash", "-c", "echo $'\\'' {x}"],
+        ["sh", "-c", 'echo "$(case a in a) echo {x};; esac)"'],
+        ["fish", "-c", "echo {x}"],
+    ],
+)
+def test_a_value_that_could_not_stay_text_is_refused(command):
+    with pytest.raises(Invalid, match=r"-e VALUE=\{x\}"):
+        filled_in(command, {}, {"x": "a[$(echo RAN)]"})
+
+
+def test_an_empty_value_is_no_argument():
+    command, _ = filled_in(["train", "{x}", "", "--tag={x}"], {}, {"x": ""})
+    assert command == ("train", "", "--tag=")
+    assert output_of(["sh", "-c", 'set -- {x} "{x}"; echo $#'], "") == "1\n"
 
 
 def test_other_braces_stay():
@@ -86,5 +161,6 @@ def test_other_braces_stay():
         ("f", '{"lr": 0.1}', "{lr}"),
         {"A": "{lr}/0.1"},
     )
+    assert filled_in(["f", "run_dir=out/${lr}"], {}, values)[0] == ("f", "run_dir=out/${lr}")
     with pytest.raises(Invalid, match="here-document"):
         filled_in(["sh", "-c", "cat <<'E'\n{a}\nE"], {}, values)

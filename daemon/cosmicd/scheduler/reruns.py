@@ -84,7 +84,7 @@ def with_parameters_of(original: Job, spec: Spec) -> Spec:
     original_spec = original.spec
     command = () if spec.command == original_spec.command else spec.command
     env = {name: text for name, text in spec.env.items() if original_spec.env.get(name) != text}
-    used = placeholders.names_in([*command, *env.values()])
+    used = placeholders.count_in([*command, *env.values()]).keys()
     if command and used.isdisjoint(original_spec.parameters):
         return spec
     command, env = placeholders.filled_in(command, env, original_spec.parameters)

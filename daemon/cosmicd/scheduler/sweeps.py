@@ -11,6 +11,24 @@ LONGEST_SUFFIX = len(".9999999")
 _MAX_TOTAL_BYTES = 64 << 20
 
 
+def _check_size(texts: list[str], draft_bytes: int, parameters: list[dict[str, str]]) -> None:
+    """Refuse a sweep whose `texts` would grow too large, without filling any of them in."""
+    counted = [(len(text.encode()), placeholders.count_in([text])) for text in texts]
+    total = 0
+    for values in parameters:
+        growth = {name: len(value.encode()) - len(name) - 2 for name, value in values.items()}
+        sizes = [
+            size + sum(count * growth.get(name, 0) for name, count in counts.items())
+            for size, counts in counted
+        ]
+        total += draft_bytes + sum(sizes)
+        if max(sizes) > MAX_TEXT_BYTES or total > _MAX_TOTAL_BYTES:
+            raise TooLarge(
+                f"sweep: an argument or a variable can have up to {MAX_TEXT_BYTES:,} bytes, and "
+                f"all the runs' configs {_MAX_TOTAL_BYTES >> 20} MiB. Put large values in files."
+            )
+
+
 def runs_of(draft: Job, name: str, parameters: list[dict[str, str]], first: int = 1) -> list[Job]:
     """Return one job for each set of parameters, numbered from `first`.
 
@@ -18,7 +36,9 @@ def runs_of(draft: Job, name: str, parameters: list[dict[str, str]], first: int 
     """
     spec, runs = draft.spec, list[Job]()
     template, size = Template(spec.command, spec.env), len(repr((spec, draft.dependencies)))
-    used = placeholders.names_in([*spec.command, *spec.env.values(), spec.resume_args or ""])
+    texts = [*spec.command, *spec.env.values(), spec.resume_args or ""]
+    used = placeholders.count_in(texts)
+    _check_size(texts, size, parameters)
     unused = dict.fromkeys(
         parameter for values in parameters for parameter in values if parameter not in used
     )
@@ -26,18 +46,13 @@ def runs_of(draft: Job, name: str, parameters: list[dict[str, str]], first: int 
         f"Neither the command nor `env` has {{{parameter}}}, so it changes nothing."
         for parameter in unused
     )
-    total, needed = 0, used & {name for values in parameters for name in values}
+    needed = used.keys() & {name for values in parameters for name in values}
     for number, values in enumerate(parameters, first):
         if lacking := needed - values.keys():
             raise Invalid(f"sweep: run {number} has no value for {{{min(lacking)}}}. Give it one.")
         command, env = placeholders.filled_in(spec.command, spec.env, values)
-        sizes = [len(text.encode()) for text in (*command, *env.values())]
-        total += size + sum(sizes)
-        if max(sizes) > MAX_TEXT_BYTES or total > _MAX_TOTAL_BYTES:
-            raise TooLarge(
-                f"sweep: an argument or a variable can have up to {MAX_TEXT_BYTES:,} bytes, and "
-                f"all the runs' configs {_MAX_TOTAL_BYTES >> 20} MiB. Put large values in files."
-            )
+        if spec.command and not command:
+            raise Invalid(f"sweep: run {number} would have no command. Give it a value.")
         run_spec = replace(spec, command=command, env=env, parameters=values, template=template)
         run = replace(
             draft,

@@ -10,6 +10,8 @@ Sweep = Mapping[str, str | Sequence[str]] | Sequence[Mapping[str, str]]
 
 _RANGE = re.compile(r"\s*(-?\d{1,18})\.\.(-?\d{1,18})\s*", re.ASCII)
 _LIKE_A_RANGE = re.compile(r"\s*-?\d[\d.e+-]*\.\.-?\d[\d.e+-]*\s*", re.ASCII)
+_FLAG = re.compile(r"[-+~]+[A-Za-z]")
+_MARK = re.compile(r"""\\.|(?<!\w)(?:'[^']*'|"[^"]*")(?!\w)|[][(){},]""")
 
 
 def parameter_name(name: str) -> str:
@@ -17,6 +19,25 @@ def parameter_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z_][\w.-]{0,62}", name, re.ASCII):
         raise ValueError("a parameter's name is up to 63 letters, digits and _.-, a letter first.")
     return name
+
+
+def _split(text: str) -> list[str]:
+    """Split at commas, except in brackets, in quotes or after a backslash, as Hydra does."""
+    values, start, depth = [], 0, 0
+    for match in _MARK.finditer(text):
+        if match[0] in ("(", "[", "{"):
+            depth += 1
+        elif match[0] in (")", "]", "}"):
+            depth = max(0, depth - 1)
+        elif match[0] == "," and not depth:
+            values.append(text[start : match.start()].strip())
+            start = match.end()
+    if depth and "," in text[start:]:
+        raise ValueError(
+            f"{text[start:][:80]} has a bracket that is not closed, so its commas are unclear. "
+            "Close it, or list the values in job.config.json."
+        )
+    return [*values, text[start:].strip()]
 
 
 def _parts(values: str | Sequence[str]) -> Iterator[tuple[Sequence[object], int]]:
@@ -27,7 +48,9 @@ def _parts(values: str | Sequence[str]) -> Iterator[tuple[Sequence[object], int]
     if not isinstance(values, str):
         yield values, 0
         return
-    for text in map(str.strip, values.split(",")):
+    texts = _split(values)
+    has_flag = any(map(_FLAG.match, texts))
+    for text in texts:
         if match := _RANGE.fullmatch(text):
             first, last = int(match[1]), int(match[2])
             step = 1 if first <= last else -1
@@ -37,7 +60,7 @@ def _parts(values: str | Sequence[str]) -> Iterator[tuple[Sequence[object], int]
             raise ValueError(
                 f"{text[:80]} is no range of whole numbers, like 1..5. List the values instead."
             )
-        elif not text:
+        elif not (text or has_flag):
             raise ValueError("has an empty value. Write them like 1,2,3 or 1..5.")
         else:
             yield [text], 0

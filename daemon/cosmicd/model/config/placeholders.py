@@ -2,84 +2,145 @@
 
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from cosmic.protocol.errors import Invalid
 
-_PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w.-]*)\}", re.ASCII)
-_SHELLS = ("sh", "bash", "dash", "ash", "ksh", "zsh")
-_HARMLESS = re.compile(r"[\w@%+:,./-]+", re.ASCII)
-_TOKEN = re.compile(r"\$?\{[A-Za-z_][\w.-]*\}|\$\(|<<<?|.", re.ASCII | re.DOTALL)
+_PLACEHOLDER = re.compile(r"(?<!\$)\{([A-Za-z_][\w.-]*)\}", re.ASCII)
+_POSIX_SHELL = re.compile(r"(?:r?ba|da|a|[mo]?k|z|ya)?sh")
+_OTHER_SHELL = re.compile(r"fish|t?csh")
+_OPTION = re.compile(r"[-+][-\w=]*", re.ASCII)
+_SETTING = re.compile(r"[a-z_]+", re.ASCII | re.IGNORECASE)
+_TAKES_A_FILE = ("--rcfile", "--init-file", "--emulate")
+_HARMLESS = re.compile(r"[\w@%+:,./-]*", re.ASCII)
+_TOKEN = re.compile(r"\$?\{[A-Za-z_][\w.-]*\}|\$?\(\(?|\$'|<<<?|\$?\w+|.", re.ASCII | re.DOTALL)
+_NOT_FOLLOWED = {
+    "<<": "a here-document",
+    "$'": "$'...'",
+    "$((": "arithmetic",
+    "((": "arithmetic",
+}
+"""Shell syntax within which a variable is not plain text, or whose end is hard to find."""
 
 
-def names_in(texts: Sequence[str]) -> set[str]:
-    """Return the names of all {NAME} placeholders in `texts`."""
-    return {name for text in texts for name in _PLACEHOLDER.findall(text)}
+def count_in(texts: Sequence[str]) -> Counter[str]:
+    """Return how often each {NAME} placeholder stands in `texts`. ${NAME} is not one."""
+    return Counter(name for text in texts for name in _PLACEHOLDER.findall(text))
 
 
 def _fill_text(text: str, values: Mapping[str, str]) -> str:
     return _PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), text)
 
 
-def script_index(command: Sequence[str]) -> int | None:
-    """Return the index of the script that `command` gives to a shell, or None if there is none.
+def scripts_in(command: Sequence[str]) -> dict[int, str]:
+    """Return the name of the shell that runs each of a command's words as a script, by its index.
 
-    Examples are `sh -c SCRIPT` and `env A=1 bash -lc SCRIPT`.
+    Examples are `sh -c SCRIPT` and `env A=1 bash -lc SCRIPT`, but not `bash train.sh -c WORD`.
     """
-    shell = next((n for n, word in enumerate(command) if posixpath.basename(word) in _SHELLS), None)
-    if shell is None:
-        return None
+    scripts = {}
+    for position, word in enumerate(command):
+        name = posixpath.basename(word)
+        is_shell = _POSIX_SHELL.fullmatch(name) or _OTHER_SHELL.fullmatch(name)
+        if is_shell and (index := _script_of_shell(command, position)):
+            scripts[index] = name
+    return scripts
+
+
+def _script_of_shell(command: Sequence[str], shell: int) -> int | None:
+    """Return the index of a shell's first operand, if one of the options before it is -c."""
+    has_c, settings_due = False, 0
     for index in range(shell + 1, len(command)):
-        if re.fullmatch("-[a-z]*c[a-z]*", command[index]):
-            rest = range(index + 1, len(command))
-            return next((n for n in rest if not re.fullmatch(r"[-+][-\w]*", command[n])), None)
+        word = command[index]
+        if command[index - 1] in _TAKES_A_FILE:
+            continue
+        if settings_due and _SETTING.fullmatch(word):
+            settings_due -= 1
+        elif not _OPTION.fullmatch(word):
+            return index if has_c else None
+        elif not word.startswith("--"):
+            has_c, settings_due = has_c or "c" in word, word.lower().count("o")
     return None
 
 
-def _fill_script(script: str, values: Mapping[str, str], variables: dict[str, str]) -> str:
+class _Quoting:
+    """Follows a script's quotes and comments, so that a value can be written as one word."""
+
+    def __init__(self) -> None:
+        self._open = [""]
+        self.lost_at: str | None = None
+        """The syntax from which on the quoting is not known, if there has been any."""
+
+    @property
+    def inside(self) -> str:
+        """The character that opened the innermost quote, escape, comment or subshell."""
+        return self._open[-1]
+
+    def take(self, token: str, begins_word: bool) -> None:
+        inside = self.inside
+        if inside == "'" and token == "$'":
+            self._open.pop()
+        elif inside == "\\":
+            self._open.pop()
+            if token[1:]:
+                self.take(token[1:], begins_word=False)
+        elif token == {"#": "\n", "(": ")"}.get(inside, inside):
+            self._open.pop()
+        elif inside in ("'", "#"):
+            return
+        elif token in ("\\", "`", "$("):
+            self._open.append(token[-1])
+        elif token == "$((" or (inside != '"' and token in _NOT_FOLLOWED):
+            self.lost_at = self.lost_at or _NOT_FOLLOWED[token]
+        elif inside == "(" and token == "case":
+            self.lost_at = self.lost_at or "`case` within parentheses"
+        elif inside != '"' and (token in ("'", '"', "(") or (token == "#" and begins_word)):
+            self._open.append(token)
+
+
+def _fill_script(
+    script: str, shell: str, values: Mapping[str, str], variables: dict[str, str]
+) -> str:
     """Substitute `values` into a shell script, adding to `variables` any that this needs.
 
     A value with special characters is passed through a variable, whose text a shell never parses.
-    The script's quoting is tracked only so that the value stays one word.
     """
-    pieces, contexts, has_here_document = [], [""], False
+    pieces, quoting = [""], _Quoting()
     for match in _TOKEN.finditer(script):
-        token, inside = match[0], contexts[-1]
-        if token[0] == "{" and (name := token[1:-1]) in values and inside not in ("\\", "#"):
-            if _HARMLESS.fullmatch(values[name]):
-                token = values[name]
-            elif has_here_document:
-                raise Invalid(
-                    f"sweep: the value {values[name][:80]!r} cannot be kept as text in or after a "
-                    f"here-document. Pass it with -e VALUE={{{name}}}."
-                )
-            else:
-                variables[variable := f"COSMIC_VALUE_{[*values].index(name) + 1}"] = values[name]
-                quotes = {'"': ("", ""), "'": ("'\"", "\"'")}.get(inside, ('"', '"'))
-                token = f"${{{variable}}}".join(quotes)
-        elif inside == "\\" or token == {"#": "\n", "(": ")"}.get(inside, inside):
-            contexts.pop()
-        elif inside in ("'", "#"):
-            pass
-        elif token in ("\\", "`", "$("):
-            contexts.append(token[-1])
-        elif inside != '"':
-            begins_word = script[match.start() - 1 : match.start()] in ("", " ", "\t", "\n", ";")
-            if token in ("'", '"', "(") or (token == "#" and begins_word):
-                contexts.append(token)
-            has_here_document |= token == "<<"
-        pieces.append(token)
+        token, name = match[0], match[0][1:-1]
+        if token[0] != "{" or name not in values or quoting.inside in ("\\", "#"):
+            quoting.take(token, begins_word=pieces[-1] in ("", *" \t\n;&|()"))
+            pieces.append(token)
+            continue
+        lost_at = quoting.lost_at if _POSIX_SHELL.fullmatch(shell) else f"a script for {shell}"
+        # Pasted there, a value would become part of a variable's name, or a file descriptor.
+        would_merge = pieces[-1].startswith("$") or script.startswith(("<", ">"), match.end())
+        if _HARMLESS.fullmatch(values[name]) and (lost_at or not would_merge):
+            pieces.append(values[name])
+        elif lost_at:
+            raise Invalid(
+                f"sweep: the value {values[name][:80]!r} cannot be kept as text in or after "
+                f"{lost_at}. Pass it with -e VALUE={{{name}}}."
+            )
+        else:
+            variables[variable := f"COSMIC_VALUE_{[*values].index(name) + 1}"] = values[name]
+            quotes = {'"': ("", ""), "'": ("'\"", "\"'")}.get(quoting.inside, ('"', '"'))
+            pieces.append(f"${{{variable}}}".join(quotes))
     return "".join(pieces)
 
 
 def filled_in(
     command: Sequence[str], env: Mapping[str, str], values: Mapping[str, str]
 ) -> tuple[tuple[str, ...], dict[str, str]]:
-    """Return the command and the variables, with each {NAME} replaced by its value."""
+    """Return the command and the variables, with each {NAME} replaced by its value.
+
+    An argument that is only a placeholder is left out if its value is empty, as in a shell.
+    """
     variables = {name: _fill_text(text, values) for name, text in env.items()}
-    script = script_index(command)
-    words = tuple(
-        _fill_script(word, values, variables) if index == script else _fill_text(word, values)
-        for index, word in enumerate(command)
-    )
-    return words, variables
+    scripts, words = scripts_in(command), []
+    for index, word in enumerate(command):
+        if index in scripts:
+            words.append(_fill_script(word, scripts[index], values, variables))
+        elif (filled := _fill_text(word, values)) or not word:
+            words.append(filled)
+    return tuple(words), variables

@@ -19,8 +19,7 @@ def added_to(
 
     A shell's script gets the arguments where it has "$@", or else at its end.
     """
-    index = placeholders.script_index(command)
-    if index is not None and index == len(command) - 1:
+    if (index := len(command) - 1) in placeholders.scripts_in(command):
         script = command[index].rstrip()
         if not _READS_ARGUMENTS.search(script):
             if _ENDS_IN_NO_PROGRAM.search(_QUOTED.sub("x", script)):
