@@ -8,8 +8,6 @@ from types import SimpleNamespace
 from cosmicd.telemetry.metric_files import METRICS_FILE
 from cosmicd.telemetry.metrics import Metrics
 
-RUNNING = SimpleNamespace(id="job", open_attempt=True, attempt_number=1)
-
 
 def lines_of(records):
     return "".join(json.dumps(each) + "\n" for each in records).encode()
@@ -30,7 +28,8 @@ def event_file(scalars, at=1.0):
 
 
 class Files:
-    def __init__(self, logged=b"", events=(), chunk=1 << 16):
+    def __init__(self, logged=b"", events=(), chunk=1 << 16, attempts=1):
+        self._job = SimpleNamespace(id="job", open_attempt=True, attempt_number=attempts)
         self.contents, self.chunk, self.bytes_read = (
             {METRICS_FILE: logged, **dict(events)},
             chunk,
@@ -47,7 +46,7 @@ class Files:
             yield chunk
 
     def curves(self):
-        return asyncio.run(self._metrics.curves(RUNNING))
+        return asyncio.run(self._metrics.curves(self._job))
 
     def curve(self, name):
         (found,) = (each for each in self.curves() if each.name == name)

@@ -1,5 +1,6 @@
 """From the files' bytes to curves."""
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -50,9 +51,33 @@ def test_curves_are_the_same_however_the_bytes_arrive(chunk, cut):
 
 def test_attempts_are_one_curve_and_folders_written_side_by_side_are_two():
     first, second = (event_file((n, "loss", 1) for n in steps) for steps in ([0, 1], [2, 3]))
-    assert Files(events={"v1/tfevents": second, "v0/tfevents": first}).curve("loss").span == (0, 3)
+    files = Files(events={"v1/tfevents": second, "v0/tfevents": first}, attempts=2)
+    assert files.curve("loss").span == (0, 3)
     curves = Files(events={"train/tfevents": first, "val/tfevents": first}).curves()
     assert [(each.run, each.count) for each in curves] == [("train", 2), ("val", 2)]
+
+
+@pytest.mark.parametrize("attempts", [1, 2])
+@pytest.mark.parametrize(
+    ("folders", "runs"),
+    [
+        (("logs/train", "logs/validation"), ["train", "validation"]),
+        (("runs/Jan01_12", "runs/Jan01_12/1700000000.5"), [".", "1700000000.5"]),
+        (("fold0", "fold1", "fold2"), ["fold0", "fold1", "fold2"]),
+    ],
+)
+def test_folders_that_are_written_in_turn_stay_apart(folders, runs, attempts):
+    events = {
+        f"{folder}/tfevents": event_file([(0, "loss", number)], at=1 + number)
+        for number, folder in enumerate(folders)
+    }
+    curves = Files(events=events, attempts=attempts).curves()
+    assert [(curve.run, curve.last) for curve in curves] == [*zip(runs, range(3), strict=False)]
+
+
+def test_nested_names_are_joined():
+    files = Files(lines_of([{"step": 3, "val": {"loss": 0.5, "top": {"1": 0.9}}}]))
+    assert files.curve("val/loss").points == [(3, 0.5)] and files.curve("val/top/1").last == 0.9
 
 
 def test_a_name_that_is_in_both_kinds_of_file_is_drawn_once():

@@ -19,6 +19,7 @@ with CosmicJob() as job:
     job.log({"\x1b]0;title\x07\n" + "長" * 200: 1, "phase": "warm\x1b[2J"})
     for epoch in range(20):
         job.log(epoch=epoch, loss=float("nan") if epoch == 7 else 1 / (epoch + 1))
+    job.log({"val": {"acc": 0.5}})
 """
 
 
@@ -34,6 +35,10 @@ def test_logged_metrics_are_listed_and_plotted_to_fit_the_terminal(machine):
     records = json.loads(listed, parse_constant=refuse)
     assert records[6:8] == [{"epoch": 6, "loss": 1 / 7}, {"epoch": 7, "loss": "NaN"}]
     assert "It has: " in machine.run("jobs", "metrics", "fit", "los", code=1).stderr
+
+    assert machine.json("jobs", "metrics", "fit", "val/acc") == [{"val/acc": 0.5}]
+    as_csv = machine.run("jobs", "compare", "fit", "--csv").stdout
+    assert "\x1b" not in as_csv and r"\x1b]0;title" in as_csv
 
     terminal = machine.terminal("jobs", "metrics", "fit", columns=60)
     assert terminal.wait() == 0

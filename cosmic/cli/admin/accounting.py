@@ -43,9 +43,10 @@ def csv_cell(value: object) -> object:
         return f"{value:f}".rstrip("0").rstrip(".")
     if isinstance(value, dict):
         return _exit_codes(value)
-    if isinstance(value, str) and re.match(r"[=+\-@\t\r]|[\d.]+(e\d+)?$", value, re.IGNORECASE):
-        return f"'{value}"
-    return value
+    if not isinstance(value, str):
+        return value
+    is_misread = re.match(r"[=+\-@\t\r]|[\d.]+(e\d+)?$", value, re.IGNORECASE)
+    return output.plain(f"'{value}" if is_misread else value)
 
 
 def _table_row(row: dict[str, Any], groups: list[str]) -> list[object]:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from cosmic.client.files.progress import OnProgress, Progress
 from cosmic.client.files.results_folder import ResultsFolder
 from cosmic.client.transport.daemon import Transport, route
+from cosmic.rules.metric_records import flattened
 
 if TYPE_CHECKING:
     from cosmic.transfer.writer import Written
@@ -77,4 +78,4 @@ def _record(line: bytes) -> dict[str, Any] | None:
         record = json.loads(line)
     except (ValueError, RecursionError):
         return None
-    return record if isinstance(record, dict) else None
+    return flattened(record) if isinstance(record, dict) else None

@@ -50,7 +50,8 @@ def summary_of(
         # With no step or epoch, only the last value is known to be from the last attempt.
         if started_over and curve.over == "record":
             values["min"] = values["max"] = curve.last if isinstance(curve.last, float) else None
-        name = f"{curve.name} ({curve.run})" if curve.run else curve.name
+        # The top folder keeps the plain name, when `add_hparams` repeats a tag in a subfolder.
+        name = curve.name if curve.run in (None, ".") else f"{curve.name} ({curve.run})"
         metrics[name] = MetricSummary(**judged_metric(name, values, job.spec.goals))
     return Summary(
         id=job.id,

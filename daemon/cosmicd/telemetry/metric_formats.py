@@ -7,6 +7,8 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
+from cosmic.rules.metric_records import flattened
+
 Record = dict[str, Any]
 
 _LONGEST_LINE = 1 << 20
@@ -48,7 +50,7 @@ def _record(line: bytes) -> Record | None:
         record = json.loads(line)
     except (ValueError, RecursionError):
         return None
-    return record if isinstance(record, dict) else None
+    return flattened(record) if isinstance(record, dict) else None
 
 
 @cache

@@ -4,11 +4,13 @@ import asyncio
 import json
 import math
 import posixpath
+import re
 import time
 from collections import OrderedDict, defaultdict
 from collections.abc import AsyncGenerator, Container, Iterable, Iterator
 from contextlib import aclosing
 from itertools import pairwise
+from pathlib import PurePosixPath
 
 from cosmicd import aio
 from cosmicd.model.job import Job
@@ -24,6 +26,7 @@ _COST_OF_A_JOB = 20
 _COMPARED_BYTES = 512
 _REST_PER_SECOND_OF_SEARCHING = 20
 _QUICK_SEARCH_S = 0.05
+_NUMBERED_NAME = re.compile(r"[^/\d]*\d[^/]*")
 
 
 class _File:
@@ -98,22 +101,25 @@ def _as_text(name: str) -> str:
 
 
 def _curves_of_tag(tag: str, files: dict[str, _File], attempts: int) -> Iterator[Curve]:
-    """Yield the curves of one TensorBoard tag: one in all, or one for each folder.
+    """Yield the curves of one TensorBoard tag: one for each folder, as TensorBoard shows them.
 
-    The files of successive attempts are joined. Files that overlap in time are kept apart by
-    folder, since Keras writes train/ and validation/ side by side.
+    A trainer can make a new folder in each attempt, such as version_0 and version_1. Folders that
+    differ only in their numbered parts are joined, if the job's attempts can account for them.
     """
-    side_by_side = any(
-        later.decoder.began_at < earlier.decoder.ended_at
-        for earlier, later in pairwise(files.values())
-    )
-    runs: defaultdict[str | None, list[Series]] = defaultdict(list)
-    common = posixpath.commonpath(list(files))
-    for path, file in files.items():
-        folder = _as_text(posixpath.dirname(path[len(common) :].lstrip("/")) or ".")
-        runs[folder if side_by_side else None].append(file.series[tag])
+    common = posixpath.commonpath([posixpath.dirname(path) for path in files])
+    folder_of = {path: str(PurePosixPath(path).parent.relative_to(common)) for path in files}
+    alike: defaultdict[str, list[str]] = defaultdict(list)
+    for path, folder in folder_of.items():
+        alike[_NUMBERED_NAME.sub("*", folder)].append(path)
+    runs: defaultdict[str, list[Series]] = defaultdict(list)
+    for paths in alike.values():
+        decoders = [files[path].decoder for path in paths]
+        overlap = any(later.began_at < earlier.ended_at for earlier, later in pairwise(decoders))
+        are_attempts = not overlap and len({folder_of[path] for path in paths}) <= attempts
+        for path in paths:
+            runs[folder_of[paths[0] if are_attempts else path]].append(files[path].series[tag])
     for run, parts in runs.items():
-        yield curve_of(tag, parts, attempts, run if len(runs) > 1 else None)
+        yield curve_of(tag, parts, attempts, _as_text(run) if len(runs) > 1 else None)
 
 
 class Metrics:
@@ -122,6 +128,7 @@ class Metrics:
     def __init__(self, files: MetricFiles) -> None:
         self.files = files
         self._jobs: OrderedDict[str, _JobMetrics] = OrderedDict()
+        self._points = 0
         self._locks = aio.Locks()
 
     async def curves(self, job: Job) -> list[Curve]:
@@ -129,16 +136,22 @@ class Metrics:
 
     async def _caught_up(self, job: Job) -> _JobMetrics:
         async with self._locks[job.id]:
-            cached = self._jobs.pop(job.id, None) or _JobMetrics()
+            cached = self._take(job.id) if job.id in self._jobs else _JobMetrics()
             ended = None if job.open_attempt else job.attempt_number
             if ended is None or ended != cached.final_for:
                 await self._catch_up(job, cached, is_final=ended is not None)
                 cached.final_for = ended
-            points = cached.points + sum(other.points for other in self._jobs.values())
-            while self._jobs and points > _CACHED_POINTS:
-                points -= self._jobs.popitem(last=False)[1].points
+            self._points += cached.points
+            while self._jobs and self._points > _CACHED_POINTS:
+                self._take(next(iter(self._jobs)))
             self._jobs[job.id] = cached
             return cached
+
+    def _take(self, job_id: str) -> _JobMetrics:
+        """Remove a job from the cache, and return what was cached for it."""
+        cached = self._jobs.pop(job_id)
+        self._points -= cached.points
+        return cached
 
     async def _catch_up(self, job: Job, cached: _JobMetrics, is_final: bool) -> None:
         sizes: dict[str, int] = {}
