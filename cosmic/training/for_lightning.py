@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-from cosmic.training import generators
+from cosmic.training import generators, places
 from cosmic.training.notices import say
 from cosmic.training.trainer_run import TrainerRun, rank
 
@@ -142,28 +142,29 @@ class _Resuming:
             self.run.leave()
 
 
-class _Metrics:
-    """The Lightning logger that writes metrics.jsonl.
+def _copy_metrics(trainer: Any, callback: _Resuming) -> None:
+    """Write what the trainer logs to metrics.jsonl too.
 
-    Its name and version are empty, so that it does not move the default checkpoint folder.
+    A logger of our own would show in `trainer.loggers`, where scripts expect only theirs.
     """
+    source = trainer.logger or trainer._logger_connector
+    log_metrics = source.log_metrics
 
-    name = version = ""
+    @functools.wraps(log_metrics)
+    def log_and_copy(metrics: Mapping[str, Any], step: int | None = None, **options: Any) -> None:
+        record = {"step": step, **metrics} if step is not None else dict(metrics)
+        if "step" not in record and source is trainer._logger_connector:
+            batches = trainer.fit_loop.epoch_loop._batches_that_stepped
+            record = {"step": batches, "epoch": trainer.current_epoch, **record}
+        if callback.run and metrics:
+            callback.run.log(record)
+        log_metrics(metrics, step, **options)
 
-    def __init__(self, callback: _Resuming) -> None:
-        super().__init__()
-        self._callback = callback
-
-    def log_hyperparams(self, *arguments: Any, **options: Any) -> None:
-        pass
-
-    def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
-        if self._callback.run:
-            self._callback.run.log(metrics if step is None else {"step": step, **metrics})
+    source.log_metrics = log_and_copy
 
 
 def attach(trainer: Any, name: str | None, package: str) -> None:
-    """Add the callback and the logger to a trainer, and make its `fit` resume."""
+    """Add the callback to a trainer, and make its `fit` resume."""
     if getattr(trainer.strategy, "_start_method", "popen") != "popen":
         say('warning: this strategy forks or spawns, and is not resumed. Use strategy="ddp".')
         return
@@ -171,8 +172,8 @@ def attach(trainer: Any, name: str | None, package: str) -> None:
     callback = type("Resuming", (_Resuming, lightning.Callback), {})()
     # Ours goes last, so that it saves what other callbacks do after a step, like averaging weights.
     trainer.callbacks.append(callback)
-    logger = type("CosmicLogger", (_Metrics, lightning.loggers.Logger), {})(callback)
-    trainer.loggers = [*trainer.loggers, logger]
+    _copy_metrics(trainer, callback)
+    places.share_command()
 
     @functools.wraps(fit)
     def resuming_fit(*arguments: Any, **options: Any) -> None:

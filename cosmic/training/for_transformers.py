@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import functools
+import inspect
+import json
 import time
 from pathlib import Path
 from typing import Any
 
 from transformers import TrainerCallback
+from transformers.trainer_callback import ExportableState
 from transformers.trainer_utils import TrainOutput
 
-from cosmic.training.trainer_run import TrainerRun
+from cosmic.training.trainer_run import TrainerRun, rank
 
 _EVALUATION_GRACE_S = 5
 
@@ -30,6 +33,8 @@ class Resuming(TrainerCallback):  # type: ignore[misc]
         self.is_training = False
         self._trainer = trainer
         self._epoch_began_at = self._resumed_at = 0
+        self._evaluates_on_start = False
+        self._began_at = self.earlier_attempts_s = 0.0
 
     def write(self, folder: Path) -> None:
         """Have the trainer write a checkpoint into `folder`.
@@ -50,6 +55,38 @@ class Resuming(TrainerCallback):  # type: ignore[misc]
             self._trainer._save_checkpoint(self._trainer.model_wrapped, None)
         finally:
             vars(args).update(originals)
+        (folder / f"tallies.{rank()}.json").write_text(json.dumps(self._tallies()))
+
+    def _stateful_callbacks(self) -> list[Any]:
+        callbacks = self._trainer.callback_handler.callbacks
+        return [callback for callback in callbacks if isinstance(callback, ExportableState)]
+
+    def _tallies(self) -> dict[str, Any]:
+        """Return what the trainer would count anew after a resume, such as the sum of losses."""
+        trainer = self._trainer
+        return {
+            "seconds": self.earlier_attempts_s + time.monotonic() - self._began_at,
+            "logged_loss": trainer._total_loss_scalar,
+            "unlogged_loss": float(getattr(trainer, "_tr_loss", 0)),
+            "last_logged_step": trainer._globalstep_last_logged,
+            "callbacks": [
+                callback.state().get("attributes", {}) for callback in self._stateful_callbacks()
+            ],
+        }
+
+    def _restore_tallies(self, checkpoint: Path) -> None:
+        """Put back what `_tallies` saved. The script's callbacks stay the same objects."""
+        if not (file := checkpoint / f"tallies.{rank()}.json").exists():
+            return
+        tallies, trainer = json.loads(file.read_text()), self._trainer
+        self.earlier_attempts_s = tallies["seconds"]
+        trainer._total_loss_scalar, trainer._initial_global_step = tallies["logged_loss"], 0
+        # Older versions keep this sum in a local variable.
+        if hasattr(trainer, "_tr_loss"):
+            trainer._tr_loss += tallies["unlogged_loss"]
+            trainer._globalstep_last_logged = tallies["last_logged_step"]
+        for callback, attributes in zip(self._stateful_callbacks(), tallies["callbacks"]):
+            vars(callback).update(attributes)
 
     def _between_steps(self, step: int) -> None:
         if self.run and step > self._resumed_at:
@@ -60,13 +97,20 @@ class Resuming(TrainerCallback):  # type: ignore[misc]
                 self.run.leave()
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._began_at, self.earlier_attempts_s = time.monotonic(), 0.0
         if self.run:
             self._resumed_at = state.global_step
             self.run.begin(args.device)
             if self.run.is_finished:
                 raise _AlreadyFinished
+            if self.run.checkpoint:
+                self._restore_tallies(self.run.checkpoint)
+                # The first attempt has made that evaluation, and another would use up patience.
+                self._evaluates_on_start, args.eval_on_start = args.eval_on_start, False
 
     def on_epoch_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self._evaluates_on_start:
+            self._evaluates_on_start, args.eval_on_start = False, True
         self._epoch_began_at = state.global_step
         self._between_steps(state.global_step)
 
@@ -88,10 +132,26 @@ class Resuming(TrainerCallback):  # type: ignore[misc]
             self.run.log({"step": state.global_step, **logs})
 
 
+def _count_earlier_time(trainer: Any, callback: Resuming) -> None:
+    """Make `train_runtime` cover all attempts, as the steps of the trainer's speed figures do."""
+    if not (finalize := getattr(trainer, "_finalize_training", None)):
+        return
+
+    @functools.wraps(finalize)
+    def finalize_whole_run(*arguments: Any, **options: Any) -> Any:
+        call = inspect.signature(finalize).bind(*arguments, **options)
+        if "start_time" in call.arguments:
+            call.arguments["start_time"] -= callback.earlier_attempts_s
+        return finalize(*call.args, **call.kwargs)
+
+    trainer._finalize_training = finalize_whole_run
+
+
 def attach(trainer: Any, name: str | None) -> None:
     """Add the callback to a trainer, and make its `train` resume."""
     callback, train = Resuming(trainer), trainer.train
     trainer.add_callback(callback)
+    _count_earlier_time(trainer, callback)
 
     @functools.wraps(train)
     def resuming_train(resume_from_checkpoint: Any = None, *arguments: Any, **options: Any) -> Any:

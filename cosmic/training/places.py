@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import os
 import re
 import sys
@@ -10,6 +11,7 @@ from collections import Counter
 from pathlib import Path
 
 _LOCAL = "cosmic-runs"
+_FIRST_RANK = "COSMIC_FIRST_RANK"
 _completed: Counter[str] = Counter()
 
 
@@ -34,7 +36,17 @@ def _command() -> list[str]:
     same_in_all_ranks = (
         argument for argument in arguments if not re.match("--local[-_]rank=", argument)
     )
+    # Lightning's first rank starts the others, and gives each more arguments under Hydra.
+    parent, *parents_command = json.loads(os.environ.get(_FIRST_RANK) or "[null]")
+    if parent == os.getppid() and os.environ.get("LOCAL_RANK", "0") != "0":
+        return list(parents_command)
     return [os.path.abspath(script), *same_in_all_ranks]
+
+
+def share_command() -> None:
+    """Have the ranks that this process starts name their runs as it does."""
+    if os.environ.get("LOCAL_RANK", "0") == "0":
+        os.environ[_FIRST_RANK] = json.dumps([os.getpid(), *_command()])
 
 
 def told_to_resume() -> bool | None:

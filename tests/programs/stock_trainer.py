@@ -61,23 +61,30 @@ def with_transformers(prepare, on_step, folder):
     rows = [{"input_ids": each, "labels": each} for each in tokens]
     arguments = transformers.TrainingArguments(
         folder,
-        max_steps=STEPS,
+        max_steps=2 * STEPS,
         per_device_train_batch_size=2,
         gradient_accumulation_steps=2,
         dataloader_num_workers=1,
         learning_rate=0.01,
-        logging_steps=1,
+        logging_steps=1 if RANKS > 1 else 3,
         eval_strategy="epoch",
+        eval_on_start=True,
+        # The loss falls, so no evaluation is a new best, and each uses up patience.
+        metric_for_best_model="loss",
+        greater_is_better=True,
         report_to="tensorboard",
         disable_tqdm=True,
         use_cpu=True,
     )
     model = transformers.GPT2LMHeadModel(config)
+    stopper = transformers.EarlyStoppingCallback(early_stopping_patience=2)
     trainer = transformers.Trainer(
-        model, arguments, train_dataset=rows, eval_dataset=rows[:4], callbacks=[Steps()]
+        model, arguments, train_dataset=rows, eval_dataset=rows[:4], callbacks=[Steps(), stopper]
     )
-    assert prepare(trainer).train().global_step == STEPS
-    return model
+    output = prepare(trainer).train()
+    assert output.global_step == STEPS and stopper in trainer.callback_handler.callbacks
+    losses = [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
+    return model, (losses, output.training_loss)
 
 
 def with_lightning(prepare, on_step, folder):
@@ -110,6 +117,7 @@ def with_lightning(prepare, on_step, folder):
     lightning.seed_everything(0)
     trainer = lightning.Trainer(
         default_root_dir=folder,
+        logger=RANKS > 1,
         max_epochs=STEPS // 4,
         accumulate_grad_batches=2,
         log_every_n_steps=1,
@@ -125,18 +133,18 @@ def with_lightning(prepare, on_step, folder):
     prepare(trainer).fit(model := Model(), loader, torch.utils.data.DataLoader(tokens[:4], 2))
     assert best.best_model_score > trainer.callback_metrics["eval_loss"]
     assert Path(best.best_model_path).name == "epoch=0-step=4.ckpt"
-    return model
+    return model, [type(logger).__name__ for logger in trainer.loggers]
 
 
-def digest(model):
+def digest(model, what_else_the_script_saw):
     weights = (each.detach().numpy().tobytes() for each in model.parameters())
-    return hashlib.sha256(b"".join(weights)).hexdigest()
+    return hashlib.sha256(b"".join(weights) + repr(what_else_the_script_saw).encode()).hexdigest()
 
 
 train = with_transformers if FRAMEWORK == "transformers" else with_lightning
 if ATTEMPT == "1":
     whole = train(lambda trainer: trainer, lambda step: None, "/tmp/unbroken")
-    say(f"unbroken {digest(whole)}")
-model = train(resumable, meet_fate, "out")
+    say(f"unbroken {digest(*whole)}")
+resumed = train(resumable, meet_fate, "out")
 meet_fate("last")
-say(f"resumed {digest(model)}")
+say(f"resumed {digest(*resumed)}")

@@ -1,6 +1,7 @@
 """`resumable`, with the real transformers and Lightning."""
 
 import re
+import subprocess
 import sys
 from itertools import pairwise
 
@@ -43,10 +44,31 @@ def test_a_stock_trainer_is_evicted_and_killed_and_ends_with_the_same_weights(
     assert int(done[3][0]) >= int(done[2][0]), log
 
     steps = [each["step"] for each in machine.json("jobs", "metrics", job["id"], "loss")]
-    assert steps == list(range(steps[0], steps[0] + 12))
-    assert len(machine.json("jobs", "metrics", job["id"], "eval_loss")) == 3
+    every = 3 if (framework, ranks) == ("transformers", "") else 1
+    assert steps == list(range(steps[0], steps[0] + 12, every))
+    evaluations = machine.json("jobs", "metrics", job["id"], "eval_loss")
+    assert len(evaluations) == {"transformers": 4, "lightning": 3}[framework]
     files = machine.json("jobs", "results", job["id"], "--checkpoints")["files"]
     assert len({name.split("/")[1] for name in files if name.startswith("checkpoints/")}) == 1
+
+
+RANK = """
+import os, subprocess, sys
+from cosmic.training import places
+places.share_command()
+print(places.run_name(None), flush=True)
+if len(sys.argv) == 2:
+    for rank in "10":
+        more = f"hydra.job.name=train_ddp_process_{rank}"
+        subprocess.run([sys.executable, *sys.argv, more], env={**os.environ, "LOCAL_RANK": rank})
+"""
+
+
+def test_the_ranks_that_a_script_starts_share_its_runs_name_whatever_their_arguments(tmp_path):
+    (script := tmp_path / "train.py").write_text(RANK)
+    printed = subprocess.check_output([sys.executable, script, "lr=0.1"], text=True)
+    first, second_rank, other_run = printed.split()
+    assert first == second_rank != other_run
 
 
 def test_outside_a_job_a_trainer_is_untouched_and_no_framework_is_imported(monkeypatch):
