@@ -30,6 +30,12 @@ _EDITABLE_BUILD_FILES = Rules(
     *.c *.cc *.cpp *.cu *.cuh *.h *.hpp *.pyx *.pxd *.rs
     """.split()  # noqa: SIM905
 )
+_VERSION_FILE = re.compile(r"(?:^|/)(?:__init__|__about__|_*version_*)\.py$")
+_VERSION_LINE = re.compile(rb"(?m)^(?:__version__|VERSION|version)\b.*=.*")
+_ONLY_UV_READS = frozenset(
+    ("sources", "index", "workspace", "override-dependencies", "constraint-dependencies")
+)
+"""The settings in [tool.uv] without which pip would install other packages."""
 _DOCKERFILE_FROM_OUTSIDE = ".cosmicac.Dockerfile"
 
 
@@ -50,6 +56,14 @@ def _name_of(path: Path, place: str) -> str:
 
 def _is_under(name: str, folders: list[str]) -> bool:
     return any(folder == "." or f"{name}/".startswith(f"{folder}/") for folder in folders)
+
+
+def _version_lines(files: FileList) -> list[bytes]:
+    """Return the lines of Python from which a build may read its package's version."""
+    names = (name for name, item in files.items() if item.is_file and _VERSION_FILE.search(name))
+    return [
+        line for name in sorted(names) for line in _VERSION_LINE.findall(Path(name).read_bytes())
+    ]
 
 
 @dataclass
@@ -105,10 +119,11 @@ class Recipe:
             for name, item in inputs.items()
             if self.context or item.kind != file_list.FOLDER
         }
+        versions = _version_lines(files) if self.editable else []
         return {
             "tool": self.tool,
             "file": self.file,
-            "inputs": hashlib.sha256(file_list.encode(inputs)).hexdigest(),
+            "inputs": hashlib.sha256(b"\n".join([file_list.encode(inputs), *versions])).hexdigest(),
             "variables": sorted(self.variables),
         }
 
@@ -130,9 +145,19 @@ def _place_of(file: Path, text: str, words: str) -> str:
     return f"{file}, line {line}"
 
 
+def _table(tables: Any, *names: str) -> dict[str, Any]:
+    """Return a nested TOML table, or an empty one if there is none."""
+    for name in names:
+        tables = tables.get(name) if isinstance(tables, dict) else None
+    return tables if isinstance(tables, dict) else {}
+
+
 def _of_pyproject(file: Path) -> Recipe | list[str]:
     text, tables = _read_toml(file)
     project, folder = tables.get("project"), _name_of(file.parent, str(file))
+    if not _ONLY_UV_READS.isdisjoint(_table(tables, "tool", "uv")):
+        lock = file.with_name("uv.lock")
+        return _of_uv_lock(lock) if lock.exists() else _of_unlocked_uv_project(file)
     listed = project.get("dependencies", []) if isinstance(project, dict) else None
     is_package = "build-system" in tables or (file.parent / "setup.py").exists()
     if is_package or (listed is not None and "dependencies" in project.get("dynamic", ())):  # type: ignore[union-attr]
@@ -145,12 +170,41 @@ def _of_pyproject(file: Path) -> Recipe | list[str]:
     return wanted.lines
 
 
+def _files_of_uv(file: Path) -> Requirements:
+    """Return requirements that name the files which uv reads in the folder of `file`."""
+    names = ("pyproject.toml", "uv.lock", "uv.toml", ".python-version")
+    paths = (path for name in names if (path := file.with_name(name)).exists())
+    return Requirements(files=dict.fromkeys(paths, str(file)))
+
+
+def _of_unlocked_uv_project(file: Path) -> Recipe:
+    """Return the recipe of a uv project that has no lock file to list its local packages."""
+    wanted, pending, seen = _files_of_uv(file), [file], {file.resolve()}
+    while pending:
+        text, tables = _read_toml(pyproject := pending.pop())
+        uv, folder = _table(tables, "tool", "uv"), pyproject.parent
+        if pyproject == file and ("build-system" in tables or uv.get("package")):
+            wanted.editable[folder] = str(file)
+        members = _table(uv, "workspace").get("members") or ()
+        local = {path: True for pattern in members for path in folder.glob(str(pattern))}
+        for choices in _table(uv, "sources").values():
+            for source in map(_table, choices if isinstance(choices, list) else [choices]):
+                if "path" in source and not str(source["path"]).startswith("/"):
+                    local[folder / str(source["path"])] = bool(source.get("editable"))
+        for path, is_editable in local.items():
+            place = _place_of(pyproject, text, path.name)
+            if not path.exists():
+                raise NotFound(f"{place}: there is no {path}.")
+            (wanted.editable if is_editable else wanted.files)[path] = place
+            if (inner := path / "pyproject.toml").exists() and inner.resolve() not in seen:
+                seen.add(inner.resolve())
+                pending.append(inner)
+    return Recipe("uv", _name_of(file, str(file))).including(wanted)
+
+
 def _of_uv_lock(file: Path) -> Recipe:
-    (text, lock), pyproject = _read_toml(file), file.parent / "pyproject.toml"
-    _read_toml(pyproject)
-    beside = (file.parent / name for name in ("uv.toml", ".python-version"))
-    wanted = Requirements(files={path: str(file) for path in (file, pyproject)})
-    wanted.files |= {path: str(file) for path in beside if path.exists()}
+    (text, lock), wanted = _read_toml(file), _files_of_uv(file)
+    _read_toml(file.with_name("pyproject.toml"))
     packages = lock.get("package")
     if not isinstance(packages, list) or not all(isinstance(package, dict) for package in packages):
         raise Invalid(f"{file} lists no packages. Make it again with `uv lock`.")

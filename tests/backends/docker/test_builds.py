@@ -82,6 +82,19 @@ def test_uv_installs_what_is_locked_and_refuses_a_stale_lock(machine):
     assert "uv lock" in machine.run("run", "-r", "uv.lock", *pip, "true", code=125).stderr
 
 
+def test_a_project_with_uvs_sources_gets_its_own_package_and_not_the_indexs(machine):
+    make_wheel(machine, "tinylib", "9", folder="index")
+    make_wheel(machine, "tinylib", "1", folder="mine")
+    (mine,) = machine.cwd.glob("mine/*")
+    project = '[project]\nname = "app"\nversion = "1"\ndependencies = ["tinylib"]\n'
+    uv = f'[tool.uv]\nno-index = true\nsources.tinylib.path = "mine/{mine.name}"\n'
+    machine.write("pyproject.toml", project + uv)
+    pip = ("-e", "PIP_NO_INDEX=1", "-e", "PIP_FIND_LINKS=/uv /index")
+    mounts = ("--mount", f"{WORK}/uv-wheel:/uv:ro", "--mount", "./index:/index:ro")
+    show = ("python3", "-c", "from importlib import metadata; print(metadata.version('tinylib'))")
+    assert machine.run("run", "-r", "pyproject.toml", *pip, *mounts, "--", *show).stdout == "1\n"
+
+
 def test_micromamba_is_fetched_and_its_environment_is_active(machine):
     files = {
         "bin/greet": b"#!/bin/sh\necho $GREETING",

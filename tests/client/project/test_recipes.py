@@ -64,6 +64,24 @@ def test_only_what_an_install_depends_on_calls_for_another():
         assert inputs != before, name
 
 
+@pytest.mark.parametrize("name", ["src/pkg/__init__.py", "pkg/_version.py", "pkg/__about__.py"])
+def test_a_new_version_in_a_python_file_calls_for_a_new_build(name):
+    inputs = read("r.txt", **{"r.txt": "-e .", "setup.py": "", name: "__version__ = '1'\n"})[1]
+    assert read("r.txt", **{name: "__version__ = '1'\nimport os\n"})[1] == inputs
+    assert read("r.txt", **{name: "__version__ = '2'\nimport os\n"})[1] != inputs
+
+
+def test_a_project_with_uvs_own_sources_is_sent_with_them():
+    files = {
+        "pyproject.toml": "[project]\n[tool.uv.sources]\nlib = {path = 'lib'}\n"
+        "[tool.uv.workspace]\nmembers = ['parts/*']",
+        "lib/pyproject.toml": "[tool.uv.sources]\nx = [{path = '../x.whl'}, {index = 'cpu'}]",
+        "x.whl": "",
+        "parts/a/pyproject.toml": "",
+    }
+    assert read("pyproject.toml", **files, other="")[0] == set(files)
+
+
 def test_condas_pip_section_starts_from_its_own_folder():
     described = "dependencies:\n- python\n- pip:\n  - -r more.txt\n  - numpy\n"
     files = {"env/environment.yml": described, "env/more.txt": "./a.whl", "env/a.whl": ""}

@@ -36,7 +36,8 @@ uv)
         activate $own/uv/bin </dev/null
     fi
     export UV_PROJECT_ENVIRONMENT=$own/venv UV_PYTHON_INSTALL_DIR=$own/python UV_LINK_MODE=copy
-    uv sync --locked --no-progress --project "${file%/*}" || exit
+    case $file in *.lock) set -- --locked ;; *) set -- ;; esac
+    uv sync "$@" --no-progress --project "${file%/*}" || exit
     # uv's venv has no pip, and the image's would install into a Python that the job does not use.
     if [ ! -e $own/venv/bin/pip ] && pip=$(command -v pip3); then
         printf '#!/bin/sh\nexec %s --python %s "$@"\n' "$pip" $own/venv/bin/python >$own/venv/bin/pip
