@@ -141,6 +141,12 @@ def test_a_cut_or_altered_file_is_refused_and_leaves_nothing(machines):
     assert eventually(lambda: not leftovers(there))
 
 
+@pytest.mark.in_memory
+def test_an_endless_file_is_refused_at_its_start(machine):
+    refusal = machine.run("jobs", "import", "/dev/zero", code=1).stderr
+    assert "is not from `cosmicac jobs export`" in refusal
+
+
 def test_an_import_gets_no_more_than_its_user_could_ask_for(team):
     ada, admin = team.serve().join("ada", "--gpus", "1", "--priority", "3"), team.admin
     admin.run("secrets", "set", "TOKEN", input=b"the-admins")

@@ -14,6 +14,8 @@ from cosmic.client.transport.daemon import Transport, route
 from cosmic.protocol.errors import Invalid
 from cosmic.transfer import archive, partials
 
+_FIRST_MEMBER = b"job.json.000000"
+
 
 def export_job(transport: Transport, job: str, file: Path, progress: OnProgress | None) -> None:
     """Download a job's export to a file that only its owner can read.
@@ -44,6 +46,12 @@ def import_job(
     transport: Transport, file: Path, name: str | None, mounts: bool, progress: OnProgress | None
 ) -> dict[str, Any]:
     with file.open("rb") as opened:
+        # The daemon checks the rest, but its refusal is read only once all has been sent.
+        if not _FIRST_MEMBER.startswith(opened.peek()[: len(_FIRST_MEMBER)]):
+            raise Invalid(
+                f"{file} is not from `cosmicac jobs export`, or its start is damaged. If you "
+                "compressed it, undo that first."
+            )
         stream = Progress(progress, os.fstat(opened.fileno()).st_size).reader(opened)
         chunks = iter(partial(stream.read, archive.BLOCK), b"")
         with transport.open("POST", route("imports", name=name, mounts=mounts), chunks) as reply:

@@ -11,8 +11,10 @@ from pathlib import Path
 from cosmic.client.project.ignore_rules import Rule, Rules
 from cosmic.client.project.repository import GitFailed, Repository
 from cosmic.client.project.secret_files import may_be_secret
-from cosmic.protocol.errors import CosmicError, Invalid
+from cosmic.protocol.errors import CosmicError, Invalid, TooLarge
 from cosmic.protocol.limits import NEVER_SENT
+
+_MAX_IGNORE_FILE_BYTES = 1 << 20
 
 Layers = tuple[tuple[str, Rules], ...]
 """Ignore files from the outermost inwards, each with its folder's path ending in a slash."""
@@ -22,7 +24,10 @@ def _with_file(layers: Layers, folder: str, name: str) -> Layers:
     """Return the layers with a folder's ignore file added, if that file exists."""
     if not os.path.isfile(folder + name):
         return layers
-    content = Path(folder + name).read_bytes()
+    with open(folder + name, "rb") as file:
+        content = file.read(_MAX_IGNORE_FILE_BYTES + 1)
+    if len(content) > _MAX_IGNORE_FILE_BYTES:
+        raise TooLarge(f"{folder}{name} is over 1 MiB. Shorten it, with patterns or folders.")
     if name == ".cosmicignore" and b"\0" in content:
         raise Invalid(f"{folder}{name} is not UTF-8 text, so it would name nothing. Save it so.")
     return (*layers, (folder, Rules.of_file(content)))

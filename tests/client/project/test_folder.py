@@ -10,7 +10,7 @@ import pytest
 from cosmic.client.files.uploads import Uploader
 from cosmic.client.project import scan
 from cosmic.client.project.folder import Project
-from cosmic.protocol.errors import Invalid
+from cosmic.protocol.errors import Invalid, TooLarge
 from harness import make_files
 
 NAMES = ["a", "b", "ab", "a.py", "b.log", ".c", "A", "é", "x y", "z ", "[a]", "#n", "!i", "a*", "7"]
@@ -140,6 +140,14 @@ def test_cosmicignore_has_the_last_word_and_environments_stay_home(tmp_path):
     (tmp_path / ".cosmicignore").write_text("secret", "utf-16")
     with pytest.raises(Invalid, match="not UTF-8"):
         sent(tmp_path)
+
+
+@pytest.mark.parametrize("name", [".gitignore", ".cosmicignore"])
+def test_a_huge_ignore_file_is_refused_unread(tmp_path, name):
+    with (tmp_path / name).open("wb") as file:
+        file.truncate(1 << 40)
+    with pytest.raises(TooLarge, match="over 1 MiB"):
+        list(Project(tmp_path).entries())
 
 
 def test_the_history_is_sent_when_it_is_asked_for(tmp_path):
