@@ -57,6 +57,12 @@ def format_size(size: float) -> str:
     return f"{round(size, 1):g} TiB"
 
 
+def format_room(size: float) -> str:
+    """Format a size that can be asked for. It is rounded down, so that the figure itself fits."""
+    unit = 1024 ** min(4, (max(1, int(size)).bit_length() - 1) // 10)
+    return format_size(10 * size // unit * unit / 10)
+
+
 def format_duration(seconds: float) -> str:
     """Format a duration in its two largest units, like "45s", "1h30m" or "3d4h"."""
     left = max(0, round(seconds))

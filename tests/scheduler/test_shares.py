@@ -9,6 +9,7 @@ import pytest
 
 from cosmic.protocol.errors import Invalid
 from cosmic.protocol.states import JobType, Status
+from cosmic.rules.units import format_room, parse_size
 from cosmicd.model.accounts import Quota
 from cosmicd.model.job import Needs, Run, Spec, charged_once
 from cosmicd.model.node import Gpu, Node, ShareOffer, Sharing
@@ -290,3 +291,8 @@ def test_a_card_with_an_outsider_takes_no_share():
     share(machine, "run", 2)
     (wait,) = machine.decide()
     assert "python3 (process 7)" in wait.message
+
+
+@pytest.mark.parametrize("room", [0, 1023, 1 << 30, (1 << 30) - 1, 81559 << 20, 10_197 << 20])
+def test_the_share_that_is_shown_as_free_fits(room):
+    assert room * 0.9 <= parse_size(format_room(room)) <= room

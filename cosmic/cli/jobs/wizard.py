@@ -18,7 +18,7 @@ from cosmic.client.router import Router
 from cosmic.protocol.errors import CosmicError, Invalid
 from cosmic.protocol.states import JobType
 from cosmic.rules.names import check_job_name, name_from
-from cosmic.rules.units import format_size
+from cosmic.rules.units import format_room, format_size
 
 if TYPE_CHECKING:
     from cosmic.protocol import records
@@ -100,7 +100,7 @@ def _gpu_choices(gpus: list["records.Gpu"]) -> Choices:
         if not alike[0]["slice"] and alike[0]["share_left"] is not None:
             users = dict.fromkeys(holder["held_by"] for gpu in alike for holder in gpu["holders"])
             beside = f"; in use by {', '.join(users)}" if users else ""
-            shares[f"A share of one {kind} (up to {format_size(left)} now{beside})"] = _SHARE + kind
+            shares[f"A share of one {kind} (up to {format_room(left)} now{beside})"] = _SHARE + kind
     return {**choices, "No GPU": "none", **shares}
 
 

@@ -7,7 +7,7 @@ from cosmic.cli.login_flag import connect, query_logins
 from cosmic.cli.options import AsJson, Watch
 from cosmic.cli.ui import live, output, words
 from cosmic.client.router import Router
-from cosmic.rules.units import format_size
+from cosmic.rules.units import format_room, format_size
 
 if TYPE_CHECKING:
     from cosmic.protocol.records import Gpu
@@ -71,7 +71,7 @@ def pools(as_json: AsJson = False) -> None:
             f"{pool['cpus']:g}" if pool["cpus"] else "-",
             format_size(pool["memory"]) if pool["memory"] else "-",
             "any number" if pool["free"] is None else f"{pool['free']} of {pool['total']}",
-            "-" if pool["share_left"] is None else format_size(pool["share_left"]),
+            "-" if pool["share_left"] is None else format_room(pool["share_left"]),
         ]
         for pool in all_pools
     ]

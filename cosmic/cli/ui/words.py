@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from cosmic.cli.ui import output
 from cosmic.client.job import Job
 from cosmic.protocol.states import Reason, Status
-from cosmic.rules.units import format_duration, format_size
+from cosmic.rules.units import format_duration, format_room, format_size
 
 if TYPE_CHECKING:
     from cosmic.protocol.records import Gpu
@@ -66,7 +66,7 @@ def holders(gpu: "Gpu") -> str | None:
     more = f" and {len(names) - _MOST_HOLDERS} more" if len(names) > _MOST_HOLDERS else ""
     named = ", ".join(filter(None, [gpu["outsider"], *names[:_MOST_HOLDERS]])) + more
     is_shared = any(holder["memory"] for holder in all_holders) and gpu["share_left"] is not None
-    left = f"; {format_size(gpu['share_left'] or 0)} left" if is_shared else ""
+    left = f"; {format_room(gpu['share_left'] or 0)} left" if is_shared else ""
     return named + left if all_holders else gpu["held_by"]
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from cosmic.protocol.errors import Invalid
-from cosmic.rules.units import format_size
+from cosmic.rules.units import format_room, format_size
 from cosmicd.model import gpu_types
 from cosmicd.model.job import Needs, Spec
 from cosmicd.model.node import Node
@@ -82,7 +82,7 @@ def local_fraction(spec: Spec, node: Node) -> float:
     ]
     fitting = [size for size, room in zip(sizes, rooms, strict=True) if room >= needs.gpu_memory]
     if len(fitting) < needs.gpu_count:
-        largest = format_size(max(0, sorted(rooms)[-needs.gpu_count]))
+        largest = format_room(max(0, sorted(rooms)[-needs.gpu_count]))
         raise Invalid(
             f"gpu_memory: the job asks for {format_size(needs.gpu_memory)}, and the largest share "
             f"of such a card is {largest}. Ask for less, or leave it out for the whole card."
@@ -115,4 +115,4 @@ def cluster_fraction(needs: Needs, node: Node) -> float:
             'Slurm, put that in daemon.toml: [slurm] gpu_memory = {TYPE = "80GiB"}. On Kubernetes '
             "it is the nodes' label nvidia.com/gpu.memory."
         )
-    raise Invalid(f"gpu_memory: the cluster's largest share is {format_size(largest)}. {whole}")
+    raise Invalid(f"gpu_memory: the cluster's largest share is {format_room(largest)}. {whole}")

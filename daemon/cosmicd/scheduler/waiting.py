@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 
 from cosmic.protocol.states import JobType, Reason
-from cosmic.rules.units import format_duration, format_size
+from cosmic.rules.units import format_duration, format_room, format_size
 from cosmicd.model.job import Job, Needs
 from cosmicd.model.node import Gpu, Node
 from cosmicd.scheduler.capacity import Capacity
@@ -69,14 +69,14 @@ def _gpus_lacking(job: Job, needs: Needs, free: Capacity, holders: Holders) -> s
     if needs.gpu_memory:
         cards = wanted if needs.gpu_count > 1 else kind
         wanted = f"{format_size(needs.gpu_memory)} of {cards}"
-        facts = [f"the largest share left is {format_size(room)}"]
+        facts = [f"the largest share left is {format_room(room)}"]
         slices = () if needs.gpu_type else free.cards.listed(free.gpus & ~free.shared)
         for gpu in slices:
             if gpu.profile and (gpu.memory or 0) > needs.gpu_memory:
                 facts.append(f"a MIG slice is free, with --gpu {gpu.profile}")
                 break
     elif room > 0 and not free.count(needs):
-        facts.append(f"a share of up to {format_size(room)} could start now")
+        facts.append(f"a share of up to {format_room(room)} could start now")
     if users := _users_of(alike, holders, job.owner):
         facts.append(f"in use by {users}")
     if drained := sum(gpu.drained for gpu in alike):

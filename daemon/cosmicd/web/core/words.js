@@ -1,9 +1,9 @@
 // Formatting of amounts, times and states for display.
 import { code, h } from "./dom.js";
 
-export function size(bytes) {
+export function size(bytes, round = Math.round) {
   const power = Math.min(4, Math.floor(Math.log2(Math.max(1, bytes)) / 10));
-  return `${+(bytes / 1024 ** power).toFixed(1)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
+  return `${round((10 * bytes) / 1024 ** power) / 10} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
 }
 
 const UNITS = Object.entries({ d: 86400, h: 3600, m: 60, s: 1 });

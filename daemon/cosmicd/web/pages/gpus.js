@@ -49,7 +49,10 @@ function describe(gpu) {
     h(".heading", {}, title, h(`span.badge.${meaning}`, {}, state)),
     facts([
       ["Held by", isShared ? gpu.outsider : (holder(gpu) ?? "nobody")],
-      ["Largest free share", isShared && gpu.share_left != null && size(gpu.share_left)],
+      [
+        "Largest free share",
+        isShared && gpu.share_left != null && size(gpu.share_left, Math.floor),
+      ],
       ["Memory", memory.join(" of ")],
       ["Load", gpu.load_percent != null && `${gpu.load_percent}%`],
     ]),
