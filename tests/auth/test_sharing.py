@@ -51,6 +51,19 @@ def test_cpus_and_memory_have_quotas_that_a_job_cannot_pass_by_setting_none(team
     ada.until(large, "RUNNING")
 
 
+@pytest.mark.in_memory
+def test_a_queued_job_starts_within_a_quota_that_was_tightened_meanwhile(team):
+    ada = team.serve().join("ada", "--gpus", "1")
+    first = ada.create(gpu="h100")
+    queued = ada.batch("sleep 600", "--gpu", "h100", "--priority", "5")
+    limits = ("--cpus", "2", "--memory", "1GiB", "--time", "1h", "--priority", "3")
+    team.admin.run("users", "set", "ada", *limits, "--reserved-gpus", "0")
+    ada.run("jobs", "stop", first["id"])
+    job = ada.until(queued, "RUNNING")
+    assert (job["cpus"], job["memory"], job["time_limit"]) == (0.5, 256 << 20, 3600)
+    assert (job["priority"], job["preemptible"]) == (3, True)
+
+
 DEAF = "trap '' TERM; touch deaf; while :; do sleep 1; done"
 
 

@@ -1,11 +1,14 @@
 """The queue: it asks the strategy which jobs start, and publishes why the others wait."""
 
 import time
+from collections.abc import Sequence
+from dataclasses import replace
 
 from cosmicd import aio
 from cosmicd.controller.clock import Clock
 from cosmicd.controller.conditions import ConditionTable
 from cosmicd.controller.inventory import Inventory
+from cosmicd.model.accounts import Quota
 from cosmicd.model.conditions import Waiting
 from cosmicd.model.job import DesiredState, Job
 from cosmicd.model.node import Node
@@ -41,6 +44,8 @@ class Queue:
         self._clock = clock
         self._fruitless_inputs: object = None
         """The inputs of the last placement, if it moved no job. The same would move none again."""
+        self._quotas: dict[str, Quota] = {}
+        """The quotas of the queue's owners at the last placement."""
         self.rest_s = 0.0
         """How long to wait before the next placement."""
 
@@ -87,6 +92,12 @@ class Queue:
         waits = [decision for decision in decisions if isinstance(decision, Wait)]
         moves = [decision for decision in decisions if not isinstance(decision, Wait)]
         self._fruitless_inputs = None if moves else inputs
+        starting = [move.job if isinstance(move, Start) else move.in_favour_of for move in moves]
+        # Jobs that join the queue after a quota has changed are looked at as they start.
+        if self._apply_quotas(starting if quotas == self._quotas else queue):
+            self._fruitless_inputs = None
+            return await self.decide()
+        self._quotas = quotas
         waits += [Wait(job, n, *for_retry(job)) for n, job in enumerate(paused, len(waits) + 1)]
         self._conditions.waiting.replace_all(
             {
@@ -97,6 +108,20 @@ class Queue:
         return [
             decision for decision in moves if isinstance(decision, Evict) or decision.job.released
         ]
+
+    def _apply_quotas(self, jobs: Sequence[Job]) -> bool:
+        """Give queued jobs the limits of their owners' quotas. Return whether any has changed."""
+        changed = {}
+        for job in (self._store.live[job.id] for job in jobs):
+            # A remark says that an admin has set this job's priority.
+            spec = self._policy.limited(job.owner, job.spec, keeps_priority=job.remark is not None)
+            if self._policy.forces_preemption(job.owner, spec):
+                spec = replace(spec, preemptible=True)
+            if spec != job.spec:
+                changed[job.id] = replace(job, spec=spec)
+        if changed:
+            self._store.save(*changed.values())
+        return bool(changed)
 
 
 def _placement_facts(node: Node) -> object:

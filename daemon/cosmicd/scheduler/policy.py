@@ -125,11 +125,13 @@ class Policy:
             )
             for mount in spec.mounts
         )
+        return self.limited(owner, replace(spec, mounts=self.mounts(owner, mounts)))
+
+    def limited(self, owner: str, spec: Spec, keeps_priority: bool = False) -> Spec:
+        """Return a spec with its limits and its priority brought within today's quota."""
         limits = filter(None, (spec.time_limit_s, self.quota_of(owner).time_s))
-        spec = replace(
-            spec, mounts=self.mounts(owner, mounts), time_limit_s=min(limits, default=None)
-        )
-        return self.with_defaults(owner, spec, has_explicit_priority=False)
+        spec = replace(spec, time_limit_s=min(limits, default=None))
+        return self.with_defaults(owner, spec, has_explicit_priority=keeps_priority)
 
     def _volumes_for(self, user: str) -> dict[str, Volume]:
         user_volumes = {
