@@ -128,6 +128,29 @@ def test_a_refused_start_fails_the_job_and_a_taken_gpu_queues_it_again(play):
     play(story)
 
 
+def test_a_deleted_sweep_leaves_the_engine_to_other_jobs(play):
+    async def story(sim):
+        asked, under_way = [], []
+
+        async def remove(job_id, was_prepared):
+            under_way.append(job_id)
+            asked.append((len(under_way), was_prepared))
+            await asyncio.sleep(1)
+            under_way.remove(job_id)
+
+        sim.engine.remove = remove
+        await sim.until_status(await sim.create(LONG, gpu="h100:2"), "RUNNING")
+        await sim.create("echo {n}", gpu="h100", sweep={"n": "1..40"})
+        sim.daemon.jobs.delete_all([j for j in sim.daemon.store.live.values() if j.sweep], False)
+        await sim.until_settled(await sim.create("exit 0"))
+        assert len(asked) < 40
+        await asyncio.sleep(30)
+        assert len(asked) == 40 and max(count for count, _ in asked) == 4
+        assert not any(was_prepared for _, was_prepared in asked)
+
+    play(story)
+
+
 def test_an_outage_changes_no_job_and_shows_on_it(play):
     async def story(sim):
         job = await sim.until_status(await sim.create(LONG), "RUNNING")

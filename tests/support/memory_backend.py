@@ -173,7 +173,7 @@ class MemoryEngine(Containers):
             if target in self.containers:
                 self.containers[target].removed = True
 
-    async def remove(self, job_id):
+    async def remove(self, job_id, was_prepared=True):
         await self.answer()
         for target in [each for each in self.containers if each.job_id == job_id]:
             self.end(target)

@@ -111,7 +111,7 @@ class ShellEngine(MemoryEngine):
         ending = aio.each(process.wait() for process in self._processes[target])
         await aio.first(ending, asyncio.sleep(grace_s))
 
-    async def remove(self, job_id):
+    async def remove(self, job_id, was_prepared=True):
         await super().remove(job_id)
         await files.remove(self._layout.job(job_id))
 

@@ -32,6 +32,10 @@ _HIDDEN_FILES_NOTICE = (
 )
 
 
+def _slots_for_each_user(count: int) -> defaultdict[str, asyncio.Semaphore]:
+    return defaultdict(lambda: asyncio.Semaphore(count))
+
+
 class Steps:
     def __init__(
         self,
@@ -50,15 +54,12 @@ class Steps:
         self._launches = launches
         self._logs = logs
         self._uploads = uploads
-        self._start_slots: defaultdict[str, asyncio.Semaphore] = defaultdict(
-            lambda: asyncio.Semaphore(8)
-        )
+        self._start_slots = _slots_for_each_user(8)
+        self._build_slots = _slots_for_each_user(2)
+        self._removal_slots = _slots_for_each_user(4)
         self._capturing = Capturing(store, backend, launches, uploads)
         self._gather_locks = aio.Locks()
         self._removal_locks = aio.Locks()
-        self._build_slots: defaultdict[str, asyncio.Semaphore] = defaultdict(
-            lambda: asyncio.Semaphore(2)
-        )
 
     async def build(self, job: Job) -> None:
         """Build the job's environment. The job is not queued yet, so it holds no GPU."""
@@ -277,11 +278,20 @@ class Steps:
         self._store.save(lifecycle.released(self._store.live[job.id]))
 
     async def remove(self, job: Job) -> None:
-        """Delete a job, and its workspace and image if no other job needs them."""
+        """Delete a job, and its workspace and image if no other job needs them.
+
+        Only a few of one user's go at once, so that a deleted sweep leaves the engine to others.
+        """
         await self._store.synced()
+        async with self._removal_slots[job.owner]:
+            await self._remove(job)
+
+    async def _remove(self, job: Job) -> None:
         if not job.released:
             await self._backend.containers.release(shards.targets_of(job), keep_disk=False)
-        await self._backend.containers.remove(job.id)
+        spec = job.spec
+        was_prepared = any((job.attempt, job.snapshot, spec.source, spec.recipe, spec.requirements))
+        await self._backend.containers.remove(job.id, was_prepared)
         await self._logs.remove(job)
         # Of two jobs that are deleted together, one must see that it is the last to need a thing.
         async with self._removal_locks[job.workspace_id]:

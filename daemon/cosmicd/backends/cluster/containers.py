@@ -77,6 +77,6 @@ class ClusterContainers(Containers):
         self._relays.forget(targets[0].job_id)
         await self._release(targets, keep_disk)
 
-    async def remove(self, job_id: str) -> None:
+    async def remove(self, job_id: str, was_prepared: bool = True) -> None:
         await self._remove(job_id)
         await self._stacks.drop_job(job_id)

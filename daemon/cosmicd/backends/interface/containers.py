@@ -73,5 +73,8 @@ class Containers(ABC):
         """Clean up an ended attempt's containers. The next attempt starts from a kept disk."""
 
     @abstractmethod
-    async def remove(self, job_id: str) -> None:
-        """Remove all that belongs to a job, except its workspace."""
+    async def remove(self, job_id: str, was_prepared: bool = True) -> None:
+        """Remove all that belongs to a job, except its workspace.
+
+        Without `was_prepared`, the job has no container, image or snapshot to look for.
+        """

@@ -151,7 +151,9 @@ class DockerContainers(Containers):
             if not spare(container):
                 await self._engine.remove_container(container["Id"])
 
-    async def remove(self, job_id: str) -> None:
+    async def remove(self, job_id: str, was_prepared: bool = True) -> None:
+        if not (was_prepared or self._layout.job(job_id).exists()):
+            return
         async with self._disks.turn(job_id):
             await self._remove_containers(job_id, lambda container: False)
         await self._networks.remove_for_shards(job_id)
