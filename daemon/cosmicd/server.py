@@ -50,9 +50,10 @@ def serve(state: Path, overrides: dict[str, str]) -> None:
     loop = uvloop.new_event_loop()
     # Each running command and each wait on the engine has a thread, and none may queue.
     loop.set_default_executor(ThreadPoolExecutor(max_workers=4096))
-    loop.run_until_complete(
-        _serve(assemble(state, load_settings(paths.settings_file()), overrides), state)
-    )
+    daemon = assemble(state, load_settings(paths.settings_file()), overrides)
+    loop.run_until_complete(_serve(daemon, state))
+    # Only now can no request run. One that was under way is cut off, and its client repeats it.
+    daemon.store.close()
 
 
 def _listen(path: Path, mode: int) -> socket.socket:
@@ -119,4 +120,3 @@ async def _serve(daemon: Daemon, state: Path) -> None:
     log.info("cosmicac %s is serving on %s", __version__, paths.daemon_socket())
     # There is no orderly shutdown to get wrong: ending is the same as crashing.
     await aio.first(daemon.run(), ending.wait())
-    daemon.store.close()
