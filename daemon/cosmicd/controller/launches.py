@@ -21,7 +21,7 @@ from cosmicd.guest.commands import command_of
 from cosmicd.guest.paths import CHECKPOINT_DIR, INPUTS_DIR, OUTPUT_DIR
 from cosmicd.model.job import Job, Mount
 from cosmicd.model.observation import Target
-from cosmicd.model.variables import layered
+from cosmicd.model.variables import CUDA_DEVICES, layered, names_other_cards
 from cosmicd.scheduler.policy import Policy
 from cosmicd.settings import Settings
 from cosmicd.store.accounts import Accounts
@@ -100,6 +100,10 @@ class Launches:
         threads = dict.fromkeys(pools if spec.needs.cpus else (), str(math.ceil(spec.needs.cpus)))
         # torchrun would kill its workers after 30 s, in the middle of a large last checkpoint.
         shutdown_timeout = {"TORCH_ELASTIC_SHUTDOWN_TIMEOUT": str(max(30, math.ceil(grace_s)))}
+        defaults = threads, shutdown_timeout, _share_variables(job), rendezvous, self.settings.env
+        env = layered(*defaults, spec.public_env, values, identity)
+        if names_other_cards(env, spec.needs.gpu_count):
+            del env[CUDA_DEVICES]
         stored, needs = self.accounts.secrets_of(job.owner).values(), spec.needs
         return Launch(
             **vars(self.ref(job, shard)),
@@ -113,16 +117,7 @@ class Launches:
             ),
             command=Command(
                 argv=command,
-                env=layered(
-                    threads,
-                    shutdown_timeout,
-                    _share_variables(job),
-                    rendezvous,
-                    self.settings.env,
-                    spec.public_env,
-                    values,
-                    identity,
-                ),
+                env=env,
                 secrets=spec.credentials
                 | {
                     secret.name: secret.value

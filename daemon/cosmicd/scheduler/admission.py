@@ -11,6 +11,7 @@ from cosmicd.model.config import resume_arguments
 from cosmicd.model.config.job_config import SLURM_FIELDS, JobConfig, is_image_file
 from cosmicd.model.job import Needs, Recipe, Spec
 from cosmicd.model.node import Feature, Limit, Node
+from cosmicd.model.variables import CUDA_DEVICES, names_other_cards
 from cosmicd.scheduler.policy import Policy
 from cosmicd.scheduler.pools import pools
 from cosmicd.scheduler.strategy import Strategy
@@ -130,6 +131,8 @@ def _machine_notices(spec: Spec, node: Node) -> tuple[str, ...]:
             f"What the job makes in {at_workspace[0].source} will belong to its image's user, "
             "which is usually root. With `--user me` it is yours."
         )
+    if "{" not in spec.env.get(CUDA_DEVICES, "") and names_other_cards(spec.env, needs.gpu_count):
+        warnings.append(f"{CUDA_DEVICES} is left out, since a job's own GPUs are numbered from 0.")
     requirements = "\n".join(spec.requirements)
     if (
         needs.gpu_count

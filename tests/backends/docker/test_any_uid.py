@@ -38,3 +38,20 @@ def test_a_uid_that_the_image_has_with_no_home_gets_one_and_env_files_add_up(mac
     flags = "--user", "65534", "--env-file", "a.env", "--env-file", "b.env"
     ran = machine.run("run", *flags, "echo $A $B $(id -un) ~; touch ~/.cache/x")
     assert ran.stdout == "1 2 nobody /cosmic/home/user65534\n"
+
+
+def test_an_images_user_with_no_account_has_a_name_and_a_home(machine):
+    image = machine.engine.derive("nameless", User="4321")
+    script = "python3 -c 'import getpass; print(getpass.getuser())' && : >~/file"
+    assert machine.run("run", "--image", image, script).stdout == "user4321\n"
+
+
+@pytest.mark.in_memory
+@pytest.mark.parametrize(
+    ("given", "seen"), [("1", "unset"), ("0,1", "unset"), ("GPU-f00d", "unset"), ("0", "0")]
+)
+def test_a_card_that_is_named_as_on_the_host_does_not_hide_the_jobs_own(machine, given, seen):
+    machine.write("host.env", f"CUDA_VISIBLE_DEVICES={given}\n")
+    flags = ("--gpu", "h100", "--env-file", "host.env")
+    done = machine.run("run", *flags, "echo ${CUDA_VISIBLE_DEVICES-unset}")
+    assert done.stdout == f"{seen}\n" and ("is left out" in done.stderr) == (seen == "unset")

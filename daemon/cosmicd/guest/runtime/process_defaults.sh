@@ -7,6 +7,11 @@
 # The variables of an environment that was built from uv.lock or environment.yml.
 # shellcheck disable=SC1091
 [ ! -r /opt/cosmicac/activate.sh ] || . /opt/cosmicac/activate.sh
-[ -w "${HOME:-/}" ] || { HOME=/cosmic/home/user$(id -u); export HOME; }
+if [ ! -w "${HOME:-/}" ]; then
+    HOME=/cosmic/home/user$(id -u)
+    export HOME
+    # torch asks for the user's name, and fails for a uid that has neither an account nor this.
+    id -un >/dev/null 2>&1 || export USER="${USER:-${HOME##*/}}"
+fi
 [ -w "${HOME:-/}" ] || export HOME=/workspace
 [ "$HOME" != /workspace ] || { XDG_CACHE_HOME=/cosmic/cache/$(id -u); export XDG_CACHE_HOME; }
