@@ -33,6 +33,10 @@ TODAYS_ENGINES = ("containerd", "rootless", "podman")
 MACHINES = pytest.StashKey()
 
 
+def _seed_of(item):
+    return item.callspec.params.get("seed", 0) if hasattr(item, "callspec") else 0
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     for item in items:
@@ -46,8 +50,11 @@ def pytest_collection_modifyitems(config, items):
     others = [
         item for item in items if item.path.parent.name == "hosts" and kind not in item.keywords
     ]
+    if (seeds := config.getoption("--seeds")) is not None:
+        others += [item for item in items if _seed_of(item) >= seeds]
     config.hook.pytest_deselected(items=others)
-    items[:] = [item for item in items if item not in others]
+    left_out = set(others)
+    items[:] = [item for item in items if item not in left_out]
     # A long test that began last would leave a core idle.
     items.sort(key=lambda item: not item.get_closest_marker("long"))
 
@@ -61,6 +68,7 @@ def pytest_addoption(parser):
     parser.addoption("--no-fork", action="store_true", help="execute every command afresh")
     parser.addoption("--chaos-kills", type=int, default=6, help="kills of the daemon in that test")
     parser.addoption("--chaos-seed", type=int, default=1)
+    parser.addoption("--seeds", type=int, help="run a seeded test with only so many of its seeds")
     parser.addoption("--histories", type=int, default=2000, help="random histories to play")
 
 

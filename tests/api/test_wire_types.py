@@ -40,6 +40,11 @@ def shape_of_schema(schema, named):
     return schema["type"]
 
 
+@pytest.fixture(scope="module")
+def spec():
+    return create_app(daemon=None).openapi()
+
+
 @pytest.mark.parametrize(
     ("route", "hint"),
     [
@@ -54,8 +59,7 @@ def shape_of_schema(schema, named):
         ("me", cosmic.User),
     ],
 )
-def test_a_type_has_exactly_the_fields_that_its_route_sends(route, hint):
-    spec = create_app(daemon=None).openapi()
+def test_a_type_has_exactly_the_fields_that_its_route_sends(spec, route, hint):
     sent = spec["paths"][f"/v1/{route}"]["get"]["responses"]["200"]["content"]["application/json"]
     assert shape_of_type(hint) == shape_of_schema(sent["schema"], spec["components"]["schemas"])
 
