@@ -74,6 +74,7 @@ SCRIPTS = [
     'a="$(printf \'[%s]\' {x})"; printf %s "$a"',
     "a=`printf '[%s]' {x}`; printf %s \"$a\"",
     ": 'a$' \\$'b' \"$'\"; printf '[%s]' {x}",
+    "eval \"$(echo :)\"; sh -c :; : main.py eval {x}; printf '[%s]' {x}",
     "( printf '[%s]' ''{x}\"\" )",
 ]
 PIECES = [*"'\"`$\\;&|<>()*?#~ \n{}=!", "$(echo no)", "{x}", "{y}", "a", "é", "1"]
@@ -140,6 +141,9 @@ def test_a_plain_value_merges_with_nothing_beside_it(script, printed):
         ["bash", "-c", "echo $'\\'' {x}"],
         ["sh", "-c", 'echo "$(case a in a) echo {x};; esac)"'],
         ["fish", "-c", "echo {x}"],
+        ["bash", "-c", 'cd a && /bin/bash -o pipefail -ec "true; echo {x}"'],
+        ["sh", "-c", "cd a; eval echo {x}"],
+        ["sh", "-c", "ssh host 'echo {x}'"],
     ],
 )
 def test_a_value_that_could_not_stay_text_is_refused(command):

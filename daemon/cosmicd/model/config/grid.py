@@ -61,7 +61,10 @@ def _parts(values: str | Sequence[str]) -> Iterator[tuple[Sequence[object], int]
                 f"{text[:80]} is no range of whole numbers, like 1..5. List the values instead."
             )
         elif not (text or has_flag):
-            raise ValueError("has an empty value. Write them like 1,2,3 or 1..5.")
+            raise ValueError(
+                "has an empty value. Write them like 1,2,3 or 1..5. Only a flag's value can be "
+                'empty, as in --ema,. For another, use a list in job.config.json, like ["big", ""].'
+            )
         else:
             yield [text], 0
 

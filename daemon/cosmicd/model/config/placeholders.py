@@ -15,6 +15,12 @@ _SETTING = re.compile(r"[a-z_]+", re.ASCII | re.IGNORECASE)
 _TAKES_A_FILE = ("--rcfile", "--init-file", "--emulate")
 _HARMLESS = re.compile(r"[\w@%+:,./-]*", re.ASCII)
 _TOKEN = re.compile(r"\$?\{[A-Za-z_][\w.-]*\}|\$?\(\(?|\$'|<<<?|\$?\w+|.", re.ASCII | re.DOTALL)
+_PARSES_AGAIN = re.compile(
+    rf"(?<![\w.-])(?:{_POSIX_SHELL.pattern})(?=(?: +[-+]?\w+){{0,8}} +-[a-zA-Z]*c)"
+    r"|(?:^|(?<=[;&|(\n])) *(?:eval|ssh)(?= )"
+)
+"""The start of a command that reads its arguments as shell code once more."""
+_ENDS_COMMAND = (";", "&", "|", "\n")
 _NOT_FOLLOWED = {
     "<<": "a here-document",
     "$'": "$'...'",
@@ -106,13 +112,18 @@ def _fill_script(
     A value with special characters is passed through a variable, whose text a shell never parses.
     """
     pieces, quoting = [""], _Quoting()
+    nested_from, is_nested = {match.end() for match in _PARSES_AGAIN.finditer(script)}, False
     for match in _TOKEN.finditer(script):
         token, name = match[0], match[0][1:-1]
+        if quoting.inside in ("", "(", "`"):
+            is_nested = match.end() in nested_from or (is_nested and token not in _ENDS_COMMAND)
         if token[0] != "{" or name not in values or quoting.inside in ("\\", "#"):
             quoting.take(token, begins_word=pieces[-1] in ("", *" \t\n;&|()"))
             pieces.append(token)
             continue
-        lost_at = quoting.lost_at if _POSIX_SHELL.fullmatch(shell) else f"a script for {shell}"
+        lost_at = "a second shell's command" if is_nested else quoting.lost_at
+        if not _POSIX_SHELL.fullmatch(shell):
+            lost_at = f"a script for {shell}"
         # Pasted there, a value would become part of a variable's name, or a file descriptor.
         would_merge = pieces[-1].startswith("$") or script.startswith(("<", ">"), match.end())
         if _HARMLESS.fullmatch(values[name]) and (lost_at or not would_merge):
