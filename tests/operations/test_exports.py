@@ -147,6 +147,13 @@ def test_an_endless_file_is_refused_at_its_start(machine):
     assert "is not from `cosmicac jobs export`" in refusal
 
 
+@pytest.mark.in_memory
+def test_an_export_replaces_no_other_kind_of_file(machine):
+    job, script = machine.until(machine.batch("true"), "SUCCEEDED"), machine.write("a.py", "pass")
+    assert "is no export" in machine.run("jobs", "export", job["id"], "a.py", code=1).stderr
+    assert script.read_text() == "pass"
+
+
 def test_an_import_gets_no_more_than_its_user_could_ask_for(team):
     ada, admin = team.serve().join("ada", "--gpus", "1", "--priority", "3"), team.admin
     admin.run("secrets", "set", "TOKEN", input=b"the-admins")

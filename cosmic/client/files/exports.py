@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import json
 import os
+from contextlib import suppress
 from functools import partial
+from io import BufferedReader
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Any
@@ -17,6 +19,10 @@ from cosmic.transfer import archive, partials
 _FIRST_MEMBER = b"job.json.000000"
 
 
+def _begins_as_export(file: BufferedReader) -> bool:
+    return _FIRST_MEMBER.startswith(file.peek()[: len(_FIRST_MEMBER)])
+
+
 def export_job(transport: Transport, job: str, file: Path, progress: OnProgress | None) -> None:
     """Download a job's export to a file that only its owner can read.
 
@@ -27,6 +33,9 @@ def export_job(transport: Transport, job: str, file: Path, progress: OnProgress 
     if not file.parent.is_dir():
         raise Invalid(f"There is no folder {file.parent}. Make it, or mount its drive.")
     file = file.resolve()
+    with suppress(FileNotFoundError), file.open("rb") as existing:
+        if not _begins_as_export(existing):
+            raise Invalid(f"{file} exists, and is no export. Name another file, or remove it.")
     with (
         transport.open("GET", route("jobs", job, "export")) as reply,
         NamedTemporaryFile(dir=file.parent, prefix=partials.PREFIX, delete=False) as temporary,
@@ -47,7 +56,7 @@ def import_job(
 ) -> dict[str, Any]:
     with file.open("rb") as opened:
         # The daemon checks the rest, but its refusal is read only once all has been sent.
-        if not _FIRST_MEMBER.startswith(opened.peek()[: len(_FIRST_MEMBER)]):
+        if not _begins_as_export(opened):
             raise Invalid(
                 f"{file} is not from `cosmicac jobs export`, or its start is damaged. If you "
                 "compressed it, undo that first."
