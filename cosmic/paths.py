@@ -34,6 +34,11 @@ def upload_cache() -> Path:
     return _folder("cache") / "uploads"
 
 
+def copy_records() -> Path:
+    """Return the folder that records where each copied folder came from."""
+    return _folder("cache") / "copies"
+
+
 def state_dir() -> Path:
     """Return the daemon's own folder, which only its owner can enter."""
     return _folder("data") / "state"

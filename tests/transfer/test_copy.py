@@ -99,8 +99,10 @@ def test_a_half_written_checkpoint_replaces_nothing_and_a_growing_log_is_copied(
     eventually(lambda: machine.sh(job, "grep x out/log || true"))
     machine.write("out/ck.bin", "good")
     refusal = machine.run("jobs", "cp", "box:out", ".", code=1).stderr
+    several = machine.run("jobs", "cp", "box:out/ck.bin", "box:out/notes", "rest", code=1).stderr
     writer.terminate()
-    assert "out/ck.bin kept changing" in refusal
+    assert "out/ck.bin kept changing" in refusal and "ck.bin kept changing" in several
+    assert [file.name for file in (machine.cwd / "rest").iterdir()] == ["notes"]
     copied = {file.name: file.read_text() for file in (machine.cwd / "out").iterdir()}
     assert copied.pop("log").startswith("0\nx\n")
     assert copied == {"ck.bin": "good", "notes": "done\n"}

@@ -111,6 +111,19 @@ def test_a_volume_copy_that_is_run_again_sends_only_what_differs(machine):
     assert files_in(machine.cwd / "back") == {"a": "ONE", "b": "two"}
 
 
+def test_a_folder_that_only_looks_like_an_earlier_copy_is_not_replaced(machine):
+    make_files(machine.cwd, {"run1/model.pt": "first", "run2/model.pt": "second!"})
+    machine.run("volumes", "create", "data")
+    machine.run("volumes", "cp", "run1", "data:keep")
+    for words in (("run2", "data:keep"), ("data:keep", "run2")):
+        assert "model.pt would be replaced" in machine.run("volumes", "cp", *words, code=1).stderr
+    machine.write("run1/model.pt", "trained on")
+    machine.run("volumes", "cp", "./run1/", "data:keep")
+    machine.run("volumes", "cp", "run2", "data:keep/")
+    machine.run("volumes", "cp", "data:keep", "back")
+    assert files_in(machine.cwd / "back") == {"model.pt": "trained on", "run2/model.pt": "second!"}
+
+
 REWRITING = """
 import itertools, os
 for version in itertools.cycle(b"AB"):

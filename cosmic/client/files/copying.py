@@ -10,12 +10,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
+from cosmic.client.files import repeats
 from cosmic.client.files.places import JobPlace, ListedPlace, Place
 from cosmic.client.files.progress import OnProgress, Progress
 from cosmic.client.transport.reconnect import retrying
-from cosmic.protocol.errors import Invalid, NotFound
-from cosmic.transfer import archive, mirror, partials
-from cosmic.transfer.file_list import FileList
+from cosmic.protocol.errors import Conflict, Invalid, NotFound
+from cosmic.transfer import archive, mirror
+from cosmic.transfer.file_list import FOLDER, FileList
 
 _WILDCARD = re.compile(r"[*?[]")
 
@@ -43,8 +44,17 @@ def copy(
     if len(matches) > 1:
         _refuse_same_names(matches)
         destination = replace(destination, path=posixpath.join(destination.path, ""))
-    progress = Progress(on_progress)
-    paths = [_copy_one(source, destination, progress, checksum) for source in matches]
+    progress, paths, failures = Progress(on_progress), [], []
+    for source in matches:
+        try:
+            paths.append(_copy_one(source, destination, progress, checksum))
+        except Conflict as failure:
+            # As with `cp`, a file that keeps changing does not keep the other sources back.
+            failures.append(failure)
+    if failures[1:]:
+        raise Conflict("\n".join(dict.fromkeys(map(str, failures))))
+    if failures:
+        raise failures[0]
     return Copied(progress.done, destination.path if paths[1:] else paths[0])
 
 
@@ -99,26 +109,12 @@ def _target(source: Place, destination: ListedPlace) -> ListedPlace:
     if not source.name:
         return destination
     is_named_as_folder = not destination.name or destination.path.endswith("/")
-    if is_named_as_folder or (destination.is_folder() and not _is_repeat(source, destination)):
+    if is_named_as_folder:
         return destination.inside(source.name)
-    return destination
-
-
-def _is_repeat(source: Place, destination: ListedPlace) -> bool:
-    """Return whether a resumable copy of a folder has been made to this folder before.
-
-    Run again, such a copy must go on there, and not begin anew one level down.
-    """
-    if not isinstance(source, ListedPlace):
-        return False
-    names = source.names_inside()
-
-    def resembles_source(folder: ListedPlace) -> bool:
-        present = folder.names_inside()
-        copied = len(set(names) & set(present)) + len(partials.copies_of(names, present))
-        return copied > len(present) / 2
-
-    return resembles_source(destination) and not resembles_source(destination.inside(source.name))
+    if not destination.is_folder():
+        return destination
+    is_repeat = isinstance(source, ListedPlace) and repeats.is_repeat(source, destination)
+    return destination if is_repeat else destination.inside(source.name)
 
 
 def _listing_of(source: ListedPlace, checksum: bool = False) -> FileList:
@@ -144,6 +140,8 @@ def _send_missing(
     source: ListedPlace, target: ListedPlace, progress: Progress, checksum: bool
 ) -> None:
     listing, present = _listing_of(source, checksum), target.listing(checksum=checksum)
+    if listing[source.top].kind == FOLDER:
+        repeats.remember(source, target)
     wanted = mirror.lacking(listing, source.top, present, target.top)
     progress.total = progress.done + sum(wanted.values())
     target.write(progress.members(source.read(list(wanted))))

@@ -64,6 +64,11 @@ class ListedPlace(Place):
     def top(self) -> str:
         """The place's own name in its listing, with which all other names there begin."""
 
+    @property
+    @abstractmethod
+    def identity(self) -> str:
+        """A text that is the same for this place however its path is written."""
+
     @abstractmethod
     def listing(self, deep: bool = True, checksum: bool = False) -> FileList: ...
 
@@ -113,6 +118,10 @@ class LocalPlace(ListedPlace):
     def top(self) -> str:
         return self._real.name
 
+    @property
+    def identity(self) -> str:
+        return str(self._real)
+
     def names_inside(self) -> list[str]:
         return os.listdir(self._real) if self._real.is_dir() else []
 
@@ -152,6 +161,10 @@ class VolumePlace(ListedPlace):
     @property
     def top(self) -> str:
         return "/".join(archive.parts_of(self.path.lstrip("/")))
+
+    @property
+    def identity(self) -> str:
+        return f"{self.transport.url} {self.volume}:{self.top}"
 
     def _get_list(self, kind: str, **query: object) -> FileList:
         address = route("volumes", self.volume, kind, path=self.top, **query)
@@ -214,7 +227,8 @@ class JobPlace(Place):
     def receive(self, name: str, members: Iterable[Member]) -> None:
         """Put a file or folder here, or in here as `name` if this is a folder."""
         ending = archive.header(tarfile.TarInfo(_COMPLETE)) + archive.END
-        tar = itertools.chain(archive.pack(_for_a_job(archive.moved(members, _ITEM))), [ending])
+        blocks = archive.pack(_for_a_job(archive.moved(members, _ITEM), name or "."))
+        tar = itertools.chain(blocks, [ending])
         address = route("jobs", self.job, "files", path=self.path or ".", name=name or ".")
         with self.transport.open("PUT", address, tar):
             pass
@@ -238,14 +252,14 @@ class _ReplyReader:
             raise lost(type(error).__name__) from error
 
 
-def _for_a_job(members: Iterable[Member]) -> Iterator[Member]:
-    """Yield the members in a form that any job's tar unpacks properly."""
+def _for_a_job(members: Iterable[Member], name: str) -> Iterator[Member]:
+    """Yield the members of the source `name` in a form that any job's tar unpacks properly."""
     # Busybox's tar could not fill a read-only folder, so one gets its own mode only at the end.
     read_only = []
     for member, data in members:
         if changing_files.is_withdrawal(member):
-            name = member.name.removeprefix(_ITEM).lstrip("/") or "The file"
-            raise changing_files.kept_changing([name], "Nothing was copied.")
+            path = name + member.name.removeprefix(_ITEM)
+            raise changing_files.kept_changing([path], f"Nothing of {name} was copied.")
         if member.isdir() and not member.mode & stat.S_IWUSR:
             read_only.append((member, member.mode))
             member.mode |= stat.S_IWUSR

@@ -75,6 +75,7 @@ class Transport:
         `prompts` is whether ssh may ask questions on the terminal.
         """
         self._prompts = prompts
+        self.url = login.url if login else "local"
         self.ssh_url = login.url if login and login.is_ssh else None
         login = None if self.ssh_url else login
         self._login = login
