@@ -255,7 +255,7 @@ class JobControl:
                     if latest.ended:
                         break
                 else:
-                    state = f"is still {latest.status.lower()} after {timeout:g} s"
+                    state = f"is still {latest.status.lower()} after {round(timeout or 0, 1):g} s"
                     raise TimedOut(f"{latest.name} {state}. It goes on.")
             except NotFound:
                 if not is_sweep:

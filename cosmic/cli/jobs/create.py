@@ -50,7 +50,7 @@ def create(
 ) -> None:
     """Create a job from job.config.json, or from flags. Returns once it runs or has to queue.
 
-    A flag wins over the config's field. With any flag, no config is needed.
+    A flag wins over the config's field. With a flag that sets one, no config is needed.
     """
     if upload and no_upload:
         raise typer.BadParameter("give --upload or --no-upload, and not both.")

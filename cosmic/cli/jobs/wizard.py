@@ -185,7 +185,7 @@ def init(
         bool | None, typer.Option(help="Whether the job starts with this folder.")
     ] = None,
     yes: Annotated[
-        bool, typer.Option("--yes", "-y", help="Take the defaults, and overwrite the file.")
+        bool, typer.Option("--yes", "-y", help="Ask nothing, and overwrite the file.")
     ] = False,
     file: Annotated[
         Path, typer.Option("--file", "-f", metavar="FILE", help="Where to write.")

@@ -31,7 +31,9 @@ def admit(
     spec = spec_of(owner, config, settings, policy, pool, needs)
     for field in ("sweep", "after", "inputs", "resume_args"):
         if getattr(config, field) and spec.type is not JobType.BATCH:
-            raise Invalid(f'{field}: this is for jobs that end. Set "type": "BATCH".')
+            raise Invalid(
+                f'{field}: this is for jobs that end. Set "type": "BATCH", or use `cosmicac batch`.'
+            )
     if spec.resume_args:
         resume_arguments.added_to(spec.command, spec.resume_args, {})
     if config.max_parallel and not config.sweep:
