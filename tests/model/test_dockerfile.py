@@ -11,7 +11,9 @@ from cosmicd.model.config import dockerfile
 def rewritten(text, is_remote=True):
     parsed = dockerfile.parse("Dockerfile", text.encode(), is_remote)
     ids = {name: f"<{name}>" for name in parsed.images}
-    return [line.split() for line in parsed.rewritten(ids, "GUARD").decode().splitlines() if line]
+    # Docker ends a line only at \n, where splitlines would end one at a lone \r too.
+    lines = parsed.rewritten(ids, "GUARD").decode().split("\n")
+    return [line.split() for line in lines if line]
 
 
 def test_each_outside_image_is_replaced_and_each_run_is_guarded():

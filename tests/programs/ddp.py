@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import sys
 import time
 
 import torch
@@ -58,4 +59,6 @@ for _ in range(EPOCHS):
     train(whole, its_optimizer)
 print(f"weights {digest(model)}, uninterrupted {digest(whole)}")
 distributed.barrier()
-distributed.destroy_process_group()
+# One of gloo's threads can abort the process if it takes the GIL while Python is shutting down.
+sys.stdout.flush()
+os._exit(0)

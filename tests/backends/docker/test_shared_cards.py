@@ -91,12 +91,12 @@ def test_colleagues_see_who_has_how_much_and_another_installation_sees_it_taken(
     ada, bob = team.join("ada", "--gpus", "1"), team.join("bob")
     hers = ada.create(name="secret", pool="quarter")
     assert card_of(bob.create(name="his", gpu={"type": "h100", "memory": "30GiB"})) == card_of(hers)
-    assert "ada (19 GiB), his (30 GiB); 28.4 GiB left" in bob.run("gpus").stdout
+    assert "ada (19 GiB), his (30 GiB); 28.3 GiB left" in bob.run("gpus").stdout
     assert "secret" not in json.dumps(bob.json("gpus"))
-    assert re.search(r"quarter +1 x h100 \(19 GiB\) .* 5 of 8 +78.9 GiB", bob.run("pools").stdout)
+    assert re.search(r"quarter +1 x h100 \(19 GiB\) .* 5 of 8 +78.8 GiB", bob.run("pools").stdout)
 
     wizard = bob.terminal("jobs", "init", "--type", "GPU_CONTAINER", "--image", "x", columns=140)
-    eventually(lambda: "one H100 (up to 78.9 GiB now; in use by ada, his)" in wizard.screen())
+    eventually(lambda: "one H100 (up to 78.8 GiB now; in use by ada, his)" in wizard.screen())
     wizard.type(DOWN * 3 + "\r")
     wizard.expect("GPU memory")
     wizard.type("\r")

@@ -1,7 +1,12 @@
 // Formatting of amounts, times and states for display.
 import { code, h } from "./dom.js";
 
-export function size(bytes, round = Math.round) {
+export const size = (bytes) => sizeRounded(bytes, Math.round);
+
+// Formats a size that can be asked for. It is rounded down, so that the figure itself fits.
+export const room = (bytes) => sizeRounded(bytes, Math.floor);
+
+function sizeRounded(bytes, round) {
   const power = Math.min(4, Math.floor(Math.log2(Math.max(1, bytes)) / 10));
   return `${round((10 * bytes) / 1024 ** power) / 10} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
 }

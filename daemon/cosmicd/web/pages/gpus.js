@@ -5,7 +5,7 @@ import { jobLink } from "../parts/controls.js";
 import { card, code, empty, facts, fill, h, heading, table } from "../core/dom.js";
 import { live } from "../core/live.js";
 import { PAGE_SIZE, pager } from "../parts/pager.js";
-import { gpus as requestedGpus, sentence, size } from "../core/words.js";
+import { gpus as requestedGpus, room, sentence, size } from "../core/words.js";
 
 // A longer gap breaks the chart's line. The daemon stops sampling while no job runs and nobody has
 // this page open.
@@ -49,10 +49,7 @@ function describe(gpu) {
     h(".heading", {}, title, h(`span.badge.${meaning}`, {}, state)),
     facts([
       ["Held by", isShared ? gpu.outsider : (holder(gpu) ?? "nobody")],
-      [
-        "Largest free share",
-        isShared && gpu.share_left != null && size(gpu.share_left, Math.floor),
-      ],
+      ["Largest free share", isShared && gpu.share_left != null && room(gpu.share_left)],
       ["Memory", memory.join(" of ")],
       ["Load", gpu.load_percent != null && `${gpu.load_percent}%`],
     ]),
