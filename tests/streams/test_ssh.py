@@ -167,7 +167,9 @@ def test_a_remote_user_lends_a_job_their_agent_and_ports(team, engine):
     laptop.env["SSH_AUTH_SOCK"] = str(agent)
     add = "ssh-keygen -qt ed25519 -N '' -C anas-key -f key && ssh-add key"
     assert laptop.spawn_program("sh", "-c", add, user=0).wait(PATIENCE_S) == 0
-    assert ssh("ssh", "box.cosmic", "echo $USER ${0##*/} $SSH_AUTH_SOCK")[0] == b"user1234 bash\n"
+    # Podman adds an account for the uid, with the number as its name.
+    user = b"1234" if engine.kind == "podman" else b"user1234"
+    assert ssh("ssh", "box.cosmic", "echo $USER ${0##*/} $SSH_AUTH_SOCK")[0] == user + b" bash\n"
     out, _ = ssh("ssh", "-A", "box.cosmic", "echo $SSH_AUTH_SOCK; python3", input=LIST_KEYS)
     assert b"anas-key" in out
     laptop.sh(job, f"while test -e {out.split()[0].decode()}; do sleep 0.1; done")
