@@ -145,13 +145,15 @@ prepare_all() {
     # shellcheck disable=SC2016
     as_root env CACHE="$COSMIC_TEST_DIR/cache" bash -c 'source "$0"; rootfs gnu && rootfs busybox && build_driver' \
         "$ROOT/tests/rig/images.sh" >/dev/null &
+    # Saved at once, since a later <(...) changes $! too.
+    local building=$!
     download_wheels
     download_trainers
     unpack_servers
     install_project
     download_uv
     download_dependencies
-    wait $!
+    wait "$building"
 }
 
 # No caches in the checkout: under sudo its owner could not remove them.
