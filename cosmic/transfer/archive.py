@@ -12,6 +12,7 @@ from cosmic.transfer import sparse
 BLOCK = 1 << 20
 MAX_PATH_BYTES = 4096
 END = bytes(2 * tarfile.BLOCKSIZE)
+XATTR = "SCHILY.xattr."
 _PAX_NAMES = ("path", "linkpath")
 
 
@@ -51,6 +52,13 @@ def header(member: tarfile.TarInfo) -> bytes:
 def pax_header(member: tarfile.TarInfo) -> bytes:
     """Return a member's header with its `pax_headers`."""
     return member.tobuf(tarfile.PAX_FORMAT, "utf-8", "surrogateescape")
+
+
+def user_attributes(member: tarfile.TarInfo) -> dict[str, str]:
+    """Return those of a member's `pax_headers` that hold its `user.*` extended attributes."""
+    return {
+        key: text for key, text in member.pax_headers.items() if key.startswith(f"{XATTR}user.")
+    }
 
 
 def blocks(file: Readable, size: int, name: str) -> Iterator[bytes]:
@@ -96,8 +104,7 @@ def placed_blocks(member: tarfile.TarInfo, data: Readable) -> Iterator[tuple[int
 def exact_copy(member: tarfile.TarInfo, data: Readable | None) -> Iterator[bytes]:
     """Yield a member that was read from a tar, with its extended attributes and its holes."""
     member.type = tarfile.REGTYPE if data else member.type
-    kept = member.pax_headers.items()
-    member.pax_headers = {k: v for k, v in kept if k != "size" and not k.startswith("GNU.sparse")}
+    member.pax_headers = {key: text for key, text in member.pax_headers.items() if key != "size"}
     extents = sparse.extents_of(member)
     stored, table = (member, b"") if extents is None else sparse.as_stored(member, extents)
     yield pax_header(stored) + table

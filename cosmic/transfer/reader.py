@@ -6,17 +6,12 @@ import itertools
 import os
 import stat
 import tarfile
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from cosmic.protocol.errors import Conflict
 from cosmic.transfer import archive, changing_files, partials, tree
-
-_SETTLE_S = 0.3
-_SETTLE_TRIES = 10
 
 
 class Wanted(NamedTuple):
@@ -74,46 +69,9 @@ def _member(folder: int, leaf: str, name: str, offset: int) -> Iterator[archive.
 
 def _file_member(descriptor: int, leaf: str, name: str, offset: int) -> archive.Member:
     """Return the member for an open file, once it has been still for a moment."""
-    for _ in range(_SETTLE_TRIES):
-        file = _FileVersion(descriptor, leaf, offset)
-        if 0 <= (age := time.time() - file.status.st_mtime) < _SETTLE_S:
-            time.sleep(_SETTLE_S - age)
-            status = file.status
-            if not file.is_intact() or changing_files.is_being_emptied(
-                status.st_size, status.st_blocks
-            ):
-                continue
-        member = _header(name, file.status)
-        member.size = file.status.st_size - file.position
-        member.pax_headers = {partials.RESUME: f"{file.position} {file.status.st_mtime_ns}"}
-        return member, file
-    return changing_files.withdrawal(name), None
-
-
-class _FileVersion:
-    """An open file as it is at one moment. The last read fails if it has been rewritten since."""
-
-    def __init__(self, descriptor: int, name: str, offset: int) -> None:
-        self._descriptor, self._name = descriptor, name
-        self.status = os.fstat(descriptor)
-        self.position = min(offset, self.status.st_size)
-        self._start = self._read_start()
-
-    def _read_start(self) -> bytes:
-        return os.pread(self._descriptor, min(self.status.st_size, changing_files.SAMPLE_BYTES), 0)
-
-    def is_intact(self) -> bool:
-        """Return whether the file is unchanged, or is a log that has only grown."""
-        before, after = self.status, os.fstat(self._descriptor)
-        if (after.st_size, after.st_mtime_ns) == (before.st_size, before.st_mtime_ns):
-            return True
-        has_grown = after.st_size > before.st_size and self._read_start() == self._start
-        return has_grown and changing_files.is_log(self._name, self._start)
-
-    def read(self, size: int) -> bytes:
-        size = min(size, self.status.st_size - self.position)
-        data = os.pread(self._descriptor, size, self.position)
-        self.position += len(data)
-        if self.position == self.status.st_size and not self.is_intact():
-            raise Conflict(f"{self._name} changed while it was copied. Try again.")
-        return data
+    if not (file := changing_files.settled_version(descriptor, leaf, offset)):
+        return changing_files.withdrawal(name), None
+    member = _header(name, file.status)
+    member.size = file.status.st_size - file.position
+    member.pax_headers = {partials.RESUME: f"{file.position} {file.status.st_mtime_ns}"}
+    return member, file

@@ -17,6 +17,11 @@ def extents_of(member: tarfile.TarInfo) -> list[Extent] | None:
     return [(offset, size) for offset, size in cast("list[Extent]", member.sparse) if size]
 
 
+def has_holes(member: tarfile.TarInfo) -> bool:
+    extents = extents_of(member)
+    return extents is not None and sum(size for _, size in extents) < member.size
+
+
 def correct(member: tarfile.TarInfo, tar: tarfile.TarFile) -> None:
     """Check a sparse member's map, and correct what tarfile has read of it.
 
@@ -30,6 +35,12 @@ def correct(member: tarfile.TarInfo, tar: tarfile.TarFile) -> None:
     bounds = [0, *(bound for at, size in extents for bound in (at, at + size)), member.size]
     if bounds != sorted(bounds) or member.size >> 63:
         raise tarfile.ReadError(f"the holes of {member.name!r} are out of order")
+    # These describe how the member was stored, and must not be written again with it.
+    member.pax_headers = {
+        key: text
+        for key, text in member.pax_headers.items()
+        if key not in ("path", "size") and not key.startswith("GNU.sparse")
+    }
     stored = sum(size for _, size in extents)
     tar.offset = member.offset_data + stored + -stored % tarfile.BLOCKSIZE
 

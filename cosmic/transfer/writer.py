@@ -23,7 +23,7 @@ from cosmic.transfer.file_list import FILE, FOLDER, Item
 
 Parts = tuple[str, ...]
 _WRITE = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
-_XATTR = "SCHILY.xattr."
+_ZEROS = bytes(archive.BLOCK)
 
 
 @dataclass
@@ -168,11 +168,11 @@ class Writer:
         """Write a member's content from the file's current position, and set its attributes."""
         start = os.lseek(file, 0, os.SEEK_CUR)
         for offset, block in archive.placed_blocks(member, data):
-            done = 0
+            # Most senders cannot say where a file's holes are, and send zeros for them.
+            done = len(block) if block == _ZEROS else 0
             while done < len(block):
                 done += os.pwrite(file, block[done:], start + offset + done)
-        if member.issparse():
-            os.ftruncate(file, start + member.size)
+        os.ftruncate(file, start + member.size)
         _set_extended_attributes(file, member)
         _set_mode_and_time(file, self._mode(member), mtime_ns)
 
@@ -229,10 +229,10 @@ class Writer:
 
 def _set_extended_attributes(descriptor: int, member: tarfile.TarInfo) -> None:
     """Set the `user.*` attributes that a member has, where the file system can hold them."""
-    for key, value in member.pax_headers.items():
-        if key.startswith(f"{_XATTR}user.") and sys.platform == "linux":
+    if sys.platform == "linux":
+        for key, value in archive.user_attributes(member).items():
             with suppress(OSError, ValueError):
-                name = unquote(key.removeprefix(_XATTR))
+                name = unquote(key.removeprefix(archive.XATTR))
                 os.setxattr(descriptor, name, value.encode(errors="surrogateescape"))
 
 

@@ -77,6 +77,7 @@ class Cluster:
 
 class Kubernetes(Cluster):
     image, small_image = PYTHON_IMAGE, BUSYBOX_IMAGE
+    helper_image = PYTHON_IMAGE
     groups = low = ()
     torchrun = TORCHRUN
     shared = "[kubernetes]\nshare_volumes = true\n"
@@ -86,7 +87,7 @@ class Kubernetes(Cluster):
 
     def settings(self, text):
         before, _, after = text.partition("[kubernetes]\n")
-        helper = f'helper_image = "{BUSYBOX_IMAGE}"'
+        helper = f'helper_image = "{self.helper_image}"'
         return f'backend = "kubernetes"\n{before}\n[kubernetes]\n{helper}\n{after}'
 
     def __init__(self):

@@ -88,4 +88,7 @@ def _kind_of(locator: Locator, address: Address, preferred: Kind) -> Kind:
                 return "job"
             locator.client_for(address.login).in_volume(address.name, "").is_folder()
             return "volume"
-    raise NotFound(f"No job or volume is named {address.name!r}.")
+    raise NotFound(
+        f"No job or volume is named {address.name!r}. If that is a local file, write it as "
+        f"./{address.name}:{address.path}."
+    )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from typing import IO, cast
 
 from cosmic.transfer import archive
 
@@ -38,3 +39,9 @@ class _CountingReader:
         data = self._stream.read(size)
         self._progress.add(len(data))
         return data
+
+    def seek(self, offset: int) -> None:
+        """Skip a hole in a sparse file, which counts as done."""
+        file = cast(IO[bytes], self._stream)
+        self._progress.add(offset - file.tell())
+        file.seek(offset)

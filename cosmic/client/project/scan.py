@@ -16,13 +16,14 @@ from pathlib import Path
 
 from cosmic import paths
 from cosmic.client.project.secret_files import may_be_secret
-from cosmic.protocol.errors import TooLarge
+from cosmic.protocol.errors import Conflict, TooLarge
 from cosmic.protocol.limits import MAX_UPLOAD_BYTES, MAX_UPLOAD_FILES
 from cosmic.rules.units import format_size
-from cosmic.transfer import links
+from cosmic.transfer import archive, changing_files, links
 from cosmic.transfer.file_list import FILE, FOLDER, LINK, PROGRAM, FileList, Item
 
 _MAX_CACHED_SCANS = 50
+_HASH_TRIES = 3
 _MAX_MTIME = 10**11 - 1
 
 
@@ -107,20 +108,22 @@ def is_settled(found: os.stat_result) -> bool:
     return time.time() - found.st_ctime > tick_s
 
 
-def _hash_file(path: str, name: str, file_stat: os.stat_result) -> tuple[Item, bool]:
-    """Hash a file, and return its item and whether it may hold a secret.
-
-    Only the size that it had at first is read, so that a log that grows can still be sent.
-    """
-    digest, left, start = hashlib.sha256(), file_stat.st_size, b""
-    with open(path, "rb", buffering=0) as file:
-        while data := file.read(min(left, 1 << 20)):
-            digest.update(data)
-            left, start = left - len(data), start or data
-    kind = PROGRAM if file_stat.st_mode & stat.S_IXUSR else FILE
-    mtime = min(max(0, int(file_stat.st_mtime)), _MAX_MTIME)
-    item = Item(kind, file_stat.st_size - left, value=digest.hexdigest()).dated(mtime)
-    return item, may_be_secret(name, start)
+def _hash_file(path: str, name: str) -> tuple[Item, bool]:
+    """Hash a whole version of a file, and return its item and whether it may hold a secret."""
+    with open(path, "rb", buffering=0) as opened:
+        for _ in range(_HASH_TRIES):
+            if not (file := changing_files.settled_version(opened.fileno(), name)):
+                break
+            digest, start = hashlib.sha256(), b""
+            with suppress(Conflict):
+                for block in archive.blocks(file, file.status.st_size, name):
+                    digest.update(block)
+                    start = start or block
+                kind = PROGRAM if file.status.st_mode & stat.S_IXUSR else FILE
+                mtime = min(max(0, int(file.status.st_mtime)), _MAX_MTIME)
+                item = Item(kind, file.status.st_size, value=digest.hexdigest()).dated(mtime)
+                return item, may_be_secret(name, start)
+    raise changing_files.kept_changing([name], "Nothing was sent. .cosmicignore can leave it out.")
 
 
 def scan(top: str, entries: Iterable[tuple[str, str]], before: Scan, fix: str) -> Scan:
@@ -136,7 +139,7 @@ def scan(top: str, entries: Iterable[tuple[str, str]], before: Scan, fix: str) -
             else:
                 settled = is_settled(file_stat)
                 try:
-                    item, is_secret = _hash_file(path, name, file_stat)
+                    item, is_secret = _hash_file(path, name)
                 except FileNotFoundError:
                     continue
             current.files[name] = item

@@ -88,7 +88,8 @@ class Capturing:
         except (Conflict, Invalid, NotFound, TooLarge) as error:
             raise Conflict(f"The /workspace of {source.name} was not copied. {error}") from error
         if changing:
-            notice = f"{source.name} was writing these as they were copied: {', '.join(changing)}"
+            names = ", ".join(changing)
+            notice = f"Its copy lacks these files, since {source.name} kept rewriting them: {names}"
             self.store.save(lifecycle.with_notices(self._current(job), notice[:500]))
         tree = self.uploads.frozen.tree_of(job.workspace_id)
         if tree and tree.checkpoints:

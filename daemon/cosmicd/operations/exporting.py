@@ -5,7 +5,7 @@ docs/reference/disks.md describes the format.
 
 import asyncio
 import json
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,7 +14,7 @@ from pathlib import Path
 from cosmic.protocol.errors import Conflict, CosmicError
 from cosmic.protocol.states import ENDED, Status
 from cosmic.transfer import archive
-from cosmicd import aio
+from cosmicd import aio, tar_streams
 from cosmicd.backends.interface import Backend
 from cosmicd.backends.interface.exports import ExportedDisk
 from cosmicd.backends.interface.launch import ContainerRef
@@ -29,10 +29,10 @@ from cosmicd.operations.unclaimed_uploads import remove_upload
 from cosmicd.scheduler import moves
 from cosmicd.scheduler.policy import Policy
 from cosmicd.store.store import Store
+from cosmicd.tar_streams import Chunks
 from cosmicd.transfer import files, sealed_tar, tar_deltas
 from cosmicd.transfer.uploads import Uploads
 
-Chunks = AsyncGenerator[bytes, None]
 Streams = AsyncGenerator[tuple[str, Chunks], None]
 
 FOLDERS = {"workspace.tar": WORKSPACE, "output.tar": OUTPUT_DIR, "checkpoints.tar": CHECKPOINT_DIR}
@@ -42,15 +42,6 @@ _ENVIRONMENT_FIELDS = ("name", "image", "requirements", "env", "mounts", "user")
 def without_mounts(container: ContainerRef) -> ContainerRef:
     """Return the container with no mounts, since those belong to the machine and not the job."""
     return replace(container, mounts=())
-
-
-async def rewritten(
-    tar: Chunks, rewrite: Callable[[archive.ChunkReader], Iterator[bytes]]
-) -> Chunks:
-    """Pass a tar stream through the blocking function `rewrite`, which runs in a thread."""
-    async with files.reading(tar) as reader:
-        async for block in aio.iterate_in_thread(archive.in_blocks(rewrite(reader))):
-            yield block
 
 
 async def _sealed(streams: Streams) -> Chunks:
@@ -207,7 +198,7 @@ class Exporting:
             yield f"disk-{shard}.tar", disk.root
         elif not has_base:
             changes = tar_deltas.DiskChanges(held.files, self.spool)
-            yield f"changes-{shard}-files.tar", rewritten(disk.root, changes.tar)
+            yield f"changes-{shard}-files.tar", tar_streams.transformed(disk.root, changes.tar)
             yield f"changes-{shard}-retyped", sealed_tar.once(changes.retyped())
             yield f"changes-{shard}-removed", sealed_tar.once(changes.removed())
         for number, folder in enumerate(disk.layers):
@@ -218,4 +209,4 @@ class Exporting:
         """Return a tar of a folder, with references in place of the contents that `held` has."""
         tar = self.backend.exports.folder_of(container, path)
         deduplicate = partial(tar_deltas.with_references, contents=held.contents, spool=self.spool)
-        return rewritten(tar, deduplicate) if held.contents else tar
+        return tar_streams.transformed(tar, deduplicate) if held.contents else tar

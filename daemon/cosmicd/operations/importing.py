@@ -15,7 +15,7 @@ from pydantic import BaseModel, ValidationError
 from cosmic.protocol.errors import Conflict, CosmicError, Incompatible, Invalid
 from cosmic.rules.units import format_size
 from cosmic.transfer import archive
-from cosmicd import aio
+from cosmicd import aio, tar_streams
 from cosmicd.backends.host.layout import make_folder
 from cosmicd.backends.interface import Backend
 from cosmicd.backends.interface.launch import ContainerRef
@@ -28,7 +28,7 @@ from cosmicd.model.config.job_config import JobConfig
 from cosmicd.model.exported import DiskConfig, ExportedJob, MoveManifest, RemoteInventory
 from cosmicd.model.job import IMPORTED_SNAPSHOT, Job, Needs, Origin, new_id
 from cosmicd.operations import restoring
-from cosmicd.operations.exporting import FOLDERS, Chunks, rewritten, without_mounts
+from cosmicd.operations.exporting import FOLDERS, without_mounts
 from cosmicd.operations.jobs import Jobs
 from cosmicd.operations.mounts import check_mounts_exist
 from cosmicd.operations.unclaimed_uploads import remove_upload
@@ -36,7 +36,8 @@ from cosmicd.scheduler import admission, moves
 from cosmicd.scheduler.policy import Policy
 from cosmicd.settings import Settings
 from cosmicd.store.store import Store
-from cosmicd.transfer import files, sealed_tar, tar_deltas
+from cosmicd.tar_streams import Chunks
+from cosmicd.transfer import sealed_tar, tar_deltas
 from cosmicd.transfer.held_contents import HeldContents
 from cosmicd.transfer.uploads import Uploads
 
@@ -221,7 +222,7 @@ class Importing:
         return await exports.put_disk(container, config, root)
 
     async def _index_of(self, image: str) -> tar_deltas.Index:
-        async with files.reading(self.backend.exports.read_basis(image)) as reader:
+        async with tar_streams.reading(self.backend.exports.read_basis(image)) as reader:
             return await asyncio.to_thread(tar_deltas.index_of, reader)
 
     async def _put_folder(
@@ -235,7 +236,9 @@ class Importing:
         tar = reader.stream(stream)
         if manifest.refers_to_contents:
             contents = self._held_contents(container.owner, manifest.departure)
-            tar = rewritten(tar, partial(tar_deltas.resolve_references, contents=contents))
+            tar = tar_streams.transformed(
+                tar, partial(tar_deltas.resolve_references, contents=contents)
+            )
         await self.backend.exports.put_folder(container, path, tar)
 
     async def _while_there_is_room(self, file: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
@@ -261,7 +264,7 @@ async def _write_changes(changes: tar_deltas.DiskChanges, root: Chunks, folder: 
         (folder / "retyped").write_bytes(changes.retyped())
         (folder / "removed").write_bytes(changes.removed())
 
-    await asyncio.to_thread(write, files.Reader(root))
+    await asyncio.to_thread(write, tar_streams.Reader(root))
 
 
 async def _receive_layer(reader: sealed_tar.Reader, prefix: str, folder: Path) -> None:

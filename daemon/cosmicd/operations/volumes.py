@@ -15,6 +15,7 @@ from cosmic.protocol.errors import Conflict, Forbidden, Invalid, NotFound, TooMa
 from cosmic.protocol.states import ENDED, JobType
 from cosmic.transfer import archive, tree
 from cosmic.transfer.writer import Writer, Written
+from cosmicd import tar_streams
 from cosmicd.backends.host import durability, folders
 from cosmicd.backends.host.free_space import Room
 from cosmicd.backends.host.layout import make_folder
@@ -26,7 +27,6 @@ from cosmicd.model.timestamps import timestamp
 from cosmicd.scheduler.policy import Policy
 from cosmicd.settings import Settings
 from cosmicd.store.store import Store
-from cosmicd.transfer import files
 
 T = TypeVar("T")
 
@@ -177,7 +177,7 @@ class Volumes:
 
     async def fill(self, volume: OwnVolume, tar: AsyncIterator[bytes]) -> None:
         """Unpack a tar into the volume, and flush it to the disk."""
-        folder, reader = Path(volume.path), files.Reader(tar)
+        folder, reader = Path(volume.path), tar_streams.Reader(tar)
         room, loop = Room(folder, self._settings.min_free_disk), asyncio.get_running_loop()
 
         def receive() -> Written:

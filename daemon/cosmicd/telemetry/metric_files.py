@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from cosmic.protocol.errors import NotFound
 from cosmic.protocol.states import Status
 from cosmic.transfer import archive
-from cosmicd import aio
+from cosmicd import aio, tar_streams
 from cosmicd.backends.interface import Backend
 from cosmicd.controller.launches import Launches
 from cosmicd.guest.paths import OUTPUT_DIR, WORKSPACE
@@ -82,7 +82,7 @@ class MetricFiles:
                 _, tar = await files.send(
                     self.backend, container, job.status is Status.RUNNING, path
                 )
-                async with files.reading(tar) as reader:
+                async with tar_streams.reading(tar) as reader:
                     async for chunk in aio.iterate_in_thread(_contents_from(offset, reader)):
                         yield chunk
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from cosmic.protocol.errors import Conflict, Invalid, NotFound
 from cosmic.transfer import archive
-from cosmicd import aio
+from cosmicd import aio, tar_streams
 from cosmicd.backends.host import folders
 from cosmicd.backends.interface import Backend
 from cosmicd.backends.interface.launch import ContainerRef
@@ -52,7 +52,7 @@ async def _entries(
             Shell.in_job(backend.access, container.target, True), path
         )
     _, tar = await files.send(backend, container, running, path)
-    async with files.reading(tar) as reader:
+    async with tar_streams.reading(tar) as reader:
         return await asyncio.to_thread(list, _top_level(path, reader))
 
 
@@ -80,7 +80,7 @@ async def file(
 ) -> AsyncGenerator[bytes, None]:
     """Yield the content of one regular file in a job."""
     _, tar = await downloads.download(backend, container, running, path)
-    async with files.reading(tar) as reader:
+    async with tar_streams.reading(tar) as reader:
         async for chunk in aio.iterate_in_thread(_content(path, reader)):
             yield chunk
 

@@ -12,8 +12,10 @@ from contextlib import aclosing
 
 from cosmic.protocol.errors import NotFound
 from cosmic.transfer import archive, changing_files, links
+from cosmicd import tar_streams
 from cosmicd.backends.interface import Backend
 from cosmicd.backends.interface.launch import ContainerRef
+from cosmicd.tar_streams import Chunks
 from cosmicd.transfer import files
 from cosmicd.transfer.sent_files import SentFiles
 
@@ -29,7 +31,7 @@ async def download(
     path: str,
     may_skip: Sequence[str] = (),
     changes: ContainerRef | None = None,
-) -> tuple[int, files.Chunks]:
+) -> tuple[int, Chunks]:
     """Return the rough size of `path` in a job (0 if unknown), and a tar of it under its name.
 
     `may_skip` is as for `files.send`. With `changes`, which is what `Freezer.changes_of` returned,
@@ -49,7 +51,7 @@ class _Download:
         self._parent, self._name = posixpath.split(path)
         self._sent = SentFiles(backend.access, container.target, path)
 
-    async def chunks(self, tar: files.Chunks) -> files.Chunks:
+    async def chunks(self, tar: Chunks) -> Chunks:
         async with aclosing(self._portable_and_recorded(tar, self._name)) as chunks:
             async for chunk in chunks:
                 yield chunk
@@ -65,7 +67,7 @@ class _Download:
         withdrawals = (archive.header(changing_files.withdrawal(name)) for name in changed)
         yield b"".join(withdrawals) + archive.END
 
-    async def _read_again(self, names: list[str]) -> files.Chunks:
+    async def _read_again(self, names: list[str]) -> Chunks:
         for name in names:
             try:
                 path = posixpath.join(self._parent, name)
@@ -79,12 +81,12 @@ class _Download:
                     raise
                 yield archive.header(changing_files.withdrawal(name, is_removed=True))
 
-    def _portable_and_recorded(self, tar: files.Chunks, name: str) -> files.Chunks:
+    def _portable_and_recorded(self, tar: Chunks, name: str) -> Chunks:
         def rewrite(found: Iterator[archive.Member]) -> Iterator[archive.Member]:
             found = self._portable(archive.moved(found, name))
             return self._sent.record(found) if self._running else found
 
-        return files.rewritten(tar, rewrite)
+        return tar_streams.with_members(tar, rewrite)
 
     def _portable(self, found: Iterable[archive.Member]) -> Iterator[archive.Member]:
         """Yield the files, folders and links, without owners, setuid bits or absolute targets."""

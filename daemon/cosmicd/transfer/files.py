@@ -13,11 +13,9 @@ from collections.abc import (
     AsyncIterator,
     Awaitable,
     Callable,
-    Iterable,
-    Iterator,
     Sequence,
 )
-from contextlib import aclosing, asynccontextmanager, closing, suppress
+from contextlib import aclosing, closing, suppress
 from dataclasses import replace
 
 from cosmic.protocol.errors import Conflict, Invalid, NotFound
@@ -28,9 +26,9 @@ from cosmicd.backends.interface.launch import ContainerRef
 from cosmicd.backends.shell import ScriptFailed, Shell, stderr_of
 from cosmicd.guest.paths import WORKSPACE
 from cosmicd.guest.scripts import script_text
+from cosmicd.tar_streams import Chunks
 
-_SEND = script_text("files/send_files.sh")
-
+_SEND = script_text("files/gnu_tar.sh") + script_text("files/send_files.sh")
 _RECEIVE = script_text("files/receive_files.sh")
 
 # GNU tar exits 1 for these, which a running job causes all the time. downloads.py deals with the
@@ -43,50 +41,14 @@ _HARMLESS_WARNINGS = (
 )
 _MAX_EXCLUDES = 200
 
-Chunks = AsyncGenerator[bytes, None]
-
-
-class Reader(archive.ChunkReader):
-    """A blocking file, for use in a thread, that reads chunks from the event loop."""
-
-    def __init__(self, chunks: AsyncIterator[bytes]) -> None:
-        super().__init__(aio.iterate_from_thread(chunks))
-
-
-@asynccontextmanager
-async def reading(chunks: Chunks) -> AsyncIterator[archive.ChunkReader]:
-    """Open the chunks as a file for a thread, and close them at the end."""
-    async with aclosing(chunks), aio.as_blocking_iterator(_in_blocks(chunks)) as blocks:
-        yield archive.ChunkReader(blocks)
-
-
-async def _in_blocks(chunks: Chunks) -> Chunks:
-    """Join small chunks, since each one that goes to a thread costs a switch of threads."""
-    block = bytearray()
-    async for chunk in chunks:
-        block += chunk
-        if len(block) >= archive.BLOCK:
-            yield bytes(block)
-            block.clear()
-    yield bytes(block)
-
-
-async def rewritten(
-    tar: Chunks, rewrite: Callable[[Iterator[archive.Member]], Iterable[archive.Member]]
-) -> Chunks:
-    """Yield the members that `rewrite` makes of a tar's, as a tar without END. It may block."""
-    async with reading(tar) as reader:
-        blocks = archive.pack(rewrite(archive.members_to_end(reader)))
-        async for block in aio.iterate_in_thread(blocks):
-            yield block
-
 
 def plain_copy(member: tarfile.TarInfo) -> tarfile.TarInfo:
-    """Return a header without its owner, its setuid bits or a sparse file's map."""
+    """Return a header without its owner or its setuid bits."""
     copy = tarfile.TarInfo(member.name)
     copy.mode, copy.mtime = member.mode & 0o777, max(0, int(member.mtime))
+    copy.pax_headers = archive.user_attributes(member)
     if member.isreg():
-        copy.size = member.size
+        copy.size, copy.sparse = member.size, member.sparse
     else:
         copy.type, copy.linkname = member.type, member.linkname
     return copy

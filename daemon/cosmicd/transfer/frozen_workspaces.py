@@ -12,7 +12,8 @@ from cosmicd.backends.interface.freezer import FreezeRequest
 from cosmicd.backends.interface.launch import ContainerRef
 from cosmicd.guest.paths import WORKSPACE
 from cosmicd.store.store import Store
-from cosmicd.transfer import files
+from cosmicd.tar_streams import Chunks
+from cosmicd.transfer import downloads, files
 from cosmicd.transfer.frozen_tree import FrozenTree
 
 _ROOM_ADVICE = "Keep large data in a volume, or share the files with --workspace live."
@@ -46,13 +47,13 @@ class FrozenWorkspaces:
     async def freeze(self, source: ContainerRef, running: bool, workspace_id: str) -> list[str]:
         """Freeze the source's workspace, without its mounts, as the start of a new workspace.
 
-        Returns the names of files that kept changing while they were copied.
+        Returns the names of the files that were left out because they kept changing.
         """
         source, mounted = files.without_mounts_under(source, WORKSPACE)
         (trees := self._folder / source.owner).mkdir(parents=True, exist_ok=True)
 
-        async def read_source() -> files.Chunks:
-            return (await files.send(self._backend, source, running, WORKSPACE, mounted))[1]
+        async def read_source() -> Chunks:
+            return (await downloads.download(self._backend, source, running, WORKSPACE, mounted))[1]
 
         async with self._locks[source.owner]:
             try:

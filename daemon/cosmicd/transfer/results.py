@@ -8,6 +8,7 @@ from functools import partial
 from cosmic.protocol.limits import NEVER_SENT
 from cosmic.protocol.states import Status
 from cosmic.transfer import archive, changing_files
+from cosmicd import tar_streams
 from cosmicd.backends.interface import Backend
 from cosmicd.backends.interface.launch import ContainerRef
 from cosmicd.guest.paths import CHECKPOINT_DIR, OUTPUT_DIR, WORKSPACE
@@ -48,7 +49,7 @@ async def results(
             _, tar = await downloads.download(
                 backend, container, running, folder, may_skip, changes
             )
-            async with aclosing(files.rewritten(tar, partial(choose, folder))) as chunks:
+            async with aclosing(tar_streams.with_members(tar, partial(choose, folder))) as chunks:
                 async for chunk in chunks:
                     yield chunk
             if not selection.hard_links:

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from cosmic.transfer import archive, changing_files
+from cosmic.transfer import archive, changing_files, sparse
 from cosmicd.backends.interface.access import Access
 from cosmicd.backends.shell import ScriptFailed, Shell
 from cosmicd.guest.scripts import script_text
@@ -38,6 +38,8 @@ class _Sent:
     digest: str | None = None
     """Its SHA-256, if it was fresh."""
     is_log: bool = False
+    is_unchecked: bool = False
+    """Whether it was fresh and has holes, which could take hours to hash. It is sent again."""
 
 
 class _Hashing:
@@ -79,7 +81,11 @@ class SentFiles:
         elif data:
             now = time.time()
             self._files[member.name] = sent = _Sent(member.size, int(member.mtime), int(now))
-            if abs(now - member.mtime) < FRESH_S:
+            is_fresh = abs(now - member.mtime) < FRESH_S
+            if is_fresh and sparse.has_holes(member):
+                sent.is_unchecked = True
+            elif is_fresh:
+                member.sparse = None
                 return _Hashing(member.name, data, sent)
         return data
 
@@ -95,7 +101,8 @@ class SentFiles:
                 return []
             raise
         content_changed = await self._changed_by_content({name: files[name] for name in hashed})
-        return sorted((stat_changed - set(hashed)) | content_changed)
+        unchecked = {name for name, sent in files.items() if sent.is_unchecked}
+        return sorted((stat_changed - set(hashed)) | content_changed | unchecked)
 
     async def _run(self, script: str, words: list[str], as_root: bool) -> bytes:
         if not words:

@@ -17,7 +17,7 @@ from cosmic.protocol.limits import MAX_UPLOAD_BYTES, MAX_UPLOAD_FILES, USE_A_VOL
 from cosmic.rules.units import format_size
 from cosmic.transfer import archive, file_list
 from cosmic.transfer.file_list import FileList
-from cosmicd import aio
+from cosmicd import aio, tar_streams
 from cosmicd.backends.host.free_space import Room
 from cosmicd.backends.interface import Backend
 from cosmicd.backends.interface.launch import ContainerRef
@@ -157,7 +157,7 @@ class Uploads:
 
     async def receive(self, owner: str, upload: str, tar: AsyncIterator[bytes]) -> None:
         """Store the files that an offer lacked, from a tar whose members are named by digest."""
-        listed, reader = self.unclaimed(owner, upload), files.Reader(tar)
+        listed, reader = self.unclaimed(owner, upload), tar_streams.Reader(tar)
 
         def store(contents: Contents) -> None:
             listing = contents.read_list(listed.list_id)

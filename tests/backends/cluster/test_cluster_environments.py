@@ -103,10 +103,12 @@ def test_a_disk_goes_to_runs_templates_and_a_file_and_its_space_comes_back(machi
     )
     machine.run("jobs", "cp", "dev:holes", "holes")
     assert (machine.cwd / "holes").read_bytes() == bytes(9 << 20) + b"end\n"
-    if isinstance(machine.engine, Slurm):
-        kib, _, note = machine.sh(job, "du -k holes; getfattr --only-values -d holes").split()
+    copied = "--from=dev", "--workspace=copy", "--name=three"
+    look = "du -k holes; getfattr --only-values -d holes"
+    for printed in (machine.sh(job, look), run_in(machine, look, *copied)):
+        kib, _, note = printed.split()
         assert int(kib) < 100 and note == "kept"
-    machine.run("jobs", "delete", "--yes", "dev", "two")
+    machine.run("jobs", "delete", "--yes", "dev", "two", "three")
     machine.run("templates", "delete", "mine")
     eventually(lambda: not list(machine.state.glob("layers/*")))
 

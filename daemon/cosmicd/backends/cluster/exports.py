@@ -17,7 +17,7 @@ from pathlib import Path
 
 from cosmic.protocol.errors import Conflict, Incompatible, Invalid
 from cosmic.transfer import archive, writer
-from cosmicd import aio
+from cosmicd import tar_streams
 from cosmicd.backends.cluster.builds import unpack_pip_layer
 from cosmicd.backends.cluster.disks import Builder, Disks
 from cosmicd.backends.cluster.environments import ClusterEnvironments
@@ -238,7 +238,7 @@ class ClusterExports(Exports):
         self, container: ContainerRef, path: str, tar: AsyncIterator[bytes]
     ) -> None:
         assert path in (WORKSPACE, OUTPUT_DIR, CHECKPOINT_DIR)
-        reader = archive.ChunkReader(aio.iterate_from_thread(tar))
+        reader = tar_streams.Reader(tar)
         folder = self.disks.folder_to_fill(container, path)
         await asyncio.to_thread(_unpack_as, reader, folder, os.path.basename(path))
 

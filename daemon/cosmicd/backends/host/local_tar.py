@@ -18,10 +18,15 @@ EXACT = (*XATTRS, "--sparse", "--pax-option=delete=atime,delete=ctime,delete=mti
 
 
 async def packed(
-    folder: Path, names: Sequence[str], renamed: str | None = None, options: Sequence[str] = ()
+    folder: Path, names: Sequence[str], renamed: str | None = None, is_exact: bool = True
 ) -> AsyncGenerator[bytes, None]:
-    """Yield a tar of `names` in `folder`. With `renamed`, the only name gets that name in it."""
-    argv = ["tar", "-C", str(folder), "-cf", "-", "--null", "--verbatim-files-from", *options]
+    """Yield a tar of `names` in `folder`. With `renamed`, the only name gets that name in it.
+
+    Without `is_exact`, it has no holes or extended attributes, and any tar can read it.
+    """
+    argv = ["tar", "-C", str(folder), "-cf", "-", "--null", "--verbatim-files-from"]
+    if is_exact:
+        argv += EXACT
     if renamed:
         argv.append("--transform=s,^[^/]*,{},S".format(re.sub(r"[\\&,]", r"\\\g<0>", renamed)))
     argv += ["-T", "-"]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cosmic.protocol.errors import Conflict
 from cosmic.transfer import archive, writer
-from cosmicd import aio
+from cosmicd import aio, tar_streams
 from cosmicd.backends.host import durability, folders
 from cosmicd.backends.host.layout import WRITABLE_FILES, Layout, make_folder
 from cosmicd.backends.host.logfile import LogFile
@@ -104,7 +104,7 @@ class LocalStorage(Storage):
         folder = self._layout.job(container.target.job_id)
         await self.remove_folder(folder / "results.new")
         make_folder(unpacked := folder / "results.new/changes", 0o777)
-        reader = archive.ChunkReader(aio.iterate_from_thread(changes))
+        reader = tar_streams.Reader(changes)
         await asyncio.to_thread(writer.unpack, archive.members(reader), unpacked, open_to_all=True)
         if not await self._run_in(folder, GATHER_RESULTS):
             raise Conflict(f"The results of {container.name} could not be gathered in {folder}.")

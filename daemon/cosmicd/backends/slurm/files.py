@@ -33,7 +33,7 @@ async def read(name: str, mounts: Sequence[Mount], path: str) -> AsyncGenerator[
         raise NotFound(f"{name} has no {path}, or it is a link to nothing.")
     place = place.resolve()
     top = os.path.basename(path)
-    async for chunk in local_tar.packed(place.parent, [place.name], top, local_tar.EXACT):
+    async for chunk in local_tar.packed(place.parent, [place.name], top):
         yield chunk
 
 

@@ -28,7 +28,10 @@ _FICLONE = 0x40049409
 _OPEN_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 _NOT_CODE = {".git", "__pycache__", ".ipynb_checkpoints"}
 _CHECKPOINT = re.compile(r".*\.ckpt|(ckpt|checkpoint|last|latest).*\.(pth?|tar)|checkpoint-\d+")
-_COPY_TRIES = 3
+_COPY_TRIES = 10
+_SETTLE_S = 0.3
+_MAX_UNSETTLED = 200
+_SAMPLE_BYTES = 1 << 16
 _CLOCK_LAG_S = 0.02
 """How far file times may lag behind time.time(), since they come from a coarser clock."""
 
@@ -105,21 +108,35 @@ def _copy_extended_attributes(source: int, copy: int | str) -> None:
             os.setxattr(copy, name, os.getxattr(source, name))
 
 
-def _copy_file(entry: Entry, path: str) -> bool:
-    """Copy a file. Returns False if it changed during every try, so the copy may be torn."""
-    source = os.open(entry.leaf, _OPEN_FLAGS, dir_fd=entry.folder)
-    try:
-        for _ in range(_COPY_TRIES):
-            before = os.fstat(source)
-            with open(path, "wb", buffering=0) as copy:
-                _copy_data(source, copy.fileno(), before.st_size)
-                _copy_extended_attributes(source, copy.fileno())
-            if is_whole := _change_stamp(os.fstat(source)) == _change_stamp(before):
-                break
-    finally:
-        os.close(source)
-    _set_metadata(path, before)
-    return is_whole
+class FileCopy:
+    """The copy of a file that is still open. cosmic/transfer/changing_files.py has the rule."""
+
+    def __init__(self, entry: Entry, path: str) -> None:
+        self.name, self.path = entry.name, path
+        self.source = os.open(entry.leaf, _OPEN_FLAGS, dir_fd=entry.folder)
+        self.make()
+
+    def make(self) -> None:
+        self._before = os.fstat(self.source)
+        self._start = os.pread(self.source, min(self._before.st_size, _SAMPLE_BYTES), 0)
+        with open(self.path, "wb", buffering=0) as copy:
+            _copy_data(self.source, copy.fileno(), self._before.st_size)
+            _copy_extended_attributes(self.source, copy.fileno())
+        _set_metadata(self.path, self._before)
+
+    def is_fresh(self) -> bool:
+        """Return whether the file was written so lately that its writer may only have paused."""
+        return 0 <= time.time() - self._before.st_mtime < _SETTLE_S
+
+    def is_whole(self) -> bool:
+        """Return whether the file is unchanged since it was copied, or is a log that has grown."""
+        before, now, start = self._before, os.fstat(self.source), self._start
+        if (now.st_size, now.st_mtime_ns) == (before.st_size, before.st_mtime_ns):
+            return True
+        is_text = b"\0" not in start and (b"\n" in start or b"\r" in start)
+        is_log = is_text or "tfevents" in self.name or self.name.endswith(".wandb")
+        has_grown = now.st_size > before.st_size and os.pread(self.source, len(start), 0) == start
+        return is_log and has_grown
 
 
 class Writer:
@@ -129,7 +146,8 @@ class Writer:
         self._top = top
         self._folders: list[tuple[str, os.stat_result]] = []
         self.changing: list[str] = []
-        """The names of the files that kept changing while they were copied."""
+        """The names of the files that kept changing, and are left out."""
+        self._unsettled: list[FileCopy] = []
 
     def add(self, entry: Entry, twin: str | None) -> None:
         """Write one entry, as a hard link to `twin` if possible.
@@ -147,8 +165,30 @@ class Writer:
         elif stat.S_ISLNK(mode):
             os.symlink(os.readlink(entry.leaf, dir_fd=entry.folder), path)
             _set_metadata(path, entry.status)
-        elif not (twin and self._link(twin, path)) and not _copy_file(entry, path):
-            self.changing.append(entry.name)
+        elif not (twin and self._link(twin, path)):
+            copy = FileCopy(entry, path)
+            if copy.is_fresh() or not copy.is_whole():
+                self._unsettled.append(copy)
+            else:
+                os.close(copy.source)
+            if len(self._unsettled) >= _MAX_UNSETTLED:
+                self._settle()
+
+    def _settle(self) -> None:
+        """Copy the unsettled files again until they keep still, and drop those that never do."""
+        copies, self._unsettled = self._unsettled, []
+        unsettled = copies
+        for tries_left in reversed(range(_COPY_TRIES)):
+            if unsettled:
+                time.sleep(_SETTLE_S)
+            unsettled = [copy for copy in unsettled if not copy.is_whole()]
+            for copy in unsettled:
+                os.unlink(copy.path)
+                if tries_left:
+                    copy.make()
+        self.changing += (copy.name for copy in unsettled)
+        for copy in copies:
+            os.close(copy.source)
 
     @staticmethod
     def _link(twin: str, path: str) -> bool:
@@ -158,7 +198,8 @@ class Writer:
         return False
 
     def finish(self) -> None:
-        """Set the folders' owners, modes and times, now that nothing more is written in them."""
+        """Finish the last files, and then set the folders' owners, modes and times."""
+        self._settle()
         for path, status in reversed(self._folders):
             _set_metadata(path, status)
 

@@ -6,7 +6,6 @@ command -v tar >/dev/null || { echo no-tar; exit; }
 size=$(timeout 1 du -skH --apparent-size "$1" 2>/dev/null || timeout 1 du -skH "$1" 2>/dev/null)
 echo "0${size%%[!0-9]*}"
 export LC_ALL=C
-blocks=; tar --version 2>/dev/null | grep -q GNU && blocks='-b 256 --no-unquote'
-[ -z "$blocks" ] || blocks="$blocks --anchored"
-if [ -d "$1" ]; then cd "$1" && shift && exec tar $blocks "$@" -cf - .; fi
-cd "${1%/*}/" && exec tar $blocks -chf - "./${1##*/}"
+set -f
+if [ -d "$1" ]; then cd "$1" && shift && exec tar ${gnu_tar-} "$@" -cf - .; fi
+cd "${1%/*}/" && exec tar ${gnu_tar-} -chf - "./${1##*/}"

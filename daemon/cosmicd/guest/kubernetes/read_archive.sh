@@ -1,4 +1,5 @@
 # Prints a tar of a path on a job's volume: `PATH`. It exits 44 if there is none.
 mkdir -p /cosmic/output
 [ -e "$1" ] || exit 44
-path=$(readlink -f "$1"); cd "${path%/*}/" && exec tar -cf - -- "${path##*/}"
+set -f
+path=$(readlink -f "$1"); cd "${path%/*}/" && LC_ALL=C exec tar ${gnu_tar-} -cf - -- "${path##*/}"

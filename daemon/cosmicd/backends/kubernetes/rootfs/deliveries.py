@@ -46,5 +46,5 @@ class Deliveries:
                 names = [
                     name for name in layers.FILES if name != _LAST and (folder / name).exists()
                 ]
-                tar = local_tar.packed(folder, [*names, _LAST])
+                tar = local_tar.packed(folder, [*names, _LAST], is_exact=False)
                 await shell.run("bring its environment", _SCRIPT, layer_id, stdin=tar)

@@ -2,20 +2,27 @@
 
 import asyncio
 import os
-from collections.abc import AsyncGenerator, Callable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from cosmic.protocol.errors import Conflict, Invalid, NotFound, TooLarge
 from cosmic.transfer import archive, writer
-from cosmicd import aio
+from cosmicd import tar_streams
 from cosmicd.backends.host import durability
 from cosmicd.backends.host.freezer import run_script
 from cosmicd.backends.interface.freezer import Freezer, FreezeRequest
 from cosmicd.backends.kubernetes.storage.job_files import KubernetesStorage
 from cosmicd.backends.kubernetes.storage.staging import Staging
 from cosmicd.guest.paths import WORKSPACE
+from cosmicd.tar_streams import Chunks
+
+
+class _Fetched(NamedTuple):
+    folder: Path
+    changing: list[str]
+    """The files that were left out because they kept changing."""
 
 
 class KubernetesFreezer(Freezer):
@@ -24,8 +31,8 @@ class KubernetesFreezer(Freezer):
         self._staging = staging
         self._storage = storage
 
-    async def _fetch_source(self, request: FreezeRequest) -> Path:
-        """Bring the source's /workspace into a new folder here, and return that."""
+    async def _fetch_source(self, request: FreezeRequest) -> _Fetched:
+        """Bring the source's /workspace into a new folder here."""
         source = request.source
         if any(mount.target == WORKSPACE for mount in source.mounts):
             if not self._storage.is_running(source.target.job_id):
@@ -41,14 +48,16 @@ class KubernetesFreezer(Freezer):
         return await _fetch(self._storage.read_archive(source, WORKSPACE, or_empty=True), request)
 
     async def freeze(self, request: FreezeRequest) -> dict[str, Any]:
-        return await run_script(
+        fetched = await self._fetch_source(request)
+        answer = await run_script(
             "freeze",
-            source=await self._fetch_source(request),
+            source=fetched.folder,
             trees=request.trees,
             prefix=request.source.workspace_id,
             room=request.room // 2,
             by_content=True,
         )
+        return answer | {"changing": fetched.changing[:20]}
 
     async def thaw(self, workspace_id: str, tree: Path, check_room: Callable[[], None]) -> None:
         """Stage a tree's files as a workspace, to wait for the job's first pod.
@@ -60,22 +69,19 @@ class KubernetesFreezer(Freezer):
         await asyncio.to_thread(durability.flush, waiting)
 
 
-async def _fetch(tar: AsyncGenerator[bytes, None], request: FreezeRequest) -> Path:
-    """Unpack a tar into a new folder beside the trees, and return that folder."""
+async def _fetch(tar: Chunks, request: FreezeRequest) -> _Fetched:
+    """Unpack a tar into a new folder beside the trees."""
     (folder := request.trees / f"fetched-{os.urandom(6).hex()}").mkdir()
 
-    def within_room(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    def within_room(blocks: Iterator[bytes]) -> Iterator[bytes]:
         left = request.room // 2  # The files that are new are copied once more.
-        for chunk in chunks:
-            if (left := left - len(chunk)) < 0:
+        for block in blocks:
+            if (left := left - len(block)) < 0:
                 raise TooLarge("The daemon's disk has no room for it. See `cosmicac disk`.")
-            yield chunk
+            yield block
 
-    async with aio.as_blocking_iterator(tar) as chunks:
-        await asyncio.to_thread(_unpack, archive.ChunkReader(within_room(chunks)), folder)
-    return folder
-
-
-def _unpack(reader: archive.ChunkReader, folder: Path) -> None:
-    writer.unpack(archive.moved(archive.members(reader), ""), folder, open_to_all=True)
-    reader.read_to_end()
+    async with tar_streams.reading(tar) as reader:
+        found = archive.members_to_end(archive.ChunkReader(within_room(archive.all_blocks(reader))))
+        members = archive.moved(found, "")
+        written = await asyncio.to_thread(writer.unpack, members, folder, open_to_all=True)
+    return _Fetched(folder, written.withdrawn)

@@ -9,7 +9,7 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
 
 from cosmic.protocol.errors import Conflict, CosmicError, NotFound, Unavailable
-from cosmicd import aio
+from cosmicd import aio, tar_streams
 from cosmicd.backends.host import local_tar
 from cosmicd.backends.kubernetes import states
 from cosmicd.backends.kubernetes.access.process import shell_in
@@ -27,13 +27,15 @@ from cosmicd.backends.shell import ScriptFailed, Shell
 from cosmicd.guest.paths import WORKSPACE
 from cosmicd.guest.scripts import script_text
 from cosmicd.model.observation import Target
+from cosmicd.tar_streams import Chunks
 
 _START_S = 120
 # `jobs results` and `metrics` tend to come together, and each new pod takes seconds.
 _LINGER_S = 30
 _EXIT_ABSENT = 44
-_READ = script_text("kubernetes/read_archive.sh")
-_UNPACK = 'umask 0; mkdir -p "$1" && tar -xpf - -C "$1"'
+_GNU_TAR = script_text("files/gnu_tar.sh")
+_READ = _GNU_TAR + script_text("kubernetes/read_archive.sh")
+_UNPACK = 'umask 0; mkdir -p "$1" && tar ${gnu_tar:+--xattrs} -xpf - -C "$1"'
 _UPLOAD = f'[ -e {UPLOADED} ] || {{ {_UNPACK} && read -r _ <"$1/$2" && rm "$1/$2"; }}'
 _COMPLETE_MARK = ".cosmic-whole"
 
@@ -44,6 +46,15 @@ def _check_on_volume(path: str) -> None:
             f"{path} needs a running job that has tar. Only {WORKSPACE} and {VOLUME_DIR} are on "
             "its volume."
         )
+
+
+async def _unpack(shell: Shell, tar: Chunks, script: str, *arguments: str) -> None:
+    """Give a tar to a script that unpacks it, in a form that the helper image's tar can read."""
+    if not await shell.run("unpack the files", f'{_GNU_TAR}printf %s "$gnu_tar"'):
+        tar = tar_streams.for_any_tar(tar)
+    async with aclosing(tar):
+        script = _GNU_TAR + script
+        await shell.run("unpack the files", script, *arguments, stdin=tar, within_s=math.inf)
 
 
 class Volumes:
@@ -154,7 +165,7 @@ class Volumes:
     async def write(self, volume: VolumeRef, folder: str, tar: AsyncIterator[bytes]) -> None:
         _check_on_volume(folder)
         async with self.shell(volume) as shell:
-            await shell.run("unpack the files", _UNPACK, folder, stdin=tar, within_s=math.inf)
+            await _unpack(shell, (chunk async for chunk in tar), _UNPACK, folder)
 
     async def deliver(self, pod: str, volume: VolumeRef) -> None:
         """Copy the staged files into the pod's init container, then mark the upload as done.
@@ -168,9 +179,7 @@ class Volumes:
                 *sorted({entry.name for entry in folder.iterdir()} - {_COMPLETE_MARK}),
                 _COMPLETE_MARK,
             ]
-            tar = local_tar.packed(folder, names)
-            await shell.run("unpack the files", _UPLOAD, top, _COMPLETE_MARK, stdin=tar)
-        with suppress(
-            Conflict, Unavailable
-        ):  # The mark ends the container, and the script with it.
+            await _unpack(shell, local_tar.packed(folder, names), _UPLOAD, top, _COMPLETE_MARK)
+        # The mark ends the container, and the script with it.
+        with suppress(Conflict, Unavailable):
             await shell.run("start the job", f": >{UPLOADED}")

@@ -1,0 +1,65 @@
+"""Passing a tar from the event loop through blocking code, which runs in a thread."""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator
+from contextlib import aclosing, asynccontextmanager
+
+from cosmic.transfer import archive
+from cosmicd import aio
+
+Chunks = AsyncGenerator[bytes, None]
+
+
+class Reader(archive.ChunkReader):
+    """A blocking file, for use in a thread, that reads chunks from the event loop."""
+
+    def __init__(self, chunks: AsyncIterator[bytes]) -> None:
+        super().__init__(aio.iterate_from_thread(chunks))
+
+
+@asynccontextmanager
+async def reading(chunks: Chunks) -> AsyncIterator[archive.ChunkReader]:
+    """Open the chunks as a file for a thread, and close them at the end."""
+    async with aclosing(chunks), aio.as_blocking_iterator(_in_blocks(chunks)) as blocks:
+        yield archive.ChunkReader(blocks)
+
+
+async def _in_blocks(chunks: Chunks) -> Chunks:
+    """Join small chunks, since each one that goes to a thread costs a switch of threads."""
+    block = bytearray()
+    async for chunk in chunks:
+        block += chunk
+        if len(block) >= archive.BLOCK:
+            yield bytes(block)
+            block.clear()
+    yield bytes(block)
+
+
+async def transformed(
+    tar: Chunks, transform: Callable[[archive.ChunkReader], Iterable[bytes]]
+) -> Chunks:
+    """Yield the bytes that the blocking function `transform` makes of a tar."""
+    async with reading(tar) as reader:
+        async for block in aio.iterate_in_thread(archive.in_blocks(transform(reader))):
+            yield block
+
+
+def with_members(
+    tar: Chunks, rewrite: Callable[[Iterator[archive.Member]], Iterable[archive.Member]]
+) -> Chunks:
+    """Yield the members that `rewrite` makes of a tar's, as a tar without END. It may block."""
+
+    def transform(reader: archive.ChunkReader) -> Iterator[bytes]:
+        for member, data in rewrite(archive.members_to_end(reader)):
+            yield from archive.exact_copy(member, data)
+
+    return transformed(tar, transform)
+
+
+def for_any_tar(tar: Chunks) -> Chunks:
+    """Yield a tar with its holes filled in and no extended attributes, as busybox needs it."""
+
+    def transform(reader: archive.ChunkReader) -> Iterator[bytes]:
+        yield from archive.pack(archive.members_to_end(reader))
+        yield archive.END
+
+    return transformed(tar, transform)
