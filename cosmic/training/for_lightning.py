@@ -17,6 +17,7 @@ from typing import Any
 import torch
 
 from cosmic.training import generators, places
+from cosmic.training.lightning_tallies import Tallies
 from cosmic.training.notices import say
 from cosmic.training.trainer_run import TrainerRun, rank
 
@@ -33,13 +34,16 @@ class _Resuming:
         self.run: TrainerRun | None = None
         self.has_trained = False
         self._generators: dict[str, Any] = {}
-        """The random generators' states at the start of the "fit" and of the "epoch"."""
+        """The random generators' states at the start of the "fit", "epoch" and latest "fetch"."""
+        self._next_fetch: dict[str, Any] | None = None
+        self._tallies = Tallies()
         self._step = 0
         self._was_postponed = self._is_leaving = False
 
-    def write(self, trainer: Any, folder: Path) -> None:
+    def write(self, trainer: Any, is_mid_epoch: bool, folder: Path) -> None:
         states = {**self._generators, "step": generators.capture()}
         (folder / f"generators.{rank()}.json").write_text(json.dumps(states))
+        self._tallies.save(trainer, folder / f"tallies.{rank()}.pt", is_mid_epoch)
         trainer.save_checkpoint(folder / _CHECKPOINT, weights_only=False)
 
     def facts(self, trainer: Any) -> dict[str, Any]:
@@ -56,6 +60,7 @@ class _Resuming:
         self._generators = {"fit": generators.capture()}
         if self.run and self.run.checkpoint:
             trainer.should_stop = self.run.is_finished
+            self._tallies.load(trainer, self.run.checkpoint / f"tallies.{rank()}.pt")
             file = self.run.checkpoint / f"generators.{rank()}.json"
             if file.exists():
                 self._generators = json.loads(file.read_text())
@@ -69,11 +74,13 @@ class _Resuming:
         if "step" in self._generators and (batches := self.run.facts.get("batches")):
             self._skip_batches(trainer, batches)
         self._restore_metrics_and_generators(trainer, self.run)
+        self._before_fetch(trainer)
         self.run.begin(trainer.strategy.root_device)
 
     def on_fit_end(self, trainer: Any, module: Any) -> None:
         if self.run and not self.has_trained:
             self._restore_metrics_and_generators(trainer, self.run)
+        self._tallies.restore_metrics(trainer)
 
     def _restore_metrics_and_generators(self, trainer: Any, run: TrainerRun) -> None:
         """Put the metrics and the random generators back as they were at the saved step.
@@ -104,42 +111,63 @@ class _Resuming:
                     if sampler is not None and hasattr(sampler, "set_epoch"):
                         sampler.set_epoch(trainer.current_epoch)
             iter(fetcher)
-        for _ in range(batches):
+        for left in range(batches, 0, -1):
+            if left == 1 and self._generators.get("fetch"):
+                generators.restore(self._generators["fetch"])
             next(fetcher)
         # Lightning adds the checkpoint's count to this.
         fetcher.fetched -= batches
 
     def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
-        self._generators["epoch"] = generators.capture()
+        self._generators["epoch"], self._next_fetch = generators.capture(), None
 
     def on_train_epoch_end(self, trainer: Any, module: Any) -> None:
         """Clear Lightning's restart flag, or it would not step a plateau scheduler this epoch."""
+        self._tallies.end_epoch()
         if self.run and self.run.facts.get("batches"):
             trainer.fit_loop._restarting = False
 
     def on_train_batch_end(
         self, trainer: Any, module: Any, outputs: Any, batch: Any, index: int
     ) -> None:
+        self._tallies.restore_logged(trainer)
+        self._generators["fetch"] = self._next_fetch
+        self._before_fetch(trainer)
         # Gradients that are still being accumulated are in no checkpoint.
         if not self.run or trainer.global_step == self._step:
             return
-        self._step, write = trainer.global_step, functools.partial(self.write, trainer)
+        self._step = trainer.global_step
         is_due, is_stopping = self.run.is_due_or_stopping()
         if not (is_due or is_stopping):
             return
         is_last = trainer.is_last_batch or index + 1 == trainer.num_training_batches
         batches = 0 if is_last else index + 1
         # A save at the last batch is postponed, since resuming from it would skip validation and
-        # the epoch's end. A stop saves anyway, in case those outlast the grace period.
+        # the epoch's end.
         self._was_postponed = is_last and not self._was_postponed
-        if is_stopping or not self._was_postponed:
+        if not self._was_postponed:
+            write = functools.partial(self.write, trainer, not is_last)
             self.run.save(write, self._step, batches=batches, **self.facts(trainer))
-        self._is_leaving = is_stopping and not self._was_postponed
+            self._is_leaving = is_stopping
+
+    def on_validation_start(self, trainer: Any, module: Any) -> None:
+        """Exit if a stop is pending in mid-epoch. The resumed run begins with this validation."""
+        if self.run and self._is_leaving and not trainer.is_last_batch:
+            self.run.leave()
+
+    def on_validation_end(self, trainer: Any, module: Any) -> None:
+        self._before_fetch(trainer)
+
+    def _before_fetch(self, trainer: Any) -> None:
+        """Note the generators with which a stream, which is read one batch ahead, goes on."""
+        if trainer.num_training_batches == float("inf"):
+            self._next_fetch = generators.capture()
 
     def on_train_batch_start(self, trainer: Any, module: Any, batch: Any, index: int) -> None:
         """Exit if a stop is pending. Lightning has only now logged the step that was saved."""
         if self.run and self._is_leaving:
             self.run.leave()
+        self._tallies.restore_metrics(trainer)
 
 
 def _copy_metrics(trainer: Any, callback: _Resuming) -> None:
@@ -191,7 +219,7 @@ def attach(trainer: Any, name: str | None, package: str) -> None:
             fit(*call.args, **call.kwargs)
             run.device = trainer.strategy.root_device
             if callback.has_trained or run.checkpoint:
-                write = functools.partial(callback.write, trainer)
+                write = functools.partial(callback.write, trainer, False)
                 run.finish(write, trainer.global_step, **callback.facts(trainer))
 
     trainer.fit = resuming_fit

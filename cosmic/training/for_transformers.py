@@ -14,6 +14,7 @@ from transformers.trainer_callback import ExportableState
 from transformers.trainer_utils import TrainOutput
 
 from cosmic.training.trainer_run import TrainerRun, rank
+from cosmic.training.transformers_batches import BatchReplay
 
 _EVALUATION_GRACE_S = 5
 
@@ -32,6 +33,7 @@ class Resuming(TrainerCallback):  # type: ignore[misc]
         self.run: TrainerRun | None = None
         self.is_training = False
         self._trainer = trainer
+        self._batches = BatchReplay(trainer)
         self._epoch_began_at = self._resumed_at = 0
         self._evaluates_on_start = False
         self._began_at = self.earlier_attempts_s = 0.0
@@ -69,16 +71,31 @@ class Resuming(TrainerCallback):  # type: ignore[misc]
             "logged_loss": trainer._total_loss_scalar,
             "unlogged_loss": float(getattr(trainer, "_tr_loss", 0)),
             "last_logged_step": trainer._globalstep_last_logged,
+            "position": [self._batches.epoch, self._batches.states],
             "callbacks": [
                 callback.state().get("attributes", {}) for callback in self._stateful_callbacks()
             ],
         }
 
-    def _restore_tallies(self, checkpoint: Path) -> None:
+    def _saved_tallies(self) -> Any:
+        file = self.run and self.run.checkpoint and self.run.checkpoint / f"tallies.{rank()}.json"
+        return json.loads(file.read_text()) if file and file.exists() else None
+
+    def position(self, epoch: int, batches: int) -> tuple[int, int]:
+        """Return the epoch to begin in and its batches to skip, given the trainer's own guess.
+
+        The trainer takes a stream with no length for one epoch, however often it has run out.
+        """
+        self._batches.epoch = epoch - 1
+        if (tallies := self._saved_tallies()) and not self._trainer.args.ignore_data_skip:
+            return self._batches.resume(*tallies["position"])
+        return epoch, batches
+
+    def _restore_tallies(self) -> None:
         """Put back what `_tallies` saved. The script's callbacks stay the same objects."""
-        if not (file := checkpoint / f"tallies.{rank()}.json").exists():
+        if not (tallies := self._saved_tallies()):
             return
-        tallies, trainer = json.loads(file.read_text()), self._trainer
+        trainer = self._trainer
         self.earlier_attempts_s = tallies["seconds"]
         trainer._total_loss_scalar, trainer._initial_global_step = tallies["logged_loss"], 0
         # Older versions keep this sum in a local variable.
@@ -104,7 +121,7 @@ class Resuming(TrainerCallback):  # type: ignore[misc]
             if self.run.is_finished:
                 raise _AlreadyFinished
             if self.run.checkpoint:
-                self._restore_tallies(self.run.checkpoint)
+                self._restore_tallies()
                 # The first attempt has made that evaluation, and another would use up patience.
                 self._evaluates_on_start, args.eval_on_start = args.eval_on_start, False
 
@@ -112,6 +129,7 @@ class Resuming(TrainerCallback):  # type: ignore[misc]
         if self._evaluates_on_start:
             self._evaluates_on_start, args.eval_on_start = False, True
         self._epoch_began_at = state.global_step
+        self._batches.begin_epoch()
         self._between_steps(state.global_step)
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -120,11 +138,13 @@ class Resuming(TrainerCallback):  # type: ignore[misc]
             self._between_steps(state.global_step)
 
     def on_prediction_step(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        """Abandon a long evaluation after SIGTERM, since it could outlast the grace period."""
+        """Abandon a long evaluation after SIGTERM, since it could outlast the grace period.
+
+        Nothing is saved: a run that resumed from here would lack the evaluation, and its best.
+        """
         if self.run and self.is_training:
             waited_s = time.monotonic() - (self.run.stop.made_at or float("inf"))
             if self.run.any_rank(waited_s > _EVALUATION_GRACE_S)[0]:
-                self.run.save(self.write, state.global_step)
                 self.run.leave()
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **_: Any) -> None:
@@ -147,11 +167,19 @@ def _count_earlier_time(trainer: Any, callback: Resuming) -> None:
     trainer._finalize_training = finalize_whole_run
 
 
+def _begin_at_saved_position(trainer: Any, callback: Resuming) -> None:
+    if initialize := getattr(trainer, "_init_training_state", None):
+        trainer._init_training_state = lambda *arguments, **options: callback.position(
+            *initialize(*arguments, **options)
+        )
+
+
 def attach(trainer: Any, name: str | None) -> None:
     """Add the callback to a trainer, and make its `train` resume."""
     callback, train = Resuming(trainer), trainer.train
     trainer.add_callback(callback)
     _count_earlier_time(trainer, callback)
+    _begin_at_saved_position(trainer, callback)
 
     @functools.wraps(train)
     def resuming_train(resume_from_checkpoint: Any = None, *arguments: Any, **options: Any) -> Any:

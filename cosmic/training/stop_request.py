@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import os
 import signal
-import sys
-import threading
 import time
 from types import FrameType
 
-from cosmic.training.termination import Termination, in_main_thread, is_called_from
+from cosmic.training import loader_workers
+from cosmic.training.termination import Termination, in_main_thread
 
 _open: set[StopRequest] = set()
 """The stop requests whose `with` block is still running."""
@@ -29,6 +28,7 @@ class StopRequest:
 
     def __enter__(self) -> None:
         _open.add(self)
+        loader_workers.protect(lambda: bool(_open))
 
     def watch(self) -> None:
         """Start catching SIGTERM.
@@ -55,23 +55,10 @@ class StopRequest:
 
 
 def _in_forked_child() -> None:
-    """Reset SIGTERM in a forked child, and make a DataLoader worker obey only its parent's.
-
-    Every process of a job gets the signal, but the last step still needs its batches.
-    """
-    if not _open:
-        return
-    _open.clear()
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    if is_called_from("torch.utils.data.dataloader", sys._getframe()):
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
-        threading.Thread(target=_exit_on_parents_sigterm, daemon=True).start()
-
-
-def _exit_on_parents_sigterm() -> None:
-    while signal.sigwaitinfo([signal.SIGTERM]).si_pid != os.getppid():
-        pass
-    os._exit(0)
+    """Restore the default SIGTERM action, so that a child does not act for its parent."""
+    if _open:
+        _open.clear()
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 os.register_at_fork(after_in_child=_in_forked_child)

@@ -1,5 +1,6 @@
 """`resumable`, with the real transformers and Lightning."""
 
+import json
 import re
 import subprocess
 import sys
@@ -14,6 +15,7 @@ TWO_RANKS = "-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1
 # An epoch has four steps. So these are in an epoch, at the end of one, and after the training.
 ALONE = "1:2:evict,2:4:evict,3:10:kill,4:last:evict"
 TOGETHER = "1:3:evict,2:6:evict,3:10:kill"
+SEEDS = 8
 
 
 @pytest.mark.parametrize("framework", ["transformers", "lightning"])
@@ -50,6 +52,47 @@ def test_a_stock_trainer_is_evicted_and_killed_and_ends_with_the_same_weights(
     assert len(evaluations) == {"transformers": 4, "lightning": 3}[framework]
     files = machine.json("jobs", "results", job["id"], "--checkpoints")["files"]
     assert len({name.split("/")[1] for name in files if name.startswith("checkpoints/")}) == 1
+
+
+@pytest.mark.parametrize("framework", ["transformers", "lightning"])
+@pytest.mark.long
+def test_under_any_options_a_script_sees_the_same_plain_resumable_or_evicted(
+    with_trainers, framework
+):
+    with_trainers.write("train.py", (ROOT / "tests/programs/trainer_options.py").read_text())
+    printed = with_trainers.run("run", "--", "python3", "train.py", framework, SEEDS).stdout
+    reports = [json.loads(line) for line in printed.splitlines()]
+    assert len(reports) == SEEDS
+    for report in reports:
+        assert "weights" in report["plain"], report
+        assert report["plain"] == report["resumable"] == report["evicted"], report["options"]
+
+
+WORKERS = """
+import multiprocessing, os, subprocess, time
+from torch.utils.data import DataLoader
+from cosmic.training.stop_request import StopRequest
+
+if __name__ == "__main__":
+    os.setpgid(0, 0)
+    for method in ("spawn", "forkserver"):
+        with (stop := StopRequest()):
+            stop.watch()
+            loader = DataLoader(range(9), num_workers=1, multiprocessing_context=method)
+            next(batches := iter(loader))
+            subprocess.run(["sh", "-c", f"kill -TERM -{os.getpid()}"], start_new_session=True)
+            print(method, sum(1 for _ in batches), stop.is_made)
+            other = multiprocessing.get_context(method).Process(target=time.sleep, args=[900])
+            other.start()
+        other.terminate()
+        other.join()
+"""
+
+
+def test_workers_that_are_not_forked_outlast_a_sigterm_and_other_children_obey_it(with_trainers):
+    with_trainers.write("train.py", WORKERS)
+    ran = with_trainers.run("run", "--", "python3", "train.py")
+    assert ran.stdout == "spawn 8 True\nforkserver 8 True\n"
 
 
 RANK = """
