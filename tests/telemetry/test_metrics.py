@@ -2,6 +2,7 @@
 
 import json
 import signal
+import sys
 import urllib.error
 import urllib.request
 from contextlib import suppress
@@ -10,7 +11,7 @@ import pytest
 
 from cosmic import Job
 from cosmic.cli.jobs import metrics
-from harness import eventually
+from harness import ROOT, eventually
 from metric_files import curves_in, lines_of
 
 SCRIPT = r"""
@@ -164,6 +165,18 @@ def test_tensorboard_scalars_are_metrics_and_its_page_outlasts_the_job(with_trai
     }
     machine.run("jobs", "stop", "box")
     assert "no TensorBoard" in machine.run("jobs", "open", "box", "tensorboard", code=1).stderr
+
+
+def test_random_event_files_give_the_curves_of_tensorboards_own_reader(with_trainers):
+    machine = with_trainers
+    machine.write("write.py", (ROOT / "tests/programs/random_events.py").read_text())
+    theirs = json.loads(machine.run("run", "--name", "many", "--", "python3", "write.py").stdout)
+    ask = "import cosmic, json; print(json.dumps(cosmic.CosmicClient().curves('many')))"
+    ours = {}
+    for curve in json.loads(machine.program(sys.executable, "-c", ask).stdout):
+        ours.setdefault(curve["name"], []).append(curve["points"])
+    assert len(theirs) == 40
+    assert {tag: sorted(curves) for tag, curves in ours.items()} == theirs
 
 
 def test_metrics_that_are_a_link_or_only_roots_are_read_and_no_link_leads_out(machine):

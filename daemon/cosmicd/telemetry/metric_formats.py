@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 from cosmic.rules.metric_records import flattened
+from cosmicd.protobuf_messages import message_class
 
 Record = dict[str, Any]
 
@@ -21,12 +22,14 @@ The limit is high because pictures can share an event with scalars.
 _HEADER, _FOOTER_BYTES = struct.Struct("<QI"), 4
 _MAX_TAGS = 10_000
 _FLOAT, _DOUBLE = 1, 2
+_SESSION_START = 1
 
 
 class JsonLines:
     """An incremental decoder for metrics.jsonl."""
 
     began_at = ended_at = 0.0
+    restarts = 0
 
     def __init__(self) -> None:
         self._buffer = b""
@@ -55,29 +58,17 @@ def _record(line: bytes) -> Record | None:
 
 @cache
 def _event_class() -> Any:
-    """Build a protobuf class with only the fields of TensorBoard's Event that scalars use.
-
-    TensorBoard's own package would bring numpy, grpc and a web server into the daemon.
-    """
-    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-
+    """Return a class with the fields of TensorBoard's Event that scalars use."""
     messages = {
-        "Event": "double wall_time 1, int64 step 2, Summary summary 5",
+        "Event": "double wall_time 1, int64 step 2, Summary summary 5, Session session 7",
+        "Session": "int32 status 1",
         "Summary": "Value* value 1",
         "Value": "bytes tag 1, float simple_value 2, Tensor tensor 8, Metadata metadata 9",
         "Tensor": "int32 dtype 1, bytes content 4, float* float_val 5, double* double_val 6",
         "Metadata": "Plugin plugin 1",
         "Plugin": "bytes name 1",
     }
-    file = descriptor_pb2.FileDescriptorProto(name="event.proto")
-    for message, fields in messages.items():
-        described = file.message_type.add(name=message)
-        for kind, name, number in map(str.split, fields.split(",")):
-            label, kind = "LABEL_REPEATED" if "*" in kind else "LABEL_OPTIONAL", kind.rstrip("*")
-            typed = {"type_name": kind} if kind in messages else {"type": f"TYPE_{kind.upper()}"}
-            described.field.add(name=name, number=int(number), label=label, **typed)
-    (pool := descriptor_pool.DescriptorPool()).Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Event"))
+    return message_class(messages)
 
 
 class TensorBoardEvents:
@@ -86,6 +77,8 @@ class TensorBoardEvents:
     def __init__(self) -> None:
         self.began_at = self.ended_at = 0.0
         """The times of its first and its last scalar."""
+        self.restarts = 0
+        """How often the writer has announced a return to an earlier step, as by `purge_step`."""
         self._buffer, self._to_skip = b"", 0
         self._scalar_tags: set[bytes] = set()
         """The tags known to hold scalars. TensorFlow says so only with a tag's first value."""
@@ -97,6 +90,7 @@ class TensorBoardEvents:
         for encoded in self._events_in(data):
             with suppress(DecodeError):
                 event.ParseFromString(encoded)
+                self.restarts += event.session.status == _SESSION_START
                 for value in event.summary.value:
                     if (scalar := self._scalar(value)) is not None and value.tag != b"step":
                         self.ended_at = event.wall_time

@@ -111,15 +111,17 @@ def _curves_of_tag(tag: str, files: dict[str, _File], attempts: int) -> Iterator
     alike: defaultdict[str, list[str]] = defaultdict(list)
     for path, folder in folder_of.items():
         alike[_NUMBERED_NAME.sub("*", folder)].append(path)
-    runs: defaultdict[str, list[Series]] = defaultdict(list)
+    runs: defaultdict[str, list[_File]] = defaultdict(list)
     for paths in alike.values():
         decoders = [files[path].decoder for path in paths]
         overlap = any(later.began_at < earlier.ended_at for earlier, later in pairwise(decoders))
         are_attempts = not overlap and len({folder_of[path] for path in paths}) <= attempts
         for path in paths:
-            runs[folder_of[paths[0] if are_attempts else path]].append(files[path].series[tag])
+            runs[folder_of[paths[0] if are_attempts else path]].append(files[path])
     for run, parts in runs.items():
-        yield curve_of(tag, parts, attempts, _as_text(run) if len(runs) > 1 else None)
+        starts = max(attempts, 1 + sum(file.decoder.restarts for file in parts))
+        series = [file.series[tag] for file in parts]
+        yield curve_of(tag, series, starts, _as_text(run) if len(runs) > 1 else None)
 
 
 class Metrics:
