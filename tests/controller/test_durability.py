@@ -92,13 +92,13 @@ def test_a_power_cut_just_after_a_copy_or_a_request_loses_neither(machines, own_
 FILLS = "trap '' TERM; while :; do head -c 4M /dev/zero >>{}; sleep 0.1; done"
 
 
-@pytest.mark.parametrize("place", ["filler", "~/.cache/filler"])
+@pytest.mark.parametrize("place", ["filler", "~/.cache/filler", "/dev/fd/7"])
 def test_the_job_that_fills_the_disk_is_stopped_and_no_other(machine, own_disk, place):
     own_disk(machine, "500M")
     saving = "while head -c 2M /dev/zero >new && mv new saved; do sleep 0.5; done"
     neighbour = machine.batch(saving)
     machine.until(neighbour, "RUNNING")
-    filler = machine.batch(f"echo work >kept; {FILLS.format(place)}")
+    filler = machine.batch(f"echo work >kept; exec 7>gone; rm gone; {FILLS.format(place)}")
     assert (
         "filling the machine's disk" in machine.until(filler, "STOPPED", reason="disk")["message"]
     )
@@ -109,7 +109,8 @@ def test_the_job_that_fills_the_disk_is_stopped_and_no_other(machine, own_disk, 
 
 def test_no_job_is_blamed_when_something_else_fills_the_disk(machine, own_disk):
     own_disk(machine)
-    job = machine.until(machine.batch("while echo more; do sleep 0.1; done"), "RUNNING")
+    rewrites = "while echo more; do head -c 4M /dev/zero 1<>saved; sync saved; sleep 0.1; done"
+    job = machine.until(machine.batch(rewrites), "RUNNING")
     filling = f"for n in $(seq 55); do head -c 4M /dev/zero >>{machine.state}/x; sleep 0.1; done"
     subprocess.run(filling, shell=True, check=True)
     assert machine.create()["reason"] == "disk"

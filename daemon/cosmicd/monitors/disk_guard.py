@@ -35,6 +35,8 @@ class Reading:
     footprint: Footprint
     written: int
     """The bytes that the job's processes have written, anywhere. Overwrites count too."""
+    unlinked: int = 0
+    """The bytes in files that its processes have open, and that no folder lists."""
 
 
 def culprit(
@@ -43,23 +45,30 @@ def culprit(
     """Return the id of the job that took most of the `lost` bytes, and how many it took.
 
     Return None if that is less than `least`. Growth in a job's own folders is charged to it in
-    full. Growth in shared folders, or in places that cannot be seen, is charged to it only up to
-    what its processes have written.
+    full. Growth in shared folders, or in those of its folders that could not be counted, is charged
+    to it only up to what its processes have written.
     """
 
     def growth(job_id: str, part: str) -> int:
         old, new = (getattr(readings[job_id].footprint, part) for readings in (before, after))
         return 0 if old is None or new is None else max(0, new - old)
 
+    def is_counted(job_id: str) -> bool:
+        footprints = before[job_id].footprint, after[job_id].footprint
+        return all(None not in (footprint.own, footprint.shared) for footprint in footprints)
+
     jobs = before.keys() & after.keys()
-    own = {job_id: growth(job_id, "own") for job_id in jobs}
+    own = {
+        job_id: growth(job_id, "own") + max(0, after[job_id].unlinked - before[job_id].unlinked)
+        for job_id in jobs
+    }
     shared = {job_id: growth(job_id, "shared") for job_id in jobs}
     unseen = max(0, lost - sum(own.values()) - max(shared.values(), default=0))
     taken = {
         job_id: own[job_id]
         + min(
             max(0, after[job_id].written - before[job_id].written - own[job_id]),
-            shared[job_id] + unseen,
+            shared[job_id] + (0 if is_counted(job_id) else unseen),
         )
         for job_id in jobs
     }
@@ -134,19 +143,21 @@ class DiskGuard:
         )
         self._reading_s = time.monotonic() - began
         return {
-            job.id: Reading(footprints[job.id], count)  # type: ignore[index, arg-type]
-            for job, count in zip(jobs, written, strict=True)
+            job.id: Reading(footprints[job.id], *counts)  # type: ignore[index, arg-type]
+            for job, counts in zip(jobs, written, strict=True)
         }
 
-    async def _written_by(self, job: Job) -> int:
-        total = 0
+    async def _written_by(self, job: Job) -> tuple[int, int]:
+        """Return the `written` and `unlinked` of a job's reading."""
+        written = unlinked = 0
         for target in targets_of(job):
             with suppress(CosmicError):
                 output = await Shell.in_job(self._backend.access, target).run(
                     "count its writes", _BYTES_WRITTEN_SCRIPT, within_s=_COUNT_TIMEOUT_S
                 )
-                total += int(count[0]) if (count := re.match(rb"\d{1,18}", output)) else 0
-        return total
+                if counts := re.match(rb"(\d{1,18}) (\d{1,18})", output):
+                    written, unlinked = written + int(counts[1]), unlinked + int(counts[2])
+        return written, unlinked
 
     def _end(self, seen: Job, message: str | None) -> None:
         """Stop the job with `message`. Kill it if there is none, or it is already stopping."""

@@ -26,20 +26,24 @@ async def measure(
 
     The first of `folders` is the state folder, and the last is that of the containers' layers.
     """
-    has_state, *_, has_layers = await asyncio.to_thread(_on_fullest_disk, folders)
-    sharers = Counter(place for container in containers for place in _shareable(layout, container))
-    places = [*sharers, *(layout.job(container.target.job_id) for container in containers)]
+    device = await asyncio.to_thread(_fullest_device, folders)
+    has_layers = _device_of(folders[-1]) == device
+    written_in = await asyncio.to_thread(
+        lambda: {ref: _written_folders(layout, ref, device) for ref in containers}
+    )
+    sharers = Counter(place for places in written_in.values() for place in places)
     sizes: dict[Path, Awaitable[int | None]] = {
         place: asyncio.ensure_future(asyncio.to_thread(bytes_under, place, _MEASURE_S))
-        for place in (places if has_state else ())
+        for place in sharers
     }
 
     async def footprint(container: ContainerRef) -> Footprint:
-        job_id = container.target.job_id
-        own = [await _root_disks(engine, job_id)] if has_layers else []
+        own = [await _root_disks(engine, container.target.job_id)] if has_layers else []
         shared: list[int | None] = []
-        for place in (layout.job(job_id), *_shareable(layout, container)) if has_state else ():
-            (shared if sharers[place] > 1 else own).append(await sizes[place])
+        for place in written_in[container]:
+            # The machine's own programs can write in any folder that is not ours.
+            is_own = sharers[place] == 1 and place.is_relative_to(layout.root)
+            (own if is_own else shared).append(await sizes[place])
         return Footprint(_total(own), _total(shared))
 
     results = await asyncio.gather(*map(footprint, containers))
@@ -49,20 +53,27 @@ async def measure(
     }
 
 
-def _shareable(layout: Layout, container: ContainerRef) -> set[Path]:
-    """Return the folders that a job writes in, and other jobs may write in too."""
-    written = (Path(mount.source) for mount in container.mounts if not mount.read_only)
-    volumes = (path for path in written if path.is_relative_to(layout.root))
-    return {layout.workspace(container.workspace_id), layout.cache(container.owner), *volumes}
+def _written_folders(layout: Layout, container: ContainerRef, device: int) -> set[Path]:
+    """Return the folders on `device` that a job can write in."""
+    places = {
+        layout.job(container.target.job_id),
+        layout.workspace(container.workspace_id),
+        layout.cache(container.owner),
+        *(Path(mount.source) for mount in container.mounts if not mount.read_only),
+    }
+    return {place for place in places if _device_of(place) == device}
 
 
 def _total(parts: Sequence[int | None]) -> int | None:
     return None if None in parts else sum(filter(None, parts))
 
 
-def _on_fullest_disk(folders: Sequence[Path]) -> list[bool]:
-    fullest = os.stat(nearest_visible_folder(min(folders, key=free_bytes))).st_dev
-    return [os.stat(nearest_visible_folder(folder)).st_dev == fullest for folder in folders]
+def _device_of(folder: Path) -> int:
+    return os.stat(nearest_visible_folder(folder)).st_dev
+
+
+def _fullest_device(folders: Sequence[Path]) -> int:
+    return _device_of(min(folders, key=free_bytes))
 
 
 async def _root_disks(engine: Engine, job_id: str) -> int | None:
