@@ -31,6 +31,8 @@ Place = tuple[Client, JobReference]
 """The client of a machine, with a job as that machine knows it."""
 
 _LOGIN_TIMEOUT = "2.5s"
+_DAEMON_START_S = 30
+"""The time that a daemon gets to start and wake its GPUs, once its machine has answered."""
 
 
 class Answers(Generic[T]):
@@ -49,6 +51,11 @@ def _login_timeout_s() -> float:
         return parse_duration(os.environ.get("COSMIC_LOGIN_PATIENCE") or _LOGIN_TIMEOUT)
     except ValueError as error:
         raise Invalid(f"COSMIC_LOGIN_PATIENCE: {error}") from error
+
+
+def _in_thread(work: Callable[[str], None], login: str) -> threading.Thread:
+    (thread := threading.Thread(target=work, args=[login], daemon=True)).start()
+    return thread
 
 
 class Locator:
@@ -117,14 +124,21 @@ class Locator:
             except BaseException as error:
                 outcomes[name] = error
 
-        threads = [
-            threading.Thread(target=store_outcome, args=[name], daemon=True) for name in names
-        ]
-        deadline = time.monotonic() + timeout_s
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            thread.join(max(0, deadline - time.monotonic()))
+        def note_if_starting(name: str) -> None:
+            if self.client_for(name).transport.may_be_starting():
+                starting.add(name)
+
+        def wait_for(waited: Iterable[str], until_s: float) -> None:
+            for name in waited:
+                threads[name].join(max(0, began + until_s - time.monotonic()))
+
+        began, starting = time.monotonic(), set[str]()
+        threads = {name: _in_thread(store_outcome, name) for name in names}
+        wait_for(names, timeout_s / 2)
+        for name in set(names) - outcomes.keys():
+            _in_thread(note_if_starting, name)
+        wait_for(names, timeout_s)
+        wait_for(list(starting), _DAEMON_START_S)
         replies = Answers[T]({}, {})
         silence = f"It was silent for {timeout_s:g} s. COSMIC_LOGIN_PATIENCE sets how long to wait."
         for name in names:

@@ -91,6 +91,14 @@ class Transport:
         is_about_daemon = path == route("daemon")
         return self._headers if is_about_daemon else self._headers | {_PROTOCOL: str(PROTOCOL)}
 
+    def may_be_starting(self) -> bool:
+        """Return whether the daemon is one that starts on demand, on a machine that answers."""
+        if self.ssh_url:
+            from cosmic.client.transport.ssh import connections
+
+            return connections.answers(self.ssh_url)
+        return self._login is None
+
     def _connect(self) -> socket.socket:
         if self.job_key:
             return private.connect_from_inside()

@@ -2,6 +2,8 @@
 
 import json
 import os
+import signal
+import subprocess
 import sys
 
 import pytest
@@ -255,3 +257,17 @@ def test_a_move_that_is_cut_off_loses_nothing_and_can_be_repeated(laptop, engine
     assert laptop.sh(moved, look) == described
     kept = {each.name for each in two.machine.state.glob("workspaces/*")}
     assert len(kept) == len(two.machine.json("jobs", "list"))
+
+
+def test_a_machine_whose_daemon_is_slow_to_start_is_still_asked(laptop, boxes):
+    far = boxes[1].machine
+    # Its daemon cannot answer while it is paused, as if it were starting.
+    os.kill(pid := far.daemon_pid(), signal.SIGSTOP)
+    try:
+        laptop.env["COSMIC_LOGIN_PATIENCE"] = "4s"
+        asking = laptop.spawn("gpus", "--on", "all", "--json")
+        with pytest.raises(subprocess.TimeoutExpired):
+            asking.wait(8)
+    finally:
+        os.kill(pid, signal.SIGCONT)
+    assert {gpu["login"] for gpu in json.loads(asking.communicate()[0])} == {"box1", "box2"}

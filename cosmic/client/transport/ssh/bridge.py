@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from cosmic import paths
 from cosmic.client.transport import private
-from cosmic.client.transport.ssh.connections import DASHBOARD, STOP
+from cosmic.client.transport.ssh.connections import DASHBOARD, PING, STOP
 from cosmic.client.transport.ssh.session import MARK
 from cosmic.multiplexer import Multiplexer
 from cosmic.protocol import errors
@@ -27,6 +27,8 @@ def _reply(status: int, body: object) -> socket.socket:
 def _dial(target: bytes) -> socket.socket:
     """Connect to the daemon or the dashboard, or stop the daemon, as `target` asks."""
     try:
+        if target == PING:
+            return _reply(200, None)
         if target.startswith(STOP):
             private.stop(int(target.removeprefix(STOP)))
             return _reply(200, None)

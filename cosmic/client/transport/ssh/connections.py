@@ -18,7 +18,7 @@ from cosmic.protocol import errors
 if TYPE_CHECKING:
     from cosmic.multiplexer import Multiplexer
 
-DAEMON, DASHBOARD, STOP, CLOSE = b"daemon", b"dashboard", b"stop ", b"close"
+DAEMON, DASHBOARD, STOP, CLOSE, PING = b"daemon", b"dashboard", b"stop ", b"close", b"ping"
 TARGET_BYTES, READY = 16, b"+"
 
 _own_links: dict[str, Multiplexer] = {}
@@ -40,6 +40,13 @@ def connect(url: str, target: bytes = DAEMON, prompts: bool = True) -> socket.so
     if not answer.endswith(b"}"):
         raise errors.Disconnected(f"The ssh connection to {url} was lost.")
     raise errors.from_wire(json.loads(answer))
+
+
+def answers(url: str) -> bool:
+    """Wait until the far machine answers, which needs no daemon. Return False if the link fails."""
+    with suppress(errors.CosmicError, OSError), connect(url, PING, prompts=False) as connection:
+        return bool(connection.recv(1))
+    return False
 
 
 def stop_daemon(url: str, pid: int) -> None:
