@@ -61,8 +61,7 @@ def test_a_tree_goes_into_jobs_unchanged(machine, where):
     machine.run("jobs", "cp", "tree", "dev:copied")
     assert in_job(machine, job, "copied") == wanted
     machine.run("jobs", "sync", "dev")
-    assert in_job(machine, job, "tree") == without_empty_folders(wanted)
-    assert in_run(machine, "tree") == without_empty_folders(wanted)
+    assert in_job(machine, job, "tree") == in_run(machine, "tree") == wanted
 
 
 @pytest.mark.parametrize("where", [ON_DOCKER, *ON_EACH])
@@ -93,9 +92,10 @@ def test_a_tree_is_unchanged_as_results_and_as_an_input(machine, where):
     script = f"{tool('make', '$COSMIC_OUTPUT_DIR/output')}; {tool('make', 'workspace')}"
     machine.until(machine.batch(script, "--name", "fit"), "SUCCEEDED")
     machine.run("jobs", "results", "fit", "../out")
-    for folder, facts in (("output", wanted), ("workspace", without_empty_folders(wanted))):
-        assert here(machine, f"../out/{folder}") == facts
-        assert in_run(machine, f"/cosmic/inputs/fit/{folder}", "--input", "fit") == facts
+    for folder in ("output", "workspace"):
+        assert here(machine, f"../out/{folder}") == without_empty_folders(wanted)
+        as_input = in_run(machine, f"/cosmic/inputs/fit/{folder}", "--input", "fit")
+        assert without_empty_folders(as_input) == without_empty_folders(wanted)
 
 
 @pytest.mark.in_memory

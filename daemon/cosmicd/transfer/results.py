@@ -147,6 +147,8 @@ def _as_result(member: tarfile.TarInfo, name: str, sent: Mapping[str, str]) -> t
     copy = files.plain_copy(member)
     # Uploaded files are writable by every user in the job, but should not be on the user's machine.
     copy.name, copy.mode = name, copy.mode & ~0o022
+    if member.isdir():
+        copy.mode |= 0o700  # the client moves the files out of it
     if member.islnk():
         copy.linkname = sent[member.linkname]
     return copy

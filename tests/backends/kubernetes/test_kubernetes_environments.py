@@ -57,3 +57,12 @@ def test_with_a_registry_nodes_pull_the_layers_and_without_it_the_daemon_brings_
     brought = machine.until(brought, "RUNNING")
     assert "could not be pushed" in str(brought["notices"])
     assert machine.sh(brought, describe) == "tool ran\nb\n"
+
+
+def test_a_helper_with_only_busybox_takes_uploads_and_gives_a_stopped_jobs_files(machine, engine):
+    engine.helper_image = engine.small_image
+    machine.settings("")
+    machine.write("sent", "text")
+    machine.until(machine.batch("cp sent made", "--name", "fit"), "SUCCEEDED")
+    machine.run("jobs", "cp", "fit:made", "fetched")
+    assert (machine.cwd / "fetched").read_text() == "text"
