@@ -133,8 +133,8 @@ def start_command(editor: Editor, attempt: int) -> list[str]:
 
 
 def port_and_secret(output: bytes) -> tuple[int, str] | None:
-    """Parse the output of `start_command`. Return None if it is malformed."""
-    match = re.fullmatch(rb"(\d{1,5}) ([0-9a-f]+)\n", output)
+    """Parse the output of `start_command`, after any ENTRYPOINT's. Return None if malformed."""
+    match = re.search(rb"(?m)^(\d{1,5}) ([0-9a-f]+)\n\Z", output)
     return (int(match[1]), match[2].decode()) if match else None
 
 

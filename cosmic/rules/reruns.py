@@ -8,6 +8,8 @@ _TAKEN_FROM_FIRST_RUN = (
     "requirements",
     "requirements_file",
     "dockerfile",
+    "build_args",
+    "build_target",
     "from",
     "upload",
 )

@@ -1,18 +1,18 @@
-"""The builder is given only what has been read here."""
+"""Which images a Dockerfile needs, and what is built of a remote user's."""
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from cosmic.protocol.errors import CosmicError
-from cosmicd.model.config import dockerfile
+from cosmicd.model.dockerfile import restricted, stages
 
 
-def rewritten(text, is_remote=True):
-    parsed = dockerfile.parse("Dockerfile", text.encode(), is_remote)
-    ids = {name: f"<{name}>" for name in parsed.images}
+def rewritten(text, target=None):
+    parsed = stages.parse("Dockerfile", text.encode(), {})
+    ids = {name: f"<{name}>" for name in parsed.needed_for(target)[1]}
     # Docker ends a line only at \n, where splitlines would end one at a lone \r too.
-    lines = parsed.rewritten(ids, "GUARD").decode().split("\n")
+    lines = restricted.rewritten(parsed, target, ids, "GUARD").decode().split("\n")
     return [line.split() for line in lines if line]
 
 
@@ -27,17 +27,20 @@ def test_each_outside_image_is_replaced_and_each_run_is_guarded():
         RUN three\r
         ENV A=b\r
         RUN four\r
-        FROM build\r
+        FROM unused\r
+        FROM build AS second\r
         COPY --from=BUILD a b\r
-        COPY --from=0 --from=later --chown=1:1 a b\r
-        FROM ${OTHER:-scratch} AS later\r
+        COPY --from=0 --from=other --chown=1:1 a b\r
+        FROM ${OTHER:-scratch}\r
+        COPY --from=2 a b\r
     """
     assert [" ".join(line) for line in rewritten(text)] == [
-        *("# escape=`", 'ARG TAG="3"', "FROM <python:3> AS Build"),
+        *("# escape=`", 'ARG TAG="3"', "FROM <python:3> AS stage0"),
         *("GUARD", "RUN one two", "RUN three", "ENV A=b", "GUARD", "RUN four"),
-        *("FROM build", "COPY --from=BUILD a b", "COPY --from=<later> --chown=1:1 a b"),
-        *("FROM scratch AS later", "GUARD"),
+        *("FROM stage0 AS stage1", "COPY --from=stage0 a b", "COPY --from=<other> --chown=1:1 a b"),
+        *("FROM scratch AS stage2", "COPY --from=stage1 a b", "GUARD"),
     ]
+    assert rewritten(text, "build")[-1] == ["RUN", "four"]
 
 
 @pytest.mark.parametrize(
@@ -60,10 +63,21 @@ def test_what_cannot_be_built_is_named_with_its_line(line, said):
         rewritten(f"FROM base\n\n{line}\n")
 
 
-def test_the_machines_own_user_may_add_a_url():
-    assert ["ADD", "https://a.example/x", "/x"] in rewritten(
-        "FROM a\nADD https://a.example/x /x", False
-    )
+def test_only_the_images_of_the_targets_stages_are_needed():
+    text = b"""ARG BASE=plain TOOLS
+FROM ${BASE}-${TARGETOS} AS first
+RUN <<END
+FROM in-a-here-document
+END
+FROM first AS dev
+RUN --mount=type=bind,from=${TOOLS:-tools},target=/t true
+FROM last
+"""
+    assert stages.parse("Dockerfile", text, {}).needed_for(None) == ({2}, ["last"])
+    parsed = stages.parse("Dockerfile", text, {"BASE": "cuda"})
+    assert parsed.needed_for("dev") == ({0, 1}, ["tools", "cuda-linux"])
+    with pytest.raises(CosmicError, match=r"no stage 'prod'\. It has: first, dev"):
+        parsed.needed_for("prod")
 
 
 WORDS = [

@@ -14,9 +14,9 @@ CHECKOUT=$(realpath "${SELF%/*}/../..")
 verb=$1 DIR=$(realpath -m "$2")
 shift 2
 WORK=${DIR%/*}
-BASE=$WORK/cache/forky-1
+BASE=$WORK/cache/forky-2
 TESTER=61000
-PACKAGES=mount,kmod,docker.io,docker-cli,containerd,runc,tini,iptables,nftables,iproute2,procps
+PACKAGES=mount,kmod,docker.io,docker-cli,docker-buildx,containerd,runc,tini,iptables,nftables,iproute2,procps
 PACKAGES+=,podman,netavark,aardvark-dns,catatonit,rootlesskit,slirp4netns,uidmap
 # python3 is for the libraries that the host's interpreter needs. The rest is what the tests call.
 PACKAGES+=,python3,openssh-client,openssl,rsync,git,e2fsprogs

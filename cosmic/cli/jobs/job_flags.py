@@ -27,9 +27,10 @@ Text = str | None
 Texts = list[str] | None
 
 
+_OF_DOCKERFILE = ("dockerfile", "build_args", "build_target")
 _REPLACED_BY = {
-    "from": ("image", "dockerfile", "requirements", "requirements_file", "upload"),
-    "image": ("from", "workspace", "same_gpu", "dockerfile"),
+    "from": ("image", *_OF_DOCKERFILE, "requirements", "requirements_file", "upload"),
+    "image": ("from", "workspace", "same_gpu", *_OF_DOCKERFILE),
     "dockerfile": ("from", "workspace", "same_gpu", "image"),
     "pool": ("gpu", "gpu_memory", "cpus", "memory", "same_gpu"),
     "gpu": ("gpu_memory", "same_gpu"),
@@ -46,13 +47,19 @@ def _environment(files: list[Path], assignments: list[str]) -> dict[str, str]:
     env: dict[str, str] = {}
     for file in files:
         env |= read_env_file(file, env)
+    return env | _assignments("-e", assignments)
+
+
+def _assignments(flag: str, assignments: list[str]) -> dict[str, str]:
+    """Parse a flag's NAME=VALUE arguments. A bare NAME takes its value from the environment."""
+    values = {}
     for name, equals, value in (assignment.partition("=") for assignment in assignments):
         if not equals and name not in os.environ:
             raise Invalid(
-                f"{name} is not set here, so -e {name} has no value. Write -e {name}=VALUE."
+                f"{name} is not set here, so {flag} {name} has no value. Write {flag} {name}=VALUE."
             )
-        env[name] = value if equals else os.environ[name]
-    return env
+        values[name] = value if equals else os.environ[name]
+    return values
 
 
 def _job_option(flag: str, help: str) -> Any:
@@ -130,6 +137,15 @@ def _config_from(
     dockerfile: Annotated[
         Path | None, _option(metavar="FILE", help="Built once, with this folder as its context.")
     ] = None,
+    build_arg: Annotated[
+        Texts, _option(metavar="K=V", help="For an ARG of the Dockerfile. K alone passes yours on.")
+    ] = None,
+    build_target: Annotated[
+        Text, _option("--build-target", "--target", metavar="STAGE", help="The Dockerfile's stage.")
+    ] = None,
+    entrypoint: Annotated[
+        bool | None, typer.Option(help="Whether to run through the image's ENTRYPOINT.")
+    ] = None,
     priority: Annotated[
         int | None, _option(metavar="N", min=1, max=10, help="10 goes first; 5 by default.")
     ] = None,
@@ -189,6 +205,9 @@ def _config_from(
         mounts=[anchor_mount(spec, Path()) for spec in mount or []],
         requirements_file=requirements,
         dockerfile=dockerfile,
+        build_args=_assignments("--build-arg", build_arg or []) or None,
+        build_target=build_target,
+        entrypoint=entrypoint,
         priority=priority,
         preemptible=preemptible,
         resume_args=resume_args,
@@ -234,7 +253,7 @@ def overridden(config: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
     result = {field: value for field, value in config.items() if field not in replaced}
     for field, value in flags.items():
         existing = result.get(field)
-        if field == "env" and isinstance(existing, dict):
+        if field in ("env", "build_args") and isinstance(existing, dict):
             result[field] = existing | value
         elif field in ("mounts", "secrets") and isinstance(existing, list):
             result[field] = existing + value

@@ -37,6 +37,11 @@ def with_environment(config: Mapping[str, Any]) -> tuple[dict[str, Any], Recipe 
     listings = [] if listing is None else listing if isinstance(listing, list) else [listing]
     if not all(isinstance(file, str | os.PathLike) for file in (*listings, dockerfile or "")):
         raise Invalid("requirements_file, dockerfile: should be the name of a file.")
+    build_args, target = rest.pop("build_args", None) or {}, rest.pop("build_target", None)
+    if (build_args or target) and not dockerfile:
+        raise Invalid(
+            "build_args, build_target: these are for a Dockerfile. Add --dockerfile FILE."
+        )
     if not listings and not dockerfile:
         return rest, None
     from cosmic.client.project import recipes
@@ -50,7 +55,9 @@ def with_environment(config: Mapping[str, Any]) -> tuple[dict[str, Any], Recipe 
         raise Invalid(
             f"{parsed.file} cannot be added to a Dockerfile's image. Install it in {dockerfile}."
         )
-    return rest, recipes.of_dockerfile(Path(dockerfile).expanduser())
+    recipe = recipes.of_dockerfile(Path(dockerfile).expanduser())
+    recipe.options = {"build_args": build_args, "target": target}
+    return rest, recipe
 
 
 def resolved(config: Mapping[str, Any]) -> Mapping[str, Any]:

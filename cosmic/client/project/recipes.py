@@ -8,17 +8,24 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+import stat
 import sys
+import tempfile
+import weakref
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from cosmic.client.project import dockerignore
 from cosmic.client.project.folder import Project
 from cosmic.client.project.ignore_rules import Rules
 from cosmic.client.project.requirements import Requirements
 from cosmic.client.project.text_files import read_text
 from cosmic.protocol.errors import Invalid, NotFound
+from cosmic.protocol.limits import MAX_UPLOAD_FILES
 from cosmic.transfer import file_list
 from cosmic.transfer.file_list import FileList
 
@@ -37,6 +44,7 @@ _ONLY_UV_READS = frozenset(
 )
 """The settings in [tool.uv] without which pip would install other packages."""
 _DOCKERFILE_FROM_OUTSIDE = ".cosmicac.Dockerfile"
+_USUAL_MODES = (stat.S_IFREG | 0o644, stat.S_IFREG | 0o755, stat.S_IFDIR | 0o755)
 
 
 def _name_of(path: Path, place: str) -> str:
@@ -78,6 +86,8 @@ class Recipe:
     variables: set[str] = field(default_factory=set)
     context: dict[str, str] = field(default_factory=dict)
     """A Dockerfile's build context: the local path of each file, by its name."""
+    options: dict[str, Any] = field(default_factory=dict)
+    """A Dockerfile's `build_args` and `target`."""
 
     def including(self, wanted: Requirements) -> Recipe:
         """Add the files and variables that these requirements need, and return the recipe."""
@@ -125,6 +135,7 @@ class Recipe:
             "file": self.file,
             "inputs": hashlib.sha256(b"\n".join([file_list.encode(inputs), *versions])).hexdigest(),
             "variables": sorted(self.variables),
+            **self.options,
         }
 
 
@@ -278,13 +289,27 @@ def _of_one_file(file: Path) -> Recipe | list[str]:
 
 def of_dockerfile(file: Path) -> Recipe:
     """Return a Dockerfile's recipe, with the same context as `docker build -f FILE .`."""
-    from docker.utils.build import exclude_paths
-
     read_text(file)
     name = os.path.relpath(file)
     name = _DOCKERFILE_FROM_OUTSIDE if name.startswith("../") else name
     ignore_files = filter(Path.is_file, (Path(f"{file}.dockerignore"), Path(".dockerignore")))
-    lines = read_text(ignore_file).splitlines() if (ignore_file := next(ignore_files, None)) else []
-    patterns = [line.strip() for line in lines if line.strip() and not line.startswith("#")]
-    context = {path: os.path.abspath(path) for path in exclude_paths(".", patterns, name)}
-    return Recipe("dockerfile", name, context={**context, name: os.path.realpath(file)})
+    patterns = read_text(ignore_file) if (ignore_file := next(ignore_files, None)) else ""
+    paths = dockerignore.context_in(".", str(ignore_file), patterns)
+    # One more than the limit is enough for the upload to be refused.
+    context = {path: os.path.abspath(path) for path in islice(paths, MAX_UPLOAD_FILES + 1)}
+    recipe = Recipe("dockerfile", name, context={**context, name: os.path.realpath(file)})
+    if modes := b"".join(_unusual_modes(recipe.context)):
+        descriptor, recipe.context[file_list.MODES_FILE] = tempfile.mkstemp()
+        weakref.finalize(recipe, os.unlink, recipe.context[file_list.MODES_FILE])
+        with open(descriptor, "wb") as modes_file:
+            modes_file.write(modes)
+    return recipe
+
+
+def _unusual_modes(paths: dict[str, str]) -> Iterator[bytes]:
+    """Yield an entry of MODES_FILE for each path whose mode its kind does not imply."""
+    for name, path in sorted(paths.items()):
+        with suppress(FileNotFoundError):
+            mode = os.lstat(path).st_mode
+            if not stat.S_ISLNK(mode) and mode not in _USUAL_MODES:
+                yield b"%o %b\0" % (stat.S_IMODE(mode), os.fsencode(name))

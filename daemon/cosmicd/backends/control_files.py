@@ -15,7 +15,10 @@ from cosmicd.guest.scripts import script_text
 from cosmicd.model.variables import own_name_pattern
 
 USER_BASE = "/cosmic/pip"
-_SCRIPTS = {name: script_text(f"runtime/{name}").encode() for name in ("launcher.sh", "logger.sh")}
+_SCRIPTS = {
+    name: script_text(f"runtime/{name}").encode()
+    for name in ("launcher.sh", "logger.sh", "not_found.sh", "python_path.sh")
+}
 _PACKAGE = Path(cosmic.__file__).parent
 IN_JOB_PACKAGE = {
     f"python/cosmic/{file.relative_to(_PACKAGE)}": file.read_bytes()

@@ -92,6 +92,8 @@ class Launches:
             "NODE_RANK": str(shard),
         }
         command, values = command_of(job)
+        if spec.entrypoint:
+            identity["COSMIC_USES_ENTRYPOINT"] = "1"
         if spec.type is JobType.BATCH and job.has_run:
             identity["RESUME_FROM_CHECKPOINT"] = "true"
         # These libraries size their thread pools by the machine's cores, and then crawl under a CPU

@@ -1,11 +1,14 @@
 """Command lines for a container. Users' text is only ever an argument."""
 
+from collections.abc import Sequence
+
 from cosmicd.guest.scripts import script_text
 from cosmicd.model.config import resume_arguments
 from cosmicd.model.job import Job
 
 HANG_UP = script_text("runtime/hang_up.sh")
 _IN_FOLDER = script_text("runtime/in_folder.sh")
+_THROUGH_ENTRYPOINT = script_text("runtime/through_entrypoint.sh")
 
 
 def command_of(job: Job) -> tuple[tuple[str, ...], dict[str, str]]:
@@ -15,7 +18,14 @@ def command_of(job: Job) -> tuple[tuple[str, ...], dict[str, str]]:
         command, variables = resume_arguments.added_to(command, spec.resume_args, spec.parameters)
     if spec.workdir and command:
         command = ("/bin/sh", "-c", _IN_FOLDER, "cosmicac", spec.workdir, *command)
-    return command, variables
+    return through_entrypoint(job, command), variables
+
+
+def through_entrypoint(job: Job, command: Sequence[str]) -> tuple[str, ...]:
+    """Return a command, led by the image's ENTRYPOINT if the job asks for that."""
+    if job.spec.entrypoint and command:
+        return ("/bin/sh", "-c", _THROUGH_ENTRYPOINT, "cosmicac", *command)
+    return tuple(command)
 
 
 def hang_up_command(pid: int, at_once: bool) -> list[str]:

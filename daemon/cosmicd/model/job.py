@@ -59,6 +59,9 @@ class Recipe:
     """The names of the variables that the recipe's files refer to."""
     list_id: str = ""
     """The id of the list of all the recipe's files, in the owner's content store."""
+    build_args: dict[str, str] = field(default_factory=dict)
+    target: str | None = None
+    """The stage of a Dockerfile to build, if not its last."""
 
 
 def data_id(job_id: str, workspace_id: str, is_borrowed: bool) -> str:
@@ -130,6 +133,8 @@ class Spec:
     pool: str | None = None
     workdir: str | None = None
     user: str | None = None
+    entrypoint: bool = False
+    """Whether its commands and shells run through the image's ENTRYPOINT."""
     resume_args: str | None = None
     """Arguments that are added to the command in each attempt after the first."""
     goals: dict[str, str] = field(default_factory=dict)

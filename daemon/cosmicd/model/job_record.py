@@ -3,6 +3,7 @@
 import hashlib
 from typing import Any
 
+from cosmic.rules.secret_variables import credentials_in
 from cosmic.rules.units import format_duration, format_size, parse_duration, parse_size
 from cosmicd.model.job import IMPORTED_SNAPSHOT, Job
 
@@ -55,6 +56,7 @@ def config_of(job: Job) -> dict[str, Any]:
         "shard_prefix": spec.shard_prefix,
         "workdir": spec.workdir,
         "user": spec.user,
+        "entrypoint": spec.entrypoint or None,
     }
     return {name: value for name, value in config.items() if value is not None}
 
@@ -85,7 +87,10 @@ def written_config_of(job: Job, source: Job | None, has_upload: bool) -> dict[st
         config |= {"from": source.name if source else spec.source, "workspace": spec.workspace}
         config |= {"image": None, "requirements": None}
     elif spec.recipe and spec.recipe.tool == "dockerfile":
+        arguments, hidden = spec.recipe.build_args, credentials_in(spec.recipe.build_args)
         config |= {"dockerfile": spec.recipe.file, "image": None}
+        config["build_args"] = {name: arguments[name] for name in arguments if name not in hidden}
+        config["build_target"] = spec.recipe.target
     elif spec.recipe:
         config["requirements_file"] = spec.recipe.file
     if spec.same_gpu_as:

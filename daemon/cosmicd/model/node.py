@@ -102,6 +102,7 @@ class Feature(Enum):
     """Jobs can mount the daemon's own files."""
     IMAGE_FILES = auto()
     DOCKERFILES = auto()
+    ENTRYPOINTS = auto()
     ANY_UID = auto()
     DRAINING = auto()
     USERS = auto()

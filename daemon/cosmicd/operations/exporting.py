@@ -36,7 +36,7 @@ from cosmicd.transfer.uploads import Uploads
 Streams = AsyncGenerator[tuple[str, Chunks], None]
 
 FOLDERS = {"workspace.tar": WORKSPACE, "output.tar": OUTPUT_DIR, "checkpoints.tar": CHECKPOINT_DIR}
-_ENVIRONMENT_FIELDS = ("name", "image", "requirements", "env", "mounts", "user")
+_ENVIRONMENT_FIELDS = ("name", "image", "requirements", "env", "mounts", "user", "entrypoint")
 
 
 def without_mounts(container: ContainerRef) -> ContainerRef:

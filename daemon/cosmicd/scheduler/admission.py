@@ -46,6 +46,8 @@ def admit(
         raise Invalid("image: the Dockerfile's FROM names the image. Leave one of them out.")
     if config.user:
         policy.require(Feature.ANY_UID, "user")
+    if config.entrypoint:
+        policy.require(Feature.ENTRYPOINTS, "entrypoint")
     for field in spec.slurm_options:
         policy.require(Feature.SLURM_OPTIONS, field)
     requested_needs = spec.needs
@@ -107,6 +109,7 @@ def spec_of(
         shard_prefix=config.shard_prefix,
         workdir=config.workdir,
         user=config.user,
+        entrypoint=config.entrypoint,
         max_parallel=config.max_parallel,
         slurm_options={name: value for name in SLURM_FIELDS if (value := getattr(config, name))},
     )

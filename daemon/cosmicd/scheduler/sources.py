@@ -51,6 +51,7 @@ def derived(spec: Spec, config: JobConfig, source: Job, policy: Policy, inside: 
         source=source.id,
         workspace=workspace,
         user=spec.user or source.spec.user,
+        entrypoint=spec.entrypoint or source.spec.entrypoint,
         image=source.spec.image,
         requirements=source.spec.requirements,
         env=spec.env if inside else layered(source.spec.public_env, spec.env),

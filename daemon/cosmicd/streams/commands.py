@@ -9,8 +9,11 @@ from pydantic import BaseModel
 from cosmic.protocol.frames import Kind
 from cosmicd import aio
 from cosmicd.backends.interface.access import Access, Process
+from cosmicd.guest.commands import through_entrypoint
 from cosmicd.model.config.fields import Text
+from cosmicd.model.job import Job
 from cosmicd.model.observation import Target
+from cosmicd.model.shards import running_target
 from cosmicd.streams import processes
 from cosmicd.streams.backlog import Backlog
 from cosmicd.streams.link import Link, Screen, SignalRequest, parse
@@ -55,8 +58,9 @@ def controls(
     return on_control
 
 
-async def serve_exec(link: Link, access: Access, target: Target, request: ExecRequest) -> int:
-    argv = request.command or processes.SHELL
+async def serve_exec(link: Link, access: Access, job: Job, request: ExecRequest) -> int:
+    target = running_target(job, request.container)
+    argv = through_entrypoint(job, request.command or processes.SHELL)
     process = await processes.start_process(access, target, argv, request.screen)
     try:
         await link.tell(Kind.OPEN, {})

@@ -15,6 +15,7 @@ from cosmic.protocol.states import Status
 from cosmicd import aio
 from cosmicd.backends.interface.access import Access, Size
 from cosmicd.backends.shell import QUICK_SCRIPT_S, Shell
+from cosmicd.guest.commands import through_entrypoint
 from cosmicd.guest.scripts import script_text
 from cosmicd.model.job import Job
 from cosmicd.model.observation import Target
@@ -150,7 +151,7 @@ class Shells:
                 shell["number"] for shell in others if shell["ended"] and not shell["viewers"]
             ]
             await self._check_shell_limits(job, len(others))
-            held = await self.open(job, target, processes.SHELL, request)
+            held = await self.open(job, target, through_entrypoint(job, processes.SHELL), request)
         return await self.view(socket, held, request, is_new, unseen)
 
     async def _check_shell_limits(self, job: Job, in_job: int) -> None:

@@ -22,7 +22,7 @@ from cosmicd.backends.host.free_space import Room
 from cosmicd.backends.interface import Backend
 from cosmicd.backends.interface.launch import ContainerRef
 from cosmicd.model.accounts import LOCAL
-from cosmicd.model.config import dockerfile
+from cosmicd.model.dockerfile import restricted, stages
 from cosmicd.model.job import Job, Recipe, new_id
 from cosmicd.store.file_lists import Listed
 from cosmicd.store.store import Store
@@ -148,9 +148,11 @@ class Uploads:
                 raise Invalid(f"{recipe.file[:200]} is not among the files that were sent.")
             if recipe.tool == "dockerfile":
                 with contents.open_file(item) as file:
-                    dockerfile.parse(
-                        recipe.file, file.read(dockerfile.MAX_BYTES + 1), owner != LOCAL
-                    )
+                    content = file.read(stages.MAX_BYTES + 1)
+                parsed = stages.parse(recipe.file, content, recipe.build_args)
+                parsed.needed_for(recipe.target)
+                if owner != LOCAL:
+                    restricted.check(parsed, recipe.target)
 
         await asyncio.to_thread(check)
         return list_id

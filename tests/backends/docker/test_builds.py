@@ -155,7 +155,7 @@ def build_wheel(folder, *rest, **more):
 
 @pytest.mark.containerd
 @pytest.mark.podman
-def test_a_dockerfile_is_built_from_its_context_once_and_sees_no_gpu(machine):
+def test_a_dockerfile_is_built_from_its_context_once(machine):
     machine.write(
         "docker/Dockerfile",
         f"""
@@ -163,9 +163,9 @@ def test_a_dockerfile_is_built_from_its_context_once_and_sees_no_gpu(machine):
         FROM {BUSYBOX_IMAGE} AS first
         COPY . /context
         FROM ${{BASE}}
-        ENV NVIDIA_VISIBLE_DEVICES=all OF_IMAGE=yes
+        ENV OF_IMAGE=yes
         COPY --link --from=first /context /workspace
-        RUN --mount=type=cache,target=/root/.cache echo "building with $NVIDIA_VISIBLE_DEVICES" \\
+        RUN --mount=type=cache,target=/root/.cache echo "building $((1 + 1))" \\
             # a comment
             && cp -r /workspace /app
         """,
@@ -177,9 +177,9 @@ def test_a_dockerfile_is_built_from_its_context_once_and_sees_no_gpu(machine):
     first = machine.run(*run, "--name", "first", "--no-upload", "echo $OF_IMAGE /app/*/* /app/k*")
     assert first.stdout == "yes /app/data/labels.csv /app/docker/Dockerfile /app/kept\n"
     assert "hides them" in first.stderr
-    assert "5 files to build docker/Dockerfile" in first.stderr
+    assert "4 files to build docker/Dockerfile" in first.stderr
     assert "secrets: .env. Name them in .dockerignore" in first.stderr
-    assert "building with void" in machine.run("jobs", "logs", "first").stdout
+    assert "building 2" in machine.run("jobs", "logs", "first").stdout
     machine.write("data/big", "changed")
     assert "Building" not in machine.run(*run, "true").stderr
 
@@ -191,20 +191,23 @@ def test_a_remote_users_dockerfile_reaches_only_what_their_job_could(team):
     listed = team.admin.engine.api.images(f"cosmicac-saved-{installation_of(team.admin)}-*")
     team.admin.engine.api.tag(listed[0]["Id"], private := "127.0.0.1:1/private")
 
-    def run(*lines, code=125):
+    def run(*lines, flags=()):
         ada.write("Dockerfile", "\n".join(lines))
-        return ada.run(
-            "run", "--dockerfile", "Dockerfile", "--memory", "64MiB", "true", code=code
-        ).stderr
+        options = ("--dockerfile", "Dockerfile", "--memory", "64MiB", *flags)
+        return ada.run("run", *options, "true", code=125).stderr
 
     start = f"FROM {BUSYBOX_IMAGE}"
     assert "Dockerfile, line 2" in run(start, "ADD http://127.0.0.1:1/x /x")
     assert ada.json("jobs", "list") == []
     assert "Could not pull" in run(start, f"COPY --from={private} /bin /stolen")
     assert "lack of `memory`" in run(start, "RUN head -c 300000000 /dev/zero | tail")
+    says = "RUN echo $WORD $NVIDIA_VISIBLE_DEVICES ${TARGETOS}; false"
+    lines = (f"{start} AS mine", "ARG WORD TARGETOS", "ENV NVIDIA_VISIBLE_DEVICES=all", says, start)
+    assert "hi void linux" in run(*lines, flags=("--build-arg", "WORD=hi", "--target", "mine"))
 
 
-def test_deleting_a_job_takes_no_stage_from_a_build(machine, engine):
+def test_deleting_a_job_takes_no_stage_from_a_remote_users_build(team, engine):
+    machine = team.serve().join("ada")
     stages = f"FROM {BUSYBOX_IMAGE} AS first\nRUN echo made >/tmp/a\nFROM {BUSYBOX_IMAGE}\n"
     wait = "RUN echo wait$((1 + 1)); until [ -e /tmp/go ]; do sleep 0.1; done"
     machine.write("Dockerfile", f"{stages}{wait}\nCOPY --from=first /tmp/a /a")
@@ -216,3 +219,23 @@ def test_deleting_a_job_takes_no_stage_from_a_build(machine, engine):
     engine.api.exec_start(engine.api.exec_create(step, "touch /tmp/go"))
     machine.run("jobs", "wait", job["id"])
     assert machine.logs(job).endswith(b"made\n")
+
+
+@pytest.mark.containerd
+@pytest.mark.podman
+def test_an_entrypoint_is_named_when_it_is_missed_and_one_flag_uses_it(machine):
+    machine.write(
+        "activate", '#!/bin/sh\nexport PATH=/env:$PATH WORD="$1"; shift; exec "$@"', 0o755
+    )
+    machine.write("greet", "#!/bin/sh\necho $WORD", 0o755)
+    steps = 'WORKDIR /env\nCOPY activate greet ./\nENTRYPOINT ["./activate", "it\'s $on"]'
+    machine.write("Dockerfile", f"FROM {PYTHON_IMAGE}\n{steps}")
+    run = ("run", "--dockerfile", "Dockerfile")
+    said = machine.run(*run, "--", "greet", code=127).stderr
+    assert "ENTRYPOINT was not run: /env/activate" in said and "--entrypoint" in said
+    assert machine.run(*run, "--entrypoint", "--", "greet").stdout == "it's $on\n"
+    job = machine.create(name="dev", dockerfile="Dockerfile", entrypoint=True)
+    assert machine.sh(job, "greet; touch /changed") == "it's $on\n"
+    (shell := machine.shell(job)).type("greet\r")
+    shell.expect("it's")
+    assert machine.run("run", "--from", "dev", "--", "greet").stdout == "it's $on\n"

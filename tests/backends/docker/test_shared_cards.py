@@ -123,6 +123,9 @@ def test_torch_and_jax_are_told_unless_the_user_has_spoken(machine, libraries):
         "per_process_memory_fraction:0.1",
         "0.2511",
     ]
+    own_path = f'PYTHONPATH=/libraries python3 -c "import cosmic; {report}"'
+    for user in (job, machine.create(gpu_memory="20GiB", user="4321")):
+        assert machine.sh(user, own_path) == "per_process_memory_fraction:0.2511\n"
     older = (
         "mkdir -p torch; touch torch/__init__.py; python3 -c 'import os, torch; print(*os.environ)'"
     )

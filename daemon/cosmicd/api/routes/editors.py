@@ -20,6 +20,7 @@ from cosmicd.api.middleware.editor_proxy import LABEL_LENGTH, OpenEditor
 from cosmicd.api.middleware.gate import IDENTITY
 from cosmicd.api.middleware.route_rules import Callers, open_to
 from cosmicd.backends.shell import ScriptFailed, Shell
+from cosmicd.guest.commands import through_entrypoint
 from cosmicd.model.shards import running_target
 
 router = APIRouter(tags=["web"])
@@ -64,7 +65,7 @@ async def open_editor(
         output = await Shell(partial(daemon.backend.access.exec, target)).run(
             f"start {editor.title}",
             'exec "$@"',
-            *editors.start_command(editor, target.attempt),
+            *through_entrypoint(job, editors.start_command(editor, target.attempt)),
             stdin=secrets.token_hex(24).encode(),
             within_s=3 * editors.PATIENCE_S,
         )

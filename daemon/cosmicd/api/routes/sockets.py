@@ -119,8 +119,7 @@ def _kill_reason(daemon: Daemon, before: Job, code: int) -> str | None:
 async def exec_in_job(websocket: WebSocket, job: str, daemon: TheDaemon, caller: Caller) -> None:
     async def handler(socket: Socket, job: Job, opening: bytes) -> int:
         request = parse(opening, ExecRequest)
-        target = running_target(job, request.container)
-        return await serve_exec(_link(socket, daemon, job), daemon.backend.access, target, request)
+        return await serve_exec(_link(socket, daemon, job), daemon.backend.access, job, request)
 
     await _serve(websocket, daemon, caller, job, handler)
 
@@ -161,7 +160,7 @@ async def ssh_to_job(websocket: WebSocket, job: str, daemon: TheDaemon, caller: 
         # asyncssh is imported on first use, since it takes a fifth of the daemon's memory, and in a
         # thread, since the slow import would stall the event loop.
         ssh = await asyncio.to_thread(import_module, "cosmicd.streams.ssh.server")
-        await ssh.serve_ssh(_link(socket, daemon, job), daemon.backend.access, target, ended)
+        await ssh.serve_ssh(_link(socket, daemon, job), daemon.backend.access, job, target, ended)
         return 0
 
     await _serve(websocket, daemon, caller, job, handler)

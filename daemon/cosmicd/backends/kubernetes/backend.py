@@ -35,6 +35,7 @@ LACKS = {
     ),
     Feature.IMAGE_FILES: "Kubernetes takes no image file. Use a name, like ubuntu:24.04.",
     Feature.DOCKERFILES: "On Kubernetes no Dockerfile is built. Push its image, and give that.",
+    Feature.ENTRYPOINTS: "On Kubernetes it is not read. Write it before the command instead.",
     Feature.ANY_UID: "On Kubernetes a job runs as its image's USER. Push an image with that one.",
     Feature.VOLUMES: (
         "On Kubernetes, volumes are claims that an admin names in daemon.toml. Or put the data in "

@@ -25,6 +25,7 @@ from cosmicd.model.node import Feature
 
 LACKS = {
     Feature.DOCKERFILES: "On Slurm no Dockerfile is built. Push its image, and give that.",
+    Feature.ENTRYPOINTS: "On Slurm it is not read. Write it before the command instead.",
     Feature.ANY_UID: "On Slurm a job runs under your account, so its files are yours. Omit it.",
     Feature.DRAINING: "Slurm hands out the GPUs. Only its admins can drain a node.",
     Feature.SAME_GPU: "Slurm gives each job its own cards. Use `jobs exec`, or --gpu-memory.",

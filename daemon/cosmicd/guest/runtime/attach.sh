@@ -18,7 +18,9 @@ run() {
     # Keep this shell's own "Terminated" message out of the command's output.
     exec 5>&2 2>/dev/null
     (PATH=$job_path exec /bin/sh -c 'exec "$@"' cosmicac "$@" 2>&5 3>&- 4>&- 5>&-)
-    echo "exit $?" >>/.cosmic/record
+    code=$?
+    [ $code != 127 ] || . /.cosmic/not_found.sh 2>&5
+    echo "exit $code" >>/.cosmic/record
     { read -r _ && read -r first; } </.cosmic/record
     if [ "$first" != signalled ]; then
         # Kill leftover processes, which would hold the pipes open. Programs do not catch SIGVTALRM.

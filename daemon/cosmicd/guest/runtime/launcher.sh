@@ -83,6 +83,7 @@ link_cache() {
     done
 }
 link_cache 2>/dev/null
+. /.cosmic/python_path.sh 2>/dev/null
 # Restore the files that the build of an editable package compiled among its sources.
 [ ! -d /opt/cosmicac/workspace ] || cp -Ru /opt/cosmicac/workspace/. /workspace
 if [ -e /.cosmic/install.sh ] && ! PATH=$job_path:$tools_path /bin/sh /.cosmic/install.sh; then
@@ -152,11 +153,12 @@ run_command() {
     fi
     PATH=$job_path $restore /bin/sh -c 'exec "$@"' cosmicac "$@" 9<&- &
     wait $! 2>/dev/null
+    code=$?
+    [ $code != 127 ] || . /.cosmic/not_found.sh
 }
 
 if [ "$mode" = batch ]; then
     run_command "$@"
-    code=$?
     trap '' TERM
     # Overwrite the record in place, whatever the job has written to it. Truncating it first could
     # make the write fail on a full disk.
@@ -169,7 +171,6 @@ fi
 retried=0 pause=1
 while [ $# -gt 0 ]; do
     run_command "$@"
-    code=$?
     echo "command $code $retried" >>/.cosmic/record
     echo "cosmicac: the job's command exited with $code"
     # 130 means Ctrl-C, which is not a crash to retry.

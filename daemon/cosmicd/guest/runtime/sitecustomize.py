@@ -55,12 +55,15 @@ class _ImportWatcher:
 def _run_shadowed_sitecustomize():
     # type: () -> None
     """Run the image's own sitecustomize module, which this one hides."""
-    here = os.path.dirname(__file__)
-    spec = PathFinder.find_spec("sitecustomize", [folder for folder in sys.path if folder != here])
+    here = os.path.realpath(os.path.dirname(__file__))
+    others = [folder for folder in sys.path if os.path.realpath(folder) != here]
+    spec = PathFinder.find_spec("sitecustomize", others)
     if spec and spec.loader:
         spec.loader.exec_module(module_from_spec(spec))
 
 
-if __name__ == "sitecustomize":
+# python_path.sh can have this run under the name "pth".
+if __name__ in ("sitecustomize", "pth"):
     sys.meta_path.insert(0, _ImportWatcher())
+if __name__ == "sitecustomize":
     _run_shadowed_sitecustomize()

@@ -1,1 +1,1 @@
-"""What users write: job.config.json, Dockerfiles, sweeps and a back end's options."""
+"""What users write: job.config.json, sweeps and a back end's options."""

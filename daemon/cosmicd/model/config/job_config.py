@@ -3,7 +3,7 @@
 import re
 import shlex
 from dataclasses import replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NoReturn
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Discriminator, Field, Tag
 
@@ -95,7 +95,7 @@ def _uid_and_gid(user: str) -> str:
     return f"{int(match[1])}:{int(match[2] or match[1])}"
 
 
-def _reject_client_file(file: str) -> str:
+def _reject_client_file(file: object) -> NoReturn:
     raise ValueError(
         "is read by the command line and the SDK. Here, use `env`, `requirements` or `image`."
     )
@@ -168,6 +168,7 @@ Goals = Annotated[
 ImageName = Annotated[str, AfterValidator(_image_name)]
 SlurmName = Annotated[Scalar, AfterValidator(_slurm_name)]
 SLURM_FIELDS = "account", "qos", "reservation"
+BuildArgs = Annotated[dict[Text, Annotated[Scalar, Field(max_length=4096)]], Field(max_length=100)]
 ClientsFile = Annotated[Text, AfterValidator(_reject_client_file)]
 
 
@@ -176,6 +177,8 @@ class RecipeConfig(Section):
     file: Annotated[Text, Field(min_length=1, max_length=4096)]
     inputs: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
     variables: list[Text] = Field([], max_length=200)
+    build_args: BuildArgs = {}
+    target: Annotated[Text, Field(max_length=200)] | None = None
 
 
 class Resources(Section):
@@ -231,8 +234,17 @@ class JobConfig(Resources):
     dockerfile: ClientsFile | None = Field(
         None, description="Built in place of `image`, with the current folder as its context."
     )
+    build_args: Annotated[BuildArgs, AfterValidator(_reject_client_file)] | None = Field(
+        None, description="Values for the ARGs of `dockerfile`."
+    )
+    build_target: ClientsFile | None = Field(
+        None, description="The stage of `dockerfile` to build, if not its last."
+    )
     recipe: RecipeConfig | None = Field(
-        None, description="What the client sends in place of those two files. Do not write it."
+        None, description="What the client sends in place of those four fields. Do not write it."
+    )
+    entrypoint: bool = Field(
+        False, description="Whether the command and shells run through the image's ENTRYPOINT."
     )
     env: Env = Field({}, description="Environment variables.")
     env_file: ClientsFile | None = Field(

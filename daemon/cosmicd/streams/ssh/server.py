@@ -11,6 +11,7 @@ import asyncssh
 
 from cosmicd import aio
 from cosmicd.backends.interface.access import Access
+from cosmicd.model.job import Job
 from cosmicd.model.observation import Target
 from cosmicd.streams.link import Link
 from cosmicd.streams.ports import relay_socket
@@ -52,8 +53,9 @@ class _Server(asyncssh.SSHServer):
     Requests with no override here are refused: Unix sockets and tunnel devices.
     """
 
-    def __init__(self, access: Access, target: Target) -> None:
+    def __init__(self, access: Access, job: Job, target: Target) -> None:
         self._access = access
+        self._job = job
         self._target = target
         self._forwards: Forwards
         self._sessions: set[Session] = set()
@@ -76,7 +78,7 @@ class _Server(asyncssh.SSHServer):
     async def serve_session(self, session: Session) -> None:
         self._sessions.add(session)
         try:
-            await serve_session(self._access, self._target, self._forwards, session)
+            await serve_session(self._access, self._job, self._target, self._forwards, session)
             await session.channel.wait_closed()
         finally:
             self._sessions.remove(session)
@@ -96,11 +98,11 @@ class _Server(asyncssh.SSHServer):
 
 
 async def serve_ssh(
-    link: Link, access: Access, target: Target, run_ended: Callable[[], Awaitable[None]]
+    link: Link, access: Access, job: Job, target: Target, run_ended: Callable[[], Awaitable[None]]
 ) -> None:
     """Serve one ssh connection to a job over `link`. `run_ended` returns when the run is over."""
     outer, inner = socket.socketpair()
-    server = _Server(access, target)
+    server = _Server(access, job, target)
 
     async def converse() -> None:
         with suppress(asyncssh.Error, OSError):

@@ -1,6 +1,7 @@
 """A shell or a command, on an ssh channel."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Literal
 
@@ -11,6 +12,8 @@ from cosmic.protocol.errors import CosmicError, Invalid
 from cosmic.protocol.frames import CHUNK
 from cosmicd import aio
 from cosmicd.backends.interface.access import Access, Process
+from cosmicd.guest.commands import through_entrypoint
+from cosmicd.model.job import Job
 from cosmicd.model.observation import Target
 from cosmicd.streams import processes
 from cosmicd.streams.link import Screen
@@ -36,23 +39,26 @@ def _screen(session: Session) -> Screen:
 
 
 async def serve_session(
-    access: Access, target: Target, forwards: Forwards, session: Session
+    access: Access, job: Job, target: Target, forwards: Forwards, session: Session
 ) -> None:
     with suppress(asyncssh.Error, ConnectionError):  # the client has gone
         for refusal in await forwards.take_refusals():
             session.stderr.write(f"warning: {refusal}\r\n".encode())
         try:
-            session.exit(await _run(access, target, session))
+            session.exit(await _run(access, job, target, session))
         except CosmicError as error:
             session.stderr.write(f"error: {error}\r\n".encode())
             session.exit(_SSH_FAILED)
 
 
-async def _run(access: Access, target: Target, session: Session) -> int:
+async def _run(access: Access, job: Job, target: Target, session: Session) -> int:
     if session.subsystem is not None:
         raise Invalid("A job's only subsystem is sftp. Give a command instead.")
-    argv = login_command(session.channel)
+    argv: Sequence[str] = login_command(session.channel)
     screen = None if session.term_type is None else _screen(session)
+    # Many an ENTRYPOINT prints a banner, which would break the protocols of rsync and git.
+    if screen:
+        argv = through_entrypoint(job, argv)
     process = await processes.start_process(access, target, argv, screen)
     try:
         process.end_with_streams()

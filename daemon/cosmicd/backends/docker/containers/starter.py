@@ -30,6 +30,7 @@ from cosmicd.backends.docker.engine.connection import (
 from cosmicd.backends.docker.gpu import grants, setup
 from cosmicd.backends.docker.gpu.claims import Claims
 from cosmicd.backends.docker.gpu.grants import Method
+from cosmicd.backends.docker.images import entrypoints
 from cosmicd.backends.docker.rootfs.disks import Disks
 from cosmicd.backends.host.layout import Layout
 from cosmicd.backends.host.nvidia import Report
@@ -233,6 +234,7 @@ class Starter:
         image = await self.engine.call(lambda api: api.inspect_image(stack.image))
         volumes = image["Config"].get("Volumes") or ()
         request = await self.requests.build(launch, stack.image, volumes, method, report)
+        request["Env"] += entrypoints.variables_for(image)
         if not claim:
             request["Labels"][GPUS_LABEL] = ""
         if request["Labels"][SHAPE_LABEL]:

@@ -13,6 +13,7 @@ from cosmicd.backends.docker.containers.networks import Networks, network_of
 from cosmicd.backends.docker.engine import throwaway
 from cosmicd.backends.docker.engine.connection import Engine, bind
 from cosmicd.backends.docker.engine.helper import Helper
+from cosmicd.backends.docker.images import entrypoints
 from cosmicd.backends.host.layout import Layout, make_folder
 from cosmicd.backends.interface.launch import Launch, Progress
 from cosmicd.backends.rootfs import setups
@@ -124,7 +125,9 @@ class Builds:
             if code := (await self._engine.call(lambda api: api.wait(container)))["StatusCode"]:
                 raise log.failure(code)
             log.say("saving the image")
-            await self._engine.commit(container, tag, {"User": base["Config"].get("User") or "0"})
+            config = {"User": base["Config"].get("User") or "0"}
+            config["Env"] = entrypoints.variables_for(base)
+            await self._engine.commit(container, tag, config)
 
 
 def _write_build_files(folder: Path, launch: Launch, setup: Setup) -> None:

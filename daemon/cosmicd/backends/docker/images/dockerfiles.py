@@ -1,7 +1,12 @@
-"""Building a user's Dockerfile, with the builder that takes a network and limits."""
+"""Building a user's Dockerfile.
+
+That of the machine's owner goes to the engine's BuildKit as it is. That of a remote user is
+restricted, and goes to the classic builder. On Podman, Buildah builds both.
+"""
 
 import asyncio
 import json
+import os
 import re
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
@@ -10,43 +15,55 @@ from typing import Any
 from docker.errors import APIError
 from docker.types import CancellableStream
 
-from cosmic.protocol.errors import Invalid
 from cosmic.protocol.states import Reason
-from cosmic.transfer import archive
+from cosmic.transfer import archive, file_list
 from cosmicd import aio
 from cosmicd.backends.docker.containers.networks import Networks, network_of
 from cosmicd.backends.docker.engine.connection import BUILT_FOR_LABEL, HELPER_LABEL, Engine
+from cosmicd.backends.docker.images.buildkit_trace import TRACE_ID, Trace
 from cosmicd.backends.docker.images.builds import tag_for
 from cosmicd.backends.host.layout import Layout
 from cosmicd.backends.interface.launch import Launch, LaunchFailed, Progress
 from cosmicd.backends.rootfs.build_log import BuildLog
 from cosmicd.model.accounts import LOCAL
-from cosmicd.model.config import dockerfile
+from cosmicd.model.dockerfile import restricted, stages
+from cosmicd.model.dockerfile.stages import Dockerfile
 from cosmicd.model.job import Recipe
 from cosmicd.model.node import Limit
 
+Pull = Callable[[str], Awaitable[Any]]
+"""A function that takes an image's name, and returns an image that the job's owner may use."""
+
 # The builder keeps every other argument in the image's history.
 _PROXY = re.compile("(?:HTTPS?|FTP|NO)_PROXY|(?:https?|ftp|no)_proxy")
-# The builder paints red whatever a step writes to stderr.
+# The classic builder paints red whatever a step writes to stderr.
 _COLOUR = re.compile(r"\x1b\[(?:91|0)m")
+_STABLE_SYNTAX = re.compile(r"(docker\.io/)?docker/dockerfile(:(latest|1[\d.]*))?(@.*)?")
+_SYNTAX_DIRECTIVE = re.compile(rb"(?i)#[ \t]*syntax[ \t]*=.*\n")
+_LINK_FLAG = re.compile(rb"(?im)^([ \t]*(?:COPY|ADD)[ \t]+(?:--\S+[ \t]+)*?)--link(?:=\w+)?[ \t]")
+_MODE = re.compile(rb"([0-7]{1,4}) ([^\0]+)")
+_HERE_DOCUMENTS_SINCE = 23
 _CPU_PERIOD_US = 100_000
 
 
-def _content_of(launch: Launch, name: str) -> bytes:
+def _content_of(launch: Launch, name: str, most: int) -> bytes:
+    """Return the start of a file in the build context, or nothing if it is not there."""
     for member, data in launch.environment.recipe_files():
         if member.name == name and data:
-            return data.read(dockerfile.MAX_BYTES + 1)
-    raise Invalid(f"{name} is not among the files that were sent.")
+            return data.read(most)
+    return b""
 
 
 def _context(launch: Launch, name: str, content: bytes) -> Iterator[bytes]:
     """Stream the build context as a tar, with `content` in place of the Dockerfile `name`."""
+    listed = _MODE.findall(_content_of(launch, file_list.MODES_FILE, file_list.MAX_BYTES))
+    modes = {os.fsdecode(path): int(mode, 8) for mode, path in listed}
     for member, data in launch.environment.recipe_files():
-        member.mode &= 0o755
+        member.mode = modes.get(member.name, member.mode & (0o777 if member.issym() else 0o755))
         if member.name == name:
             member.size = len(content)
             yield archive.header(member) + content + bytes(-len(content) % 512)
-        else:
+        elif member.name != file_list.MODES_FILE:
             yield archive.header(member)
             yield from archive.content(data, member.size, member.name) if data else ()
     yield archive.END
@@ -59,63 +76,84 @@ class Dockerfiles:
     layout: Layout
     _locks: aio.Locks = field(default_factory=aio.Locks)
 
-    async def built(
-        self,
-        launch: Launch,
-        recipe: Recipe,
-        pull: Callable[[str], Awaitable[Any]],
-        progress: Progress,
-    ) -> Any:
-        """Return the image of a Dockerfile, and build it if it is not cached.
-
-        `pull` takes the name of a base image, and returns an image that the owner may use.
-        """
-        content = await asyncio.to_thread(_content_of, launch, recipe.file)
-        parsed = await asyncio.to_thread(
-            dockerfile.parse, recipe.file, content, launch.owner != LOCAL
-        )
-        ids = {}
-        for name in parsed.images:
-            ids[name] = (image := await pull(name))["Id"]
-            if launch.owner != LOCAL and image["Config"].get("OnBuild"):
-                message = f"{name} has ONBUILD steps, which a remote user's build cannot run."
-                raise LaunchFailed(Reason.IMAGE_BUILD, f"{message} Use another base image.")
-        content = parsed.rewritten(ids, self._guard_instructions(launch))
-        tag = tag_for(self.engine, launch.owner, recipe.inputs, content)
+    async def built(self, launch: Launch, recipe: Recipe, pull: Pull, progress: Progress) -> Any:
+        """Return the image of a Dockerfile, and build it if it is not cached."""
+        content = await asyncio.to_thread(_content_of, launch, recipe.file, stages.MAX_BYTES)
+        file = await asyncio.to_thread(stages.parse, recipe.file, content, recipe.build_args)
+        # The builders are not left to pull, since they would not use the owner's logins.
+        images = {name: await pull(name) for name in file.needed_for(recipe.target)[1]}
+        ids = {name: image["Id"] for name, image in images.items()}
+        inputs = recipe.inputs, sorted(recipe.build_args.items()), recipe.target, ids
+        tag = tag_for(self.engine, launch.owner, *inputs)
         log = BuildLog(self.layout.log(launch.target), launch, f"Building {recipe.file}", progress)
         if not await self.engine.image(tag):
             log.say("")
             async with self._locks[tag]:
                 if not await self.engine.image(tag):
-                    await self._build(launch, recipe.file, content, tag, log)
+                    if launch.owner == LOCAL:
+                        content, query = await self._for_buildkit(file, content, recipe, pull)
+                    else:
+                        content, query = self._for_classic(launch, file, recipe, images)
+                    await self._build(launch, recipe, content, {**query, "t": tag}, log)
         return await self.engine.image(tag)
 
-    def _guard_instructions(self, launch: Launch) -> str:
-        """Return the instructions to insert before each RUN, and at the end of the Dockerfile.
+    def _labels(self, owner: str) -> dict[str, str]:
+        return {**self.engine.labels(), HELPER_LABEL: "", BUILT_FOR_LABEL: owner}
 
-        They keep GPUs from every step, and their labels keep the steps' images and cache to one
-        user.
-        """
-        labels = {**self.engine.labels(), HELPER_LABEL: "", BUILT_FOR_LABEL: launch.owner}
-        pairs = " ".join(f'{name}="{value}"' for name, value in labels.items())
-        return f"LABEL {pairs}\nENV NVIDIA_VISIBLE_DEVICES=void"
+    async def _for_buildkit(
+        self, file: Dockerfile, content: bytes, recipe: Recipe, pull: Pull
+    ) -> tuple[bytes, dict[str, object]]:
+        """Return the Dockerfile and the request's fields for the machine's owner."""
+        query: dict[str, object] = {"labels": json.dumps(self._labels(LOCAL))}
+        query["target"] = recipe.target
+        if (host := await self.engine.host()).podman:
+            return content, query
+        syntax = file.directives.get("syntax")
+        is_old = int(re.split(r"\D", host.version)[0] or 99) < _HERE_DOCUMENTS_SINCE
+        steps = [step for stage in file.stages for step in stage.instructions]
+        needs_newer = is_old and any(step.has_here_document for step in steps)
+        if syntax and (needs_newer or not _STABLE_SYNTAX.fullmatch(syntax)):
+            await pull(syntax)
+        elif needs_newer:
+            raise LaunchFailed(
+                Reason.IMAGE_BUILD,
+                f"{file.name} has a here-document, which Docker {host.version} cannot read by "
+                "itself. Make its first line `# syntax=docker/dockerfile:1`, or upgrade Docker.",
+            )
+        else:
+            # The engine has the stable syntax built in, so that needs no registry.
+            content = _SYNTAX_DIRECTIVE.sub(b"", content, 1) if syntax else content
+            content = _LINK_FLAG.sub(rb"\1", content) if is_old else content
+        return content, query | {"version": "2"}
+
+    def _for_classic(
+        self, launch: Launch, file: Dockerfile, recipe: Recipe, images: dict[str, Any]
+    ) -> tuple[bytes, dict[str, object]]:
+        """Return the Dockerfile and the request's fields for a remote user."""
+        for name, image in images.items():
+            if image["Config"].get("OnBuild"):
+                message = f"{name} has ONBUILD steps, which a remote user's build cannot run."
+                raise LaunchFailed(Reason.IMAGE_BUILD, f"{message} Use another base image.")
+        # These keep GPUs from every step, and keep the steps' images and cache to one user.
+        labels = " ".join(f'{name}="{text}"' for name, text in self._labels(launch.owner).items())
+        guard = f"LABEL {labels}\nENV NVIDIA_VISIBLE_DEVICES=void"
+        ids = {name: image["Id"] for name, image in images.items()}
+        content = restricted.rewritten(file, recipe.target, ids, guard)
+        return content, {"networkmode": network_of(self.engine, launch.owner)}
 
     async def _build(
-        self, launch: Launch, file: str, content: bytes, tag: str, log: BuildLog
+        self,
+        launch: Launch,
+        recipe: Recipe,
+        content: bytes,
+        query: dict[str, object],
+        log: BuildLog,
     ) -> None:
-        limits, network = launch.allocation, network_of(self.engine, launch.owner)
-        proxies = {
-            name: value
-            for name, value in (launch.command.env | launch.command.secrets).items()
-            if _PROXY.fullmatch(name)
-        }
-        query: dict[str, object] = {
-            "t": tag,
-            "dockerfile": file,
-            "forcerm": 1,
-            "networkmode": network,
-        }
-        query["buildargs"] = json.dumps(proxies)
+        limits = launch.allocation
+        variables = launch.command.env | launch.command.secrets
+        arguments = {name: value for name, value in variables.items() if _PROXY.fullmatch(name)}
+        arguments |= stages.platform_arguments() | recipe.build_args
+        query |= {"dockerfile": recipe.file, "forcerm": 1, "buildargs": json.dumps(arguments)}
         if limits.memory:
             query |= {"memory": limits.memory, "memswap": limits.memory}
         if limits.cpus and Limit.CPUS not in (await self.engine.host()).unenforced:
@@ -126,7 +164,7 @@ class Dockerfiles:
             reply = api.post(
                 f"{api.base_url}/v{api.api_version}/build",
                 params=query,
-                data=archive.in_blocks(_context(launch, file, content)),
+                data=archive.in_blocks(_context(launch, recipe.file, content)),
                 headers={"Content-Type": "application/x-tar"},
                 stream=True,
             )
@@ -134,13 +172,16 @@ class Dockerfiles:
                 raise APIError(reply.reason, reply, reply.json().get("message"))
             return CancellableStream(filter(None, reply.iter_lines(None)), reply)
 
-        await self.networks.ensure(network)
+        await self.networks.ensure(network_of(self.engine, launch.owner))
+        trace = Trace()
         async for line in self.engine.stream(request):
             event = json.loads(line)
+            if event.get("id") == TRACE_ID:
+                await log.add(b"".join(trace.output_of(event["aux"])))
             await log.add(_COLOUR.sub("", event.get("stream", "")).encode(errors="replace"))
             # The reply is 200 however the build ends.
             if detail := event.get("errorDetail"):
                 await log.add(f"{detail.get('message')}\n".encode(errors="replace"))
                 raise log.failure(detail.get("code"))
-        if not await self.engine.image(tag):
+        if not await self.engine.image(str(query["t"])):
             raise log.failure(None)
