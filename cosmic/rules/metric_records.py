@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from typing import Any
 
 _MAX_DEPTH = 8
@@ -19,3 +20,12 @@ def flattened(record: dict[str, Any], depth: int = _MAX_DEPTH) -> dict[str, Any]
         else:
             flat[name] = value
     return flat
+
+
+def record_in(line: bytes) -> dict[str, Any] | None:
+    """Return the record in a line of metrics.jsonl, or None if that is no JSON object."""
+    try:
+        record = json.loads(line) if line else None
+    except (ValueError, RecursionError):
+        return None
+    return flattened(record) if isinstance(record, dict) else None

@@ -87,3 +87,9 @@ def test_a_name_that_is_in_both_kinds_of_file_is_drawn_once():
 
 def test_endless_names_are_bounded():
     assert len(Files(lines_of({f"name{n}": n} for n in range(5000))).curves()) == 2000
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_numbers_as_text_and_any_line_ends_give_the_same_curve(end):
+    logged = f'{{"step": "1", "loss": "1.50"}}{end}{{"step": 2, "loss": "2e-1"}}{end}'
+    assert Files(logged.encode()).curve("loss").points == [(1, 1.5), (2, 0.2)]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from cosmic.client.files.progress import OnProgress, Progress
 from cosmic.client.files.results_folder import ResultsFolder
 from cosmic.client.transport.daemon import Transport, route
-from cosmic.rules.metric_records import flattened
+from cosmic.rules.metric_records import record_in
 
 if TYPE_CHECKING:
     from cosmic.transfer.writer import Written
@@ -69,13 +68,5 @@ def read_metrics(transport: Transport, job_id: str) -> Iterator[dict[str, Any]]:
     with transport.open("GET", route("jobs", job_id, "metrics")) as reply:
         rest = b""
         while block := reply.read(1 << 16):
-            *lines, rest = (rest + block).split(b"\n")
-            yield from filter(None, map(_record, lines))
-
-
-def _record(line: bytes) -> dict[str, Any] | None:
-    try:
-        record = json.loads(line)
-    except (ValueError, RecursionError):
-        return None
-    return flattened(record) if isinstance(record, dict) else None
+            *lines, rest = (rest + block).replace(b"\r", b"\n").split(b"\n")
+            yield from filter(None, map(record_in, lines))

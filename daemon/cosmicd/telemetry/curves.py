@@ -59,12 +59,13 @@ def number(value: object) -> float:
         return value
     if isinstance(value, list) and len(value) == 1:
         value = value[0]
-    if isinstance(value, int | float) or (isinstance(value, str) and value in NOT_FINITE):
-        try:
-            return float(value)
-        except OverflowError:
-            return math.inf
-    return math.nan
+    # Scripts log numbers as text too, as with f"{loss:.4f}" or json.dumps(default=str).
+    try:
+        return float(value) if isinstance(value, int | float | str) else math.nan
+    except OverflowError:
+        return math.inf
+    except ValueError:
+        return math.nan
 
 
 class Series:

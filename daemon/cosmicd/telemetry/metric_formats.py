@@ -1,13 +1,12 @@
 """The files that hold metrics, decoded as their bytes come. A job can write anything in them."""
 
-import json
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from cosmic.rules.metric_records import flattened
+from cosmic.rules.metric_records import record_in
 from cosmicd.protobuf_messages import message_class
 
 Record = dict[str, Any]
@@ -40,20 +39,12 @@ class JsonLines:
         A line that is not a JSON object, such as a kill in the middle of a write leaves, is
         skipped.
         """
-        *lines, rest = (self._buffer + data).split(b"\n")
+        *lines, rest = (self._buffer + data).replace(b"\r", b"\n").split(b"\n")
         self._buffer = rest if len(rest) < _LONGEST_LINE else b"?"
-        yield from filter(None, map(_record, lines))
-        if self._buffer.endswith(b"}") and (unended := _record(self._buffer)):
+        yield from filter(None, map(record_in, lines))
+        if self._buffer.endswith(b"}") and (unended := record_in(self._buffer)):
             self._buffer = b""
             yield unended
-
-
-def _record(line: bytes) -> Record | None:
-    try:
-        record = json.loads(line)
-    except (ValueError, RecursionError):
-        return None
-    return flattened(record) if isinstance(record, dict) else None
 
 
 @cache
