@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-from cosmic.training import generators, places
+from cosmic.training import generators, lightning_loggers, places
 from cosmic.training.lightning_tallies import Tallies
 from cosmic.training.notices import say
 from cosmic.training.trainer_run import TrainerRun, rank
@@ -47,9 +47,10 @@ class _Resuming:
         trainer.save_checkpoint(folder / _CHECKPOINT, weights_only=False)
 
     def facts(self, trainer: Any) -> dict[str, Any]:
-        """Return what to store beside the checkpoint: metrics, and the callbacks' folders."""
+        """Return what to store beside the checkpoint: metrics, and where the trainer writes."""
         return {
             "metrics": dict(trainer.callback_metrics),
+            "versions": lightning_loggers.flushed_versions(trainer),
             "folders": [
                 getattr(callback, "dirpath", None) for callback in trainer.checkpoint_callbacks
             ],
@@ -74,6 +75,8 @@ class _Resuming:
         if "step" in self._generators and (batches := self.run.facts.get("batches")):
             self._skip_batches(trainer, batches)
         self._restore_metrics_and_generators(trainer, self.run)
+        if self.run.facts.get("validates"):
+            _begin_with_validation(trainer.fit_loop.epoch_loop)
         self._before_fetch(trainer)
         self.run.begin(trainer.strategy.root_device)
 
@@ -147,13 +150,18 @@ class _Resuming:
         self._was_postponed = is_last and not self._was_postponed
         if not self._was_postponed:
             write = functools.partial(self.write, trainer, not is_last)
-            self.run.save(write, self._step, batches=batches, **self.facts(trainer))
+            loop = trainer.fit_loop
+            validates = not is_last and loop.epoch_loop._should_check_val_fx(loop._data_fetcher)
+            facts = {"batches": batches, "validates": validates, **self.facts(trainer)}
+            self.run.save(write, self._step, **facts)
             self._is_leaving = is_stopping
 
     def on_validation_start(self, trainer: Any, module: Any) -> None:
         """Exit if a stop is pending in mid-epoch. The resumed run begins with this validation."""
         if self.run and self._is_leaving and not trainer.is_last_batch:
             self.run.leave()
+        if not trainer.sanity_checking:
+            self._tallies.restore_metrics(trainer)
 
     def on_validation_end(self, trainer: Any, module: Any) -> None:
         self._before_fetch(trainer)
@@ -168,6 +176,15 @@ class _Resuming:
         if self.run and self._is_leaving:
             self.run.leave()
         self._tallies.restore_metrics(trainer)
+
+
+def _begin_with_validation(epoch_loop: Any) -> None:
+    """Have the validation made that was due after the saved step. Lightning 2.5 would skip it."""
+    if hasattr(epoch_loop.val_loop, "_restart_stage"):
+        epoch_loop.val_loop._restart_stage = "restarted_mid_evaluation"
+        # The saved step would otherwise be counted twice in the steps that loggers get.
+        epoch_loop._batches_that_stepped -= 1
+    epoch_loop.val_loop.restarting = False
 
 
 def _copy_metrics(trainer: Any, callback: _Resuming) -> None:
@@ -213,6 +230,7 @@ def attach(trainer: Any, name: str | None, package: str) -> None:
             for checkpointer, folder in zip(trainer.checkpoint_callbacks, run.facts["folders"]):
                 if folder and checkpointer.dirpath is None:
                     checkpointer.dirpath = folder
+            lightning_loggers.resume(trainer, run.facts.get("versions", []), run.facts["step"])
             if "weights_only" in call.signature.parameters:
                 call.arguments["weights_only"] = False
         with run.stop:

@@ -10,6 +10,7 @@ from collections import defaultdict
 import numpy
 from tensorboard.backend.event_processing.plugin_event_multiplexer import EventMultiplexer
 from tensorboard.summary import Writer
+from tensorboard.summary.writer import event_file_writer
 from tensorboard.util.tensor_util import make_ndarray
 from torch.utils.tensorboard import SummaryWriter
 
@@ -56,6 +57,8 @@ def started_again(draw, folder, tag):
                 writer.add_scalar(tag, draw.random(), step)
 
 
+# The reader takes the files of one second in the order of their numbers as text, where 10 < 9.
+event_file_writer._global_uid._value = 100
 WAYS = one_writer, train_and_validation, add_scalars, add_hparams, started_again
 for seed in range(40):
     generator = random.Random(seed)

@@ -4,6 +4,7 @@ Each run is a fork, since importing a framework takes far longer than the traini
 it prints the options, and what the script saw when plain, when resumable and when interrupted.
 """
 
+import gc
 import hashlib
 import json
 import os
@@ -12,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import traceback
+from contextlib import chdir, redirect_stdout
 from importlib import import_module
 from pathlib import Path
 
@@ -36,6 +38,7 @@ CHOICES = {
     "keep_best": [False, True],
     "schedule": ["linear", "cosine", "reduce_lr_on_plateau"],
     "log_every": [1, 3],
+    "logger": [False, True],
 }
 
 
@@ -161,6 +164,7 @@ def with_lightning(options, prepare, on_step):
                 "reduce_lr_on_plateau": {
                     "scheduler": schedulers.ReduceLROnPlateau(optimizer, patience=0, threshold=0.5),
                     "monitor": monitor,
+                    "strict": False,
                 },
             }
             return [optimizer], [schedule[options["schedule"]]]
@@ -169,14 +173,14 @@ def with_lightning(options, prepare, on_step):
     evaluates, stock = options["evaluation"] != "no", framework.pytorch.callbacks
     monitor = "val" if evaluates else "train_epoch"
     best = stock.ModelCheckpoint(monitor=monitor if options["keep_best"] else None)
-    stopper = stock.EarlyStopping(monitor, min_delta=0.2, patience=2)
+    stopper = stock.EarlyStopping(monitor, min_delta=0.2, patience=2, strict=False)
     trainer = framework.Trainer(
         max_epochs=3,
         max_steps=options["max_steps"],
         accumulate_grad_batches=options["accumulation"],
         val_check_interval=2 if options["evaluation"] == "steps" else None,
         log_every_n_steps=options["log_every"],
-        logger=False,
+        logger=options["logger"] and framework.pytorch.loggers.CSVLogger("logs"),
         enable_progress_bar=False,
         enable_model_summary=False,
         accelerator="cpu",
@@ -195,7 +199,8 @@ def with_lightning(options, prepare, on_step):
         "progress": [trainer.global_step, trainer.current_epoch, stopper.stopped_epoch],
         "metrics": {name: float(value) for name, value in trainer.callback_metrics.items()},
         "best": [float(best.best_model_score or 0), Path(best.best_model_path).name],
-        "files": sorted(path.name for path in Path().rglob("epoch*.ckpt")),
+        "files": sorted(map(str, Path().rglob("epoch*.ckpt"))),
+        "logged": {str(file): file.read_text() for file in Path().rglob("metrics.csv")},
     }
 
 
@@ -214,7 +219,6 @@ def attempt(options, prepare, number, evicted_at):
     os.environ["COSMIC_ATTEMPT"] = str(number)
     if number > 1:
         os.environ["RESUME_FROM_CHECKPOINT"] = "true"
-    train = with_transformers if FRAMEWORK == "transformers" else with_lightning
     model, seen = train(options, prepare, on_step)
     weights = b"".join(weight.detach().numpy().tobytes() for weight in model.parameters())
     seen["weights"] = hashlib.sha256(weights).hexdigest()
@@ -240,8 +244,11 @@ def seen_by(options, prepare, evictions=()):
         return {"log": Path(folder, "log").read_text()}
 
 
-framework.Trainer  # noqa: B018
-import_module("torch._dynamo")
+train = with_transformers if FRAMEWORK == "transformers" else with_lightning
+# A first training makes the imports that each fork would otherwise make for itself.
+with tempfile.TemporaryDirectory() as scratch, chdir(scratch), redirect_stdout(sys.stderr):
+    train({name: values[0] for name, values in CHOICES.items()}, lambda same: same, id)
+gc.freeze()
 for seed in range(SEEDS):
     draw = random.Random(seed)
     drawn = {name: draw.choice(values) for name, values in CHOICES.items()}

@@ -15,7 +15,7 @@ TWO_RANKS = "-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1
 # An epoch has four steps. So these are in an epoch, at the end of one, and after the training.
 ALONE = "1:2:evict,2:4:evict,3:10:kill,4:last:evict"
 TOGETHER = "1:3:evict,2:6:evict,3:10:kill"
-SEEDS = 8
+SEEDS = {"transformers": 10, "lightning": 27}
 
 
 @pytest.mark.parametrize("framework", ["transformers", "lightning"])
@@ -60,9 +60,10 @@ def test_under_any_options_a_script_sees_the_same_plain_resumable_or_evicted(
     with_trainers, framework
 ):
     with_trainers.write("train.py", (ROOT / "tests/programs/trainer_options.py").read_text())
-    printed = with_trainers.run("run", "--", "python3", "train.py", framework, SEEDS).stdout
+    seeds = SEEDS[framework]
+    printed = with_trainers.run("run", "--", "python3", "train.py", framework, seeds).stdout
     reports = [json.loads(line) for line in printed.splitlines()]
-    assert len(reports) == SEEDS
+    assert len(reports) == seeds
     for report in reports:
         assert "weights" in report["plain"], report
         assert report["plain"] == report["resumable"] == report["evicted"], report["options"]
