@@ -75,6 +75,7 @@ SCRIPTS = [
     "a=`printf '[%s]' {x}`; printf %s \"$a\"",
     ": 'a$' \\$'b' \"$'\"; printf '[%s]' {x}",
     "eval \"$(echo :)\"; sh -c :; : main.py eval {x}; printf '[%s]' {x}",
+    "trap : EXIT; a=`echo : | sh`; printf '[%s]' {x} | cat || sh",
     "( printf '[%s]' ''{x}\"\" )",
 ]
 PIECES = [*"'\"`$\\;&|<>()*?#~ \n{}=!", "$(echo no)", "{x}", "{y}", "a", "é", "1"]
@@ -144,6 +145,12 @@ def test_a_plain_value_merges_with_nothing_beside_it(script, printed):
         ["bash", "-c", 'cd a && /bin/bash -o pipefail -ec "true; echo {x}"'],
         ["sh", "-c", "cd a; eval echo {x}"],
         ["sh", "-c", "ssh host 'echo {x}'"],
+        ["sh", "-c", "trap 'echo {x}' EXIT"],
+        ["sh", "-c", 'cd a && echo "echo {x}" | tee log | sudo /bin/bash'],
+        ["sh", "-c", 'flock /tmp/lock -c "echo {x}"'],
+        ["sh", "-c", 'if true; then "${SHELL}" -lc "echo {x}"; fi'],
+        ["sh", "-c", 'for a in b; do eval "echo {x}"; done'],
+        ["sh", "-c", 'line="echo {x}"; echo "$line"; eval "$line"'],
     ],
 )
 def test_a_value_that_could_not_stay_text_is_refused(command):

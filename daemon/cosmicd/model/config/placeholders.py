@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from cosmic.protocol.errors import Invalid
 
@@ -15,11 +16,19 @@ _SETTING = re.compile(r"[a-z_]+", re.ASCII | re.IGNORECASE)
 _TAKES_A_FILE = ("--rcfile", "--init-file", "--emulate")
 _HARMLESS = re.compile(r"[\w@%+:,./-]*", re.ASCII)
 _TOKEN = re.compile(r"\$?\{[A-Za-z_][\w.-]*\}|\$?\(\(?|\$'|<<<?|\$?\w+|.", re.ASCII | re.DOTALL)
+_SHELL = rf"(?<![\w.-])(?:{_POSIX_SHELL.pattern}|SHELL|BASH)\b\}}?\"?"
+_BEGINNING = r"(?:^|(?<=[;&|({\n])) *(?:(?:do|then|else|exec|time|sudo|nohup) +)?"
 _PARSES_AGAIN = re.compile(
-    rf"(?<![\w.-])(?:{_POSIX_SHELL.pattern})(?=(?: +[-+]?\w+){{0,8}} +-[a-zA-Z]*c)"
-    r"|(?:^|(?<=[;&|(\n])) *(?:eval|ssh)(?= )"
+    rf"{_SHELL}(?: +[-+]?\w+){{0,8}}? +-[a-zA-Z]*c\w*"
+    rf"|{_BEGINNING}(?:eval|ssh|trap|watch|parallel|tmux|screen|su|runuser|script)(?= )"
+    rf"|{_BEGINNING}flock(?=[^;&|\n]{{0,500}} -(?:c|-command) )"
+    rf"|{_BEGINNING}\w+(?=[^;\n]{{0,1000}}(?<!\|)\| *(?:sudo +)?[\w/$\"{{]{{0,30}}?{_SHELL})"
+    rf"|{_BEGINNING}(\w+)(?==[\"'][^\0]{{0,1000}}(?:eval| -\w?c) \"?\$\{{?\1\b)"
 )
-"""The start of a command that reads its arguments as shell code once more."""
+"""The start of a command whose arguments are read as shell code once more.
+
+The last two kinds are a command that is piped to a shell, and one that is kept in a variable.
+"""
 _ENDS_COMMAND = (";", "&", "|", "\n")
 _NOT_FOLLOWED = {
     "<<": "a here-document",
@@ -104,6 +113,12 @@ class _Quoting:
             self._open.append(token)
 
 
+@lru_cache(maxsize=8)
+def _parsed_again_from(script: str) -> set[int]:
+    """Return the offsets from which a script's commands are code for another shell."""
+    return {match.end() for match in _PARSES_AGAIN.finditer(script)}
+
+
 def _fill_script(
     script: str, shell: str, values: Mapping[str, str], variables: dict[str, str]
 ) -> str:
@@ -112,7 +127,7 @@ def _fill_script(
     A value with special characters is passed through a variable, whose text a shell never parses.
     """
     pieces, quoting = [""], _Quoting()
-    nested_from, is_nested = {match.end() for match in _PARSES_AGAIN.finditer(script)}, False
+    nested_from, is_nested = _parsed_again_from(script), False
     for match in _TOKEN.finditer(script):
         token, name = match[0], match[0][1:-1]
         if quoting.inside in ("", "(", "`"):
