@@ -92,10 +92,24 @@ def test_a_tree_is_unchanged_as_results_and_as_an_input(machine, where):
     script = f"{tool('make', '$COSMIC_OUTPUT_DIR/output')}; {tool('make', 'workspace')}"
     machine.until(machine.batch(script, "--name", "fit"), "SUCCEEDED")
     machine.run("jobs", "results", "fit", "../out")
-    for folder in ("output", "workspace"):
-        assert here(machine, f"../out/{folder}") == without_empty_folders(wanted)
-        as_input = in_run(machine, f"/cosmic/inputs/fit/{folder}", "--input", "fit")
-        assert without_empty_folders(as_input) == without_empty_folders(wanted)
+    for folder, facts in (("output", wanted), ("workspace", without_empty_folders(wanted))):
+        assert here(machine, f"../out/{folder}") == facts
+        assert in_run(machine, f"/cosmic/inputs/fit/{folder}", "--input", "fit") == facts
+
+
+def test_links_between_the_output_and_the_workspace_lead_to_the_same_results(machine):
+    script = (
+        "O=$COSMIC_OUTPUT_DIR; mkdir ck $O/saved; echo w >ck/w; echo o >$O/saved/o; "
+        "echo n >$O/both; echo b >both; ln -s both renamed; "
+        "ln -s $PWD/ck/w $O/best; ln -sr ck $O/folder; ln -s $O/saved/o last"
+    )
+    machine.run("run", "--name", "fit", script)
+    machine.run("jobs", "results", "fit", "out")
+    read = "cat best folder/w last renamed"
+    assert machine.program("sh", "-c", f"cd out; {read}").stdout == "w\nw\no\nb\n"
+    as_input = machine.run("run", "--no-upload", "--input", "fit", f"cd /cosmic/inputs/fit; {read}")
+    assert as_input.stdout == "w\nw\no\nb\n"
+    assert "tree.py is a file" in machine.run("jobs", "results", "fit", "tree.py", code=1).stderr
 
 
 @pytest.mark.in_memory

@@ -40,6 +40,8 @@ class ResultsFolder:
         Raises `Conflict` if the folder has another job's results, unless `force` is set.
         """
         self._path, self._job, self._force = path, job, force
+        if path.exists() and not path.is_dir():
+            raise Conflict(f"{path} is a file. Name a folder for the results.")
         self._fetched: dict[str, str] = {}
         """The stamp that each file had when it was fetched from this job."""
         with suppress(FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
@@ -84,6 +86,10 @@ class ResultsFolder:
             (staged / RECORD).unlink(missing_ok=True)
             (staged / RECORD).write_text(json.dumps(record))
             (staged / RECORD).replace(self._path / RECORD)
+        for folder, subfolders, files_in_it in os.walk(staged):
+            name = os.path.relpath(folder, staged)
+            if not (subfolders or files_in_it or self._is_blocked(f"{name}/{RECORD}")):
+                (self._path / name).mkdir(parents=True, exist_ok=True)
         for name in names:
             (self._path / name).parent.mkdir(parents=True, exist_ok=True)
             (staged / name).replace(self._path / name)

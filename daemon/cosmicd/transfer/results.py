@@ -1,5 +1,6 @@
 """The results that a batch job leaves."""
 
+import posixpath
 import tarfile
 from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping, Sequence
 from contextlib import aclosing
@@ -54,7 +55,8 @@ async def results(
                     yield chunk
             if not selection.hard_links:
                 break
-    yield archive.END
+    links = selection.symbolic_links(has_output=OUTPUT_DIR in folders)
+    yield b"".join(map(archive.header, links)) + archive.END
 
 
 def has_own_workspace(job: Job, container: ContainerRef) -> bool:
@@ -76,6 +78,10 @@ class _ResultSelector:
         """Whether each name taken by the output and checkpoint folders is a folder."""
         self.hard_links: dict[str, list[str]] = {}
         """The results that are hard links to a file that is not a result, by that file's name."""
+        self._names: dict[str, str] = {}
+        """The name of each result, and of its folders, by the path in the job."""
+        self._links: list[tuple[tarfile.TarInfo, str]] = []
+        """Each symbolic link among the results, with the path that it leads to in the job."""
 
     def choose(self, folder: str, found: Iterable[archive.Member]) -> Iterator[archive.Member]:
         """Yield the results among the members of `folder`, under their new names."""
@@ -92,7 +98,32 @@ class _ResultSelector:
                 self.hard_links.setdefault(original, []).append(name)
             elif name:
                 sent[member.name] = name
-                yield _as_result(member, name, sent), data
+                path = posixpath.join(posixpath.dirname(folder), posixpath.normpath(member.name))
+                self._note(path, name)
+                if member.issym():
+                    target = posixpath.join(posixpath.dirname(path), member.linkname)
+                    self._links.append((_as_result(member, name, {}), posixpath.normpath(target)))
+                else:
+                    yield _as_result(member, name, sent), data
+
+    def _note(self, path: str, name: str) -> None:
+        while name and path not in self._names:
+            self._names[path] = name
+            path, name = posixpath.dirname(path), posixpath.dirname(name)
+
+    def symbolic_links(self, has_output: bool) -> Iterator[tarfile.TarInfo]:
+        """Yield the links. They come last, since one may lead to a result of a later folder.
+
+        Without the output, names are not final. A link then has its target's path in the job.
+        """
+        for link, target in self._links:
+            if target in self._names and not has_output:
+                link.linkname = target
+            elif target in self._names:
+                link.linkname = posixpath.relpath(
+                    f"/{self._names[target]}", f"/{posixpath.dirname(link.name)}"
+                )
+            yield link
 
     def choose_hard_links(
         self, folder: str, found: Iterable[archive.Member]

@@ -24,13 +24,19 @@ merge() {
     done
 }
 
-# Makes the links under the current folder relative, if they lead into /cosmic/output. Otherwise
-# they would lead into the output of the job that reads them.
+# Points the links under the current folder at the results that they led to in the job. Otherwise
+# they would lead into the folders of the job that reads them.
 make_links_relative() {
     # shellcheck disable=SC2016
     find . -type l -exec sh -c 'for link; do
         target=$(readlink "$link")
-        case $target in /cosmic/output/*) target=${target#/cosmic/output/} ;; *) continue ;; esac
+        case $target in ../*) [ -e "$link" ] || target=/${target##*../} ;; esac
+        case $target in
+        /cosmic/output/*) target=${target#/cosmic/output/} ;;
+        /workspace/*) [ -e ".$target" ] && target=${target#/} || target=${target#/workspace/} ;;
+        *) continue ;;
+        esac
+        [ -e "$target" ] || [ -L "$target" ] || continue
         folder=${link%/*}
         while [ "$folder" != . ]; do target=../$target folder=${folder%/*}; done
         rm "$link" && ln -s -- "$target" "$link" || exit
@@ -42,9 +48,9 @@ if [ -z "$(ls -A results.new/changes)" ] && [ -z "$(find output -type l | head -
 else
     rm -rf results.new/all results.new/aside
     cp -al output results.new/all
-    (cd results.new/all && make_links_relative)
     merge results.new/changes results.new/all results.new/aside/workspace
     merge results.new/aside results.new/all results.new/left
+    (cd results.new/all && make_links_relative)
     is_there results || mv results.new/all results
 fi
 rm -rf results.new
