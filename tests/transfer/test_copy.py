@@ -116,7 +116,9 @@ def test_a_refused_upload_says_why(machine):
 
 @pytest.mark.parametrize("direction", ["in", "out"])
 @pytest.mark.parametrize("victim", ["client", "daemon"])
-def test_an_interrupted_copy_leaves_no_short_file(machine, job, direction, victim):
+def test_an_interrupted_copy_leaves_no_short_file(machine, direction, victim):
+    # Without GNU's tools, holes come out as zeros and their size is not known, so the copy lasts.
+    machine.create(name="box", image=BUSYBOX_IMAGE)
     (workspace,) = machine.state.glob("workspaces/*")
     source, target = (machine.cwd, workspace) if direction == "in" else (workspace, machine.cwd)
     subprocess.run(["truncate", "-s", "50G", source / "big"], check=True)
@@ -125,7 +127,7 @@ def test_an_interrupted_copy_leaves_no_short_file(machine, job, direction, victi
     copy = machine.terminal(
         "jobs", "cp", *(["big", "box:"] if direction == "in" else ["box:big", "."])
     )
-    copy.expect(r"/50\.0 GiB.*B/s.*\d:\d\d")
+    copy.expect(r"/50\.0 GiB.*B/s.*\d:\d\d" if direction == "in" else "iB.*B/s")
     os.kill(*((daemon, signal.SIGKILL) if victim == "daemon" else (copy.child.pid, signal.SIGINT)))
     assert copy.wait() == {"daemon": 1, "client": 130}[victim]
     eventually(lambda: os.listdir(target) == ["big"])
