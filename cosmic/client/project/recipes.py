@@ -39,9 +39,10 @@ _EDITABLE_BUILD_FILES = Rules(
 )
 _VERSION_FILE = re.compile(r"(?:^|/)(?:__init__|__about__|_*version_*)\.py$")
 _VERSION_LINE = re.compile(rb"(?m)^(?:__version__|VERSION|version)\b.*=.*")
-_ONLY_UV_READS = frozenset(
-    ("sources", "index", "workspace", "override-dependencies", "constraint-dependencies")
-)
+_ONLY_UV_READS = {
+    *("sources", "workspace", "override-dependencies", "constraint-dependencies"),
+    *("index", "index-url", "extra-index-url", "find-links", "no-index"),
+}
 """The settings in [tool.uv] without which pip would install other packages."""
 _DOCKERFILE_FROM_OUTSIDE = ".cosmicac.Dockerfile"
 _USUAL_MODES = (stat.S_IFREG | 0o644, stat.S_IFREG | 0o755, stat.S_IFDIR | 0o755)
@@ -188,6 +189,14 @@ def _files_of_uv(file: Path) -> Requirements:
     return Requirements(files=dict.fromkeys(paths, str(file)))
 
 
+def _local_indexes(uv: dict[str, Any]) -> list[str]:
+    """Return the relative folders that a [tool.uv] table has uv look for packages in."""
+    lists = (uv.get(name) for name in ("find-links", "index"))
+    entries = (entry for listed in lists if isinstance(listed, list) for entry in listed)
+    places = (str(_table(entry).get("url", entry)) for entry in entries)
+    return [place for place in places if not re.match(r"[/{]|\w+://", place)]
+
+
 def _of_unlocked_uv_project(file: Path) -> Recipe:
     """Return the recipe of a uv project that has no lock file to list its local packages."""
     wanted, pending, seen = _files_of_uv(file), [file], {file.resolve()}
@@ -202,6 +211,7 @@ def _of_unlocked_uv_project(file: Path) -> Recipe:
             for source in map(_table, choices if isinstance(choices, list) else [choices]):
                 if "path" in source and not str(source["path"]).startswith("/"):
                     local[folder / str(source["path"])] = bool(source.get("editable"))
+        local |= dict.fromkeys((folder / place for place in _local_indexes(uv)), False)
         for path, is_editable in local.items():
             place = _place_of(pyproject, text, path.name)
             if not path.exists():
