@@ -45,7 +45,8 @@ for n in 1 2 3; do
     srun -n1 --gres=gpu:1 --exact sh -c 'mkdir $0$CUDA_VISIBLE_DEVICES || exit; touch met$$
         until set -- met*; [ $2 ]; do sleep 0.05; done; rmdir $0$CUDA_VISIBLE_DEVICES' card &
 done; wait
-srun -K sh -c '[ $SLURM_PROCID = 0 ] || exit 200; exec sleep 600' 2>/dev/null; echo $?
+mkfifo late0; (sleep 0.3; cat late0) & # Task 0 cannot start until then.
+srun -K -o late%t sh -c '[ $SLURM_PROCID = 0 ] || exit 200; exec sleep 600' 2>/dev/null; echo $?
 srun --mpi=pmix true; scontrol show hostnames 'a[08-10,3]x,b' | xargs
 sbatch job.sbatch 2>&1 | grep -c 'cosmicac batch'"""
     assert output_of(machine, submit(machine, script)).splitlines() == [

@@ -7,7 +7,12 @@ fail() {
 }
 
 # Runs a command, and notes its pid in a file: `with_pid_file FILE COMMAND...`.
-with_pid_file() { /bin/sh -c 'file=$1; shift; echo $$ >"$file"; exec "$@"' cosmicac "$@"; }
+# If `terminate_tasks` came too early to find that file, the command ends as if it had been found.
+with_pid_file() {
+    /bin/sh -c 'file=$1; shift; echo $$ >"$file"
+        [ ! -e "${file%/*}/terminated" ] || exit 143
+        exec "$@"' cosmicac "$@"
+}
 
 # Sets $family to the pid $1 and those of all its descendants.
 find_family() {
@@ -29,6 +34,12 @@ signal_tasks() {
     shift
     # shellcheck disable=SC2086 # $family is a list.
     for file; do read -r pid <"$file" && find_family "$pid" && kill -s "$signal" $family; done 2>/dev/null
+}
+
+# Sends SIGTERM to a step's tasks, even those that have yet to start: `terminate_tasks FOLDER`.
+terminate_tasks() {
+    : >"$1/terminated"
+    signal_tasks TERM "$1"/*.pid
 }
 
 signal_script() { read -r pid <"$COSMIC_SBATCH_STATE/script.pid" && kill -s "$1" "$pid"; }

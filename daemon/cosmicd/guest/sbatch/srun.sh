@@ -161,7 +161,7 @@ run_task() {
     code=$?
     rm -f "$step/$SLURM_PROCID.pid"
     echo $code >"$step/$SLURM_PROCID.code"
-    [ $code = 0 ] || [ -z "$kills" ] || signal_tasks TERM "$step"/*.pid
+    [ $code = 0 ] || [ -z "$kills" ] || terminate_tasks "$step"
 }
 
 start_task() (
@@ -177,7 +177,7 @@ start_task() (
 end_tasks() {
     # When the whole job is ending, every process has had SIGTERM already.
     [ -d "$state/ending" ] || grep -qs signalled "${COSMIC_SBATCH_DIR%/*}/record" ||
-        signal_tasks TERM "$step"/*.pid
+        terminate_tasks "$step"
 }
 trap end_tasks HUP INT TERM
 trap 'signal_tasks USR1 "$step"/*.pid' USR1
