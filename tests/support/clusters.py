@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 
 import pytest
 
-from cosmicd.backends.slurm.images import Images
+from cosmicd.backends.slurm.rootfs.images import Images
 from harness import BUSYBOX_IMAGE, GNU_IMAGE, PYTHON_IMAGE, WORK, eventually
 from training_jobs import TORCHRUN
 

@@ -23,7 +23,7 @@ from cosmicd.backends.host.layout import Layout
 from cosmicd.backends.host.storage import LocalStorage
 from cosmicd.backends.interface.exports import Exports
 from cosmicd.backends.slurm import files
-from cosmicd.backends.slurm.processes import LocalProcess
+from cosmicd.backends.slurm.access.processes import LocalProcess
 from cosmicd.model.node import Feature, Gpu
 from memory_backend import MemoryEngine
 

@@ -1,4 +1,4 @@
-"""Parsing the output of guest/runtime/usage.sh, which any process in the job could forge."""
+"""Parsing the output of guest/usage/usage.sh, which any process in the job could forge."""
 
 import re
 
@@ -6,8 +6,8 @@ from cosmicd.backends.interface.access import Usage
 from cosmicd.guest.scripts import script_text
 from cosmicd.model.node import Gpu
 
-ASK_GPUS = script_text("runtime/ask_gpus.sh")
-USAGE = ASK_GPUS + script_text("runtime/usage.sh")
+ASK_GPUS = script_text("usage/ask_gpus.sh")
+USAGE = ASK_GPUS + script_text("usage/usage.sh")
 TICKS_PER_S = 100
 MOST_BYTES = 4096
 

@@ -13,8 +13,8 @@ from cosmicd.backup.catalog import Outcome
 from cosmicd.backup.parts import Parts
 from cosmicd.backup.remote import Remote
 from cosmicd.backup.repository import Repository
-from cosmicd.backup.restoring import Restore
-from cosmicd.backup.saving import Backup
+from cosmicd.backup.restoring.machine import Restore
+from cosmicd.backup.saving.machine import Backup
 from cosmicd.backup.verifying import verify
 from cosmicd.model.config.fields import Text
 from cosmicd.streams.link import Link, parse

@@ -25,7 +25,7 @@ EVERY_S = 0.5
 _WATCH_AHEAD_S = 60
 _ACT_AHEAD_S = 3
 _COUNT_TIMEOUT_S = 5
-_BYTES_WRITTEN_SCRIPT = script_text("runtime/bytes_written.sh")
+_BYTES_WRITTEN_SCRIPT = script_text("usage/bytes_written.sh")
 
 
 @dataclass(frozen=True)

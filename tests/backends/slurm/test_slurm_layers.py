@@ -1,6 +1,6 @@
 import subprocess
 
-from cosmicd.backends.slurm.squashing import linked_below
+from cosmicd.backends.slurm.rootfs.squashing import linked_below
 
 
 def test_only_the_targets_that_a_layer_lacks_are_taken_from_below(tmp_path):

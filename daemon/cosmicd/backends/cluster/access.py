@@ -10,7 +10,7 @@ from cosmicd.backends.usage_line import ASK_GPUS, TICKS_PER_S
 from cosmicd.guest.scripts import script_text
 from cosmicd.model.observation import Target
 
-PROBE = ASK_GPUS + script_text("runtime/probe.sh")
+PROBE = ASK_GPUS + script_text("usage/probe.sh")
 
 
 def activity_from(line: bytes, allocation: Allocation) -> Activity | None:

@@ -11,16 +11,16 @@ from cosmicd.backends.cluster.stacks import Stacks
 from cosmicd.backends.host.freezer import LocalFreezer
 from cosmicd.backends.host.layout import Layout, make_folder
 from cosmicd.backends.interface import Backend
-from cosmicd.backends.slurm.access import SlurmAccess
+from cosmicd.backends.slurm.access.entering import SlurmAccess
 from cosmicd.backends.slurm.attempts import Attempts
-from cosmicd.backends.slurm.builders import Builders
 from cosmicd.backends.slurm.choices import Chooser
 from cosmicd.backends.slurm.containers import SlurmContainers
-from cosmicd.backends.slurm.disks import SlurmDisks
 from cosmicd.backends.slurm.gpu_probe import GpuProbe
-from cosmicd.backends.slurm.images import Images
 from cosmicd.backends.slurm.inventory import Hosts
-from cosmicd.backends.slurm.squashing import Squasher
+from cosmicd.backends.slurm.rootfs.builders import Builders
+from cosmicd.backends.slurm.rootfs.disks import SlurmDisks
+from cosmicd.backends.slurm.rootfs.images import Images
+from cosmicd.backends.slurm.rootfs.squashing import Squasher
 from cosmicd.backends.slurm.storage import SlurmStorage
 from cosmicd.model.config.backend_options import SlurmOptions, SubmitOptions
 from cosmicd.model.node import Feature

@@ -8,7 +8,7 @@ from cosmic.protocol.errors import CosmicError
 from cosmicd.backends.host.free_space import disk_check
 from cosmicd.backends.interface.containers import Check
 from cosmicd.backends.slurm import commands, inventory
-from cosmicd.backends.slurm.images import with_setup
+from cosmicd.backends.slurm.rootfs.images import with_setup
 from cosmicd.backends.slurm.site import named_options, node_choice, with_exported
 from cosmicd.model import gpu_types
 from cosmicd.model.config.backend_options import SlurmOptions, SubmitOptions

@@ -8,7 +8,7 @@ from cosmic.protocol.states import Reason
 from cosmic.rules.units import format_duration
 from cosmicd.backends.interface.launch import Launch, LaunchFailed
 from cosmicd.backends.slurm import commands, inventory, site
-from cosmicd.backends.slurm.images import Images
+from cosmicd.backends.slurm.rootfs.images import Images
 from cosmicd.backends.slurm.script import Choice
 from cosmicd.model.config.backend_options import SlurmOptions, SubmitOptions
 

@@ -13,7 +13,7 @@ from cosmicd.backends.host.storage import LocalStorage
 from cosmicd.backends.interface.launch import ContainerRef
 from cosmicd.backends.interface.storage import DiskUsage, ImageUsage, Reclaimable
 from cosmicd.backends.slurm import files
-from cosmicd.backends.slurm.images import Images
+from cosmicd.backends.slurm.rootfs.images import Images
 from cosmicd.backends.slurm.script import exporting, mounts_of
 
 

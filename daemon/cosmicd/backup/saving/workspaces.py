@@ -12,12 +12,12 @@ from typing import Any
 from cosmic.protocol.states import ENDED, Status
 from cosmic.transfer import archive
 from cosmic.transfer.file_list import FOLDER
-from cosmicd.backup import folders
 from cosmicd.backup.catalog import Item, Kind
-from cosmicd.backup.items import Items, digest_of
 from cosmicd.backup.parts import Parts
 from cosmicd.backup.records import TreeFacts, TreesRecord, UploadsRecord, WorkspaceRecord
 from cosmicd.backup.repository import Repository
+from cosmicd.backup.saving import folders
+from cosmicd.backup.saving.items import Items, digest_of
 from cosmicd.guest.paths import WORKSPACE
 from cosmicd.model.job import Job
 from cosmicd.transfer import files

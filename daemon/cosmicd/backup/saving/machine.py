@@ -9,14 +9,15 @@ from pathlib import Path
 from cosmic.protocol import errors
 from cosmic.protocol.errors import Conflict, Disconnected, Invalid, Unavailable
 from cosmicd import failures
-from cosmicd.backup import accounts, folders, sealing
+from cosmicd.backup import accounts, sealing
 from cosmicd.backup.catalog import SHOWN_KINDS, Catalog, Item, Outcome, with_needs
-from cosmicd.backup.items import Items, digest_of
 from cosmicd.backup.parts import Parts
 from cosmicd.backup.records import AccountsRecord, VolumeRecord
 from cosmicd.backup.repository import Repository
-from cosmicd.backup.saving_disks import DiskSaver
-from cosmicd.backup.saving_jobs import JobSaver, item_of, kept_changing
+from cosmicd.backup.saving import folders
+from cosmicd.backup.saving.disks import DiskSaver
+from cosmicd.backup.saving.items import Items, digest_of
+from cosmicd.backup.saving.jobs import JobSaver, item_of, kept_changing
 from cosmicd.model.accounts import LOCAL, OwnVolume
 from cosmicd.model.job import Job
 from cosmicd.operations.finding import find_job, sweep_runs

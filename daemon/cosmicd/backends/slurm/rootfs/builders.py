@@ -13,9 +13,9 @@ from cosmicd.backends.host.layout import Layout, make_folder
 from cosmicd.backends.interface.launch import Launch
 from cosmicd.backends.shell import ScriptFailed, Shell
 from cosmicd.backends.slurm import files
+from cosmicd.backends.slurm.access.processes import LocalProcess, start_here
 from cosmicd.backends.slurm.attempts import write_shims
-from cosmicd.backends.slurm.images import Images, with_setup
-from cosmicd.backends.slurm.processes import LocalProcess, start_here
+from cosmicd.backends.slurm.rootfs.images import Images, with_setup
 from cosmicd.backends.slurm.script import mount_option, overlay_options
 from cosmicd.guest.paths import CACHE_DIR, CONTROL_DIR, WORKSPACE
 from cosmicd.guest.scripts import script_text

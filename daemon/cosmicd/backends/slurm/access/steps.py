@@ -14,7 +14,7 @@ from cosmic.protocol.errors import Conflict, CosmicError
 from cosmic.protocol.frames import CHUNK
 from cosmicd import aio
 from cosmicd.backends.slurm import commands
-from cosmicd.backends.slurm.processes import LocalProcess, spawn
+from cosmicd.backends.slurm.access.processes import LocalProcess, spawn
 from cosmicd.guest.commands import hang_up_command
 from cosmicd.guest.scripts import script_text
 

@@ -12,14 +12,14 @@ from cosmic.protocol.errors import CosmicError, Disconnected, Unavailable
 from cosmic.protocol.states import ENDED
 from cosmic.rules.secret_variables import credentials_in
 from cosmic.transfer import archive
-from cosmicd.backup import folders
 from cosmicd.backup.catalog import Item, Kind
-from cosmicd.backup.items import Items, digest_of
 from cosmicd.backup.parts import Parts
 from cosmicd.backup.records import JobBackup, Origins, Past
 from cosmicd.backup.repository import Repository
-from cosmicd.backup.saving_disks import DiskSaver
-from cosmicd.backup.saving_workspaces import WorkspaceSaver, may_be_writing
+from cosmicd.backup.saving import folders
+from cosmicd.backup.saving.disks import DiskSaver
+from cosmicd.backup.saving.items import Items, digest_of
+from cosmicd.backup.saving.workspaces import WorkspaceSaver, may_be_writing
 from cosmicd.guest.paths import CHECKPOINT_DIR, OUTPUT_DIR
 from cosmicd.model import exported, job_record
 from cosmicd.model.job import DesiredState, Job

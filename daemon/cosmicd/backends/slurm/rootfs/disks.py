@@ -33,14 +33,14 @@ from cosmicd.backends.rootfs.listings import Listing
 from cosmicd.backends.rootfs.stack import Stack, digest_of
 from cosmicd.backends.shell import Shell
 from cosmicd.backends.slurm import files
-from cosmicd.backends.slurm.access import SlurmAccess
+from cosmicd.backends.slurm.access.entering import SlurmAccess
+from cosmicd.backends.slurm.access.processes import start_here
 from cosmicd.backends.slurm.attempts import Attempts
-from cosmicd.backends.slurm.builders import Builders
 from cosmicd.backends.slurm.choices import Chooser
 from cosmicd.backends.slurm.gpu_probe import GpuProbe
-from cosmicd.backends.slurm.images import Images
-from cosmicd.backends.slurm.processes import start_here
-from cosmicd.backends.slurm.squashing import Squasher
+from cosmicd.backends.slurm.rootfs.builders import Builders
+from cosmicd.backends.slurm.rootfs.images import Images
+from cosmicd.backends.slurm.rootfs.squashing import Squasher
 from cosmicd.model.node import Gpu
 from cosmicd.model.observation import Target
 

@@ -14,8 +14,8 @@ from cosmicd.backends.host.layout import Layout
 from cosmicd.backends.interface.access import Activity, Process, Size, Terminal, Usage
 from cosmicd.backends.interface.launch import Allocation
 from cosmicd.backends.shell import SCRIPT_S
+from cosmicd.backends.slurm.access.steps import Step, StepProcess
 from cosmicd.backends.slurm.attempts import Attempts
-from cosmicd.backends.slurm.steps import Step, StepProcess
 from cosmicd.guest.scripts import script_text
 from cosmicd.model.observation import Target
 

@@ -15,9 +15,9 @@ from cosmicd.backup.catalog import SHOWN_KINDS, Catalog, Item, Outcome
 from cosmicd.backup.parts import Parts
 from cosmicd.backup.records import AccountsRecord, VolumeRecord
 from cosmicd.backup.repository import Repository
-from cosmicd.backup.restoring_files import FileRestorer
-from cosmicd.backup.restoring_jobs import JobRestorer
-from cosmicd.backup.saving import restored_setting, unrestored_setting
+from cosmicd.backup.restoring.files import FileRestorer
+from cosmicd.backup.restoring.jobs import JobRestorer
+from cosmicd.backup.saving.machine import restored_setting, unrestored_setting
 from cosmicd.backup.sealing import Sealed
 from cosmicd.model.accounts import LOCAL
 from cosmicd.operations.saving import check_template_name

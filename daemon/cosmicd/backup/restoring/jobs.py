@@ -11,11 +11,11 @@ from cosmic.transfer import archive
 from cosmicd.backends.host import durability
 from cosmicd.backends.host.layout import make_folder
 from cosmicd.backup.catalog import Item
-from cosmicd.backup.drafts import Draft
 from cosmicd.backup.parts import Parts
 from cosmicd.backup.records import JobBackup, WorkspaceRecord
 from cosmicd.backup.repository import Repository
-from cosmicd.backup.restoring_files import FileRestorer
+from cosmicd.backup.restoring.drafts import Draft
+from cosmicd.backup.restoring.files import FileRestorer
 from cosmicd.backup.sealing import Sealed
 from cosmicd.controller.launches import image_of
 from cosmicd.guest.paths import CHECKPOINT_DIR, OUTPUT_DIR, WORKSPACE

@@ -16,7 +16,7 @@ from cosmicd.backends.interface.launch import Launch
 from cosmicd.backends.rootfs import layers
 from cosmicd.backends.rootfs.listings import Changes, File
 from cosmicd.backends.shell import ScriptFailed
-from cosmicd.backends.slurm.builders import Builders
+from cosmicd.backends.slurm.rootfs.builders import Builders
 from cosmicd.backends.slurm.script import SQUASHED
 from cosmicd.guest.scripts import script_text
 

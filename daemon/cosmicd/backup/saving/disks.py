@@ -7,10 +7,10 @@ from cosmic.protocol.errors import Conflict
 from cosmic.protocol.states import ENDED
 from cosmicd.backends.interface.launch import Environment, Launch
 from cosmicd.backup.catalog import Item
-from cosmicd.backup.items import Items, digest_of
 from cosmicd.backup.parts import Parts
 from cosmicd.backup.records import DisksRecord, RootDisk
 from cosmicd.backup.repository import Repository
+from cosmicd.backup.saving.items import Items, digest_of
 from cosmicd.controller.launches import image_of
 from cosmicd.model.job import Job
 from cosmicd.model.spec import IMPORTED_SNAPSHOT

@@ -1,0 +1,1 @@
+"""Commands, terminals and ports in running Slurm jobs."""

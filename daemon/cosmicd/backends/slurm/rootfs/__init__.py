@@ -1,0 +1,1 @@
+"""Images, layers and builders on Slurm."""

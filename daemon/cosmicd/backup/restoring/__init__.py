@@ -1,0 +1,1 @@
+"""Restoring a backup. machine.py goes through all that is restored."""

@@ -1,0 +1,1 @@
+"""Making a backup. machine.py goes through all that is saved."""
