@@ -44,10 +44,10 @@ def _turn_of(item):
     """A core is idle if a long test begins last, or if every worker has one that mostly waits."""
     if item.get_closest_marker("long"):
         return 0
-    if item.get_closest_marker("engine"):
+    if item.get_closest_marker("engine") or item.get_closest_marker("slow"):
         return 1
     place = zlib.crc32(item.nodeid.encode()) / 2**32
-    return 2 + (0.8 * place if "machines" in item.fixturenames else place)
+    return 2 + (0.6 * place if "machines" in item.fixturenames else place)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, cast
 from cosmic.client.client import Client
 from cosmic.client.job import Job, JobReference, listed
 from cosmic.client.job_control import OnChange
-from cosmic.client.machines.dispatch import Dispatch
 from cosmic.client.machines.locator import Locator
 from cosmic.protocol.errors import Conflict, Invalid, NotFound
 from cosmic.protocol.states import Status
@@ -146,6 +145,8 @@ class Router(Locator):
 
     def plan(self, config: Mapping[str, Any]) -> dict[str, Any]:
         """Check a config, and return what the back end would be asked. Nothing is created."""
+        from cosmic.client.machines.dispatch import Dispatch
+
         return Dispatch(self, config, lambda submission: submission.uploader(None)).plan()
 
     def create(
@@ -163,6 +164,8 @@ class Router(Locator):
         That is the current folder if the config asks for an upload. For a config with `sweep`, it
         returns the first run, whose `sweep` is the name that stands for them all.
         """
+        from cosmic.client.machines.dispatch import Dispatch
+
         dispatch = Dispatch(self, config, lambda submission: submission.uploader(upload))
         job = dispatch.create(progress, on_upload, attached=attached or None)
         return self.wait_until_captured(job) if wait else job

@@ -48,6 +48,11 @@ def unpack(found: Iterable[archive.Member], root: Path, open_to_all: bool = Fals
         return writer.finish()
 
 
+def mode_for_all(member: tarfile.TarInfo) -> int:
+    """Return a mode that lets every user do all that the member's owner might."""
+    return 0o777 if member.isdir() or member.mode & stat.S_IXUSR else 0o666
+
+
 class Writer:
     """Takes members through `add`, and puts them in place at `finish`. Always `close` it."""
 
@@ -110,9 +115,7 @@ class Writer:
             self._last_folder = None
 
     def _mode(self, member: tarfile.TarInfo) -> int:
-        if self._open_to_all:
-            return 0o777 if member.isdir() or member.mode & stat.S_IXUSR else 0o666
-        return member.mode & 0o777
+        return mode_for_all(member) if self._open_to_all else member.mode & 0o777
 
     def add(self, member: tarfile.TarInfo, data: archive.Readable | None) -> None:
         """Write one member. After `tree.Denied`, none of it is read and it can be added again."""

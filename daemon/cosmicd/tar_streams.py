@@ -55,6 +55,16 @@ def with_members(
     return transformed(tar, transform)
 
 
+async def rewritten(
+    tar: Chunks, rewrite: Callable[[Iterator[archive.Member]], Iterable[archive.Member]]
+) -> Chunks:
+    """Yield what `with_members` does, and then END."""
+    async with aclosing(with_members(tar, rewrite)) as chunks:
+        async for chunk in chunks:
+            yield chunk
+    yield archive.END
+
+
 def for_any_tar(tar: Chunks) -> Chunks:
     """Yield a tar with its holes filled in and no extended attributes, as busybox needs it."""
 

@@ -123,6 +123,7 @@ def test_revoking_a_key_ends_its_open_streams_and_not_its_jobs(team):
 
 
 @pytest.mark.in_memory
+@pytest.mark.slow
 def test_every_route_needs_a_key_and_none_reaches_anothers_job(team):
     ada, bob = team.serve().join("ada"), team.admin.json("users", "add", "bob")["key"]
     root = team.admin.json("users", "add", "root", "--admin")["key"]

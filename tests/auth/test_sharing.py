@@ -168,6 +168,7 @@ def test_only_the_forgotten_job_is_warned_and_stopped(machine, inbox):
 
 
 @pytest.mark.in_memory
+@pytest.mark.slow
 def test_usage_leaves_out_queued_time_and_outlasts_its_job(machine):
     machine.settings("[prices]\nh100 = 3600\n")
     machine.create(name="holder", gpu="h100")

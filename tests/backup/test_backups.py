@@ -230,6 +230,7 @@ def test_secrets_that_were_not_restored_are_not_replaced(machines, tmp_path):
     assert [secret["name"] for secret in new.json("secrets")] == ["TOKEN"]
 
 
+@pytest.mark.slow
 def test_a_file_that_was_left_out_is_named_by_every_later_look_at_the_backup(machines, tmp_path):
     here, there = machines(), machines()
     fill_volume(here, {"rows": b"1,2"})

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from clusters import ON_EACH
+from clusters import ON_EACH, Slurm
 
 LOOK = "cat /opt/tool notes /volumes/data/rows"
 
@@ -30,20 +30,26 @@ def test_a_backup_goes_from_docker_to_a_cluster_and_on_to_another(machine, machi
     box.run("volumes", "create", "data")
     dev = box.create(name="dev", mounts=["data"])
     box.sh(dev, "echo a >/opt/tool; echo b >notes; echo c >/volumes/data/rows")
+    box.sh(dev, "chmod 640 notes /volumes/data/rows; chown 7 notes /volumes/data/rows")
     box.run("run", "--name", "fit", "--no-upload", "echo best | tee model")
 
     dev = back_up_and_restore(box, machine)
     assert machine.sh(dev, LOOK).split() == ["a", "b", "c"]
     machine.sh(dev, "echo d | tee -a /opt/tool notes /volumes/data/rows")
-    machine.run("run", "--name", "copied", "--from", "dev", "--workspace", "copy", "cp notes made")
+    # On Slurm, all of a job's files are its user's.
+    facts, kept = ("%a", "640") if isinstance(machine.engine, Slurm) else ("%a:%u", "640:7")
+    stat = f"stat -c {facts} notes /volumes/data/rows"
+    copied = "--name=copied", "--from=dev", "--workspace=copy"
+    assert machine.run("run", *copied, f"cp notes made; {stat}").stdout.split() == [kept, kept]
 
-    assert other.sh(back_up_and_restore(machine, other), LOOK).split() == list("adbdcd")
+    restored = other.sh(back_up_and_restore(machine, other), f"{LOOK}; {stat}")
+    assert restored.split() == [*"adbdcd", kept, kept]
     assert machine.show(dev)["status"] == "RUNNING"
     other.run("jobs", "results", "fit")
     assert (other.cwd / "results/fit/model").read_bytes() == other.logs({"id": "fit"}) == b"best\n"
-    other.run("jobs", "rerun", "copied", "--name", "again", "--", LOOK)
+    other.run("jobs", "rerun", "copied", "--name", "again", "--", f"{LOOK}; {stat}")
     again = other.until({"id": "again"}, "SUCCEEDED")
-    assert other.logs(again).decode().split() == list("adbdcd")
+    assert other.logs(again).decode().split() == [*"adbdcd", kept, kept]
     assert other.run("run", "--input", "fit", "cat /cosmic/inputs/fit/model").stdout == "best\n"
     # The cluster has another image of that name than the box had.
     other.run("jobs", "rerun", "fit", "--name", "elsewhere")

@@ -68,6 +68,7 @@ def test_only_a_script_that_asks_for_tasks_looks_like_srun_to_lightning(machine)
 
 
 @pytest.mark.parametrize("target, start", [("B:", ""), ("", "srun")])
+@pytest.mark.slow
 def test_a_script_is_signalled_before_its_time_limit_and_requeues_itself(machine, target, start):
     inner = """trap 'scontrol requeue $SLURM_JOB_ID' USR1
         echo ${SLURM_RESTART_COUNT-first} $SLURM_JOB_ID
@@ -80,6 +81,7 @@ def test_a_script_is_signalled_before_its_time_limit_and_requeues_itself(machine
     assert "requeued" in [event["reason"] for event in machine.show(job)["history"]]
 
 
+@pytest.mark.slow
 def test_a_scripts_own_exit_code_fails_the_job_and_never_requeues_it(machine):
     signalled = "trap 'exit 4' USR1; scancel -b --signal=SIGUSR1 $SLURM_JOB_ID"
     cancelled = "scancel $SLURM_JOB_ID; sleep 600"

@@ -101,6 +101,7 @@ def test_the_optuna_example_finds_its_best_trial(machine):
 
 
 @pytest.mark.in_memory
+@pytest.mark.slow
 def test_retention_takes_no_run_of_a_sweep_that_is_still_going(machine):
     machine.settings('batch_retention = "1s"\n')
     failed, going = machine.batch("[ {n} = 2 ] && sleep 600", "--name", "s", "--sweep", "n=1, 2")

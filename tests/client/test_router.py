@@ -139,6 +139,7 @@ def test_a_mount_of_the_same_name_is_not_taken_for_the_same_data(client):
 
 
 @pytest.mark.in_memory
+@pytest.mark.slow
 def test_any_machine_means_one_whose_volume_has_the_same_files(client, notes):
     sweep = BATCH | {"on": "any", "mounts": ["sets:/sets"], "gpu": "h100", "sweep": {"n": "1..4"}}
     sweep["command"] = "echo {n}"

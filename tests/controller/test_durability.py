@@ -178,6 +178,7 @@ def ask(machine, method, path, body=None, key="a-key-of-one-request"):
 
 
 @pytest.mark.in_memory
+@pytest.mark.slow
 def test_every_request_is_safe_to_repeat_even_after_a_restart(team):
     admin = team.serve().admin
     admin.run("secrets", "set", "TOKEN", input=b"made-up")
@@ -236,6 +237,7 @@ def seen_in(api, container):
 
 
 @pytest.mark.in_memory
+@pytest.mark.slow
 def test_uploads_that_made_no_job_are_shown_and_pruned(machine):
     with machine.write("data", "").open("wb") as file:
         file.truncate(900 << 20)

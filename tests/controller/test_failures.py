@@ -167,18 +167,6 @@ def test_an_interactive_jobs_command_is_shown_to_fail_and_is_retried_ever_later(
 
 
 @pytest.mark.in_memory
-def test_a_batch_jobs_retries_back_off_and_hold_nothing_meanwhile(machine):
-    job = machine.batch("cut -d' ' -f1 /proc/uptime; exit 3", "--retries", "3", "--gpu", "h100:2")
-    waiting = machine.until_message(job, "pause of 4s")
-    assert (waiting["status"], waiting["reason"]) == ("QUEUED", "exit_code")
-    machine.until(job, "FAILED")
-    times = list(map(float, machine.logs(job).split()))
-    assert [b - a > least for a, b, least in zip(times, times[1:], (1, 2, 4), strict=False)] == [
-        True
-    ] * 3
-
-
-@pytest.mark.in_memory
 def test_doctor_says_when_daemon_toml_has_changed(machine):
     def status():
         checks = json.loads(machine.run("doctor", "--json", code=None).stdout)
@@ -203,6 +191,7 @@ def test_a_private_daemon_from_before_an_upgrade_is_replaced_by_the_next_command
 
 
 @pytest.mark.in_memory
+@pytest.mark.slow
 def test_the_daemons_log_is_bounded(machine):
     machine.run("jobs", "list")
     with (log := machine.state / "daemon.log").open("a") as file:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from itertools import pairwise
 
 import pytest
 
@@ -95,6 +96,24 @@ def test_a_grace_counts_from_the_stop_through_a_crash_unless_it_is_forced(play, 
         ended = await sim.until_settled(job)
         assert outcome(ended) == ("STOPPED", "user", None, 1)
         assert ended.ended_at - asked_at == pytest.approx(takes_s, abs=1)
+
+    play(story)
+
+
+def test_a_batch_jobs_retries_back_off_and_hold_nothing_meanwhile(play):
+    async def story(sim):
+        job = await sim.create("sleep 1; exit 3", retries=3, gpu="h100:2")
+        await sim.until(job, lambda now: (now.status, now.attempt_number) == ("QUEUED", 3))
+        await asyncio.sleep(1)
+        shown = job_view(sim.daemon, sim.current(job))
+        assert (shown.status, shown.reason) == ("QUEUED", "exit_code")
+        assert "pause of 4s" in shown.message and not sim.engine.running()
+        between = await sim.until_settled(await sim.create("exit 0", gpu="h100:2"))
+        assert outcome(await sim.until_settled(job)) == ("FAILED", "exit_code", 3, 4)
+        attempts = sim.store.attempts(job.id)
+        pauses = [after.started_at - before.ended_at for before, after in pairwise(attempts)]
+        assert pauses == pytest.approx([1, 2, 4], abs=0.5)
+        assert between.ended_at < attempts[-1].started_at
 
     play(story)
 

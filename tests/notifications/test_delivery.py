@@ -47,6 +47,7 @@ def test_a_sweep_sends_one_message_with_its_winner_and_no_secret(machine, inbox)
     assert "json" in shown and "hunter" not in shown + machine.daemon_log()
 
 
+@pytest.mark.slow
 def test_messages_outlast_a_receivers_outage_and_the_daemon(machine, inbox):
     machine.settings(f'webhook = "http://{inbox.address}/"\n')
     assert "no receiver" in machine.run("batch", "--dry-run", "--notify", "failed", "true").stderr

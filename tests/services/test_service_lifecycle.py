@@ -76,7 +76,7 @@ def test_a_sleeping_service_stays_asleep_through_a_crash_of_the_daemon_and_is_no
         simulation.store.save(service_lifecycle.put_to_sleep(job, Reason.IDLE, job.created_at + 60))
         await simulation.crash(away_s=5)
         await asyncio.sleep(3600)
-        return simulation.current(job), sum(simulation.store.gpu_seconds(1e10).values())
+        return simulation.current(job), sum(simulation.store.usage.gpu_seconds(1e10).values())
 
     job, charged_s = simulate(story())
     assert (job.status, job.attempt_number, charged_s < 120) == ("SLEEPING", 1, True)

@@ -106,6 +106,7 @@ def test_streams_websockets_and_large_bodies_pass_and_a_client_that_leaves_ends_
         connect(url, proxy=None)
 
 
+@pytest.mark.slow
 def test_a_request_wakes_it_by_evicting_a_training_that_goes_on_when_it_sleeps(machine):
     service = serve(machine, "one", "--gpu", "h100:2", "--idle-timeout", "1s", load_s=0.3)
     script = "touch $COSMIC_CHECKPOINT_DIR/saved; echo attempt $COSMIC_ATTEMPT; sleep 600"
@@ -132,6 +133,7 @@ def test_a_request_wakes_it_by_evicting_a_training_that_goes_on_when_it_sleeps(m
 
 
 @pytest.mark.parametrize("gpus", ["h100", "h100:2"], ids=["with room", "with no room"])
+@pytest.mark.slow
 def test_an_update_drops_no_request_and_a_bad_one_leaves_the_old_version(machine, gpus):
     first = serve(machine, "one", "--gpu", gpus)
     with steady_calls(first) as answers:

@@ -36,8 +36,8 @@ def test_a_store_of_the_first_format_opens_whole_and_gains_its_usage(tmp_path):
         ("GPU-a", "GPU-b"),
     )
     run = Run("j", 1, "local", "fit", "H100", 2, 10, 70, 3, charged_from=10)
-    assert store.runs(None, 0, 100) == [run]
-    assert store.unclaimed_uploads() == []
+    assert store.usage.runs(None, 0, 100) == [run]
+    assert store.workspaces.unclaimed_uploads() == []
 
 
 def test_the_state_that_the_fifth_format_kept_in_a_spec_is_on_the_job(tmp_path):

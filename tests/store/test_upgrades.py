@@ -1,7 +1,7 @@
 """What each release stored opens whole. Add a fixture for a new format; never change an old one.
 
 As root in the tests' venv,
-`PYTHONPATH=tests/support python tests/store/test_upgrades.py NAME` writes one.
+`PYTHONPATH=tests/support:tests/servers python tests/store/test_upgrades.py NAME` writes one.
 """
 
 import json

@@ -20,8 +20,11 @@ pytestmark = pytest.mark.anyio
 
 async def test_the_next_session_hears_why_each_was_refused():
     access = AsyncMock()
-    access.listen.side_effect = Conflict("No port.")
-    access.listen_on_file.side_effect = Conflict("No agent.")
+
+    def refuse(target, port):
+        raise Conflict("No port." if port else "No agent.")
+
+    access.listen.side_effect = refuse
 
     class Server(asyncssh.SSHServer):
         def server_requested(self, host, port):

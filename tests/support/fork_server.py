@@ -92,6 +92,10 @@ def _fork_daemons(setting):
     subprocess.Popen, os.execv = Popen, execv
 
 
+def _in_memory_backend(root, state, store, settings):
+    return ShellEngine(root, settings.min_free_disk).backend()
+
+
 def _become_daemon(argv, env, setting):
     try:
         # What the command left open must not be collected, and close a number that is used again.
@@ -103,7 +107,7 @@ def _become_daemon(argv, env, setting):
         if folder := os.environ.get("LD_LIBRARY_PATH"):
             ctypes.CDLL(f"{folder}/libnvidia-ml.so.1")
         if setting.memory_root:
-            cosmicd.assembly.make_backend = lambda *_: ShellEngine(setting.memory_root).backend()
+            cosmicd.assembly.make_backend = partial(_in_memory_backend, setting.memory_root)
         del sys.modules["cosmicd.__main__"]
         runpy.run_module("cosmicd", run_name="__main__")
     except BaseException:

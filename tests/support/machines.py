@@ -155,7 +155,7 @@ class Machine:
     def logs(self, job, *flags):
         return self.run("jobs", "logs", job["id"], *flags, text=False).stdout
 
-    def get(self, path):
+    def get(self, path, as_json=True):
         """Ask this machine's own daemon, if it is up. Polling by command would fill a core."""
         if "COSMIC_URL" in self.env or (self.home / "logins.json").exists():
             return None
@@ -166,7 +166,7 @@ class Machine:
             connection.sock.connect(str(self.state / "daemon.sock"))
             connection.request("GET", f"/v1/{path}")
             if (reply := connection.getresponse()).status == 200:
-                return json.load(reply)
+                return json.load(reply) if as_json else reply.read()
         return None
 
     def show(self, job):
@@ -204,7 +204,12 @@ class Machine:
 
     def until_logged(self, job, text):
         text, awaited = os.fsencode(text), f"{text!r} in the log"
-        return self.wait_for(job, lambda: text in (log := self.logs(job)) and log, awaited)
+
+        def log_with_text():
+            polled = self.get(f"jobs/{job['id']}/logs", as_json=False)
+            return (polled is None or text in polled) and text in (log := self.logs(job)) and log
+
+        return self.wait_for(job, log_with_text, awaited)
 
     def history_of(self, job):
         events = (" ".join(str(value) for value in e.values() if value) for e in job["history"])

@@ -73,6 +73,7 @@ class MemoryEngine(Containers):
             places_jobs,
             None,
             None,
+            None,
         )
 
     def running(self):

@@ -11,17 +11,15 @@ import signal
 import socket
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from cosmic.protocol.errors import Conflict
-from cosmic.transfer import archive, writer
-from cosmicd import aio, tar_streams
+from cosmicd import aio
 from cosmicd.backends.control_files import IN_JOB_PACKAGE
 from cosmicd.backends.host.folder_sizes import MEASURE, usage_in
 from cosmicd.backends.host.freezer import LocalFreezer
 from cosmicd.backends.host.layout import Layout
 from cosmicd.backends.host.storage import LocalStorage
-from cosmicd.backends.interface.exports import Exports
+from cosmicd.backends.host.volumes import FolderVolumes
 from cosmicd.backends.slurm import files
 from cosmicd.backends.slurm.access.processes import LocalProcess
 from cosmicd.model.node import Feature, Gpu
@@ -40,8 +38,9 @@ GPUS = (
 
 
 class ShellEngine(MemoryEngine):
-    def __init__(self, root):
+    def __init__(self, root, min_free_disk=0):
         super().__init__()
+        self._min_free_disk = min_free_disk
         self.node = replace(self.node, gpus=GPUS)
         self._layout = Layout(root)
         self._processes = {}
@@ -52,8 +51,8 @@ class ShellEngine(MemoryEngine):
         offered = (Feature.USERS, Feature.DRAINING, Feature.LOCAL_PATHS)
         lacks = {feature: why for feature, why in backend.lacks.items() if feature not in offered}
         storage, freezer = _Folders(self._layout), LocalFreezer(self._layout)
-        exports = _FolderExports(storage, self._layout)
-        parts = {"storage": storage, "freezer": freezer, "exports": exports}
+        volumes = FolderVolumes(storage, self._min_free_disk)
+        parts = {"storage": storage, "freezer": freezer, "volumes": volumes}
         return replace(backend, access=self, lacks=lacks, **parts)
 
     async def observe(self, targets):
@@ -187,21 +186,3 @@ class _Folders(LocalStorage):
     async def reclaim(self, item):
         await self._reclaim_cache(item)
         return True
-
-
-class _FolderExports:
-    """Enough to back up volumes and batch jobs, which have no root disk."""
-
-    pack_folder, unpack_folder = Exports.pack_folder, Exports.unpack_folder
-
-    def __init__(self, storage, layout):
-        self._storage, self._layout = storage, layout
-
-    def folder_of(self, container, path):
-        return self._storage.read_archive(container, path)
-
-    async def put_folder(self, container, path, tar):
-        self._layout.make_data_folders(container)
-        (folder,) = (m.source for m in self._layout.data_mounts(container) if m.target == path)
-        members = archive.moved(archive.members_to_end(tar_streams.Reader(tar)), "")
-        await asyncio.to_thread(writer.unpack, members, Path(folder), open_to_all=True)

@@ -189,7 +189,7 @@ async def test_contents_are_one_users_and_last_as_long_as_a_list_needs_them(daem
     second, store = await daemon.upload(), daemon.uploads.contents
     assert second.missing == [hashlib.sha256(b"two").hexdigest()]
     assert store.owners_to_sweep() == []
-    daemon.store.forget_workspace(first.id)
+    daemon.store.workspaces.forget(first.id)
     assert store.owners_to_sweep() == ["ada"]
     await store.sweep("ada")
     assert store.of("ada").names() == {second.list_id, *(i.value for i in daemon.listed().values())}
@@ -216,7 +216,7 @@ async def test_an_upload_is_whole_only_with_every_content_as_it_was_listed(daemo
     for contents, said in (({}, "lacks"), ({digest: b"two"}, "a keeps"), ({digest: b""}, "size")):
         with pytest.raises(CosmicError, match=said):
             await daemon.uploads.receive("ada", offer.id, tar_of(contents))
-    assert not daemon.store.is_unclaimed_upload("ada", offer.id)
+    assert not daemon.store.workspaces.is_unclaimed_upload("ada", offer.id)
     assert (await daemon.uploads.offer("ada", offer.list_id, b"")).missing == [digest]
 
 

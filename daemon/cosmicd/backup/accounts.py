@@ -28,7 +28,7 @@ def owners_for(parts: Parts, caller: str) -> list[str]:
 
 def record_of(parts: Parts) -> AccountsRecord:
     users = list(parts.store.accounts.users.values())
-    return AccountsRecord(users=users, usage=parts.store.runs(None, 0, float("inf")))
+    return AccountsRecord(users=users, usage=parts.store.usage.runs(None, 0, float("inf")))
 
 
 def secrets_for(parts: Parts, caller: str, jobs: Sequence[Job]) -> Sealed:
@@ -67,7 +67,7 @@ def restore_users(parts: Parts, record: AccountsRecord, only: Collection[str] | 
 def restore_usage(parts: Parts, record: AccountsRecord, saved_at: float) -> None:
     """Add the usage that is not here. What was running is charged until the backup was made."""
     ended = (replace(run, ended_at=run.ended_at or saved_at) for run in record.usage)
-    parts.store.add_runs(list(ended))
+    parts.store.usage.add(list(ended))
 
 
 def restore_secrets(parts: Parts, sealed: Sealed, owners: dict[str, str]) -> None:

@@ -43,7 +43,7 @@ class Parts:
 
         It is recorded as an unclaimed upload meanwhile, so that it is removed even after a crash.
         """
-        self.store.add_workspace(job_id, owner)
+        self.store.workspaces.add(job_id, owner)
         self.uploads.receiving.append(job_id)
         try:
             await self.store.synced()

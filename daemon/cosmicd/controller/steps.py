@@ -310,7 +310,7 @@ class Steps:
         await self._logs.remove(job)
         # Of two jobs that are deleted together, one must see that it is the last to need a thing.
         async with self._removal_locks[job.workspace_id]:
-            if self._store.workspace_users(job.workspace_id) == 1:
+            if self._store.workspaces.job_count(job.workspace_id) == 1:
                 await self._uploads.remove(job.owner, job.workspace_id)
             async with self._removal_locks[image_id := job.pinned_image_id]:
                 if image_id and not self._store.needs_image(image_id, besides=job.id):

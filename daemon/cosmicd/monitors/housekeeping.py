@@ -43,7 +43,7 @@ class Housekeeping:
         self._supervisor = supervisor
         self._retention_s = retention_s
         self._interrupted = {
-            upload.id for upload in store.unclaimed_uploads() if not upload.complete
+            upload.id for upload in store.workspaces.unclaimed_uploads() if not upload.complete
         }
         self._under_way: set[str] = set()
         self._trimmed_to: dict[str, list[int]] = {}
@@ -60,7 +60,7 @@ class Housekeeping:
             self._beside(f"Trimming the log of job {job.id}", partial(self._trim, job))
         for job in store.expired_batch_jobs(now - self._retention_s) if self._retention_s else ():
             self._jobs.delete(job)
-        for upload in store.unclaimed_uploads():
+        for upload in store.workspaces.unclaimed_uploads():
             is_stale = (
                 upload.id in self._interrupted or upload.created_at < now - _UNCLAIMED_UPLOAD_S
             )

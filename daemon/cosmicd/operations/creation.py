@@ -182,7 +182,7 @@ class Creation:
         dependencies.settle(self._store)
         self._reconciler.wake()
         if config.recipe:
-            self._store.forget_workspace(made_from.recipe_files or "")
+            self._store.workspaces.forget(made_from.recipe_files or "")
         return find_job(self._store, owner, draft.id), naming.names_of(renamed)
 
     async def drafts(self, owner: str, config: JobConfig) -> list[Job]:
@@ -341,7 +341,7 @@ class Creation:
                 "from: the job shares that job's /workspace, so it takes no upload. "
                 'For your own files in that environment, set workspace to "upload".'
             )
-        if upload and not self._store.is_unclaimed_upload(job.owner, upload):
+        if upload and not self._store.workspaces.is_unclaimed_upload(job.owner, upload):
             raise NotFound("That upload has expired, or another job has it. Upload again.")
         if spec.rerun_of and made_from.same_files and not (upload or spec.shares_workspace):
             original = find_job(self._store, job.owner, spec.rerun_of)

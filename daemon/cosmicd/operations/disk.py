@@ -169,7 +169,9 @@ async def _unclaimed(
     store: Store, uploads: Uploads, used: DiskUsage, caller: User
 ) -> dict[Upload, int]:
     """Return the uploads that no job has claimed, each with the bytes that only it holds."""
-    visible = [upload for upload in store.unclaimed_uploads() if _may_see(caller, upload.owner)]
+    visible = [
+        upload for upload in store.workspaces.unclaimed_uploads() if _may_see(caller, upload.owner)
+    ]
     sizes = dict(used.workspaces)
     for owner in {upload.owner for upload in visible}:
         listed = {

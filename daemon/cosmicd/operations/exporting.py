@@ -168,7 +168,7 @@ class Exporting:
         """
         moves.check_has_environment(job)
         exports = self.backend.exports
-        self.store.add_workspace(scratch_id := new_id(), job.owner)
+        self.store.workspaces.add(scratch_id := new_id(), job.owner)
         try:
             async with exports.environment_of(self.launches.of(job), scratch_id) as disk:
                 yield disk
@@ -224,6 +224,6 @@ class Exporting:
 
     def _folder(self, container: ContainerRef, path: str, held: RemoteInventory) -> Chunks:
         """Return a tar of a folder, with references in place of the contents that `held` has."""
-        tar = self.backend.exports.folder_of(container, path)
+        tar = self.backend.storage.export_folder(container, path)
         deduplicate = partial(tar_deltas.with_references, contents=held.contents, spool=self.spool)
         return tar_streams.transformed(tar, deduplicate) if held.contents else tar

@@ -142,7 +142,7 @@ class Importing:
         manifest = _parsed(ExportedJob, await reader.whole("job.json", _MAX_JSON_BYTES))
         job = self._draft(owner, manifest, _config_of(manifest, name, mounts, other_mounts))
         departure = manifest.departure
-        self.store.add_workspace(job.id, owner)
+        self.store.workspaces.add(job.id, owner)
         try:
             await self.store.synced()
             async with self.uploads.contents.protected_from_sweep(owner):
@@ -154,7 +154,7 @@ class Importing:
                 image = await exports.image_of(self.launches.ref(job))
                 job = replace(job, origin=Origin(departure.job_id, True, departure.base, image))
             await self.backend.storage.flush(self.launches.refs(job))
-            self.store.set_uploaded(job.id, manifest.uploaded)
+            self.store.workspaces.set_uploaded(job.id, manifest.uploaded)
             for earlier in self._earlier_copies(owner, departure) if departure else ():
                 self.jobs.supersede(earlier)
         except BaseException:
@@ -287,7 +287,7 @@ class Importing:
             tar = tar_streams.transformed(
                 tar, partial(tar_deltas.resolve_references, contents=contents)
             )
-        await self.backend.exports.put_folder(container, path, tar)
+        await self.backend.storage.import_folder(container, path, tar)
 
     async def while_there_is_room(self, file: AsyncIterator[bytes]) -> Chunks:
         """Pass the chunks through, and raise Conflict if free space falls below min_free_disk."""

@@ -13,7 +13,6 @@ from cosmic.protocol.errors import Conflict, Forbidden, Invalid, NotFound, TooMa
 from cosmic.protocol.states import ENDED, JobType
 from cosmic.transfer import tree
 from cosmicd import aio
-from cosmicd.backends.host.volumes import FolderVolumes
 from cosmicd.backends.interface import Backend
 from cosmicd.model.accounts import LOCAL, OwnVolume, User
 from cosmicd.model.job import new_id
@@ -42,7 +41,7 @@ class Volumes:
     """Creates, shares, fills and deletes users' volumes, and checks who may reach them."""
 
     def __init__(self, store: Store, backend: Backend, policy: Policy, settings: Settings) -> None:
-        self.files = backend.volumes or FolderVolumes(backend.storage, settings.min_free_disk)
+        self.files = backend.volumes
         self._store = store
         self._table = store.accounts.volumes
         self._policy = policy
@@ -129,14 +128,13 @@ class Volumes:
         name: str,
         readers: tuple[str, ...],
         place: Path,
-        fill: Callable[[Path], Awaitable[None]] | None = None,
+        tar: AsyncIterator[bytes] | None = None,
     ) -> OwnVolume:
         """Make and fill a volume's storage, and only then store the volume."""
         await self.files.create(place)
         try:
-            if fill:
-                await fill(place)
-                await self.files.flush(place)
+            if tar:
+                await self.files.restore(place, tar)
             # Another request may have taken the name meanwhile.
             self._check_new(owner, name)
             volume = OwnVolume(owner, name, str(place), readers, time.time())
@@ -147,9 +145,9 @@ class Volumes:
         return volume
 
     async def restore(
-        self, owner: str, name: str, readers: list[str], fill: Callable[[Path], Awaitable[None]]
+        self, owner: str, name: str, readers: list[str], tar: AsyncIterator[bytes]
     ) -> None:
-        """Make a volume whose files `fill` writes. It exists only once it is whole."""
+        """Make a volume from a backup's tar. It exists only once it is whole."""
         self._check_new(owner, name)
         # The id is noted until the volume is stored, so that the next restore removes what a
         # crash has left. A crash just after the storing leaves the id of a volume that must stay.
@@ -161,7 +159,7 @@ class Volumes:
                     await self.files.remove(left)
             self._store.set_setting(note, volume_id := new_id())
             known = self._readers(owner, set(readers) & {LOCAL, *self._store.accounts.users})
-            await self._add(owner, name, known, self.files.place_for(volume_id), fill)
+            await self._add(owner, name, known, self.files.place_for(volume_id), tar)
             self._store.set_setting(note, "")
 
     def share(self, caller: User, reference: str, add: list[str], remove: list[str]) -> VolumeView:

@@ -17,6 +17,8 @@ from cosmicd.model.service import Service
 from cosmicd.model.spec import Dependency, Mount, Needs, Origin, Recipe, Spec, Template
 from cosmicd.store.database import Statement
 
+OWNED = "owner = coalesce(?, owner)"
+"""An SQL condition on the owner. A parameter of None matches every owner."""
 _Row = sqlite3.Row | Mapping[str, Any]
 
 

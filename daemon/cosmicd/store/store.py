@@ -1,4 +1,4 @@
-"""Jobs, attempts, workspaces and history. Used from the event loop's thread only."""
+"""Jobs, their attempts and their history. Used from the event loop's thread only."""
 
 import json
 from collections.abc import Collection, Sequence
@@ -11,11 +11,7 @@ from cosmicd.model.job import (
     DesiredState,
     Event,
     Job,
-    Run,
     SweepCounts,
-    Upload,
-    Uploaded,
-    charged_once,
 )
 from cosmicd.model.resource_history import ResourceHistory
 from cosmicd.store import rows
@@ -28,6 +24,8 @@ from cosmicd.store.outbox import Outbox
 from cosmicd.store.replies import Replies
 from cosmicd.store.search import Search
 from cosmicd.store.summaries import StoredSummaries
+from cosmicd.store.usage import UsageRecords
+from cosmicd.store.workspaces import Workspaces
 
 _ATTEMPT = """
     number, gpus, gpu_type, started_at, ending, ending_at, released, forced, ending_cause,
@@ -39,8 +37,6 @@ _JOBS = f"""
     SELECT jobs.*, {_ATTEMPT}
     FROM jobs LEFT JOIN attempts ON job_id = jobs.id AND number = jobs.attempt
 """
-_OWNED = "owner = coalesce(?, owner)"
-"""An SQL condition on the owner. A parameter of None matches every owner."""
 
 
 class Store:
@@ -53,6 +49,8 @@ class Store:
         self.replies = Replies(self._database)
         self.search = Search(self._database)
         self.summaries = StoredSummaries(self._database)
+        self.usage = UsageRecords(self._database)
+        self.workspaces = Workspaces(self._database)
         self.synced, self.upkeep = self._database.synced, self._database.upkeep
         self.installation = str(self.setting("installation"))
         self.live = {job.id: job for job in self._jobs("WHERE live")}
@@ -92,7 +90,7 @@ class Store:
     def with_slurm_id(self, owner: str | None, slurm_id: str) -> list[Job]:
         """Return the jobs that had this Slurm job id in any of their attempts."""
         had = "SELECT job_id FROM attempts WHERE slurm NOT NULL AND json_extract(slurm, '$.id') = ?"
-        return self._jobs(f"WHERE {_OWNED} AND id IN ({had})", [owner, slurm_id])
+        return self._jobs(f"WHERE {rows.OWNED} AND id IN ({had})", [owner, slurm_id])
 
     def names_from(self, owner: str, prefix: str) -> set[str]:
         """Return the owner's job names that start with `prefix`."""
@@ -104,10 +102,10 @@ class Store:
     ) -> list[Job]:
         """Return the owner's jobs, oldest first, with only the latest finished batch jobs."""
         jobs = [job for job in self.live.values() if owner in (None, job.owner)]
-        jobs += self._jobs(f"WHERE finished_batch = 0 AND NOT live AND {_OWNED}", [owner])
+        jobs += self._jobs(f"WHERE finished_batch = 0 AND NOT live AND {rows.OWNED}", [owner])
         if not in_sweeps:
             jobs = [job for job in jobs if not job.sweep]
-        wanted = _OWNED if in_sweeps else f"{_OWNED} AND sweep IS NULL"
+        wanted = rows.OWNED if in_sweeps else f"{rows.OWNED} AND sweep IS NULL"
         finished = self._jobs(
             f"WHERE finished_batch = 1 AND {wanted} ORDER BY jobs.ended_at DESC LIMIT ?",
             [owner, -1 if finished_batch_limit is None else finished_batch_limit],
@@ -134,7 +132,7 @@ class Store:
         )
         query = f"""SELECT sweep, owner, min(at), json_group_object(status, runs) FROM (
                 SELECT sweep, owner, status, min(created_at) AS at, count(*) AS runs FROM jobs
-                WHERE sweep NOT NULL AND {_OWNED} {inside} GROUP BY owner, sweep, status
+                WHERE sweep NOT NULL AND {rows.OWNED} {inside} GROUP BY owner, sweep, status
             ) GROUP BY owner, sweep ORDER BY 3"""
         results = self._database.read(query, [owner, started_by] if started_by else [owner])
         return [SweepCounts(name, owner, at, json.loads(runs)) for name, owner, at, runs in results]
@@ -143,7 +141,7 @@ class Store:
         self, owner: str | None, statuses: Sequence[Status], name: str | None, sweep: str | None
     ) -> list[Job]:
         """Return the jobs that match these filters, oldest first. `name` may have * and ?."""
-        where = f"""WHERE {_OWNED} AND status IN (SELECT value FROM json_each(?))
+        where = f"""WHERE {rows.OWNED} AND status IN (SELECT value FROM json_each(?))
             AND name GLOB ? AND sweep IS coalesce(?, sweep) ORDER BY jobs.created_at"""
         return self._jobs(where, [owner, json.dumps(statuses or [*Status]), name or "*", sweep])
 
@@ -294,28 +292,6 @@ class Store:
             before, self.live[job.id] = self.live[job.id], job
             self.changes.publish(job.id, Change(before, job))
 
-    def runs(self, owner: str | None, since: float, until: float) -> list[Run]:
-        """Return the usage records of the attempts that ran at any time in this period."""
-        during = "(ended_at IS NULL OR ended_at > ?) AND started_at < ?"
-        query = f"SELECT * FROM usage WHERE {_OWNED} AND {during}"
-        return charged_once(map(rows.run_from, self._database.read(query, [owner, since, until])))
-
-    def add_runs(self, runs: Sequence[Run]) -> None:
-        """Add the usage records that are not here yet."""
-        self._database.write(*map(rows.add_run, runs))
-
-    def gpu_seconds(self, now: float) -> dict[tuple[str, str], float]:
-        """Return all the GPU time ever used, by owner and type of GPU."""
-        seconds = "sum(gpu_count * (coalesce(ended_at, ?) - started_at))"
-        query = f"SELECT owner, gpu_type, {seconds} FROM usage WHERE gpu_count GROUP BY 1, 2"
-        totals = {(owner, kind): total for owner, kind, total in self._database.read(query, [now])}
-        query = """SELECT * FROM usage WHERE gpu_count AND (same_gpu_as NOT NULL
-            OR job_id IN (SELECT same_gpu_as FROM usage WHERE same_gpu_as NOT NULL))"""
-        for run in charged_once(map(rows.run_from, self._database.read(query))):
-            double_counted_s = min(run.charged_from, run.ended_at or now) - run.started_at
-            totals[run.owner, run.gpu_type] -= run.gpu_count * double_counted_s
-        return totals
-
     def batch_jobs_ended(self, after: float, before: float) -> list[Job]:
         clause = "WHERE finished_batch = 1 AND jobs.ended_at BETWEEN ? AND ? LIMIT 100"
         return self._jobs(clause, [after, before])
@@ -335,44 +311,6 @@ class Store:
         query = f"WHERE {ended} AND NOT EXISTS ({needed}) AND ({alone}) LIMIT 100"
         return self._jobs(query, [before, before])
 
-    def add_workspace(self, workspace_id: str, owner: str) -> None:
-        self._database.write(rows.put_workspace(workspace_id, owner, claimed=False))
-
-    def set_uploaded(self, workspace_id: str, uploaded: Uploaded) -> None:
-        query = "UPDATE workspaces SET uploaded = ? WHERE id = ?"
-        self._database.write((query, [json.dumps(uploaded), workspace_id]))
-
-    def uploaded(self, workspace_id: str) -> Uploaded:
-        results = self._database.read(
-            "SELECT uploaded FROM workspaces WHERE id = ?", [workspace_id]
-        )
-        return dict(json.loads(results[0]["uploaded"] or "{}")) if results else {}
-
-    def has_upload(self, workspace_id: str) -> bool:
-        has_files = "(file_list NOT NULL OR uploaded != '{}')"
-        query = f"SELECT 1 FROM workspaces WHERE id = ? AND {has_files}"
-        return bool(self._database.read(query, [workspace_id]))
-
-    def is_unclaimed_upload(self, owner: str, workspace_id: str) -> bool:
-        where = "id = ? AND owner = ? AND NOT claimed AND uploaded IS NOT NULL"
-        query = f"SELECT 1 FROM workspaces WHERE {where}"
-        return bool(self._database.read(query, [workspace_id, owner]))
-
-    def unclaimed_uploads(self) -> list[Upload]:
-        query = "SELECT id, owner, created_at, uploaded NOT NULL FROM workspaces WHERE NOT claimed"
-        return [Upload(*row) for row in self._database.read(query)]
-
-    def abandon_upload(self, workspace_id: str) -> bool:
-        """Stop any job from claiming an upload. Return False if one has already claimed it."""
-        where = "id = ? AND NOT claimed"
-        self._database.write(
-            (f"UPDATE workspaces SET uploaded = NULL WHERE {where}", [workspace_id])
-        )
-        return bool(self._database.read(f"SELECT 1 FROM workspaces WHERE {where}", [workspace_id]))
-
-    def forget_workspace(self, workspace_id: str) -> None:
-        self._database.write(rows.drop_if_unused(workspace_id))
-
     def needs_image(self, image_id: str, besides: str) -> bool:
         """Return whether a job other than `besides` is pinned to that image."""
         query = "SELECT 1 FROM jobs WHERE pinned_image_id = ? AND id != ? LIMIT 1"
@@ -389,11 +327,6 @@ class Store:
 
     def in_workspace(self, workspace_id: str) -> list[Job]:
         return self._jobs("WHERE workspace_id = ? ORDER BY jobs.created_at", [workspace_id])
-
-    def workspace_users(self, workspace_id: str) -> int:
-        """Return the number of jobs that use a workspace."""
-        query = "SELECT count(*) FROM jobs WHERE workspace_id = ?"
-        return int(self._database.read(query, [workspace_id])[0][0])
 
     def forget(self, job: Job) -> None:
         """Delete a job's record, and its workspace's if no other job uses that."""

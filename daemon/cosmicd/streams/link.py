@@ -29,7 +29,8 @@ class Socket(Protocol):
 class Screen(BaseModel):
     rows: int = Field(ge=1, le=10_000)
     columns: int = Field(ge=1, le=10_000)
-    term: str = Field("xterm-256color", pattern=r"^[\w.+-]{1,64}$")
+    # With \w, which is any letter in Unicode, the compiled pattern would take 7 MB.
+    term: str = Field("xterm-256color", pattern="^[A-Za-z0-9_.+-]{1,64}$")
 
     @property
     def size(self) -> Size:

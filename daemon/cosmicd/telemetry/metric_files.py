@@ -42,7 +42,7 @@ class MetricFiles:
                 )
         uploaded = await self.uploads.fingerprints(job.workspace_id) if sizes else {}
         shared = [f"{mount.target}/" for mount in container.mounts]
-        if job.spec.shares_workspace or self.store.workspace_users(job.workspace_id) > 1:
+        if job.spec.shares_workspace or self.store.workspaces.job_count(job.workspace_id) > 1:
             shared.append(f"{WORKSPACE}/")
         written = [
             path

@@ -31,7 +31,7 @@ class _Snapshot(Collector):
         used = CounterMetricFamily(
             "cosmicac_gpu_seconds", "GPU time used.", labels=["user", "type"]
         )
-        for (user, kind), seconds in self._store.gpu_seconds(time.time()).items():
+        for (user, kind), seconds in self._store.usage.gpu_seconds(time.time()).items():
             used.add_metric([user, kind or "unknown"], seconds)
         yield used
         yield from self._gpus()

@@ -53,7 +53,10 @@ class FrozenWorkspaces:
         (trees := self._folder / source.owner).mkdir(parents=True, exist_ok=True)
 
         async def read_source() -> Chunks:
-            return (await downloads.download(self._backend, source, running, WORKSPACE, mounted))[1]
+            _, tar = await downloads.download(
+                self._backend, source, running, WORKSPACE, mounted, keeps_owners=True
+            )
+            return tar
 
         async with self._locks[source.owner]:
             try:

@@ -103,12 +103,12 @@ class Syncs:
             self.uploads.contents.protected_from_sweep(owner) as contents,
         ):
             offered = self.uploads.unclaimed(owner, upload).list_id
-            if not self.store.is_unclaimed_upload(owner, upload):
+            if not self.store.workspaces.is_unclaimed_upload(owner, upload):
                 raise NotFound("That upload lacks some of its files. Upload again.")
             try:
                 return await self._sync(container, contents, offered, force, check_folder, partial)
             finally:
-                self.store.forget_workspace(upload)
+                self.store.workspaces.forget(upload)
 
     async def _sync(
         self,

@@ -92,7 +92,7 @@ class Uploads:
         self._lists.add_upload(upload := new_id(), owner, list_id, _listing_time())
         self.contents.note_list(owner, list_id)
         if complete:
-            self._store.set_uploaded(upload, {})
+            self._store.workspaces.set_uploaded(upload, {})
         return upload
 
     async def offer(self, owner: str, base: str | None, changes: bytes) -> Offer | None:
@@ -127,9 +127,9 @@ class Uploads:
         if listed or tree:
             list_id, frozen = listed.list_id if listed else None, tree.folder.name if tree else None
             self._lists.add_upload(upload := new_id(), job.owner, list_id, _listing_time(), frozen)
-            self._store.set_uploaded(upload, {})
+            self._store.workspaces.set_uploaded(upload, {})
             return upload
-        if self._store.has_upload(job.workspace_id):
+        if self._store.workspaces.has_upload(job.workspace_id):
             raise Conflict(
                 f"The files that {job.name} began with were not kept: it is imported, or older "
                 "than `jobs rerun`. Submit it again from its folder."
@@ -146,7 +146,7 @@ class Uploads:
     async def recipe_list(self, owner: str, upload: str, recipe: Recipe) -> str:
         """Return the list id of a complete upload, after checking the recipe's file in it."""
         list_id, contents = self.unclaimed(owner, upload).list_id, self.contents.of(owner)
-        if not self._store.is_unclaimed_upload(owner, upload):
+        if not self._store.workspaces.is_unclaimed_upload(owner, upload):
             raise NotFound(_EXPIRED)
 
         def check() -> None:
@@ -197,7 +197,7 @@ class Uploads:
             async with self.contents.protected_from_sweep(owner) as contents:
                 await asyncio.to_thread(store, contents)
                 self.unclaimed(owner, upload)
-                self._store.set_uploaded(upload, {})
+                self._store.workspaces.set_uploaded(upload, {})
         finally:
             self.receiving.remove(upload)
 
@@ -227,7 +227,7 @@ class Uploads:
     async def fingerprints(self, workspace_id: str) -> Mapping[str, str]:
         """Return a fingerprint of each file that a workspace began with. A look-up may block."""
         baseline = await self.baseline_or_empty(workspace_id)
-        uploaded = self._store.uploaded(workspace_id) | await asyncio.to_thread(
+        uploaded = self._store.workspaces.uploaded(workspace_id) | await asyncio.to_thread(
             lambda: {
                 name: files.fingerprint(member_of(name, item)) for name, item in baseline.items()
             }

@@ -87,7 +87,7 @@ def test_an_image_that_cannot_keep_its_disk_says_so_at_create_and_at_stop(machin
     assert machine.run("run", "--from", job["id"], "cat file").stdout == "mine\n"
     machine.sh(job, "mkdir /tmp/bin; : >/tmp/bin/tool")
     refusal = machine.run("jobs", "save", job["id"], "mine", code=1).stderr
-    assert "has installed /tmp/bin/tool" in refusal and "GNU" in refusal
+    assert "has changed /tmp/bin/tool" in refusal and "GNU" in refusal
     assert "/tmp/bin/tool" in machine.run("run", "--from", job["id"], "true", code=125).stderr
     assert "pip's installs were kept" in machine.run("jobs", "stop", job["id"]).stderr
     machine.run("jobs", "export", job["id"], "job.tar")

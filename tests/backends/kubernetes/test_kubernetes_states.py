@@ -89,6 +89,16 @@ def test_a_volume_on_a_cordoned_node_is_not_blamed_on_its_storage_class():
     assert seen.reason == "resources" and "one is cordoned" in seen.message
 
 
+@pytest.mark.parametrize(
+    "phrase", ["had volume node affinity conflict", "didn't match PersistentVolume's node affinity"]
+)
+def test_a_job_that_its_volume_keeps_from_other_nodes_says_so(phrase):
+    said = f"0/2 nodes are available: 1 Insufficient nvidia.com/gpu, 1 node(s) {phrase}."
+    unscheduled = {"type": "PodScheduled", "reason": "Unschedulable", "message": said}
+    seen = states.waiting({"spec": {}, "status": {"conditions": [unscheduled]}}, NOON, False)
+    assert seen.reason == "resources" and "the node that has its volume" in seen.message
+
+
 def test_a_disk_that_could_not_be_saved_says_how_much_is_lost():
     failed = DiskState.read(b"started\nsignalled\ndisk failed 420\nlogged 7\n", NOON)
     assert "in the 7m after 2026-01-01 11:53 UTC is lost" in loss(None, failed, NOON)

@@ -11,9 +11,11 @@ SET_UP = """
 echo 'echo tool ran' >/usr/bin/tool; chmod 755 /usr/bin/tool
 echo ada:x:1000:1000::/home/ada:/bin/sh >>/etc/passwd
 rm /usr/bin/yes; echo linked >/opt/a; ln /opt/a /opt/b; echo mine >file
+mkdir -m 700 keys; echo k >keys/id; chmod 640 keys/id; chown 1000:50 keys/id
 echo kept >/tmp/note; echo saved >$COSMIC_CHECKPOINT_DIR/last
 """
 DESCRIBE = "tool; id -u ada; ls /usr/bin/yes 2>&1; cat /opt/b file; echo $COLOUR;"
+MODES = "stat -c %a keys keys/id file;"
 DOCKERFILE = f"""
 FROM {GNU_IMAGE} AS base
 FROM base
@@ -38,7 +40,9 @@ def test_a_job_and_its_environment_go_to_a_cluster_and_back(
     flags = ["--carry-volumes"]
     laptop.run("volumes", "create", "sets")
     dev = laptop.create(name="dev", gpu="h100", env={"COLOUR": "blue"}, mounts=["sets:/sets"])
-    look = f"{DESCRIBE} cat /sets/*"
+    # On Slurm, all of a job's files are its user's.
+    owners = "" if isinstance(engine, Slurm) else "stat -c %u:%g keys/id file;"
+    look = f"{DESCRIBE} {MODES} {owners} cat /sets/*"
     described = laptop.sh(dev, f"({SET_UP}) >/dev/null; echo one >/sets/1; {look}")
 
     def run_from(here, there):

@@ -179,7 +179,7 @@ def _config_of(job: Job, store: Store) -> dict[str, Any]:
     """Return the config that would create this job again."""
     spec = job.spec
     source = store.get(spec.source) if spec.source else None
-    config = written_config_of(job, source, store.has_upload(job.workspace_id))
+    config = written_config_of(job, source, store.workspaces.has_upload(job.workspace_id))
     # A dependency that succeeded and was then deleted need not be waited for again.
     existing = store.names_of([dependency.job_id for dependency in job.dependencies])
     needed = [

@@ -156,7 +156,7 @@ async def show_usage(
 ) -> list[usage.UsageRow]:
     """Return the caller's usage, or everyone's for an admin."""
     start, end = since.timestamp() if since else 0, until.timestamp() if until else time.time()
-    runs = daemon.store.runs(None if caller.admin else caller.name, start, end)
+    runs = daemon.store.usage.runs(None if caller.admin else caller.name, start, end)
     return await asyncio.to_thread(usage.summarise, runs, start, end, by, daemon.settings.prices)
 
 
@@ -178,7 +178,7 @@ async def show_period(
     since = datetime.fromtimestamp(until - days * 86400, local)
     if first:
         since, until = usage.whole_days(first, last, local)
-    runs = daemon.store.runs(None if caller.admin else caller.name, since.timestamp(), until)
+    runs = daemon.store.usage.runs(None if caller.admin else caller.name, since.timestamp(), until)
     return await asyncio.to_thread(usage.period, runs, since, until, daemon.settings.prices)
 
 

@@ -34,9 +34,8 @@ class ClusterAccess(Access):
     async def terminal_exit_code(self, handle: str) -> int | None:
         return self._terminals.exit_code(handle)
 
-    async def listen(self, target: Target, port: int) -> Listening:
+    async def listen(self, target: Target, port: int | None) -> Listening:
+        if port is None:
+            return await listen_in(self, target, "agent", "Could not forward your agent")
         failure = f"Could not listen on port {port} in the job"
         return await listen_in(self, target, str(port), failure)
-
-    async def listen_on_file(self, target: Target) -> Listening:
-        return await listen_in(self, target, "agent", "Could not forward your agent")

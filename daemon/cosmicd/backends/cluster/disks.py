@@ -1,14 +1,13 @@
 """The operations on environments that each kind of cluster implements in its own way."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
 from cosmic.protocol.errors import Conflict
 from cosmicd.backends.interface.environments import Image
-from cosmicd.backends.interface.launch import ContainerRef, Launch, Progress
+from cosmicd.backends.interface.launch import Launch, Progress
 from cosmicd.backends.rootfs.stack import Stack
 from cosmicd.backends.shell import Shell
 from cosmicd.model.node import Gpu
@@ -76,14 +75,3 @@ class Disks(ABC):
 
     @abstractmethod
     def has_run(self, job_id: str) -> bool: ...
-
-    @abstractmethod
-    def folder_to_fill(self, container: ContainerRef, path: str) -> Path:
-        """Return the local folder whose files a job will find at `path` on its first run."""
-
-    @abstractmethod
-    def read_folder(self, container: ContainerRef, path: str) -> AsyncGenerator[bytes, None]:
-        """Stream the job's folder `path` as a tar, whether or not the job has run.
-
-        The tar's top folder is the last part of `path`.
-        """

@@ -1,4 +1,4 @@
-"""Exporting and importing a cluster's jobs.
+"""Exporting and importing the root disks of a cluster's jobs.
 
 A disk is exported whole. It is imported as a layer over an image that this cluster has.
 """
@@ -15,16 +15,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cosmic.protocol.errors import Conflict, Incompatible, Invalid
-from cosmic.transfer import archive, writer
-from cosmicd import tar_streams
 from cosmicd.backends.cluster import captures, imported_layers
 from cosmicd.backends.cluster.builds import unpack_pip_layer
 from cosmicd.backends.cluster.disks import Builder, Disks, NoBuilder
 from cosmicd.backends.cluster.environments import ClusterEnvironments
 from cosmicd.backends.cluster.stacks import GIVEN, IMPORTED, TEMPLATES, Stacks
 from cosmicd.backends.control_files import USER_BASE
-from cosmicd.backends.host import durability
-from cosmicd.backends.host.layout import make_folder
 from cosmicd.backends.interface.exports import ExportedDisk, Exports, FillLayer
 from cosmicd.backends.interface.launch import (
     ContainerRef,
@@ -36,7 +32,6 @@ from cosmicd.backends.interface.launch import (
 from cosmicd.backends.rootfs import layers
 from cosmicd.backends.rootfs.stack import Stack
 from cosmicd.backends.shell import ScriptFailed
-from cosmicd.guest.paths import CHECKPOINT_DIR, OUTPUT_DIR, WORKSPACE
 from cosmicd.guest.scripts import script_text
 from cosmicd.model.exported import DiskConfig
 from cosmicd.model.observation import Target
@@ -278,19 +273,6 @@ class ClusterExports(Exports):
         after = await layers.list_files(shell, scratch / "after", is_final=True)
         changes = after and await captures.changes_since(before, after)
         return await captures.packed(self.stacks, shell, changes) if changes else None
-
-    def folder_of(self, container: ContainerRef, path: str) -> AsyncGenerator[bytes, None]:
-        return self.disks.read_folder(container, path)
-
-    async def put_folder(
-        self, container: ContainerRef, path: str, tar: AsyncIterator[bytes]
-    ) -> None:
-        assert path in (WORKSPACE, OUTPUT_DIR, CHECKPOINT_DIR)
-        make_folder(folder := self.disks.folder_to_fill(container, path), 0o777)
-        found = archive.members_to_end(tar_streams.Reader(tar))
-        members = archive.moved(found, "", os.path.basename(path))
-        await asyncio.to_thread(writer.unpack, members, folder, open_to_all=True)
-        await asyncio.to_thread(durability.flush, folder)
 
 
 async def _describe(builder: Builder) -> tuple[str, str, list[str]]:

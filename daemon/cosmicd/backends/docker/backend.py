@@ -31,6 +31,7 @@ from cosmicd.backends.docker.storage.space import Space
 from cosmicd.backends.docker.upkeep import Upkeep
 from cosmicd.backends.host.layout import Layout
 from cosmicd.backends.host.nvidia import Driver
+from cosmicd.backends.host.volumes import FolderVolumes
 from cosmicd.backends.interface import Backend
 from cosmicd.backends.interface.launch import Allocation, Command, Environment, Launch
 from cosmicd.backends.rootfs.templates import Template
@@ -88,8 +89,9 @@ def docker_backend(
         allocation=Allocation(max_processes=settings.max_processes),
     )
     archives = Archives(engine, layout, disks, helper)
-    folders = FolderTars(engine, layout, helper)
+    tars = FolderTars(engine, layout, helper)
     freezer = DockerFreezer(engine, layout, helper)
+    storage = DockerStorage(engine, layout, space, helper, archives, tars, networks, freezer)
     return Backend(
         name="docker",
         containers=DockerContainers(
@@ -107,10 +109,11 @@ def docker_backend(
             upkeep,
         ),
         access=DockerAccess(engine, layout, Ports(layout, helper), driver),
-        storage=DockerStorage(engine, layout, space, helper, archives, networks, freezer),
+        storage=storage,
+        volumes=FolderVolumes(storage, settings.min_free_disk),
         freezer=freezer,
         environments=environments,
         lacks=LACKS,
         places_jobs=False,
-        exports=DockerExports(engine, layout, disks, snapshots, images, folders, space),
+        exports=DockerExports(engine, layout, disks, snapshots, images, space),
     )

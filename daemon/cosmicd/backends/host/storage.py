@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import posixpath
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
 from pathlib import Path
 
@@ -38,6 +39,15 @@ class LocalStorage(Storage):
         make_folder(folder := self._layout.workspace(workspace_id), 0o777)
         await asyncio.to_thread(writer.unpack, members, folder, open_to_all=True)
         await asyncio.to_thread(durability.flush, folder)
+
+    async def import_folder(
+        self, container: ContainerRef, path: str, tar: AsyncIterator[bytes]
+    ) -> None:
+        """Unpack the files as the daemon's user, and with their own modes."""
+        self._layout.make_data_folders(container)
+        found = archive.members_to_end(tar_streams.Reader(tar))
+        members = archive.moved(found, "", posixpath.basename(path))
+        await asyncio.to_thread(writer.unpack, members, self._mounted(container, path)[0])
 
     async def flush(self, containers: Sequence[ContainerRef]) -> None:
         first, job_id = containers[0], containers[0].target.job_id
@@ -135,6 +145,7 @@ class LocalStorage(Storage):
                     await self.remove_folder(uid_folder / name)
 
     async def open_folders(self, volume: Path) -> None:
+        """Let every user write in all of a volume's folders, whichever job made them."""
         await self._run_in(volume, 'find "$1" -type d ! -perm -777 -exec chmod a+rwx {} +')
 
     def volume_folder(self, volume_id: str) -> Path:

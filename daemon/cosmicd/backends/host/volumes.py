@@ -13,12 +13,12 @@ from cosmicd import aio, tar_streams
 from cosmicd.backends.host import durability, folders
 from cosmicd.backends.host.free_space import Room
 from cosmicd.backends.host.layout import make_folder
-from cosmicd.backends.interface.storage import Storage
+from cosmicd.backends.host.storage import LocalStorage
 from cosmicd.backends.interface.volumes import MEASURE_S, VolumeStore
 
 
 class FolderVolumes(VolumeStore):
-    def __init__(self, storage: Storage, min_free_disk: int) -> None:
+    def __init__(self, storage: LocalStorage, min_free_disk: int) -> None:
         self._storage = storage
         self._min_free_disk = min_free_disk
 
@@ -79,5 +79,9 @@ class FolderVolumes(VolumeStore):
     async def versions(self, volume: Path, names: Sequence[str]) -> dict[str, tuple[int, int]]:
         return await asyncio.to_thread(tree.versions, volume, names)
 
-    async def flush(self, volume: Path) -> None:
+    def pack(self, volume: Path, names: Sequence[str]) -> AsyncGenerator[bytes, None]:
+        return self._storage.pack_folder(volume, names)
+
+    async def restore(self, volume: Path, tar: AsyncIterator[bytes]) -> None:
+        await self._storage.unpack_folder(volume, tar)
         await asyncio.to_thread(durability.flush_file_system, volume)

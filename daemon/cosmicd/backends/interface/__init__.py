@@ -32,5 +32,4 @@ class Backend:
     """Whether a scheduler of its own chooses each job's machines and GPUs."""
     exports: Exports
     freezer: Freezer
-    volumes: VolumeStore | None = None
-    """Where users' volumes are kept, unless they are folders that `storage` names."""
+    volumes: VolumeStore

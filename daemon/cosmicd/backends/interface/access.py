@@ -147,12 +147,11 @@ class Access(ABC):
         return True
 
     @abstractmethod
-    async def listen(self, target: Target, port: int) -> Listening:
-        """Listen on the container's loopback addresses. Port 0 picks one."""
+    async def listen(self, target: Target, port: int | None) -> Listening:
+        """Listen on a port of the container's loopback addresses. Port 0 picks one.
 
-    @abstractmethod
-    async def listen_on_file(self, target: Target) -> Listening:
-        """Listen on a Unix socket that every user in this container, and no other, can reach."""
+        With None, listen on a Unix socket that every user in this container, and no other, reaches.
+        """
 
     @abstractmethod
     async def activity(self, target: Target, allocation: Allocation) -> Activity | None:

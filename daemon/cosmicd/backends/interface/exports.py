@@ -1,15 +1,11 @@
-"""Exporting a stopped job's root disk, and importing a whole job's files."""
+"""Reading root disks as tars, and making disks of tars. Exports and backups call this."""
 
-import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
-from cosmic.transfer import archive, writer
-from cosmicd import tar_streams
-from cosmicd.backends.host import local_tar
 from cosmicd.backends.interface.launch import ContainerRef, Launch
 from cosmicd.model.exported import DiskConfig
 
@@ -31,10 +27,9 @@ class ExportedDisk:
 
 
 class Exports(ABC):
-    """The part of a back end that exports and imports jobs' disks and folders.
+    """The part of a back end that exports and imports jobs' root disks.
 
-    An imported disk or volume is flushed by the time that its call returns. For the data folders,
-    call `Storage.flush`.
+    An imported disk is flushed by the time that its call returns.
     """
 
     takes_whole_disks = True
@@ -90,26 +85,7 @@ class Exports(ABC):
         """Add a layer on top of the job's imported snapshot."""
 
     @abstractmethod
-    def folder_of(self, container: ContainerRef, path: str) -> AsyncGenerator[bytes, None]:
-        """Stream a tar of a data folder or a disk's volume, under its base name and with owners."""
-
-    @abstractmethod
     async def put_disk(
         self, container: ContainerRef, config: DiskConfig, root: AsyncIterator[bytes]
     ) -> None:
         """Import a job's root disk from a tar of all its files."""
-
-    @abstractmethod
-    async def put_folder(
-        self, container: ContainerRef, path: str, tar: AsyncIterator[bytes]
-    ) -> None:
-        """Import a data folder or a volume from a tar that `folder_of` made, over what it has."""
-
-    def pack_folder(self, folder: Path, names: Sequence[str]) -> AsyncGenerator[bytes, None]:
-        """Stream a tar of `names` in one of the daemon's own folders that jobs have written in."""
-        return local_tar.packed(folder, names)
-
-    async def unpack_folder(self, folder: Path, tar: AsyncIterator[bytes]) -> None:
-        """Fill a folder from a tar that `pack_folder` made. Nothing is written outside it."""
-        members = archive.members_to_end(tar_streams.Reader(tar))
-        await asyncio.to_thread(writer.unpack, members, folder, open_to_all=True)

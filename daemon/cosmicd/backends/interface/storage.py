@@ -10,7 +10,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from cosmic.transfer import archive, writer
 from cosmic.transfer.archive import Member
+from cosmicd import tar_streams
+from cosmicd.backends.host import local_tar
 from cosmicd.backends.host.logfile import LogFile
 from cosmicd.backends.interface.launch import ContainerRef, Progress
 from cosmicd.guest.scripts import script_text
@@ -176,17 +179,31 @@ class Storage(ABC):
     ) -> None:
         """Unpack into a folder of a running container that has no tar."""
 
+    def export_folder(self, container: ContainerRef, path: str) -> AsyncGenerator[bytes, None]:
+        """Stream a data folder or a disk's volume as `read_archive` does, but with owners.
+
+        The job need never have run.
+        """
+        return self.read_archive(container, path)
+
+    @abstractmethod
+    async def import_folder(
+        self, container: ContainerRef, path: str, tar: AsyncIterator[bytes]
+    ) -> None:
+        """Lay a tar from `export_folder` over a new job's folder. Call `flush` after the last."""
+
     @abstractmethod
     async def flush(self, containers: Sequence[ContainerRef]) -> None:
         """Return once an ended attempt's log and files would outlast a power cut here."""
 
-    def volume_folder(self, volume_id: str) -> Path:
-        """Return the folder for a user's volume. A back end with its own `volumes` has none."""
-        raise NotImplementedError
+    def pack_folder(self, folder: Path, names: Sequence[str]) -> AsyncGenerator[bytes, None]:
+        """Stream a tar of `names` in a folder here, such as a frozen tree, with their owners."""
+        return local_tar.packed(folder, names)
 
-    async def open_folders(self, volume: Path) -> None:
-        """Let every user write in all of a volume's folders, whichever job made them."""
-        raise NotImplementedError
+    async def unpack_folder(self, folder: Path, tar: AsyncIterator[bytes]) -> None:
+        """Fill a folder here from a tar that `pack_folder` made. Nothing is written outside it."""
+        members = archive.members_to_end(tar_streams.Reader(tar))
+        await asyncio.to_thread(writer.unpack, members, folder)
 
     async def remove_folder(self, folder: Path) -> None:
         """Remove a folder here, such as a volume or a frozen tree, whoever owns its files."""

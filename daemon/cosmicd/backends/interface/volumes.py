@@ -47,8 +47,7 @@ class VolumeStore(ABC):
     @abstractmethod
     async def remove_files(self, volume: Path, path: str) -> None: ...
 
-    @abstractmethod
-    async def open_folders(self, volume: Path) -> None:
+    async def open_folders(self, volume: Path) -> None:  # noqa: B027
         """Open the folders that jobs have closed, after a call has raised `tree.Denied`."""
 
     @abstractmethod
@@ -64,5 +63,9 @@ class VolumeStore(ABC):
         """Return the size and the mtime in seconds of each of these paths that can be seen."""
 
     @abstractmethod
-    async def flush(self, volume: Path) -> None:
-        """Return once all that `Exports.unpack_folder` wrote there would outlast a power cut."""
+    def pack(self, volume: Path, names: Sequence[str]) -> AsyncGenerator[bytes, None]:
+        """Stream a tar of `names`, with their owners, hard links, holes and attributes."""
+
+    @abstractmethod
+    async def restore(self, volume: Path, tar: AsyncIterator[bytes]) -> None:
+        """Fill a new volume from a tar that `pack` made, and flush it to the disk."""

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from cosmicd.backends.cluster.builds import Builds
 from cosmicd.backends.cluster.environments import ClusterEnvironments, Site
+from cosmicd.backends.cluster.exports import ClusterExports
 from cosmicd.backends.cluster.relays import Relays
 from cosmicd.backends.cluster.stacks import Stacks
 from cosmicd.backends.interface import Backend
@@ -24,7 +25,7 @@ from cosmicd.backends.kubernetes.storage.freezer import KubernetesFreezer
 from cosmicd.backends.kubernetes.storage.helpers import Helpers
 from cosmicd.backends.kubernetes.storage.job_files import KubernetesStorage
 from cosmicd.backends.kubernetes.storage.staging import Staging
-from cosmicd.backends.kubernetes.storage.user_volumes import ClaimVolumes, KubernetesExports
+from cosmicd.backends.kubernetes.storage.user_volumes import ClaimVolumes
 from cosmicd.backends.kubernetes.storage.volumes import Volumes
 from cosmicd.model.config.backend_options import KubernetesOptions, PodOptions
 from cosmicd.model.node import ONLY_ON_SLURM, Feature
@@ -66,7 +67,7 @@ def kubernetes_backend(
     storage = KubernetesStorage(api, installation, volumes, outcomes, observer, staging, stacks)
     builders, registry = Builders(api, pods, installation, deliveries), Registry(options, nodes)
     disks = KubernetesDisks(
-        pods, installation, outcomes, staging, storage, stacks, builders, registry, nodes
+        pods, installation, outcomes, storage, stacks, builders, registry, nodes
     )
     environments = ClusterEnvironments(site, stacks, disks, Builds(stacks, disks), storage)
     containers = KubernetesContainers(
@@ -94,7 +95,7 @@ def kubernetes_backend(
         environments=environments,
         lacks=LACKS,
         places_jobs=True,
-        exports=KubernetesExports(environments, stacks, disks, user_volumes),
+        exports=ClusterExports(environments, stacks, disks),
         volumes=user_volumes,
         freezer=KubernetesFreezer(state, staging, storage),
     )

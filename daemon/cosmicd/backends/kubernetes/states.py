@@ -194,6 +194,13 @@ def waiting(pod: Object, now: float, shared: bool) -> Observation:
         which = "one is" if cordoned[1] == "1" else f"{cordoned[1]} are"
         message = f"Waiting for a node: {which} cordoned, by an admin. Kubernetes says: {cause}"
         reason = Reason.RESOURCES
+    elif re.search("volume node affinity conflict|PersistentVolume's node affinity", cause):
+        message = (
+            "Waiting for room on the node that has its volume, which cannot move. To use another "
+            "node's GPUs, copy the files to a new job or volume, or set shared_storage_class. "
+            f"Kubernetes says: {cause}"
+        )
+        reason = Reason.RESOURCES
     elif (
         re.search("unbound|persistent ?volume", cause, re.IGNORECASE)
         and "Insufficient" not in cause

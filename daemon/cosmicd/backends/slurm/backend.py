@@ -10,6 +10,7 @@ from cosmicd.backends.cluster.relays import Relays
 from cosmicd.backends.cluster.stacks import Stacks
 from cosmicd.backends.host.freezer import LocalFreezer
 from cosmicd.backends.host.layout import Layout, make_folder
+from cosmicd.backends.host.volumes import FolderVolumes
 from cosmicd.backends.interface import Backend
 from cosmicd.backends.slurm.access.entering import SlurmAccess
 from cosmicd.backends.slurm.attempts import Attempts
@@ -74,6 +75,7 @@ def slurm_backend(
         containers=containers,
         access=access,
         storage=storage,
+        volumes=FolderVolumes(storage, site.min_free_disk),
         environments=environments,
         lacks=LACKS,
         places_jobs=True,

@@ -1,11 +1,14 @@
 """Jobs' files on the cluster's shared file system."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator
+from contextlib import aclosing, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from cosmic.transfer import writer
+from cosmic.transfer.archive import Member
+from cosmicd import tar_streams
 from cosmicd.backends.cluster.stacks import Stacks
 from cosmicd.backends.host.folder_sizes import MEASURE, usage_in
 from cosmicd.backends.host.layout import Layout
@@ -15,6 +18,12 @@ from cosmicd.backends.interface.storage import DiskUsage, ImageUsage, Reclaimabl
 from cosmicd.backends.slurm import files
 from cosmicd.backends.slurm.rootfs.images import Images
 from cosmicd.backends.slurm.script import exporting, mounts_of
+
+
+def _open_to_all(found: Iterable[Member]) -> Iterator[Member]:
+    for member, data in found:
+        member.mode = writer.mode_for_all(member)
+        yield member, data
 
 
 class SlurmStorage(LocalStorage):
@@ -36,6 +45,20 @@ class SlurmStorage(LocalStorage):
     def read_archive(self, container: ContainerRef, path: str) -> AsyncGenerator[bytes, None]:
         self._layout.make_data_folders(container)
         return files.read(container.name, mounts_of(self._layout, container), path)
+
+    async def export_folder(
+        self, container: ContainerRef, path: str
+    ) -> AsyncGenerator[bytes, None]:
+        """Stream a folder. Without a disk, it is opened to all users, as an upload is.
+
+        Apptainer ignores an image's USER, so elsewhere such a job may run as anyone.
+        """
+        tar = self.read_archive(container, path)
+        if not container.stays_up:
+            tar = tar_streams.rewritten(tar, _open_to_all)
+        async with aclosing(tar):
+            async for chunk in tar:
+                yield chunk
 
     async def write_archive(
         self, container: ContainerRef, folder: str, tar: AsyncIterator[bytes]

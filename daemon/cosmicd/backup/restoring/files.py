@@ -106,7 +106,7 @@ class FileRestorer:
         tar = self._parts.importing.while_there_is_room(
             self._repository.tar(record.tar, is_in_files)
         )
-        await self._parts.backend.exports.unpack_folder(arriving, tar)
+        await self._parts.backend.storage.unpack_folder(arriving, tar)
         for name, facts in record.trees.items():
             tree = arriving / name
             are_folders = all(stat.S_ISDIR(path.lstat().st_mode) for path in (tree, tree / "files"))
@@ -118,15 +118,14 @@ class FileRestorer:
 
     async def disks(self, containers: list[ContainerRef], item: Item) -> DisksRecord:
         """Give these shards the disks that an item has for them."""
-        record, exports = (
-            await self._repository.record(item, DisksRecord),
-            self._parts.backend.exports,
-        )
+        record = await self._repository.record(item, DisksRecord)
         for container in containers:
             if disk := record.disks.get(container.target.shard):
                 await self._put_disk(container, disk, record.image)
                 for path, stream in zip(disk.config.volumes, disk.volumes, strict=False):
-                    await exports.put_folder(container, path, self.tar(stream))
+                    await self._parts.backend.storage.import_folder(
+                        container, path, self.tar(stream)
+                    )
         return record
 
     async def _put_disk(self, container: ContainerRef, disk: RootDisk, image: str) -> None:

@@ -84,14 +84,16 @@ class JobRestorer:
             await files.trees(job.owner, trees)
         lists = parts.store.file_lists
         lists.add_upload(job.id, job.owner, record.file_list, record.listed_at, record.frozen)
-        parts.store.set_uploaded(job.id, record.uploaded)
+        parts.store.workspaces.set_uploaded(job.id, record.uploaded)
         if record.has_only_changes:
             await parts.uploads.fill(job.id)
         if record.is_filled:
             lists.set_filled(job.id)
         if record.files:
             container = without_mounts(parts.launches.ref(job))
-            await parts.backend.exports.put_folder(container, WORKSPACE, files.tar_of(record.files))
+            await parts.backend.storage.import_folder(
+                container, WORKSPACE, files.tar_of(record.files)
+            )
         return job
 
     async def _with_environment(self, job: Job, item: Item) -> Job:
@@ -131,7 +133,7 @@ class JobRestorer:
         await asyncio.to_thread(self._put_logs, job, self._repository.members(backup.logs))
         for path in backup.folders.keys() & {OUTPUT_DIR, CHECKPOINT_DIR}:
             tar = self._files.tar_of(backup.folders[path])
-            await backend.exports.put_folder(without_mounts(containers[0]), path, tar)
+            await backend.storage.import_folder(without_mounts(containers[0]), path, tar)
         await backend.storage.flush(containers)
 
     def _put_logs(self, job: Job, members: Iterable[archive.Member]) -> None:

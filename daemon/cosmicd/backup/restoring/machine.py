@@ -139,11 +139,11 @@ class Restore:
 
     async def _restore_accounts(self, only: set[str] | None, item: Item) -> Outcome:
         store, record = self._parts.store, await self._repository.record(item, AccountsRecord)
-        before = len(store.accounts.users), len(store.runs(None, 0, float("inf")))
+        before = len(store.accounts.users), len(store.usage.runs(None, 0, float("inf")))
         accounts.restore_users(self._parts, record, only)
         if only is None:
             accounts.restore_usage(self._parts, record, item.saved_at)
-        is_new = before != (len(store.accounts.users), len(store.runs(None, 0, float("inf"))))
+        is_new = before != (len(store.accounts.users), len(store.usage.runs(None, 0, float("inf"))))
         return Outcome.of(item, "restored" if is_new else "present")
 
     async def _restore_secrets(
@@ -164,8 +164,8 @@ class Restore:
                 "restore again."
             )
         record = await self._repository.record(item, VolumeRecord)
-        fill = partial(self._parts.backend.exports.unpack_folder, tar=files.tar_of(record.files))
-        await self._parts.volumes.restore(owner, item.name, record.readers, fill)
+        tar = files.tar_of(record.files)
+        await self._parts.volumes.restore(owner, item.name, record.readers, tar)
         store.set_setting(restored, str(store.accounts.volumes[owner, item.name].created_at))
         return Outcome.of(item, "restored")
 

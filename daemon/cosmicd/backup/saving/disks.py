@@ -77,13 +77,14 @@ class DiskSaver:
         return DisksRecord(disks={0: root}, image=environment.image)
 
     async def _disks_of(self, launches: list[Launch]) -> DisksRecord:
-        exports, save, disks = self.parts.backend.exports, self.repository.save_tar, {}
+        exports, storage = self.parts.backend.exports, self.parts.backend.storage
+        save, disks = self.repository.save_tar, {}
         for launch in launches:
             async with exports.disk_of(launch) as disk:
                 if disk:
                     root = await save(disk.root)
                     paths = disk.config.volumes
-                    volumes = [await save(exports.folder_of(launch, path)) for path in paths]
+                    volumes = [await save(storage.export_folder(launch, path)) for path in paths]
                     shard = launch.target.shard
                     disks[shard] = RootDisk(config=disk.config, tar=root, volumes=volumes)
         if not disks:

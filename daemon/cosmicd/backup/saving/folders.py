@@ -34,7 +34,7 @@ async def save_job_folder(
 ) -> Folder:
     """Store one of a job's own folders, without what is mounted in it."""
     if not is_running or any(mount.target == path for mount in container.mounts):
-        tar = backend.exports.folder_of(without_mounts(container), path)
+        tar = backend.storage.export_folder(without_mounts(container), path)
         return Folder(tar=await repository.save_tar(tar, choose))
     container, mounted = files.without_mounts_under(container, path)
     prefixes = tuple(f"{posixpath.basename(path)}/{name}/" for name in mounted)
@@ -88,9 +88,7 @@ class Changes:
         return self._still_there == len(self._began_with) and not self._has_link_to_unsaved
 
 
-async def save_volume(
-    repository: Repository, backend: Backend, volumes: VolumeStore, volume: Path
-) -> Folder:
+async def save_volume(repository: Repository, volumes: VolumeStore, volume: Path) -> Folder:
     """Store a volume. A file that a job is writing is read again, as for a running job's copy."""
     stream: list[str] = []
     removed: list[str] = []
@@ -102,7 +100,7 @@ async def save_volume(
             removed += (name for name in names if name not in present)
             names = list(present)
         unsettled = _Unsettled(partial(volumes.versions, volume))
-        tar = backend.exports.pack_folder(volume, names)
+        tar = volumes.pack(volume, names)
         stream += await repository.save_tar(tar, unsettled.watch)
         if not (names := unsettled.names):
             break

@@ -160,8 +160,8 @@ class Backup:
         problems = []
 
         async def read() -> VolumeRecord:
-            backend, volumes = self._parts.backend, self._parts.volumes.files
-            files = await folders.save_volume(self._repository, backend, volumes, Path(volume.path))
+            volumes = self._parts.backend.volumes
+            files = await folders.save_volume(self._repository, volumes, Path(volume.path))
             if files.left_out:
                 problems.append(kept_changing(files.left_out))
             return VolumeRecord(readers=list(volume.readers), files=files)

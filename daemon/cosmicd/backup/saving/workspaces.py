@@ -94,7 +94,7 @@ class WorkspaceSaver:
             file_list=listed.list_id if listed else None,
             listed_at=listed.listed_at if listed else 0,
             frozen=self._tree_of(job),
-            uploaded=store.uploaded(job.workspace_id),
+            uploaded=store.workspaces.uploaded(job.workspace_id),
             is_filled=store.file_lists.is_filled(job.workspace_id),
         )
 
@@ -154,7 +154,7 @@ class WorkspaceSaver:
             name: TreeFacts(**json.loads((folder / name / "about.json").read_bytes()))
             for name in sorted(names)
         }
-        tar = backend.exports.pack_folder(folder, [f"{name}/files" for name in trees])
+        tar = backend.storage.pack_folder(folder, [f"{name}/files" for name in trees])
         return TreesRecord(trees=trees, tar=await self._repository.save_tar(tar))
 
 

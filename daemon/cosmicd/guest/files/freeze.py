@@ -234,6 +234,11 @@ class Freeze:
         """Return a key that is equal in two freezes only if the entry is unchanged."""
         status = entry.status
         owner_and_mode = f"{status.st_uid} {status.st_gid} {status.st_mode}"
+        if self._by_content:
+            # backends/kubernetes/storage/owners.py notes a temporary copy's owner and mode there.
+            with suppress(OSError):
+                path = f"/proc/self/fd/{entry.folder}/{entry.leaf}"
+                owner_and_mode = repr(os.getxattr(path, "user.cosmic.owner", follow_symlinks=False))
         if stat.S_ISDIR(status.st_mode):
             return owner_and_mode
         if stat.S_ISLNK(status.st_mode):

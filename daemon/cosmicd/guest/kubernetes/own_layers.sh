@@ -6,7 +6,10 @@ if [ -e /.cosmic/keep_disk.sh ]; then
     sh /.cosmic/keep_disk.sh save >/dev/null 2>&1
     case $(cat /.cosmic/disk/state) in
     failed) exit 3 ;;
-    unable) find / -xdev -type f -newer /.cosmic/disk/state -exec printf 'unsaved %s\n' {} + 2>/dev/null ;;
+    unable)
+        command -v find >/dev/null || echo 'unsaved /'
+        find / -xdev ! -type d -newer /.cosmic/disk/state -exec printf 'unsaved %s\n' {} + 2>/dev/null
+        ;;
     esac
 fi
 cd /cosmic/disk/0 2>/dev/null || exit 0

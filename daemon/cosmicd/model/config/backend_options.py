@@ -6,6 +6,8 @@ from pydantic import AfterValidator, Field
 
 from cosmicd.model.config.fields import Bytes, Scalar, Seconds, Section, Text
 
+_REPOSITORY = "^(http://)?[A-Za-z0-9_.:-]+(/[a-z0-9._-]+)+$"
+
 
 class DockerOptions(Section):
     gpu_grant: Literal["auto", "request", "cdi", "runtime"] = "auto"
@@ -42,7 +44,7 @@ class KubernetesOptions(PodOptions):
     storage_class: str | None = None
     shared_storage_class: str | None = None
     share_volumes: bool = False
-    registry: Annotated[str, Field(pattern=r"^(http://)?[\w.:-]+(/[a-z0-9._-]+)+$")] | None = None
+    registry: Annotated[str, Field(pattern=_REPOSITORY)] | None = None
     registry_auth_file: Text | None = None
     storage_size: Annotated[Bytes, Field(gt=0)] = 50 << 30
     volume_size: Annotated[Bytes, Field(gt=0)] = 200 << 30

@@ -80,7 +80,7 @@ class Forwards:
         async with self._agent_lock:
             if self._agent is None:
                 try:
-                    file = await self._access.listen_on_file(self._target)
+                    file = await self._access.listen(self._target, None)
                     self._agent = Listener(file, lambda _: self._connection.open_agent_connection())
                 except CosmicError as error:
                     self._refuse(error)

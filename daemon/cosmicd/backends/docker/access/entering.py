@@ -51,12 +51,11 @@ class DockerAccess(Access):
     async def dial(self, target: Target, host: str, port: int) -> socket.socket:
         return await self._ports.dial(target, host, port)
 
-    async def listen(self, target: Target, port: int) -> Listening:
+    async def listen(self, target: Target, port: int | None) -> Listening:
+        if port is None:
+            return socket_file(self._layout.control(target))
         sockets = await self._ports.listen(target, port)
         return Listening(sockets, str(sockets[0].getsockname()[1]))
-
-    async def listen_on_file(self, target: Target) -> Listening:
-        return socket_file(self._layout.control(target))
 
     async def activity(self, target: Target, allocation: Allocation) -> Activity | None:
         name = self._engine.container_name(target)

@@ -1,46 +1,32 @@
-"""Exporting root disks from the engine as tars, and importing a whole job's files."""
+"""Exporting root disks from the engine as tars, and importing them."""
 
 import asyncio
 import platform
 import shutil
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
-
-from docker.errors import APIError
 
 from cosmic.protocol.errors import Conflict, Incompatible, Invalid
 from cosmicd import aio
 from cosmicd.backends.docker.containers.request import image_volumes
 from cosmicd.backends.docker.engine import throwaway
-from cosmicd.backends.docker.engine.connection import ATTEMPT_LABEL, SCRUBBED_LABEL, Engine, explain
+from cosmicd.backends.docker.engine.connection import ATTEMPT_LABEL, SCRUBBED_LABEL, Engine
 from cosmicd.backends.docker.images.catalog import Images
 from cosmicd.backends.docker.rootfs import commits, image_layers
 from cosmicd.backends.docker.rootfs.disks import Disks
 from cosmicd.backends.docker.rootfs.snapshots import Snapshots
-from cosmicd.backends.docker.storage.folder_tars import FolderTars
+from cosmicd.backends.docker.storage.folder_tars import unpacking_errors
 from cosmicd.backends.docker.storage.space import Space
 from cosmicd.backends.host import durability
 from cosmicd.backends.host.layout import Layout, make_folder, write_file
 from cosmicd.backends.interface.exports import ExportedDisk, Exports, FillLayer
 from cosmicd.backends.interface.launch import ContainerRef, Launch, LaunchFailed, quietly
 from cosmicd.backends.rootfs import layers
-from cosmicd.guest.paths import CHECKPOINT_DIR, OUTPUT_DIR, WORKSPACE
 from cosmicd.model.exported import DiskConfig
 
 _HAS_GNU_TAR = "tar --version | grep -q GNU && command -v xargs"
-
-
-@contextmanager
-def _errors_as_conflicts() -> Iterator[None]:
-    try:
-        yield
-    except APIError as error:
-        raise Conflict(f"Docker could not unpack it: {explain(error)}") from error
-    except OSError as error:
-        raise Conflict(f"It could not be written: {error.strerror}.") from error
 
 
 @dataclass(frozen=True)
@@ -50,7 +36,6 @@ class DockerExports(Exports):
     disks: Disks
     snapshots: Snapshots
     images: Images
-    folders: FolderTars
     space: Space
 
     @asynccontextmanager
@@ -147,16 +132,6 @@ class DockerExports(Exports):
             described, self.engine.stream(lambda api: api.export(container, 1 << 20))
         )
 
-    def folder_of(self, container: ContainerRef, path: str) -> AsyncGenerator[bytes, None]:
-        return self.folders.pack(container, path)
-
-    def pack_folder(self, folder: Path, names: Sequence[str]) -> AsyncGenerator[bytes, None]:
-        return self.folders.pack_own(folder, names)
-
-    async def unpack_folder(self, folder: Path, tar: AsyncIterator[bytes]) -> None:
-        with _errors_as_conflicts():
-            await self.folders.unpack_own(folder, tar)
-
     def _image_for(self, container: ContainerRef, config: DiskConfig) -> tuple[str, dict[str, Any]]:
         """Return the tag and the config for the image of an imported disk."""
         if config.architecture != platform.machine():
@@ -182,7 +157,7 @@ class DockerExports(Exports):
     ) -> None:
         name, image_config = self._image_for(container, config)
         chunks = aio.iterate_from_thread(root)
-        with _errors_as_conflicts():
+        with unpacking_errors():
             await commits.from_tar(self.engine, lambda api: chunks, name, image_config)
             await self._finish_disk(container, config)
 
@@ -208,7 +183,7 @@ class DockerExports(Exports):
         unset -= {entry.partition("=")[0] for entry in config.env}
         image_config["Env"] = [*config.env, *(f"{variable}=" for variable in sorted(unset))]
         image_config["Labels"][SCRUBBED_LABEL] = ""
-        with _errors_as_conflicts():
+        with unpacking_errors():
             if changes is None:
                 await commits.tag(self.engine, basis, name)
                 await self._finish_disk(container, config)
@@ -223,17 +198,9 @@ class DockerExports(Exports):
             await self._finish_disk(container, config)
 
     async def add_layer(self, container: ContainerRef, fill: FillLayer) -> None:
-        with _errors_as_conflicts():
+        with unpacking_errors():
             make_folder(chain := self.layout.layers(container.target.job_id), 0o755)
             make_folder(folder := chain / f"{len(layers.layers_in(chain)):03}", 0o755)
             write_file(folder / "mounts", b"", 0o644)
             await fill(folder)
             await asyncio.to_thread(durability.flush, chain)
-
-    async def put_folder(
-        self, container: ContainerRef, path: str, tar: AsyncIterator[bytes]
-    ) -> None:
-        with _errors_as_conflicts():
-            await self.folders.unpack(container, path, tar)
-            if path not in (WORKSPACE, OUTPUT_DIR, CHECKPOINT_DIR):
-                await self.space.flush_layers()

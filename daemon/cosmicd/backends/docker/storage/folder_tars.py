@@ -8,17 +8,19 @@ import math
 import os
 import posixpath
 import shutil
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
+from contextlib import aclosing, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from cosmic.protocol.errors import Invalid
+from docker.errors import APIError
+
+from cosmic.protocol.errors import Conflict, Invalid
 from cosmicd.backends.docker.access.process import PipedProcess
 from cosmicd.backends.docker.containers.request import data_mounts, image_volumes
-from cosmicd.backends.docker.engine.connection import Engine, bind
+from cosmicd.backends.docker.engine.connection import Engine, bind, explain
 from cosmicd.backends.docker.engine.helper import Helper
 from cosmicd.backends.host import local_tar
 from cosmicd.backends.host.layout import Layout, write_file
@@ -30,6 +32,17 @@ _PARENT = "/job"
 _TAR = f'LC_ALL=C tar --directory={_PARENT} --numeric-owner --no-unquote --file=- "$@"'
 # tar stops at the archive's end marker, but the sender's stream must be read to its own end.
 _UNPACK = f"{_TAR} && cat >/dev/null"
+
+
+@contextmanager
+def unpacking_errors() -> Iterator[None]:
+    """Turn a failure of the engine or the disk into a `Conflict` that a user can read."""
+    try:
+        yield
+    except APIError as error:
+        raise Conflict(f"Docker could not unpack it: {explain(error)}") from error
+    except OSError as error:
+        raise Conflict(f"It could not be written: {error.strerror}.") from error
 
 
 @dataclass(frozen=True)
@@ -84,8 +97,9 @@ class FolderTars:
 
     async def _unpack(self, mount: dict[str, Any], tar: AsyncIterator[bytes], job_id: str) -> None:
         options = ("--extract", "--warning=none", *local_tar.XATTRS)
-        async with self._shell_with(mount, job_id) as shell:
-            await shell.run("unpack the files", _UNPACK, *options, stdin=tar, within_s=math.inf)
+        with unpacking_errors():
+            async with self._shell_with(mount, job_id) as shell:
+                await shell.run("unpack the files", _UNPACK, *options, stdin=tar, within_s=math.inf)
 
     def _mount_of(self, container: ContainerRef, path: str) -> dict[str, Any]:
         """Return a mount of one of a job's folders or volumes, at its base name in `_PARENT`."""

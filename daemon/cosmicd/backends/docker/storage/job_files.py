@@ -8,12 +8,14 @@ from cosmicd.backends.docker.engine.connection import Engine, bind
 from cosmicd.backends.docker.engine.helper import Helper
 from cosmicd.backends.docker.storage import footprints
 from cosmicd.backends.docker.storage.archives import Archives
+from cosmicd.backends.docker.storage.folder_tars import FolderTars
 from cosmicd.backends.docker.storage.freezer import DockerFreezer
 from cosmicd.backends.docker.storage.space import Space
 from cosmicd.backends.host.layout import Layout
 from cosmicd.backends.host.storage import LocalStorage
 from cosmicd.backends.interface.launch import ContainerRef
 from cosmicd.backends.interface.storage import DiskUsage, FolderEntry, Footprint, Reclaimable
+from cosmicd.guest.paths import CHECKPOINT_DIR, OUTPUT_DIR, WORKSPACE
 
 
 class DockerStorage(LocalStorage):
@@ -24,6 +26,7 @@ class DockerStorage(LocalStorage):
         space: Space,
         helper: Helper,
         archives: Archives,
+        tars: FolderTars,
         networks: Networks,
         freezer: DockerFreezer,
     ) -> None:
@@ -32,6 +35,7 @@ class DockerStorage(LocalStorage):
         self._space = space
         self._helper = helper
         self._archives = archives
+        self._tars = tars
         self._networks = networks
         self._freezer = freezer
 
@@ -59,6 +63,22 @@ class DockerStorage(LocalStorage):
         self, container: ContainerRef, folder: str, tar: AsyncIterator[bytes]
     ) -> None:
         await self._archives.write(container.target, folder, tar)
+
+    def export_folder(self, container: ContainerRef, path: str) -> AsyncGenerator[bytes, None]:
+        return self._tars.pack(container, path)
+
+    async def import_folder(
+        self, container: ContainerRef, path: str, tar: AsyncIterator[bytes]
+    ) -> None:
+        await self._tars.unpack(container, path, tar)
+        if path not in (WORKSPACE, OUTPUT_DIR, CHECKPOINT_DIR):
+            await self._space.flush_layers()
+
+    def pack_folder(self, folder: Path, names: Sequence[str]) -> AsyncGenerator[bytes, None]:
+        return self._tars.pack_own(folder, names)
+
+    async def unpack_folder(self, folder: Path, tar: AsyncIterator[bytes]) -> None:
+        await self._tars.unpack_own(folder, tar)
 
     async def free_disk(self) -> int:
         return await self._space.free()

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import re
-from collections.abc import AsyncGenerator
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,19 +11,18 @@ from cosmic.protocol.errors import Conflict
 from cosmicd.backends.cluster import captures
 from cosmicd.backends.cluster.disks import Builder, Disks
 from cosmicd.backends.cluster.stacks import Stacks
-from cosmicd.backends.interface.launch import ContainerRef, Launch, Progress, image_has_changed
+from cosmicd.backends.interface.launch import Launch, Progress, image_has_changed
 from cosmicd.backends.kubernetes import inventory, states
 from cosmicd.backends.kubernetes.api.nodes import Nodes
 from cosmicd.backends.kubernetes.api.pods import Pods
 from cosmicd.backends.kubernetes.manifests.claims import layer_ids
-from cosmicd.backends.kubernetes.manifests.installation import Installation, VolumeRef
+from cosmicd.backends.kubernetes.manifests.installation import Installation
 from cosmicd.backends.kubernetes.manifests.pod_parts import image_of
 from cosmicd.backends.kubernetes.outcomes import Outcomes
 from cosmicd.backends.kubernetes.rootfs import disks
 from cosmicd.backends.kubernetes.rootfs.builders import Builders
 from cosmicd.backends.kubernetes.rootfs.registry import Registry
 from cosmicd.backends.kubernetes.storage.job_files import KubernetesStorage
-from cosmicd.backends.kubernetes.storage.staging import Staging
 from cosmicd.backends.rootfs.layers import DiskChanged
 from cosmicd.backends.rootfs.listings import is_installed
 from cosmicd.backends.rootfs.stack import Stack, digest_of
@@ -37,6 +35,11 @@ _OWN_LAYERS = script_text("kubernetes/own_layers.sh")
 _UNSAVED = f"sh {CONTROL_DIR}/{disks.KEEPER} unsaved"
 _LAYER = re.compile(rb"^(\d{1,12}) (\d{1,15}) (\d{1,12}) (relink|-)$", re.MULTILINE)
 _FILE_THAT_CANNOT_BE_SAVED = re.compile(rb"^unsaved (/.*)$", re.MULTILINE)
+_SCRATCH_FILE = re.compile(
+    rb"^/(?:var/)?(?:tmp|run|cache|log)/|/\.cache/|/__pycache__/|/\.\w+_history$"
+    # Each pod writes these anew as it starts.
+    rb"|^/etc/(?:hosts|hostname|resolv\.conf|ld\.so\.cache|passwd|group|shadow)$"
+)
 _MAX_LAYERS = 110
 _MAX_LIST_BYTES = 256 << 20
 _NOT_SAVED = 3
@@ -44,12 +47,16 @@ _NOT_SAVED = 3
 _FLOATING_TAG = re.compile(r"[^@]*/[^/:@]+|[^/:@]+|[^@]*:latest")
 
 
+def would_be_missed(path: bytes) -> bool:
+    """Return whether a job could act differently if its snapshot lacked this changed file."""
+    return is_installed(path) or not _SCRATCH_FILE.search(path)
+
+
 @dataclass(frozen=True)
 class KubernetesDisks(Disks):
     pods: Pods
     installation: Installation
     outcomes: Outcomes
-    staging: Staging
     storage: KubernetesStorage
     stacks: Stacks
     builders: Builders
@@ -94,15 +101,6 @@ class KubernetesDisks(Disks):
         ran = (outcome.started_at or outcome.notice for outcome in self.outcomes.all_of(job_id))
         return self.storage.is_running(job_id) or any(ran)
 
-    def folder_to_fill(self, container: ContainerRef, path: str) -> Path:
-        self.staging.mark_imported(volume := VolumeRef.of(container))
-        folder = self.staging.place_of(volume, path)
-        assert folder
-        return folder
-
-    def read_folder(self, container: ContainerRef, path: str) -> AsyncGenerator[bytes, None]:
-        return self.storage.read_archive(container, path, or_empty=True)
-
     async def capture(self, source: Launch, began: Stack, progress: Progress) -> Stack:
         is_running = self.storage.is_running(source.target.job_id)
         if not (source.stays_up or is_running):
@@ -137,9 +135,9 @@ class KubernetesDisks(Disks):
     ) -> list[Path]:
         """Fetch the layers on the job's volume that are not here yet. Return all of them."""
         listed = await shell.run("save the job's disk", _OWN_LAYERS)
-        if path := next(filter(is_installed, _FILE_THAT_CANNOT_BE_SAVED.findall(listed)), None):
+        if path := next(filter(would_be_missed, _FILE_THAT_CANNOT_BE_SAVED.findall(listed)), None):
             raise Conflict(
-                f"{source.name} has installed {path.decode(errors='replace')}, and its image "
+                f"{source.name} has changed {path.decode(errors='replace')}, and its image "
                 f"lacks the tools to copy that. {disks.USE_GNU_TOOLS}"
             )
         saved = {

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cosmic.protocol.errors import Conflict, Invalid, NotFound, TooLarge
-from cosmic.transfer import archive, writer
+from cosmic.transfer import archive
 from cosmicd import tar_streams
 from cosmicd.backends.host import durability
 from cosmicd.backends.host.freezer import run_script
 from cosmicd.backends.interface.freezer import Freezer, FreezeRequest
+from cosmicd.backends.kubernetes.storage import owners
 from cosmicd.backends.kubernetes.storage.job_files import KubernetesStorage
 from cosmicd.backends.kubernetes.storage.staging import Staging
 from cosmicd.guest.paths import WORKSPACE
@@ -86,5 +87,5 @@ async def _fetch(tar: Chunks, request: FreezeRequest) -> _Fetched:
     async with tar_streams.reading(tar) as reader:
         found = archive.members_to_end(archive.ChunkReader(within_room(archive.all_blocks(reader))))
         members = archive.moved(found, "")
-        written = await asyncio.to_thread(writer.unpack, members, folder, open_to_all=True)
+        written = await asyncio.to_thread(owners.unpack, members, folder)
     return _Fetched(folder, written.withdrawn)

@@ -7,12 +7,15 @@ import re
 from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
 from contextlib import aclosing, asynccontextmanager
+from pathlib import Path
 
 from lightkube.utils.quantity import parse_quantity
 
 from cosmic.transfer import archive, writer
+from cosmicd import tar_streams
 from cosmicd.backends.cluster.stacks import Stacks
-from cosmicd.backends.host import durability, folder_sizes, folders, local_tar
+from cosmicd.backends.host import durability, folder_sizes, folders
+from cosmicd.backends.host.layout import make_folder
 from cosmicd.backends.host.logfile import LogFile
 from cosmicd.backends.host.storage import run_in
 from cosmicd.backends.interface.launch import ContainerRef, Progress
@@ -33,6 +36,7 @@ from cosmicd.backends.kubernetes.manifests.claims import (
 from cosmicd.backends.kubernetes.manifests.installation import VOLUME_DIR, Installation, VolumeRef
 from cosmicd.backends.kubernetes.observer import Observer
 from cosmicd.backends.kubernetes.outcomes import Outcomes
+from cosmicd.backends.kubernetes.storage import owners
 from cosmicd.backends.kubernetes.storage.staging import Staging
 from cosmicd.backends.kubernetes.storage.volumes import (
     Volumes,
@@ -159,7 +163,7 @@ class KubernetesStorage(Storage):
         staged = self._staging.place_of(volume, path)
         if staged and staged.exists():
             staged = staged.resolve()
-            chunks = local_tar.packed(staged.parent, [staged.name], name)
+            chunks = owners.packed(staged.parent, [staged.name], name)
         else:
             chunks = self._volumes.read(volume, path, or_empty)
         async with aclosing(chunks):
@@ -170,6 +174,28 @@ class KubernetesStorage(Storage):
         self, container: ContainerRef, folder: str, tar: AsyncIterator[bytes]
     ) -> None:
         await self._volumes.write(VolumeRef.of(container), folder, tar)
+
+    def export_folder(self, container: ContainerRef, path: str) -> AsyncGenerator[bytes, None]:
+        return self.read_archive(container, path, or_empty=True)
+
+    async def import_folder(
+        self, container: ContainerRef, path: str, tar: AsyncIterator[bytes]
+    ) -> None:
+        self._staging.mark_imported(volume := VolumeRef.of(container))
+        folder = self._staging.place_of(volume, path)
+        assert folder
+        make_folder(folder, 0o777)
+        found = archive.members_to_end(tar_streams.Reader(tar))
+        members = archive.moved(found, "", os.path.basename(path))
+        await asyncio.to_thread(owners.unpack, members, folder)
+        await asyncio.to_thread(durability.flush, folder)
+
+    def pack_folder(self, folder: Path, names: Sequence[str]) -> AsyncGenerator[bytes, None]:
+        return owners.packed(folder, names)
+
+    async def unpack_folder(self, folder: Path, tar: AsyncIterator[bytes]) -> None:
+        members = archive.members_to_end(tar_streams.Reader(tar))
+        await asyncio.to_thread(owners.unpack, members, folder)
 
     async def flush(self, containers: Sequence[ContainerRef]) -> None:
         """Flush only the logs. A job's node syncs its volume when it unmounts it."""

@@ -3,23 +3,23 @@
 import asyncio
 import io
 import json
+import math
 import os
 import shlex
 import zipfile
 from collections import Counter
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import cosmic
 from cosmic.protocol.errors import Conflict, CosmicError, NotFound, from_wire
+from cosmic.transfer import archive
 from cosmic.transfer.file_list import FileList, Item
 from cosmic.transfer.reader import Wanted
-from cosmicd import aio
+from cosmicd import aio, tar_streams
 from cosmicd.backends.client_bundle import FIND_PYTHON
-from cosmicd.backends.cluster.exports import ClusterExports
 from cosmicd.backends.host import local_tar
 from cosmicd.backends.interface.volumes import MEASURE_S, VolumeStore
 from cosmicd.backends.kubernetes import states
@@ -48,6 +48,11 @@ _PACK = (
     f"tar -C {USER_VOLUME_DIR} -cf - {shlex.join(local_tar.EXACT)} --null --verbatim-files-from "
     f"-T -; [ $? -le {local_tar.CHANGED_WHILE_READ} ]"
 )
+# tar stops at the archive's end marker, but the sender's stream must be read to its own end.
+_UNPACK = (
+    f"cd {USER_VOLUME_DIR} && tar -xpf - --numeric-owner --warning=none "
+    f"{shlex.join(local_tar.XATTRS)} && cat >/dev/null && sync -f ."
+)
 _MEASURED_AT_ONCE = 4
 
 
@@ -71,6 +76,11 @@ def _claim_of(volume: Path) -> str:
             "Copy that into a new volume."
         )
     return claim
+
+
+def _below_the_top(found: Iterable[archive.Member]) -> Iterator[archive.Member]:
+    """Leave out the volume's top folder, which only a helper that is root could change."""
+    return ((member, data) for member, data in found if archive.parts_of(member.name))
 
 
 class ClaimVolumes(VolumeStore):
@@ -199,20 +209,13 @@ class ClaimVolumes(VolumeStore):
     async def remove_files(self, volume: Path, path: str) -> None:
         await self._change(volume, ["remove", path])
 
-    async def open_folders(self, volume: Path) -> None:
-        """Do nothing, since the helper is root."""
-
     async def fill(self, volume: Path, tar: AsyncIterator[bytes]) -> None:
         await self._change(volume, ["fill"], tar)
-
-    async def flush(self, volume: Path) -> None:
-        """Do nothing, since `fill` has flushed."""
 
     def read(self, volume: Path, files: Sequence[Wanted]) -> AsyncGenerator[bytes, None]:
         return self._request(volume, ["read", *files])
 
     async def pack(self, volume: Path, names: Sequence[str]) -> Chunks:
-        """Stream a tar of `names`, with their hard links, holes and attributes."""
         listed = b"\0".join(map(os.fsencode, names))
         async with (
             self._shell(_claim_of(volume)) as shell,
@@ -221,20 +224,10 @@ class ClaimVolumes(VolumeStore):
             async for chunk in chunks:
                 yield chunk
 
-
-@dataclass(frozen=True)
-class KubernetesExports(ClusterExports):
-    """A cluster's exports, which also take a volume's claim in place of a folder."""
-
-    volumes: ClaimVolumes
-
-    def pack_folder(self, folder: Path, names: Sequence[str]) -> AsyncGenerator[bytes, None]:
-        if claim_in(str(folder)):
-            return self.volumes.pack(folder, names)
-        return super().pack_folder(folder, names)
-
-    async def unpack_folder(self, folder: Path, tar: AsyncIterator[bytes]) -> None:
-        if claim_in(str(folder)):
-            await self.volumes.fill(folder, tar)
-        else:
-            await super().unpack_folder(folder, tar)
+    async def restore(self, volume: Path, tar: AsyncIterator[bytes]) -> None:
+        try:
+            async with self._shell(_claim_of(volume)) as shell:
+                files = tar_streams.rewritten((chunk async for chunk in tar), _below_the_top)
+                await shell.run("fill the volume", _UNPACK, stdin=files, within_s=math.inf)
+        finally:
+            self.note_changing([_claim_of(volume)])

@@ -10,7 +10,6 @@ from contextlib import aclosing, asynccontextmanager, suppress
 from cosmic.protocol.errors import Conflict, NotFound, Unavailable
 from cosmic.transfer import archive
 from cosmicd import aio, tar_streams
-from cosmicd.backends.host import local_tar
 from cosmicd.backends.kubernetes import states
 from cosmicd.backends.kubernetes.access.process import shell_in
 from cosmicd.backends.kubernetes.api.connection import Api, Object
@@ -23,6 +22,7 @@ from cosmicd.backends.kubernetes.manifests.installation import (
     Installation,
     VolumeRef,
 )
+from cosmicd.backends.kubernetes.storage import owners
 from cosmicd.backends.kubernetes.storage.helpers import Helpers
 from cosmicd.backends.kubernetes.storage.staging import Staging
 from cosmicd.backends.shell import ScriptFailed, Shell
@@ -161,4 +161,4 @@ class Volumes:
                 *sorted({entry.name for entry in folder.iterdir()} - {_COMPLETE_MARK}),
                 _COMPLETE_MARK,
             ]
-            await _unpack(shell, local_tar.packed(folder, names), _UPLOAD, top, _COMPLETE_MARK)
+            await _unpack(shell, owners.packed(folder, names), _UPLOAD, top, _COMPLETE_MARK)

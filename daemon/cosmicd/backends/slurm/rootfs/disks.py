@@ -5,7 +5,7 @@ it. A snapshot after a stop then copies that file again, which costs only space.
 """
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,7 +21,6 @@ from cosmicd.backends.host import durability
 from cosmicd.backends.host.layout import Layout, make_folder
 from cosmicd.backends.interface.environments import Image
 from cosmicd.backends.interface.launch import (
-    ContainerRef,
     Launch,
     LaunchFailed,
     Progress,
@@ -32,7 +31,6 @@ from cosmicd.backends.rootfs.layers import RootShell
 from cosmicd.backends.rootfs.listings import Listing
 from cosmicd.backends.rootfs.stack import Stack, digest_of
 from cosmicd.backends.shell import Shell
-from cosmicd.backends.slurm import files
 from cosmicd.backends.slurm.access.entering import SlurmAccess
 from cosmicd.backends.slurm.access.processes import start_here
 from cosmicd.backends.slurm.attempts import Attempts
@@ -104,15 +102,6 @@ class SlurmDisks(Disks):
     def has_run(self, job_id: str) -> bool:
         attempts = range(self.layout.latest_attempt(job_id), 0, -1)
         return any(self.layout.record(Target(job_id, attempt)).started for attempt in attempts)
-
-    def folder_to_fill(self, container: ContainerRef, path: str) -> Path:
-        folder = files.place_of(self.layout.data_mounts(container), path)
-        assert folder
-        return folder
-
-    def read_folder(self, container: ContainerRef, path: str) -> AsyncGenerator[bytes, None]:
-        self.layout.make_data_folders(container)
-        return files.read(container.name, self.layout.data_mounts(container), path)
 
     def _active_attempt(self, job_id: str) -> Target | None:
         """Return the job's attempt that has begun on its node and not ended, if any."""
