@@ -10,7 +10,6 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from cosmic.client.job import Job, JobReference, reference, stands_for_sweep
-from cosmic.client.submission import Submission
 from cosmic.client.transport.daemon import Transport, route
 from cosmic.client.transport.reconnect import Outage
 from cosmic.protocol.errors import (
@@ -26,6 +25,7 @@ from cosmic.protocol.states import Reason, Status
 if TYPE_CHECKING:
     from cosmic.client.files.progress import OnProgress
     from cosmic.client.files.uploads import Uploaded
+    from cosmic.client.submission import Submission
     from cosmic.protocol.records import Sweep
 
 OnChange = Callable[[Job], None]
@@ -138,6 +138,8 @@ class JobControl:
 
         With `rerun_of`, `config` holds the changes to the config of that job or sweep.
         """
+        from cosmic.client.submission import Submission
+
         if rerun_of is None:
             return Submission(self._transport, config)
         runs = self.jobs_of(rerun_of)

@@ -6,6 +6,7 @@ import json
 import os
 import re
 from dataclasses import asdict, dataclass, field
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from cosmic import paths
@@ -16,8 +17,7 @@ FROM_INSIDE = "http://job"
 """The address of the daemon for code in one of its jobs."""
 
 
-@dataclass(frozen=True)
-class SshAddress:
+class SshAddress(NamedTuple):
     host: str
     user: str | None
     port: str | None
