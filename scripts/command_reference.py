@@ -8,8 +8,8 @@ from typing import Any
 
 import typer.main
 
+from cosmic.cli.help_groups import TASKS
 from cosmic.cli.main import LISTING_BY_DEFAULT, build_app
-from cosmic.cli.tasks import TASKS
 
 REGENERATE = "python scripts/command_reference.py >docs/reference/commands.md"
 HEAD = f"""\

@@ -33,8 +33,8 @@ COMMANDS = {
     "jobs create": "jobs.create.create",
     "jobs list": "jobs.listing.list_jobs",
     "jobs show": "jobs.show.show",
-    "jobs shell": "jobs.shell.shell",
-    "jobs exec": "jobs.shell.exec_command",
+    "jobs shell": "access.shell.shell",
+    "jobs exec": "access.shell.exec_command",
     "jobs logs": "jobs.logs.logs",
     "jobs wait": "jobs.wait.wait",
     "jobs results": "jobs.results.results",
@@ -44,10 +44,10 @@ COMMANDS = {
     "jobs rerun": "jobs.run.rerun",
     "jobs cp": "data.copying.copy_job_files",
     "jobs sync": "data.sync.sync",
-    "jobs forward": "data.forward.forward",
-    "jobs open": "jobs.editors.open_editor",
-    "jobs ssh-config": "jobs.ssh.ssh_config",
-    "jobs ssh-proxy": "jobs.ssh.ssh_proxy",
+    "jobs forward": "access.forward.forward",
+    "jobs open": "access.editors.open_editor",
+    "jobs ssh-config": "access.ssh.ssh_config",
+    "jobs ssh-proxy": "access.ssh.ssh_proxy",
     "jobs stop": "jobs.lifecycle.stop",
     "jobs start": "jobs.lifecycle.start",
     "jobs delete": "jobs.deletion.delete",
@@ -82,10 +82,10 @@ COMMANDS = {
     "secrets list": "data.secrets.list_secrets",
     "secrets set": "data.secrets.set_secret",
     "secrets delete": "data.secrets.delete_secret",
-    "notify list": "data.notify.list_receivers",
-    "notify add": "data.notify.add",
-    "notify test": "data.notify.test",
-    "notify remove": "data.notify.remove",
+    "notify list": "machines.notify.list_receivers",
+    "notify add": "machines.notify.add",
+    "notify test": "machines.notify.test",
+    "notify remove": "machines.notify.remove",
     "users list": "admin.users.list_users",
     "users add": "admin.users.add_user",
     "users set": "admin.users.set_user",
@@ -134,7 +134,7 @@ def build_app(only: str | None = None) -> typer.Typer:
     settings: dict[str, Any] = {"no_args_is_help": True, "rich_markup_mode": None}
     by_task = None
     if only is None:
-        from cosmic.cli.tasks import GroupedByTask
+        from cosmic.cli.help_groups import GroupedByTask
 
         by_task = GroupedByTask
     app = typer.Typer(

@@ -195,7 +195,7 @@ class _ForwardOnlyFile:
         return data
 
     def seek(self, position: int) -> None:
-        # tarfile steps one byte back, to check that the member before was whole.
+        """Skip forward, or go back one byte, as tarfile does to check that a member was whole."""
         if position == self._position - 1:
             self._position, self._pushed_back = position, self._last
         while self._position < position and self.read(min(position - self._position, BLOCK)):

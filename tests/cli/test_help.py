@@ -4,8 +4,8 @@ import re
 import subprocess
 import sys
 
+from cosmic.cli.help_groups import TASKS
 from cosmic.cli.main import COMMANDS
-from cosmic.cli.tasks import TASKS
 
 HIDDEN = {"jobs ssh-proxy", "ssh-bridge"}
 CLI = """
@@ -34,7 +34,7 @@ def test_every_command_belongs_to_one_task():
     listed = [
         words for words in COMMANDS for entry in entries if entry in (words, words.split()[0])
     ]
-    assert listed == [words for words in COMMANDS if words not in HIDDEN], "see cli/tasks.py"
+    assert listed == [words for words in COMMANDS if words not in HIDDEN], "see cli/help_groups.py"
 
 
 def test_the_top_help_has_every_task_and_needs_no_rich():
@@ -58,4 +58,4 @@ def test_the_jobs_help_has_each_of_its_commands_under_its_task():
 def test_a_typed_command_loads_neither_the_tasks_nor_other_commands():
     loaded = help_of("jobs", "list")[1]
     assert "cosmic.cli.jobs.listing" in loaded
-    assert {"cosmic.cli.tasks", "cosmic.cli.jobs.wizard", "rich"}.isdisjoint(loaded)
+    assert {"cosmic.cli.help_groups", "cosmic.cli.jobs.wizard", "rich"}.isdisjoint(loaded)

@@ -86,7 +86,7 @@ def restore(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Bring back what `backup` saved. Nothing here is overwritten, and no job is started."""
+    """Bring back what `backup` saved. It overwrites nothing, and starts no job."""
     router, phrase = connect(), _read_passphrase(twice=False) if passphrase else None
     with live.transfer("The restore was cut off. Run it again, and it goes on.") as progress:
         outcomes = router.restore(

@@ -1,1 +1,1 @@
-"""Commands that create, enter, inspect and end jobs."""
+"""Commands that create, inspect and end jobs."""

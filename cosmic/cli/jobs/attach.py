@@ -5,9 +5,9 @@ import signal
 from contextlib import suppress
 from typing import NoReturn
 
+from cosmic.cli.access.shell import attend
 from cosmic.cli.jobs.logs import write_out
 from cosmic.cli.jobs.progress import progress_of, show_progress, tell_notices
-from cosmic.cli.jobs.shell import attend
 from cosmic.cli.jobs.wait import exit_code_of
 from cosmic.cli.options import RemoteExit
 from cosmic.cli.ui import live, output, terminal

@@ -1,1 +1,1 @@
-"""Commands about a machine: its login, its daemon, its GPUs and its dashboard."""
+"""Commands about a machine: its login, daemon, GPUs, notifications and dashboard."""

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 import typer
 
-from cosmic.cli.data.forward import wait_for_interrupt
+from cosmic.cli.access.forward import wait_for_interrupt
 from cosmic.cli.login_flag import connect
 from cosmic.cli.options import AsJson
 from cosmic.cli.ui import browser, output

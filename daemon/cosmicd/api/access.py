@@ -9,8 +9,8 @@ from fastapi import Depends, Header
 from starlette.requests import HTTPConnection
 
 from cosmic.protocol.errors import Forbidden
-from cosmicd.api.middleware.changes import SHORTEST_KEY
 from cosmicd.api.middleware.gate import IDENTITY
+from cosmicd.api.middleware.idempotency import SHORTEST_KEY
 from cosmicd.assembly import Daemon
 from cosmicd.model.accounts import User
 from cosmicd.model.job import Job

@@ -96,6 +96,7 @@ class Users:
                 revoked.set()
 
     def end_session(self, session_id: str) -> None:
+        """Sign a session out, and cut off its open requests."""
         self._accounts.remove_session(session_id)
         # The sign-out request belongs to this session too, so it gets time to send its reply.
         asyncio.get_running_loop().call_later(0.5, self._cut_off, session_id)

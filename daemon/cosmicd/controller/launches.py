@@ -78,7 +78,7 @@ class Launches:
 
     def of(self, job: Job, shard: int = 0) -> Launch:
         """Return everything that a back end needs to start one shard of the job."""
-        spec, grace_s = job.spec, self.policy.grace_s(job.owner, job.spec)
+        spec, grace_s = job.spec, self.policy.allowed_grace_s(job.owner, job.spec)
         identity = {
             "COSMIC_JOB_ID": job.id,
             "COSMIC_JOB_NAME": job.former_name or job.name,

@@ -86,7 +86,7 @@ class Queue:
         paused = [job for job in queue if (job.not_before or 0) > now]
         queue = [job for job in queue if (job.not_before or 0) <= now]
         quotas = {owner: self._policy.quota_of(owner) for owner in {job.owner for job in queue}}
-        # Most sweeps find nothing new, and placing a long queue would hold up every shell.
+        # Most passes find nothing new, and placing a long queue would hold up every shell.
         inputs = self._store.changes.revision, len(queue), quotas, _placement_facts(node)
         if inputs == self._fruitless_inputs:
             return []

@@ -26,9 +26,9 @@ from cosmicd.scheduler.placement import Evict, Start
 from cosmicd.scheduler.waiting import name_shown_to
 from cosmicd.store.store import Store
 
-SWEEP_S = 10.0
+RECHECK_S = 10.0
 # No event says that an outside process has left a GPU, or that the driver has loaded.
-QUEUE_SWEEP_S = 2.0
+QUEUE_RECHECK_S = 2.0
 MAX_BACKOFF_S = 300.0
 _FIRST_BACKOFF_S = 0.5
 _SHORTEST_PAUSE_S = 0.05
@@ -68,9 +68,9 @@ class Reconciler:
     async def run(self) -> None:
         repeat, watch = self._supervisor.repeat, partial(self._containers.watch, self.wake)
         await aio.first(
-            repeat("Watching the back end", watch, every_s=0.5, longest_pause_s=QUEUE_SWEEP_S),
+            repeat("Watching the back end", watch, every_s=0.5, longest_pause_s=QUEUE_RECHECK_S),
             repeat(
-                "Reconciling jobs", self._pass_and_wait, every_s=0, longest_pause_s=QUEUE_SWEEP_S
+                "Reconciling jobs", self._pass_and_wait, every_s=0, longest_pause_s=QUEUE_RECHECK_S
             ),
         )
 
@@ -87,14 +87,14 @@ class Reconciler:
         await aio.wait_at_most(self._pause_s(), self._woken)
 
     def _pause_s(self) -> float:
-        """Return the seconds until the next deadline, retry or periodic sweep."""
+        """Return the seconds until the next deadline, retry or periodic check."""
         now, live = self._clock.now(), self._store.live.values()
         pauses = [deadline - now for deadline in map(lifecycle.deadline, live) if deadline]
         retries = [job.not_before - now for job in live if job.not_before]
         pauses += [stalled.retry_at - time.monotonic() for stalled in self._idle_stalls().values()]
-        sweep_s = QUEUE_SWEEP_S if self._queue.jobs() else SWEEP_S
+        recheck_s = QUEUE_RECHECK_S if self._queue.jobs() else RECHECK_S
         pauses += [delay_s for delay_s in retries if delay_s > -_SHORTEST_PAUSE_S]
-        return max(_SHORTEST_PAUSE_S, min([sweep_s, *pauses]))
+        return max(_SHORTEST_PAUSE_S, min([recheck_s, *pauses]))
 
     async def _pass(self) -> None:
         """Reconcile once: enforce time limits, observe attempts, start steps, place the queue."""
@@ -226,7 +226,7 @@ class Reconciler:
             report(f"A step for job {job.id}", error)
         # Saving a disk is expensive, so its retries back off far. An open attempt holds its GPUs
         # while it waits, so it is retried sooner.
-        longest_s = QUEUE_SWEEP_S if job.open_attempt else MAX_BACKOFF_S
+        longest_s = QUEUE_RECHECK_S if job.open_attempt else MAX_BACKOFF_S
         pause_s = min(2 * before.pause_s if before else _FIRST_BACKOFF_S, longest_s)
         self._conditions.stalled.set(job.id, Stalled(cause, time.monotonic() + pause_s, pause_s))
 

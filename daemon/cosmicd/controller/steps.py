@@ -250,7 +250,7 @@ class Steps:
         )
 
     def _grace_s(self, job: Job) -> float:
-        return lifecycle.grace_s(job, self._launches.policy.grace_s(job.owner, job.spec))
+        return lifecycle.grace_s(job, self._launches.policy.allowed_grace_s(job.owner, job.spec))
 
     async def finish(self, job: Job, seen: list[Observation]) -> None:
         """Flush what the job wrote to the disk, and only then store that its attempt has ended."""

@@ -50,7 +50,7 @@ class Confinement:
         elif event == "open" and not isinstance(arguments[0], int):
             path = os.path.realpath(os.fsdecode(arguments[0]))
             is_module = path.endswith((".py", ".pyc"))
-            if not (path.startswith(_PUBLIC_FILES) or (is_module and _is_importing())):
+            if not (path.startswith(_PUBLIC_FILES) or (is_module and _opened_by_import())):
                 self.refuse("it names a file on the daemon's machine. Leave that out")
         elif event in _RUNS_PROGRAM or event.startswith("syslog."):
             self.refuse("it would act on the daemon's machine")
@@ -73,7 +73,8 @@ class Confinement:
         return bool(allowing or address.is_global) and not _is_own(address)
 
 
-def _is_importing() -> bool:
+def _opened_by_import() -> bool:
+    """Return whether the code that called the audit hook, our caller, is Python's importer."""
     return sys._getframe(2).f_code.co_filename.startswith("<frozen importlib")
 
 

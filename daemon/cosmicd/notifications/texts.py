@@ -1,4 +1,4 @@
-"""What a message to a user says: the news, and a failure's log or a sweep's counts and winner."""
+"""Adding a failure's log, or a sweep's counts and winner, to the news in a message to a user."""
 
 import asyncio
 import re

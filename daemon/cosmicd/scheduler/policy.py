@@ -61,12 +61,12 @@ class Policy:
         time_limit_s = spec.time_limit_s or quota.time_s
         return replace(spec, priority=priority, time_limit_s=time_limit_s, needs=needs)
 
-    def grace_s(self, owner: str, spec: Spec) -> float:
+    def allowed_grace_s(self, owner: str, spec: Spec) -> float:
         return spec.grace_s if owner == LOCAL else min(spec.grace_s, self._settings.max_grace)
 
     def notices(self, owner: str, requested: Needs, spec: Spec) -> Iterator[str]:
         """Yield a notice for each change that the admin's limits made to the job's request."""
-        grace_s = self.grace_s(owner, spec)
+        grace_s = self.allowed_grace_s(owner, spec)
         if grace_s < spec.grace_s and spec.grace_s != Spec.grace_s:
             yield (
                 f"The admin allows a grace of {format_duration(grace_s)}, so it gets that and not "

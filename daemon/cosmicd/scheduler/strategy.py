@@ -64,7 +64,10 @@ class LocalPlacement(Strategy):
 
 
 class ClusterPlacement(Strategy):
-    """Placement on a cluster, which picks each shard's machine. The daemon only checks quotas."""
+    """Placement on a cluster, which picks each shard's machine.
+
+    The daemon only checks quotas, and on Kubernetes may ask one of its jobs to make room.
+    """
 
     def __init__(self) -> None:
         self._evictions = ClusterEvictions()

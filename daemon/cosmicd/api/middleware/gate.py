@@ -16,9 +16,9 @@ from cosmic.protocol import errors, frames
 from cosmic.protocol.frames import Kind
 from cosmicd import aio
 from cosmicd.api.middleware import credentials
-from cosmicd.api.middleware.changes import IdempotentWrites
 from cosmicd.api.middleware.credentials import Identity
 from cosmicd.api.middleware.editor_proxy import EditorProxy
+from cosmicd.api.middleware.idempotency import IdempotentWrites
 from cosmicd.api.middleware.route_rules import Callers, RouteRules, RouteTable
 from cosmicd.assembly import Daemon
 from cosmicd.model.accounts import User

@@ -53,35 +53,35 @@ class Upkeep:
     disks: Disks
     pins: Pins
     compaction: Compaction
-    _sweep_due: asyncio.Event = field(default_factory=asyncio.Event)
+    _cleanup_due: asyncio.Event = field(default_factory=asyncio.Event)
     _copies_due: asyncio.Event = field(default_factory=asyncio.Event)
     _pauses_s: list[float] = field(default_factory=list)
     _failed_starts: Counter[Target] = field(default_factory=Counter)
 
     def note_parked_died(self) -> None:
-        """Schedule sweeps, because a parked container has died."""
+        """Schedule clean-ups, because a parked container has died."""
         # The engine announces a death well before its list shows it.
         self._pauses_s = [1, 5, 30]
-        self._sweep_due.set()
+        self._cleanup_due.set()
 
     def note_deleted(self) -> None:
-        """Schedule sweeps for the images that a deleted job may leave behind."""
+        """Schedule clean-ups for the images that a deleted job may leave behind."""
         self._pauses_s = [5, 30, 120]
-        self._sweep_due.set()
+        self._cleanup_due.set()
 
     def note_stopped(self) -> None:
-        """Schedule a sweep and a round of copies, because a job has stopped and kept its disk."""
-        self._sweep_due.set()
+        """Schedule a clean-up and a round of copies, because a stopped job has kept its disk."""
+        self._cleanup_due.set()
         self._copies_due.set()
 
     async def run(self) -> None:
-        await aio.first(self._sweep_for_ever(), self._copy_for_ever())
+        await aio.first(self._clean_up_for_ever(), self._copy_for_ever())
 
-    async def _sweep_for_ever(self) -> None:
+    async def _clean_up_for_ever(self) -> None:
         # The engine may still be making a container that the last daemon asked for.
         self._pauses_s = [5, 30]
         while True:
-            self._sweep_due.clear()
+            self._cleanup_due.clear()
             with _logging_failure("Looking for stray and ended containers"):
                 await self.engine.remove_stray_helpers()
                 await self._revive_all()
@@ -90,7 +90,7 @@ class Upkeep:
             with _logging_failure("Looking for deleted jobs' images"):
                 await self.disks.remove_strays()
             await aio.wait_at_most(
-                self._pauses_s.pop(0) if self._pauses_s else _EVERY_S, self._sweep_due
+                self._pauses_s.pop(0) if self._pauses_s else _EVERY_S, self._cleanup_due
             )
 
     def _target(self, job_id: str, shard: str) -> Target:
@@ -144,11 +144,11 @@ class Upkeep:
                     with _logging_failure(f"Saving the disk of job {target.job_id}"):
                         if await self._needs_saving(target, entry["Id"]):
                             await self.disks.save_in_background(target)
-                            self._sweep_due.set()
+                            self._cleanup_due.set()
                 for target in await self._saved_disks():
                     with _logging_failure(f"Compacting the disk of job {target.job_id}"):
                         if await self.compaction.compact(target):
-                            self._sweep_due.set()
+                            self._cleanup_due.set()
             await aio.wait_at_most(_EVERY_S, self._copies_due)
 
     async def _needs_saving(self, target: Target, container_id: str) -> bool:

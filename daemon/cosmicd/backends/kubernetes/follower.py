@@ -97,7 +97,7 @@ class Follower:
 
     def _reported_state(self) -> object:
         """Return the reported state whose changes the reconciler must hear of."""
-        disk = self.disk and self.disk.word
+        disk = self.disk and self.disk.result
         flags = self.ready, self.calls_daemon, self.uses_checkpoints
         return flags, self.started_at, self.command_exit, disk
 

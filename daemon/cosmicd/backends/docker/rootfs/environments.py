@@ -39,18 +39,21 @@ class DockerEnvironments(Environments):
         return await self._images.offered(owner)
 
     async def prepare(self, launch: Launch, progress: Progress) -> str | None:
-        loss = None
+        """Reuse the kept container, or get the image. Return a notice if the disk was lost."""
+        lost_disk_notice = None
         if launch.stays_up:
             # The engine would finish a commit even if this were cancelled, so the job's lock must
             # be held until it has.
             if await aio.run_shielded(self._reuse_or_save(launch, progress)):
                 return None
-            loss = await self._disks.loss(launch.target)
-        if loss and not (launch.environment.fresh or await self._disks.saved(launch.target)):
+            lost_disk_notice = await self._disks.loss(launch.target)
+        if lost_disk_notice and not (
+            launch.environment.fresh or await self._disks.saved(launch.target)
+        ):
             fix = f"`cosmicac jobs start {launch.name} --fresh` starts it from its image again."
-            raise LaunchFailed(Reason.DISK_LOST, f"{loss} {fix}")
+            raise LaunchFailed(Reason.DISK_LOST, f"{lost_disk_notice} {fix}")
         await self.stack_for(launch, progress)
-        return loss
+        return lost_disk_notice
 
     async def build(self, launch: Launch, progress: Progress) -> None:
         await self.stack_for(launch, progress)

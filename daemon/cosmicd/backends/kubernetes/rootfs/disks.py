@@ -37,8 +37,8 @@ def control_files_for(launch: Launch) -> dict[str, bytes]:
 class DiskState:
     """A pod's report on saving its root disk."""
 
-    word: str
-    """The result: "kept", "failed", or "unable" if the image lacks the tools."""
+    result: str
+    """One of "kept", "failed", or "unable" if the image lacks the tools."""
     saved_at: float
 
     @staticmethod
@@ -60,7 +60,7 @@ class DiskState:
             f"{USE_GNU_TOOLS}",
             "failed": "Its disk could not be saved on its volume, at least once. If `df /cosmic` "
             "in the job shows that full, make room before you stop it.",
-        }.get(self.word)
+        }.get(self.result)
 
 
 def loss(
@@ -74,9 +74,9 @@ def loss(
     `at_end` is None for a pod that was killed before it could report.
     """
     known = at_end or last_heard
-    if known and known.word == "unable":
+    if known and known.result == "unable":
         return f"Only {_LASTING} were kept, since its image lacks GNU's tools."
-    if at_end and at_end.word == "kept":
+    if at_end and at_end.result == "kept":
         return None
     cause = "Its disk could not be saved" if at_end else "Its pod went before its disk was saved"
     if out_of_memory and not at_end:

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from cosmic.cli.data.forward import complain_once
+from cosmic.cli.access.forward import complain_once
 from cosmic.cli.login_flag import connect
 from cosmic.cli.options import AsJson, JobArgument
 from cosmic.cli.ui import browser, live, output, terminal

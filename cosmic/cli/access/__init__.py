@@ -1,0 +1,1 @@
+"""Commands that reach into a running job: shells, ssh, ports and editors."""
