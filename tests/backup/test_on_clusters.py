@@ -31,13 +31,18 @@ def test_a_backup_goes_from_docker_to_a_cluster_and_on_to_another(machine, machi
     dev = box.create(name="dev", mounts=["data"])
     box.sh(dev, "echo a >/opt/tool; echo b >notes; echo c >/volumes/data/rows")
     box.sh(dev, "chmod 640 notes /volumes/data/rows; chown 7 notes /volumes/data/rows")
-    box.run("run", "--name", "fit", "--no-upload", "echo best | tee model")
+    box.write("settings", "")
+    box.run("run", "--name", "fit", "echo best | tee model")
 
     dev = back_up_and_restore(box, machine)
     assert machine.sh(dev, LOOK).split() == ["a", "b", "c"]
-    machine.sh(dev, "echo d | tee -a /opt/tool notes /volumes/data/rows")
+    machine.run("jobs", "export", "fit", "fit.tar")
+    listed = machine.program("sh", "-c", "tar -xOf fit.tar --wildcards 'workspace.tar.*' | tar -tv")
+    assert listed.stdout.startswith("drwxrwxrwx"), "a job of any user must be able to write there"
+    machine.sh(dev, "echo d | tee -a /opt/tool notes /volumes/data/rows; cp -p notes alike")
     # On Slurm, all of a job's files are its user's.
-    facts, kept = ("%a", "640") if isinstance(machine.engine, Slurm) else ("%a:%u", "640:7")
+    is_slurm = isinstance(machine.engine, Slurm)
+    facts, kept = ("%h:%a", "1:640") if is_slurm else ("%h:%a:%u", "1:640:7")
     stat = f"stat -c {facts} notes /volumes/data/rows"
     copied = "--name=copied", "--from=dev", "--workspace=copy"
     assert machine.run("run", *copied, f"cp notes made; {stat}").stdout.split() == [kept, kept]

@@ -132,7 +132,7 @@ class Uploads:
         if self._store.workspaces.has_upload(job.workspace_id):
             raise Conflict(
                 f"The files that {job.name} began with were not kept: it is imported, or older "
-                "than `jobs rerun`. Submit it again from its folder."
+                "than `jobs rerun`. Add --upload to send this folder in their place."
             )
         return None
 

@@ -253,7 +253,9 @@ class ClusterExports(Exports):
         except (ScriptFailed, NoBuilder) as error:
             raise Invalid(
                 f"No container starts here from the job's disk over {stack.image}. Use an image "
-                f"that runs as root and has GNU's tar, or push one that has it all.\n{error}"
+                f"that runs as root and has GNU's tar, or push one that has it all. To bring only "
+                "its files, use `cosmicac jobs cp` where it came from, or restore it on Docker."
+                f"\n{error}"
             ) from error
         return await self._stacked(container.owner, stack, scrubbing) if scrubbing else stack
 

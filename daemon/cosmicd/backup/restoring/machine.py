@@ -185,7 +185,8 @@ class Restore:
 
     async def _restore_job(self, jobs: JobRestorer, owner: str, item: Item) -> Outcome:
         if job := jobs.here(owner, str(item.id)):
-            return Outcome.of(item, "present", id=job.id, name=job.name, owner=owner)
+            notes = [] if job.name == item.name else [f"{item.name} is here as {job.name}."]
+            return Outcome.of(item, "present", id=job.id, name=job.name, owner=owner, notes=notes)
         job = await jobs.restore(owner, item)
         notes = [] if job.name == item.name else [f"{item.name} is taken, so it is {job.name}."]
         notes += (f"{job.name}: {notice}" for notice in job.notices if notice not in item.warnings)

@@ -229,9 +229,14 @@ class Freeze:
         self._base, self._by_content = base, by_content
         self._twins: dict[str, str] = {}
         """The paths of files that are already frozen, by key."""
+        self._first_names: dict[int, str] = {}
+        """With `by_content`, the first name of each file that has several, by inode."""
 
     def _key(self, entry: Entry) -> str:
-        """Return a key that is equal in two freezes only if the entry is unchanged."""
+        """Return a key that is equal in two freezes only if the entry is unchanged.
+
+        Files with one key become hard links, so two files that are merely alike never share one.
+        """
         status = entry.status
         owner_and_mode = f"{status.st_uid} {status.st_gid} {status.st_mode}"
         if self._by_content:
@@ -249,7 +254,10 @@ class Freeze:
             with open(os.open(entry.leaf, _OPEN_FLAGS, dir_fd=entry.folder), "rb") as file:
                 while block := file.read(1 << 20):
                     digest.update(block)
-            return f"{digest.hexdigest()} {facts}"
+            name = entry.name
+            if status.st_nlink > 1:
+                name = self._first_names.setdefault(status.st_ino, name)
+            return f"{digest.hexdigest()} {facts} {name}"
         # Each new link to a file of the base changes its ctime, so that cannot be in its key.
         if self._base:
             with suppress(OSError):

@@ -10,6 +10,10 @@ mount_points() {
     done </proc/self/mountinfo
 }
 
+case $(tar --version 2>/dev/null) in
+*'GNU tar'*) ;;
+*) echo 'The image has no GNU tar.' >&2 && exit 1 ;;
+esac
 cd /
 for layer; do
     remove "$layer/retyped"

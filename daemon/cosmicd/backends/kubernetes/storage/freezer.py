@@ -12,6 +12,7 @@ from cosmic.transfer import archive
 from cosmicd import tar_streams
 from cosmicd.backends.host import durability
 from cosmicd.backends.host.freezer import run_script
+from cosmicd.backends.host.layout import make_folder
 from cosmicd.backends.interface.freezer import Freezer, FreezeRequest
 from cosmicd.backends.kubernetes.storage import owners
 from cosmicd.backends.kubernetes.storage.job_files import KubernetesStorage
@@ -68,7 +69,7 @@ class KubernetesFreezer(Freezer):
 
         No job can write staged files, so they are hard links to the tree's.
         """
-        (waiting := self._staging.workspace(workspace_id)).mkdir(parents=True, exist_ok=True)
+        make_folder(waiting := self._staging.workspace(workspace_id), 0o777)
         await run_script("copy", files=tree / "files", workspace=waiting, link=True)
         await asyncio.to_thread(durability.flush, waiting)
 

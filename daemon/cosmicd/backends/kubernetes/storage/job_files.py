@@ -76,7 +76,7 @@ class KubernetesStorage(Storage):
         self._stacks = stacks
 
     async def fill_workspace(self, workspace_id: str, members: Iterator[archive.Member]) -> None:
-        (folder := self._staging.workspace(workspace_id)).mkdir(parents=True)
+        make_folder(folder := self._staging.workspace(workspace_id), 0o777)
         await asyncio.to_thread(writer.unpack, members, folder, open_to_all=True)
         await asyncio.to_thread(durability.flush, folder)
 
