@@ -9,8 +9,8 @@ import pytest
 from cosmic.protocol.states import Reason
 from cosmicd.api.schemas.jobs import job_view
 from cosmicd.backends.interface.launch import GpuTaken, LaunchFailed
-from cosmicd.model import lifecycle
 from cosmicd.model.observation import Observation, Phase, Target
+from cosmicd.model.transitions import lifecycle
 from memory_backend import MemoryEngine
 from simulation import Simulation, simulate
 

@@ -7,8 +7,8 @@ from unittest.mock import AsyncMock, Mock
 import pytest
 
 from cosmic.protocol.states import Status
-from cosmicd.model import lifecycle
 from cosmicd.model.node import Gpu, Node
+from cosmicd.model.transitions import lifecycle
 from cosmicd.monitors.share_guard import ShareGuard
 from cosmicd.settings import SharingSettings
 from placing import Machine

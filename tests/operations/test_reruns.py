@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from cosmicd.model.attempt_end import STARTED_OVER
 from cosmicd.model.observation import Target
+from cosmicd.model.transitions.attempt_end import STARTED_OVER
 from memory_backend import MemoryEngine
 from simulation import Simulation, simulate
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from cosmic.protocol.states import JobType, Status
-from cosmicd.model import lifecycle
+from cosmicd.model.transitions import lifecycle
 from cosmicd.scheduler.capacity import Cards
 from cosmicd.scheduler.placement import MAX_OVERTAKES, Evict, Start, Wait, rank
 from placing import NODE, Machine

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from cosmic.protocol.states import Reason
-from cosmicd.model import service_lifecycle
 from cosmicd.model.observation import Target
+from cosmicd.model.transitions import service_lifecycle
 from cosmicd.services.attempts import AttemptWatch
 from cosmicd.services.state import LiveService
 from memory_backend import MemoryEngine

@@ -4,11 +4,11 @@ import itertools
 from dataclasses import replace
 
 from cosmic.protocol.states import JobType, Status
-from cosmicd.model import attempt_end, lifecycle
 from cosmicd.model.job import Job
 from cosmicd.model.node import Gpu, Node
 from cosmicd.model.observation import Observation, Phase
 from cosmicd.model.spec import Needs, Spec
+from cosmicd.model.transitions import attempt_end, lifecycle
 from cosmicd.scheduler.fit import local_fraction
 from cosmicd.scheduler.placement import Evict, Start, place
 

@@ -11,8 +11,8 @@ from cosmicd.backends.interface import Backend
 from cosmicd.backends.interface.launch import Progress
 from cosmicd.controller.launches import Launches
 from cosmicd.guest.paths import WORKSPACE
-from cosmicd.model import lifecycle
 from cosmicd.model.job import Job
+from cosmicd.model.transitions import lifecycle
 from cosmicd.store.store import Store
 from cosmicd.transfer import frozen_commit
 from cosmicd.transfer.uploads import Uploads

@@ -3,9 +3,9 @@
 import time
 
 from cosmic.protocol.errors import Conflict
-from cosmicd.model import dependencies
 from cosmicd.model.job import DesiredState, Job
 from cosmicd.model.spec import ABSENT
+from cosmicd.model.transitions import dependencies
 from cosmicd.store.store import Store
 
 

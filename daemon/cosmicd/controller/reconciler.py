@@ -18,10 +18,11 @@ from cosmicd.controller.queue import Queue
 from cosmicd.controller.steps import Steps
 from cosmicd.controller.supervisor import Supervisor
 from cosmicd.failures import describe_error, report
-from cosmicd.model import lifecycle, shards
+from cosmicd.model import shards
 from cosmicd.model.conditions import Stalled
 from cosmicd.model.job import DesiredState, Job
 from cosmicd.model.observation import Observation, Phase, Target
+from cosmicd.model.transitions import lifecycle
 from cosmicd.scheduler.placement import Evict, Start
 from cosmicd.scheduler.waiting import name_shown_to
 from cosmicd.store.store import Store

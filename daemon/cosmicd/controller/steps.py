@@ -18,10 +18,11 @@ from cosmicd.controller.inventory import Inventory
 from cosmicd.controller.launches import Launches
 from cosmicd.guest.paths import WORKSPACE
 from cosmicd.logs.job_logs import Logs
-from cosmicd.model import attempt_end, lifecycle, service_lifecycle, shards
+from cosmicd.model import shards
 from cosmicd.model.conditions import Transfer, Working
 from cosmicd.model.job import DesiredState, Job
 from cosmicd.model.observation import Observation, Phase
+from cosmicd.model.transitions import attempt_end, lifecycle, service_lifecycle
 from cosmicd.store.store import Store
 from cosmicd.transfer.results import results
 from cosmicd.transfer.uploads import Uploads

@@ -16,9 +16,9 @@ from cosmicd.backends.shell import Shell
 from cosmicd.controller.launches import Launches
 from cosmicd.controller.reconciler import Reconciler
 from cosmicd.guest.scripts import script_text
-from cosmicd.model import lifecycle
 from cosmicd.model.job import Job
 from cosmicd.model.shards import targets_of
+from cosmicd.model.transitions import lifecycle
 from cosmicd.store.store import Store
 
 EVERY_S = 0.5

@@ -8,9 +8,9 @@ from cosmic.protocol.states import Reason
 from cosmicd.backends.interface.containers import Check
 from cosmicd.controller.inventory import Inventory
 from cosmicd.controller.reconciler import Reconciler
-from cosmicd.model import attempt_end, lifecycle
 from cosmicd.model.job import Job
 from cosmicd.model.node import Gpu
+from cosmicd.model.transitions import attempt_end, lifecycle
 from cosmicd.store.store import Store
 
 EVERY_S = 5

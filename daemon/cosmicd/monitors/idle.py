@@ -13,10 +13,10 @@ from cosmicd.backends.interface.access import Access
 from cosmicd.controller.launches import Launches
 from cosmicd.controller.reconciler import Reconciler
 from cosmicd.failures import report
-from cosmicd.model import lifecycle
 from cosmicd.model.job import Job
 from cosmicd.model.observation import Target
 from cosmicd.model.shards import targets_of
+from cosmicd.model.transitions import lifecycle
 from cosmicd.store.store import Store
 from cosmicd.streams import processes
 from cosmicd.streams.shells import Shells

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 
 from cosmicd import aio
 from cosmicd.backends.interface.access import Access, Usage
-from cosmicd.model import lifecycle
 from cosmicd.model.job import Job
 from cosmicd.model.node import Gpu, GpuReadings
 from cosmicd.model.observation import HighWater, Observation, Target
 from cosmicd.model.resource_history import ResourceHistory
 from cosmicd.model.shards import targets_of
+from cosmicd.model.transitions import lifecycle
 from cosmicd.store.store import Store
 
 _LONGEST_PAUSE_S = 5.0

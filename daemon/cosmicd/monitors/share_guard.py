@@ -11,9 +11,9 @@ from cosmic.rules.units import format_duration, format_size
 from cosmicd import aio
 from cosmicd.backends.interface.access import Access
 from cosmicd.controller.reconciler import Reconciler
-from cosmicd.model import lifecycle
 from cosmicd.model.job import Job
 from cosmicd.model.shards import targets_of
+from cosmicd.model.transitions import lifecycle
 from cosmicd.monitors.sampler import Sampler
 from cosmicd.settings import SharingSettings
 from cosmicd.store.store import Store

@@ -14,12 +14,12 @@ from cosmicd.controller.capturing import workspace_holder
 from cosmicd.controller.inventory import Inventory
 from cosmicd.controller.launches import Launches, image_of
 from cosmicd.controller.reconciler import Reconciler
-from cosmicd.model import lifecycle
 from cosmicd.model.config import grid
 from cosmicd.model.config.job_config import JobConfig
 from cosmicd.model.job import DesiredState, Job, new_id
 from cosmicd.model.node import Feature
 from cosmicd.model.spec import MAX_INPUTS, Dependency
+from cosmicd.model.transitions import lifecycle
 from cosmicd.operations.finding import find_job, sweep_runs
 from cosmicd.operations.mounts import check_mounts_exist
 from cosmicd.scheduler import admission, naming, reruns, service_versions, sources, sweeps

@@ -22,13 +22,14 @@ from cosmicd.backends.interface.launch import ContainerRef
 from cosmicd.backends.rootfs import layers
 from cosmicd.controller.launches import Launches
 from cosmicd.guest.paths import WORKSPACE
-from cosmicd.model import exported, lifecycle
+from cosmicd.model import exported
 from cosmicd.model.config.fields import describe
 from cosmicd.model.config.job_config import JobConfig, is_image_file
 from cosmicd.model.exported import DiskConfig, ExportedJob, MoveManifest, RemoteInventory
 from cosmicd.model.job import Job, new_id
 from cosmicd.model.node import Feature
 from cosmicd.model.spec import IMPORTED_SNAPSHOT, Needs, Origin, Spec
+from cosmicd.model.transitions import lifecycle
 from cosmicd.operations import linking
 from cosmicd.operations.exporting import FOLDERS, without_mounts
 from cosmicd.operations.jobs import Jobs

@@ -12,11 +12,11 @@ from cosmicd.controller import dependencies
 from cosmicd.controller.inventory import Inventory
 from cosmicd.controller.launches import Launches
 from cosmicd.controller.reconciler import Reconciler
-from cosmicd.model import lifecycle
 from cosmicd.model.accounts import LOCAL
 from cosmicd.model.config.job_config import Resizing
 from cosmicd.model.job import DesiredState, Job
 from cosmicd.model.node import Node
+from cosmicd.model.transitions import lifecycle
 from cosmicd.operations.creation import check_job_limit
 from cosmicd.operations.finding import find_job
 from cosmicd.operations.mounts import check_mounts_exist

@@ -7,10 +7,10 @@ import time
 from dataclasses import replace
 
 from cosmic.protocol.states import JobType
-from cosmicd.model import lifecycle
 from cosmicd.model.exported import ExportedSweep, JobRecord
 from cosmicd.model.job import Job
 from cosmicd.model.spec import ABSENT, Dependency, Template, data_id
+from cosmicd.model.transitions import lifecycle
 from cosmicd.scheduler import naming
 from cosmicd.store.store import Store
 

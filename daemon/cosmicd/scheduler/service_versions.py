@@ -11,9 +11,9 @@ from dataclasses import replace
 from cosmic.protocol.errors import Conflict
 from cosmic.protocol.states import ENDED, Status
 from cosmic.rules.names import MAX_NAME
-from cosmicd.model import service_lifecycle
 from cosmicd.model.job import DesiredState, Job
 from cosmicd.model.service import Service
+from cosmicd.model.transitions import service_lifecycle
 from cosmicd.scheduler import naming
 from cosmicd.store.store import Store
 

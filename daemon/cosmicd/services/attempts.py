@@ -10,9 +10,9 @@ from cosmic.protocol.states import Reason, Status
 from cosmic.rules.units import format_duration
 from cosmicd import aio
 from cosmicd.backends.interface.access import Access
-from cosmicd.model import lifecycle, service_lifecycle
 from cosmicd.model.job import Job
 from cosmicd.model.service import Service
+from cosmicd.model.transitions import lifecycle, service_lifecycle
 from cosmicd.scheduler import service_versions
 from cosmicd.services.state import LiveService
 from cosmicd.streams.http_proxy import Upstream

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 
 from cosmic.protocol.states import Reason, Status
 from cosmicd.controller.conditions import ConditionTable
-from cosmicd.model import lifecycle
 from cosmicd.model.job import DesiredState, Job
+from cosmicd.model.transitions import lifecycle
 from cosmicd.scheduler.waiting import ROOM_IS_COMING
 from cosmicd.services.state import LiveService
 

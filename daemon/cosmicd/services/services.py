@@ -13,10 +13,10 @@ from cosmicd.backends.interface.access import Access
 from cosmicd.controller.conditions import ConditionTable
 from cosmicd.controller.reconciler import Reconciler
 from cosmicd.failures import report
-from cosmicd.model import service_lifecycle
 from cosmicd.model.job import DesiredState, Job
 from cosmicd.model.observation import Target
 from cosmicd.model.service import Endpoint, Service
+from cosmicd.model.transitions import service_lifecycle
 from cosmicd.scheduler.service_versions import updates_of
 from cosmicd.services.attempts import AttemptWatch
 from cosmicd.services.gateway import Gateway

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 
 from cosmic.protocol.states import Reason, Status
 from cosmicd.controller.reconciler import Reconciler
-from cosmicd.model import lifecycle, service_lifecycle
 from cosmicd.model.job import Job
 from cosmicd.model.observation import Target
 from cosmicd.model.service import Endpoint
+from cosmicd.model.transitions import lifecycle, service_lifecycle
 from cosmicd.services.traffic import Traffic
 from cosmicd.store.store import Store
 from cosmicd.streams.http_proxy import Upstream

@@ -5,7 +5,6 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from cosmic.protocol.states import JobType, Status
-from cosmicd.model.dependencies import Outcome
 from cosmicd.model.job import (
     Attempt,
     DesiredState,
@@ -14,6 +13,7 @@ from cosmicd.model.job import (
     SweepCounts,
 )
 from cosmicd.model.resource_history import ResourceHistory
+from cosmicd.model.transitions.dependencies import Outcome
 from cosmicd.store import rows
 from cosmicd.store.accounts import Accounts
 from cosmicd.store.changes import Change, ChangeFeed

@@ -12,8 +12,8 @@ from cosmicd import aio
 from cosmicd.api.access import Caller, CallersJob, TheDaemon
 from cosmicd.api.middleware.route_rules import Callers, open_to
 from cosmicd.api.routes.files import raise_when_job_ends
-from cosmicd.model import lifecycle
 from cosmicd.model.shards import running_target
+from cosmicd.model.transitions import lifecycle
 
 router = APIRouter(tags=["uploads"])
 

@@ -7,12 +7,12 @@ from pydantic import BaseModel, Field
 from cosmic.protocol.states import JobType, Reason, Status
 from cosmicd.api.schemas.services import ServiceView, service_view, url_of
 from cosmicd.assembly import Daemon
-from cosmicd.model import dependencies
 from cosmicd.model.conditions import Conditions, Transfer
 from cosmicd.model.job import Attempt, DesiredState, Event, Job
 from cosmicd.model.observation import SlurmJob
 from cosmicd.model.spec import Mount
 from cosmicd.model.timestamps import timestamp
+from cosmicd.model.transitions import dependencies
 from cosmicd.scheduler import waiting
 
 

@@ -9,13 +9,13 @@ from cosmic.protocol.states import ENDED, Reason
 from cosmicd.backup.parts import Parts
 from cosmicd.backup.records import JobBackup
 from cosmicd.backup.sealing import Credentials
-from cosmicd.model import lifecycle
 from cosmicd.model.config.fields import MountConfig, validated
 from cosmicd.model.config.job_config import JobConfig
 from cosmicd.model.config.sbatch_config import SLURM_FIELDS
 from cosmicd.model.job import Attempt, DesiredState, Job, new_id
 from cosmicd.model.node import Feature
 from cosmicd.model.spec import ABSENT, Mount, Needs, Recipe, Spec
+from cosmicd.model.transitions import lifecycle
 from cosmicd.scheduler import admission
 
 

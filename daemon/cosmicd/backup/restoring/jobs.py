@@ -19,8 +19,8 @@ from cosmicd.backup.restoring.files import FileRestorer
 from cosmicd.backup.sealing import Sealed
 from cosmicd.controller.launches import image_of
 from cosmicd.guest.paths import CHECKPOINT_DIR, OUTPUT_DIR, WORKSPACE
-from cosmicd.model import lifecycle
 from cosmicd.model.job import Job, new_id
+from cosmicd.model.transitions import lifecycle
 from cosmicd.operations import linking
 from cosmicd.operations.exporting import without_mounts
 from cosmicd.operations.unclaimed_uploads import remove_upload

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from cosmic.protocol.states import ENDED, Reason, Status
-from cosmicd.model import attempt_end, lifecycle
 from cosmicd.model.job import DesiredState, Job
 from cosmicd.model.observation import Observation
+from cosmicd.model.transitions import attempt_end, lifecycle
 
 RETRIES_BEFORE_FIRST_READY = 2
 _STEADY_RUN_S = 60

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from cosmic.protocol.states import Reason, Status
-from cosmicd.model import lifecycle
 from cosmicd.model.job import Job
 from cosmicd.model.spec import Dependency
+from cosmicd.model.transitions import lifecycle
 
 _MAX_NAMES_SHOWN = 3
 

@@ -6,7 +6,9 @@ from cosmic.protocol.states import JobType, Reason, Status
 from cosmic.rules import bashisms
 from cosmic.rules.units import format_duration, format_size
 from cosmicd.model.job import DesiredState, Job
-from cosmicd.model.lifecycle import (
+from cosmicd.model.observation import Observation
+from cosmicd.model.sbatch import REQUEUE_EXIT_CODE
+from cosmicd.model.transitions.lifecycle import (
     INTERRUPTED,
     after_failed_start,
     exit_code_meaning,
@@ -22,8 +24,6 @@ from cosmicd.model.lifecycle import (
     with_checkpoint_use,
     with_notices,
 )
-from cosmicd.model.observation import Observation
-from cosmicd.model.sbatch import REQUEUE_EXIT_CODE
 
 RETRIES_WITH_CHECKPOINT = 3
 LONGEST_RETRY_PAUSE_S = 300

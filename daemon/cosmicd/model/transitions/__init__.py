@@ -1,0 +1,1 @@
+"""How a job goes from one state to the next, as pure functions."""
