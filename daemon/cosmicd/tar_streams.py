@@ -58,7 +58,7 @@ def with_members(
 async def rewritten(
     tar: Chunks, rewrite: Callable[[Iterator[archive.Member]], Iterable[archive.Member]]
 ) -> Chunks:
-    """Yield what `with_members` does, and then END."""
+    """Yield a whole tar of the members that `rewrite` makes of a tar's. It may block."""
     async with aclosing(with_members(tar, rewrite)) as chunks:
         async for chunk in chunks:
             yield chunk

@@ -74,7 +74,7 @@ class Confinement:
 
 
 def _opened_by_import() -> bool:
-    """Return whether the code that called the audit hook, our caller, is Python's importer."""
+    """Return whether an import opened the file. Frame 1 is the audit hook, and 2 the opener."""
     return sys._getframe(2).f_code.co_filename.startswith("<frozen importlib")
 
 

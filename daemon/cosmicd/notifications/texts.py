@@ -1,4 +1,4 @@
-"""Adding a failure's log, or a sweep's counts and winner, to the news in a message to a user."""
+"""The text of a notification: the event, with a failure's log or a sweep's counts and winner."""
 
 import asyncio
 import re

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -46,19 +46,13 @@ class SlurmStorage(LocalStorage):
         self._layout.make_data_folders(container)
         return files.read(container.name, mounts_of(self._layout, container), path)
 
-    async def export_folder(
-        self, container: ContainerRef, path: str
-    ) -> AsyncGenerator[bytes, None]:
-        """Stream a folder. Without a disk, it is opened to all users, as an upload is.
+    def export_folder(self, container: ContainerRef, path: str) -> AsyncGenerator[bytes, None]:
+        """Stream a job's folder. A batch job's files are opened to all users, as an upload's are.
 
-        Apptainer ignores an image's USER, so elsewhere such a job may run as anyone.
+        Apptainer ignores an image's USER, so on another machine that job may run as anyone.
         """
         tar = self.read_archive(container, path)
-        if not container.stays_up:
-            tar = tar_streams.rewritten(tar, _open_to_all)
-        async with aclosing(tar):
-            async for chunk in tar:
-                yield chunk
+        return tar if container.stays_up else tar_streams.rewritten(tar, _open_to_all)
 
     async def write_archive(
         self, container: ContainerRef, folder: str, tar: AsyncIterator[bytes]

@@ -230,7 +230,7 @@ class Freeze:
         self._twins: dict[str, str] = {}
         """The paths of files that are already frozen, by key."""
         self._first_names: dict[int, str] = {}
-        """With `by_content`, the first name of each file that has several, by inode."""
+        """The first path found of each hard-linked file, by inode. Only `by_content` needs it."""
 
     def _key(self, entry: Entry) -> str:
         """Return a key that is equal in two freezes only if the entry is unchanged.
