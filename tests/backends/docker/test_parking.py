@@ -135,6 +135,33 @@ def test_a_job_that_stays_stopped_outlasts_a_reboot_that_brings_no_driver(machin
 
 
 @pytest.mark.no_python
+def test_a_clean_up_does_not_pin_the_disk_of_a_job_that_is_being_deleted(machine):
+    faulty = FaultyEngine(machine)
+    job, other = machine.create(name="dev"), machine.create(name="other")
+    stop(machine, job)
+    machine.run("jobs", "save", "dev", "template")
+    machine.run("templates", "delete", "template")
+    halfway, may_go_on, requests = threading.Event(), threading.Event(), []
+
+    def hold_up_the_deletion(request):
+        requests.append(request)
+        if "/networks/" in request and job["id"] in request:
+            halfway.set()
+            may_go_on.wait(PATIENCE_S)
+
+    faulty.fails = hold_up_the_deletion
+    deletion = machine.spawn("jobs", "delete", "--yes", "dev")
+    assert halfway.wait(PATIENCE_S)
+    machine.run("jobs", "delete", "--yes", other["id"])
+    # That deletion sets off clean-ups, and each ends by looking for untagged images.
+    requests.clear()
+    eventually(lambda: any("dangling" in request for request in requests))
+    may_go_on.set()
+    assert deletion.wait() == 0
+    assert not (machine.engine.api.containers(all=True) or own_images(machine))
+
+
+@pytest.mark.no_python
 def test_a_start_does_not_wait_for_the_background_copy_which_is_then_thrown_away(machine):
     clock, faulty = Clock(machine), FaultyEngine(machine)
     job = machine.create(name="dev", gpu="h100")

@@ -157,10 +157,11 @@ class DockerContainers(Containers):
     async def remove(self, job_id: str, was_prepared: bool = True) -> None:
         if not (was_prepared or self._layout.job(job_id).exists()):
             return
+        # The lock is held until the images are gone too, or a clean-up could pin one again.
         async with self._disks.turn(job_id):
             await self._remove_containers(job_id, lambda container: False)
-        await self._networks.remove_for_shards(job_id)
-        await self._disks.remove(job_id)
+            await self._networks.remove_for_shards(job_id)
+            await self._disks.remove(job_id)
         await self._helper.remove_folder(self._layout.job(job_id))
         self._upkeep.note_deleted()
 

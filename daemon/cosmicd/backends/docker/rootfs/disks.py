@@ -247,17 +247,19 @@ class Disks:
                 mark.unlink()
 
     async def remove(self, job_id: str) -> None:
-        """Remove a job's images and volumes, and leave a deletion mark for `remove_strays`."""
+        """Remove a job's images and volumes. The caller holds `turn`.
+
+        A deletion mark is left for `remove_strays`.
+        """
         # The mark is optional, because a job must be deletable on a full disk.
         with suppress(OSError):
             self._deleted.mkdir(exist_ok=True)
             (self._deleted / job_id).touch()
         repository, filters = self.repository(job_id), self._engine.filter_for(job_id)
-        async with self.turn(job_id):
-            for image in await self._engine.images(name=repository):
-                for name in image["RepoTags"]:
-                    if name.startswith(f"{repository}:"):
-                        await commits.untag(self._engine, name)
+        for image in await self._engine.images(name=repository):
+            for name in image["RepoTags"]:
+                if name.startswith(f"{repository}:"):
+                    await commits.untag(self._engine, name)
         await self.remove_unused()
         volumes = await self._engine.call(lambda api: api.volumes(filters=filters))
         for volume in volumes["Volumes"] or ():
