@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from types import MappingProxyType
 
 from cosmicd.model.gpu_types import GpuFilter
@@ -33,7 +34,13 @@ def holders(node: Node, jobs: Iterable[Job]) -> dict[str, list[Job]]:
 def needs_of(job: Job) -> Needs:
     """Return a job's total needs. A share names its owner, as a card may be limited to one user."""
     total = job.spec.total
-    return replace(total, sharer=job.owner) if total.gpu_memory else total
+    return _shared_by(job.owner, total) if total.gpu_memory else total
+
+
+# A long queue has few different needs, and `replace` is slow.
+@lru_cache(maxsize=1024)
+def _shared_by(owner: str, needs: Needs) -> Needs:
+    return replace(needs, sharer=owner)
 
 
 def _each_bit(bits: int) -> Iterator[int]:
@@ -206,14 +213,17 @@ class Capacity:
 
         They are of the first type that has enough such cards, or else of the one that has most.
         """
-        usable, best = self.gpus & ~self.shared, 0
         if needs.gpu_memory:
             room = self.room_for_shares(needs.gpu_filter, needs.sharer)
             usable = sum(bit for bit, size in room.items() if size >= needs.gpu_memory)
+        else:
+            usable = self.gpus & ~self.shared
+        best = 0
         for of_type in self.cards.choices_for(needs):
             if (bits := usable & among & of_type).bit_count() >= needs.gpu_count:
                 return bits
-            best = max(best, bits, key=int.bit_count)
+            if bits.bit_count() > best.bit_count():
+                best = bits
         return best
 
     def best_portion_for(self, needs: Needs) -> "Capacity":
@@ -256,7 +266,8 @@ class Capacity:
 
     def _nearest_to_empty(self, needs: Needs, count: int, among: int) -> int:
         """Return the bits of up to `count` shared cards that are likely to be empty soonest."""
-        cards, taken = self.cards, defaultdict[int, int](int)
+        cards = self.cards
+        taken: defaultdict[int, int] = defaultdict(int)
         among &= self.gpus & cards.of_type(needs.gpu_filter)
         for (bit, _), size in self.shares_taken.items():
             if bit & among and cards.usable[bit] >= needs.gpu_memory + cards.sharing.margin:

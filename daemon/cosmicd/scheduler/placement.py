@@ -11,6 +11,7 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from cosmic.protocol.states import JobType, Reason
 from cosmicd.model.accounts import Quota
@@ -39,8 +40,7 @@ class Evict:
     in_favour_of: Job
 
 
-@dataclass(frozen=True)
-class Wait:
+class Wait(NamedTuple):
     job: Job
     position: int
     reason: Reason
@@ -194,7 +194,8 @@ class _Plan:
 
     def _granted(self, job: Job) -> tuple[str, ...]:
         """Return the UUIDs of the cards on which the job can join another job of its grant."""
-        return () if job.grant in self._evicted else self._open_grants.get(job.grant, ())
+        uuids = self._open_grants.get(job.grant, ())
+        return () if uuids and job.grant in self._evicted else uuids
 
     def consider(self, job: Job) -> None:
         """Decide whether a queued job starts, evicts others or waits, and record the decision."""

@@ -37,11 +37,17 @@ class Shortage:
         self._cards = free.cards.all.matching(needs)
         self._free_cards = free.count(needs)
         self._lacks_cards = self._free_cards < needs.gpu_count
+        self._explanations: dict[object, tuple[Reason, str]] = {}
         self._by_owner: dict[object, tuple[str, str]] = {}
         self._in_the_way: dict[int, Mapping[str, Job]] = {}
 
     def explain(self, job: Job) -> tuple[Reason, str]:
         """Return the reason and the message for one of the jobs."""
+        if (key := (job.owner, job.spec.source, job.spec.priority)) not in self._explanations:
+            self._explanations[key] = self._worded_for(job)
+        return self._explanations[key]
+
+    def _worded_for(self, job: Job) -> tuple[Reason, str]:
         if self._needs.gpu_count and (problem := self._node.driver_problem):
             return Reason.DRIVER, (
                 f"Waiting for the NVIDIA driver ({problem}). It starts once the driver is "
