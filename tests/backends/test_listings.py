@@ -141,6 +141,19 @@ def test_a_capture_that_gives_up_names_the_file_that_keeps_changing(tmp_path):
     assert str(caught.value.as_refusal("dev")).startswith("'/usr/bin/tool' keeps changing in dev")
 
 
+@pytest.mark.parametrize(
+    ("record", "is_whole"),
+    [
+        (b"1799082265 9 f /opt/a.b", True),
+        (b"1799082265 9 -rw-r--r-- /opt/a", True),
+        (b"1799082265.0000000000 9 f /opt/a", False),
+    ],
+)
+def test_a_listing_knows_whether_two_changes_in_one_second_look_alike(tmp_path, record, is_whole):
+    (tmp_path / "listing").write_bytes(b"gnu\n/etc/resolv.conf\n\0" + record + b"\0")
+    assert Listing(tmp_path / "listing").has_whole_seconds is is_whole
+
+
 @given(st.lists(st.binary() | st.from_regex(rb"\d{1,30} \d{1,30} . /.*", fullmatch=True)))
 def test_any_listing_can_be_read(tmp_path_factory, records):
     file = tmp_path_factory.getbasetemp() / "listing"

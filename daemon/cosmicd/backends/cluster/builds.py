@@ -74,6 +74,7 @@ class Builds:
                 if not setup.is_plain_list:
                     raise LaunchFailed(Reason.IMAGE_BUILD, f"{log.title} failed. {_NEEDS_ROOT}")
                 return replace(base, pip=await self._install_for_user(launch, builder, log))
+            await layers.wait_for_next_ctime(before)
             await _run(builder, RUN_SETUP, log)
             log.say("saving it")
             if not (after := await layers.list_files(shell, scratch / "now")):

@@ -271,8 +271,9 @@ class ClusterExports(Exports):
         before = await layers.list_files(shell, scratch / "before")
         if not (builder.is_root and before and before.takes_layers):
             return None
+        await layers.wait_for_next_ctime(before)
         await shell.run("remove the old driver's traces", _SCRUB)
-        after = await layers.list_files(shell, scratch / "after", is_final=True)
+        after = await layers.list_files(shell, scratch / "after")
         changes = after and await captures.changes_since(before, after)
         return await captures.packed(self.stacks, shell, changes) if changes else None
 

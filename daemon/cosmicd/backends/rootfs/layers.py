@@ -48,17 +48,22 @@ class RootShell(Protocol):
         """
 
 
-async def list_files(shell: RootShell, path: Path, is_final: bool = False) -> Listing | None:
+async def list_files(shell: RootShell, path: Path) -> Listing | None:
     """List a root disk's files into `path`. Return None for an image that has no `find`.
 
-    No later listing may be compared with one that `is_final`, which can be a second quicker.
+    Call `wait_for_next_ctime` before you copy or change the files that it lists.
     """
-    script = f"is_final={'yes' if is_final else ''}\n{_LIST}"
     # find exits with 1 when a file vanishes under it. A higher code means that it was killed.
-    if await shell(script, b"", path, MAX_LISTING_BYTES) > 1:
+    if await shell(_LIST, b"", path, MAX_LISTING_BYTES) > 1:
         return None
     listing = Listing(path)
     return listing if await asyncio.to_thread(any, listing.files()) else None
+
+
+async def wait_for_next_ctime(listing: Listing | None) -> None:
+    """Wait until any further change must get a ctime that differs from those in `listing`."""
+    if listing and listing.has_whole_seconds:
+        await asyncio.sleep(1)
 
 
 class DiskChanged(Exception):
@@ -79,7 +84,7 @@ class DiskChanged(Exception):
 
 async def check_settled(shell: RootShell, listing: Listing, path: Path) -> None:
     """List the disk again, into `path`. Raises `DiskChanged` if an installed file has changed."""
-    if not (later := await list_files(shell, path, is_final=True)):
+    if not (later := await list_files(shell, path)):
         raise DiskChanged
     changes = await asyncio.to_thread(changes_between, [listing], later)
     if changed := changes.installed_file:

@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -75,6 +76,11 @@ class Listing:
     def takes_layers(self) -> bool:
         """Whether the disk has GNU find and tar, which are needed to pack and apply layers."""
         return self._header[0] == b"gnu"
+
+    @property
+    def has_whole_seconds(self) -> bool:
+        """Whether the ctimes have no fraction, so that two changes in one second look alike."""
+        return all(b"." not in file.record.split()[0] for file in islice(self.files(), 1))
 
     @cached_property
     def _mounts(self) -> set[bytes]:

@@ -16,6 +16,3 @@ elif [ "$APPTAINER_CONTAINER" ]; then
 else
     exec find / -xdev -printf '%C@ %s %y %p\0'
 fi
-# These ctimes are in whole seconds. The wait ensures that any later change gets a different one.
-# shellcheck disable=SC2154 # layers.py sets it.
-[ "$is_final" ] || sleep 1

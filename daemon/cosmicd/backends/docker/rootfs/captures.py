@@ -182,6 +182,7 @@ class Capture:
         self._progress(self._title)
         size = await self._space.size_of(self._container["Id"])
         await self._space.check_room(size)
+        await layers.wait_for_next_ctime(current)
         try:
             committing = commits.commit(self._engine, self._container, self._tag)
             await self._space.copying(committing, self._title, size, self._progress)

@@ -181,6 +181,7 @@ class SlurmDisks(Disks):
                 await layers.check_settled(shell, current, scratch / "later")
 
         if not self.stacks.layer(layer_id).exists():
+            await layers.wait_for_next_ctime(current)
             folder = self.stacks.new_layer(changes.space)
             await self.squasher.from_disk(source, shell, changes, folder, check_settled)
             await self.stacks.keep(folder, layer_id)
