@@ -4,6 +4,7 @@ import itertools
 import secrets
 import shutil
 import signal
+import subprocess
 import zlib
 from contextlib import closing
 from functools import partial
@@ -13,7 +14,7 @@ from hypothesis import HealthCheck, settings
 
 from clusters import Kubernetes, Slurm
 from engines import Engine
-from harness import GNU_IMAGE, WORK
+from harness import GNU_IMAGE, ROOT, WORK
 from inbox import Inbox
 from lab import Laptop
 from machines import JobEnded, Machine
@@ -98,10 +99,12 @@ def an_engine(request):
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 continue
-            started = Engine(WORK / f"{kind}{number}", kind)
+            folder, scratch = WORK / f"{kind}{number}", ROOT / "tests/rig/scratch.sh"
+            subprocess.run([scratch, "up", folder], check=True)
+            started = Engine(folder, kind)
             yield started
             started.rig("down")
-            shutil.rmtree(started.folder)
+            subprocess.run([scratch, "down", folder], check=True)
             return
 
 
