@@ -157,10 +157,12 @@ prepare_all() {
         "$ROOT/tests/rig/images.sh" >/dev/null &
     # Saved at once, since a later <(...) changes $! too.
     local building=$!
+    install_project &
+    local installing=$!
     download_wheels
     download_trainers
     unpack_servers
-    install_project
+    wait "$installing"
     download_uv
     download_dependencies
     wait "$building"
