@@ -10,7 +10,6 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -80,7 +79,8 @@ class Listing:
     @property
     def has_whole_seconds(self) -> bool:
         """Whether the ctimes have no fraction, so that two changes in one second look alike."""
-        return all(b"." not in file.record.split()[0] for file in islice(self.files(), 1))
+        first = next(self.files(), None)
+        return first is None or b"." not in first.record.split()[0]
 
     @cached_property
     def _mounts(self) -> set[bytes]:
