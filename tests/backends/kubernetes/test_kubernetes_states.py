@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from cosmicd.backends.interface.launch import Environment, Launch
 from cosmicd.backends.kubernetes import inventory, states
-from cosmicd.backends.kubernetes.access.process import Mark
+from cosmicd.backends.kubernetes.access.end_marks import EndMark, MarkReader, WaitsFor
 from cosmicd.backends.kubernetes.affinity import node_affinity
 from cosmicd.backends.kubernetes.manifests.job_pods import upload_container
 from cosmicd.backends.kubernetes.rootfs.disks import DiskState, loss
@@ -72,11 +72,11 @@ def test_a_type_is_asked_for_by_product_and_a_slice_never_stands_for_a_card(aske
 
 @given(st.binary(max_size=40), st.binary(max_size=40), st.integers(1, 30))
 def test_the_end_mark_leaves_stderr_as_it_was_however_it_is_cut(before, after, step):
-    mark = Mark()
-    sent = before + b"\0" + mark.word.encode() + after
-    parts = [mark.strip(sent[start : start + step]) for start in range(0, len(sent), step)]
-    assert b"".join(data for data, _ in parts) + mark.held == before + after
-    assert sum(found for _, found in parts) == 1
+    marks = MarkReader()
+    sent = before + b"\0" + marks.word.encode() + b"007i" + after
+    parts = [marks.strip(sent[start : start + step]) for start in range(0, len(sent), step)]
+    assert b"".join(data for data, _ in parts) + marks.held == before + after
+    assert [mark for _, mark in parts if mark] == [EndMark(7, WaitsFor.END_OF_STDIN)]
 
 
 def test_a_volume_on_a_cordoned_node_is_not_blamed_on_its_storage_class():

@@ -9,6 +9,8 @@ from contextlib import suppress
 from cosmic.protocol.errors import CosmicError
 from cosmicd import aio
 
+PID_LINE = re.compile(rb"cosmicac:(\d{1,9})\r*\n")
+PID_WITHIN_BYTES = 2000
 _START_TIMEOUT_S = 60
 
 
@@ -37,9 +39,9 @@ async def read_pid(stream: io.FileIO) -> int:
 
 async def _read_pid(stream: io.FileIO) -> int:
     seen = b""
-    while not (match := re.search(rb"cosmicac:(\d{1,9})\r*\n", seen)):
+    while not (match := PID_LINE.search(seen)):
         byte = await read(stream, 1)
-        if not byte or len(seen) > 2000:
+        if not byte or len(seen) > PID_WITHIN_BYTES:
             cause = seen.decode(errors="replace").strip()
             raise CosmicError(f"Could not open a terminal: {cause or 'it ended at once'}")
         seen += byte

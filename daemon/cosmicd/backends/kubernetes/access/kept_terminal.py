@@ -88,14 +88,17 @@ class KeptTerminal:
         await terminals.write(self._stream, f"\r\n[cosmicac: {text}]\r\n".encode())
 
     async def _frames(self, link: ClientConnection) -> AsyncIterator[tuple[bytes, bytes]]:
-        """Yield the keeper's frames, and stop if the keeper drops this connection."""
+        """Yield the keeper's frames, until the keeper or the cluster drops the connection."""
         buffer = bytearray()
         while (message := await link.recv(decode=False))[0] != STATUS or not message[1:]:
             buffer += message[1:] if message[0] == 1 else b""
             for frame in wire.take_frames(buffer):
                 yield frame
-        if (code := exit_code(message[1:])) != wire.DROPPED:
-            raise NoKeeper if self._reached_at is None else _Ended(code)
+        code = exit_code(message[1:])
+        if self._reached_at is None and code != wire.DROPPED:
+            raise NoKeeper
+        if code not in (wire.DROPPED, 0):
+            raise _Ended(code)
 
     async def _run_session(self, link: ClientConnection) -> None:
         """Agree with the keeper on where to resume, then pass keys in and output out."""

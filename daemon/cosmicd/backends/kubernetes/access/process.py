@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import secrets
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Literal
@@ -13,6 +12,7 @@ from websockets.asyncio.client import ClientConnection
 from cosmic.protocol.errors import Conflict, CosmicError, Unavailable
 from cosmicd import aio
 from cosmicd.backends.interface.access import Process
+from cosmicd.backends.kubernetes.access.end_marks import EndMark, MarkReader, WaitsFor
 from cosmicd.backends.kubernetes.api.connection import Api
 from cosmicd.backends.shell import Shell
 from cosmicd.guest.commands import hang_up_command
@@ -40,7 +40,10 @@ async def run_beside(api: Api, pod: str, container: str, argv: Sequence[str]) ->
 
 
 def exit_code(status: bytes) -> int:
-    """Return the exit code in a message from the exec status channel."""
+    """Return the exit code in a message from the exec status channel.
+
+    It is also 0 if the API server lost its connection to the node, so 0 alone proves nothing.
+    """
     result = json.loads(status)
     if result.get("status") == "Success":
         return 0
@@ -50,34 +53,16 @@ def exit_code(status: bytes) -> int:
     raise Conflict(f"Kubernetes could not run the command: {result.get('message')}")
 
 
-class Mark:
-    """The marker that exec.sh writes to stderr when a command with much output has ended."""
-
-    def __init__(self) -> None:
-        self.word = secrets.token_hex(8)
-        self.held = b""
-        self._bytes = b"\0" + self.word.encode()
-
-    def strip(self, data: bytes) -> tuple[bytes, bool]:
-        """Remove the marker from a chunk of stderr. Return the rest, and whether it was there.
-
-        Bytes that may begin a marker split across chunks wait in `held`.
-        """
-        before, found, after = (self.held + data).partition(self._bytes)
-        data, start = before + after, (before + after).rfind(b"\0")
-        self.held = data[start:] if start >= 0 and self._bytes.startswith(data[start:]) else b""
-        return data[: len(data) - len(self.held)], bool(found)
-
-
 class PodProcess(Process):
     """A command running in a pod under exec.sh, which prints its pid first."""
 
     def __init__(
-        self, api: Api, pod: str, container: str, link: ClientConnection, mark: Mark
+        self, api: Api, pod: str, container: str, link: ClientConnection, marks: MarkReader
     ) -> None:
         self._exec_target = api, pod, container
         self._link = link
-        self._mark = mark
+        self._marks = marks
+        self._mark: EndMark | None = None
         self._output = {n: asyncio.Queue[bytes]() for n in (1, 2)}
         self._room = _BUFFERED_BYTES
         self._taken = asyncio.Event()
@@ -89,11 +74,12 @@ class PodProcess(Process):
 
     @classmethod
     async def start(cls, api: Api, pod: str, container: str, argv: Sequence[str]) -> "PodProcess":
-        mark = Mark()
-        command = ["/bin/sh", "-c", _EXEC, "cosmicac", mark.word, *argv]
+        marks = MarkReader()
+        command = ["/bin/sh", "-c", _EXEC, "cosmicac", marks.word, *argv]
         link = await open_exec(api, pod, container, command)
-        process, data = cls(api, pod, container, link, mark), b""
+        process, data = cls(api, pod, container, link, marks), b""
         try:
+            await process.write(b"\n")
             while b"\n" not in data and len(data) < 10 and (more := await process.read(1)):
                 data += more
             pid, _, process._early_stdout = data.partition(b"\n")
@@ -121,12 +107,13 @@ class PodProcess(Process):
                 elif message[:1] == b"\1":
                     self._enqueue(1, message[1:])
                 elif message[:1] == b"\2":
-                    data, ended = self._mark.strip(message[1:])
+                    data, mark = self._marks.strip(message[1:])
                     self._enqueue(2, data)
-                    if ended:
+                    if mark:
+                        self._mark = mark
                         self._room += _BUFFERED_AT_END
-                        aio.spawn(self._allow_exit())
-        self._enqueue(2, self._mark.held)
+                        aio.spawn(self._allow_exit(mark.waits_for))
+        self._enqueue(2, self._marks.held)
         return status
 
     def _enqueue(self, stream: int, data: bytes) -> None:
@@ -134,8 +121,12 @@ class PodProcess(Process):
             self._room -= len(data)
             self._output[stream].put_nowait(data)
 
-    async def _allow_exit(self) -> None:
-        """Tell exec.sh that all of its output has arrived, so that it can exit."""
+    async def _allow_exit(self, waits_for: WaitsFor) -> None:
+        """Tell exec.sh that its mark has arrived, so that it can exit."""
+        if waits_for is not WaitsFor.NOTHING:
+            await self._send(_END_OF_STDIN)
+        if waits_for is not WaitsFor.END_OF_STDIN_AND_SIGNAL:
+            return
         await self._pid_known.wait()
         try:
             await run_beside(*self._exec_target, ["/bin/sh", "-c", f"kill -s USR2 {self.pid}"])
@@ -161,7 +152,8 @@ class PodProcess(Process):
         return data
 
     async def write(self, data: bytes) -> None:
-        await self._send(STDIN + data)
+        if not self._mark:
+            await self._send(STDIN + data)
 
     async def _send(self, message: bytes) -> None:
         with suppress(ConnectionClosed):
@@ -173,16 +165,17 @@ class PodProcess(Process):
 
     async def wait(self) -> int:
         await asyncio.wait([self._status])
-        if self._status.cancelled() or (status := self._status.result()) is None:
+        status = None if self._status.cancelled() else self._status.result()
+        # exec.sh never exits 0. Its own status comes after all of the output.
+        if status is None or not (code := exit_code(status)):
             raise Unavailable("The connection to the job was cut while the command was running.")
-        return exit_code(status)
+        return self._mark.exit_code if self._mark else code
 
     def detach(self) -> None:
         self._hang_up = False
 
     def close(self) -> None:
-        ended = self._status.done() and not self._status.cancelled() and self._status.result()
-        hang_up, self._hang_up = self._hang_up and not ended, False
+        hang_up, self._hang_up = self._hang_up and not self._mark, False
         self._status.cancel()
         aio.spawn(self._close(hang_up))
 

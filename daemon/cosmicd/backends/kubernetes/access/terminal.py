@@ -11,15 +11,23 @@ from contextlib import suppress
 
 from websockets import ConnectionClosed
 
-from cosmic.protocol.errors import CosmicError
+from cosmic.protocol.errors import Conflict, CosmicError, Unavailable
 from cosmic.protocol.frames import CHUNK
 from cosmicd import aio
 from cosmicd.backends.host import terminals
 from cosmicd.backends.kubernetes.access.kept_terminal import KeptTerminal, NoKeeper
-from cosmicd.backends.kubernetes.access.process import RESIZE, STATUS, STDIN, exit_code, open_exec
+from cosmicd.backends.kubernetes.access.process import (
+    RESIZE,
+    STATUS,
+    STDIN,
+    exit_code,
+    open_exec,
+    shell_in,
+)
 from cosmicd.backends.kubernetes.api.connection import Api
 
 _FAILED = 125
+_CUT = "[cosmicac: the connection to the cluster was cut. What ran here goes on.]"
 
 
 def program(api: Api, pod: str, argv: Sequence[str]) -> list[str]:
@@ -47,13 +55,25 @@ async def _join_directly(stream: io.FileIO, api: Api, pod: str, argv: list[str])
         return _FAILED
 
     async def show() -> int:
+        start = b""
         while (message := await link.recv(decode=False))[0] != STATUS or not message[1:]:
+            start += message[1 : terminals.PID_WITHIN_BYTES - len(start) + 1]
             await terminals.write(stream, message[1:])
-        return exit_code(message[1:])
+        code, pid = exit_code(message[1:]), terminals.PID_LINE.search(start)
+        if code == 0 and pid and await _is_running(api, pod, int(pid[1])):
+            raise Unavailable(_CUT)
+        return code
 
     asyncio.get_running_loop().add_signal_handler(signal.SIGWINCH, lambda: aio.spawn(resize()))
     await resize()
     return int(await aio.first(show(), type_keys()))
+
+
+async def _is_running(api: Api, pod: str, pid: int) -> bool:
+    with suppress(Conflict):
+        await shell_in(api, pod).run("find the command", '[ -d "/proc/$1" ]', str(pid))
+        return True
+    return False
 
 
 def main() -> int:
@@ -62,7 +82,7 @@ def main() -> int:
     try:
         return asyncio.run(_join(io.FileIO(0, "r+", closefd=False), Api(*arguments), pod, argv))
     except ConnectionClosed:
-        print("\r\n[cosmicac: the connection to the cluster was cut. What ran here goes on.]\r")
+        print(f"\r\n{_CUT}\r")
     except CosmicError as error:
         print(f"\r\n{error}\r")
     return _FAILED
