@@ -29,15 +29,16 @@ class ChunkReader:
 
     def __init__(self, chunks: Iterator[bytes]) -> None:
         self._chunks = chunks
-        self._rest = memoryview(b"")
+        self._chunk, self._position = b"", 0
 
     def read(self, size: int) -> bytes:
-        while not self._rest:
+        while self._position == len(self._chunk):
             if (chunk := next(self._chunks, None)) is None:
                 return b""
-            self._rest = memoryview(chunk)
-        data, self._rest = self._rest[:size], self._rest[size:]
-        return bytes(data)
+            self._chunk, self._position = chunk, 0
+        data = self._chunk[self._position : self._position + size]
+        self._position += len(data)
+        return data
 
     def read_to_end(self) -> None:
         for _ in self._chunks:
@@ -144,13 +145,19 @@ def in_blocks(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 def members(stream: Readable) -> Iterator[Member]:
     """Yield each member, with its content if it is a file. Read that before the next member."""
+    file = _ForwardOnlyFile(stream)
     try:
-        with tarfile.open(fileobj=_ForwardOnlyFile(stream), mode="r:", encoding="utf-8") as tar:  # type: ignore[call-overload]
+        with tarfile.open(fileobj=file, mode="r:", encoding="utf-8") as tar:  # type: ignore[call-overload]
             # In an empty archive, a second `next()` would seek back to its start.
             first = tar.firstmember
             while first and (member := tar.next()):
                 sparse.correct(member, tar)
-                yield member, tar.extractfile(member) if member.isreg() else None
+                if not member.isreg():
+                    yield member, None
+                elif member.sparse is None:
+                    yield member, _Content(file, member.size)
+                else:
+                    yield member, tar.extractfile(member)
                 tar.members.clear()
     except tarfile.TarError as error:
         raise Invalid(f"The archive is damaged or cut short: {error}.") from error
@@ -187,9 +194,12 @@ class _ForwardOnlyFile:
     def read(self, size: int) -> bytes:
         if size > 16 * BLOCK:
             raise Invalid("The archive has a header that is too large.")
-        data, self._pushed_back = self._pushed_back, b""
-        while len(data) < size and (more := self._stream.read(size - len(data))):
-            data += more
+        pieces = [self._pushed_back] if self._pushed_back else []
+        missing, self._pushed_back = size - len(self._pushed_back), b""
+        while missing > 0 and (more := self._stream.read(missing)):
+            pieces.append(more)
+            missing -= len(more)
+        data = b"".join(pieces)
         self._position += len(data)
         self._last = data[-1:]
         return data
@@ -200,6 +210,20 @@ class _ForwardOnlyFile:
             self._position, self._pushed_back = position, self._last
         while self._position < position and self.read(min(position - self._position, BLOCK)):
             pass
+
+
+class _Content:
+    """The content of a member without holes. tarfile's own reader copies each byte twice."""
+
+    def __init__(self, file: _ForwardOnlyFile, size: int) -> None:
+        self._file, self._left = file, size
+
+    def read(self, size: int) -> bytes:
+        size = min(size, self._left)
+        if len(data := self._file.read(size)) < size:
+            raise tarfile.ReadError("unexpected end of data")
+        self._left -= size
+        return data
 
 
 def parts_of(name: str) -> list[str]:

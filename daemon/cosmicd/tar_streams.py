@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator
 from contextlib import aclosing, asynccontextmanager
+from itertools import chain
 
 from cosmic.transfer import archive
 from cosmicd import aio
@@ -19,19 +20,20 @@ class Reader(archive.ChunkReader):
 @asynccontextmanager
 async def reading(chunks: Chunks) -> AsyncIterator[archive.ChunkReader]:
     """Open the chunks as a file for a thread, and close them at the end."""
-    async with aclosing(chunks), aio.as_blocking_iterator(_in_blocks(chunks)) as blocks:
-        yield archive.ChunkReader(blocks)
+    async with aclosing(chunks), aio.as_blocking_iterator(_batches(chunks)) as batches:
+        yield archive.ChunkReader(chain.from_iterable(batches))
 
 
-async def _in_blocks(chunks: Chunks) -> Chunks:
-    """Join small chunks, since each one that goes to a thread costs a switch of threads."""
-    block = bytearray()
+async def _batches(chunks: Chunks) -> AsyncGenerator[list[bytes], None]:
+    """Group small chunks, since each item that goes to a thread costs a switch of threads."""
+    batch, size = [], 0
     async for chunk in chunks:
-        block += chunk
-        if len(block) >= archive.BLOCK:
-            yield bytes(block)
-            block.clear()
-    yield bytes(block)
+        batch.append(chunk)
+        size += len(chunk)
+        if size >= archive.BLOCK:
+            yield batch
+            batch, size = [], 0
+    yield batch
 
 
 async def transformed(

@@ -126,7 +126,8 @@ def test_a_sparse_file_whose_size_is_in_an_extended_header_is_read_whole():
     stored.pax_headers["size"] = str(stored.size)
     tar = archive.pax_header(stored) + table + b"data".ljust(512, b"\0")
     tar += archive.header(tarfile.TarInfo("next")) + archive.END
-    found = [(entry.name, data.read()) for entry, data in archive.members(io.BytesIO(tar))]
+    members = archive.members(io.BytesIO(tar))
+    found = [(entry.name, data.read(entry.size)) for entry, data in members]
     assert found == [("weights", bytes(2048) + b"data"), ("next", b"")]
 
 

@@ -42,18 +42,29 @@ class _Sent:
     """Whether it was fresh and has holes, which could take hours to hash. It is sent again."""
 
 
+class Sampled:
+    """Reads a file's content, and keeps its `start` for `changing_files.is_log`."""
+
+    def __init__(self, data: archive.Readable) -> None:
+        self._data, self.start = data, b""
+
+    def read(self, size: int) -> bytes:
+        block = self._data.read(size)
+        self.start = self.start or block[: changing_files.SAMPLE_BYTES]
+        return block
+
+
 class _Hashing:
-    """Reads a fresh file's content, and records its digest."""
+    """Reads a fresh file's content, and records its digest and whether it is a log."""
 
     def __init__(self, name: str, data: archive.Readable, sent: _Sent) -> None:
-        self._name, self._data, self._sent = name, data, sent
-        self._hash, self._is_begun = hashlib.sha256(), False
+        self._name, self._data, self._sent = name, Sampled(data), sent
+        self._hash = hashlib.sha256()
         sent.digest = self._hash.hexdigest()
 
     def read(self, size: int) -> bytes:
         block = self._data.read(size)
-        if not self._is_begun:
-            self._sent.is_log, self._is_begun = changing_files.is_log(self._name, block), True
+        self._sent.is_log = changing_files.is_log(self._name, self._data.start)
         self._hash.update(block)
         self._sent.digest = self._hash.hexdigest()
         return block

@@ -5,9 +5,7 @@ import posixpath
 import time
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from functools import partial
-from io import BufferedReader
 from pathlib import Path
-from typing import cast
 
 from cosmic.transfer import archive, changing_files
 from cosmicd.backends.interface import Backend
@@ -17,7 +15,7 @@ from cosmicd.backup.records import Folder
 from cosmicd.backup.repository import Choose, Repository
 from cosmicd.operations.exporting import without_mounts
 from cosmicd.transfer import downloads, files
-from cosmicd.transfer.sent_files import FRESH_S
+from cosmicd.transfer.sent_files import FRESH_S, Sampled
 
 _Versions = dict[str, tuple[int, int]]
 """Each file's size and mtime, by its name."""
@@ -119,9 +117,9 @@ class _Unsettled:
         """Yield the members, and note the unsettled ones. This blocks."""
         for member, data in found:
             began_at, size, mtime = time.time(), member.size, int(member.mtime)
-            start = cast(BufferedReader, data).peek() if data and not member.issparse() else b""
-            yield member, data
-            if not data or changing_files.is_log(member.name, start):
+            sampled = Sampled(data) if data and not member.issparse() else None
+            yield member, sampled or data
+            if not data or changing_files.is_log(member.name, sampled.start if sampled else b""):
                 continue
             if abs(began_at - mtime) < FRESH_S:
                 self.names.append(member.name)
