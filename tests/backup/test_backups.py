@@ -194,6 +194,19 @@ def test_damage_is_found_is_never_restored_and_is_mended_by_the_next_backup(mach
     assert files_in_volume(there) == files
 
 
+def test_a_damaged_volume_can_be_restored_without_the_damaged_file(machines, tmp_path):
+    here, there = machines(), machines()
+    fill_volume(here, (intact := {"a": b"1", "z/last": b"2"}) | {"big": noise(3 * MB)})
+    here.run("backup", tmp_path)
+    (pack,) = tmp_path.glob("packs/*")
+    content = bytearray(pack.read_bytes())
+    content[len(content) // 2] ^= 1
+    pack.write_bytes(content)
+    said = there.run("restore", tmp_path, "--skip-damaged").stderr
+    assert "data lost big\n" in said and "1 incomplete" in said
+    assert files_in_volume(there) == intact
+
+
 def test_an_empty_machine_cannot_push_the_lost_ones_backups_out(machines, tmp_path):
     lost, new = machines(), machines()
     fill_volume(lost, {"rows": b"1,2"})

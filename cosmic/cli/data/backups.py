@@ -84,13 +84,22 @@ def restore(
         bool,
         typer.Option("--verify", help="Restore nothing: only read it all, check it and list it."),
     ] = False,
+    skip_damaged: Annotated[
+        bool, typer.Option("--skip-damaged", help="Leave out damaged files, and name them.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Bring back what `backup` saved. It overwrites nothing, and starts no job."""
     router, phrase = connect(), _read_passphrase(twice=False) if passphrase else None
     with live.transfer("The restore was cut off. Run it again, and it goes on.") as progress:
         outcomes = router.restore(
-            folder, jobs or (), progress, passphrase=phrase, secrets=not no_secrets, verify=verify
+            folder,
+            jobs or (),
+            progress,
+            passphrase=phrase,
+            secrets=not no_secrets,
+            verify=verify,
+            skip_damaged=skip_damaged,
         )
     ending = "Nothing was restored." if verify else "Next: cosmicac jobs list --all"
     _report(outcomes, as_json, ending, "Damaged" if verify else "Not restored")

@@ -55,10 +55,12 @@ class Backups:
         passphrase: str | None = None,
         secrets: bool = True,
         verify: bool = False,
+        skip_damaged: bool = False,
     ) -> list[BackupOutcome]:
         """Restore everything in a backup, or only these jobs. What is here is left as it is.
 
-        With `verify`, the backup is only read back and checked. Returns outcomes as `backup` does.
+        With `verify`, the backup is only read back and checked. A job or volume with damaged files
+        fails, unless `skip_damaged` leaves those out. Returns outcomes as `backup` does.
         """
         from cosmic.client.backups import serving
 
@@ -67,5 +69,6 @@ class Backups:
             "passphrase": passphrase,
             "verify": verify,
             "secrets": secrets,
+            "skip_damaged": skip_damaged,
         }
         return serving.run(self._transport, "restore", os.fspath(folder), request, progress)

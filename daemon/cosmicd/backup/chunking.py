@@ -8,14 +8,18 @@ The tar's outline is a series of entries, each of which rebuilds a stretch of it
 and some headers. It is stored in chunks too. Every function blocks.
 """
 
+import io
 import os
 import struct
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
+from contextlib import suppress
 
 from cosmic.transfer import archive
 from cosmicd.backup.packs import Damaged, Packs
 
+UNNAMED = ""
+"""Stands for the members whose names were in a damaged chunk of the outline."""
 _PIECE_BYTES = 1 << 20
 _GROUP_BYTES = 64 << 10
 """The mean size of a group, and the size from which a file is large."""
@@ -86,21 +90,85 @@ def save(
     return [*digests, packs.put(bytes(outline)).hex()]
 
 
+def _entries(outline: bytes) -> Iterator[tuple[bytes, list[tuple[bytes, int]]]]:
+    """Yield each entry as its chunk's digest, with the header and the size of each part."""
+    position = 0
+    while position < len(outline):
+        digest, number_of_parts = _ENTRY.unpack_from(outline, position)
+        parts, position = [], position + _ENTRY.size
+        for _ in range(number_of_parts):
+            header_bytes, size = _PART.unpack_from(outline, position)
+            position += _PART.size + header_bytes
+            parts.append((outline[position - header_bytes : position], size))
+        yield digest, parts
+
+
+def _stored_parts(
+    packs: Packs, digests: Iterable[str], count: Callable[[int], None]
+) -> Iterator[tuple[bytes | None, bytes | None]]:
+    """Yield the parts of a stored tar, with None for whatever is damaged.
+
+    A damaged chunk of the outline gives one part, with neither header nor content.
+    """
+    for outline_digest in digests:
+        try:
+            entries = list(_entries(packs.get(bytes.fromhex(outline_digest))))
+        except (Damaged, struct.error):
+            yield None, None
+            continue
+        for digest, parts in entries:
+            chunk, offset = b"", 0
+            with suppress(Damaged):
+                count(len(chunk := packs.get(digest)))
+            for header, size in parts:
+                content = chunk[offset : offset + size]
+                yield header, content if len(content) == size else None
+                offset += size
+
+
 def load(packs: Packs, digests: Iterable[str], count: Callable[[int], None]) -> Iterator[bytes]:
     """Yield the bytes of the tar whose outline has these chunks."""
-    for outline in (packs.get(bytes.fromhex(digest)) for digest in digests):
-        position = 0
-        try:
-            while position < len(outline):
-                digest, parts = _ENTRY.unpack_from(outline, position)
-                chunk, offset, position = packs.get(digest), 0, position + _ENTRY.size
-                count(len(chunk))
-                for _ in range(parts):
-                    header_bytes, size = _PART.unpack_from(outline, position)
-                    position += _PART.size + header_bytes
-                    yield outline[position - header_bytes : position]
-                    yield chunk[offset : offset + size]
-                    offset += size
-        except struct.error as error:
-            raise Damaged from error
+    for header, content in _stored_parts(packs, digests, count):
+        if header is None or content is None:
+            raise Damaged(advice="`restore --skip-damaged` brings back its other files.")
+        yield header
+        yield content
+    yield archive.END
+
+
+def _name_in(header: bytes) -> str:
+    member, _ = next(archive.members(io.BytesIO(header)))
+    return member.name
+
+
+def find_damage(packs: Packs, digests: Iterable[str], count: Callable[[int], None]) -> set[str]:
+    """Return the names of a stored tar's damaged members, with `UNNAMED` if headers are lost."""
+    names, last_header, may_have_more = set(), b"", False
+    for header, content in _stored_parts(packs, digests, count):
+        if header is None and not (last_header or names):
+            # Without its first member, a folder's tar could be unpacked at the wrong depth.
+            raise Damaged("The list of its files")
+        if header is None:
+            names |= {UNNAMED, _name_in(last_header)} if may_have_more else {UNNAMED}
+            last_header, may_have_more = b"", False
+        elif last_header := header or last_header:
+            if content is None:
+                names.add(_name_in(last_header))
+            may_have_more = content is None or len(content) == _PIECE_BYTES
+    return names
+
+
+def load_without(
+    packs: Packs, digests: Iterable[str], count: Callable[[int], None], damaged: Container[str]
+) -> Iterator[bytes]:
+    """Yield the bytes of a stored tar, without the members that `find_damage` has named."""
+    is_kept = False
+    for header, content in _stored_parts(packs, digests, count):
+        if header != b"":
+            is_kept = header is not None and _name_in(header) not in damaged
+        if is_kept:
+            if header is None or content is None:
+                raise Damaged
+            yield header
+            yield content
     yield archive.END

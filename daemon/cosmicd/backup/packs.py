@@ -32,8 +32,8 @@ _READ_AHEAD_BYTES = 4 << 20
 class Damaged(Conflict):
     """Something that the backup should have is missing or has been altered."""
 
-    def __init__(self, what: str = "Some of its data") -> None:
-        super().__init__(f"{what} is missing from the backup, or is damaged.")
+    def __init__(self, what: str = "Some of its data", advice: str = "") -> None:
+        super().__init__(f"{what} is missing from the backup, or is damaged. {advice}".rstrip())
 
 
 def compressed(content: bytes) -> bytes:

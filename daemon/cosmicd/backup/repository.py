@@ -7,6 +7,7 @@ import secrets
 import tarfile
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import TypeVar
 
 from pydantic import BaseModel
@@ -23,6 +24,7 @@ from cosmicd.tar_streams import Chunks
 
 Record = TypeVar("Record", bound=BaseModel)
 Choose = Callable[[Iterator[archive.Member]], Iterable[archive.Member]]
+Keep = Callable[[tarfile.TarInfo], bool]
 _NOT_ALONE = "Another backup has changed the folder meanwhile. Run this one again."
 
 
@@ -74,18 +76,34 @@ class Repository:
     def _blocks(self, stream: Stream) -> Iterator[bytes]:
         return archive.in_blocks(chunking.load(self.packs, stream, self.remote.count))
 
-    def members(self, stream: Stream) -> Iterator[archive.Member]:
-        """Yield the members of a stored tar. This blocks."""
-        return archive.members_to_end(archive.ChunkReader(self._blocks(stream)))
+    def members(self, stream: Stream, lost: set[str] | None = None) -> Iterator[archive.Member]:
+        """Yield the members of a stored tar. This blocks.
 
-    def tar(self, stream: Stream, keep: Callable[[tarfile.TarInfo], bool] | None = None) -> Chunks:
-        """Yield a stored tar, with only the members that `keep` accepts if that is given."""
-        if keep is None:
+        Damage raises `Damaged`, unless `lost` is given. The damaged members are then left out, and
+        their names are added to it.
+        """
+        where = self.packs, stream, self.remote.count
+        if lost is None or not (damaged := chunking.find_damage(*where)):
+            yield from archive.members_to_end(archive.ChunkReader(self._blocks(stream)))
+            return
+        lost |= damaged
+        intact = archive.ChunkReader(archive.in_blocks(chunking.load_without(*where, damaged)))
+        yielded = set()
+        for member, data in archive.members_to_end(intact):
+            if member.islnk() and member.linkname not in yielded:
+                lost.add(member.name)
+            else:
+                yielded.add(member.name)
+                yield member, data
+
+    def tar(self, stream: Stream, keep: Keep | None = None, lost: set[str] | None = None) -> Chunks:
+        """Yield a tar of what `members` yields, or of those that `keep` accepts if it is given."""
+        if keep is None and lost is None:
             return aio.iterate_in_thread(self._blocks(stream))
 
         def kept() -> Iterator[bytes]:
-            for member, data in self.members(stream):
-                if keep(member):
+            for member, data in self.members(stream, lost):
+                if keep is None or keep(member):
                     yield from archive.exact_copy(member, data)
             yield archive.END
 
@@ -93,9 +111,10 @@ class Repository:
 
     async def record(self, item: Item, model: type[Record]) -> Record:
         def read() -> Record:
-            for member, data in self.members(item.record):
-                if data and member.size <= MAX_BYTES:
-                    return model.model_validate(json.loads(b"".join(archive.all_blocks(data))))
+            with suppress(Damaged):
+                for member, data in self.members(item.record):
+                    if data and member.size <= MAX_BYTES:
+                        return model.model_validate(json.loads(b"".join(archive.all_blocks(data))))
             raise Damaged("Its description")
 
         try:

@@ -29,6 +29,7 @@ class Request(BaseModel):
     verify: bool = False
     keep: Annotated[int, Field(ge=1, le=10_000)] = 3
     secrets: bool = True
+    skip_damaged: bool = False
 
 
 async def serve_backup(link: Link, parts: Parts, caller: str, opening: bytes) -> None:
@@ -51,7 +52,7 @@ async def serve_restore(link: Link, parts: Parts, caller: str, opening: bytes) -
     async def restore(repository: Repository) -> list[Outcome]:
         if not request.verify:
             async with _restoring[caller]:
-                restoring = Restore(parts, repository, caller)
+                restoring = Restore(parts, repository, caller, request.skip_damaged)
                 return await restoring.run(request.jobs, request.passphrase, request.secrets)
         if not repository.latest:
             raise NotFound("There is no backup there that can be checked without restoring it.")

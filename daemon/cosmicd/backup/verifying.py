@@ -5,7 +5,10 @@ from cosmicd.backup.repository import Repository
 
 _DAMAGED = "Some of its data is missing from the backup, or is damaged."
 _SAVED_AGAIN = " The next backup saves it again."
-_HOW_TO_MEND = " On the machine that made it, run `backup --verify` and then `backup` again."
+_HOW_TO_MEND = (
+    " On the machine that made it, run `backup --verify` and then `backup` again. If that is lost, "
+    "use `restore --skip-damaged`."
+)
 _ONLY_EARLIER = " The latest does not need that data, and later backups will replace this one."
 
 

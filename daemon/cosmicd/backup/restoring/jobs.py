@@ -26,6 +26,8 @@ from cosmicd.operations.exporting import without_mounts
 from cosmicd.operations.unclaimed_uploads import remove_upload
 
 _NO_DISK = "The backup did not have its disk, so what was installed in it is gone."
+_INCOMPLETE = "It was restored from a damaged backup, without some of its files."
+_MOST_LOSSES_SHOWN = 5
 
 
 class JobRestorer:
@@ -55,7 +57,9 @@ class JobRestorer:
         async with parts.provisional(owner, job.id):
             job = await self._with_workspace(job, item)
             job = await self._with_environment(job, item)
-            await self._put_own_files(job, backup)
+            await self._put_own_files(job, item, backup)
+            if lost := self._files.losses.notes_for(item):
+                job = lifecycle.with_notices(job, _INCOMPLETE, *lost[:_MOST_LOSSES_SHOWN])
             job = self._add(job, item, draft)
         if key := item.needs.get("environment"):
             self._first_in.setdefault(key, job)
@@ -82,8 +86,12 @@ class JobRestorer:
             return replace(job, workspace_id=sharer.workspace_id)
         if trees := files.needed(item, "trees"):
             await files.trees(job.owner, trees)
+            files.note_lost_files_of_tree(workspace, trees, str(record.frozen))
+        list_id = record.file_list
+        if list_id and uploads and files.losses.of(uploads):
+            list_id = await files.list_without_lost_files(job.owner, workspace, list_id)
         lists = parts.store.file_lists
-        lists.add_upload(job.id, job.owner, record.file_list, record.listed_at, record.frozen)
+        lists.add_upload(job.id, job.owner, list_id, record.listed_at, record.frozen)
         parts.store.workspaces.set_uploaded(job.id, record.uploaded)
         if record.has_only_changes:
             await parts.uploads.fill(job.id)
@@ -92,7 +100,7 @@ class JobRestorer:
         if record.files:
             container = without_mounts(parts.launches.ref(job))
             await parts.backend.storage.import_folder(
-                container, WORKSPACE, files.tar_of(record.files)
+                container, WORKSPACE, files.tar_of(workspace, record.files)
             )
         return job
 
@@ -128,11 +136,12 @@ class JobRestorer:
         await environments.keep_image(job.owner, replace(launch.environment, image_id=image_id))
         return image_id
 
-    async def _put_own_files(self, job: Job, backup: JobBackup) -> None:
+    async def _put_own_files(self, job: Job, item: Item, backup: JobBackup) -> None:
         backend, containers = self._parts.backend, self._parts.launches.refs(job)
-        await asyncio.to_thread(self._put_logs, job, self._repository.members(backup.logs))
+        logs = self._repository.members(backup.logs, self._files.losses.of(item))
+        await asyncio.to_thread(self._put_logs, job, logs)
         for path in backup.folders.keys() & {OUTPUT_DIR, CHECKPOINT_DIR}:
-            tar = self._files.tar_of(backup.folders[path])
+            tar = self._files.tar_of(item, backup.folders[path])
             await backend.storage.import_folder(without_mounts(containers[0]), path, tar)
         await backend.storage.flush(containers)
 

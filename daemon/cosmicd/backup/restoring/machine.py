@@ -17,6 +17,7 @@ from cosmicd.backup.records import AccountsRecord, VolumeRecord
 from cosmicd.backup.repository import Repository
 from cosmicd.backup.restoring.files import FileRestorer
 from cosmicd.backup.restoring.jobs import JobRestorer
+from cosmicd.backup.restoring.losses import Losses
 from cosmicd.backup.saving.machine import restored_setting, unrestored_setting
 from cosmicd.backup.sealing import Sealed
 from cosmicd.model.accounts import LOCAL
@@ -30,8 +31,11 @@ _NEEDS_PASSPHRASE = (
 class Restore:
     """One user's restore of everything in the latest backup, or of some jobs in any."""
 
-    def __init__(self, parts: Parts, repository: Repository, caller: str) -> None:
+    def __init__(
+        self, parts: Parts, repository: Repository, caller: str, skips_damage: bool
+    ) -> None:
         self._parts, self._repository, self._caller = parts, repository, caller
+        self._losses = Losses(skips_damage)
         self._outcomes: list[Outcome] = []
 
     async def run(
@@ -45,7 +49,7 @@ class Restore:
         sealed = [await _unsealed(catalog, passphrase, with_secrets) for catalog, _ in chosen]
         for (catalog, items), secrets in zip(chosen, sealed, strict=True):
             async with AsyncExitStack() as cleanup:
-                files = FileRestorer(self._parts, self._repository, catalog, cleanup)
+                files = FileRestorer(self._parts, self._repository, catalog, self._losses, cleanup)
                 await self._restore_from(catalog, items, secrets, files, is_all=not references)
         for item in exports:
             await self._restore(item, self._import_old_export)
@@ -131,6 +135,8 @@ class Restore:
             self._outcomes.append(outcome := await restore(item))
             if outcome.status == "restored":
                 outcome.notes += item.warnings
+                if lost := self._losses.notes_for(item):
+                    outcome.status, outcome.notes = "incomplete", outcome.notes + lost
         except (Disconnected, Unavailable):
             raise
         except Exception as error:
@@ -164,7 +170,7 @@ class Restore:
                 "restore again."
             )
         record = await self._repository.record(item, VolumeRecord)
-        tar = files.tar_of(record.files)
+        tar = files.tar_of(item, record.files)
         await self._parts.volumes.restore(owner, item.name, record.readers, tar)
         store.set_setting(restored, str(store.accounts.volumes[owner, item.name].created_at))
         return Outcome.of(item, "restored")
@@ -189,7 +195,8 @@ class Restore:
             return Outcome.of(item, "present", id=job.id, name=job.name, owner=owner, notes=notes)
         job = await jobs.restore(owner, item)
         notes = [] if job.name == item.name else [f"{item.name} is taken, so it is {job.name}."]
-        notes += (f"{job.name}: {notice}" for notice in job.notices if notice not in item.warnings)
+        said_anyway = {*item.warnings, *self._losses.notes_for(item)}
+        notes += (f"{job.name}: {notice}" for notice in job.notices if notice not in said_anyway)
         return Outcome.of(item, "restored", id=job.id, name=job.name, owner=owner, notes=notes)
 
     async def _import_old_export(self, item: Item) -> Outcome:
