@@ -143,7 +143,8 @@ def _name_in(header: bytes) -> str:
 
 def find_damage(packs: Packs, digests: Iterable[str], count: Callable[[int], None]) -> set[str]:
     """Return the names of a stored tar's damaged members, with `UNNAMED` if headers are lost."""
-    names, last_header, may_have_more = set(), b"", False
+    names: set[str] = set()
+    last_header, may_have_more = b"", False
     for header, content in _stored_parts(packs, digests, count):
         if header is None and not (last_header or names):
             # Without its first member, a folder's tar could be unpacked at the wrong depth.
