@@ -131,12 +131,16 @@ def children(root: Path, path: str) -> FileList:
 
 
 def versions(root: Path, paths: Sequence[str]) -> dict[str, tuple[int, int]]:
-    """Return the size and the mtime in seconds of each of these paths that can be seen."""
+    """Return the size and the mtime in seconds of each of these paths that exists."""
     seen = {}
     for path in paths:
-        with suppress(OSError):
+        try:
             status = os.lstat(root / path)
             seen[path] = status.st_size, int(status.st_mtime)
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except OSError as error:
+            raise failure("read", path, error) from error
     return seen
 
 

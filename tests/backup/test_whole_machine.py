@@ -81,3 +81,26 @@ def test_a_folder_that_0_2_0_wrote_is_restored_once(machine):
     ]
     assert machine.logs({"id": "grid.1"}) == b'{"loss": 1}\n'
     assert machine.json("restore", "kept")[0]["status"] == "present"
+
+
+@pytest.mark.no_python
+def test_changing_files_in_a_private_folder_of_a_volume_come_back_or_are_named(machines):
+    here, there = machines(), machines()
+    here.run("volumes", "create", "data")
+    dev = here.create(name="dev", mounts=["data"])
+    here.sh(dev, "mkdir -m 700 /volumes/data/private")
+    # One file is new when the backup begins, and the other never keeps still.
+    script = """
+    while :; do
+        head -c 9999999 /dev/zero >hot.bin
+        [ -e /workspace/settle ] || head -c 99 /dev/zero >'-é 1'
+        sleep 0.05
+    done"""
+    here.sh(dev, f"cd /volumes/data/private; ({script}) >/dev/null 2>&1 &")
+    here.sh(dev, "sleep 0.3; touch settle")
+    assert "private/hot.bin never kept still" in here.run("backup", "kept", code=1).stderr
+
+    carry("kept", here, there)
+    there.run("restore", "kept")
+    there.run("jobs", "start", "dev")
+    assert there.sh(dev, "cd /volumes/data/private; wc -c -- *") == "99 -é 1\n"

@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
 from pathlib import Path
 
 from cosmic.protocol.errors import Conflict
-from cosmic.transfer import archive, writer
+from cosmic.transfer import archive, tree, writer
 from cosmicd import aio, tar_streams
 from cosmicd.backends.host import durability, folders
 from cosmicd.backends.host.layout import WRITABLE_FILES, Layout, make_folder
@@ -147,6 +147,10 @@ class LocalStorage(Storage):
     async def open_folders(self, volume: Path) -> None:
         """Let every user write in all of a volume's folders, whichever job made them."""
         await self._run_in(volume, 'find "$1" -type d ! -perm -777 -exec chmod a+rwx {} +')
+
+    async def file_versions(self, folder: Path, names: Sequence[str]) -> dict[str, tuple[int, int]]:
+        """Return what `tree.versions` does, for any file that a job has made."""
+        return await asyncio.to_thread(tree.versions, folder, names)
 
     def volume_folder(self, volume_id: str) -> Path:
         return self._layout.root / "volumes" / volume_id

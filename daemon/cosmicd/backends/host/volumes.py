@@ -77,7 +77,7 @@ class FolderVolumes(VolumeStore):
         return aio.iterate_in_thread(reader.for_download(volume, files))
 
     async def versions(self, volume: Path, names: Sequence[str]) -> dict[str, tuple[int, int]]:
-        return await asyncio.to_thread(tree.versions, volume, names)
+        return await self._storage.file_versions(volume, names)
 
     def pack(self, volume: Path, names: Sequence[str]) -> AsyncGenerator[bytes, None]:
         return self._storage.pack_folder(volume, names)

@@ -60,7 +60,7 @@ class VolumeStore(ABC):
 
     @abstractmethod
     async def versions(self, volume: Path, names: Sequence[str]) -> dict[str, tuple[int, int]]:
-        """Return the size and the mtime in seconds of each of these paths that can be seen."""
+        """Return the size and the mtime in seconds of each of these paths that exists."""
 
     @abstractmethod
     def pack(self, volume: Path, names: Sequence[str]) -> AsyncGenerator[bytes, None]:

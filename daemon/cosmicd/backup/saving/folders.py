@@ -130,7 +130,7 @@ class _Unsettled:
         self._note_changed()
 
     def _note_changed(self) -> None:
-        # A folder may be closed to the daemon, and a file that has gone was whole when it was read.
+        # A file that has gone was whole when it was read.
         as_read, self._unchecked = self._unchecked, {}
         now = asyncio.run_coroutine_threadsafe(self._versions(list(as_read)), self._loop).result()
         self.names += (name for name, version in now.items() if version != as_read[name])

@@ -32,6 +32,12 @@ _PARENT = "/job"
 _TAR = f'LC_ALL=C tar --directory={_PARENT} --numeric-owner --no-unquote --file=- "$@"'
 # tar stops at the archive's end marker, but the sender's stream must be read to its own end.
 _UNPACK = f"{_TAR} && cat >/dev/null"
+# xargs exits with 123 if one of the files has gone.
+_STAT = f"cd {_PARENT} && xargs -0r stat --printf '%s %Y %n\\0' -- || [ $? = 123 ]"
+
+
+def _null_separated(names: Sequence[str]) -> bytes:
+    return b"".join(os.fsencode(name) + b"\0" for name in names)
 
 
 @contextmanager
@@ -65,17 +71,28 @@ class FolderTars:
     def pack(self, container: ContainerRef, path: str) -> AsyncGenerator[bytes, None]:
         """Stream a tar of a job's folder, under its base name."""
         mount = self._mount_of(container, path)
-        return self._pack(mount, [posixpath.basename(mount["Target"])], container.target.job_id)
+        names = [posixpath.basename(mount["Target"])]
+        return self._pack(mount, names, container.target.job_id, may_shrink=False)
 
     def pack_own(self, folder: Path, names: Sequence[str]) -> AsyncGenerator[bytes, None]:
-        """Stream a tar of `names` in a folder of the daemon's."""
-        return self._pack(bind(folder, _PARENT), names, "")
+        """Stream a tar of `names` in a folder of the daemon's. The caller checks for changes."""
+        return self._pack(bind(folder, _PARENT), names, "", may_shrink=True)
+
+    async def versions_in_own(
+        self, folder: Path, names: Sequence[str]
+    ) -> dict[str, tuple[int, int]]:
+        """Return the size and the mtime of each of `names` that `pack_own` would find."""
+        async with self._shell_with(bind(folder, _PARENT, read_only=True), "") as shell:
+            chunks = shell.stream("check the files", _STAT, stdin=_null_separated(names))
+            printed = os.fsdecode(b"".join([chunk async for chunk in chunks]))
+        lines = (line.split(" ", 2) for line in printed.split("\0")[:-1])
+        return {name: (int(size), int(mtime)) for size, mtime, name in lines}
 
     async def _pack(
-        self, mount: dict[str, Any], names: Sequence[str], job_id: str
+        self, mount: dict[str, Any], names: Sequence[str], job_id: str, may_shrink: bool
     ) -> AsyncGenerator[bytes, None]:
         options = "--create", "--blocking-factor=256", *local_tar.EXACT, "--null", "--files-from=-"
-        listed = b"".join(os.fsencode(name) + b"\0" for name in names)
+        listed = _null_separated(names)
         try:
             async with (
                 self._shell_with(mount | {"ReadOnly": True}, job_id) as shell,
@@ -85,7 +102,8 @@ class FolderTars:
                     yield chunk
         except ScriptFailed as error:
             # A running job's logs grow while they are read. A file that shrank would be torn.
-            if error.exit_code != local_tar.CHANGED_WHILE_READ or "shrank" in error.stderr:
+            is_torn = "shrank" in error.stderr and not may_shrink
+            if error.exit_code != local_tar.CHANGED_WHILE_READ or is_torn:
                 raise
 
     async def unpack(self, container: ContainerRef, path: str, tar: AsyncIterator[bytes]) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from pathlib import Path
 
+from cosmic.transfer.tree import Denied
 from cosmicd.backends.docker.containers.networks import Networks
 from cosmicd.backends.docker.engine.connection import Engine, bind
 from cosmicd.backends.docker.engine.helper import Helper
@@ -79,6 +80,12 @@ class DockerStorage(LocalStorage):
 
     async def unpack_folder(self, folder: Path, tar: AsyncIterator[bytes]) -> None:
         await self._tars.unpack_own(folder, tar)
+
+    async def file_versions(self, folder: Path, names: Sequence[str]) -> dict[str, tuple[int, int]]:
+        try:
+            return await super().file_versions(folder, names)
+        except Denied:
+            return await self._tars.versions_in_own(folder, names)
 
     async def free_disk(self) -> int:
         return await self._space.free()
