@@ -80,6 +80,25 @@ def test_whichever_chunk_is_damaged_each_file_is_whole_or_is_said_to_be_lost(mon
     assert seen[True] > 5 and seen[False] > 20
 
 
+def test_chunks_whose_index_is_damaged_are_found_and_a_later_backup_stores_them_again(monkeypatch):
+    monkeypatch.setattr("cosmicd.backup.packs._PACK_BYTES", 5000)
+    chunks = [b"", b"a" * 99_999, *(random.Random(n).randbytes(2000) for n in range(9))]
+    packs = Repository(stored := Files()).packs
+    digests = [packs.put(chunk) for chunk in chunks]
+    packs.flush()
+    (index,) = stored.names_in("indexes")
+    stored[f"indexes/{index}"] = stored[f"indexes/{index}"][:-1]
+    stored["packs/0123456789abcdef"] = stored[f"packs/{min(packs.used)}"][:-1]
+
+    later = Repository(stored).packs
+    assert [later.get(digest) for digest in digests] == chunks
+    with pytest.raises(Damaged):
+        later.get(bytes(32))
+    assert [later.put(chunk) for chunk in chunks] == digests
+    later.flush()
+    assert not later.used & packs.used and later.used == Repository(stored).packs.usable
+
+
 def damage(backup, *contents):
     """Flip a bit in the middle of each of these contents, which zstd has stored as they are."""
     for content in contents:

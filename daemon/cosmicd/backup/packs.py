@@ -1,7 +1,8 @@
 """A backup's chunks. Each is stored once, compressed, and is found by its SHA-256.
 
 Chunks are gathered in packs, since each file costs a request. A pack counts only once an index
-names it, and that is written after it. Every method blocks.
+names it, and that is written after it. A restore searches the other packs too, in case their index
+is damaged. Every method blocks.
 """
 
 import hashlib
@@ -54,6 +55,18 @@ def _checked(stored: bytes, digest: bytes) -> bytes:
     return chunk
 
 
+def _chunks_in(pack: bytes) -> Iterator[tuple[str, int]]:
+    """Yield the digest and the compressed size of a pack's chunks, up to the first damaged one."""
+    with suppress(zstandard.ZstdError):
+        while pack and 0 <= zstandard.frame_content_size(pack) <= MAX_BYTES:
+            frame = zstandard.ZstdDecompressor().decompressobj()
+            chunk = frame.decompress(pack)
+            if not frame.eof:
+                return
+            yield hashlib.sha256(chunk).hexdigest(), len(pack) - len(frame.unused_data)
+            pack = frame.unused_data
+
+
 class Packs:
     def __init__(self, remote: Remote) -> None:
         """Read the backup's indexes, into a temporary database so that they take no memory."""
@@ -65,12 +78,16 @@ class Packs:
         self._present = set(remote.names_in(PACKS))
         self.damaged = set(remote.names_in(DAMAGED))
         """The packs that a check has found damaged. No later backup relies on them."""
+        self._searched: set[str] = set()
+        """The packs without an index that have been searched. No backup relies on them either."""
         self._packs_by_index: dict[str, set[str]] = {}
         for name, index in self._indexes():
             self._packs_by_index[name] = set(index)
             for pack in index.keys() & self._present:
                 self._note_places(pack, index[pack])
-        self.usable = set().union(*self._packs_by_index.values()) & self._present - self.damaged
+        indexed = set().union(*self._packs_by_index.values())
+        self.usable = indexed & self._present - self.damaged
+        self._unsearched = self._present - indexed
         self.used: set[str] = set()
         """The packs that hold what `put` was given since this set was last emptied."""
         self.added_bytes = 0
@@ -88,7 +105,7 @@ class Packs:
                 yield name, {}
 
     def _note_places(self, pack: str, chunks: list[tuple[str, int]], offset: int = 0) -> None:
-        conflict = "IGNORE" if pack in self.damaged else "REPLACE"
+        conflict = "IGNORE" if pack in self.damaged or pack in self._searched else "REPLACE"
         for digest, size in chunks:
             row = bytes.fromhex(digest), pack, offset, size
             self._places.execute(f"INSERT OR {conflict} INTO chunks VALUES (?, ?, ?, ?)", row)
@@ -105,7 +122,8 @@ class Packs:
     def put(self, chunk: bytes) -> bytes:
         """Store a chunk unless the backup has it, and return its digest."""
         digest = hashlib.sha256(chunk).digest()
-        if (place := self._place_of(digest)) and place[0] not in self.damaged:
+        place = self._place_of(digest)
+        if place and place[0] not in self.damaged and place[0] not in self._searched:
             self.used.add(place[0])
             return digest
         entry = digest.hex(), len(stored := compressed(chunk))
@@ -136,8 +154,11 @@ class Packs:
             self._packs_by_index[name], self._unindexed = set(self._unindexed), {}
 
     def get(self, digest: bytes) -> bytes:
-        if not (place := self._place_of(digest)):
-            raise Damaged
+        while not (place := self._place_of(digest)):
+            if not self._unsearched:
+                raise Damaged
+            self._searched.add(pack := self._unsearched.pop())
+            self._note_places(pack, list(_chunks_in(self._remote.whole(f"{PACKS}/{pack}"))))
         pack, offset, size = place
         numbers = range(offset // _READ_AHEAD_BYTES, (offset + size - 1) // _READ_AHEAD_BYTES + 1)
         start, parts = offset % _READ_AHEAD_BYTES, []

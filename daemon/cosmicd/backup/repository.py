@@ -26,6 +26,8 @@ Record = TypeVar("Record", bound=BaseModel)
 Choose = Callable[[Iterator[archive.Member]], Iterable[archive.Member]]
 Keep = Callable[[tarfile.TarInfo], bool]
 _NOT_ALONE = "Another backup has changed the folder meanwhile. Run this one again."
+_HAS_OTHERS = "Remove it, and the other backups there can be used."
+_HAS_NO_OTHERS = "It lists the only backup there. Put back a copy of it, or use another folder."
 
 
 def _catalog_in(remote: Remote, name: str) -> Catalog:
@@ -36,8 +38,8 @@ def _catalog_in(remote: Remote, name: str) -> Catalog:
         return Catalog.model_validate(fields)
     except (Damaged, ValueError, TypeError, KeyError) as error:
         raise Invalid(
-            f"The backup's file {CATALOGS}/{name} is damaged. Remove it, and the other backups "
-            "there can be used."
+            f"The backup's file {CATALOGS}/{name} is damaged. "
+            + (_HAS_OTHERS if remote.names_in(CATALOGS) != [name] else _HAS_NO_OTHERS)
         ) from error
 
 

@@ -29,7 +29,7 @@ class Losses:
         notes = [
             f"{item.name} lost files whose names are damaged too."
             if name == UNNAMED
-            else f"{item.name} lost {posixpath.normpath(name)}"
+            else f"{item.name} lost {posixpath.normpath(name)}".replace("\n", "\\n")
             for name in names[:_MOST_NAMED]
         ]
         if more := len(names) - len(notes):
