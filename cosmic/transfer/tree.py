@@ -19,6 +19,9 @@ NO_FOLLOW = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 # A folder on the way need not be readable, as other users' homes often are not.
 TO_PASS_THROUGH = getattr(os, "O_PATH", os.O_RDONLY)
 
+Versions = dict[str, tuple[int, int]]
+"""The size and the mtime in seconds of some files, by path."""
+
 
 class Denied(Conflict):
     """A file or folder is closed to this process."""
@@ -80,7 +83,7 @@ def _items_in(root: Path, parts: Sequence[str], checksum: bool = False) -> FileL
         with opened(root, parts) as folder:
             items = ((name, item_at(folder, name, checksum)) for name in names_in(folder))
             return {name: item for name, item in items if item}
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return {}
     except OSError as error:
         raise failure("read", "/".join(parts) or ".", error) from error
@@ -130,8 +133,10 @@ def children(root: Path, path: str) -> FileList:
     return _items_in(root, parts) if top.kind == FOLDER else {parts[-1]: top}
 
 
-def versions(root: Path, paths: Sequence[str]) -> dict[str, tuple[int, int]]:
-    """Return the size and the mtime in seconds of each of these paths that exists."""
+def versions(root: Path, paths: Sequence[str] | None) -> Versions:
+    """Return the version of each of these paths that exists, or with None of every ./PATH."""
+    if paths is None:
+        paths = [f"./{path}" for path in listing(root, "") if path]
     seen = {}
     for path in paths:
         try:

@@ -9,6 +9,14 @@ from cosmicd import aio
 
 Chunks = AsyncGenerator[bytes, None]
 
+_CHANGE_WARNINGS = (
+    "file changed as we read it",
+    "padding with zeros",
+    "socket ignored",
+    "File removed before we read it",
+)
+_VANISHED_ERRORS = ("No such file or directory", "Not a directory", "previous errors")
+
 
 class Reader(archive.ChunkReader):
     """A blocking file, for use in a thread, that reads chunks from the event loop."""
@@ -75,3 +83,13 @@ def for_any_tar(tar: Chunks) -> Chunks:
         yield archive.END
 
     return transformed(tar, transform)
+
+
+def serious_errors(stderr: str, may_vanish: bool) -> list[str]:
+    """Return tar's complaints, less those that a running job causes all the time.
+
+    With `may_vanish`, the caller notices by itself which files tar could not find.
+    """
+    harmless = _CHANGE_WARNINGS + (_VANISHED_ERRORS if may_vanish else ())
+    lines = stderr.splitlines() or ["it gave no reason"]
+    return [line for line in lines if not line.endswith(harmless)]

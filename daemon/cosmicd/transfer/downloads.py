@@ -32,16 +32,18 @@ async def download(
     may_skip: Sequence[str] = (),
     changes: ContainerRef | None = None,
     keeps_owners: bool = False,
+    may_vanish: bool = False,
 ) -> tuple[int, Chunks]:
     """Return the rough size of `path` in a job (0 if unknown), and a tar of it under its name.
 
-    `may_skip` is as for `files.send`. With `changes`, which is what `Freezer.changes_of` returned,
-    the tar has only what the job wrote. With `keeps_owners`, modes and links stay as they are too.
+    `may_skip` and `may_vanish` are as for `files.send`. With `changes`, which is what
+    `Freezer.changes_of` returned, the tar has only what the job wrote. With `keeps_owners`, modes
+    and links stay as they are too.
     """
     if changes:
         size, tar = 0, backend.storage.read_archive(changes, path)
     else:
-        size, tar = await files.send(backend, container, running, path, may_skip)
+        size, tar = await files.send(backend, container, running, path, may_skip, may_vanish)
     path = files.normalized(path)
     return size, _Download(backend, container, running, path, keeps_owners).chunks(tar)
 

@@ -4,6 +4,8 @@ A running job's own tar does the work where it has one: it sees every mount, wri
 user, and unlike an engine's archive calls it does not hold up `stop` or a new shell meanwhile.
 """
 
+import math
+import os
 import posixpath
 import re
 import secrets
@@ -20,7 +22,8 @@ from dataclasses import replace
 
 from cosmic.protocol.errors import Conflict, Invalid, NotFound
 from cosmic.transfer import archive
-from cosmicd import aio
+from cosmic.transfer.tree import Versions
+from cosmicd import aio, tar_streams
 from cosmicd.backends.interface import Backend
 from cosmicd.backends.interface.launch import ContainerRef
 from cosmicd.backends.shell import ScriptFailed, Shell, stderr_of
@@ -30,14 +33,10 @@ from cosmicd.tar_streams import Chunks
 
 _SEND = script_text("files/gnu_tar.sh") + script_text("files/send_files.sh")
 _RECEIVE = script_text("files/receive_files.sh")
+_LIST = script_text("files/list_files.sh")
+_LISTED_FILE = re.compile(r"^(\d{1,19}) (-?\d{1,19}) \./(.*?)//\n", re.MULTILINE | re.DOTALL)
+_MAX_LISTING_BYTES = 1 << 30
 
-# A running job causes these all the time. downloads.py deals with the files that changed.
-_HARMLESS_WARNINGS = (
-    "file changed as we read it",
-    "padding with zeros",
-    "socket ignored",
-    "File removed before we read it",
-)
 _MAX_EXCLUDES = 200
 
 
@@ -86,36 +85,64 @@ async def _first_line(read: Callable[[], Awaitable[bytes]]) -> tuple[str, bytes]
     return line.decode(errors="replace"), rest
 
 
+def _patterns_for(paths: Sequence[str]) -> list[str]:
+    return ["./" + re.sub(r"[*?[\\]", r"\\\g<0>", path) for path in paths[:_MAX_EXCLUDES]]
+
+
+async def versions_under(
+    backend: Backend, container: ContainerRef, folder: str, may_skip: Sequence[str]
+) -> Versions | None:
+    """Return the size and the mtime of all that a running job has in a folder, by relative path.
+
+    Return None if the job's image lacks the tools to list it.
+    """
+    prunes = (word for glob in _patterns_for(may_skip) for word in ("-path", glob, "-prune", "-o"))
+    shell = Shell.in_job(backend.access, container.target, as_root=True)
+    try:
+        printed = await shell.run(
+            f"list {folder}",
+            _LIST,
+            folder,
+            *prunes,
+            most_bytes=_MAX_LISTING_BYTES,
+            within_s=math.inf,
+        )
+    except ScriptFailed:
+        return None
+    found = _LISTED_FILE.finditer(os.fsdecode(printed))
+    return {file[3]: (int(file[1]), int(file[2])) for file in found}
+
+
 async def send(
     backend: Backend,
     container: ContainerRef,
     running: bool,
     path: str,
     may_skip: Sequence[str] = (),
+    may_vanish: bool = False,
 ) -> tuple[int, AsyncGenerator[bytes, None]]:
     """Read `path` from a job. Return its rough size (0 if unknown) and a tar of it.
 
     `path` is the tar's only top-level entry. `may_skip` lists paths under it that the caller does
-    not need, although the tar may still include them.
+    not need, although the tar may still include them. `may_vanish` is as for `serious_errors`.
     """
     path = normalized(path)
     if running and not backend.storage.reads_directly(container, path):
-        patterns = (re.sub(r"[*?[\\]", r"\\\g<0>", name) for name in may_skip[:_MAX_EXCLUDES])
-        excludes = (f"--exclude=./{pattern}" for pattern in patterns)
+        excludes = (f"--exclude={pattern}" for pattern in _patterns_for(may_skip))
         shell = Shell.in_job(backend.access, container.target, as_root=True)
         output = shell.stream(f"read {path}", _SEND, path, *excludes)
         answer, start = "", b""
         with suppress(ScriptFailed):
             answer, start = await _first_line(lambda: anext(output, b""))
         if re.fullmatch("[0-9]{1,16}", answer):
-            return int(answer) << 10, _tar_output(start, output)
+            return int(answer) << 10, _tar_output(start, output, may_vanish)
         await output.aclose()
         if answer == "absent":
             raise NotFound(f"{container.name} has no {path}, or it is a link to nothing.")
     return 0, backend.storage.read_archive(container, path)
 
 
-async def _tar_output(start: bytes, rest: Chunks) -> Chunks:
+async def _tar_output(start: bytes, rest: Chunks, may_vanish: bool) -> Chunks:
     """Yield a job's tar, which has begun with `start`. Raises `Conflict` if tar fails."""
     try:
         async with aclosing(rest):
@@ -123,9 +150,7 @@ async def _tar_output(start: bytes, rest: Chunks) -> Chunks:
             async for chunk in rest:
                 yield chunk
     except ScriptFailed as error:
-        lines = error.stderr.splitlines()
-        serious = [line for line in lines if not line.endswith(_HARMLESS_WARNINGS)]
-        if serious or not lines:
+        if serious := tar_streams.serious_errors(error.stderr, may_vanish):
             raise Conflict(f"tar failed in the job: {' '.join(serious[:3])}") from error
 
 

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from cosmic.transfer import archive, changing_files, sparse
+from cosmic.transfer.tree import Versions
 from cosmicd.backends.interface.access import Access
 from cosmicd.backends.shell import ScriptFailed, Shell
 from cosmicd.guest.scripts import script_text
@@ -68,6 +69,16 @@ class _Hashing:
         self._hash.update(block)
         self._sent.digest = self._hash.hexdigest()
         return block
+
+
+async def versions_in_job(access: Access, target: Target, paths: list[str]) -> Versions:
+    """Return the version of each of these absolute paths that a running job can show."""
+    listed = os.fsencode("".join(f".{path}\0" for path in paths))
+    lines = await Shell.in_job(access, target, as_root=True).run(
+        "check the copy", _STAT, "/", stdin=listed, check=False, most_bytes=_MAX_OUTPUT_BYTES
+    )
+    found = _STAT_LINE.findall(lines)
+    return {f"/{os.fsdecode(name)}": (int(size), int(mtime)) for size, mtime, _, name in found}
 
 
 class SentFiles:

@@ -6,9 +6,11 @@ import re
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryFile
 
 from cosmic.protocol.errors import Conflict
 from cosmic.protocol.frames import CHUNK
+from cosmicd import tar_streams
 
 _PIPE = asyncio.subprocess.PIPE
 CHANGED_WHILE_READ = 1
@@ -18,11 +20,16 @@ EXACT = (*XATTRS, "--sparse", "--pax-option=delete=atime,delete=ctime,delete=mti
 
 
 async def packed(
-    folder: Path, names: Sequence[str], renamed: str | None = None, is_exact: bool = True
+    folder: Path,
+    names: Sequence[str],
+    renamed: str | None = None,
+    is_exact: bool = True,
+    may_change: bool = False,
 ) -> AsyncGenerator[bytes, None]:
     """Yield a tar of `names` in `folder`. With `renamed`, the only name gets that name in it.
 
-    Without `is_exact`, it has no holes or extended attributes, and any tar can read it.
+    Without `is_exact`, it has no holes or extended attributes, and any tar can read it. With
+    `may_change`, a file that has gone is no error.
     """
     argv = ["tar", "-C", str(folder), "-cf", "-", "--null", "--verbatim-files-from"]
     if is_exact:
@@ -30,18 +37,23 @@ async def packed(
     if renamed:
         argv.append("--transform=s,^[^/]*,{},S".format(re.sub(r"[\\&,]", r"\\\g<0>", renamed)))
     argv += ["-T", "-"]
-    tar = await asyncio.create_subprocess_exec(*argv, stdin=_PIPE, stdout=_PIPE)
-    assert tar.stdin and tar.stdout
-    tar.stdin.write(b"\0".join(map(os.fsencode, names)))
-    tar.stdin.close()
-    try:
-        while chunk := await tar.stdout.read(CHUNK):
-            yield chunk
-        if await tar.wait() not in (0, CHANGED_WHILE_READ):
-            raise Conflict(f"Some files in {folder} cannot be read. The daemon's log names them.")
-    finally:
-        with suppress(ProcessLookupError):
-            tar.kill()
+    with TemporaryFile("w+", errors="replace") as stderr:
+        tar = await asyncio.create_subprocess_exec(
+            *argv, stdin=_PIPE, stdout=_PIPE, stderr=stderr, env=os.environ | {"LANGUAGE": "C"}
+        )
+        assert tar.stdin and tar.stdout
+        tar.stdin.write(b"\0".join(map(os.fsencode, names)))
+        tar.stdin.close()
+        try:
+            while chunk := await tar.stdout.read(CHUNK):
+                yield chunk
+            if await tar.wait() not in (0, CHANGED_WHILE_READ):
+                stderr.seek(0)
+                if serious := tar_streams.serious_errors(stderr.read(), may_change):
+                    raise Conflict(f"Some files in {folder} cannot be read: {serious[0]}")
+        finally:
+            with suppress(ProcessLookupError):
+                tar.kill()
 
 
 async def unpack(folder: Path, chunks: AsyncIterator[bytes]) -> None:

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from cosmic.protocol.errors import Conflict
 from cosmic.transfer import archive, tree, writer
+from cosmic.transfer.tree import Versions
 from cosmicd import aio, tar_streams
-from cosmicd.backends.host import durability, folders
+from cosmicd.backends.host import durability, folders, local_tar
 from cosmicd.backends.host.layout import WRITABLE_FILES, Layout, make_folder
 from cosmicd.backends.host.logfile import LogFile
 from cosmicd.backends.interface.launch import ContainerRef, Progress
@@ -148,9 +149,13 @@ class LocalStorage(Storage):
         """Let every user write in all of a volume's folders, whichever job made them."""
         await self._run_in(volume, 'find "$1" -type d ! -perm -777 -exec chmod a+rwx {} +')
 
-    async def file_versions(self, folder: Path, names: Sequence[str]) -> dict[str, tuple[int, int]]:
+    async def file_versions(self, folder: Path, names: Sequence[str] | None) -> Versions:
         """Return what `tree.versions` does, for any file that a job has made."""
         return await asyncio.to_thread(tree.versions, folder, names)
+
+    def pack_volume(self, volume: Path, names: Sequence[str]) -> AsyncGenerator[bytes, None]:
+        """Stream the tar that `VolumeStore.pack` describes."""
+        return local_tar.packed(volume, names, may_change=True)
 
     def volume_folder(self, volume_id: str) -> Path:
         return self._layout.root / "volumes" / volume_id

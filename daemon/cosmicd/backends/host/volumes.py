@@ -8,6 +8,7 @@ from pathlib import Path
 
 from cosmic.transfer import archive, reader, tree
 from cosmic.transfer.file_list import FileList
+from cosmic.transfer.tree import Versions
 from cosmic.transfer.writer import Writer, Written
 from cosmicd import aio, tar_streams
 from cosmicd.backends.host import durability, folders
@@ -76,11 +77,11 @@ class FolderVolumes(VolumeStore):
     def read(self, volume: Path, files: Sequence[reader.Wanted]) -> AsyncGenerator[bytes, None]:
         return aio.iterate_in_thread(reader.for_download(volume, files))
 
-    async def versions(self, volume: Path, names: Sequence[str]) -> dict[str, tuple[int, int]]:
+    async def versions(self, volume: Path, names: Sequence[str] | None) -> Versions:
         return await self._storage.file_versions(volume, names)
 
     def pack(self, volume: Path, names: Sequence[str]) -> AsyncGenerator[bytes, None]:
-        return self._storage.pack_folder(volume, names)
+        return self._storage.pack_volume(volume, names)
 
     async def restore(self, volume: Path, tar: AsyncIterator[bytes]) -> None:
         await self._storage.unpack_folder(volume, tar)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from cosmic.transfer.file_list import FileList
 from cosmic.transfer.reader import Wanted
+from cosmic.transfer.tree import Versions
 
 MEASURE_S = 30
 
@@ -59,12 +60,15 @@ class VolumeStore(ABC):
         """Stream a tar of the files, as `reader.for_download` makes it."""
 
     @abstractmethod
-    async def versions(self, volume: Path, names: Sequence[str]) -> dict[str, tuple[int, int]]:
-        """Return the size and the mtime in seconds of each of these paths that exists."""
+    async def versions(self, volume: Path, names: Sequence[str] | None) -> Versions:
+        """Return what `tree.versions` does, for every file that `pack` can read."""
 
     @abstractmethod
     def pack(self, volume: Path, names: Sequence[str]) -> AsyncGenerator[bytes, None]:
-        """Stream a tar of `names`, with their owners, hard links, holes and attributes."""
+        """Stream a tar of `names`, with their owners, hard links, holes and attributes.
+
+        A file that changes or goes meanwhile is no error, so the caller must check for those.
+        """
 
     @abstractmethod
     async def restore(self, volume: Path, tar: AsyncIterator[bytes]) -> None:

@@ -1,10 +1,16 @@
 """Saving root disks in a backup: interactive jobs' own, runs' environments, and templates."""
 
-from dataclasses import dataclass, replace
+import posixpath
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from cosmic.protocol.errors import Conflict
-from cosmic.protocol.states import ENDED
+from cosmic.protocol.states import ENDED, Status
+from cosmic.transfer import archive, changing_files
+from cosmic.transfer.tree import Versions
+from cosmicd.backends.interface import Backend
 from cosmicd.backends.interface.launch import Environment, Launch
 from cosmicd.backup.catalog import Item
 from cosmicd.backup.parts import Parts
@@ -14,6 +20,33 @@ from cosmicd.backup.saving.items import Items, digest_of
 from cosmicd.controller.launches import image_of
 from cosmicd.model.job import Job
 from cosmicd.model.spec import IMPORTED_SNAPSHOT
+from cosmicd.transfer.sent_files import FRESH_S, Sampled, versions_in_job
+
+
+class _NewFiles:
+    """Notes the files on a disk that are new enough to be half written. Logs are always whole."""
+
+    def __init__(self) -> None:
+        self._since = time.time() - FRESH_S
+        self._as_read: Versions = {}
+
+    def watch(self, found: Iterator[archive.Member]) -> Iterator[archive.Member]:
+        for member, data in found:
+            is_new = self._since < member.mtime < time.time() + FRESH_S and not member.issparse()
+            sampled = Sampled(data) if data and is_new else None
+            yield member, sampled or data
+            if sampled and not changing_files.is_log(member.name, sampled.start):
+                self._as_read[posixpath.normpath(f"/{member.name}")] = (
+                    member.size,
+                    int(member.mtime),
+                )
+
+    async def changed(self, backend: Backend, launch: Launch) -> list[str]:
+        """Return those that the running job has gone on writing."""
+        if not self._as_read:
+            return []
+        now = await versions_in_job(backend.access, launch.target, list(self._as_read))
+        return sorted(path for path, version in now.items() if version != self._as_read.get(path))
 
 
 @dataclass(frozen=True)
@@ -21,6 +54,8 @@ class DiskSaver:
     parts: Parts
     repository: Repository
     items: Items
+    half_written: dict[str, list[str]] = field(default_factory=dict)
+    """The files that were being written when a job's disk was read, by the job's id."""
 
     def item_for_own_disk(self, job: Job) -> Item | None:
         """Return the item for the disks that an interactive job has run on, if it has."""
@@ -30,7 +65,10 @@ class DiskSaver:
         return Item(kind="disk", owner=job.owner, name=job.id, version=version)
 
     async def own_disk(self, job: Job, item: Item) -> str:
-        return await self.items.save(item, partial(self._disks_of, self.parts.launches.all_of(job)))
+        read = partial(
+            self._disks_of, self.parts.launches.all_of(job), job.status is Status.RUNNING
+        )
+        return await self.items.save(item, read)
 
     async def environment(self, job: Job) -> str | None:
         """Save what a job starts from, if that was made here. Other images are only named."""
@@ -76,17 +114,20 @@ class DiskSaver:
             root = RootDisk(config=disk.config, tar=await self.repository.save_tar(disk.root))
         return DisksRecord(disks={0: root}, image=environment.image)
 
-    async def _disks_of(self, launches: list[Launch]) -> DisksRecord:
+    async def _disks_of(self, launches: list[Launch], is_running: bool = False) -> DisksRecord:
         exports, storage = self.parts.backend.exports, self.parts.backend.storage
         save, disks = self.repository.save_tar, {}
         for launch in launches:
+            new_files = _NewFiles()
             async with exports.disk_of(launch) as disk:
                 if disk:
-                    root = await save(disk.root)
+                    root = await save(disk.root, new_files.watch)
                     paths = disk.config.volumes
                     volumes = [await save(storage.export_folder(launch, path)) for path in paths]
                     shard = launch.target.shard
                     disks[shard] = RootDisk(config=disk.config, tar=root, volumes=volumes)
+            if is_running and (torn := await new_files.changed(self.parts.backend, launch)):
+                self.half_written.setdefault(launch.target.job_id, []).extend(torn)
         if not disks:
             raise Conflict("Its environment is no longer on this machine.")
         return DisksRecord(disks=disks, image=launches[0].environment.image)

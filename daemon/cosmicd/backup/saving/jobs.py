@@ -28,6 +28,7 @@ from cosmicd.operations.exporting import without_mounts
 
 _TRIES = 3
 _PAUSE_S = 1
+_MOST_NAMED = 20
 
 
 def item_of(job: Job) -> Item:
@@ -35,11 +36,15 @@ def item_of(job: Job) -> Item:
     return Item.model_validate({"kind": "job", "created_at": job.created_at, **names})
 
 
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED:,} more" if names[_MOST_NAMED:] else ""
+    return ", ".join(name.removeprefix("./") for name in names[:_MOST_NAMED]) + more
+
+
 def kept_changing(names: Sequence[str]) -> str:
-    more = f" and {len(names) - 1:,} more" if names[1:] else ""
     return (
-        f"{names[0].removeprefix('./')}{more} never kept still, and so is left out. Have the "
-        "program write a new file and rename it, or back up while it is stopped."
+        f"{_listed(names)} never kept still, and so {'are' if names[1:] else 'is'} left out. Back "
+        "up again, or while the program is stopped."
     )
 
 
@@ -129,6 +134,11 @@ class JobSaver:
             key = self._items.previous.get(item.key, item).needs.get(kind)
             kept = "The last copy of that is kept" if key else "That is left out"
             problems.append(f"Its {kind} could not be read. {kept}. {error}")
+        if torn := self._disks.half_written.pop(job.id, None):
+            problems.append(
+                f"{_listed(torn)} never kept still, and so may be half written. Back up again, or "
+                "have the program write in /workspace."
+            )
         if key:
             item.needs[kind] = key
         record = self._record_of(job)

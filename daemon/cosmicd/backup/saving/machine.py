@@ -8,6 +8,7 @@ from pathlib import Path
 
 from cosmic.protocol import errors
 from cosmic.protocol.errors import Conflict, Disconnected, Invalid, Unavailable
+from cosmic.protocol.states import ENDED
 from cosmicd import failures
 from cosmicd.backup import accounts, sealing
 from cosmicd.backup.catalog import SHOWN_KINDS, Catalog, Item, Outcome, with_needs
@@ -157,11 +158,21 @@ class Backup:
                     await self._save(item, self._save_template)
 
     async def _save_volume(self, volume: OwnVolume, item: Item) -> list[str]:
-        problems = []
+        problems, began_at = [], time.time()
+
+        def has_writers() -> bool:
+            return any(
+                mount.source == volume.path and not mount.read_only
+                for job in self._parts.store.mounting(volume.path)
+                if job.status not in ENDED or (job.ended_at or 0) >= began_at
+                for mount in job.spec.mounts
+            )
 
         async def read() -> VolumeRecord:
             volumes = self._parts.backend.volumes
-            files = await folders.save_volume(self._repository, volumes, Path(volume.path))
+            files = await folders.save_volume(
+                self._repository, volumes, Path(volume.path), has_writers
+            )
             if files.left_out:
                 problems.append(kept_changing(files.left_out))
             return VolumeRecord(readers=list(volume.readers), files=files)

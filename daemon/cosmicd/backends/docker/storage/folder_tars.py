@@ -18,6 +18,8 @@ from typing import Any
 from docker.errors import APIError
 
 from cosmic.protocol.errors import Conflict, Invalid
+from cosmic.transfer.tree import Versions
+from cosmicd import tar_streams
 from cosmicd.backends.docker.access.process import PipedProcess
 from cosmicd.backends.docker.containers.request import data_mounts, image_volumes
 from cosmicd.backends.docker.engine.connection import Engine, bind, explain
@@ -34,6 +36,7 @@ _TAR = f'LC_ALL=C tar --directory={_PARENT} --numeric-owner --no-unquote --file=
 _UNPACK = f"{_TAR} && cat >/dev/null"
 # xargs exits with 123 if one of the files has gone.
 _STAT = f"cd {_PARENT} && xargs -0r stat --printf '%s %Y %n\\0' -- || [ $? = 123 ]"
+_STAT_ALL = f"(cd {_PARENT} && find . -mindepth 1 ! -type s -print0) | {{ {_STAT}; }}"
 
 
 def _null_separated(names: Sequence[str]) -> bytes:
@@ -72,24 +75,28 @@ class FolderTars:
         """Stream a tar of a job's folder, under its base name."""
         mount = self._mount_of(container, path)
         names = [posixpath.basename(mount["Target"])]
-        return self._pack(mount, names, container.target.job_id, may_shrink=False)
+        return self._pack(mount, names, container.target.job_id, may_change=False)
 
-    def pack_own(self, folder: Path, names: Sequence[str]) -> AsyncGenerator[bytes, None]:
-        """Stream a tar of `names` in a folder of the daemon's. The caller checks for changes."""
-        return self._pack(bind(folder, _PARENT), names, "", may_shrink=True)
+    def pack_own(
+        self, folder: Path, names: Sequence[str], may_change: bool = False
+    ) -> AsyncGenerator[bytes, None]:
+        """Stream a tar of `names` in a folder of the daemon's.
 
-    async def versions_in_own(
-        self, folder: Path, names: Sequence[str]
-    ) -> dict[str, tuple[int, int]]:
-        """Return the size and the mtime of each of `names` that `pack_own` would find."""
+        With `may_change`, a file that shrinks or goes meanwhile is no error.
+        """
+        return self._pack(bind(folder, _PARENT), names, "", may_change)
+
+    async def versions_in_own(self, folder: Path, names: Sequence[str] | None) -> Versions:
+        """Return what `tree.versions` does, for every file that `pack_own` can read."""
+        script = _STAT_ALL if names is None else _STAT
         async with self._shell_with(bind(folder, _PARENT, read_only=True), "") as shell:
-            chunks = shell.stream("check the files", _STAT, stdin=_null_separated(names))
+            chunks = shell.stream("check the files", script, stdin=_null_separated(names or ()))
             printed = os.fsdecode(b"".join([chunk async for chunk in chunks]))
         lines = (line.split(" ", 2) for line in printed.split("\0")[:-1])
         return {name: (int(size), int(mtime)) for size, mtime, name in lines}
 
     async def _pack(
-        self, mount: dict[str, Any], names: Sequence[str], job_id: str, may_shrink: bool
+        self, mount: dict[str, Any], names: Sequence[str], job_id: str, may_change: bool
     ) -> AsyncGenerator[bytes, None]:
         options = "--create", "--blocking-factor=256", *local_tar.EXACT, "--null", "--files-from=-"
         listed = _null_separated(names)
@@ -101,9 +108,10 @@ class FolderTars:
                 async for chunk in chunks:
                     yield chunk
         except ScriptFailed as error:
+            if may_change and not tar_streams.serious_errors(error.stderr, may_vanish=True):
+                return
             # A running job's logs grow while they are read. A file that shrank would be torn.
-            is_torn = "shrank" in error.stderr and not may_shrink
-            if error.exit_code != local_tar.CHANGED_WHILE_READ or is_torn:
+            if error.exit_code != local_tar.CHANGED_WHILE_READ or "shrank" in error.stderr:
                 raise
 
     async def unpack(self, container: ContainerRef, path: str, tar: AsyncIterator[bytes]) -> None:

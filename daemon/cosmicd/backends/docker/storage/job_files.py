@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from pathlib import Path
 
-from cosmic.transfer.tree import Denied
+from cosmic.transfer.tree import Denied, Versions
 from cosmicd.backends.docker.containers.networks import Networks
 from cosmicd.backends.docker.engine.connection import Engine, bind
 from cosmicd.backends.docker.engine.helper import Helper
@@ -78,10 +78,13 @@ class DockerStorage(LocalStorage):
     def pack_folder(self, folder: Path, names: Sequence[str]) -> AsyncGenerator[bytes, None]:
         return self._tars.pack_own(folder, names)
 
+    def pack_volume(self, volume: Path, names: Sequence[str]) -> AsyncGenerator[bytes, None]:
+        return self._tars.pack_own(volume, names, may_change=True)
+
     async def unpack_folder(self, folder: Path, tar: AsyncIterator[bytes]) -> None:
         await self._tars.unpack_own(folder, tar)
 
-    async def file_versions(self, folder: Path, names: Sequence[str]) -> dict[str, tuple[int, int]]:
+    async def file_versions(self, folder: Path, names: Sequence[str] | None) -> Versions:
         try:
             return await super().file_versions(folder, names)
         except Denied:

@@ -18,6 +18,7 @@ from cosmic.protocol.errors import Conflict, CosmicError, NotFound, from_wire
 from cosmic.transfer import archive
 from cosmic.transfer.file_list import FileList, Item
 from cosmic.transfer.reader import Wanted
+from cosmic.transfer.tree import Versions
 from cosmicd import aio, tar_streams
 from cosmicd.backends.client_bundle import FIND_PYTHON
 from cosmicd.backends.host import local_tar
@@ -202,7 +203,7 @@ class ClaimVolumes(VolumeStore):
     async def children(self, volume: Path, path: str) -> FileList:
         return {name: Item(*fields) for name, fields in await self._items(volume, "children", path)}
 
-    async def versions(self, volume: Path, names: Sequence[str]) -> dict[str, tuple[int, int]]:
+    async def versions(self, volume: Path, names: Sequence[str] | None) -> Versions:
         items = await self._items(volume, "versions", names)
         return {name: (size, mtime) for name, (size, mtime) in items}
 
@@ -217,12 +218,16 @@ class ClaimVolumes(VolumeStore):
 
     async def pack(self, volume: Path, names: Sequence[str]) -> Chunks:
         listed = b"\0".join(map(os.fsencode, names))
-        async with (
-            self._shell(_claim_of(volume)) as shell,
-            aclosing(shell.stream("read the volume", _PACK, stdin=listed)) as chunks,
-        ):
-            async for chunk in chunks:
-                yield chunk
+        try:
+            async with (
+                self._shell(_claim_of(volume)) as shell,
+                aclosing(shell.stream("read the volume", _PACK, stdin=listed)) as chunks,
+            ):
+                async for chunk in chunks:
+                    yield chunk
+        except ScriptFailed as failure:
+            if tar_streams.serious_errors(failure.stderr, may_vanish=True):
+                raise
 
     async def restore(self, volume: Path, tar: AsyncIterator[bytes]) -> None:
         try:
