@@ -34,14 +34,16 @@ class ChangingFolder:
 
     async def read(self, this):
         chosen = this.choose(self.members(sorted(await self.list_all())))
-        self.stored |= {member.name: content for member, content in chosen if content}
+        self.stored |= {member.name: content for member, content in chosen}
         return Folder(tar=[])
 
     def back_up(self):
-        """Return the files that a restore would give, and those that are said to be left out."""
+        """Return the files and empty folders that a restore would give, and what is left out."""
         folder = asyncio.run(Rounds().save(self.list_all, self.read))
         dropped = {*folder.left_out, *folder.removed}
-        return {path: self.stored[path] for path in self.stored.keys() - dropped}, folder.left_out
+        back = {path: self.stored[path] for path in self.stored.keys() - dropped}
+        full_folders = {posixpath.dirname(path) for path in back}
+        return {path: back[path] for path in back.keys() - full_folders}, folder.left_out
 
 
 def checkpoint(step):
@@ -67,8 +69,9 @@ def test_whenever_checkpoints_are_rotated_one_comes_back_and_none_in_part(at_rea
 
 
 def test_checkpoints_that_always_go_before_they_are_read_are_named():
-    back, left_out = ChangingFolder(STILL | checkpoint(1), rotate, range(999)).back_up()
-    assert back == STILL and any(path.endswith("/model") for path in left_out)
+    # Each round's third read is of the first file in the checkpoint's folder.
+    back, left_out = ChangingFolder(STILL | checkpoint(1), rotate, range(2, 99, 6)).back_up()
+    assert (back, left_out) == (STILL, [*checkpoint(5)])
 
 
 def test_a_later_round_skips_the_largest_of_what_it_does_not_want():
@@ -110,10 +113,16 @@ def test_a_rotated_checkpoint_comes_back_and_a_half_written_file_is_named(machin
         here.run("jobs", "exec", "dev", "--", "python3", "-c", TRAINER, folder)
     here.sh(dev, "(while :; do head -c 9 /dev/zero; sleep 0.05; done >/opt/model.pt 2>&1 &)")
     said = here.run("backup", "kept", code=1).stderr
-    assert "/opt/model.pt never kept still" in said and "left out" not in said
+    assert "dev: /opt/model.pt never kept still" in said and "left out" not in said
 
     there.run("restore", here.cwd / "kept")
     there.run("jobs", "start", "dev")
     for folder in folders:
         look = f"cd {folder}; ls; cat latest/* | sha256sum"
         assert there.sh(dev, look) == here.sh(dev, look) and "step20" in here.sh(dev, look)
+
+
+@pytest.mark.no_python
+def test_the_files_that_the_engine_mounts_in_a_new_job_do_not_count_as_half_written(machine):
+    machine.create(name="dev")
+    assert {item["status"] for item in machine.json("backup", "kept")} == {"saved"}

@@ -18,6 +18,7 @@ from cosmicd.model.observation import Target
 
 _STAT, _HASH = script_text("files/stat_files.sh"), script_text("files/hash_files.sh")
 _STAT_LINE = re.compile(rb"^(\d{1,19}) (-?\d{1,19}) (\S+) \./(.*?)//\n", re.MULTILINE | re.DOTALL)
+_MOUNT_POINT = re.compile(r"^\S+ (/\S+) ", re.MULTILINE)
 _OPEN_LINE = re.compile(rb"^open (\S+)$", re.MULTILINE)
 _HASH_LINE = re.compile(rb"(?m)^file (\S+) (\d{1,19}) (\S*) (\S*) ([0-9a-f]{64})")
 _TIME = re.compile(rb"[1-9]\d{0,18}\.\d{3}")
@@ -71,11 +72,20 @@ class _Hashing:
         return block
 
 
-async def versions_in_job(access: Access, target: Target, paths: list[str]) -> Versions:
-    """Return the version of each of these absolute paths that a running job can show."""
-    listed = os.fsencode("".join(f".{path}\0" for path in paths))
-    lines = await Shell.in_job(access, target, as_root=True).run(
-        "check the copy", _STAT, "/", stdin=listed, check=False, most_bytes=_MAX_OUTPUT_BYTES
+async def versions_on_disk(access: Access, target: Target, paths: Iterable[str]) -> Versions:
+    """Return the version of each of these absolute paths that is on a running job's own disk."""
+    shell = Shell.in_job(access, target, as_root=True)
+    # The disk has a placeholder under each mounted file, such as /etc/hosts.
+    table = await shell.run("list the mounts", "cat /proc/self/mounts", check=False)
+    mounts = tuple(f"{point}/" for point in _MOUNT_POINT.findall(os.fsdecode(table)))
+    own = "".join(f".{path}\0" for path in paths if not f"{path}/".startswith(mounts))
+    lines = await shell.run(
+        "check the copy",
+        _STAT,
+        "/",
+        stdin=os.fsencode(own),
+        check=False,
+        most_bytes=_MAX_OUTPUT_BYTES,
     )
     found = _STAT_LINE.findall(lines)
     return {f"/{os.fsdecode(name)}": (int(size), int(mtime)) for size, mtime, _, name in found}

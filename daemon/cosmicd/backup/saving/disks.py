@@ -20,7 +20,7 @@ from cosmicd.backup.saving.items import Items, digest_of
 from cosmicd.controller.launches import image_of
 from cosmicd.model.job import Job
 from cosmicd.model.spec import IMPORTED_SNAPSHOT
-from cosmicd.transfer.sent_files import FRESH_S, Sampled, versions_in_job
+from cosmicd.transfer.sent_files import FRESH_S, Sampled, versions_on_disk
 
 
 class _NewFiles:
@@ -45,7 +45,7 @@ class _NewFiles:
         """Return those that the running job has gone on writing."""
         if not self._as_read:
             return []
-        now = await versions_in_job(backend.access, launch.target, list(self._as_read))
+        now = await versions_on_disk(backend.access, launch.target, self._as_read)
         return sorted(path for path, version in now.items() if version != self._as_read.get(path))
 
 

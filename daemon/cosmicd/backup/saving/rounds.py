@@ -18,9 +18,13 @@ from cosmicd.backup.repository import Choose
 _MAX_ROUNDS = 5
 
 
-def folders_above(path: str) -> Iterator[str]:
+def _folders_above(path: str) -> Iterator[str]:
     while path := posixpath.dirname(path):
         yield path
+
+
+def _subfolders_above(paths: Iterable[str]) -> set[str]:
+    return {above for path in paths for above in _folders_above(path) if "/" in above}
 
 
 @dataclass(frozen=True)
@@ -40,10 +44,10 @@ class Round:
         """Return the paths that have nothing wanted in them, the largest first."""
         if self.is_first:
             return []
-        needed = {*self.wanted, *(above for path in self.wanted for above in folders_above(path))}
+        needed = {*self.wanted, *(above for path in self.wanted for above in _folders_above(path))}
         sizes: Counter[str] = Counter()
         for path, (size, _) in self.listed.items():
-            if unneeded := [each for each in (path, *folders_above(path)) if each not in needed]:
+            if unneeded := [each for each in (path, *_folders_above(path)) if each not in needed]:
                 sizes[unneeded[-1]] += size
         return [path for path, _ in sizes.most_common()]
 
@@ -90,7 +94,7 @@ class Rounds:
             if not missed:
                 break
         left_out |= missed - self._saved.keys()
-        removed |= self._in_partly_read_folders(ever_missed)
+        removed |= self._in_partly_read_folders(ever_missed) | self._emptied_folders(missed)
         return Folder(tar=tar, left_out=sorted(left_out), removed=sorted(removed - left_out))
 
     def _begin_round(self, listed: Versions) -> None:
@@ -124,8 +128,17 @@ class Rounds:
 
     def _in_partly_read_folders(self, missed: set[str]) -> set[str]:
         """Return what was stored of the folders that went before all their files were read."""
-        partly_read = {above for path in missed for above in folders_above(path) if "/" in above}
-        if not (gone := partly_read - self._listed.keys()):
+        if not (gone := _subfolders_above(missed) - self._listed.keys()):
             return set()
-        inside = {path for path in self._saved if not gone.isdisjoint((path, *folders_above(path)))}
+        inside = {
+            path for path in self._saved if not gone.isdisjoint((path, *_folders_above(path)))
+        }
         return inside - {self._link_targets[link] for link in self._link_targets.keys() - inside}
+
+    def _emptied_folders(self, missed: set[str]) -> set[str]:
+        """Return the folders that would come back with none of their files.
+
+        A trainer would take such a one for its latest checkpoint.
+        """
+        parents = {posixpath.dirname(path) for path in missed} & _subfolders_above(missed)
+        return parents and parents - _subfolders_above(self._saved)
