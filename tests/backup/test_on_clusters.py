@@ -40,6 +40,8 @@ def test_a_backup_goes_from_docker_to_a_cluster_and_on_to_another(machine, machi
     listed = machine.program("sh", "-c", "tar -xOf fit.tar --wildcards 'workspace.tar.*' | tar -tv")
     assert listed.stdout.startswith("drwxrwxrwx"), "a job of any user must be able to write there"
     machine.sh(dev, "echo d | tee -a /opt/tool notes /volumes/data/rows; cp -p notes alike")
+    machine.run("jobs", "cp", "dev:/opt/tool", "tool")
+    assert (machine.cwd / "tool").read_text() == "a\nd\n"
     # On Slurm, all of a job's files are its user's.
     is_slurm = isinstance(machine.engine, Slurm)
     facts, kept = ("%h:%a", "1:640") if is_slurm else ("%h:%a:%u", "1:640:7")

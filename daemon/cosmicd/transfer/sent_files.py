@@ -16,7 +16,8 @@ from cosmicd.backends.shell import ScriptFailed, Shell
 from cosmicd.guest.scripts import script_text
 from cosmicd.model.observation import Target
 
-_STAT, _HASH = script_text("files/stat_files.sh"), script_text("files/hash_files.sh")
+_STAT = script_text("files/birth_time.sh") + script_text("files/stat_files.sh")
+_HASH = script_text("files/birth_time.sh") + script_text("files/hash_files.sh")
 _STAT_LINE = re.compile(rb"^(\d{1,19}) (-?\d{1,19}) (\S+) \./(.*?)//\n", re.MULTILINE | re.DOTALL)
 _MOUNT_POINT = re.compile(r"^\S+ (/\S+) ", re.MULTILINE)
 _OPEN_LINE = re.compile(rb"^open (\S+)$", re.MULTILINE)

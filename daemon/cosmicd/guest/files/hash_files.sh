@@ -10,8 +10,8 @@ cd "${1%/*}/" || exit 0
 list_open_files
 # shellcheck disable=SC2016
 xargs -0 -r -n 2 sh -c '
-    status=$(stat -L -c "%d:%i %s %.3W %.3Y" "$2" || echo - 0 0 0)
+    status=$(stat -L -c "%d:%i %s $0 %.3Y" "$2" || echo - 0 0 0)
     echo "file $status $(head -c "$1" "$2" | sha256sum)"
-' cosmicac 2>/dev/null
+' "${birth_ms:?}" 2>/dev/null
 list_open_files
 exit 0
