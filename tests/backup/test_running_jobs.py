@@ -4,11 +4,13 @@ import asyncio
 import itertools
 import posixpath
 import tarfile
+import time
 
 import pytest
 
 from cosmicd.backup.records import Folder
 from cosmicd.backup.saving.rounds import Round, Rounds
+from cosmicd.store.store import Store
 
 
 class ChangingFolder:
@@ -79,6 +81,18 @@ def test_a_later_round_skips_the_largest_of_what_it_does_not_want():
     listed = {path: (size, 0) for path, size in sizes.items()}
     later = Round(listed, wanted={"w/run/new"}, is_first=False, choose=iter)
     assert later.outermost_unwanted() == ["w/data", "w/run/old"]
+
+
+@pytest.mark.in_memory
+def test_a_batch_job_that_has_ended_since_a_backup_began_counts_as_mounting_its_volume(machine):
+    machine.run("volumes", "create", "data")
+    began_at = time.time()
+    machine.run("run", "--name", "fit", "--mount", "data", "true")
+    machine.run("daemon", "stop")
+    (database,) = machine.root.glob("**/store.db")
+    (volume,) = (store := Store(database)).accounts.volumes.values()
+    assert [job.name for job in store.mounting(volume.path, began_at)] == ["fit"]
+    assert store.mounting(volume.path, time.time()) == store.mounting(volume.path) == []
 
 
 # It saves a new checkpoint, and deletes the old one, once something has begun to read that.

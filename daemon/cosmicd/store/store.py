@@ -1,6 +1,7 @@
 """Jobs, their attempts and their history. Used from the event loop's thread only."""
 
 import json
+import math
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -145,10 +146,11 @@ class Store:
             AND name GLOB ? AND sweep IS coalesce(?, sweep) ORDER BY jobs.created_at"""
         return self._jobs(where, [owner, json.dumps(statuses or [*Status]), name or "*", sweep])
 
-    def mounting(self, source: str) -> list[Job]:
-        """Return the jobs that mount this host path, except for finished batch jobs."""
+    def mounting(self, source: str, ended_since: float = math.inf) -> list[Job]:
+        """Return the jobs that mount this host path, less batch jobs that ended before a time."""
         mounts = "SELECT json_extract(value, '$.source') FROM json_each(spec, '$.mounts')"
-        return self._jobs(f"WHERE (live OR NOT finished_batch) AND ? IN ({mounts})", [source])
+        counts = "live OR NOT finished_batch OR jobs.ended_at >= ?"
+        return self._jobs(f"WHERE ({counts}) AND ? IN ({mounts})", [ended_since, source])
 
     def outcomes(self, job_ids: Collection[str]) -> dict[str, Outcome]:
         query = """SELECT id, status, ended_at, wish FROM jobs

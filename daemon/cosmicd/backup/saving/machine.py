@@ -163,7 +163,7 @@ class Backup:
         def has_writers() -> bool:
             return any(
                 mount.source == volume.path and not mount.read_only
-                for job in self._parts.store.mounting(volume.path)
+                for job in self._parts.store.mounting(volume.path, ended_since=began_at)
                 if job.status not in ENDED or (job.ended_at or 0) >= began_at
                 for mount in job.spec.mounts
             )
