@@ -57,9 +57,10 @@ def test_run_stays_attached_through_an_eviction(machine):
     assert running.stdout.readline() == b"attempt 1\n"
     machine.run("run", "--gpu", "h100", "--priority", "9", "--", "true")
     assert (running.stdout.read(), running.wait()) == (b"saved\nattempt 2\nafter\n", 0)
-    ours = b"cosmicac: ", b"Unpacking its files"
-    (warning,) = [line for line in running.stderr if not line.startswith(ours)]
-    assert warning.startswith(b"warning: It was evicted with no checkpoint")
+    # Which lines of progress appear depends on how busy the machine is.
+    said = running.stderr.readlines()
+    problems = [line for line in said if line.startswith((b"warning:", b"error:"))]
+    assert len(problems) == 1 and b"It was evicted with no checkpoint" in problems[0], said
     history = machine.show(machine.json("jobs", "list")[0])["history"]
     assert "preempted" in [event["reason"] for event in history]
 
