@@ -36,15 +36,15 @@ def item_of(job: Job) -> Item:
     return Item.model_validate({"kind": "job", "created_at": job.created_at, **names})
 
 
-def _listed(names: Sequence[str]) -> str:
+def _in_words(names: Sequence[str]) -> str:
     more = f" and {len(names) - _MOST_NAMED:,} more" if names[_MOST_NAMED:] else ""
     return ", ".join(name.removeprefix("./") for name in names[:_MOST_NAMED]) + more
 
 
 def kept_changing(names: Sequence[str]) -> str:
     return (
-        f"{_listed(names)} never kept still, and so {'are' if names[1:] else 'is'} left out. Back "
-        "up again, or while the program is stopped."
+        f"{_in_words(names)} never kept still, and so {'are' if names[1:] else 'is'} left out. "
+        "Back up again, or while the program is stopped."
     )
 
 
@@ -136,8 +136,8 @@ class JobSaver:
             problems.append(f"Its {kind} could not be read. {kept}. {error}")
         if torn := self._disks.half_written.pop(job.id, None):
             problems.append(
-                f"{_listed(torn)} never kept still, and so may be half written. Back up again, or "
-                "have the program write in /workspace."
+                f"{_in_words(torn)} never kept still, and so may be half written. Back up again, "
+                "or have the program write in /workspace."
             )
         if key:
             item.needs[kind] = key

@@ -38,6 +38,7 @@ class Round:
     """Takes all the members that are read, and yields those that are to be stored."""
 
     def outermost_wanted(self) -> list[str]:
+        """Return the wanted paths that are not inside a wanted folder."""
         return sorted(path for path in self.wanted if posixpath.dirname(path) not in self.wanted)
 
     def outermost_unwanted(self) -> list[str]:
@@ -53,7 +54,7 @@ class Round:
 
 
 class Rounds:
-    """Saves one folder."""
+    """Reads one folder in rounds, and keeps track of which of its paths the backup has."""
 
     def __init__(self) -> None:
         self._listed: Versions = {}
@@ -141,4 +142,4 @@ class Rounds:
         A trainer would take such a one for its latest checkpoint.
         """
         parents = {posixpath.dirname(path) for path in missed} & _subfolders_above(missed)
-        return parents and parents - _subfolders_above(self._saved)
+        return parents - _subfolders_above(self._saved) if parents else set()
